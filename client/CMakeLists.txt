@@ -1,0 +1,11 @@
+rankenv_sources(sources common)
+add_library(rankenv_client STATIC ${sources})
+target_link_libraries(rankenv_client PUBLIC rankenv_proto)
+
+rankenv_sources(sources cli cli/launch cli/via cli/doctor)
+add_executable(rankenv ${sources})
+target_link_libraries(rankenv rankenv_client PkgConfig::UV PkgConfig::JANSSON)
+rankenv_program(rankenv bin)
+
+file(GLOB presets CONFIGURE_DEPENDS presets/*.env)
+rankenv_data(share/rankenv/presets ${presets})

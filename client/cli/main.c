@@ -1,0 +1,75 @@
+/* rankenv: picks the verb. Only the first word can be one; without one the verb is run. */
+#include <stdio.h>
+#include <string.h>
+
+#include "client/cli/options.h"
+#include "client/cli/verbs.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+
+static const struct verb {
+    const char *name;
+    int (*main)(char **args);
+    const char *summary;
+} verbs[] = {
+    {"run", verb_run, "run a launcher, or a script that calls some, with a map (the default)"},
+    {"launch", verb_launch, "start the ranks too"},
+    {"exec", verb_exec, "apply a map to this one process"},
+    {"publish", verb_publish, "publish a map for every launcher in this shell"},
+    {"update", verb_update, "add rules to a published map"},
+    {"edit", verb_edit, "change a published map in $EDITOR"},
+    {"withdraw", verb_withdraw, "end a published map"},
+    {"explain", verb_explain, "show what a rank would get, and which rule decides it"},
+    {"list", verb_list, "list your published maps"},
+    {"status", verb_status, "show which ranks took which version"},
+    {"up", verb_up, "keep daemons running on some nodes, for faster launches"},
+    {"down", verb_down, "end those daemons"},
+    {"hosts", verb_hosts, "expand a host list or the current allocation"},
+    {"doctor", verb_doctor, "check the daemon, authentication, nodes and launchers"},
+};
+
+static void print_help(void)
+{
+    puts("Usage: rankenv [run] RULES [--] COMMAND...\n"
+         "       rankenv VERB ...\n"
+         "\n"
+         "env(1) for parallel jobs: every rank gets these variables, whichever launcher\n"
+         "starts it.\n"
+         "\n"
+         "  rankenv MASTER_PORT=1234 GPUS=0,1 srun -N2 ./app\n"
+         "  rankenv --preset torch mpirun -n 8 python train.py\n"
+         "\n"
+         "Verbs (each has its own --help):");
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        printf("  %-10s%s\n", verbs[i].name, verbs[i].summary);
+    putchar('\n');
+    options_print_rules_help();
+    puts("\nThe exit status is the command's own, or 128 plus the signal that ended it;\n"
+         "125 if rankenv failed, 126 if the command can't run, 127 if it wasn't found.");
+}
+
+static int dispatch(char **args)
+{
+    if (!args[0])
+        return complain("no command given; see rankenv --help");
+    if (text_is_one_of(args[0], (const char *[]){"--help", "-h", NULL})) {
+        print_help();
+        return 0;
+    }
+    if (strcmp(args[0], "--version") == 0) {
+        puts("rankenv " RANKENV_VERSION);
+        return 0;
+    }
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (strcmp(args[0], verbs[i].name) == 0)
+            return verbs[i].main(args + 1);
+    return verb_run(args);
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argv + (argc > 0));
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return complain("can't write to standard output: %m");
+    return status;
+}

@@ -1,0 +1,5 @@
+#include "client/cli/options.h"
+
+void options_print_rules_help(void)
+{
+}

@@ -1,0 +1,36 @@
+/* Reads a verb's command line: its own options from a table, mixed with RULES where it takes them.
+ * Options are never abbreviated, and a value follows as the next word or after "=". */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/base/error.h"
+#include "proto/map/map.h"
+
+struct option_spec {
+    const char *name;       /* "--ttl"; NULL ends a table */
+    const char *short_name; /* "-n", or NULL */
+    const char *value_name; /* "TIME"; NULL for a flag */
+    const char *help;
+    /* One of these three. */
+    bool *flag;
+    const char **value;
+    int (*take)(void *arg, const char *value, struct error *error);
+    void *arg;
+};
+
+struct command_spec {
+    const char *verb;
+    const char *usage; /* what follows "rankenv VERB " */
+    const char *about; /* a paragraph or two, wrapped by hand */
+    const struct option_spec *options;
+};
+
+/* Reads up to "--", which it passes, or the first word that is neither an option nor, where `rules`
+ * isn't NULL, NAME=VALUE. Rules are added to `rules`. Returns the words that are left; it may be
+ * called again with those after an operand. Prints warnings. On --help it prints the help and exits
+ * 0; on an error it prints one line and exits 125. */
+char **options_read(const struct command_spec *command, char **args, struct map *rules);
+
+/* Prints the part of the help that describes RULES. */
+void options_print_rules_help(void);

@@ -1,0 +1,20 @@
+/* Many small allocations that end together. A zeroed arena is empty and uncapped. */
+#pragma once
+
+#include <stddef.h>
+
+struct arena {
+    struct arena_block *blocks;
+    char *next;
+    size_t left;
+    size_t total; /* bytes handed out */
+    size_t cap;   /* on total; 0 for none */
+};
+
+/* These return NULL when memory or the cap runs out. Memory is not zeroed. */
+void *arena_alloc(struct arena *arena, size_t size);
+/* A copy of `size` bytes with a NUL after them. */
+char *arena_copy(struct arena *arena, const void *data, size_t size);
+char *arena_strdup(struct arena *arena, const char *text);
+
+void arena_release(struct arena *arena);

@@ -1,0 +1,154 @@
+#include "proto/base/env.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/base/arena.h"
+#include "proto/base/table.h"
+
+struct entry {
+    const char *text; /* "NAME=VALUE", or NULL while unset */
+    size_t name_length;
+    char name[];
+};
+
+struct env {
+    struct arena arena;
+    struct table by_name;
+    struct entry **entries;
+    size_t count;
+    size_t allocated;
+    bool failed;
+};
+
+static int make_room(struct env *env)
+{
+    if (env->count < env->allocated)
+        return 0;
+    size_t allocated = env->allocated ? env->allocated * 2 : 128;
+    struct entry **entries = reallocarray(env->entries, allocated, sizeof(struct entry *));
+    if (!entries)
+        return -1;
+    env->entries = entries;
+    env->allocated = allocated;
+    return 0;
+}
+
+static int add(struct env *env, const char *text, size_t name_length)
+{
+    struct entry *entry = arena_alloc(&env->arena, sizeof *entry + name_length + 1);
+    if (!entry || make_room(env) < 0)
+        return -1;
+    entry->text = text;
+    entry->name_length = name_length;
+    memcpy(entry->name, text, name_length);
+    entry->name[name_length] = '\0';
+    if (table_get(&env->by_name, entry->name))
+        return 0;
+    if (table_put(&env->by_name, entry->name, entry) < 0)
+        return -1;
+    env->entries[env->count++] = entry;
+    return 0;
+}
+
+struct env *env_create(char *const *envp)
+{
+    struct env *env = calloc(1, sizeof *env);
+    for (; env && envp && *envp; envp++) {
+        const char *equals = strchr(*envp, '=');
+        if (equals && add(env, *envp, (size_t)(equals - *envp)) < 0) {
+            env_destroy(env);
+            return NULL;
+        }
+    }
+    return env;
+}
+
+struct env *env_copy(const struct env *original)
+{
+    struct env *env = env_create(NULL);
+    for (size_t i = 0; env && i < original->count; i++) {
+        const struct entry *entry = original->entries[i];
+        if (entry->text && add(env, entry->text, entry->name_length) < 0) {
+            env_destroy(env);
+            return NULL;
+        }
+    }
+    if (env)
+        env->failed = original->failed;
+    return env;
+}
+
+void env_destroy(struct env *env)
+{
+    if (!env)
+        return;
+    arena_release(&env->arena);
+    table_release(&env->by_name);
+    free(env->entries);
+    free(env);
+}
+
+const char *env_get(const struct env *env, const char *name)
+{
+    const struct entry *entry = table_get(&env->by_name, name);
+    return entry && entry->text ? entry->text + entry->name_length + 1 : NULL;
+}
+
+int env_set(struct env *env, const char *name, const char *value)
+{
+    if (!value) {
+        env_unset(env, name);
+        return 0;
+    }
+    size_t name_length = strlen(name);
+    char *text = arena_alloc(&env->arena, name_length + strlen(value) + 2);
+    if (text) {
+        stpcpy(stpcpy(stpcpy(text, name), "="), value);
+        struct entry *entry = table_get(&env->by_name, name);
+        if (entry)
+            entry->text = text;
+        if (entry || add(env, text, name_length) == 0)
+            return 0;
+    }
+    env->failed = true;
+    return -1;
+}
+
+void env_unset(struct env *env, const char *name)
+{
+    struct entry *entry = table_get(&env->by_name, name);
+    if (entry)
+        entry->text = NULL;
+}
+
+bool env_next(const struct env *env, size_t *cursor, struct env_variable *variable)
+{
+    while (*cursor < env->count) {
+        const struct entry *entry = env->entries[(*cursor)++];
+        if (entry->text) {
+            variable->name = entry->name;
+            variable->value = entry->text + entry->name_length + 1;
+            return true;
+        }
+    }
+    return false;
+}
+
+char **env_array(struct env *env)
+{
+    char **array = env->failed ? NULL : arena_alloc(&env->arena, (env->count + 1) * sizeof(char *));
+    if (!array)
+        return NULL;
+    char **next = array;
+    for (size_t i = 0; i < env->count; i++)
+        if (env->entries[i]->text)
+            *next++ = (char *)env->entries[i]->text;
+    *next = NULL;
+    return array;
+}
+
+bool env_failed(const struct env *env)
+{
+    return env->failed;
+}

@@ -1,0 +1,28 @@
+/* The one function that turns a map, a rank's facts and its environment into its new environment.
+ * It does no I/O and keeps no state. */
+#pragma once
+
+#include "proto/base/env.h"
+#include "proto/map/facts.h"
+#include "proto/map/map.h"
+
+struct map_change {
+    const char *name;
+    const char *value; /* NULL where it was removed */
+    /* A set, unset or clean that holds for every rank: the old value can matter to none. */
+    bool settled;
+};
+
+/* Either callback may be NULL. */
+struct map_observer {
+    void (*changed)(void *arg, const struct map_change *change);
+    void (*scope_matched)(void *arg, size_t scope);
+    void *arg;
+};
+
+/* Returns the new environment with the facts in it as RANKENV_ variables, or NULL. It borrows from
+ * `before`, which must outlive it, and not from the map. `observer` may be NULL.
+ *
+ * With NULL facts it previews: every scope matches, and a rule that would fail is passed over. */
+struct env *map_eval(const struct map *map, const struct facts *facts, const struct env *before,
+                     const struct map_observer *observer, struct error *error);

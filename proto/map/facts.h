@@ -1,0 +1,38 @@
+/* What a rank knows of itself. A number that its launcher can't give is FACT_UNKNOWN. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    FACT_UNKNOWN = -1,
+    FACTS_MOST_RANKS = 1 << 24,
+};
+
+struct facts {
+    const char *launcher;
+    const char *host;
+    int32_t rank;
+    int32_t size;
+    int32_t local_rank;
+    int32_t local_size;
+    int32_t app;
+
+    /* What the ranks agree on. Callers fill in only what map_needs asks for. */
+    const char *root_host;
+    int32_t port;
+    int32_t node_rank; /* hosts count in the order of their lowest rank */
+    int32_t nodes;
+    const uint32_t *app_sizes; /* each app holds consecutive ranks */
+    size_t app_count;
+};
+
+#define FACTS_NONE                                                                                 \
+    ((struct facts){.rank = FACT_UNKNOWN,                                                          \
+                    .size = FACT_UNKNOWN,                                                          \
+                    .local_rank = FACT_UNKNOWN,                                                    \
+                    .local_size = FACT_UNKNOWN,                                                    \
+                    .app = FACT_UNKNOWN,                                                           \
+                    .port = FACT_UNKNOWN,                                                          \
+                    .node_rank = FACT_UNKNOWN,                                                     \
+                    .nodes = FACT_UNKNOWN})

@@ -1,0 +1,46 @@
+/* A map: an ordered list of rules, and the bytes that it travels and is stored as. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "proto/base/buffer.h"
+#include "proto/base/error.h"
+
+enum {
+    MAP_MOST_BYTES = 16 * 1024 * 1024, /* encoded */
+    MAP_MOST_RULES = 100000,
+};
+
+/* Facts that cost something to learn, and are worked out only for a map that uses them. */
+enum map_need {
+    MAP_NEEDS_ROOT_HOST = 1 << 0,
+    MAP_NEEDS_PORT = 1 << 1,
+    MAP_NEEDS_NODES = 1 << 2, /* node_rank and nodes */
+    MAP_NEEDS_APP_SIZES = 1 << 3,
+};
+
+struct map;
+
+struct map *map_create(void);
+void map_destroy(struct map *map);
+
+int map_encode(const struct map *map, struct buffer *out, struct error *error);
+/* Checks everything: the bytes may come from anywhere. Keeps no pointer into them. */
+struct map *map_decode(const void *data, size_t size, struct error *error);
+
+/* Adds the rules of `more` after the map's own. */
+int map_extend(struct map *map, const struct map *more, struct error *error);
+/* Appends a map file that reads back as the same rules. */
+int map_to_text(const struct map *map, struct buffer *out, struct error *error);
+
+size_t map_rule_count(const struct map *map);
+/* The enum map_need bits, the same for every rank. */
+unsigned map_needs(const struct map *map);
+/* Whether a template of the map reads this variable. */
+bool map_reads(const struct map *map, const char *name);
+
+/* The scopes that limit some rule, numbered from 0. */
+size_t map_scope_count(const struct map *map);
+/* Appends the scope and where it stands, as "train.env:7: role=server". */
+int map_describe_scope(const struct map *map, size_t scope, struct buffer *out);
