@@ -1,0 +1,89 @@
+#include "proto/wire/frame.h"
+
+/* A few bytes on the wire can stand for a large struct, so unpacking has a budget. */
+enum {
+    UNPACK_BASE = 64 * 1024,
+    UNPACK_FACTOR = 32,
+    UNPACK_MOST = 96 * 1024 * 1024,
+};
+
+void frame_write_header(uint8_t header[FRAME_HEADER_SIZE], size_t size)
+{
+    header[0] = 'R';
+    header[1] = 'K';
+    header[2] = WIRE_VERSION >> 8;
+    header[3] = WIRE_VERSION & 0xff;
+    for (int i = 0; i < 4; i++)
+        header[4 + i] = (uint8_t)(size >> (24 - 8 * i));
+}
+
+int frame_read_header(const uint8_t *header, size_t have, size_t most, size_t *size,
+                      struct error *error)
+{
+    if ((have > 0 && header[0] != 'R') || (have > 1 && header[1] != 'K'))
+        return error_set(error, "the bytes received are not rankenv's protocol");
+    if (have < FRAME_HEADER_SIZE)
+        return 0;
+    int version = header[2] << 8 | header[3];
+    if (version != WIRE_VERSION)
+        return error_set(error,
+                         "protocol version %d met version %d; install the same rankenv on both "
+                         "nodes",
+                         version, WIRE_VERSION);
+    *size = 0;
+    for (int i = 4; i < FRAME_HEADER_SIZE; i++)
+        *size = *size << 8 | header[i];
+    if (*size > most)
+        return error_set(error, "a message of %zu bytes is over the limit of %zu", *size, most);
+    return 1;
+}
+
+int frame_pack(const ProtobufCMessage *message, struct buffer *out, struct error *error)
+{
+    size_t size = protobuf_c_message_get_packed_size(message);
+    if (size > FRAME_MOST_BYTES)
+        return error_set(error, "a message of %zu bytes is over the limit of %d", size,
+                         FRAME_MOST_BYTES);
+    uint8_t *space = buffer_extend(out, FRAME_HEADER_SIZE + size);
+    if (!space)
+        return error_no_memory(error);
+    frame_write_header(space, size);
+    protobuf_c_message_pack(message, space + FRAME_HEADER_SIZE);
+    return 0;
+}
+
+static void *allocate(void *arena, size_t size)
+{
+    return arena_alloc(arena, size);
+}
+
+static void keep(void *arena, void *piece)
+{
+}
+
+void *frame_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
+                   struct arena *arena, struct error *error)
+{
+    size_t cap = arena->cap;
+    size_t budget = size < UNPACK_MOST / UNPACK_FACTOR ? size * UNPACK_FACTOR : UNPACK_MOST;
+    if (!cap)
+        arena->cap = arena->total + UNPACK_BASE + budget;
+    ProtobufCAllocator allocator = {.alloc = allocate, .free = keep, .allocator_data = arena};
+    ProtobufCMessage *message = protobuf_c_message_unpack(type, &allocator, size, data);
+    arena->cap = cap;
+    if (!message)
+        error_set(error, "a malformed message of %zu bytes", size);
+    return message;
+}
+
+void *frame_copy(const ProtobufCMessage *message, struct arena *arena)
+{
+    struct buffer packed = {0};
+    struct error error;
+    void *copy = NULL;
+    if (frame_pack(message, &packed, &error) == 0)
+        copy = frame_unpack(message->descriptor, packed.data + FRAME_HEADER_SIZE,
+                            packed.size - FRAME_HEADER_SIZE, arena, &error);
+    buffer_release(&packed);
+    return copy;
+}

@@ -1,0 +1,29 @@
+/* A frame is "RK", the protocol version in 2 bytes, a length in 4 (both big-endian), and that many
+ * bytes of one protobuf message. Every length is checked before memory is spent on it. */
+#pragma once
+
+#include <protobuf-c/protobuf-c.h>
+
+#include "proto/base/arena.h"
+#include "proto/base/buffer.h"
+#include "proto/base/error.h"
+
+enum {
+    WIRE_VERSION = 1,
+    FRAME_HEADER_SIZE = 8,
+    FRAME_MOST_BYTES = 18 * 1024 * 1024, /* the largest map, and room around it */
+};
+
+void frame_write_header(uint8_t header[FRAME_HEADER_SIZE], size_t size);
+/* Gives the length that follows. `have` may be less than a header: what is there is checked, so
+ * that garbage is refused at its first byte. Returns 1 for a whole header, 0 for part, or -1. */
+int frame_read_header(const uint8_t *header, size_t have, size_t most, size_t *size,
+                      struct error *error);
+
+/* Appends a whole frame. */
+int frame_pack(const ProtobufCMessage *message, struct buffer *out, struct error *error);
+/* Reads what follows a header. The message lives in the arena, and has no pointer into `data`. */
+void *frame_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
+                   struct arena *arena, struct error *error);
+/* A deep copy in the arena, or NULL. */
+void *frame_copy(const ProtobufCMessage *message, struct arena *arena);

@@ -1,0 +1,42 @@
+/* Where the daemons of this node listen. Private ones use abstract sockets, which leave no file
+ * behind and which only one process can bind. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "proto/wire/ticket.h"
+
+#define SITE_RUN_FOLDER "/run/rankenv"
+#define SITE_SOCKET SITE_RUN_FOLDER "/rankenvd.sock"
+
+enum daemon_kind {
+    DAEMON_HOME,  /* started by the CLI: holds maps and native launches */
+    DAEMON_CACHE, /* started by a rank, and may die with its step: holds only copies */
+    DAEMON_SITE,
+};
+
+enum {
+    /* Anyone may bind any abstract name, so each daemon has several to choose from. */
+    LOCAL_NAMES = 8,
+    /* The descriptor on which a private daemon is handed its listening socket. */
+    LOCAL_LISTENER_FD = 3,
+};
+
+struct local_address {
+    struct sockaddr_un address;
+    socklen_t size;
+};
+
+/* `choice` is below LOCAL_NAMES. The site daemon has one name, whatever the scope and choice. */
+struct local_address local_address(enum daemon_kind kind, uint32_t scope, int choice);
+
+/* Whether `name`, as /proc/net/unix prints it, is that of a home daemon of this user. */
+bool local_is_home(const char *name, uint32_t *scope);
+
+/* The kernel's word on who is at the other end. Returns -1 if it has none. */
+int local_peer(int fd, struct ucred *peer);
+
+void local_host(char host[HOST_SIZE]);

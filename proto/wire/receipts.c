@@ -1,0 +1,131 @@
+#include "proto/wire/receipts.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/map/facts.h"
+#include "proto/map/map.h"
+
+struct merged {
+    Wire__Receipt receipt; /* first, so that the list can hold either */
+    struct buffer ranks;
+    char text[]; /* the key, the host, the reason and the transport */
+};
+
+static bool is_name(const char *text)
+{
+    return *text && strlen(text) <= WIRE_LONGEST_NAME;
+}
+
+int receipts_check_launch(const Wire__Launch *launch, struct error *error)
+{
+    if (!launch || !is_name(launch->id) || !is_name(launch->launcher))
+        return error_set(error, "the request names no launch");
+    if (launch->size > FACTS_MOST_RANKS)
+        return error_set(error, "a launch of %u ranks is over the limit of %d", launch->size,
+                         FACTS_MOST_RANKS);
+    return 0;
+}
+
+static int check_receipt(const Wire__Receipt *receipt, uint32_t size, struct error *error)
+{
+    if ((unsigned)receipt->outcome > WIRE__OUTCOME__JOINED || !is_name(receipt->host) ||
+        strlen(receipt->reason) > WIRE_LONGEST_REASON || receipt->port > UINT16_MAX ||
+        strlen(receipt->transport) > WIRE_LONGEST_NAME || (size && receipt->app >= size))
+        return error_set(error, "a malformed receipt");
+    uint32_t end = size ? size : FACTS_MOST_RANKS;
+    for (size_t i = 0; i < receipt->n_ranks; i++)
+        if (receipt->ranks[i] >= end)
+            return error_set(error, "a receipt from rank %u, in a launch of at most %u",
+                             receipt->ranks[i], end);
+    return 0;
+}
+
+int receipts_check_report(const Wire__Report *report, struct error *error)
+{
+    if (receipts_check_launch(report->launch, error) < 0)
+        return -1;
+    if (report->matched_scopes.len > MAP_MOST_RULES / 8 + 1)
+        return error_set(error, "a report names more scopes than a map can have");
+    for (size_t i = 0; i < report->n_receipts; i++)
+        if (check_receipt(report->receipts[i], report->launch->size, error) < 0)
+            return -1;
+    return 0;
+}
+
+static char *place(char **next, const char *text)
+{
+    char *start = *next;
+    *next = stpcpy(start, text) + 1;
+    return start;
+}
+
+static struct merged *create(struct receipts *receipts, const char *key, const Wire__Receipt *first)
+{
+    size_t size = sizeof(struct merged) + strlen(key) + strlen(first->host) +
+                  strlen(first->reason) + strlen(first->transport) + 4;
+    struct merged *merged = calloc(1, size);
+    if (!merged)
+        return NULL;
+    char *next = merged->text;
+    place(&next, key);
+    wire__receipt__init(&merged->receipt);
+    merged->receipt.outcome = first->outcome;
+    merged->receipt.app = first->app;
+    merged->receipt.host = place(&next, first->host);
+    merged->receipt.reason = place(&next, first->reason);
+    merged->receipt.transport = place(&next, first->transport);
+    if (buffer_append(&receipts->list, &merged, sizeof(struct merged *)) < 0) {
+        free(merged);
+        return NULL;
+    }
+    receipts->bytes += size;
+    return table_put(&receipts->by_key, merged->text, merged) == 0 ? merged : NULL;
+}
+
+int receipts_add(struct receipts *receipts, const Wire__Receipt *receipt)
+{
+    char key[WIRE_LONGEST_NAME + 32];
+    snprintf(key, sizeof key, "%d %u %s", (int)receipt->outcome, receipt->app, receipt->host);
+    struct merged *merged = table_get(&receipts->by_key, key);
+    if (!merged)
+        merged = create(receipts, key, receipt);
+    size_t size = receipt->n_ranks * sizeof *receipt->ranks;
+    if (!merged || buffer_append(&merged->ranks, receipt->ranks, size) < 0)
+        return -1;
+    merged->receipt.ranks = (void *)merged->ranks.data;
+    merged->receipt.n_ranks += receipt->n_ranks;
+    if (!merged->receipt.port)
+        merged->receipt.port = receipt->port;
+    receipts->bytes += size;
+    return 0;
+}
+
+Wire__Receipt **receipts_list(const struct receipts *receipts, size_t *count)
+{
+    *count = receipts->list.size / sizeof(Wire__Receipt *);
+    return (void *)receipts->list.data;
+}
+
+void receipts_release(struct receipts *receipts)
+{
+    size_t count;
+    Wire__Receipt **list = receipts_list(receipts, &count);
+    for (size_t i = 0; i < count; i++) {
+        struct merged *merged = (struct merged *)list[i];
+        buffer_release(&merged->ranks);
+        free(merged);
+    }
+    table_release(&receipts->by_key);
+    buffer_release(&receipts->list);
+    receipts->bytes = 0;
+}
+
+int receipts_merge_bits(struct buffer *into, const ProtobufCBinaryData *bits)
+{
+    size_t shared = into->size < bits->len ? into->size : bits->len;
+    for (size_t i = 0; i < shared; i++)
+        into->data[i] = (char)(into->data[i] | bits->data[i]);
+    return bits->len > shared ? buffer_append(into, bits->data + shared, bits->len - shared) : 0;
+}

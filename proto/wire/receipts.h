@@ -1,0 +1,27 @@
+/* Receipts of one launch, merged: one for each host and outcome, however many ranks reported. Each
+ * daemon on the way up merges what waits for it into one report. A zeroed set is empty. */
+#pragma once
+
+#include "proto/base/buffer.h"
+#include "proto/base/error.h"
+#include "proto/base/table.h"
+#include "proto/wire/message.h"
+
+struct receipts {
+    struct table by_key;
+    struct buffer list; /* of Wire__Receipt *, in the order in which they first came */
+    size_t bytes;       /* roughly, in memory */
+};
+
+/* Refuses what no rank would send, so that nothing after it need look. */
+int receipts_check_launch(const Wire__Launch *launch, struct error *error);
+int receipts_check_report(const Wire__Report *report, struct error *error);
+
+/* Of failures on one host, the first reason is kept. Returns -1 when memory runs out. */
+int receipts_add(struct receipts *receipts, const Wire__Receipt *receipt);
+/* The list is good until the next change. */
+Wire__Receipt **receipts_list(const struct receipts *receipts, size_t *count);
+void receipts_release(struct receipts *receipts);
+
+/* Sets in `into` every bit that is set in `bits`. */
+int receipts_merge_bits(struct buffer *into, const ProtobufCBinaryData *bits);

@@ -1,0 +1,53 @@
+/* A contact says how to reach a daemon, and a ticket adds which map to ask it for. Each is one word
+ * of letters, digits and "-._+/", which every shell and launcher leaves alone, with no secret in
+ * it:
+ *
+ *     rk1+ID+SCOPE+KIND+AUTH+HINT+HOST+PORT+ADDRESS+ADDRESS...
+ *                  `--------------- contact ------------------' */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+
+#include "proto/base/error.h"
+
+enum {
+    TICKET_ID_LENGTH = 16,
+    KEY_FINGERPRINT_LENGTH = 8,
+    CONTACT_MOST_ADDRESSES = 8,
+    HOST_SIZE = 65,
+    TICKET_TEXT_SIZE = 1152,
+};
+
+/* The letters that stand for transports in a contact. */
+enum {
+    TRANSPORT_LETTER_TCP = 't',
+    TRANSPORT_LETTER_PMIX = 'x',
+};
+
+struct contact {
+    bool site;
+    char transports[3]; /* letters, the preferred one first; empty: its own node only */
+    bool munge;
+    char key[KEY_FINGERPRINT_LENGTH + 1]; /* of the key file; empty if there is none */
+    char hint[128];                       /* for the PMIx transport */
+    char host[HOST_SIZE];
+    uint16_t port;
+    size_t address_count;
+    char addresses[CONTACT_MOST_ADDRESSES][INET6_ADDRSTRLEN];
+};
+
+struct ticket {
+    char id[TICKET_ID_LENGTH + 1];
+    uint32_t scope; /* which of the user's private daemons on that host: a job's, or 0 */
+    struct contact origin;
+};
+
+void contact_format(const struct contact *contact, char text[TICKET_TEXT_SIZE]);
+int contact_parse(const char *text, struct contact *contact, struct error *error);
+
+/* Whether the word is meant as a ticket, well-formed or not. */
+bool ticket_like(const char *text);
+int ticket_new_id(char id[TICKET_ID_LENGTH + 1], struct error *error);
+void ticket_format(const struct ticket *ticket, char text[TICKET_TEXT_SIZE]);
+int ticket_parse(const char *text, struct ticket *ticket, struct error *error);
