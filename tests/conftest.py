@@ -1,0 +1,61 @@
+"""What every test gets: the build tree, this machine as a place to run in, and two standing checks.
+
+A sanitizer report fails the test during which it appears, and under CI=true so does a skip.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support.build import SOURCE, Build
+from support.place import Local
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", type=Path, default=SOURCE / "build", help="the build tree to test")
+
+
+def pytest_configure(config):
+    os.umask(0o022)
+    try:
+        config.build = Build(config.getoption("--build"))
+    except FileNotFoundError as error:
+        raise pytest.UsageError(f"{error.filename} is missing; build first, or give --build=FOLDER")
+
+
+def refuse_skip(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"nothing may be skipped under CI=true: {report.longrepr}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    refuse_skip((yield).get_result())
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    refuse_skip(report)
+    item.failed = getattr(item, "failed", False) or report.failed
+
+
+@pytest.fixture(scope="session")
+def build(pytestconfig):
+    return pytestconfig.build
+
+
+@pytest.fixture(autouse=True)
+def no_sanitizer_report(build):
+    yield
+    if reports := build.take_sanitizer_reports():
+        pytest.fail(reports, pytrace=False)
+
+
+@pytest.fixture
+def local(build, tmp_path):
+    place = Local(build, tmp_path)
+    yield place
+    place.end_jobs()

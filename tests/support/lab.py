@@ -1,0 +1,193 @@
+"""Drives tests/cluster/lab: a cluster of namespaces with the build installed in its /usr/local."""
+
+import contextlib
+import itertools
+import os
+import shutil
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Optional
+
+from support.build import SOURCE, Build
+from support.place import Place
+from support.process import Job, Word, wait_for
+from support.values import assignments
+
+SCRIPT = SOURCE / "tests/cluster/lab"
+USERS = ("alice", "bob")
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
+NODE_FOLDERS = ("/tmp", "/run", "/dev/shm")
+
+# All nodes share a few cores and have no fast network, so Open MPI must not spin or look for one.
+OPEN_MPI_SETTINGS = "pml = ob1\nbtl = self,tcp\nosc = ^ucx\nmpi_yield_when_idle = 1\n"
+
+_lab_numbers = itertools.count(1)
+
+
+def why_no_lab() -> Optional[str]:
+    if os.geteuid() != 0:
+        return "a lab needs root"
+    missing = [name for name in ("ip", "munged", "sshd", "slurmd", "slurmctld")
+               if not shutil.which(name, path=PATH)]
+    return f"a lab needs {', '.join(missing)}; run scripts/install-deps test" if missing else None
+
+
+@dataclass
+class Process:
+    pid: int  # as the lab counts
+    node: str
+    uid: int
+    name: str
+    argv: list[str]
+
+
+class LabJob(Job):
+    @property
+    def pid(self) -> int:
+        """The command's pid as the machine counts: the child of nsenter."""
+        def child() -> str:
+            return subprocess.run(["pgrep", "-P", str(self.process.pid)], capture_output=True,
+                                  text=True).stdout
+        return int(wait_for(child, f"the start of {self.command}"))
+
+
+class Lab(Place):
+    def __init__(self, build: Build, nodes: int = 3, *, slurm: bool = True, ssh: bool = True,
+                 install: bool = True):
+        super().__init__(build)
+        self.name = f"test-{os.getpid()}-{next(_lab_numbers)}"
+        self.nodes = [f"n{number}" for number in range(1, nodes + 1)]
+        self.outside = Path(os.environ.get("LAB_ROOT", "/var/lib/labs"), self.name)
+        self._slurm = slurm
+        self._control("up", nodes, f"--owner={os.getpid()}",
+                      *["--no-slurm"] * (not slurm), *["--no-ssh"] * (not ssh))
+        self._root = Path("/proc", (self.outside / "init").read_text().split()[0], "root")
+        self._node_proc = {node: self._root / "proc" / (self.outside / f"pid.{node}").read_text()
+                           .strip() for node in self.nodes}
+        self._node_of = {os.readlink(proc / "ns/uts"): node
+                         for node, proc in self._node_proc.items()}
+        self.uids = {user: (self.outside / "home" / user).stat().st_uid for user in USERS}
+        self.new_folder()
+        for user in USERS:
+            self.write(f"/home/{user}/.openmpi/mca-params.conf", OPEN_MPI_SETTINGS)
+        shutil.copytree(build.test_programs, self._root / "usr/local/bin", dirs_exist_ok=True)
+        if install:
+            build.install(self._root / "usr/local")
+
+    def _control(self, verb: str, *arguments: Word) -> None:
+        Job([SCRIPT, verb, self.name, *arguments]).wait(400).ok()
+
+    def new_folder(self) -> None:
+        self.folder = f"/home/work-{next(self._numbers)}"
+        self.path(".").mkdir()
+        self.path(".").chmod(0o1777)
+
+    def path(self, name: str, node: str = "n1") -> Path:
+        return self._node_proc[node] / "root" / os.path.join(self.folder, name).lstrip("/")
+
+    def start(self, *argv: Word, **options: Any) -> Job:
+        """Also takes `node` (n1) and `user` (alice; or bob, root)."""
+        where = [options.pop("node", "n1"), options.pop("user", "alice")]
+        setting = ["env", "-C", os.path.join(self.folder, options.pop("cwd", ".")),
+                   *assignments(options.pop("env", {}))]
+        self._jobs.append(LabJob([SCRIPT, "on", self.name, *where, *setting, *argv],
+                                 title=["{1}@{0}:".format(*where), *argv], **options))
+        return self._jobs[-1]
+
+    def cut(self, node: str) -> None:
+        self._control("cut", node)
+
+    def heal(self, node: str) -> None:
+        self._control("heal", node)
+
+    def processes(self, name: str = "", node: Optional[str] = None) -> list[Process]:
+        """The live processes whose name begins with `name`."""
+        found = []
+        for proc in (self._root / "proc").glob("[0-9]*"):
+            # A process may end under our hands, and a zombie has no namespaces.
+            with contextlib.suppress(OSError, KeyError):
+                status = dict(line.split(":\t", 1) for line
+                              in (proc / "status").read_text(errors="replace").splitlines())
+                where = self._node_of[os.readlink(proc / "ns/uts")]
+                if status["Name"].startswith(name) and node in (None, where):
+                    argv = os.fsdecode((proc / "cmdline").read_bytes()).split("\0")[:-1]
+                    found.append(Process(int(proc.name), where, int(status["Uid"].split()[0]),
+                                         status["Name"], argv))
+        return found
+
+    def kill(self, processes: list[Process], number: int = signal.SIGKILL) -> None:
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
+                pidfd = os.open(self._root / "proc" / str(process.pid), os.O_RDONLY)
+                try:
+                    signal.pidfd_send_signal(pidfd, number)
+                finally:
+                    os.close(pidfd)
+
+    def unix_sockets(self, node: str) -> set[str]:
+        """The names of our Unix sockets there; an abstract one begins with @."""
+        lines = (self._node_proc[node] / "net/unix").read_text(errors="replace").splitlines()
+        return {line.split(None, 7)[7] for line in lines if "rankenv" in line}
+
+    def leftovers(self) -> list[str]:
+        """Every process, socket and folder of ours, on any node."""
+        found = [f"{p.node}: process {p.name}" for p in self.processes("rankenv")]
+        for node in self.nodes:
+            found += [f"{node}: socket {name}" for name in self.unix_sockets(node)]
+            for folder in NODE_FOLDERS:
+                for parent, folders, files in os.walk(self.path(folder, node)):
+                    found += [f"{node}: {name} under {folder}" for name in folders + files
+                              if "rankenv" in name]
+        return found
+
+    def assert_nothing_left(self, timeout: float = 10) -> None:
+        deadline = time.monotonic() + timeout
+        while (left := self.leftovers()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert not left, f"after {timeout} s there is still: {left}"
+
+    def _users_processes(self) -> list[Process]:
+        return [process for process in self.processes() if process.uid in self.uids.values()]
+
+    def end_users_processes(self) -> None:
+        """Asks first, so that a sanitized daemon gets to check for leaks."""
+        self.kill(self._users_processes(), signal.SIGTERM)
+        deadline = time.monotonic() + 2
+        while left := self._users_processes():
+            if time.monotonic() > deadline:
+                self.kill(left)
+            assert time.monotonic() < deadline + 30, f"can't end {left}"
+            time.sleep(0.02)
+        self.end_jobs()
+
+    def reset(self) -> None:
+        """Ends what the users run and deletes what they wrote, for the next test."""
+        self.end_users_processes()
+        if self._slurm and self._slurm_jobs():
+            self.run("scancel", "--signal=KILL", "--full", *self._slurm_jobs(), user="root")
+            self.run("scancel", "--partition=all", user="root")
+            wait_for(lambda: not self._slurm_jobs(), "Slurm's jobs to end", 60)
+        litter = [path for node in self.nodes for folder in NODE_FOLDERS
+                  for path in self.path(folder, node).iterdir() if self._is_users(path)]
+        litter += [path for user in USERS for path in self.path(f"/home/{user}").iterdir()
+                   if path.name not in (".ssh", ".openmpi")]
+        subprocess.run(["rm", "-rf", "--", self.path("."), *litter], check=True)
+        self.new_folder()
+
+    def _is_users(self, path: Path) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            return path.lstat().st_uid in self.uids.values()
+        return False
+
+    def _slurm_jobs(self) -> list[str]:
+        return self.run("squeue", "--noheader", "--format=%i", user="root").ok().stdout.split()
+
+    def take_sanitizer_reports(self) -> str:
+        return self.build.take_sanitizer_reports(self.outside / "var-tmp")
+
+    def down(self) -> None:
+        self._control("down")
+        self.end_jobs()
