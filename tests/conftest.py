@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from support.build import SOURCE, Build
-from support.place import Local
+from support.local import Local, NoNamespace
 
 
 def pytest_addoption(parser):
@@ -56,6 +56,9 @@ def no_sanitizer_report(build):
 
 @pytest.fixture
 def local(build, tmp_path):
-    place = Local(build, tmp_path)
+    try:
+        place = Local(build, tmp_path)
+    except NoNamespace as reason:
+        pytest.skip(str(reason))
     yield place
-    place.end_jobs()
+    place.close()

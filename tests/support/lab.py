@@ -4,15 +4,13 @@ import contextlib
 import itertools
 import os
 import shutil
-import signal
 import subprocess
 import time
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Optional
 
 from support.build import SOURCE, Build
-from support.place import Place
+from support.place import Place, Process
 from support.process import Job, Word, wait_for
 from support.values import assignments
 
@@ -33,15 +31,6 @@ def why_no_lab() -> Optional[str]:
     missing = [name for name in ("ip", "munged", "sshd", "slurmd", "slurmctld")
                if not shutil.which(name, path=PATH)]
     return f"a lab needs {', '.join(missing)}; run scripts/install-deps test" if missing else None
-
-
-@dataclass
-class Process:
-    pid: int  # as the lab counts
-    node: str
-    uid: int
-    name: str
-    argv: list[str]
 
 
 class LabJob(Job):
@@ -65,10 +54,10 @@ class Lab(Place):
         self._control("up", nodes, f"--owner={os.getpid()}",
                       *["--no-slurm"] * (not slurm), *["--no-ssh"] * (not ssh))
         self._root = Path("/proc", (self.outside / "init").read_text().split()[0], "root")
-        self._node_proc = {node: self._root / "proc" / (self.outside / f"pid.{node}").read_text()
-                           .strip() for node in self.nodes}
-        self._node_of = {os.readlink(proc / "ns/uts"): node
-                         for node, proc in self._node_proc.items()}
+        self._table = self._root / "proc"
+        self._node_proc = {node: self._table / (self.outside / f"pid.{node}").read_text().strip()
+                           for node in self.nodes}
+        self._nodes = {os.readlink(proc / "ns/net"): node for node, proc in self._node_proc.items()}
         self.uids = {user: (self.outside / "home" / user).stat().st_uid for user in USERS}
         self.new_folder()
         for user in USERS:
@@ -103,30 +92,6 @@ class Lab(Place):
     def heal(self, node: str) -> None:
         self._control("heal", node)
 
-    def processes(self, name: str = "", node: Optional[str] = None) -> list[Process]:
-        """The live processes whose name begins with `name`."""
-        found = []
-        for proc in (self._root / "proc").glob("[0-9]*"):
-            # A process may end under our hands, and a zombie has no namespaces.
-            with contextlib.suppress(OSError, KeyError):
-                status = dict(line.split(":\t", 1) for line
-                              in (proc / "status").read_text(errors="replace").splitlines())
-                where = self._node_of[os.readlink(proc / "ns/uts")]
-                if status["Name"].startswith(name) and node in (None, where):
-                    argv = os.fsdecode((proc / "cmdline").read_bytes()).split("\0")[:-1]
-                    found.append(Process(int(proc.name), where, int(status["Uid"].split()[0]),
-                                         status["Name"], argv))
-        return found
-
-    def kill(self, processes: list[Process], number: int = signal.SIGKILL) -> None:
-        for process in processes:
-            with contextlib.suppress(ProcessLookupError, FileNotFoundError):
-                pidfd = os.open(self._root / "proc" / str(process.pid), os.O_RDONLY)
-                try:
-                    signal.pidfd_send_signal(pidfd, number)
-                finally:
-                    os.close(pidfd)
-
     def unix_sockets(self, node: str) -> set[str]:
         """The names of our Unix sockets there; an abstract one begins with @."""
         lines = (self._node_proc[node] / "net/unix").read_text(errors="replace").splitlines()
@@ -151,17 +116,6 @@ class Lab(Place):
 
     def _users_processes(self) -> list[Process]:
         return [process for process in self.processes() if process.uid in self.uids.values()]
-
-    def end_users_processes(self) -> None:
-        """Asks first, so that a sanitized daemon gets to check for leaks."""
-        self.kill(self._users_processes(), signal.SIGTERM)
-        deadline = time.monotonic() + 2
-        while left := self._users_processes():
-            if time.monotonic() > deadline:
-                self.kill(left)
-            assert time.monotonic() < deadline + 30, f"can't end {left}"
-            time.sleep(0.02)
-        self.end_jobs()
 
     def reset(self) -> None:
         """Ends what the users run and deletes what they wrote, for the next test."""
@@ -190,4 +144,5 @@ class Lab(Place):
 
     def down(self) -> None:
         self._control("down")
-        self.end_jobs()
+        for job in self._jobs:
+            job.kill()
