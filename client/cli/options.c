@@ -1,5 +1,209 @@
 #include "client/cli/options.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/common/presets.h"
+#include "proto/base/program.h"
+#include "proto/base/suggest.h"
+#include "proto/base/text.h"
+
+enum {
+    HELP_COLUMN = 26,
+    MOST_WARNINGS = 20,
+};
+
+struct parse {
+    const struct command_spec *command;
+    struct map_reader *reader; /* NULL where the verb takes no rules */
+    char **next;
+    char name[64];        /* of the option in hand */
+    const char *attached; /* its value, where that is in the same word */
+    struct error error;
+};
+
+static void print_option(const char *short_name, const char *dashes, const char *name,
+                         const char *value_name, const char *help)
+{
+    int width = printf("  %s%s%s%s%s%s", short_name ? short_name : "", short_name ? ", " : "",
+                       dashes, name, value_name ? " " : "", value_name ? value_name : "");
+    if (width >= HELP_COLUMN) {
+        putchar('\n');
+        width = 0;
+    }
+    printf("%*s%s\n", HELP_COLUMN - width, "", help ? help : "");
+}
+
 void options_print_rules_help(void)
 {
+    puts("RULES apply in order, on each rank's node; a later one wins:");
+    for (const struct map_word *word = map_words; word->name; word++)
+        print_option(word->short_option, "--", word->name, word->argument, word->help);
+}
+
+static void print_help(const struct command_spec *command, bool takes_rules)
+{
+    printf("Usage: rankenv %s %s\n\n%s\n\nOptions:\n", command->verb, command->usage,
+           command->about);
+    for (const struct option_spec *option = command->options; option && option->name; option++)
+        print_option(option->short_name, "", option->name, option->value_name, option->help);
+    print_option("-h", "--", "help", NULL, "show this help");
+    if (takes_rules) {
+        putchar('\n');
+        options_print_rules_help();
+    }
+}
+
+void options_warn(void *unused, const char *text)
+{
+    static int count;
+    if (count < MOST_WARNINGS)
+        complain("warning: %s", text);
+    else if (count == MOST_WARNINGS)
+        complain("warning: there are more warnings, which are not shown");
+    count += count <= MOST_WARNINGS;
+}
+
+struct map_reader_options options_for_reader(void)
+{
+    return (struct map_reader_options){.find_preset = presets_find, .warn = options_warn};
+}
+
+static bool is_named(const struct parse *parse, const char *name)
+{
+    return name && strcmp(parse->name, name) == 0;
+}
+
+static const struct option_spec *find_option(const struct parse *parse)
+{
+    for (const struct option_spec *option = parse->command->options; option && option->name;
+         option++)
+        if (is_named(parse, option->name) || is_named(parse, option->short_name))
+            return option;
+    return NULL;
+}
+
+static const struct map_word *find_rule(const struct parse *parse)
+{
+    const char *bare = text_after(parse->name, "--");
+    for (const struct map_word *word = map_words; word->name; word++)
+        if (is_named(parse, word->short_option) || (bare && strcmp(bare, word->name) == 0))
+            return word;
+    return NULL;
+}
+
+/* Splits "--name=value", and "-n4" or "-xNAME" where the letter takes a value. */
+static void split_option(struct parse *parse, const char *word)
+{
+    const char *equals = strchr(word, '=');
+    text_copy(parse->name, sizeof parse->name, word);
+    *strchrnul(parse->name, '=') = '\0';
+    parse->attached = equals ? equals + 1 : NULL;
+    if (word[1] == '-' || find_option(parse) || find_rule(parse))
+        return;
+
+    /* A long option that lost a dash is a mistake, not "-f orward". */
+    struct parse other = *parse;
+    snprintf(other.name, sizeof other.name, "-%.60s", parse->name);
+    if (find_option(&other) || find_rule(&other))
+        return;
+    text_copy(other.name, sizeof "-n", word);
+    const struct option_spec *option = find_option(&other);
+    if (option ? option->value_name != NULL : find_rule(&other) != NULL) {
+        text_copy(parse->name, sizeof parse->name, other.name);
+        parse->attached = word + 2;
+    }
+}
+
+static int take_value(struct parse *parse, const char *value_name, const char **value)
+{
+    *value = parse->attached;
+    if (!value_name)
+        return *value ? error_set(&parse->error, "%s takes no value", parse->name) : 0;
+    if (!*value && *parse->next)
+        *value = *parse->next++;
+    return *value ? 0 : error_set(&parse->error, "%s needs %s after it", parse->name, value_name);
+}
+
+static int take_option(struct parse *parse, const struct option_spec *option)
+{
+    const char *value;
+    if (take_value(parse, option->value_name, &value) < 0)
+        return -1;
+    if (option->flag)
+        *option->flag = true;
+    if (option->value)
+        *option->value = value;
+    return option->take ? option->take(option->arg, value, &parse->error) : 0;
+}
+
+static int take_rule(struct parse *parse, const struct map_word *word)
+{
+    const char *value;
+    if (take_value(parse, word->argument, &value) < 0)
+        return -1;
+    return map_reader_word(parse->reader, word->name, value, &parse->error);
+}
+
+static int refuse_option(struct parse *parse)
+{
+    struct suggestion nearest = {.typed = parse->name + strspn(parse->name, "-")};
+    for (const struct option_spec *option = parse->command->options; option && option->name;
+         option++)
+        if (text_after(option->name, "--"))
+            suggest_offer(&nearest, option->name + 2);
+    for (const struct map_word *word = map_words; parse->reader && word->name; word++)
+        suggest_offer(&nearest, word->name);
+    suggest_offer(&nearest, "help");
+    if (*nearest.word)
+        return error_set(&parse->error, "unknown option %s; did you mean --%s?", parse->name,
+                         nearest.word);
+    return error_set(&parse->error, "unknown option %s; see rankenv %s --help", parse->name,
+                     parse->command->verb);
+}
+
+static int read_option(struct parse *parse, const char *word)
+{
+    split_option(parse, word);
+    const struct option_spec *option = find_option(parse);
+    if (option)
+        return take_option(parse, option);
+    const struct map_word *rule = parse->reader ? find_rule(parse) : NULL;
+    if (rule)
+        return take_rule(parse, rule);
+    if (!is_named(parse, "--help") && !is_named(parse, "-h"))
+        return refuse_option(parse);
+    print_help(parse->command, parse->reader);
+    exit(fflush(stdout) == 0 ? 0 : complain("can't write to standard output: %m"));
+}
+
+static int read_words(struct parse *parse)
+{
+    for (const char *word; (word = *parse->next);) {
+        bool option = word[0] == '-' && word[1];
+        if (!option && !(parse->reader && strchr(word, '=')))
+            break;
+        parse->next++;
+        if (strcmp(word, "--") == 0)
+            break;
+        if ((option ? read_option(parse, word)
+                    : map_reader_word(parse->reader, "set", word, &parse->error)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+char **options_read(const struct command_spec *command, char **args, struct map *rules)
+{
+    struct map_reader_options options = options_for_reader();
+    struct parse parse = {.command = command, .next = args};
+    if (rules)
+        parse.reader = must(map_reader_create(rules, &options));
+    if (read_words(&parse) < 0)
+        exit(complain("%s", parse.error.text));
+    if (rules)
+        map_reader_finish(parse.reader);
+    map_reader_destroy(parse.reader);
+    return parse.next;
 }

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "proto/base/error.h"
-#include "proto/map/map.h"
+#include "proto/map/reader.h"
 
 struct option_spec {
     const char *name;       /* "--ttl"; NULL ends a table */
@@ -34,3 +34,8 @@ char **options_read(const struct command_spec *command, char **args, struct map 
 
 /* Prints the part of the help that describes RULES. */
 void options_print_rules_help(void);
+
+/* What options_read gives its reader, for a verb that reads map text itself. */
+struct map_reader_options options_for_reader(void);
+/* A map_warner that prints the first few warnings. */
+void options_warn(void *unused, const char *text);

@@ -4,16 +4,18 @@
 
 #include "proto/base/env.h"
 #include "proto/map/facts.h"
-#include "proto/map/map.h"
+#include "proto/map/rule.h"
 
 struct map_change {
     const char *name;
     const char *value; /* NULL where it was removed */
     /* A set, unset or clean that holds for every rank: the old value can matter to none. */
     bool settled;
+    const struct map_rule *rule; /* the last that changed it; NULL for a fact */
 };
 
-/* Either callback may be NULL. */
+/* Either callback may be NULL. `changed` is called once for each variable that a rule decided, with
+ * its final value, and then, except in a preview, for each fact that was set or removed. */
 struct map_observer {
     void (*changed)(void *arg, const struct map_change *change);
     void (*scope_matched)(void *arg, size_t scope);

@@ -1,6 +1,7 @@
 /* What a rank knows of itself. A number that its launcher can't give is FACT_UNKNOWN. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,6 +26,10 @@ struct facts {
     int32_t nodes;
     const uint32_t *app_sizes; /* each app holds consecutive ranks */
     size_t app_count;
+
+    /* The environment is an outer map's result for this same rank, so the facts in it aren't stale:
+     * a map with no roles of its own keeps the outer map's. */
+    bool follows_outer_map;
 };
 
 #define FACTS_NONE                                                                                 \

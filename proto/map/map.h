@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "proto/base/buffer.h"
 #include "proto/base/error.h"
@@ -31,6 +32,8 @@ struct map *map_decode(const void *data, size_t size, struct error *error);
 
 /* Adds the rules of `more` after the map's own. */
 int map_extend(struct map *map, const struct map *more, struct error *error);
+/* The same, but limits them to the ranks of one app. What holds for a whole map still does. */
+int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct error *error);
 /* Appends a map file that reads back as the same rules. */
 int map_to_text(const struct map *map, struct buffer *out, struct error *error);
 

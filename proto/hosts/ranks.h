@@ -1,0 +1,26 @@
+/* Lists of ranks, or of other small numbers, as people write them: "0-3,8,12-". */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/base/buffer.h"
+#include "proto/base/error.h"
+
+enum {
+    RANKS_OPEN_END = INT32_MAX
+};
+
+struct rank_range {
+    int32_t first;
+    int32_t last; /* RANKS_OPEN_END for "12-" */
+};
+
+int ranks_check(const char *list, struct error *error);
+/* Reads the next range of a checked list and advances *list. */
+bool ranks_next(const char **list, struct rank_range *range);
+bool ranks_contain(const char *list, int32_t rank);
+
+/* Sorts `ranks` in place and appends them folded. Repeats count once. */
+int ranks_fold(uint32_t *ranks, size_t count, struct buffer *out);

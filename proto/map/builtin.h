@@ -1,0 +1,9 @@
+/* The lists of globs that rules consult. Each ends with NULL. docs/maps.md shows them. */
+#pragma once
+
+/* What belongs to one node, one shell or one launcher, so that no forward glob copies it. */
+extern const char *const builtin_never_forwarded[];
+/* What clean leaves. */
+extern const char *const builtin_kept[];
+/* What clean also leaves under torchrun, which speaks to its workers in common words. */
+extern const char *const builtin_kept_for_torchrun[];

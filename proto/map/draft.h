@@ -1,0 +1,39 @@
+/* The changes that rules make to an environment, held back until all have been made. Nothing is
+ * copied or searched for each rule: a removal by glob is only noted, and looked up when a variable
+ * is next needed, and a list is joined once. Text is borrowed. Running out of memory sticks. */
+#pragma once
+
+#include "proto/base/arena.h"
+#include "proto/base/table.h"
+#include "proto/map/eval.h"
+#include "proto/map/globs.h"
+#include "proto/map/rule.h"
+
+/* Zeroed but for `map` and `env`. Rules must come in the map's order, clean first. */
+struct draft {
+    const struct map *map;
+    struct env *env; /* untouched until draft_commit */
+    struct arena arena;
+    struct table by_name;
+    struct variable *first;
+    struct variable *last;
+    const struct map_rule *clean;
+    struct globs kept;
+    struct globs removed_everywhere; /* marked with each rule's position, from 1 */
+    struct globs removed_in_scope;
+    bool removes;
+    bool failed;
+};
+
+void draft_clean(struct draft *draft, const struct map_rule *rule);
+void draft_unset(struct draft *draft, const struct map_rule *rule);
+void draft_set(struct draft *draft, const struct map_rule *rule, const char *value);
+void draft_default(struct draft *draft, const struct map_rule *rule);
+/* A prepend or an append. */
+void draft_extend(struct draft *draft, const struct map_rule *rule);
+
+/* Makes the changes in `env`. With `lenient`, a list that has grown too long is passed over. */
+int draft_commit(struct draft *draft, const struct map_observer *observer, bool lenient,
+                 struct error *error);
+/* Returns -1 if memory ever ran out. */
+int draft_release(struct draft *draft);

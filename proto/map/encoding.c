@@ -1,0 +1,205 @@
+/* A map to bytes and back; map.proto is the schema. Every rank decodes, so messages are unpacked
+ * straight into the map's arena and their text is used where it lands. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/map/internal.h"
+#include "proto/map/map.pb-c.h"
+
+enum {
+    FORMAT = 1,
+    /* What unpacking may take beyond the text, which bounds a flood of empty messages. */
+    UNPACKING_ALLOWANCE = MAP_MOST_RULES * 640,
+};
+
+#define DAMAGED "the map's bytes are damaged; publish it again"
+#define NEWER "the map was made by a newer rankenv; use one version on all nodes"
+
+static ProtobufCBinaryData bytes_of(const char *text)
+{
+    return (ProtobufCBinaryData){.len = strlen(text), .data = (uint8_t *)text};
+}
+
+static uint32_t file_number(const struct map *map, const char *name)
+{
+    const struct map_file *file = name ? table_get(&map->files, name) : NULL;
+    return file ? file->number : 0;
+}
+
+static bool store_files(const struct map *map, Stored__Map *stored, struct arena *arena)
+{
+    stored->n_files = map->files.count;
+    stored->files = arena_alloc(arena, stored->n_files * sizeof *stored->files);
+    if (!stored->files)
+        return false;
+    size_t cursor = 0;
+    for (const struct map_file *file; (file = table_next(&map->files, &cursor));)
+        stored->files[file->number - 1] = bytes_of(file->name);
+    return true;
+}
+
+static bool store_scopes(const struct map *map, Stored__Map *stored, struct arena *arena)
+{
+    Stored__Scope *items = arena_alloc(arena, map->scope_count * sizeof *items);
+    stored->scopes = arena_alloc(arena, map->scope_count * sizeof(Stored__Scope *));
+    if (!items || !stored->scopes)
+        return false;
+    for (size_t i = 0; i < map->scope_count; i++) {
+        const struct map_scope *scope = map->scopes[i];
+        stored__scope__init(&items[i]);
+        items[i].text = bytes_of(scope->text);
+        items[i].file = file_number(map, scope->origin.file);
+        items[i].line = scope->origin.line;
+        stored->scopes[stored->n_scopes++] = &items[i];
+    }
+    return true;
+}
+
+static bool store_rules(const struct map *map, Stored__Map *stored, struct arena *arena)
+{
+    Stored__Rule *items = arena_alloc(arena, map->rule_count * sizeof *items);
+    stored->rules = arena_alloc(arena, map->rule_count * sizeof(Stored__Rule *));
+    if (!items || !stored->rules)
+        return false;
+    struct globs excepts = {0};
+    map_collect_globs(map, MAP_EXCEPT, &excepts);
+    for (size_t i = 0; i < map->rule_count; i++) {
+        const struct map_rule *rule = &map->rules[i];
+        if (map_is_excepted(rule, &excepts))
+            continue; /* so that its value never leaves the head */
+        stored__rule__init(&items[i]);
+        items[i].kind = rule->kind;
+        items[i].name = bytes_of(rule->name);
+        items[i].value = bytes_of(rule->value);
+        items[i].separator = bytes_of(rule->separator);
+        items[i].glob = bytes_of(rule->glob);
+        items[i].scope = rule->scope ? (uint32_t)rule->scope->number : 0;
+        items[i].file = file_number(map, rule->origin.file);
+        items[i].line = rule->origin.line;
+        stored->rules[stored->n_rules++] = &items[i];
+    }
+    return globs_release(&excepts) == 0;
+}
+
+static int pack(const Stored__Map *stored, struct buffer *out, struct error *error)
+{
+    size_t size = stored__map__get_packed_size(stored);
+    if (size > MAP_MOST_BYTES)
+        return error_set(error, MAP_TOO_LARGE);
+    uint8_t *space = buffer_extend(out, size);
+    if (!space)
+        return error_no_memory(error);
+    stored__map__pack(stored, space);
+    return 0;
+}
+
+int map_encode(const struct map *map, struct buffer *out, struct error *error)
+{
+    struct arena arena = {0};
+    Stored__Map stored = STORED__MAP__INIT;
+    stored.format = FORMAT;
+    bool built = store_files(map, &stored, &arena) && store_scopes(map, &stored, &arena) &&
+                 store_rules(map, &stored, &arena);
+    int result = built ? pack(&stored, out, error) : error_no_memory(error);
+    arena_release(&arena);
+    return result;
+}
+
+/* One byte more than is asked for, so that bytes can become text in place. */
+static void *allocate(void *arena, size_t size)
+{
+    char *piece = arena_alloc(arena, size + 1);
+    if (piece)
+        piece[size] = '\0';
+    return piece;
+}
+
+static void leave(void *arena, void *piece)
+{
+}
+
+static bool load_text(ProtobufCBinaryData bytes, const char **text)
+{
+    *text = bytes.len ? (const char *)bytes.data : "";
+    return strlen(*text) == bytes.len;
+}
+
+struct loader {
+    struct map *map;
+    const Stored__Map *stored;
+    const char **files; /* by number */
+    struct error *error;
+};
+
+static int load_files(struct loader *loader)
+{
+    size_t count = loader->stored->n_files;
+    loader->files = arena_alloc(&loader->map->arena, (count + 1) * sizeof(char *));
+    if (!loader->files)
+        return error_no_memory(loader->error);
+    loader->files[0] = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!load_text(loader->stored->files[i], &loader->files[i + 1]))
+            return error_set(loader->error, DAMAGED);
+        if (map_intern_file(loader->map, &loader->files[i + 1], loader->error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int load_scope(struct loader *loader, const Stored__Scope *stored)
+{
+    const char *text;
+    if (stored->base.n_unknown_fields)
+        return error_set(loader->error, NEWER);
+    if (!load_text(stored->text, &text) || stored->file > loader->stored->n_files)
+        return error_set(loader->error, DAMAGED);
+    struct map_origin origin = {loader->files[stored->file], stored->line};
+    struct map_scope *scope = map_add_scope(loader->map, text, origin, loader->error);
+    return scope ? map_number_scope(loader->map, scope, loader->error) : -1;
+}
+
+static int load_rule(struct loader *loader, const Stored__Rule *stored)
+{
+    if (stored->kind >= MAP_KIND_END || stored->base.n_unknown_fields)
+        return error_set(loader->error, NEWER);
+    struct map_rule rule = {.kind = (enum map_kind)stored->kind};
+    if (!load_text(stored->name, &rule.name) || !load_text(stored->value, &rule.value) ||
+        !load_text(stored->separator, &rule.separator) || !load_text(stored->glob, &rule.glob) ||
+        stored->scope > loader->map->scope_count || stored->file > loader->stored->n_files)
+        return error_set(loader->error, DAMAGED);
+    rule.scope = stored->scope ? loader->map->scopes[stored->scope - 1] : NULL;
+    rule.origin = (struct map_origin){loader->files[stored->file], stored->line};
+    return map_adopt(loader->map, &rule, loader->error);
+}
+
+static int load(struct map *map, const void *data, size_t size, struct error *error)
+{
+    if (size > MAP_MOST_BYTES)
+        return error_set(error, MAP_TOO_LARGE);
+    ProtobufCAllocator allocator = {allocate, leave, &map->arena};
+    map->arena.cap = size + UNPACKING_ALLOWANCE;
+    const Stored__Map *stored = size ? stored__map__unpack(&allocator, size, data) : NULL;
+    map->arena.cap = 0;
+    if (!stored || !stored->format)
+        return error_set(error, DAMAGED);
+    if (stored->format > FORMAT || stored->base.n_unknown_fields)
+        return error_set(error, NEWER);
+
+    struct loader loader = {.map = map, .stored = stored, .error = error};
+    int result = load_files(&loader);
+    for (size_t i = 0; result == 0 && i < stored->n_scopes; i++)
+        result = load_scope(&loader, stored->scopes[i]);
+    for (size_t i = 0; result == 0 && i < stored->n_rules; i++)
+        result = load_rule(&loader, stored->rules[i]);
+    return result;
+}
+
+struct map *map_decode(const void *data, size_t size, struct error *error)
+{
+    struct map *map = map_create();
+    if ((map ? load(map, data, size, error) : error_no_memory(error)) == 0)
+        return map;
+    map_destroy(map);
+    return NULL;
+}

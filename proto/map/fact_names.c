@@ -1,0 +1,36 @@
+#include "proto/map/fact_names.h"
+
+#include <string.h>
+
+#include "proto/base/text.h"
+
+static const char *const names[FACT_ROLE_SIZE] = {
+    [FACT_RANK] = "RANKENV_RANK",
+    [FACT_SIZE] = "RANKENV_SIZE",
+    [FACT_LOCAL_RANK] = "RANKENV_LOCAL_RANK",
+    [FACT_LOCAL_SIZE] = "RANKENV_LOCAL_SIZE",
+    [FACT_HOST] = "RANKENV_HOST",
+    [FACT_APP] = "RANKENV_APP",
+    [FACT_LAUNCHER] = "RANKENV_LAUNCHER",
+    [FACT_ROLE] = "RANKENV_ROLE",
+    [FACT_ROOT_HOST] = "RANKENV_ROOT_HOST",
+    [FACT_PORT] = "RANKENV_PORT",
+    [FACT_NODE_RANK] = "RANKENV_NODE_RANK",
+    [FACT_NODES] = "RANKENV_NODES",
+    [FACT_ROLE_RANK] = "RANKENV_ROLE_RANK",
+};
+
+const char *fact_name(enum fact fact)
+{
+    return names[fact];
+}
+
+enum fact fact_named(const char *name)
+{
+    if (*name != *OWN_PREFIX || !text_after(name, OWN_PREFIX))
+        return FACT_NONE;
+    for (enum fact fact = 0; fact < FACT_ROLE_SIZE; fact++)
+        if (strcmp(name, names[fact]) == 0)
+            return fact;
+    return text_after(name, FACT_ROLE_SIZE_PREFIX) ? FACT_ROLE_SIZE : FACT_NONE;
+}

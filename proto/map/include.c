@@ -1,0 +1,123 @@
+/* Files and presets, which may name others. A file starts in the scope that named it, and what it
+ * does to scope, separator and format ends with it. */
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/base/suggest.h"
+#include "proto/base/text.h"
+#include "proto/base/textfile.h"
+#include "proto/map/reading.h"
+
+enum {
+    DEEPEST = 16,
+    MOST_FILES = 4096,
+};
+
+static const struct format {
+    const char *name;
+    map_parser *parse;
+    bool binary;
+} formats[] = {
+    {"map", parse_mapfile, false},
+    {"docker", parse_docker, false},
+    {"json", parse_json, false},
+    {"env0", parse_env0, true},
+};
+
+int reader_set_format(struct map_reader *reader, const char *name, struct error *error)
+{
+    struct suggestion nearest = {.typed = name};
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        if (strcmp(name, formats[i].name) == 0) {
+            reader->place.format = &formats[i];
+            return 0;
+        }
+        suggest_offer(&nearest, formats[i].name);
+    }
+    return error_set(error, "unknown format '%.40s'%s", name,
+                     *nearest.hint ? nearest.hint : "; use map, docker, json or env0");
+}
+
+static int prepare(const struct format *format, const char *file, const char *data, size_t size,
+                   struct buffer *text, struct error *error)
+{
+    if (format->binary)
+        return buffer_append(text, data, size) < 0 ? error_no_memory(error) : 0;
+    if (textfile_decode(file, data, size, text, error) == 0)
+        return 0;
+    if (size > 2 && !data[size - 1] && memchr(data, '=', strlen(data)))
+        error_set(error, "%s, or read the output of env -0 with --format env0", error->text);
+    return -1;
+}
+
+int map_reader_text(struct map_reader *reader, const char *file, const void *data, size_t size,
+                    struct error *error)
+{
+    struct place around = reader->place;
+    const struct format *format = around.format ? around.format : &formats[0];
+    struct buffer text = {0};
+    int result = prepare(format, file, data, size, &text, error);
+    if (result == 0) {
+        reader->place.origin = (struct map_origin){file, 1};
+        reader->place.outer_scope = around.scope;
+        reader->place.format = NULL;
+        reader->place.depth++;
+        result = format->parse(reader, text.data, text.size, error);
+        if (result < 0 && !reader->blamed)
+            map_blame(reader->place.origin, error);
+        reader->place = around;
+    }
+    reader->blamed = result < 0 && around.depth > 0;
+    buffer_release(&text);
+    return result;
+}
+
+static int include(struct map_reader *reader, const char *path, struct error *error)
+{
+    if (reader->place.depth == DEEPEST)
+        return error_set(error, "files are nested over the limit of 16 deep; does %s name itself?",
+                         path);
+    if (reader->files_read++ >= MOST_FILES)
+        return error_set(error, "the map is over the limit of 4,096 files");
+    struct buffer bytes = {.cap = MAP_MOST_BYTES};
+    int result = textfile_load(path, &bytes, error);
+    reader->bytes_read += bytes.size;
+    if (result == 0 && reader->bytes_read > MAP_MOST_BYTES)
+        result = error_set(error, "%s takes the map's files over the limit of 16 MiB", path);
+    if (result == 0)
+        result = map_reader_text(reader, strcmp(path, "-") == 0 ? "stdin" : path,
+                                 buffer_text(&bytes), bytes.size, error);
+    buffer_release(&bytes);
+    return result;
+}
+
+int reader_include_file(struct map_reader *reader, const char *path, struct error *error)
+{
+    const char *parent = reader->place.origin.file;
+    if (!*path)
+        return error_set(error, "the file's name is empty");
+    if (!parent || *path == '/' || strcmp(path, "-") == 0)
+        return include(reader, path, error);
+    char beside[PATH_MAX];
+    int folder_length = (int)(text_basename(parent) - parent);
+    if (snprintf(beside, sizeof beside, "%.*s%s", folder_length, parent, path) >= PATH_MAX)
+        return error_set(error, "the file's name is too long");
+    return include(reader, beside, error);
+}
+
+int reader_include_preset(struct map_reader *reader, const char *name, struct error *error)
+{
+    char path[PATH_MAX];
+    if (!reader->options.find_preset)
+        return error_set(error, "presets can't be used here; name the file instead");
+    if (reader->options.find_preset(name, path, error) < 0)
+        return -1;
+
+    /* A preset means the same wherever it is named. */
+    struct place around = reader->place;
+    reader->place.format = NULL;
+    text_copy(reader->place.separator, sizeof reader->place.separator, ":");
+    int result = include(reader, path, error);
+    reader->place = around;
+    return result;
+}

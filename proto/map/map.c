@@ -1,0 +1,361 @@
+/* Holds rules. Every way into a map ends at map_adopt, so a map has only rules that were checked.
+ */
+#include "proto/map/map.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/map/fact_names.h"
+#include "proto/map/internal.h"
+#include "proto/map/roles.h"
+#include "proto/map/scope.h"
+#include "proto/map/template.h"
+
+static const struct kind {
+    const char *name;
+    enum {
+        NAMES_NOTHING,
+        NAMES_VARIABLE,
+        NAMES_GLOB,
+        NAMES_ROLE
+    } names;
+    bool global;
+} kinds[MAP_KIND_END] = {
+    [MAP_SET] = {"set", NAMES_VARIABLE, false},
+    [MAP_DEFAULT] = {"default", NAMES_VARIABLE, false},
+    [MAP_UNSET] = {"unset", NAMES_GLOB, false},
+    [MAP_PREPEND] = {"prepend", NAMES_VARIABLE, false},
+    [MAP_APPEND] = {"append", NAMES_VARIABLE, false},
+    [MAP_FORWARD] = {"forward", NAMES_VARIABLE, false},
+    [MAP_TEMPLATE] = {"template", NAMES_VARIABLE, false},
+    [MAP_CLEAN] = {"clean", NAMES_NOTHING, false},
+    [MAP_KEEP] = {"keep", NAMES_GLOB, true},
+    [MAP_ROLE] = {"role", NAMES_ROLE, true},
+    [MAP_EXCEPT] = {"except", NAMES_GLOB, true},
+    [MAP_SECRET] = {"secret", NAMES_GLOB, true},
+};
+
+const char *map_kind_name(enum map_kind kind)
+{
+    return kinds[kind].name;
+}
+
+bool map_kind_has_value(enum map_kind kind)
+{
+    return kinds[kind].names == NAMES_VARIABLE || kinds[kind].names == NAMES_ROLE;
+}
+
+bool map_kind_is_global(enum map_kind kind)
+{
+    return kinds[kind].global;
+}
+
+struct map *map_create(void)
+{
+    return calloc(1, sizeof(struct map));
+}
+
+void map_destroy(struct map *map)
+{
+    if (!map)
+        return;
+    arena_release(&map->arena);
+    table_release(&map->files);
+    table_release(&map->reads);
+    free(map->rules);
+    free(map->scopes);
+    free(map);
+}
+
+int map_blame(struct map_origin origin, struct error *error)
+{
+    return origin.file ? error_set(error, "%s:%u: %s", origin.file, origin.line, error->text) : -1;
+}
+
+/* The array with room for one more, or NULL. */
+static void *with_room(void *items, size_t count, size_t *allocated, size_t size)
+{
+    if (count < *allocated)
+        return items;
+    size_t more = count ? count * 2 : 128;
+    items = reallocarray(items, more, size);
+    if (items)
+        *allocated = more;
+    return items;
+}
+
+static int charge(struct map *map, size_t bytes, struct error *error)
+{
+    if (bytes > MAP_MOST_BYTES - map->text_bytes)
+        return error_set(error, MAP_TOO_LARGE);
+    map->text_bytes += bytes;
+    return 0;
+}
+
+int map_intern_file(struct map *map, const char **file, struct error *error)
+{
+    if (!*file)
+        return 0;
+    struct map_file *known = table_get(&map->files, *file);
+    if (!known) {
+        size_t size = strlen(*file) + 1;
+        if (charge(map, size, error) < 0)
+            return -1;
+        known = arena_alloc(&map->arena, sizeof *known + size);
+        if (!known)
+            return error_no_memory(error);
+        known->number = (uint32_t)map->files.count + 1;
+        memcpy(known->name, *file, size);
+        if (table_put(&map->files, known->name, known) < 0)
+            return error_no_memory(error);
+    }
+    *file = known->name;
+    return 0;
+}
+
+struct map_scope *map_add_scope(struct map *map, const char *text, struct map_origin origin,
+                                struct error *error)
+{
+    if (charge(map, strlen(text), error) < 0 || map_intern_file(map, &origin.file, error) < 0)
+        return NULL;
+    struct map_scope *scope = arena_alloc(&map->arena, sizeof *scope);
+    char *copy = arena_strdup(&map->arena, text);
+    if (!scope || !copy) {
+        error_no_memory(error);
+        return NULL;
+    }
+    *scope = (struct map_scope){.text = copy, .origin = origin};
+    return scope_tidy(copy, error) < 0 ? NULL : scope;
+}
+
+int map_number_scope(struct map *map, struct map_scope *scope, struct error *error)
+{
+    if (scope->number)
+        return 0;
+    struct map_scope **scopes = with_room(map->scopes, map->scope_count, &map->scopes_allocated,
+                                          sizeof(struct map_scope *));
+    if (!scopes)
+        return error_no_memory(error);
+    map->scopes = scopes;
+    scopes[map->scope_count++] = scope;
+    scope->number = map->scope_count;
+    return 0;
+}
+
+static int check_variable(const struct map_rule *rule, struct error *error)
+{
+    size_t length = strcspn(rule->name, "=");
+    if (rule->name[length])
+        return error_set(error, "a variable's name can't have = in it, as %.*s= has",
+                         length > 80 ? 80 : (int)length, rule->name);
+    if (!length)
+        return error_set(error, "a variable needs a name before the =");
+    if (fact_named(rule->name) != FACT_NONE)
+        return error_set(error, "%.80s is a fact, which no rule can change; use another name",
+                         rule->name);
+    size_t size = length + strlen(rule->value) + 2;
+    if (size > MAP_LONGEST_VARIABLE)
+        return error_set(error, MAP_TOO_LONG, rule->name, size);
+    if (strlen(rule->separator) > MAP_LONGEST_SEPARATOR)
+        return error_set(error, "the separator is over the limit of 64 bytes");
+    if (rule->kind == MAP_TEMPLATE && template_scan(rule->value, NULL, NULL, error) < 0)
+        return error_set(error, "template %.80s: %s", rule->name, error->text);
+    return 0;
+}
+
+static bool has_stray_text(const struct map_rule *rule)
+{
+    const struct kind *kind = &kinds[rule->kind];
+    return (*rule->name && kind->names == NAMES_NOTHING) ||
+           (*rule->value && !map_kind_has_value(rule->kind)) ||
+           (*rule->separator && rule->kind != MAP_PREPEND && rule->kind != MAP_APPEND) ||
+           (*rule->glob && rule->kind != MAP_FORWARD);
+}
+
+static int check_rule(const struct map_rule *rule, struct error *error)
+{
+    if (rule->kind < MAP_SET || rule->kind >= MAP_KIND_END)
+        return error_set(error, "there is no kind of rule with the number %u", rule->kind);
+    const struct kind *kind = &kinds[rule->kind];
+    if (has_stray_text(rule))
+        return error_set(error, "a %s rule was given more than it takes", kind->name);
+    switch (kind->names) {
+    case NAMES_VARIABLE:
+        return check_variable(rule, error);
+    case NAMES_GLOB:
+        return glob_check(rule->name, error) < 0
+                   ? error_set(error, "%s: %s", kind->name, error->text)
+                   : 0;
+    case NAMES_ROLE:
+        return role_check(rule->name, rule->value, error);
+    default:
+        return 0;
+    }
+}
+
+static int note_read(void *arg, const char *name, struct error *error)
+{
+    struct map *map = arg;
+    if (table_get(&map->reads, name))
+        return 0;
+    char *copy = arena_strdup(&map->arena, name);
+    if (!copy || table_put(&map->reads, copy, copy) < 0)
+        return error_no_memory(error);
+    enum fact fact = fact_named(name);
+    map->counts_roles |= fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
+    return 0;
+}
+
+int map_adopt(struct map *map, const struct map_rule *rule, struct error *error)
+{
+    if (map->rule_count == MAP_MOST_RULES)
+        return error_set(error, "the map is over the limit of 100,000 rules");
+    size_t bytes =
+        strlen(rule->name) + strlen(rule->value) + strlen(rule->separator) + strlen(rule->glob);
+    if (check_rule(rule, error) < 0 || charge(map, bytes, error) < 0)
+        return -1;
+    struct map_rule *rules =
+        with_room(map->rules, map->rule_count, &map->rules_allocated, sizeof *rules);
+    if (!rules)
+        return error_no_memory(error);
+    map->rules = rules;
+
+    struct map_scope *scope = map_kind_is_global(rule->kind) ? NULL : rule->scope;
+    if ((rule->kind == MAP_TEMPLATE && template_scan(rule->value, note_read, map, error) < 0) ||
+        (scope && map_number_scope(map, scope, error) < 0))
+        return -1;
+    rules[map->rule_count] = *rule;
+    rules[map->rule_count++].scope = scope;
+    map->kinds |= 1U << rule->kind;
+    map->has_app_role |= rule->kind == MAP_ROLE && role_apps(rule->value);
+    return 0;
+}
+
+static bool own(struct map *map, const char **text)
+{
+    *text = *text && **text ? arena_strdup(&map->arena, *text) : "";
+    return *text;
+}
+
+int map_add(struct map *map, const struct map_rule *rule, struct error *error)
+{
+    struct map_rule copy = *rule;
+    if (!own(map, &copy.name) || !own(map, &copy.value) || !own(map, &copy.separator) ||
+        !own(map, &copy.glob))
+        return error_no_memory(error);
+    if (map_intern_file(map, &copy.origin.file, error) < 0)
+        return -1;
+    return map_adopt(map, &copy, error);
+}
+
+struct map_scope *map_add_inner_scope(struct map *map, const struct map_scope *outer,
+                                      const char *text, struct map_origin origin,
+                                      struct error *error)
+{
+    if (!outer)
+        return map_add_scope(map, text, origin, error);
+    struct buffer both = {0};
+    struct map_scope *scope = NULL;
+    /* On its own first, so that "=1" or ",1" can't pass as the end of the outer scope. */
+    if (buffer_add_text(&both, text) < 0) {
+        error_no_memory(error);
+    } else if (scope_tidy(both.data, error) == 0) {
+        buffer_truncate(&both, 0);
+        if (buffer_format(&both, "%s %s", outer->text, text) < 0)
+            error_no_memory(error);
+        else
+            scope = map_add_scope(map, both.data, origin, error);
+    }
+    buffer_release(&both);
+    return scope;
+}
+
+static int extend_within(struct map *map, const struct map *more, struct map_scope *outer,
+                         struct error *error)
+{
+    size_t first_scope = map->scope_count;
+    size_t rule_count = more->rule_count;
+    for (size_t i = 0, count = more->scope_count; i < count; i++) {
+        const struct map_scope *theirs = more->scopes[i];
+        struct map_scope *scope =
+            map_add_inner_scope(map, outer, theirs->text, theirs->origin, error);
+        if (!scope || map_number_scope(map, scope, error) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < rule_count; i++) {
+        struct map_rule rule = more->rules[i];
+        rule.scope = rule.scope ? map->scopes[first_scope + rule.scope->number - 1] : outer;
+        if (map_add(map, &rule, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int map_extend(struct map *map, const struct map *more, struct error *error)
+{
+    return extend_within(map, more, NULL, error);
+}
+
+int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct error *error)
+{
+    char text[sizeof "app=4294967295"];
+    snprintf(text, sizeof text, "app=%u", app);
+    struct map_scope *scope = map_add_scope(map, text, (struct map_origin){0}, error);
+    return scope ? extend_within(map, more, scope, error) : -1;
+}
+
+size_t map_rule_count(const struct map *map)
+{
+    return map->rule_count;
+}
+
+const struct map_rule *map_rule_at(const struct map *map, size_t index)
+{
+    return &map->rules[index];
+}
+
+bool map_reads(const struct map *map, const char *name)
+{
+    return table_get(&map->reads, name);
+}
+
+unsigned map_needs(const struct map *map)
+{
+    unsigned needs = map->counts_roles && map->has_app_role ? MAP_NEEDS_APP_SIZES : 0;
+    if (map_reads(map, fact_name(FACT_ROOT_HOST)))
+        needs |= MAP_NEEDS_ROOT_HOST;
+    if (map_reads(map, fact_name(FACT_PORT)))
+        needs |= MAP_NEEDS_PORT;
+    if (map_reads(map, fact_name(FACT_NODE_RANK)) || map_reads(map, fact_name(FACT_NODES)))
+        needs |= MAP_NEEDS_NODES;
+    return needs;
+}
+
+size_t map_scope_count(const struct map *map)
+{
+    return map->scope_count;
+}
+
+int map_describe_scope(const struct map *map, size_t scope, struct buffer *out)
+{
+    const struct map_scope *described = map->scopes[scope];
+    if (!described->origin.file)
+        return buffer_format(out, "--on %s", described->text);
+    return buffer_format(out, "%s:%u: %s", described->origin.file, described->origin.line,
+                         described->text);
+}
+
+void map_collect_globs(const struct map *map, enum map_kind kind, struct globs *globs)
+{
+    if (!map_has(map, kind))
+        return;
+    for (size_t i = 0; i < map->rule_count; i++)
+        if (map->rules[i].kind == kind)
+            globs_add(globs, map->rules[i].name, 1);
+}
+
+bool map_is_excepted(const struct map_rule *rule, struct globs *excepts)
+{
+    return *rule->glob && globs_match(excepts, rule->name);
+}

@@ -1,0 +1,63 @@
+/* Builds a map as a command line or a file does: rule by rule, under the scope, separator and
+ * format that came before. Forwarded values are captured at once. Whoever calls this links jansson.
+ *
+ * After an error the map may hold part of a file, so it is only to be destroyed. */
+#pragma once
+
+#include <limits.h>
+
+#include "proto/base/env.h"
+#include "proto/map/rule.h"
+
+typedef void map_warner(void *arg, const char *text);
+
+/* Any of these may be NULL. */
+struct map_reader_options {
+    const struct env *head; /* what forward copies from; by default environ, when first needed */
+    int (*find_preset)(const char *name, char path[PATH_MAX], struct error *error);
+    map_warner *warn;
+    void *arg;
+};
+
+/* A word of the language: "--WORD ARGUMENT" on a command line, "WORD ARGUMENT" in a file. */
+struct map_word {
+    const char *name; /* NULL ends the table */
+    const char *short_option;
+    const char *argument; /* as the help shows it; NULL if it takes none */
+    const char *help;
+    enum map_syntax {
+        MAP_TAKES_NOTHING,
+        MAP_TAKES_ASSIGNMENT,
+        MAP_TAKES_NAMES, /* several, in a file */
+        MAP_TAKES_TEXT,
+    } syntax;
+    enum map_kind kind; /* 0 for a word that adds no rule of its own */
+};
+
+extern const struct map_word map_words[];
+const struct map_word *map_word_named(const char *name);
+
+struct map_reader;
+
+struct map_reader *map_reader_create(struct map *map, const struct map_reader_options *options);
+void map_reader_destroy(struct map_reader *reader);
+
+/* As "--WORD ARGUMENT": ("set", "A=1"), ("on", "rank=0"), ("preset", "torch"), ("clean", NULL). */
+int map_reader_word(struct map_reader *reader, const char *word, const char *argument,
+                    struct error *error);
+/* One rule whose parts are apart already. `value` is NULL for a kind that takes none, such as
+ * MAP_FORWARD; `name` too for MAP_CLEAN. */
+int map_reader_add(struct map_reader *reader, enum map_kind kind, const char *name,
+                   const char *value, struct error *error);
+/* As "--file FILE", for a file that is in memory. */
+int map_reader_text(struct map_reader *reader, const char *file, const void *data, size_t size,
+                    struct error *error);
+/* Gives the warnings that need the whole map, about the rules added since the last call. */
+void map_reader_finish(struct map_reader *reader);
+
+/* Create, text, finish and destroy in one. Returns a new map, or NULL. */
+struct map *map_from_text(const char *file, const void *data, size_t size,
+                          const struct map_reader_options *options, struct error *error);
+
+/* What map_reader_finish does, for the rules from `first_rule` on: use it after map_extend. */
+void map_lint(const struct map *map, size_t first_rule, map_warner *warn, void *arg);

@@ -1,0 +1,177 @@
+#include "proto/map/scope.h"
+
+#include <string.h>
+
+#include "proto/base/suggest.h"
+#include "proto/base/text.h"
+#include "proto/base/textfile.h"
+#include "proto/hosts/hosts.h"
+#include "proto/hosts/ranks.h"
+#include "proto/map/roles.h"
+
+static const struct key {
+    const char *name;
+    enum fact fact;
+} keys[] = {
+    {"rank", FACT_RANK}, {"local-rank", FACT_LOCAL_RANK}, {"host", FACT_HOST}, {"role", FACT_ROLE},
+    {"app", FACT_APP},
+};
+
+/* The key that a term starts with, or NULL. */
+static const struct key *key_of(const char *term)
+{
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const char *after = text_after(term, keys[i].name);
+        if (after && *after == '=')
+            return &keys[i];
+    }
+    return NULL;
+}
+
+static int refuse_term(const char *term, struct error *error)
+{
+    char typed[48];
+    text_copy(typed, sizeof typed, term);
+    *strchrnul(typed, '=') = '\0';
+    struct suggestion nearest = {.typed = typed};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        suggest_offer(&nearest, keys[i].name);
+    suggest_offer(&nearest, "all");
+    if (strcmp(nearest.word, typed) == 0 && *typed)
+        return error_set(error, "a scope is KEY=VALUE, as in rank=0-3, or all by itself");
+    return error_set(error, "unknown scope '%s'%s", typed,
+                     *nearest.hint ? nearest.hint
+                                   : "; use rank=, local-rank=, host=, role=, app= or all");
+}
+
+static int check_hosts(const char *list, struct error *error)
+{
+    int64_t count = hosts_count(list, error);
+    if (count == 0 || (count > 0 && strchr(list, ':')))
+        return error_set(error, "it takes a list of hosts such as gpu[01-04]");
+    return count < 0 ? -1 : 0;
+}
+
+static int check_roles(const char *list, struct error *error)
+{
+    for (;; list++) {
+        size_t length = role_name_span(list);
+        list += length;
+        if (!length || (*list && *list != ','))
+            return error_set(error, "it takes the name of a role, or several with commas");
+        if (!*list)
+            return 0;
+    }
+}
+
+static int check_term(const char *term, struct error *error)
+{
+    if (strcmp(term, "all") == 0)
+        return 0;
+    const struct key *key = key_of(term);
+    if (!key)
+        return refuse_term(term, error);
+    const char *list = term + strlen(key->name) + 1;
+    int result = key->fact == FACT_HOST   ? check_hosts(list, error)
+                 : key->fact == FACT_ROLE ? check_roles(list, error)
+                                          : ranks_check(list, error);
+    return result < 0 ? error_set(error, "scope %s=: %s", key->name, error->text) : 0;
+}
+
+/* Blanks beside "=" or "," don't end a term. */
+static void squeeze(char *text)
+{
+    char *out = text;
+    for (const char *in = text; *in;) {
+        size_t blanks = textfile_blanks(in);
+        in += blanks;
+        if (!blanks)
+            *out++ = *in++;
+        else if (out > text && !strchr("=,", out[-1]) && !strchr("=,", *in))
+            *out++ = ' ';
+    }
+    *out = '\0';
+}
+
+int scope_tidy(char *text, struct error *error)
+{
+    squeeze(text);
+    if (!*text)
+        return error_set(error, "the scope is empty; write all for every rank");
+    if (strpbrk(text, "\r\n"))
+        return error_set(error, "a scope is one line, with spaces between its terms");
+    for (char *rest = text; rest;) {
+        if (check_term(strsep(&rest, " "), error) < 0)
+            return -1;
+        if (rest)
+            rest[-1] = ' ';
+    }
+    return 0;
+}
+
+static enum scope_verdict judge_number(const char *list, int32_t number)
+{
+    if (number == FACT_UNKNOWN)
+        return SCOPE_UNDECIDED;
+    return ranks_contain(list, number) ? SCOPE_HOLDS : SCOPE_FAILS;
+}
+
+static enum scope_verdict judge_role(char *list, const char *role)
+{
+    if (!role)
+        return SCOPE_UNDECIDED;
+    while (list)
+        if (strcmp(strsep(&list, ","), role) == 0)
+            return SCOPE_HOLDS;
+    return SCOPE_FAILS;
+}
+
+static enum scope_verdict judge_term(enum fact fact, char *list, const struct facts *facts,
+                                     const char *role)
+{
+    switch (fact) {
+    case FACT_RANK:
+        return judge_number(list, facts->rank);
+    case FACT_LOCAL_RANK:
+        return judge_number(list, facts->local_rank);
+    case FACT_APP:
+        return judge_number(list, facts->app);
+    case FACT_ROLE:
+        return judge_role(list, role);
+    default:
+        if (!facts->host)
+            return SCOPE_UNDECIDED;
+        return hosts_match(list, facts->host) ? SCOPE_HOLDS : SCOPE_FAILS;
+    }
+}
+
+enum scope_verdict scope_judge(char *text, const struct facts *facts, const char *role,
+                               enum fact *missing)
+{
+    enum scope_verdict whole = SCOPE_HOLDS;
+    while (text) {
+        char *term = strsep(&text, " ");
+        const struct key *key = key_of(term);
+        if (!key)
+            continue; /* all */
+        enum scope_verdict verdict =
+            judge_term(key->fact, term + strlen(key->name) + 1, facts, role);
+        if (verdict == SCOPE_FAILS)
+            return verdict;
+        if (verdict == SCOPE_UNDECIDED) {
+            whole = verdict;
+            *missing = key->fact;
+        }
+    }
+    return whole;
+}
+
+char *scope_next_roles(char **cursor)
+{
+    while (*cursor) {
+        char *term = strsep(cursor, " ");
+        if (text_after(term, "role="))
+            return term + strlen("role=");
+    }
+    return NULL;
+}

@@ -1,0 +1,23 @@
+/* Scopes: terms such as rank=0-3 or role=worker, all of which must hold. */
+#pragma once
+
+#include "proto/base/error.h"
+#include "proto/map/fact_names.h"
+#include "proto/map/facts.h"
+
+/* Checks a scope and rewrites it in place with one space between terms and no others. */
+int scope_tidy(char *text, struct error *error);
+
+enum scope_verdict {
+    SCOPE_FAILS,
+    SCOPE_HOLDS,
+    SCOPE_UNDECIDED, /* no term fails, and one needs a fact that is unknown */
+};
+
+/* `text` is a tidy scope, and is cut up. `role` is "" for a rank with none and NULL if unknown.
+ * *missing gets the fact that an undecided scope needs. */
+enum scope_verdict scope_judge(char *text, const struct facts *facts, const char *role,
+                               enum fact *missing);
+
+/* Cuts up a tidy scope, and returns what its next role= term lists, or NULL. */
+char *scope_next_roles(char **cursor);

@@ -1,0 +1,154 @@
+#include "proto/map/view.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/base/suggest.h"
+#include "proto/base/text.h"
+#include "proto/map/internal.h"
+
+static void set_number(struct view *view, const char *name, int32_t number)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%d", number);
+    env_set(view->env, name, number == FACT_UNKNOWN ? NULL : text);
+}
+
+static bool is_of_roles(enum fact fact)
+{
+    return fact == FACT_ROLE || fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
+}
+
+/* Facts that were inherited are another process's, unless an outer map has just set them. */
+static void drop_stale_facts(struct view *view)
+{
+    bool own_roles = map_has(view->map, MAP_ROLE);
+    size_t cursor = 0;
+    for (struct env_variable variable; env_next(view->env, &cursor, &variable);) {
+        enum fact fact = fact_named(variable.name);
+        if (fact != FACT_NONE &&
+            (!view->facts->follows_outer_map || (own_roles && is_of_roles(fact))))
+            env_unset(view->env, variable.name);
+    }
+}
+
+static void set_launcher_facts(struct view *view)
+{
+    const struct facts *facts = view->facts;
+    set_number(view, fact_name(FACT_RANK), facts->rank);
+    set_number(view, fact_name(FACT_SIZE), facts->size);
+    set_number(view, fact_name(FACT_LOCAL_RANK), facts->local_rank);
+    set_number(view, fact_name(FACT_LOCAL_SIZE), facts->local_size);
+    set_number(view, fact_name(FACT_APP), facts->app);
+    env_set(view->env, fact_name(FACT_HOST), facts->host);
+    env_set(view->env, fact_name(FACT_LAUNCHER), facts->launcher);
+
+    /* Even where they are known for free, so that all launchers give the same environment. */
+    unsigned needs = map_needs(view->map);
+    if (needs & MAP_NEEDS_ROOT_HOST)
+        env_set(view->env, fact_name(FACT_ROOT_HOST), facts->root_host);
+    if (needs & MAP_NEEDS_PORT)
+        set_number(view, fact_name(FACT_PORT), facts->port);
+    if (needs & MAP_NEEDS_NODES) {
+        set_number(view, fact_name(FACT_NODE_RANK), facts->node_rank);
+        set_number(view, fact_name(FACT_NODES), facts->nodes);
+    }
+}
+
+static int set_role_facts(struct view *view)
+{
+    struct roles *roles = &view->roles;
+    if (roles_assign(roles, view->map, view->facts) < 0)
+        return -1;
+    if (roles->own)
+        env_set(view->env, fact_name(FACT_ROLE), roles->own->name);
+    view->role = env_get(view->env, fact_name(FACT_ROLE));
+    if (!view->role && roles->missing == FACT_NONE)
+        view->role = "";
+    if (!view->map->counts_roles)
+        return 0;
+
+    if (roles_count(roles, view->facts) < 0)
+        return -1;
+    if (roles->own && map_reads(view->map, fact_name(FACT_ROLE_RANK)))
+        set_number(view, fact_name(FACT_ROLE_RANK), roles->own->before_us);
+    for (const struct role *role = roles->latest; role; role = role->earlier) {
+        char name[128];
+        snprintf(name, sizeof name, FACT_ROLE_SIZE_PREFIX "%s", role->name);
+        if (map_reads(view->map, name))
+            set_number(view, name, role->size);
+    }
+    return 0;
+}
+
+int view_open(struct view *view, const struct map *map, const struct facts *facts,
+              const struct env *before)
+{
+    *view = (struct view){.map = map, .facts = facts, .env = env_copy(before)};
+    if (!view->env)
+        return -1;
+    if (!facts) {
+        view->no_facts = FACTS_NONE;
+        view->facts = &view->no_facts;
+    }
+    drop_stale_facts(view);
+    set_launcher_facts(view);
+    return set_role_facts(view) < 0 || env_failed(view->env) ? -1 : 0;
+}
+
+void view_close(struct view *view)
+{
+    env_destroy(view->env);
+    roles_release(&view->roles);
+}
+
+int view_explain_fact(const struct view *view, enum fact fact, struct error *error)
+{
+    if (is_of_roles(fact) && view->roles.missing != FACT_NONE)
+        fact = view->roles.missing;
+    else if (is_of_roles(fact) && fact != FACT_ROLE_SIZE && !*view->role)
+        return error_set(error, "needs %s, but this rank has no role; add --role NAME=RANKS",
+                         fact_name(fact));
+    else if (is_of_roles(fact) && !view->roles.latest)
+        return error_set(error, "counts the ranks of a role that only an outer map defines; "
+                                "repeat its --role here");
+
+    const char *launcher = view->facts->launcher ? view->facts->launcher : "the launcher";
+    if (is_of_roles(fact) && view->map->has_app_role && !view->facts->app_count)
+        return error_set(error,
+                         "needs the size of each app, which %s doesn't give; "
+                         "define the roles by rank",
+                         launcher);
+    if (is_of_roles(fact))
+        fact = view->facts->rank == FACT_UNKNOWN ? FACT_RANK : FACT_SIZE;
+    return error_set(error, "needs %s, which %s doesn't give", fact_name(fact), launcher);
+}
+
+static int explain_role_size(const struct view *view, const char *name, struct error *error)
+{
+    const char *wanted = text_after(name, FACT_ROLE_SIZE_PREFIX);
+    if (table_get(&view->roles.by_name, wanted))
+        return view_explain_fact(view, FACT_ROLE_SIZE, error);
+    struct suggestion nearest = {.typed = wanted};
+    for (const struct role *role = view->roles.latest; role; role = role->earlier)
+        suggest_offer(&nearest, role->name);
+    return error_set(error, "needs %s, but the map has no role %s%s", name, wanted,
+                     *nearest.hint ? nearest.hint : "; add --role NAME=RANKS");
+}
+
+int view_explain_unset(const struct view *view, const char *name, struct error *error)
+{
+    enum fact fact = fact_named(name);
+    if (fact == FACT_ROLE_SIZE)
+        return explain_role_size(view, name, error);
+    if (fact != FACT_NONE)
+        return view_explain_fact(view, fact, error);
+    struct suggestion nearest = {.typed = name};
+    if (text_after(name, OWN_PREFIX))
+        for (fact = 0; fact < FACT_ROLE_SIZE; fact++)
+            suggest_offer(&nearest, fact_name(fact));
+    if (*nearest.hint)
+        return error_set(error, "reads %s, which is not set%s", name, nearest.hint);
+    return error_set(error, "reads %s, which is not set; give a fallback with ${%s:-TEXT}", name,
+                     name);
+}
