@@ -1,0 +1,168 @@
+"""What is measured. Each case takes a cluster and the seconds that it may use."""
+
+import subprocess
+import time
+from dataclasses import dataclass, replace
+from typing import Callable
+
+from bench import cluster as names
+from bench.cluster import WARM, Cluster, Contender
+from bench.race import race
+from bench.report import Section, figure, race_section
+from support.process import wait_for
+from support.values import assignments
+
+TRUE = ["/bin/true"]
+OUTPUT_BYTES = 20_000_000
+
+
+def shape(cluster: Cluster) -> str:
+    return f"{len(cluster.lab.nodes)}×{cluster.per_node}"
+
+
+def variables(count: int) -> dict[str, str]:
+    return {f"VARIABLE_{number}": f"/some/value/{number:020}" for number in range(count)}
+
+
+def peers(contenders: dict[str, Contender]) -> list[Contender]:
+    """Leaves out the runs that only show what rankenv adds to a launcher other than srun."""
+    return [c for c in contenders.values() if c.against in (None, names.SRUN)]
+
+
+def beside_srun(cluster: Cluster, seconds: float) -> Section:
+    """Few contenders and so many rounds, since the differences are small."""
+    everyone = cluster.contenders(TRUE)
+    chosen = (names.FLOOR, names.SRUN, names.SRUN_COLD, names.SRUN_WARM, names.LAUNCH_WARM)
+    return race_section(f"/bin/true on {shape(cluster)}, beside srun alone",
+                        race(cluster, [everyone[name] for name in chosen], seconds))
+
+
+def true(cluster: Cluster, seconds: float) -> Section:
+    everyone = cluster.contenders(TRUE)
+    chosen = list(everyone.values()) if cluster.per_node > 1 else peers(everyone)
+    return race_section(f"/bin/true on {shape(cluster)}", race(cluster, chosen, seconds))
+
+
+def hello(cluster: Cluster, seconds: float) -> Section:
+    ranks = len(cluster.lab.nodes) * cluster.per_node
+    output = sum(len(f"rank {rank} of {ranks}:\n") for rank in range(ranks))
+    return race_section(f"An MPI hello on {shape(cluster)}", race(
+        cluster, peers(cluster.contenders(["hello"], mpi=True)), seconds, output=output))
+
+
+def output(cluster: Cluster, seconds: float) -> Section:
+    lines = OUTPUT_BYTES // 100 // (len(cluster.lab.nodes) * cluster.per_node)
+    program = ["/bin/cat", cluster.lab.write("lines", ("x" * 99 + "\n") * lines)]
+    return race_section(f"20 MB of output from {shape(cluster)}", race(
+        cluster, peers(cluster.contenders(program)), seconds, output=OUTPUT_BYTES))
+
+
+def rate(cluster: Cluster, seconds: float) -> Section:
+    # After the first of a series nothing is cold.
+    chosen = [c for c in peers(cluster.contenders(TRUE, per_node=1)) if "cold" not in c.name]
+    return race_section(f"One launch after another on {len(cluster.lab.nodes)}×1",
+                        race(cluster, chosen, seconds, repeats=4), as_rate=True)
+
+
+def map_size(cluster: Cluster, seconds: float) -> Section:
+    chosen = []
+    for name in (names.SRUN, names.HYDRA, names.SRUN_WARM, names.LAUNCH_WARM):
+        for count in (0, 10, 1000, 10000):
+            path = cluster.lab.write(f"{count}.env", "\n".join(assignments(variables(count))))
+            contender = cluster.contenders(TRUE, rules=("-f", path))[name]
+            # These two peers carry their whole environment to the ranks.
+            inherited = {} if name.startswith("rankenv") else variables(count)
+            chosen.append(replace(contender, name=f"{name}, {count:,} variables",
+                                  env={**contender.env, **inherited},
+                                  against=f"{name}, 0 variables" if count else None))
+    return race_section(f"What variables add to /bin/true on {shape(cluster)}",
+                        race(cluster, chosen, seconds))
+
+
+def rank(cluster: Cluster, seconds: float) -> Section:
+    """Runs what Open MPI's hook puts before a rank, on a node that has the map already."""
+    lab, words = cluster.lab, assignments(variables(100))
+    job = lab.start("rankenv", *words, "sh", "-c", 'echo "$OMPI_MCA_orte_fork_agent"; exec cat',
+                    user=WARM, env=cluster.allocation[WARM], stdin=subprocess.PIPE)
+    wait_for(lambda: job.stdout.endswith("\n"), "the hook")
+    # The C locale, or env would be charged for loading another.
+    env = {**cluster.allocation[WARM], "LANG": "C", "PMIX_NAMESPACE": "1",
+           "OMPI_MCA_orte_app_num": "0", "OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "1",
+           "OMPI_COMM_WORLD_LOCAL_RANK": "0", "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}
+    hook = job.stdout.split()
+    lab.run(*hook, "printenv", "VARIABLE_99", user=WARM, env=env, node="n2").ok()
+    chosen = [Contender("env", ["/usr/bin/env", *words, *TRUE], env, None, WARM),
+              Contender("/bin/true alone", TRUE, env, "env", WARM),
+              Contender("rankenv-exec, head node", hook + TRUE, env, "env", WARM),
+              Contender("rankenv-exec, another node", hook + TRUE, env, "env", WARM, "n2")]
+    result = race(cluster, chosen, seconds, repeats=100)
+    job.kill()
+    return race_section("One rank with 100 variables", result)
+
+
+def peak_megabytes(cluster: Cluster, contender: Contender) -> list[str]:
+    """On n1 and n2: the peaks of all that a launch adds or keeps ready, but not of its ranks."""
+    lab = cluster.lab
+    cluster.cool()
+    before = {process.pid for process in lab.processes()}
+    kept = {names.PRUN: "prte"}.get(contender.name, "rankenv" * (contender.user == WARM))
+    job = lab.start(*contender.argv, env=contender.env, user=contender.user)
+    wait_for(lambda: len(lab.processes("probe")) == len(lab.nodes) * cluster.per_node,
+             f"the ranks of {contender.name}")
+    peaks = [sum(cluster.status(p.pid, node)["VmHWM"] for p in lab.processes(node=node)
+                 if p.name != "probe" and (p.pid not in before or kept and p.name.startswith(kept)))
+             for node in ("n1", "n2")]
+    lab.write("release", "")
+    wait_for(lambda: not job.running(), f"the end of {contender.name}")
+    lab.path("release").unlink()
+    return [figure(peak / 1024) for peak in peaks]
+
+
+def memory(cluster: Cluster, seconds: float) -> Section:
+    lab = cluster.lab
+    probe = ["probe", "--linger", "300", "--until", f"{lab.folder}/release", lab.folder]
+    rows = [[c.name, *peak_megabytes(cluster, c)] for c in peers(cluster.contenders(probe))
+            if c.name != names.FLOOR]
+    return Section(f"Peak resident memory on {shape(cluster)}, without the ranks",
+                   [["", "Head node, MB", "Another node, MB"], *rows])
+
+
+def idle(cluster: Cluster, seconds: float) -> Section:
+    lab = cluster.lab
+    warm = cluster.contenders(TRUE)[names.SRUN_WARM]
+    lab.run(*warm.argv, env=warm.env, user=WARM).ok()
+    cluster.cool()
+    time.sleep(2)
+    watched = lab.processes("rankenv", "n1") + lab.processes("rankenv", "n2")
+    before = [cluster.status(process.pid, process.node) for process in watched]
+    time.sleep(seconds)
+    rows = [["", "Resident, MB", "Of that its own, MB", f"Wake-ups in {seconds:g} s"]]
+    for process, earlier in zip(watched, before):
+        now = cluster.status(process.pid, process.node)
+        rows.append([f"{process.name} on {process.node}", figure(now["VmRSS"] / 1024),
+                     figure(now["RssAnon"] / 1024),
+                     str(now["voluntary_ctxt_switches"] - earlier["voluntary_ctxt_switches"])])
+    return Section("Idle, after rankenv up and a launch", rows)
+
+
+@dataclass
+class Case:
+    measure: Callable[[Cluster, float], Section]
+    seconds: float
+    nodes: int = 4
+    per_node: int = 4
+
+
+# Idle comes first: a daemon that has carried 10,000 variables is not the one to ask.
+CASES = {
+    "idle": Case(idle, 8),
+    "srun": Case(beside_srun, 30),
+    "rank": Case(rank, 8),
+    "memory": Case(memory, 0),
+    "4x4": Case(true, 40),
+    "hello": Case(hello, 30),
+    "output": Case(output, 20),
+    "rate": Case(rate, 15),
+    "map": Case(map_size, 30),
+    "32x1": Case(true, 60, nodes=32, per_node=1),
+}

@@ -1,0 +1,77 @@
+"""Times contenders in turns, so that whatever else the machine does meets all of them alike."""
+
+import random
+import statistics
+import sys
+import time
+from dataclasses import dataclass, field
+from typing import Optional
+
+from bench.cluster import Cluster, Contender
+
+FEWEST_ROUNDS = 3
+MOST_FAILURES = 3  # in a row; then the contender is out
+RUN_LIMIT = 8  # seconds
+SETTLE = 0.02  # for what a run leaves its servers to clean up
+
+
+@dataclass
+class Spread:
+    low: float  # the first quartile
+    median: float
+    high: float
+
+    @staticmethod
+    def of(values: list[float]) -> "Optional[Spread]":
+        if len(values) < 2:
+            return Spread(*values * 3) if values else None
+        return Spread(*statistics.quantiles(values, n=4, method="inclusive"))
+
+
+@dataclass
+class Lane:
+    contender: Contender
+    seconds: list[Optional[float]] = field(default_factory=list)  # each round's; None: it failed
+
+    def is_out(self) -> bool:
+        return self.seconds[-MOST_FAILURES:] == [None] * MOST_FAILURES
+
+    def time(self) -> Optional[Spread]:
+        return Spread.of([seconds for seconds in self.seconds if seconds is not None])
+
+    def ratio(self, other: "Lane") -> Optional[Spread]:
+        """Taken within each round."""
+        return Spread.of([a / b for a, b in zip(self.seconds, other.seconds) if a and b])
+
+
+Race = dict[str, Lane]
+
+
+def time_once(cluster: Cluster, contender: Contender, repeats: int, output: int) -> Optional[float]:
+    cluster.cool()
+    time.sleep(SETTLE)
+    # Errors go to a file, since what a hung launcher leaves behind would hold a pipe open.
+    errors = f"errors-{contender.user}"
+    result = cluster.lab.sh(f'exec timeout --signal=KILL {RUN_LIMIT} stopwatch "$@" 2>{errors}',
+                            repeats, *contender.argv, env=contender.env, user=contender.user,
+                            node=contender.node)
+    if result.status == 0 and int(result.stdout.split()[1]) >= output:
+        return float(result.stdout.split()[0])
+    print(f"  {contender.name} failed with status {result.status}: {result.stdout.strip()} "
+          f"{cluster.lab.read(errors)[:300]!r}", file=sys.stderr)
+    return None
+
+
+def race(cluster: Cluster, contenders: list[Contender], seconds: float, *, repeats: int = 1,
+         output: int = 0) -> Race:
+    """Runs rounds for about `seconds`. A run must exit 0 and print `output` bytes or more."""
+    lanes = [Lane(contender) for contender in contenders]
+    shuffler = random.Random(0)
+    deadline = time.monotonic() + seconds
+    running, rounds = lanes, 0
+    while running and (rounds < FEWEST_ROUNDS or time.monotonic() < deadline):
+        for lane in shuffler.sample(running, len(running)):
+            lane.seconds.append(time_once(cluster, lane.contender, repeats, output))
+        running = [lane for lane in lanes if not lane.is_out()]
+        rounds += 1
+    return {lane.contender.name: lane for lane in lanes}
