@@ -1,5 +1,8 @@
 # Programs find each other relative to themselves, so the build tree is laid out like a prefix.
 
+# A PMIx or libuv from a module system is still found once the programs are installed.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
 # rankenv_program(TARGET FOLDER): builds and installs a program or module in FOLDER of the prefix.
 function(rankenv_program target folder)
   set_target_properties(${target} PROPERTIES

@@ -24,6 +24,15 @@ def pytest_configure(config):
         raise pytest.UsageError(f"{error.filename} is missing; build first, or give --build=FOLDER")
 
 
+def pytest_collection_modifyitems(config, items):
+    if config.build.sanitized:
+        repeats = [item for item in items if item.get_closest_marker("own_build")]
+        items[:] = [item for item in items if item not in repeats]
+        config.hook.pytest_deselected(items=repeats)
+    # The longest go first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: not item.get_closest_marker("own_build"))
+
+
 def refuse_skip(report):
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CI") == "true":
         report.outcome = "failed"

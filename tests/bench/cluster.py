@@ -48,9 +48,17 @@ class Cluster:
         self._launchers = launchers(build.mpi_root)
         self.allocation = {user: self._allocate(user) for user in (COLD, WARM)}
         self.lab.run("rankenv", "up", user=WARM, env=self.allocation[WARM]).ok()
-        # The DVM keeps its files where nothing but prun looks for them.
+        self._without_dvm = {process.pid for process in self.lab.processes()}
+        self.restart_dvm()
+
+    def restart_dvm(self) -> None:
+        """A prun that hangs spoils its DVM. The files go where nothing but prun looks for them."""
+        self._standing = self._without_dvm
+        self.cool()
+        for node in self.lab.nodes:
+            self.lab.sh("rm -rf /dev/shm/dvm; mkdir /dev/shm/dvm", node=node).ok()
         prun = self._launchers["prun"]
-        prun.env["TMPDIR"] = "/dev/shm"
+        prun.env["TMPDIR"] = "/dev/shm/dvm"
         if prun.installed():
             prun.prepare(self.lab)
         self._standing = {process.pid for process in self.lab.processes()}

@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass, field
 from typing import Optional
 
-from bench.cluster import Cluster, Contender
+from bench.cluster import PRUN, Cluster, Contender
 
 FEWEST_ROUNDS = 3
 MOST_FAILURES = 3  # in a row; then the contender is out
-RUN_LIMIT = 8  # seconds
+RUN_LIMIT = 10.0  # seconds
 SETTLE = 0.02  # for what a run leaves its servers to clean up
 
 
@@ -36,6 +36,11 @@ class Lane:
     def is_out(self) -> bool:
         return self.seconds[-MOST_FAILURES:] == [None] * MOST_FAILURES
 
+    def time_limit(self, repeats: int) -> float:
+        """Short where it can be, since Open MPI 5 often hangs."""
+        usual = self.time()
+        return min(RUN_LIMIT, 1 + 4 * repeats * usual.high) if usual else RUN_LIMIT
+
     def time(self) -> Optional[Spread]:
         return Spread.of([seconds for seconds in self.seconds if seconds is not None])
 
@@ -47,18 +52,21 @@ class Lane:
 Race = dict[str, Lane]
 
 
-def time_once(cluster: Cluster, contender: Contender, repeats: int, output: int) -> Optional[float]:
+def time_once(cluster: Cluster, lane: Lane, repeats: int, output: int) -> Optional[float]:
+    contender = lane.contender
     cluster.cool()
     time.sleep(SETTLE)
     # Errors go to a file, since what a hung launcher leaves behind would hold a pipe open.
     errors = f"errors-{contender.user}"
-    result = cluster.lab.sh(f'exec timeout --signal=KILL {RUN_LIMIT} stopwatch "$@" 2>{errors}',
-                            repeats, *contender.argv, env=contender.env, user=contender.user,
-                            node=contender.node)
+    stopwatch = f"exec timeout --signal=KILL {lane.time_limit(repeats):.1f} stopwatch {repeats}"
+    result = cluster.lab.sh(f'{stopwatch} "$@" 2>{errors}', *contender.argv, env=contender.env,
+                            user=contender.user, node=contender.node)
     if result.status == 0 and int(result.stdout.split()[1]) >= output:
         return float(result.stdout.split()[0])
     print(f"  {contender.name} failed with status {result.status}: {result.stdout.strip()} "
           f"{cluster.lab.read(errors)[:300]!r}", file=sys.stderr)
+    if PRUN in contender.name:
+        cluster.restart_dvm()
     return None
 
 
@@ -71,7 +79,7 @@ def race(cluster: Cluster, contenders: list[Contender], seconds: float, *, repea
     running, rounds = lanes, 0
     while running and (rounds < FEWEST_ROUNDS or time.monotonic() < deadline):
         for lane in shuffler.sample(running, len(running)):
-            lane.seconds.append(time_once(cluster, lane.contender, repeats, output))
+            lane.seconds.append(time_once(cluster, lane, repeats, output))
         running = [lane for lane in lanes if not lane.is_out()]
         rounds += 1
     return {lane.contender.name: lane for lane in lanes}

@@ -1,0 +1,28 @@
+# The modulefile, and `cpack` for a Debian package.
+set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
+
+configure_file(${templates}/modulefile.in share/modulefiles/rankenv/${PROJECT_VERSION} @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/share/modulefiles/rankenv/${PROJECT_VERSION}
+        DESTINATION share/modulefiles/rankenv)
+install(FILES README.md DESTINATION share/doc/rankenv OPTIONAL)
+install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN *.svg)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_SOURCE_GENERATOR "")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The rankenv project <rankenv@localhost>" CACHE STRING
+    "The package's maintainer")
+set(CPACK_PACKAGE_DESCRIPTION
+"Say once what the environment of a parallel job's ranks must be, and every rank
+gets exactly that, whichever launcher starts it: srun, Open MPI, MPICH, Intel
+MPI and others. Nothing has to be configured, and the site service is optional.")
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
+    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION admin)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openssh-client")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "munge, slurm-client, openmpi-bin, mpich")
+include(CPack)
