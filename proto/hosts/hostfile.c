@@ -83,12 +83,15 @@ static int read_details(char *rest, char mark, uint32_t *slots, struct error *er
         if (word && strchr(word, '@'))
             return 0; /* Grid Engine's queue, and then its processors */
     }
-    for (; word; word = next_word(&rest, &mark)) {
+    for (after_colon = false; word; word = next_word(&rest, &mark)) {
+        if (mark != '=' && after_colon)
+            continue; /* more of a value, as in Hydra's binding=user:0,1 */
         if (mark != '=')
             return error_set(
                 error, "unexpected '%.40s'; a line is HOST, HOST:SLOTS or HOST slots=SLOTS", word);
         if (read_setting(word, next_word(&rest, &mark), slots, error) < 0)
             return -1;
+        after_colon = mark == ':';
     }
     return 0;
 }

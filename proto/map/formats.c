@@ -4,6 +4,17 @@
 #include "proto/base/textfile.h"
 #include "proto/map/reading.h"
 
+/* Whether other .env readers would take something off this value. */
+static bool looks_decorated(const char *value)
+{
+    size_t length = strlen(value);
+    if (length == 0)
+        return false;
+    char last = value[length - 1];
+    return (length > 1 && *value == last && strchr("\"'", last)) || last == ' ' || last == '\t' ||
+           strstr(value, " #");
+}
+
 static int read_docker_line(struct map_reader *reader, char *line, struct error *error)
 {
     char *value = line + textfile_blanks(line);
@@ -16,6 +27,11 @@ static int read_docker_line(struct map_reader *reader, char *line, struct error 
                                     "read other .env files without --format");
     if (!value) /* Docker copies such a variable if it is set, and is silent if not. */
         return reader_forward_name(reader, name, false, error);
+    if (looks_decorated(value))
+        reader_warn(reader,
+                    "as in Docker, the value of %.80s keeps its quotes, last spaces or #; "
+                    "without --format it wouldn't",
+                    name);
     return map_reader_add(reader, MAP_SET, name, value, error);
 }
 

@@ -74,6 +74,8 @@ int map_reader_text(struct map_reader *reader, const char *file, const void *dat
 
 static int include(struct map_reader *reader, const char *path, struct error *error)
 {
+    if (reader->options.no_files)
+        return error_set(error, "this map can't name other files; write their rules into it");
     if (reader->place.depth == DEEPEST)
         return error_set(error, "files are nested over the limit of 16 deep; does %s name itself?",
                          path);
@@ -84,9 +86,11 @@ static int include(struct map_reader *reader, const char *path, struct error *er
     reader->bytes_read += bytes.size;
     if (result == 0 && reader->bytes_read > MAP_MOST_BYTES)
         result = error_set(error, "%s takes the map's files over the limit of 16 MiB", path);
+    const char *name = strcmp(path, "-") == 0 ? "stdin" : path;
     if (result == 0)
-        result = map_reader_text(reader, strcmp(path, "-") == 0 ? "stdin" : path,
-                                 buffer_text(&bytes), bytes.size, error);
+        result = map_reader_text(reader, name, buffer_text(&bytes), bytes.size, error);
+    if (result == 0 && bytes.size == 0)
+        reader_warn(reader, "%s is empty", name);
     buffer_release(&bytes);
     return result;
 }

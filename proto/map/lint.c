@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/base/suggest.h"
+#include "proto/hosts/ranks.h"
 #include "proto/map/internal.h"
 #include "proto/map/reader.h"
 #include "proto/map/scope.h"
@@ -55,7 +56,7 @@ static void check_scope(const struct lint *lint, const struct map_scope *scope)
 {
     char *copy = strdup(scope->text);
     char *rest = copy;
-    for (char *names; (names = scope_next_roles(&rest));)
+    for (char *names; (names = scope_next_list(&rest, "role="));)
         while (names)
             check_role(lint, scope, strsep(&names, ","));
     free(copy);
@@ -87,4 +88,30 @@ void map_lint(const struct map *map, size_t first_rule, map_warner *warn, void *
     }
     table_release(&lint.written);
     table_release(&lint.roles);
+}
+
+static bool starts_below(const char *list, int32_t size)
+{
+    for (struct rank_range range; ranks_next(&list, &range);)
+        if (range.first < size)
+            return true;
+    return false;
+}
+
+void map_lint_size(const struct map *map, int32_t size, map_warner *warn, void *arg)
+{
+    struct lint lint = {.warn = warn, .arg = arg};
+    for (size_t i = 0; i < map->scope_count; i++) {
+        char *copy = strdup(map->scopes[i]->text);
+        char *rest = copy;
+        const char *ranks;
+        while ((ranks = scope_next_list(&rest, "rank=")) && starts_below(ranks, size))
+            ;
+        if (ranks) {
+            struct error warning;
+            error_set(&warning, "the scope rank=%.80s matches no rank of %d", ranks, size);
+            report(&lint, map->scopes[i]->origin, &warning);
+        }
+        free(copy);
+    }
 }

@@ -11,12 +11,13 @@
 
 typedef void map_warner(void *arg, const char *text);
 
-/* Any of these may be NULL. */
+/* Any of these may be zero. */
 struct map_reader_options {
     const struct env *head; /* what forward copies from; by default environ, when first needed */
     int (*find_preset)(const char *name, char path[PATH_MAX], struct error *error);
     map_warner *warn;
     void *arg;
+    bool no_files; /* for text from someone else: it may name no file and no preset */
 };
 
 /* A word of the language: "--WORD ARGUMENT" on a command line, "WORD ARGUMENT" in a file. */
@@ -61,3 +62,5 @@ struct map *map_from_text(const char *file, const void *data, size_t size,
 
 /* What map_reader_finish does, for the rules from `first_rule` on: use it after map_extend. */
 void map_lint(const struct map *map, size_t first_rule, map_warner *warn, void *arg);
+/* Warns of each scope whose ranks all lie beyond a launch of this size. */
+void map_lint_size(const struct map *map, int32_t size, map_warner *warn, void *arg);

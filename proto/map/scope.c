@@ -166,12 +166,12 @@ enum scope_verdict scope_judge(char *text, const struct facts *facts, const char
     return whole;
 }
 
-char *scope_next_roles(char **cursor)
+char *scope_next_list(char **cursor, const char *key)
 {
     while (*cursor) {
         char *term = strsep(cursor, " ");
-        if (text_after(term, "role="))
-            return term + strlen("role=");
+        if (text_after(term, key))
+            return term + strlen(key);
     }
     return NULL;
 }

@@ -19,5 +19,5 @@ enum scope_verdict {
 enum scope_verdict scope_judge(char *text, const struct facts *facts, const char *role,
                                enum fact *missing);
 
-/* Cuts up a tidy scope, and returns what its next role= term lists, or NULL. */
-char *scope_next_roles(char **cursor);
+/* Cuts up a tidy scope, and returns what its next term with this key ("role=") lists, or NULL. */
+char *scope_next_list(char **cursor, const char *key);

@@ -1,0 +1,24 @@
+/* What some maps, applied in turn, do to one rank, and how that is shown. */
+#pragma once
+
+#include "proto/map/eval.h"
+
+struct explanation;
+
+/* `facts` and `envp` are borrowed. */
+struct explanation *explanation_create(const struct facts *facts, char *const *envp);
+void explanation_destroy(struct explanation *explanation);
+
+/* Outermost first. The map is borrowed. `label` says whose it is, or is NULL where there is one. */
+int explanation_apply(struct explanation *explanation, const struct map *map, const char *label,
+                      struct error *error);
+/* Fails if no program could be started with the result. */
+int explanation_check_size(struct explanation *explanation, struct error *error);
+
+struct explanation_style {
+    bool json;
+    bool all;                 /* also the variables that no rule names */
+    const char *const *given; /* the facts that were not assumed; ends with NULL */
+};
+
+void explanation_print(struct explanation *explanation, const struct explanation_style *style);

@@ -1,0 +1,166 @@
+#include "client/cli/imagined_rank.h"
+
+#include <assert.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+
+enum {
+    EXAMPLE_PORT = 29500
+};
+
+#define NUMBER(field, least, most) offsetof(struct facts, field), least, most
+
+static const struct fact_option {
+    enum fact fact;
+    const char *name;
+    const char *value_name;
+    const char *help;
+    size_t offset;
+    int32_t least;
+    int32_t most; /* 0 for text */
+} fact_options[] = {
+    {FACT_RANK, "--rank", "R", "the rank to explain (default 0)",
+     NUMBER(rank, 0, FACTS_MOST_RANKS - 1)},
+    {FACT_SIZE, "--size", "N", "the number of ranks (default: just enough)",
+     NUMBER(size, 1, FACTS_MOST_RANKS)},
+    {FACT_LOCAL_RANK, "--local-rank", "R", "its rank on its node",
+     NUMBER(local_rank, 0, FACTS_MOST_RANKS - 1)},
+    {FACT_LOCAL_SIZE, "--local-size", "N", "the ranks on its node (default: an even share)",
+     NUMBER(local_size, 1, FACTS_MOST_RANKS)},
+    {FACT_HOST, "--host", "NAME", "its host (default: this one)", 0, 0, 0},
+    {FACT_NODE_RANK, "--node-rank", "R", "its node's number",
+     NUMBER(node_rank, 0, FACTS_MOST_RANKS - 1)},
+    {FACT_NODES, "--nodes", "N", "the number of nodes", NUMBER(nodes, 1, FACTS_MOST_RANKS)},
+    {FACT_ROOT_HOST, "--root-host", "NAME", "where rank 0 runs (default: on its host)", 0, 0, 0},
+    {FACT_PORT, "--port", "PORT", "the launch's free port", NUMBER(port, 1, UINT16_MAX)},
+    {FACT_LAUNCHER, "--launcher", "NAME", "what starts it", 0, 0, 0},
+    {FACT_APP, "--app", "A", "its program's number in the launch",
+     NUMBER(app, 0, FACTS_MOST_RANKS - 1)},
+};
+
+static_assert(COUNT_OF(fact_options) + 1 == IMAGINED_RANK_OPTIONS, "one for each, and --app-sizes");
+
+void imagined_rank_options(struct imagined_rank *rank,
+                           struct option_spec options[IMAGINED_RANK_OPTIONS])
+{
+    for (size_t i = 0; i < COUNT_OF(fact_options); i++) {
+        const struct fact_option *each = &fact_options[i];
+        options[i] = (struct option_spec){each->name, NULL, each->value_name, each->help,
+                                          .value = &rank->typed[each->fact]};
+    }
+    options[COUNT_OF(fact_options)] =
+        (struct option_spec){"--app-sizes", NULL, "N,N...", "the ranks of each program",
+                             .value = &rank->typed_app_sizes};
+}
+
+static int read_typed(struct imagined_rank *rank, struct error *error)
+{
+    const char **given = rank->given;
+    for (size_t i = 0; i < COUNT_OF(fact_options); i++) {
+        const struct fact_option *option = &fact_options[i];
+        const char *text = rank->typed[option->fact];
+        if (text)
+            *given++ = fact_name(option->fact);
+        if (!text || !option->most)
+            continue;
+        int32_t number = (int32_t)text_number(text, option->most);
+        if (number < option->least)
+            return error_set(error, "%s takes a number from %d to %d, not '%.40s'", option->name,
+                             option->least, option->most, text);
+        memcpy((char *)&rank->facts + option->offset, &number, sizeof number);
+    }
+    return 0;
+}
+
+/* Also settles the size and the app, which follow from them. */
+static int read_app_sizes(struct imagined_rank *rank, struct error *error)
+{
+    struct facts *facts = &rank->facts;
+    char *copy = must_strdup(rank->typed_app_sizes);
+    int64_t total = 0;
+    int32_t app = 0;
+    for (char *rest = copy; rest && total >= 0;) {
+        int64_t size = text_number(strsep(&rest, ","), FACTS_MOST_RANKS - total);
+        total = size < 1 ? -1 : total + size;
+        app += total <= facts->rank;
+        *(uint32_t *)must(buffer_extend(&rank->app_sizes, sizeof(uint32_t))) = (uint32_t)size;
+    }
+    free(copy);
+    if (total < 0)
+        return error_set(error, "--app-sizes takes numbers of ranks, as in 2,6");
+    if ((rank->typed[FACT_SIZE] && facts->size != total) ||
+        (rank->typed[FACT_APP] && facts->app != app))
+        return error_set(error,
+                         "--app-sizes makes the size %lld and the app %d; leave out --size "
+                         "and --app",
+                         (long long)total, app);
+    facts->size = (int32_t)total;
+    facts->app = app;
+    facts->app_sizes = (const uint32_t *)rank->app_sizes.data;
+    facts->app_count = rank->app_sizes.size / sizeof(uint32_t);
+    return 0;
+}
+
+static void assume(int32_t *fact, int32_t value)
+{
+    if (*fact == FACT_UNKNOWN)
+        *fact = value;
+}
+
+static int32_t share(int32_t whole, int32_t parts)
+{
+    return (whole + parts - 1) / parts;
+}
+
+/* Nodes are filled one after another, and there are as few as what was typed allows. */
+static void assume_numbers(struct facts *facts)
+{
+    assume(&facts->size, MAX(MAX(facts->rank, MAX(facts->local_rank, facts->node_rank)) + 1,
+                             MAX(facts->local_size, facts->nodes)));
+    int32_t fewest_nodes = MAX(1, MAX(facts->nodes, facts->node_rank + 1));
+    assume(&facts->local_size, MAX(share(facts->size, fewest_nodes), facts->local_rank + 1));
+    assume(&facts->nodes, MAX(share(facts->size, facts->local_size), fewest_nodes));
+    assume(&facts->local_rank, facts->rank % facts->local_size);
+    assume(&facts->node_rank, MIN(facts->rank / facts->local_size, facts->nodes - 1));
+    assume(&facts->app, 0);
+    assume(&facts->port, EXAMPLE_PORT);
+}
+
+static int check_below(const char *name, int32_t number, const char *bound_name, int32_t bound,
+                       struct error *error)
+{
+    if (number < bound)
+        return 0;
+    return error_set(error, "%s counts from 0, so it must be below %s, which is %d", name,
+                     bound_name, bound);
+}
+
+int imagined_rank_settle(struct imagined_rank *rank, struct error *error)
+{
+    struct facts *facts = &rank->facts;
+    *facts = FACTS_NONE;
+    facts->rank = 0;
+    if (read_typed(rank, error) < 0 || (rank->typed_app_sizes && read_app_sizes(rank, error) < 0))
+        return -1;
+    assume_numbers(facts);
+    gethostname(rank->own_host, sizeof rank->own_host - 1);
+    facts->host = rank->typed[FACT_HOST] ? rank->typed[FACT_HOST] : rank->own_host;
+    facts->root_host = rank->typed[FACT_ROOT_HOST] ? rank->typed[FACT_ROOT_HOST] : facts->host;
+    facts->launcher = rank->typed[FACT_LAUNCHER] ? rank->typed[FACT_LAUNCHER] : "explain";
+    if (check_below("--rank", facts->rank, "--size", facts->size, error) < 0 ||
+        check_below("--local-rank", facts->local_rank, "--local-size", facts->local_size, error) <
+            0)
+        return -1;
+    return check_below("--node-rank", facts->node_rank, "--nodes", facts->nodes, error);
+}
+
+void imagined_rank_release(struct imagined_rank *rank)
+{
+    buffer_release(&rank->app_sizes);
+}
