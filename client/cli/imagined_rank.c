@@ -115,7 +115,7 @@ static void assume(int32_t *fact, int32_t value)
 
 static int32_t share(int32_t whole, int32_t parts)
 {
-    return (whole + parts - 1) / parts;
+    return (whole + parts - 1) / MAX(parts, 1);
 }
 
 /* Nodes are filled one after another, and there are as few as what was typed allows. */

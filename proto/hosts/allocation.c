@@ -69,17 +69,20 @@ static int read_slurm_group(struct hosts *hosts, const char *list, const char *s
 
 static int read_slurm(struct hosts *hosts, const char *list, struct error *error)
 {
-    int group = 0;
-    for (; group < MOST_HET_GROUPS; group++) {
+    return read_slurm_group(hosts, list, "", error);
+}
+
+static int read_slurm_groups(struct hosts *hosts, const char *list, struct error *error)
+{
+    for (int group = 0; group < MOST_HET_GROUPS; group++) {
         char name[64];
         snprintf(name, sizeof name, "SLURM_JOB_NODELIST_HET_GROUP_%d", group);
-        const char *part = variable(name);
-        if (!part)
+        if (!(list = variable(name)))
             break;
-        if (read_slurm_group(hosts, part, name + strlen("SLURM_JOB_NODELIST"), error) < 0)
+        if (read_slurm_group(hosts, list, name + strlen("SLURM_JOB_NODELIST"), error) < 0)
             return -1;
     }
-    return group > 0 ? 0 : read_slurm_group(hosts, list, "", error);
+    return 0;
 }
 
 /* On IBM's CSM systems the job script runs on a launch node, which is listed first. */
@@ -124,9 +127,13 @@ static const struct source {
     const char *variable;
     int (*read)(struct hosts *hosts, const char *value, struct error *error);
 } sources[] = {
-    {"slurm", "SLURM_JOB_NODELIST", read_slurm},    {"slurm", "SLURM_NODELIST", read_slurm},
-    {"pbs", "PBS_NODEFILE", hosts_read_file},       {"lsf", "LSB_MCPU_HOSTS", read_lsf_pairs},
-    {"lsf", "LSB_DJOB_HOSTFILE", read_lsf_file},    {"gridengine", "PE_HOSTFILE", hosts_read_file},
+    {"slurm", "SLURM_JOB_NODELIST_HET_GROUP_0", read_slurm_groups},
+    {"slurm", "SLURM_JOB_NODELIST", read_slurm},
+    {"slurm", "SLURM_NODELIST", read_slurm},
+    {"pbs", "PBS_NODEFILE", hosts_read_file},
+    {"lsf", "LSB_MCPU_HOSTS", read_lsf_pairs},
+    {"lsf", "LSB_DJOB_HOSTFILE", read_lsf_file},
+    {"gridengine", "PE_HOSTFILE", hosts_read_file},
     {"cobalt", "COBALT_NODEFILE", hosts_read_file},
 };
 

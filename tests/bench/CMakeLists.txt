@@ -1,0 +1,3 @@
+add_executable(bench_maps maps.c)
+rankenv_test_libraries(bench_maps)
+target_link_libraries(bench_maps PkgConfig::JANSSON)

@@ -1,0 +1,166 @@
+/* What maps and host lists cost, and whether it grows in proportion. Exits 1 if a bound is missed.
+ * Each figure is the least processor time of several runs, so other work disturbs it little. */
+#include <float.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <time.h>
+
+#include "proto/base/text.h"
+#include "proto/hosts/hosts.h"
+#include "proto/map/eval.h"
+#include "proto/map/reader.h"
+
+enum {
+    FEW_RULES = 10000,
+    MANY_RULES = 100000,
+    MOST_GROWTH = 15,
+    RUNS = 7,
+};
+
+/* In `lines`, each # becomes the number of the repeat. */
+static const struct shape {
+    const char *name;
+    const char *lines;
+    int rules;
+} shapes[] = {
+    {"variables", "NAME_#=\"value #\"\n", 1},
+    {"a scope for each rule", "[rank=0-# host=n[1-1000]]\nNAME_#=1\n", 1},
+    {"prepends to one name", "separator ''\nprepend LIST=x\n", 1},
+    {"variables and unset globs", "NAME_#_A=1\nunset NAME_*_#_B*\n", 2},
+    {"clean and keep globs", "keep *_#_*\nclean\n", 2},
+    {"templates", "template NAME_#=${NO_#:-$RANKENV_RANK}\n", 1},
+    {"roles and their sizes", "role r#=#-\ntemplate N_#=$RANKENV_SIZE_r#\n", 2},
+};
+
+static double now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static double lesser(double a, double b)
+{
+    return a < b ? a : b;
+}
+
+static void require(bool done, const struct error *error)
+{
+    if (!done) {
+        fprintf(stderr, "bench_maps: %s\n", error->text);
+        exit(2);
+    }
+}
+
+static struct buffer write_map(const struct shape *shape, int rules)
+{
+    struct buffer text = {0};
+    for (int i = 0; i < rules / shape->rules; i++) {
+        for (const char *next = shape->lines; *next; next++) {
+            if (*next == '#')
+                buffer_format(&text, "%d", i + 1);
+            else
+                buffer_add_char(&text, *next);
+        }
+    }
+    return text;
+}
+
+static struct buffer as_the_head(const struct buffer *text)
+{
+    struct error error;
+    struct buffer bytes = {0};
+    struct map *map = map_from_text("bench.env", text->data, text->size, NULL, &error);
+    require(map && map_encode(map, &bytes, &error) == 0, &error);
+    map_destroy(map);
+    return bytes;
+}
+
+static void as_a_rank(const struct buffer *bytes, const struct env *before)
+{
+    struct error error;
+    struct facts facts = FACTS_NONE;
+    facts.rank = 0;
+    facts.size = MANY_RULES;
+    facts.host = "n500";
+    struct map *map = map_decode(bytes->data, bytes->size, &error);
+    require(map, &error);
+    struct env *after = map_eval(map, &facts, before, NULL, &error);
+    require(after && env_array(after), &error);
+    env_destroy(after);
+    map_destroy(map);
+}
+
+static double time_whole_path(const struct buffer *text, const struct env *before)
+{
+    double start = now_ms();
+    struct buffer bytes = as_the_head(text);
+    as_a_rank(&bytes, before);
+    buffer_release(&bytes);
+    return now_ms() - start;
+}
+
+static bool measure_growth(const struct shape *shape, const struct env *before)
+{
+    struct buffer few = write_map(shape, FEW_RULES);
+    struct buffer many = write_map(shape, MANY_RULES);
+    double few_ms = DBL_MAX;
+    double many_ms = DBL_MAX;
+    for (int run = 0; run < RUNS; run++) {
+        few_ms = lesser(few_ms, time_whole_path(&few, before));
+        many_ms = lesser(many_ms, time_whole_path(&many, before));
+    }
+    printf("| %s | %.1f ms | %.0f ms | %.1f |\n", shape->name, few_ms, many_ms, many_ms / few_ms);
+    buffer_release(&few);
+    buffer_release(&many);
+    return many_ms <= MOST_GROWTH * few_ms;
+}
+
+static void measure_one_rank(const struct env *before)
+{
+    struct buffer text = write_map(&shapes[0], 100);
+    struct buffer bytes = as_the_head(&text);
+    double least = DBL_MAX;
+    for (int run = 0; run < 1000; run++) {
+        double start = now_ms();
+        as_a_rank(&bytes, before);
+        least = lesser(least, now_ms() - start);
+    }
+    printf("Decoding and evaluating 100 variables over 100 inherited: %.0f us\n", least * 1e3);
+    buffer_release(&bytes);
+    buffer_release(&text);
+}
+
+/* It goes first, while the peak of memory is its own. */
+static bool measure_hosts(void)
+{
+    struct error error;
+    struct hosts hosts = {0};
+    double start = now_ms();
+    require(hosts_expand(&hosts, "node[0000001-1000000]", &error) == 0, &error);
+    double spent = now_ms() - start;
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    printf("Expanding a million hosts: %.0f ms, %ld MiB\n", spent, usage.ru_maxrss / 1024);
+    hosts_release(&hosts);
+    return spent < 1000 && usage.ru_maxrss < 100 * 1000;
+}
+
+int main(void)
+{
+    struct env *before = env_create(NULL);
+    for (int i = 0; i < 100; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "INHERITED_%d", i);
+        env_set(before, name, "some value");
+    }
+    bool within = measure_hosts();
+    measure_one_rank(before);
+    puts("\n| Parse, encode, decode, evaluate | 10,000 rules | 100,000 | Ratio "
+         "|\n|---|---|---|---|");
+    for (size_t i = 0; i < COUNT_OF(shapes); i++)
+        within &= measure_growth(&shapes[i], before);
+    env_destroy(before);
+    return !within;
+}

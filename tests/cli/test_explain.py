@@ -1,0 +1,86 @@
+"""rankenv explain."""
+
+import pytest
+
+from support.explain import explained, rows
+from support.values import VALUES, assignments, wrong_names
+
+TRAIN = """\
+THREADS=8
+template LOG=out.$RANKENV_RANK
+role server=0-1
+
+[role=server]
+THREADS=1
+"""
+
+
+def lines(local, *words, **options):
+    result = local.run("rankenv", "explain", *words, **options).ok()
+    return [" ".join(line.split()) for line in result.stdout.splitlines()]
+
+
+def test_names_the_rule_that_decided(local):
+    local.write("train.env", TRAIN)
+    server = lines(local, "-f", "train.env", "--unset", "LANG", "--rank", 1)
+    assert server[:5] == ["THREADS=1 # train.env:6: set on role=server",
+                          "LOG=out.1 # train.env:2: template",
+                          "unset LANG # command line: unset",
+                          "RANKENV_RANK=1 # fact",
+                          "RANKENV_SIZE=2 # assumed fact"]
+    worker = lines(local, "--rank", 3, "-f", "train.env")
+    assert worker[0] == "THREADS=8 # train.env:1: set"
+    assert worker[-1] == "# not for this rank: train.env:5: role=server"
+    assert rows(local, "-f", "train.env")["THREADS"] == {
+        "name": "THREADS", "value": "1", "secret": False, "rule": "set", "scope": "role=server",
+        "map": None, "file": "train.env", "line": 6}
+
+
+def test_every_value_is_shown_exactly_and_on_one_line(local):
+    assert wrong_names(explained(local, *assignments(VALUES)), VALUES) == []
+    shown = local.run("rankenv", "explain", *assignments(VALUES)).ok().stdout
+    text = "\n".join(shown.split("\n")[:len(VALUES)])
+    assert wrong_names(explained(local, "-f", "-", stdin=text), VALUES) == []
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+def test_secrets_and_what_is_made_of_them_are_masked(local, form):
+    result = local.run("rankenv", "explain", "--all", *form, "A_TOKEN=hunter2", "PLAIN=shown",
+                       "--template", "URL=https://${B_TOKEN}@host", "--secret", "*_TOKEN",
+                       env={"B_TOKEN": "hunter2"}).ok()
+    assert "hunter2" not in result.stdout + result.stderr
+    assert "shown" in result.stdout
+    assert result.stdout.count('"secret": true' if form else "<secret>") == 3
+
+
+def test_all_shows_the_rest(local):
+    env = {"JUNK": "1"}
+    assert "JUNK=1 # inherited" in lines(local, "A=1", "--all", env=env)
+    assert "unset JUNK # command line: clean" in lines(local, "--clean", "--all", env=env)
+    assert lines(local, "--clean", env=env)[-1].startswith("# clean removes ")
+
+
+def test_roles_by_app(local):
+    assert explained(local, "--role", "w=app:1", "--app-sizes", "2,6", "--rank", 3, "--template",
+                     "A=$RANKENV_APP $RANKENV_ROLE_RANK $RANKENV_SIZE_w $RANKENV_SIZE") == {
+        "A": "1 1 6 8"}
+
+
+def test_a_scope_beyond_the_size_draws_a_warning(local):
+    result = local.run("rankenv", "explain", "--size", 4, "--on", "rank=3-", "A=1",
+                       "--on", "rank=4,9", "A=2").ok()
+    assert result.messages() == ["rankenv: warning: the scope rank=4,9 matches no rank of 4"]
+
+
+@pytest.mark.parametrize("words, cause", [
+    (["--rank", "x"], "--rank takes a number from 0"),
+    (["--rank", "4", "--size", "4"], "must be below --size, which is 4"),
+    (["--app-sizes", "2,,1"], "--app-sizes takes numbers"),
+    (["--app-sizes", "2", "--size", "3"], "makes the size 2"),
+    (["--template", "B=$ABSENT"], "template B reads ABSENT, which is not set"),
+    (["srun", "./app"], "runs no command"),
+])
+def test_refusals(local, words, cause):
+    result = local.run("rankenv", "explain", "A=1", *words)
+    assert (result.status, result.stdout) == (125, "")
+    assert cause in result.stderr
