@@ -29,6 +29,12 @@ void *must(void *allocated)
     return allocated;
 }
 
+void must_succeed(int result)
+{
+    if (result < 0)
+        must(NULL);
+}
+
 void *must_calloc(size_t count, size_t size)
 {
     return must(calloc(count ? count : 1, size));

@@ -10,6 +10,9 @@ int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Returns the pointer, or exits if it is NULL. */
 void *must(void *allocated) __attribute__((returns_nonnull));
 
+/* The same for a call that fails, with -1, only when memory runs out. */
+void must_succeed(int result);
+
 void *must_calloc(size_t count, size_t size) __attribute__((returns_nonnull));
 char *must_strdup(const char *text) __attribute__((returns_nonnull));
 char *must_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));

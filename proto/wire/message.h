@@ -1,6 +1,7 @@
 /* The wire schema, and a short way to write one of its messages. */
 #pragma once
 
+#include "proto/base/buffer.h"
 #include "proto/wire/wire.pb-c.h"
 
 /* MESSAGE(PULL, pull, &request) is a pointer to a Wire__Message, good until the end of the block.
@@ -27,4 +28,10 @@ enum {
 static inline int64_t wire_patience_ms(uint32_t launch_size)
 {
     return 6000 + (launch_size < 24000 ? (int64_t)launch_size * 10 : 240000);
+}
+
+/* A view of the buffer, for a field of type bytes. */
+static inline ProtobufCBinaryData message_bytes(const struct buffer *buffer)
+{
+    return (ProtobufCBinaryData){.len = buffer->size, .data = (uint8_t *)buffer->data};
 }

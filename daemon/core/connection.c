@@ -1,0 +1,306 @@
+#include "daemon/core/connection.h"
+
+#include <event2/buffer.h>
+#include <stdlib.h>
+
+#include "daemon/core/account.h"
+#include "daemon/core/dispatch.h"
+#include "daemon/core/log.h"
+#include "daemon/core/node.h"
+#include "proto/base/program.h"
+
+enum {
+    SILENCE_MS = 10000,
+    /* What a connection must move in that time to count as slow rather than stuck. */
+    LEAST_PROGRESS = 4096,
+    /* Past these, it isn't read until it has been answered. */
+    MOST_UNSENT = 256 * 1024,
+    MOST_DEFERRED_LOCAL = 8,
+    MOST_DEFERRED_REMOTE = 1024,
+    /* A larger frame counts against its sender's quota while it comes in. */
+    FREE_FRAME = 64 * 1024,
+};
+
+struct connection {
+    struct bufferevent *stream; /* NULL once it has ended */
+    struct peer peer;
+    struct event *silence;
+    struct event *next_turn;
+    size_t references;
+    size_t deferred;
+    size_t charged;
+    size_t buffered_before;
+    void (*closed)(void *arg);
+    void *closed_arg;
+};
+
+static void unreference(struct connection *connection)
+{
+    if (--connection->references == 0)
+        free(connection);
+}
+
+static void charge(struct connection *connection, size_t size)
+{
+    if (size != connection->charged)
+        account_charge(connection->peer.uid, RESOURCE_BYTES,
+                       (int64_t)size - (int64_t)connection->charged);
+    connection->charged = size;
+}
+
+struct bufferevent *connection_detach(struct connection *connection)
+{
+    struct bufferevent *stream = connection->stream;
+    connection->stream = NULL;
+    bufferevent_setcb(stream, NULL, NULL, NULL, NULL);
+    bufferevent_setwatermark(stream, EV_READ, 0, 0);
+    event_free(connection->silence);
+    event_free(connection->next_turn);
+    charge(connection, 0);
+    account_charge(connection->peer.uid, RESOURCE_CONNECTIONS, -1);
+    if (connection->closed)
+        connection->closed(connection->closed_arg);
+    if (!connection->peer.remote)
+        node_release();
+    unreference(connection);
+    return stream;
+}
+
+static void refuse(struct bufferevent *stream, const struct peer *peer, Wire__Cause cause,
+                   struct error *error)
+{
+    Wire__Failure failure = WIRE__FAILURE__INIT;
+    failure.cause = cause;
+    failure.text = error->text;
+    node.counters.refusals++;
+    log_limited(LOG_WARNING, "dropped a connection of uid %u: %s", peer->uid, error->text);
+    stream_send(stream, MESSAGE(FAILURE, failure, &failure), NULL);
+    stream_finish(stream);
+}
+
+static size_t unsent(const struct connection *connection)
+{
+    return evbuffer_get_length(bufferevent_get_output(connection->stream));
+}
+
+static size_t unread(const struct connection *connection)
+{
+    return evbuffer_get_length(bufferevent_get_input(connection->stream));
+}
+
+static bool is_backed_up(const struct connection *connection)
+{
+    return unsent(connection) > MOST_UNSENT ||
+           connection->deferred >=
+               (connection->peer.remote ? MOST_DEFERRED_REMOTE : MOST_DEFERRED_LOCAL);
+}
+
+static void count_traffic(const struct connection *connection, size_t size)
+{
+    if (connection->peer.remote) {
+        node.counters.link_messages++;
+        node.counters.link_bytes += size;
+    }
+}
+
+/* Lets in the whole of the next frame, and no more than a little of what follows it. */
+static int admit_frame(struct connection *connection, size_t *size, struct error *error)
+{
+    int found = stream_peek(connection->stream, FRAME_MOST_BYTES, size, error);
+    if (found <= 0 || *size <= FREE_FRAME - FRAME_HEADER_SIZE || connection->charged)
+        return found;
+    if (account_check(connection->peer.uid, RESOURCE_BYTES, *size, error) < 0)
+        return -1;
+    charge(connection, *size);
+    bufferevent_setwatermark(connection->stream, EV_READ, 0, FRAME_HEADER_SIZE + *size);
+    return 1;
+}
+
+static int serve_next(struct connection *connection, struct error *error)
+{
+    struct arena arena = {0};
+    Wire__Message *message = NULL;
+    size_t size = 0;
+    int found = admit_frame(connection, &size, error);
+    if (found > 0)
+        found = stream_receive(connection->stream, FRAME_MOST_BYTES, &arena, &message, error);
+    if (found > 0) {
+        if (connection->charged)
+            bufferevent_setwatermark(connection->stream, EV_READ, 0, FREE_FRAME);
+        charge(connection, 0);
+        count_traffic(connection, FRAME_HEADER_SIZE + size);
+        timer_start(connection->silence, SILENCE_MS);
+        dispatch(&(struct request){.connection = connection,
+                                   .id = message->id,
+                                   .peer = connection->peer,
+                                   .user = connection->peer.uid,
+                                   .message = message});
+    }
+    arena_release(&arena);
+    return found;
+}
+
+/* One request for each turn of the loop, so that nobody's flood delays anybody else. */
+static void resume(struct connection *connection)
+{
+    if (connection->stream && unread(connection) > 0 && !is_backed_up(connection))
+        timer_start(connection->next_turn, 0);
+}
+
+static void readable(struct bufferevent *stream, void *arg)
+{
+    struct connection *connection = arg;
+    struct error error;
+    if (is_backed_up(connection)) {
+        bufferevent_disable(stream, EV_READ);
+        return;
+    }
+    bufferevent_enable(stream, EV_READ);
+    connection->references++;
+    int found = serve_next(connection, &error);
+    if (found < 0)
+        refuse(connection_detach(connection), &connection->peer, WIRE__CAUSE__REFUSED, &error);
+    else if (found > 0)
+        resume(connection);
+    unreference(connection);
+}
+
+static void take_turn(evutil_socket_t unused, short what, void *arg)
+{
+    struct connection *connection = arg;
+    readable(connection->stream, connection);
+}
+
+static void written(struct bufferevent *stream, void *connection)
+{
+    resume(connection);
+}
+
+static void ended(struct bufferevent *stream, short what, void *connection)
+{
+    bufferevent_free(connection_detach(connection));
+}
+
+static void check_silence(evutil_socket_t unused, short what, void *arg)
+{
+    struct connection *connection = arg;
+    size_t buffered = unread(connection) + unsent(connection);
+    bool moving = labs((long)buffered - (long)connection->buffered_before) >= LEAST_PROGRESS;
+    connection->buffered_before = buffered;
+    if (moving || connection->deferred)
+        timer_start(connection->silence, SILENCE_MS);
+    else if (!connection->closed || buffered > 0)
+        bufferevent_free(connection_detach(connection));
+}
+
+static int admit_peer(const struct peer *peer, Wire__Cause *cause, struct error *error)
+{
+    *cause = WIRE__CAUSE__REFUSED;
+    if (node.kind != DAEMON_SITE && peer->uid != node.uid)
+        return error_set(error, "this daemon and its maps belong to another user");
+    *cause = WIRE__CAUSE__BUSY;
+    return account_check(peer->uid, RESOURCE_CONNECTIONS, 1, error);
+}
+
+void connection_serve(struct bufferevent *stream, const struct peer *peer)
+{
+    struct error error;
+    Wire__Cause cause;
+    if (admit_peer(peer, &cause, &error) < 0) {
+        refuse(stream, peer, cause, &error);
+        return;
+    }
+    struct connection *connection = must_calloc(1, sizeof *connection);
+    *connection = (struct connection){.stream = stream,
+                                      .peer = *peer,
+                                      .silence = timer_new(check_silence, connection),
+                                      .next_turn = timer_new(take_turn, connection),
+                                      .references = 1};
+    account_charge(peer->uid, RESOURCE_CONNECTIONS, 1);
+    if (!peer->remote)
+        node_hold();
+    timer_start(connection->silence, SILENCE_MS);
+    bufferevent_setcb(stream, readable, written, ended, connection);
+    bufferevent_setwatermark(stream, EV_READ, 0, FREE_FRAME);
+    bufferevent_enable(stream, EV_READ | EV_WRITE);
+    resume(connection);
+}
+
+void connection_keep(struct connection *connection, void (*closed)(void *arg), void *arg)
+{
+    connection->closed = closed;
+    connection->closed_arg = arg;
+    if (!connection->stream)
+        return;
+    if (closed)
+        evtimer_del(connection->silence);
+    else
+        timer_start(connection->silence, SILENCE_MS);
+}
+
+bool connection_is_kept(const struct connection *connection)
+{
+    return connection->closed != NULL;
+}
+
+void connection_notify(struct connection *connection, Wire__Message *notice)
+{
+    if (connection->stream && unsent(connection) <= MOST_UNSENT)
+        stream_send(connection->stream, notice, NULL);
+}
+
+struct request *request_defer(struct request *request)
+{
+    struct request *copy = must_calloc(1, sizeof *copy);
+    *copy = *request;
+    copy->message = NULL;
+    copy->connection->references++;
+    copy->connection->deferred++;
+    return copy;
+}
+
+void request_reply_sharing(struct request *request, Wire__Message *reply, struct blob *shared)
+{
+    struct connection *connection = request->connection;
+    reply->id = request->id;
+    if (connection->stream)
+        count_traffic(connection, stream_send(connection->stream, reply, shared));
+    if (request->message)
+        return;
+    free(request);
+    connection->deferred--;
+    if (connection->stream && !connection->closed)
+        timer_start(connection->silence, SILENCE_MS);
+    unreference(connection);
+}
+
+void request_reply(struct request *request, Wire__Message *reply)
+{
+    request_reply_sharing(request, reply, NULL);
+}
+
+void request_fail(struct request *request, Wire__Cause cause, const char *format, ...)
+{
+    struct error error;
+    va_list args;
+    va_start(args, format);
+    error_vset(&error, format, args);
+    va_end(args);
+
+    Wire__Failure failure = WIRE__FAILURE__INIT;
+    failure.cause = cause;
+    failure.text = error.text;
+    node.counters.refusals++;
+    request_reply(request, MESSAGE(FAILURE, failure, &failure));
+}
+
+void requests_reply(struct requests *requests, const Wire__Message *reply)
+{
+    struct request *next = TAILQ_FIRST(requests);
+    TAILQ_INIT(requests);
+    for (struct request *request; (request = next);) {
+        next = TAILQ_NEXT(request, queue);
+        Wire__Message copy = *reply;
+        request_reply(request, &copy);
+    }
+}

@@ -1,0 +1,83 @@
+#include "daemon/core/listener.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "daemon/core/connection.h"
+#include "daemon/core/log.h"
+#include "daemon/core/node.h"
+#include "proto/base/program.h"
+
+enum {
+    ACCEPTS_PER_TURN = 16,
+    PAUSE_MS = 20,
+};
+
+struct listener {
+    struct event *readable;
+    struct event *pause;
+    void (*accepted)(int fd);
+    bool (*has_room)(void);
+};
+
+static void carry_on(evutil_socket_t unused, short what, void *arg)
+{
+    struct listener *listener = arg;
+    event_add(listener->readable, NULL);
+}
+
+static void hold_off(struct listener *listener)
+{
+    event_del(listener->readable);
+    timer_start(listener->pause, PAUSE_MS);
+}
+
+static void accept_some(evutil_socket_t fd, short what, void *arg)
+{
+    struct listener *listener = arg;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        if (listener->has_room && !listener->has_room()) {
+            hold_off(listener);
+            return;
+        }
+        int client = accept4(fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (client >= 0) {
+            listener->accepted(client);
+            continue;
+        }
+        if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
+            log_limited(LOG_WARNING, "can't accept a connection: %m");
+            hold_off(listener);
+        }
+        return;
+    }
+}
+
+void listener_start(int fd, void (*accepted)(int fd), bool (*has_room)(void))
+{
+    struct listener *listener = must_calloc(1, sizeof *listener);
+    listener->readable =
+        must(event_new(node.base, fd, EV_READ | EV_PERSIST, accept_some, listener));
+    listener->pause = timer_new(carry_on, listener);
+    listener->accepted = accepted;
+    listener->has_room = has_room;
+    evutil_make_socket_nonblocking(fd);
+    evutil_make_socket_closeonexec(fd);
+    event_add(listener->readable, NULL);
+}
+
+static void serve_local(int fd)
+{
+    struct ucred credentials;
+    if (local_peer(fd, &credentials) < 0) {
+        close(fd);
+        return;
+    }
+    connection_serve(must(bufferevent_socket_new(node.base, fd, BEV_OPT_CLOSE_ON_FREE)),
+                     &(struct peer){.uid = credentials.uid});
+}
+
+void listener_start_local(int fd)
+{
+    listener_start(fd, serve_local, NULL);
+}

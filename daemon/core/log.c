@@ -1,0 +1,50 @@
+#include "daemon/core/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/core/node.h"
+#include "proto/base/io.h"
+
+enum {
+    BURST_LINES = 50,
+    BURST_MS = 10000,
+};
+
+__attribute__((format(printf, 2, 0))) static void emit(int priority, const char *format,
+                                                       va_list args)
+{
+    struct error line;
+    error_vset(&line, format, args);
+    if (getenv("JOURNAL_STREAM"))
+        dprintf(STDERR_FILENO, "<%d>%s\n", priority, line.text);
+    else
+        dprintf(STDERR_FILENO, "rankenvd: %s%s%s\n", node.host, *node.host ? ": " : "", line.text);
+}
+
+void log_line(int priority, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    emit(priority, format, args);
+    va_end(args);
+}
+
+void log_limited(int priority, const char *format, ...)
+{
+    static int64_t burst_ends;
+    static unsigned long lines;
+    if (io_now_ms() >= burst_ends) {
+        if (lines > BURST_LINES)
+            log_line(LOG_NOTICE, "left out %lu lines", lines - BURST_LINES);
+        burst_ends = io_now_ms() + BURST_MS;
+        lines = 0;
+    }
+    if (lines++ >= BURST_LINES)
+        return;
+    va_list args;
+    va_start(args, format);
+    emit(priority, format, args);
+    va_end(args);
+}

@@ -1,0 +1,90 @@
+#include "daemon/core/node.h"
+
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "proto/base/io.h"
+#include "proto/base/program.h"
+
+/* Long enough for a script's next launch to find it warm, short enough to leave a node clean. */
+enum {
+    LINGER_MS = 4000
+};
+
+struct node node;
+
+static size_t holds;
+static struct event *linger;
+
+static void stop(evutil_socket_t unused, short what, void *arg)
+{
+    node_stop();
+}
+
+void node_init(enum daemon_kind kind, uint32_t scope)
+{
+    node = (struct node){.base = must(event_base_new()),
+                         .kind = kind,
+                         .scope = scope,
+                         .uid = geteuid(),
+                         .started_ms = io_now_ms()};
+    local_host(node.host);
+    linger = timer_new(stop, NULL);
+    node_hold();
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+/* Each rank of a node, and each node of a launch, may hold a descriptor here at once. */
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+void node_run(void)
+{
+    struct event *terminate = must(evsignal_new(node.base, SIGTERM, stop, NULL));
+    struct event *interrupt = must(evsignal_new(node.base, SIGINT, stop, NULL));
+    evsignal_add(terminate, NULL);
+    evsignal_add(interrupt, NULL);
+    allow_many_descriptors();
+    node_release();
+    event_base_dispatch(node.base);
+    event_free(terminate);
+    event_free(interrupt);
+}
+
+void node_stop(void)
+{
+    event_base_loopbreak(node.base);
+}
+
+void node_hold(void)
+{
+    if (holds++ == 0)
+        evtimer_del(linger);
+}
+
+void node_release(void)
+{
+    if (--holds == 0 && node.kind != DAEMON_SITE)
+        timer_start(linger, LINGER_MS);
+}
+
+struct event *timer_new(event_callback_fn fire, void *arg)
+{
+    return must(evtimer_new(node.base, fire, arg));
+}
+
+void timer_start(struct event *timer, int64_t milliseconds)
+{
+    if (milliseconds < 0)
+        milliseconds = 0;
+    evtimer_add(timer, (&(struct timeval){milliseconds / 1000, milliseconds % 1000 * 1000}));
+}

@@ -1,0 +1,50 @@
+/* This daemon: what it is, its event loop, and what keeps it alive. */
+#pragma once
+
+#include <event2/event.h>
+#include <sys/types.h>
+
+#include "proto/wire/local.h"
+
+#define SITE_USER "rankenv"
+
+struct counters {
+    uint64_t requests;
+    uint64_t refusals;
+    uint64_t links_accepted;
+    uint64_t links_dialled;
+    uint64_t handshakes_failed;
+    uint64_t link_messages; /* from and to the daemons that dialled this one */
+    uint64_t link_bytes;
+    uint64_t maps_sent;
+    uint64_t maps_received;
+    uint64_t busy_microseconds;
+    uint64_t slow_requests;
+};
+
+struct node {
+    struct event_base *base;
+    enum daemon_kind kind;
+    uint32_t scope;
+    uid_t uid;
+    char host[HOST_SIZE];
+    const char *key_file; /* NULL: the one in the user's home */
+    int64_t started_ms;
+    struct counters counters;
+};
+
+extern struct node node;
+
+void node_init(enum daemon_kind kind, uint32_t scope);
+/* Runs the loop until node_stop, SIGTERM or SIGINT, or until a private daemon has gone unheld for
+ * a few seconds. */
+void node_run(void);
+void node_stop(void);
+
+void node_hold(void);
+void node_release(void);
+
+/* A timer on the loop, not yet started. Free it with event_free. */
+struct event *timer_new(event_callback_fn fire, void *arg);
+/* Starts or restarts it. */
+void timer_start(struct event *timer, int64_t milliseconds);

@@ -1,0 +1,89 @@
+#include "daemon/core/stream.h"
+
+#include <event2/buffer.h>
+
+#include "proto/base/program.h"
+
+enum {
+    WORTH_SHARING = 4096,
+    FINISH_SECONDS = 5,
+};
+
+int stream_peek(struct bufferevent *stream, size_t most, size_t *size, struct error *error)
+{
+    uint8_t header[FRAME_HEADER_SIZE];
+    ev_ssize_t have = evbuffer_copyout(bufferevent_get_input(stream), header, sizeof header);
+    return frame_read_header(header, have < 0 ? 0 : (size_t)have, most, size, error);
+}
+
+int stream_receive(struct bufferevent *stream, size_t most, struct arena *arena,
+                   Wire__Message **message, struct error *error)
+{
+    struct evbuffer *input = bufferevent_get_input(stream);
+    size_t size = 0;
+    int found = stream_peek(stream, most, &size, error);
+    if (found <= 0)
+        return found;
+    size_t whole = FRAME_HEADER_SIZE + size;
+    if (evbuffer_get_length(input) < whole)
+        return 0;
+    const uint8_t *frame = must(evbuffer_pullup(input, (ev_ssize_t)whole));
+    *message =
+        frame_unpack(&wire__message__descriptor, frame + FRAME_HEADER_SIZE, size, arena, error);
+    evbuffer_drain(input, whole);
+    return *message ? 1 : -1;
+}
+
+struct sink {
+    ProtobufCBuffer base;
+    struct evbuffer *output;
+    struct blob *shared;
+};
+
+static void sent(const void *data, size_t size, void *blob)
+{
+    blob_drop(blob);
+}
+
+static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data)
+{
+    struct sink *sink = (struct sink *)base;
+    if (size >= WORTH_SHARING && sink->shared && data == sink->shared->data)
+        must_succeed(
+            evbuffer_add_reference(sink->output, data, size, sent, blob_share(sink->shared)));
+    else
+        must_succeed(evbuffer_add(sink->output, data, size));
+}
+
+size_t stream_send(struct bufferevent *stream, const Wire__Message *message, struct blob *shared)
+{
+    /* Gathered apart, or TLS would seal each field as a record of its own. */
+    struct sink sink = {.base.append = append, .output = must(evbuffer_new()), .shared = shared};
+    uint8_t header[FRAME_HEADER_SIZE];
+    size_t size = wire__message__get_packed_size(message);
+    frame_write_header(header, size);
+    append(&sink.base, sizeof header, header);
+    wire__message__pack_to_buffer(message, &sink.base);
+    must_succeed(bufferevent_write_buffer(stream, sink.output));
+    evbuffer_free(sink.output);
+    return sizeof header + size;
+}
+
+static void drained(struct bufferevent *stream, void *arg)
+{
+    if (evbuffer_get_length(bufferevent_get_output(stream)) == 0)
+        bufferevent_free(stream);
+}
+
+static void broken(struct bufferevent *stream, short what, void *arg)
+{
+    bufferevent_free(stream);
+}
+
+void stream_finish(struct bufferevent *stream)
+{
+    bufferevent_disable(stream, EV_READ);
+    bufferevent_setcb(stream, NULL, drained, broken, NULL);
+    bufferevent_set_timeouts(stream, NULL, &(struct timeval){.tv_sec = FINISH_SECONDS});
+    drained(stream, NULL);
+}

@@ -1,0 +1,17 @@
+/* The transport that joins two daemons directly. */
+#pragma once
+
+#include "daemon/link/link.h"
+
+int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *error);
+void tcp_dial(const struct contact *contact, int64_t patience_ms, link_dialled *done, void *arg);
+
+/* Listens on the first free port of the range; on any port if `first` is 0. */
+int tcp_open(uint32_t first, uint32_t last, struct error *error);
+/* Listens on a socket that systemd opened. */
+void tcp_adopt(int fd);
+/* 0 while it isn't listening. */
+uint16_t tcp_port(void);
+
+/* Adds this node's addresses, less loopback and link-local ones. */
+void tcp_own_addresses(struct contact *contact);

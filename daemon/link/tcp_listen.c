@@ -1,0 +1,195 @@
+/* The listening half of the TCP transport. */
+#include "daemon/link/tcp.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/core/connection.h"
+#include "daemon/core/listener.h"
+#include "daemon/core/log.h"
+#include "daemon/core/node.h"
+#include "daemon/link/credential.h"
+#include "daemon/link/handshake.h"
+#include "daemon/link/tls.h"
+#include "proto/base/io.h"
+#include "proto/base/program.h"
+
+enum {
+    BACKLOG = 65535, /* the kernel cuts it to net.core.somaxconn */
+    MOST_HANDSHAKES = 256,
+    HANDSHAKE_MS = 10000,
+    /* When there is no room, one that has taken this long gives way. */
+    CROWDED_HANDSHAKE_MS = 2000,
+    PREPARE_AFTER_MS = 2,
+};
+
+struct caller {
+    struct handshake *handshake;
+    struct event *deadline;
+    int64_t came_ms;
+    char address[INET6_ADDRSTRLEN];
+    TAILQ_ENTRY(caller) queue;
+};
+
+static TAILQ_HEAD(, caller) callers = TAILQ_HEAD_INITIALIZER(callers);
+static size_t caller_count;
+static uint16_t port;
+
+static void forget(struct caller *caller)
+{
+    TAILQ_REMOVE(&callers, caller, queue);
+    caller_count--;
+    event_free(caller->deadline);
+    free(caller);
+}
+
+static void give_up(evutil_socket_t unused, short what, void *arg)
+{
+    struct caller *caller = arg;
+    node.counters.handshakes_failed++;
+    handshake_cancel(caller->handshake);
+    forget(caller);
+}
+
+static void shaken(void *arg, const struct link_result *result, uid_t peer)
+{
+    struct caller *caller = arg;
+    if (result->stream) {
+        node.counters.links_accepted++;
+        connection_serve(result->stream, &(struct peer){.uid = peer, .remote = true});
+    } else {
+        node.counters.handshakes_failed++;
+        log_limited(LOG_WARNING, "refused %s: %s", caller->address, result->error.text);
+    }
+    forget(caller);
+}
+
+static void accepted(int fd)
+{
+    struct caller *caller = must_calloc(1, sizeof *caller);
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    if (getpeername(fd, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, caller->address, sizeof caller->address,
+                    NULL, 0, NI_NUMERICHOST);
+    caller->handshake = handshake_accept(fd, shaken, caller);
+    caller->deadline = timer_new(give_up, caller);
+    caller->came_ms = io_now_ms();
+    timer_start(caller->deadline, HANDSHAKE_MS);
+    TAILQ_INSERT_TAIL(&callers, caller, queue);
+    caller_count++;
+}
+
+static bool has_room(void)
+{
+    struct caller *oldest = TAILQ_FIRST(&callers);
+    if (caller_count >= MOST_HANDSHAKES && io_now_ms() - oldest->came_ms > CROWDED_HANDSHAKE_MS)
+        give_up(-1, 0, oldest);
+    return caller_count < MOST_HANDSHAKES;
+}
+
+void tcp_adopt(int fd)
+{
+    /* The port is at the same place in both families. */
+    struct sockaddr_in6 address = {0};
+    socklen_t size = sizeof address;
+    getsockname(fd, (struct sockaddr *)&address, &size);
+    port = ntohs(address.sin6_port);
+    listener_start(fd, accepted, has_room);
+}
+
+static int listen_on(const void *address, socklen_t size)
+{
+    int family = ((const struct sockaddr *)address)->sa_family;
+    int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return -1;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
+    if (family == AF_INET6)
+        setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
+    if (bind(fd, address, size) == 0 && listen(fd, BACKLOG) == 0)
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+int tcp_open(uint32_t first, uint32_t last, struct error *error)
+{
+    errno = EINVAL;
+    for (uint32_t wanted = first; wanted <= last && wanted <= UINT16_MAX; wanted++) {
+        struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons((uint16_t)wanted)};
+        struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons((uint16_t)wanted)};
+        int fd = listen_on(&v6, sizeof v6);
+        if (fd < 0 && errno != EADDRINUSE)
+            fd = listen_on(&v4, sizeof v4);
+        if (fd >= 0) {
+            tcp_adopt(fd);
+            return 0;
+        }
+    }
+    return first == last
+               ? error_set(error, "can't listen on TCP port %u: %m", first)
+               : error_set(error, "can't listen on any TCP port from %u to %u: %m", first, last);
+}
+
+uint16_t tcp_port(void)
+{
+    return port;
+}
+
+static const void *routable(const struct ifaddrs *interface, int family)
+{
+    if (!interface->ifa_addr || interface->ifa_addr->sa_family != family ||
+        !(interface->ifa_flags & IFF_UP) || interface->ifa_flags & IFF_LOOPBACK)
+        return NULL;
+    if (family == AF_INET)
+        return &((const struct sockaddr_in *)(void *)interface->ifa_addr)->sin_addr;
+    const struct in6_addr *address =
+        &((const struct sockaddr_in6 *)(void *)interface->ifa_addr)->sin6_addr;
+    return IN6_IS_ADDR_LINKLOCAL(address) ? NULL : address;
+}
+
+void tcp_own_addresses(struct contact *contact)
+{
+    static const int families[] = {AF_INET, AF_INET6};
+    struct ifaddrs *interfaces;
+    if (getifaddrs(&interfaces) < 0)
+        return;
+    for (int i = 0; i < 2; i++) {
+        for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
+            const void *address = routable(each, families[i]);
+            if (address && contact->address_count < CONTACT_MOST_ADDRESSES)
+                inet_ntop(families[i], address, contact->addresses[contact->address_count++],
+                          INET6_ADDRSTRLEN);
+        }
+    }
+    freeifaddrs(interfaces);
+}
+
+static void prepare(evutil_socket_t unused, short what, void *arg)
+{
+    tls_prepare();
+}
+
+int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *error)
+{
+    if (credential_offer(reach->auth, contact, error) < 0)
+        return -1;
+    if (!port) {
+        if (tcp_open(reach->first_port, reach->last_port, error) < 0)
+            return -1;
+        /* Once the answer has gone, while the launcher is still starting. */
+        event_base_once(node.base, -1, EV_TIMEOUT, prepare, NULL,
+                        &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
+    }
+    contact->port = port;
+    tcp_own_addresses(contact);
+    return 0;
+}

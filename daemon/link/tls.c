@@ -1,0 +1,79 @@
+#include "daemon/link/tls.h"
+
+#include <event2/bufferevent_ssl.h>
+#include <openssl/ssl.h>
+#include <string.h>
+
+#include "daemon/core/node.h"
+#include "proto/base/program.h"
+
+static const unsigned char identity[] = {'r', 'a', 'n', 'k', 'e', 'n', 'v'};
+static const unsigned char aes_128_gcm_sha256[] = {0x13, 0x01};
+
+static SSL_CTX *context;
+
+static int make_session(SSL *ssl, SSL_SESSION **session)
+{
+    const struct key *key = SSL_get_app_data(ssl);
+    const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, aes_128_gcm_sha256);
+    *session = key && cipher ? SSL_SESSION_new() : NULL;
+    if (*session && SSL_SESSION_set1_master_key(*session, key->bytes, KEY_SIZE) &&
+        SSL_SESSION_set_cipher(*session, cipher) &&
+        SSL_SESSION_set_protocol_version(*session, TLS1_3_VERSION))
+        return 1;
+    SSL_SESSION_free(*session);
+    *session = NULL;
+    return 0;
+}
+
+static int use_session(SSL *ssl, const EVP_MD *digest, const unsigned char **name, size_t *size,
+                       SSL_SESSION **session)
+{
+    *name = identity;
+    *size = sizeof identity;
+    return make_session(ssl, session);
+}
+
+static int find_session(SSL *ssl, const unsigned char *name, size_t size, SSL_SESSION **session)
+{
+    return size == sizeof identity && memcmp(name, identity, size) == 0 &&
+           make_session(ssl, session);
+}
+
+void tls_prepare(void)
+{
+    if (context)
+        return;
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_SSL_STRINGS | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS, NULL);
+    context = must(SSL_CTX_new(TLS_method()));
+    SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
+    SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
+    SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_psk_use_session_callback(context, use_session);
+    SSL_CTX_set_psk_find_session_callback(context, find_session);
+}
+
+struct bufferevent *tls_start(int fd, bool accepting, struct key *key)
+{
+    tls_prepare();
+    SSL *ssl = must(SSL_new(context));
+    SSL_set_app_data(ssl, key);
+    /* No CA is loaded, so any certificate fails. */
+    if (!accepting)
+        SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+    struct bufferevent *stream = must(bufferevent_openssl_socket_new(
+        node.base, fd, ssl, accepting ? BUFFEREVENT_SSL_ACCEPTING : BUFFEREVENT_SSL_CONNECTING,
+        BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS));
+    /* Frames say where they end, so a cut without close_notify hides nothing. */
+    bufferevent_openssl_set_allow_dirty_shutdown(stream, 1);
+    return stream;
+}
+
+bool tls_confirm(struct bufferevent *stream)
+{
+    SSL *ssl = bufferevent_openssl_get_ssl(stream);
+    SSL_set_app_data(ssl, NULL);
+    return SSL_session_reused(ssl) == 1;
+}

@@ -1,0 +1,64 @@
+/* rankenvd: reads its command line and starts in one of its modes. */
+#include <stdio.h>
+#include <string.h>
+
+#include "daemon/core/listener.h"
+#include "daemon/core/log.h"
+#include "daemon/core/node.h"
+#include "daemon/launch/control.h"
+#include "proto/base/text.h"
+
+static const char help[] =
+    "Usage: rankenvd --site [--config FILE]\n"
+    "       rankenvd --check-config [--config FILE]\n"
+    "\n"
+    "The daemon that holds rankenv's maps and serves them to the ranks of its node.\n"
+    "rankenv starts a private one whenever it needs one; only admins run it by hand.\n"
+    "\n"
+    "  --site          serve all users, in the foreground; SIGHUP reloads\n"
+    "  --check-config  check the configuration and the site maps, and exit\n"
+    "  --config FILE   in place of /etc/rankenv/rankenvd.conf\n"
+    "  --help, --version";
+
+static int setup_private(enum daemon_kind kind, char **args, struct error *error)
+{
+    int listening = 0;
+    socklen_t size = sizeof listening;
+    int64_t scope = text_number(args[0], UINT32_MAX);
+    if (scope < 0 || args[1] ||
+        getsockopt(LOCAL_LISTENER_FD, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) < 0 ||
+        !listening)
+        return error_set(error, "rankenv starts private daemons by itself; see rankenvd --help");
+    node_init(kind, (uint32_t)scope);
+    listener_start_local(LOCAL_LISTENER_FD);
+    return 0;
+}
+
+static int setup(char **args, struct error *error)
+{
+    if (!args[0])
+        return error_set(error, "no mode given; see rankenvd --help");
+    if (strcmp(args[0], "--home") == 0)
+        return setup_private(DAEMON_HOME, args + 1, error);
+    if (strcmp(args[0], "--cache") == 0)
+        return setup_private(DAEMON_CACHE, args + 1, error);
+    if (strcmp(args[0], "--node") == 0)
+        return launch_node_setup(args + 1, error);
+    return error_set(error, "unknown option '%s'; see rankenvd --help", args[0]);
+}
+
+int main(int argc, char **argv)
+{
+    struct error error;
+    char **args = argv + (argc > 0);
+    if (args[0] && text_is_one_of(args[0], (const char *[]){"--help", "-h", NULL}))
+        return puts(help) < 0;
+    if (args[0] && strcmp(args[0], "--version") == 0)
+        return puts("rankenvd " RANKENV_VERSION) < 0;
+    if (setup(args, &error) < 0) {
+        log_line(LOG_ERR, "%s", error.text);
+        return EXIT_OWN_FAILURE;
+    }
+    node_run();
+    return 0;
+}

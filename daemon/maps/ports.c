@@ -1,0 +1,29 @@
+#include "daemon/maps/ports.h"
+
+#include <unistd.h>
+
+#include "proto/base/port.h"
+
+enum {
+    KEPT = 256
+};
+
+void ports_reserve(struct request *request)
+{
+    static int locks[KEPT];
+    static size_t reserved;
+    struct error error;
+    int lock;
+    int number = port_reserve(&lock, &error);
+    if (number < 0) {
+        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        return;
+    }
+    if (reserved >= KEPT)
+        close(locks[reserved % KEPT]);
+    locks[reserved++ % KEPT] = lock;
+
+    Wire__Port port = WIRE__PORT__INIT;
+    port.number = (uint32_t)number;
+    request_reply(request, MESSAGE(PORT, port, &port));
+}

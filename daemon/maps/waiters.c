@@ -1,0 +1,84 @@
+#include "daemon/maps/waiters.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/core/node.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+
+struct waiter {
+    struct waiters *waiters;
+    struct request *request;
+    bool everyone;
+    char host[HOST_SIZE];
+    struct event *timer;
+    TAILQ_ENTRY(waiter) queue;
+};
+
+static struct request *dismiss(struct waiter *waiter)
+{
+    struct request *request = waiter->request;
+    TAILQ_REMOVE(&waiter->waiters->queue, waiter, queue);
+    event_free(waiter->timer);
+    free(waiter);
+    return request;
+}
+
+static void say_pending(evutil_socket_t unused, short what, void *waiter)
+{
+    Wire__Agreement agreement = WIRE__AGREEMENT__INIT;
+    agreement.pending = true;
+    request_reply(dismiss(waiter), MESSAGE(AGREEMENT, agreement, &agreement));
+}
+
+void waiters_init(struct waiters *waiters)
+{
+    TAILQ_INIT(&waiters->queue);
+}
+
+void waiters_add(struct waiters *waiters, struct request *request)
+{
+    struct waiter *waiter = must_calloc(1, sizeof *waiter);
+    waiter->waiters = waiters;
+    waiter->everyone = request->message->await->everyone;
+    text_copy(waiter->host, sizeof waiter->host, request->message->await->host);
+    waiter->request = request_defer(request);
+    waiter->timer = timer_new(say_pending, waiter);
+    timer_start(waiter->timer, WIRE_AWAIT_MS);
+    TAILQ_INSERT_TAIL(&waiters->queue, waiter, queue);
+}
+
+bool waiters_any(const struct waiters *waiters, bool *everyone)
+{
+    *everyone = false;
+    for (const struct waiter *waiter = TAILQ_FIRST(&waiters->queue); waiter && !*everyone;
+         waiter = TAILQ_NEXT(waiter, queue))
+        *everyone = waiter->everyone;
+    return !TAILQ_EMPTY(&waiters->queue);
+}
+
+void waiters_answer(struct waiters *waiters, const Wire__Agreement *agreement)
+{
+    for (struct waiter *next = TAILQ_FIRST(&waiters->queue), *waiter; (waiter = next);) {
+        next = TAILQ_NEXT(waiter, queue);
+        if (!*agreement->root_host || (waiter->everyone && !agreement->nodes))
+            continue;
+        Wire__Agreement own = *agreement;
+        if (*waiter->host) {
+            for (own.node_rank = 0; own.node_rank < own.n_hosts; own.node_rank++)
+                if (strcmp(own.hosts[own.node_rank], waiter->host) == 0)
+                    break;
+            own.n_hosts = 0;
+        }
+        request_reply(dismiss(waiter), MESSAGE(AGREEMENT, agreement, &own));
+    }
+}
+
+void waiters_fail(struct waiters *waiters, Wire__Cause cause, const char *text)
+{
+    for (struct waiter *next = TAILQ_FIRST(&waiters->queue), *waiter; (waiter = next);) {
+        next = TAILQ_NEXT(waiter, queue);
+        request_fail(dismiss(waiter), cause, "%s", text);
+    }
+}
