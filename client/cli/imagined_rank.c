@@ -115,7 +115,7 @@ static void assume(int32_t *fact, int32_t value)
 
 static int32_t share(int32_t whole, int32_t parts)
 {
-    return (whole + parts - 1) / MAX(parts, 1);
+    return (whole + parts - 1) / parts;
 }
 
 /* Nodes are filled one after another, and there are as few as what was typed allows. */
@@ -125,9 +125,10 @@ static void assume_numbers(struct facts *facts)
                              MAX(facts->local_size, facts->nodes)));
     int32_t fewest_nodes = MAX(1, MAX(facts->nodes, facts->node_rank + 1));
     assume(&facts->local_size, MAX(share(facts->size, fewest_nodes), facts->local_rank + 1));
-    assume(&facts->nodes, MAX(share(facts->size, facts->local_size), fewest_nodes));
-    assume(&facts->local_rank, facts->rank % facts->local_size);
-    assume(&facts->node_rank, MIN(facts->rank / facts->local_size, facts->nodes - 1));
+    int32_t per_node = MAX(facts->local_size, 1);
+    assume(&facts->nodes, MAX(share(facts->size, per_node), fewest_nodes));
+    assume(&facts->local_rank, facts->rank % per_node);
+    assume(&facts->node_rank, MIN(facts->rank / per_node, facts->nodes - 1));
     assume(&facts->app, 0);
     assume(&facts->port, EXAMPLE_PORT);
 }

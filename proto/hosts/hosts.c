@@ -55,23 +55,35 @@ static int add_slots(struct host *host, uint32_t more, struct error *error)
     return 0;
 }
 
+/* `seen` holds positions in the list, from 1. For a million hosts a struct table would take twice
+ * as much memory as the list itself. */
+static uint32_t *find_seen(const struct hosts *hosts, uint32_t *seen, size_t size, const char *name)
+{
+    size_t i = table_hash(name) % size;
+    while (seen[i] && strcmp(hosts->items[seen[i] - 1].name, name) != 0)
+        i = (i + 1) % size;
+    return &seen[i];
+}
+
 int hosts_merge(struct hosts *hosts, struct error *error)
 {
-    struct table seen = {0};
-    size_t kept = 0;
+    size_t size = hosts->count * 2 + 1;
+    uint32_t *seen = calloc(size, sizeof *seen);
+    if (!seen)
+        return error_no_memory(error);
+    uint32_t kept = 0;
     int result = 0;
     for (size_t i = 0; i < hosts->count && result == 0; i++) {
         struct host host = hosts->items[i];
-        struct host *first = table_get(&seen, host.name);
-        if (first) {
-            result = add_slots(first, host.slots, error);
-            continue;
+        uint32_t *first = find_seen(hosts, seen, size, host.name);
+        if (*first) {
+            result = add_slots(&hosts->items[*first - 1], host.slots, error);
+        } else {
+            hosts->items[kept++] = host;
+            *first = kept;
         }
-        hosts->items[kept] = host;
-        if (table_put(&seen, host.name, &hosts->items[kept++]) < 0)
-            result = error_no_memory(error);
     }
     hosts->count = kept;
-    table_release(&seen);
+    free(seen);
     return result;
 }
