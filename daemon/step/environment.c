@@ -1,0 +1,263 @@
+#include "daemon/step/environment.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/step/pmix_host.h"
+#include "daemon/step/spawn.h"
+#include "daemon/step/topology.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+#include "proto/map/eval.h"
+#include "proto/wire/receipts.h"
+
+struct layer {
+    struct map *map;
+    struct buffer matched;
+    struct env *result; /* for the latest rank */
+};
+
+struct environment {
+    struct job *job;
+    struct env *shared;
+    struct env *unmapped; /* of the latest rank */
+    struct layer *layers;
+    uint32_t *app_sizes;
+};
+
+/* A star stands only at the start or the end. */
+static const char *const of_a_launcher[] = {
+    "PMIX_*",
+    "PMI_*",
+    "OMPI_COMM_WORLD_*",
+    "OMPI_UNIVERSE_SIZE",
+    "OMPI_APP_CTX_*",
+    "OMPI_NUM_APP_CTX",
+    "OMPI_FIRST_RANKS",
+    "OMPI_MCA_ess*",
+    "OMPI_MCA_orte_*",
+    "OMPI_MCA_pmix",
+    "MPI_LOCAL*",
+    "HYDI_*",
+    "SLURM_PROCID",
+    "SLURM_LOCALID",
+    "SLURM_GTIDS",
+    "SLURM_TASK_PID",
+    "SLURM_CPU_BIND*",
+    NULL,
+};
+
+static const char *const of_a_node[] = {
+    "HOSTNAME",
+    "HOST",
+    "*_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
+    "SLURMD_*",
+    "SLURM_NODEID",
+    "SLURM_STEP*",
+    "SLURM_TOPOLOGY_*",
+    "*_ON_NODE",
+    "SSH_*",
+    "DISPLAY",
+    "XDG_RUNTIME_DIR",
+    "XDG_SESSION_*",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "KRB5CCNAME",
+    NULL,
+};
+
+static bool fits(const char *name, const char *pattern)
+{
+    if (*pattern != '*') {
+        while (*name && *name == *pattern)
+            name++, pattern++;
+        return *pattern == '*' || *name == *pattern;
+    }
+    size_t length = strlen(name);
+    size_t tail = strlen(pattern + 1);
+    return length >= tail && strcmp(name + length - tail, pattern + 1) == 0;
+}
+
+static bool fits_any(const char *name, const char *const *patterns)
+{
+    for (; *patterns; patterns++)
+        if (fits(name, *patterns))
+            return true;
+    return false;
+}
+
+char **environment_split_words(ProtobufCBinaryData words, struct arena *arena)
+{
+    char *text = (char *)words.data;
+    size_t count = 0;
+    for (size_t at = 0; at < words.len; at += strlen(text + at) + 1)
+        count++;
+    char **list = must(arena_alloc(arena, (count + 1) * sizeof *list));
+    count = 0;
+    for (size_t at = 0; at < words.len; at += strlen(text + at) + 1)
+        list[count++] = text + at;
+    list[count] = NULL;
+    return list;
+}
+
+static void drop_foreign(struct env *env, bool is_head)
+{
+    struct env_variable variable;
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
+        if (fits_any(variable.name, of_a_launcher) ? !text_after(variable.name, "PMIX_MCA_")
+                                                   : !is_head && fits_any(variable.name, of_a_node))
+            env_unset(env, variable.name);
+    }
+}
+
+static void add_own(struct env *env)
+{
+    struct env *own = must(env_create(environ));
+    struct env_variable variable;
+    for (size_t cursor = 0; env_next(own, &cursor, &variable);)
+        if (fits_any(variable.name, of_a_node))
+            env_set(env, variable.name, variable.value);
+    env_destroy(own);
+}
+
+static void set_number(struct env *env, const char *name, uint32_t number)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%u", number);
+    env_set(env, name, text);
+}
+
+static void add_for_mpi(struct env *env, const struct job *job)
+{
+    set_number(env, "PMI_FD", SPAWN_PMI_FD);
+    set_number(env, "PMI_SIZE", job->layout.size);
+    set_number(env, "MPI_LOCALNRANKS", job->rank_count);
+    /* MPICH 5 aborts when it is offered both PMI-1 and PMIx, unless told which. */
+    env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
+    /* Without this Open MPI 4 ignores a PMIx server that it doesn't know, and runs alone. */
+    env_set(env, "OMPI_MCA_schizo", "ompi");
+    /* Makes Open MPI yield while it waits, as its own mpirun does. */
+    if (job->rank_count > topology_usable_cpus() && !env_get(env, "OMPI_MCA_mpi_oversubscribe"))
+        env_set(env, "OMPI_MCA_mpi_oversubscribe", "1");
+}
+
+struct environment *environment_create(struct job *job)
+{
+    struct environment *environment = must_calloc(1, sizeof *environment);
+    environment->job = job;
+    environment->layers = must_calloc(job->spec->n_maps, sizeof *environment->layers);
+    environment->app_sizes = must_calloc(job->spec->n_apps, sizeof *environment->app_sizes);
+    for (size_t i = 0; i < job->spec->n_apps; i++)
+        environment->app_sizes[i] = job->spec->apps[i]->size;
+    return environment;
+}
+
+static void forget_rank(struct environment *environment)
+{
+    for (size_t i = environment->job->spec->n_maps; i-- > 0;) {
+        env_destroy(environment->layers[i].result);
+        environment->layers[i].result = NULL;
+    }
+    env_destroy(environment->unmapped);
+    environment->unmapped = NULL;
+}
+
+void environment_destroy(struct environment *environment)
+{
+    forget_rank(environment);
+    for (size_t i = 0; i < environment->job->spec->n_maps; i++) {
+        map_destroy(environment->layers[i].map);
+        buffer_release(&environment->layers[i].matched);
+    }
+    env_destroy(environment->shared);
+    free(environment->app_sizes);
+    free(environment->layers);
+    free(environment);
+}
+
+int environment_prepare(struct environment *environment, struct error *error)
+{
+    struct job *job = environment->job;
+    for (size_t i = 0; i < job->spec->n_maps; i++) {
+        ProtobufCBinaryData rules = job->spec->maps[i]->rules;
+        if (!(environment->layers[i].map = map_decode(rules.data, rules.len, error)))
+            return -1;
+    }
+    bool is_head = job->tree->range.first == 0;
+    environment->shared =
+        must(env_create(environment_split_words(job->spec->environment, &job->arena)));
+    drop_foreign(environment->shared, is_head);
+    if (!is_head)
+        add_own(environment->shared);
+    add_for_mpi(environment->shared, job);
+    return 0;
+}
+
+static struct facts facts_of(const struct environment *environment, const struct rank *rank)
+{
+    const struct job *job = rank->job;
+    return (struct facts){
+        .launcher = "native",
+        .host = job->host,
+        .rank = (int32_t)rank->number,
+        .size = (int32_t)job->layout.size,
+        .local_rank = (int32_t)rank->local,
+        .local_size = (int32_t)job->rank_count,
+        .app = (int32_t)rank->app,
+        .root_host = job->spec->hosts[0],
+        .port = job->spec->port ? (int32_t)job->spec->port : FACT_UNKNOWN,
+        .node_rank = (int32_t)job->node,
+        .nodes = (int32_t)job->layout.nodes,
+        .app_sizes = environment->app_sizes,
+        .app_count = job->spec->n_apps,
+    };
+}
+
+static void note_scope(void *arg, size_t scope)
+{
+    struct buffer *matched = arg;
+    while (matched->size <= scope / 8)
+        must_succeed(buffer_add_char(matched, 0));
+    ((unsigned char *)matched->data)[scope / 8] |= 1U << scope % 8;
+}
+
+struct env *environment_for_rank(struct environment *environment, const struct rank *rank,
+                                 struct error *error)
+{
+    const Step__Job *spec = environment->job->spec;
+    forget_rank(environment);
+    struct env *env = environment->unmapped = must(env_copy(environment->shared));
+    env_set(env, "PWD", spec->apps[rank->app]->folder);
+    set_number(env, "PMI_RANK", rank->number);
+    set_number(env, "MPI_LOCALRANKID", rank->local);
+    if (pmix_host_add_variables(rank, env, error) < 0)
+        return NULL;
+
+    struct facts facts = facts_of(environment, rank);
+    for (size_t i = 0; env && i < spec->n_maps; i++) {
+        struct layer *layer = &environment->layers[i];
+        struct map_observer observer = {.scope_matched = note_scope, .arg = &layer->matched};
+        env = layer->result = map_eval(layer->map, &facts, env, &observer, error);
+    }
+    return env;
+}
+
+ProtobufCBinaryData *environment_matched_scopes(struct environment *environment)
+{
+    size_t count = environment->job->spec->n_maps;
+    ProtobufCBinaryData *list =
+        must(arena_alloc(&environment->job->arena, (count + 1) * sizeof *list));
+    for (size_t i = 0; i < count; i++)
+        list[i] = BYTES(environment->layers[i].matched.data, environment->layers[i].matched.size);
+    return list;
+}
+
+void environment_merge_scopes(struct environment *environment, const Step__Started *started)
+{
+    for (size_t i = 0; i < environment->job->spec->n_maps && i < started->n_matched_scopes; i++)
+        must_succeed(
+            receipts_merge_bits(&environment->layers[i].matched, &started->matched_scopes[i]));
+}

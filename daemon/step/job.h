@@ -1,0 +1,73 @@
+/* One launch, as one step sees it. job.c leads it from start to done; the modules that serve it
+ * share this structure. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "daemon/step/tree.h"
+#include "proto/launch/fence.h"
+
+struct rank {
+    struct job *job;
+    uint32_t number;
+    uint32_t local;
+    uint32_t app;
+    pid_t pid; /* 0 if it never started */
+    bool ended;
+    bool signalled;
+    bool joined; /* it spoke PMIx or PMI-1 */
+    bool finalized;
+};
+
+struct job {
+    struct tree *tree;
+    struct arena arena;
+    const Step__Job *spec;
+    struct layout layout;
+    uint32_t node; /* layout.nodes if no rank runs here */
+    const char *host;
+    char *folder; /* for the ranks' session files */
+
+    struct rank *ranks; /* rising */
+    uint32_t rank_count;
+    uint32_t running;
+
+    struct environment *environment;
+    struct relay *relay;
+    struct input *input;
+    struct exchange *exchange;
+    struct pmi1_server *pmi1;
+
+    bool *child_done;
+    uint32_t unstarted; /* children */
+    struct alarm *killer;
+    int64_t stranded_since; /* since when a rank has waited for one that will never come */
+    bool failed;
+    bool ending;
+    bool lingering;
+    bool swept;
+    bool done;
+    bool spent; /* this step, or one below, must not serve another job */
+};
+
+struct job *job_create(struct tree *tree, const struct arrival *arrival, const char *step_folder,
+                       struct error *error);
+void job_start(struct job *job);
+void job_destroy(struct job *job);
+
+void job_receive(struct job *job, int from, const struct arrival *arrival);
+void job_lose_child(struct job *job, uint32_t child);
+void job_reap(struct job *job);
+void job_tick(struct job *job);
+
+/* Only the first failure of a subtree is sent up. The CLI answers it by ending the job. */
+void job_fail(struct job *job, int status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* For MPI_Abort. `reason` may be empty. */
+void job_abort(const struct rank *rank, int code, const char *reason);
+/* Reports to the parent if nothing is left to wait for. */
+void job_check_done(struct job *job);
+
+/* NULL if it runs elsewhere. */
+struct rank *job_find_rank(const struct job *job, uint32_t number);
+const char *job_host_of(const struct job *job, uint32_t rank);

@@ -1,0 +1,227 @@
+/* rankenv-step: starts and supervises one node's ranks of a native launch, and serves them PMIx and
+ * PMI-1. A daemon or the CLI starts it with a leash (proto/launch/leash.h), and hands it a stream
+ * to its parent. It serves one launch at a time, and stays for the next unless a rank has talked
+ * to its PMIx server, which can't be trusted to forget. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/step/job.h"
+#include "daemon/step/keeper.h"
+#include "daemon/step/pmix_host.h"
+#include "daemon/step/spawn.h"
+#include "daemon/step/sweep.h"
+#include "daemon/step/watch.h"
+#include "proto/base/program.h"
+#include "proto/launch/leash.h"
+#include "proto/wire/local.h"
+
+enum {
+    /* libpmix keeps a few kilobytes of each job. */
+    MOST_JOBS = 500
+};
+
+struct step {
+    char *folder;
+    struct tree tree;
+    struct job *job;
+    unsigned jobs;
+    int signals;
+};
+
+/* Present when a leak checker is linked in. */
+void __lsan_do_leak_check(void) __attribute__((weak)); // NOLINT: the sanitizers' own name
+
+/* By _exit, since libpmix's destructors would run under its live thread. */
+static _Noreturn void quit(struct step *step)
+{
+    sweep_kill_all();
+    pmix_host_stop();
+    sweep_remove_folder(step->folder);
+    if (__lsan_do_leak_check)
+        __lsan_do_leak_check();
+    _exit(0);
+}
+
+static _Noreturn void give_up(struct step *step, const char *cause)
+{
+    char host[HOST_SIZE];
+    struct error error;
+    local_host(host);
+    error_set(&error, "lost %s: %s", host, cause);
+    tree_send_failure(&step->tree, EXIT_OWN_FAILURE, error.text);
+    quit(step);
+}
+
+static bool can_go_on(const struct step *step)
+{
+    return !step->job || (step->job->done && !step->job->spent);
+}
+
+static void finish(struct step *step)
+{
+    tree_finish(&step->tree);
+    if (!can_go_on(step))
+        quit(step);
+    job_destroy(step->job);
+    step->job = NULL;
+}
+
+static void begin_job(struct step *step, const struct arrival *arrival)
+{
+    struct error error;
+    if (step->job || !step->tree.fanout)
+        give_up(step, "a job came out of turn");
+    step->job = job_create(&step->tree, arrival, step->folder, &error);
+    if (!step->job)
+        give_up(step, error.text);
+    step->job->spent = ++step->jobs >= MOST_JOBS;
+    tree_begin_job(&step->tree, arrival);
+    job_start(step->job);
+}
+
+static void on_arrival(void *arg, int from, const struct arrival *arrival)
+{
+    struct step *step = arg;
+    Step__Message__BodyCase kind = arrival->message->body_case;
+    if (from == WAY_UP && kind == STEP__MESSAGE__BODY_JOB)
+        begin_job(step, arrival);
+    else if (from == WAY_UP && kind == STEP__MESSAGE__BODY_FINISH)
+        finish(step);
+    else if (from != WAY_UP && kind == STEP__MESSAGE__BODY_FAILURE && !step->job)
+        tree_send_up(&step->tree, arrival->message);
+    else if (step->job)
+        job_receive(step->job, from, arrival);
+}
+
+static void on_child_lost(void *arg, uint32_t child)
+{
+    struct step *step = arg;
+    if (step->job)
+        job_lose_child(step->job, child);
+}
+
+static void on_parent_lost(void *arg)
+{
+    struct step *step = arg;
+    /* First, so that a launch right after this one finds the tree as it stands. */
+    if (can_go_on(step))
+        leash_send(LEASH_FD, LEASH_FREE, -1, NULL);
+    finish(step);
+}
+
+static void on_tick(void *arg)
+{
+    struct step *step = arg;
+    if (step->job)
+        job_tick(step->job);
+}
+
+static void on_leash(void *arg, int events)
+{
+    struct step *step = arg;
+    struct leash_note note;
+    int got = leash_receive(LEASH_FD, &note);
+    if (got < 0)
+        give_up(step, "its rankenvd has gone");
+    if (got > 0 && note.kind == LEASH_SERVE && note.stream >= 0 && !step->tree.parent)
+        tree_take_parent(&step->tree, note.stream);
+}
+
+static void on_signal(void *arg, int events)
+{
+    struct step *step = arg;
+    struct signalfd_siginfo signal;
+    if (read(step->signals, &signal, sizeof signal) != sizeof signal)
+        return;
+    if (signal.ssi_signo != SIGCHLD)
+        give_up(step, "its rankenv-step was told to end");
+    if (step->job)
+        job_reap(step->job);
+}
+
+/* No signal has a handler, and all are blocked before any thread exists, so ranks need only have
+ * them unblocked. What whoever started us ignored is forgotten. */
+static void block_signals(void)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigdelset(&all, SIGSEGV);
+    sigdelset(&all, SIGBUS);
+    sigdelset(&all, SIGABRT);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    for (int number = 1; number < SIGRTMIN; number++)
+        if (sigismember(&all, number))
+            signal(number, SIG_DFL);
+}
+
+static int open_signals(void)
+{
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGCHLD);
+    sigaddset(&wanted, SIGTERM);
+    sigaddset(&wanted, SIGINT);
+    sigaddset(&wanted, SIGHUP);
+    return signalfd(-1, &wanted, SFD_CLOEXEC);
+}
+
+static char *make_folder(void)
+{
+    const char *parents[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
+    for (size_t i = 0; i < sizeof parents / sizeof *parents; i++) {
+        if (!parents[i] || parents[i][0] != '/')
+            continue;
+        char *folder = must_format("%s/rankenv-step.XXXXXX", parents[i]);
+        if (mkdtemp(folder))
+            return folder;
+        free(folder);
+    }
+    return NULL;
+}
+
+static void take_all_descriptors(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static bool has_leash(void)
+{
+    int type = 0;
+    socklen_t size = sizeof type;
+    return getsockopt(LEASH_FD, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+}
+
+int main(int argc, char **argv)
+{
+    static struct step step;
+    if (argc != 1 || !has_leash())
+        return complain("rankenv-step is started by rankenv launch, not by hand");
+    spawn_close_from(LEASH_FD + 1);
+    block_signals();
+    take_all_descriptors();
+    if (chdir("/") < 0 || !(step.folder = make_folder()))
+        return complain("can't make a folder in $TMPDIR, /tmp or /dev/shm: %s", strerror(errno));
+    if (keeper_start(step.folder, argv[0]) < 0 || (step.signals = open_signals()) < 0) {
+        rmdir(step.folder);
+        return complain("can't start a step: %s", strerror(errno));
+    }
+
+    tree_init(&step.tree,
+              &(struct tree_handler){on_arrival, on_child_lost, on_parent_lost, on_tick, &step});
+    watch_for(watch_create(LEASH_FD, on_leash, &step), UV_READABLE);
+    watch_for(watch_create(step.signals, on_signal, &step), UV_READABLE);
+    pmix_host_start(step.folder);
+    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    quit(&step);
+}

@@ -1,0 +1,262 @@
+#include "daemon/step/pmix_host.h"
+
+#include <errno.h>
+#include <pmix.h>
+#include <pmix_server.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "daemon/step/exchange.h"
+#include "daemon/step/pmix_keys.h"
+#include "daemon/step/pmix_upcalls.h"
+#include "daemon/step/sweep.h"
+#include "daemon/step/topology.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+#include "proto/wire/local.h"
+
+enum {
+    PATIENCE_S = 30,
+    PARTING_PATIENCE_S = 1,
+};
+
+/* Another node's question about one of our ranks. libpmix holds it until the rank commits. */
+struct modex {
+    struct modex *next;
+    const struct rank *rank;
+    uint32_t station;
+    uint32_t id;
+    bool answered;
+    bool overdue;
+    pmix_status_t status;
+    struct buffer data;
+};
+
+static struct {
+    pmix_status_t status; /* of starting */
+    const char *folder;
+    char host[HOST_SIZE];
+    struct job *job;
+    struct modex *modexes;
+    sem_t finished;
+    pmix_status_t outcome; /* the first failure of the calls that `finished` counts */
+} server;
+
+/* What another launcher's server left there would make ours try to join it. */
+static void clear_own_environment(void)
+{
+    struct env *own = must(env_create(environ));
+    struct env_variable variable;
+    struct buffer names = {0};
+    for (size_t cursor = 0; env_next(own, &cursor, &variable);)
+        if (text_after(variable.name, "PMIX_"))
+            buffer_append(&names, variable.name, strlen(variable.name) + 1);
+    env_destroy(own);
+    for (size_t at = 0; at < names.size; at += strlen(names.data + at) + 1)
+        unsetenv(names.data + at);
+    buffer_release(&names);
+}
+
+void pmix_host_start(const char *folder)
+{
+    server.folder = folder;
+    local_host(server.host);
+    sem_init(&server.finished, 0, 0);
+    clear_own_environment();
+    /* Every version of the client has these two, and they need no files or other daemons. */
+    setenv("PMIX_MCA_gds", "hash", 1);
+    setenv("PMIX_MCA_psec", "native", 1);
+
+    static pmix_info_t options[6];
+    size_t count = 0;
+    PMIx_Info_load(&options[count++], PMIX_SERVER_TMPDIR, folder, PMIX_STRING);
+    PMIx_Info_load(&options[count++], PMIX_SYSTEM_TMPDIR, folder, PMIX_STRING);
+    PMIx_Info_load(&options[count++], PMIX_HOSTNAME, server.host, PMIX_STRING);
+    PMIx_Info_load(&options[count++], PMIX_SERVER_TOOL_SUPPORT, &(bool){false}, PMIX_BOOL);
+    /* Ranks then read ours, and don't each spend 20 ms on finding it out. */
+    static pmix_topology_t topology = {.source = "hwloc"};
+    if ((topology.topology = topology_get())) {
+        PMIx_Info_load(&options[count++], PMIX_SERVER_SHARE_TOPOLOGY, &(bool){true}, PMIX_BOOL);
+        text_copy(options[count].key, sizeof options[count].key, PMIX_TOPOLOGY2);
+        options[count++].value = (pmix_value_t){.type = PMIX_TOPO, .data.topo = &topology};
+    }
+    server.status = PMIx_server_init(pmix_upcalls_start(), options, count);
+}
+
+static void on_finished(pmix_status_t status, void *unused)
+{
+    if (status != PMIX_SUCCESS && status != PMIX_OPERATION_SUCCEEDED)
+        server.outcome = status;
+    sem_post(&server.finished);
+}
+
+/* For a call that was given on_finished, and makes it only if it returns success. */
+static void expect_finish(pmix_status_t returned)
+{
+    if (returned != PMIX_SUCCESS)
+        on_finished(returned, NULL);
+}
+
+static pmix_status_t await_finish(uint32_t calls, int seconds)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    while (calls--)
+        if (TEMP_FAILURE_RETRY(sem_timedwait(&server.finished, &deadline)) < 0)
+            return PMIX_ERR_TIMEOUT;
+    return server.outcome;
+}
+
+static pmix_proc_t proc_of(const struct rank *rank)
+{
+    pmix_proc_t proc = {.rank = rank->number};
+    text_copy(proc.nspace, sizeof proc.nspace, rank->job->spec->name);
+    return proc;
+}
+
+static pmix_status_t register_job(struct job *job)
+{
+    pmix_data_array_t keys = pmix_keys_describe(job, server.folder, server.host);
+    pmix_proc_t first = proc_of(&job->ranks[0]);
+    expect_finish(PMIx_server_register_nspace(first.nspace, (int)job->rank_count, keys.array,
+                                              keys.size, on_finished, NULL));
+    for (uint32_t i = 0; i < job->rank_count; i++) {
+        pmix_proc_t proc = proc_of(&job->ranks[i]);
+        expect_finish(
+            PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, on_finished, NULL));
+    }
+    pmix_status_t status = await_finish(job->rank_count + 1, PATIENCE_S);
+    if (status != PMIX_ERR_TIMEOUT)
+        pmix_keys_release(&keys);
+    return status;
+}
+
+int pmix_host_begin_job(struct job *job, struct error *error)
+{
+    pmix_status_t status = server.status;
+    if (status == PMIX_SUCCESS) {
+        server.job = job;
+        pmix_upcalls_serve(job);
+        status = register_job(job);
+    }
+    if (status == PMIX_SUCCESS)
+        return 0;
+    job->spent = true;
+    return error_set(error, "the PMIx server failed (%s); its library is %s",
+                     PMIx_Error_string(status), PMIx_Get_version());
+}
+
+int pmix_host_add_variables(const struct rank *rank, struct env *env, struct error *error)
+{
+    char **variables = NULL;
+    pmix_proc_t proc = proc_of(rank);
+    pmix_status_t status = PMIx_server_setup_fork(&proc, &variables);
+    for (char **variable = variables; variable && *variable; variable++) {
+        char *equals = strchr(*variable, '=');
+        if (equals) {
+            *equals = '\0';
+            env_set(env, *variable, equals + 1);
+        }
+        free(*variable);
+    }
+    free(variables);
+    if (status != PMIX_SUCCESS)
+        return error_set(error, "the PMIx server failed (%s)", PMIx_Error_string(status));
+    return 0;
+}
+
+static void deregister_job(void)
+{
+    pmix_proc_t first = proc_of(&server.job->ranks[0]);
+    PMIx_server_deregister_nspace(first.nspace, on_finished, NULL);
+    await_finish(1, PARTING_PATIENCE_S);
+    server.outcome = PMIX_SUCCESS;
+}
+
+void pmix_host_end_job(void)
+{
+    if (!server.job)
+        return;
+    deregister_job();
+    sweep_remove_folder(server.job->folder);
+    pmix_upcalls_serve(NULL);
+    server.job = NULL;
+}
+
+void pmix_host_stop(void)
+{
+    if (server.job)
+        deregister_job();
+}
+
+void pmix_host_catch_up(void)
+{
+    pmix_upcalls_run();
+}
+
+static void answer_modex(struct modex *modex, bool found)
+{
+    Step__Answer answer = STEP__ANSWER__INIT;
+    answer.result = found ? STEP__RESULT__OK : STEP__RESULT__NOT_FOUND;
+    if (found)
+        answer.data = BYTES(modex->data.data, modex->data.size);
+    if (!modex->answered)
+        exchange_answer(modex->rank->job->exchange, modex->station, modex->id, &answer);
+    modex->answered = true;
+}
+
+static void finish_modex(void *arg)
+{
+    struct modex *modex = arg;
+    answer_modex(modex, modex->status == PMIX_SUCCESS && !modex->data.failed);
+    struct modex **place = &server.modexes;
+    while (*place != modex)
+        place = &(*place)->next;
+    *place = modex->next;
+    buffer_release(&modex->data);
+    free(modex);
+}
+
+/* On libpmix's thread. */
+static void on_modex(pmix_status_t status, char *data, size_t size, void *arg)
+{
+    struct modex *modex = arg;
+    modex->status = status;
+    buffer_append(&modex->data, data, size);
+    pmix_upcalls_defer(finish_modex, modex);
+}
+
+void pmix_host_serve_modex(struct job *job, const Step__Routed *question)
+{
+    const struct rank *rank = job_find_rank(job, question->modex_of);
+    if (!rank || !server.job) {
+        Step__Answer answer = STEP__ANSWER__INIT;
+        answer.result = STEP__RESULT__NOT_FOUND;
+        exchange_answer(job->exchange, question->from, question->id, &answer);
+        return;
+    }
+    job->spent = true;
+    struct modex *modex = must_calloc(1, sizeof *modex);
+    *modex = (struct modex){
+        .next = server.modexes, .rank = rank, .station = question->from, .id = question->id};
+    server.modexes = modex;
+    pmix_proc_t proc = proc_of(rank);
+    pmix_status_t status = PMIx_server_dmodex_request(&proc, on_modex, modex);
+    if (status != PMIX_SUCCESS)
+        on_modex(status, NULL, 0, modex);
+}
+
+/* A rank that has ended will commit nothing more. */
+void pmix_host_tick(void)
+{
+    for (struct modex *modex = server.modexes; modex; modex = modex->next) {
+        if (modex->overdue)
+            answer_modex(modex, false);
+        modex->overdue = modex->rank->ended;
+    }
+}

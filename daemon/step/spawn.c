@@ -1,0 +1,84 @@
+/* vfork, because copying the step's page tables would cost more than the exec, and posix_spawn can
+ * neither bind nor limit a child. The step has no signal handlers that could run in the child. */
+#include "daemon/step/spawn.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/base/exec.h"
+
+enum {
+    MOST_CLOSED_BY_HAND = 65536
+};
+
+void spawn_close_from(int first)
+{
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, first, ~0U, 0) == 0)
+        return;
+#endif
+    /* Before Linux 5.9. Descriptors are handed out lowest first, so a long gap is the end. */
+    for (int fd = first, gap = 0; fd < MOST_CLOSED_BY_HAND && gap < 256; fd++)
+        gap = close(fd) == 0 ? 0 : gap + 1;
+}
+
+/* As far as this node's hard limits allow. */
+static void apply_limits(const struct spawn *spawn)
+{
+    for (size_t i = 0; i < spawn->limit_count; i++) {
+        struct rlimit limit;
+        if (getrlimit(spawn->limits[i]->resource, &limit) < 0)
+            continue;
+        rlim_t soft = spawn->limits[i]->soft;
+        if (soft == limit.rlim_cur)
+            continue;
+        limit.rlim_cur = soft < limit.rlim_max ? soft : limit.rlim_max;
+        setrlimit(spawn->limits[i]->resource, &limit);
+    }
+}
+
+static int become_rank(const struct spawn *spawn, struct error *error)
+{
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (int fd = 0; fd <= SPAWN_PMI_FD; fd++)
+        dup2(spawn->fds[fd], fd);
+    spawn_close_from(SPAWN_PMI_FD + 1);
+    if (spawn->cpus && sched_setaffinity(0, spawn->cpus_size, spawn->cpus) < 0) {
+        error_set(error, "can't bind it to its CPUs: %s", strerror(errno));
+        return EXIT_OWN_FAILURE;
+    }
+    apply_limits(spawn);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    return exec_file(spawn->path, spawn->argv, spawn->envp, error);
+}
+
+// NOLINTBEGIN(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
+int spawn_run(const struct spawn *spawn, pid_t *pid, struct error *error)
+{
+    /* The child shares our memory until its exec, and leaves here why that failed. */
+    volatile int status = 0;
+    pid_t child = vfork();
+    if (child == 0) {
+        status = become_rank(spawn, error);
+        _exit(status);
+    }
+    if (child < 0) {
+        error_set(error, "can't start a process (%s); see ulimit -u", strerror(errno));
+        return EXIT_OWN_FAILURE;
+    }
+    if (status)
+        waitpid(child, NULL, 0);
+    else
+        *pid = child;
+    return status;
+}
+// NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)

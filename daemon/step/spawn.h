@@ -1,0 +1,28 @@
+/* Starts one rank. It gets a session of its own, four descriptors, and dies with the step. */
+#pragma once
+
+#include <sched.h>
+#include <sys/types.h>
+
+#include "proto/base/error.h"
+#include "proto/launch/message.h"
+
+enum {
+    SPAWN_PMI_FD = 3
+};
+
+struct spawn {
+    const char *path;
+    char *const *argv;
+    char *const *envp;
+    int fds[SPAWN_PMI_FD + 1]; /* each above SPAWN_PMI_FD, or 0 for the step's own /dev/null */
+    const cpu_set_t *cpus;     /* NULL to stay unbound */
+    size_t cpus_size;
+    Step__Limit *const *limits;
+    size_t limit_count;
+};
+
+/* Returns 0 once the program runs, or the exit status that says why it doesn't. */
+int spawn_run(const struct spawn *spawn, pid_t *pid, struct error *error);
+
+void spawn_close_from(int first);

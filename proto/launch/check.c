@@ -1,0 +1,81 @@
+#include "proto/launch/check.h"
+
+#include <string.h>
+#include <sys/resource.h>
+
+#include "proto/launch/pattern.h"
+#include "proto/map/facts.h"
+
+static int refuse(struct error *error, const char *what)
+{
+    return error_set(error, "a launch came with %s; are all nodes running one version?", what);
+}
+
+int check_wiring(const Step__Wiring *wiring, struct error *error)
+{
+    if (wiring->n_stations == 0 || wiring->first + wiring->n_stations > STEP_MOST_HOSTS + 1)
+        return refuse(error, "no hosts, or too many");
+    if (wiring->fanout < 1 || wiring->fanout > STEP_MOST_FANOUT)
+        return refuse(error, "an impossible fan-out");
+    if (wiring->silence_ms < 100 || wiring->window == 0)
+        return refuse(error, "no time or no room to answer in");
+    return 0;
+}
+
+static bool is_word_list(ProtobufCBinaryData words)
+{
+    return words.len > 0 && words.data[words.len - 1] == '\0';
+}
+
+/* The number of ranks, or 0. */
+static uint64_t count_placed(const Step__Job *job)
+{
+    uint64_t size = 0;
+    for (size_t node = 0; node < job->n_counts; node++) {
+        if (job->counts[node] == 0 || job->counts[node] > STEP_MOST_LOCAL_RANKS)
+            return 0;
+        size += job->counts[node];
+    }
+    return size <= FACTS_MOST_RANKS ? size : 0;
+}
+
+static int check_placement(const Step__Job *job, struct subtree tree, struct error *error)
+{
+    size_t stations = job->n_hosts + (job->head_node == job->n_hosts);
+    if (job->n_hosts != job->n_counts || job->head_node > job->n_hosts ||
+        (size_t)tree.first + tree.count > stations || (tree.first == 0 && tree.count != stations))
+        return refuse(error, "other hosts than its tree has");
+    uint64_t size = 0;
+    for (size_t i = 0; i < job->n_apps; i++) {
+        if (job->apps[i]->size == 0 || !is_word_list(job->apps[i]->argv))
+            return refuse(error, "an empty program");
+        size += job->apps[i]->size;
+    }
+    if (size == 0 || size != count_placed(job))
+        return refuse(error, "ranks that don't add up");
+    return 0;
+}
+
+static bool is_plain_name(const char *name)
+{
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    return length > 0 && length <= 64 && !name[length];
+}
+
+int check_job(const Step__Job *job, struct subtree tree, struct error *error)
+{
+    if (!is_plain_name(job->name))
+        return refuse(error, "a bad name");
+    if (job->environment.len && !is_word_list(job->environment))
+        return refuse(error, "a torn environment");
+    if ((unsigned)job->binding > STEP__BINDING__BIND_SOCKET ||
+        (job->binding != STEP__BINDING__BIND_NONE && job->binding_width == 0))
+        return refuse(error, "an unknown binding");
+    for (size_t i = 0; i < job->n_limits; i++)
+        if (job->limits[i]->resource >= RLIMIT_NLIMITS)
+            return refuse(error, "an unknown resource limit");
+    if (pattern_check(job->output_pattern, error) < 0 ||
+        pattern_check(job->error_pattern, error) < 0)
+        return -1;
+    return check_placement(job, tree, error);
+}

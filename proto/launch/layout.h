@@ -1,0 +1,44 @@
+/* Where each rank of a job runs, and how the steps' tree is shaped. Every node works this out for
+ * itself from the same few numbers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "proto/base/error.h"
+#include "proto/launch/message.h"
+
+struct layout {
+    uint32_t size;
+    uint32_t nodes;
+    uint32_t head_node; /* `nodes` if the root step has no ranks */
+    uint32_t *node_of;  /* for each rank */
+};
+
+/* Every count is above 0. Returns -1 when memory runs out. */
+int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes, bool cyclic,
+                uint32_t head_node);
+void layout_release(struct layout *layout);
+
+uint32_t layout_stations(const struct layout *layout);
+uint32_t layout_station_of_node(const struct layout *layout, uint32_t node);
+uint32_t layout_station_of_rank(const struct layout *layout, uint32_t rank);
+/* `nodes` for a root step with no ranks. */
+uint32_t layout_node_of_station(const struct layout *layout, uint32_t station);
+
+/* A station and those below it. */
+struct subtree {
+    uint32_t first;
+    uint32_t count;
+};
+
+uint32_t subtree_children(struct subtree tree, uint32_t fanout);
+struct subtree subtree_child(struct subtree tree, uint32_t fanout, uint32_t child);
+
+enum {
+    WAY_HERE = -1,
+    WAY_UP = -2,
+};
+
+/* The child that leads to `station`, or WAY_HERE or WAY_UP. */
+int subtree_way(struct subtree tree, uint32_t fanout, uint32_t station);
