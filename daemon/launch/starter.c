@@ -1,0 +1,141 @@
+#include "daemon/launch/starter.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/base/install.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+#include "proto/hosts/hosts.h"
+
+struct words {
+    struct arena *arena;
+    struct buffer list;
+};
+
+static void add_bytes(struct words *words, const void *data, size_t size)
+{
+    char *word = must(arena_copy(words->arena, data, size));
+    must_succeed(buffer_append(&words->list, &word, sizeof word));
+}
+
+static void add(struct words *words, const char *word)
+{
+    add_bytes(words, word, strlen(word));
+}
+
+static void add_built(struct words *words, struct buffer *word)
+{
+    must_succeed(word->failed ? -1 : 0);
+    add_bytes(words, buffer_text(word), word->size);
+    buffer_release(word);
+}
+
+static void add_number(struct words *words, const char *option, size_t number)
+{
+    struct buffer word = {0};
+    buffer_format(&word, "%s=%zu", option, number);
+    add_built(words, &word);
+}
+
+static char **finish(struct words *words)
+{
+    must_succeed(buffer_append(&words->list, &(char *){NULL}, sizeof(char *)));
+    char **list = must(arena_alloc(words->arena, words->list.size));
+    memcpy(list, words->list.data, words->list.size);
+    buffer_release(&words->list);
+    return list;
+}
+
+char **starter_ssh(const Wire__Boot *boot, const char *host, struct arena *arena,
+                   struct error *error)
+{
+    char daemon[PATH_MAX];
+    if (install_path(INSTALL_DAEMON, daemon, error) < 0)
+        return NULL;
+    struct words words = {.arena = arena};
+    for (const char *at = boot->ssh; *(at += strspn(at, " ")); at += strcspn(at, " "))
+        add_bytes(&words, at, strcspn(at, " "));
+    /* Another command, such as rsh, may know none of these. There is no terminal to ask on. */
+    if (words.list.size == 0) {
+        const char *const usual[] = {"ssh", "-x", "-T", "-o", "BatchMode=yes", "-o"};
+        for (size_t i = 0; i < COUNT_OF(usual); i++)
+            add(&words, usual[i]);
+        add_number(&words, "ConnectTimeout", boot->patience_ms / 1000 + 1);
+    }
+    add(&words, host);
+    struct buffer command = {0};
+    buffer_add_text(&command, "exec ");
+    text_shell_quote(&command, daemon);
+    buffer_add_text(&command, " --node");
+    add_built(&words, &command);
+    return finish(&words);
+}
+
+static int fold_hosts(const Wire__Boot *boot, struct buffer *out, struct error *error)
+{
+    struct hosts hosts = {0};
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < boot->n_hosts; i++)
+        result = hosts_add(&hosts, boot->hosts[i], 0, error);
+    if (result == 0)
+        hosts_fold(&hosts, out);
+    hosts_release(&hosts);
+    return result;
+}
+
+char **starter_srun(const Wire__Boot *boot, struct arena *arena, struct error *error)
+{
+    /* One task on each node, with all that the job has there, beside the user's other steps. One
+     * daemon's end must not be the others'. */
+    static const char *const fixed[] = {
+        "srun",       "--job-name=rankenv",   "--overlap",   "--whole",      "--ntasks-per-node=1",
+        "--mpi=none", "--cpu-bind=none",      "--input=all", "--export=ALL", "--chdir=/",
+        "--wait=0",   "--kill-on-bad-exit=0", "--no-kill",   "--quiet",
+    };
+    char daemon[PATH_MAX];
+    struct buffer list = {0};
+    buffer_add_text(&list, "--nodelist=");
+    if (install_path(INSTALL_DAEMON, daemon, error) < 0 || fold_hosts(boot, &list, error) < 0) {
+        buffer_release(&list);
+        return NULL;
+    }
+    struct words words = {.arena = arena};
+    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+        add(&words, fixed[i]);
+    add_built(&words, &list);
+    add_number(&words, "--nodes", boot->n_hosts);
+    add_number(&words, "--ntasks", boot->n_hosts);
+    add(&words, daemon);
+    add(&words, "--node");
+    return finish(&words);
+}
+
+/* srun reads these as options, meant for the user's own steps. */
+static bool would_shape_step(const char *variable)
+{
+    static const char *const prefixes[] = {
+        "SLURM_CPUS_PER_TASK=", "SRUN_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_EXACT=",
+        "SLURM_GPUS_PER_TASK=", "SLURM_DISTRIBUTION=", "SLURM_NTASKS_PER_",    "SLURM_STDOUTMODE=",
+        "SLURM_STDERRMODE=",    "SLURM_STDINMODE=",    "SLURM_HOSTFILE=",      "SLURM_CPU_BIND",
+        "SLURM_UNBUFFEREDIO=",  "SLURM_GPU_BIND=",     "SLURM_MEM_BIND",
+    };
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (text_after(variable, prefixes[i]))
+            return true;
+    return false;
+}
+
+char **starter_environment(const Wire__Boot *boot, struct arena *arena)
+{
+    if (boot->n_environment == 0)
+        return environ;
+    struct words words = {.arena = arena};
+    for (size_t i = 0; i < boot->n_environment; i++) {
+        char *variable =
+            must(arena_copy(arena, boot->environment[i].data, boot->environment[i].len));
+        if (!would_shape_step(variable))
+            must_succeed(buffer_append(&words.list, &variable, sizeof variable));
+    }
+    return finish(&words);
+}
