@@ -1,7 +1,49 @@
+/* rankenv down: ends the daemons that rankenv up started. */
+#include <stdio.h>
+#include <unistd.h>
+
+#include "client/cli/launch/daemons.h"
 #include "client/cli/verbs.h"
 #include "proto/base/program.h"
+#include "proto/wire/ticket.h"
+
+static const char about[] =
+    "Ends the daemons that rankenv up started, and any launch that is running on them.\n"
+    "It is no error if none are up.";
+
+static void warn_of_missing(const Wire__Roster *outcome)
+{
+    struct hosts hosts = {0};
+    struct buffer names = {0};
+    for (size_t i = 0; i < outcome->n_missing; i++) {
+        struct contact contact;
+        struct error ignored;
+        if (contact_parse(outcome->missing[i], &contact, &ignored) == 0)
+            hosts_add(&hosts, contact.host, 0, &ignored);
+    }
+    if (hosts.count && hosts_fold(&hosts, &names) == 0)
+        complain("warning: no answer from %.600s; a daemon that is still there will end by itself",
+                 buffer_text(&names));
+    buffer_release(&names);
+    hosts_release(&hosts);
+}
 
 int verb_down(char **args)
 {
-    return complain("down is not built yet");
+    const struct option_spec none[] = {{0}};
+    args = options_read(&(struct command_spec){"down", "", about, none}, args, NULL);
+    if (*args)
+        return complain("down takes no '%s'; it ends all the daemons that are up", *args);
+
+    struct directory directory = {0};
+    const Wire__Roster *outcome = NULL;
+    struct error error;
+    int fd =
+        daemons_ask(LAUNCH_MESSAGE(DISMISS, dismiss, true), false, &directory, &outcome, &error);
+    if (fd >= 0) {
+        close(fd);
+        warn_of_missing(outcome);
+    }
+    directory_release(&directory);
+    return fd == -1 ? complain("%s", error.text) : 0;
 }

@@ -1,7 +1,13 @@
+/* rankenv launch: reads the plan, and hands it to the way of launching that it asks for. */
+#include "client/cli/launch/plan.h"
 #include "client/cli/verbs.h"
-#include "proto/base/program.h"
+#include "client/cli/via/via.h"
 
 int verb_launch(char **args)
 {
-    return complain("launch is not built yet");
+    struct plan plan;
+    plan_read(&plan, args);
+    int status = via_launch(&plan);
+    plan_release(&plan);
+    return status;
 }

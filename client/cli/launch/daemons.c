@@ -1,0 +1,207 @@
+#include "client/cli/launch/daemons.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/launch/progress.h"
+#include "proto/base/io.h"
+#include "proto/base/program.h"
+#include "proto/launch/report.h"
+#include "proto/wire/frame.h"
+
+enum {
+    PROGRESS_EVERY_MS = 500
+};
+
+static int connect_home(bool may_start, struct error *error)
+{
+    return may_start ? error_set(error, "a launch on other hosts needs rankenvd") : DAEMONS_ABSENT;
+}
+
+int daemons_access(const struct reach *reach, Wire__Access *access, struct error *error)
+{
+    wire__access__init(access);
+    return 0;
+}
+
+static int send_request(Wire__Message *request, bool may_start, struct error *error)
+{
+    int fd = connect_home(may_start, error);
+    return fd;
+}
+
+static const Wire__Roster *read_roster(int fd, struct arena *arena, struct error *error)
+{
+    return NULL;
+}
+
+const char *directory_find(const struct directory *directory, const char *host)
+{
+    return table_get(&directory->contacts, host);
+}
+
+static void directory_add(struct directory *directory, const char *host, const char *contact)
+{
+    must_succeed(table_put(&directory->contacts, must(arena_strdup(&directory->arena, host)),
+                           must(arena_strdup(&directory->arena, contact))));
+}
+
+void directory_release(struct directory *directory)
+{
+    table_release(&directory->contacts);
+    arena_release(&directory->arena);
+    directory->fanout = 0;
+}
+
+int daemons_ask(Wire__Message *request, bool may_start, struct directory *directory,
+                const Wire__Roster **roster, struct error *error)
+{
+    struct arena arena = {0};
+    int fd = send_request(request, may_start, error);
+    if (fd < 0)
+        return fd;
+    const Wire__Roster *answer = read_roster(fd, &arena, error);
+    directory_release(directory);
+    directory->arena = arena;
+    if (!answer) {
+        close(fd);
+        return -1;
+    }
+    directory->fanout = answer->fanout;
+    for (size_t i = 0; i < answer->n_members; i++)
+        if (!answer->members[i]->outside_step)
+            directory_add(directory, answer->members[i]->host, answer->members[i]->contact);
+    if (roster)
+        *roster = answer;
+    return fd;
+}
+
+static int order_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
+                      uint32_t fanout, struct error *error)
+{
+    Wire__Access access;
+    if (daemons_access(reach, &access, error) < 0)
+        return -1;
+    Wire__Boot boot = WIRE__BOOT__INIT;
+    boot.hosts = must_calloc(hosts->count, sizeof(char *));
+    for (; boot.n_hosts < hosts->count; boot.n_hosts++)
+        boot.hosts[boot.n_hosts] = (char *)hosts->items[boot.n_hosts].name;
+    while (environ[boot.n_environment])
+        boot.n_environment++;
+    boot.environment = must_calloc(boot.n_environment, sizeof *boot.environment);
+    for (size_t i = 0; i < boot.n_environment; i++)
+        boot.environment[i] = (ProtobufCBinaryData){strlen(environ[i]), (uint8_t *)environ[i]};
+    boot.by_srun = reach_uses_srun(reach);
+    boot.ssh = (char *)(reach->ssh ? reach->ssh : "");
+    boot.fanout = reach_fanout(reach, fanout);
+    boot.patience_ms = reach_silence_ms(reach);
+    boot.access = &access;
+    boot.may_stay = may_stay;
+    int leash = send_request(LAUNCH_MESSAGE(BOOT, boot, &boot), true, error);
+    free(boot.environment);
+    free(boot.hosts);
+    return leash;
+}
+
+struct booting {
+    const struct hosts *hosts;
+    struct directory *directory;
+    struct table awaited;
+    struct buffer unread;
+};
+
+static struct hosts list_awaited(const struct booting *booting)
+{
+    struct hosts awaited = {0};
+    struct error ignored;
+    for (size_t i = 0; i < booting->hosts->count; i++)
+        if (table_get(&booting->awaited, booting->hosts->items[i].name))
+            hosts_add(&awaited, booting->hosts->items[i].name, 0, &ignored);
+    return awaited;
+}
+
+/* `host` is "-" if the cause is no one host's. */
+static int blame(const struct booting *booting, const char *host, const char *cause,
+                 struct error *error)
+{
+    struct hosts awaited = list_awaited(booting);
+    struct buffer names = {0};
+    hosts_fold(&awaited, &names);
+    error_set(error, "can't start rankenvd on %.200s: %s",
+              strcmp(host, "-") == 0 ? buffer_text(&names) : host, cause);
+    buffer_release(&names);
+    hosts_release(&awaited);
+    return -1;
+}
+
+static int read_reports(struct booting *booting, int leash, struct error *error)
+{
+    char chunk[REPORT_LONGEST_LINE];
+    struct buffer *unread = &booting->unread;
+    ssize_t got = read(leash, chunk, sizeof chunk);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+        return blame(booting, "-", "this node's rankenvd has gone", error);
+    if (got > 0 && buffer_append(unread, chunk, (size_t)got) < 0)
+        return error_no_memory(error);
+    for (char *end; unread->size && (end = memchr(unread->data, '\n', unread->size));
+         buffer_consume(unread, (size_t)(end - unread->data) + 1)) {
+        struct report report;
+        *end = '\0';
+        if (!report_parse(unread->data, &report))
+            continue;
+        if (report.failed)
+            return blame(booting, report.host, report.text, error);
+        if (table_remove(&booting->awaited, report.host))
+            directory_add(booting->directory, report.host, report.text);
+    }
+    return 0;
+}
+
+static int await_reports(struct booting *booting, int leash, const struct reach *reach,
+                         struct error *error)
+{
+    /* A little longer than ssh waits, since its own words say more. */
+    int64_t patience = (int64_t)reach->node_timeout_s * 900;
+    int64_t heard_at = io_now_ms();
+    int64_t show_at = heard_at + PROGRESS_AFTER_MS;
+    while (booting->awaited.count) {
+        struct pollfd readable = {.fd = leash, .events = POLLIN};
+        if (poll(&readable, 1, PROGRESS_EVERY_MS / 5) > 0) {
+            heard_at = io_now_ms();
+            if (read_reports(booting, leash, error) < 0)
+                return -1;
+        } else if (io_now_ms() - heard_at >= patience) {
+            return blame(booting, "-",
+                         "no answer in time; if it is only slow, raise --node-timeout", error);
+        }
+        if (io_now_ms() >= show_at) {
+            struct hosts awaited = list_awaited(booting);
+            progress_show(&awaited, reach_uses_srun(reach) ? "start, by srun" : "start, by ssh");
+            hosts_release(&awaited);
+            show_at = io_now_ms() + PROGRESS_EVERY_MS;
+        }
+    }
+    return 0;
+}
+
+int daemons_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
+                 struct directory *directory, struct error *error)
+{
+    int leash = order_boot(hosts, reach, may_stay, directory->fanout, error);
+    if (leash < 0)
+        return -1;
+    struct booting booting = {.hosts = hosts, .directory = directory};
+    for (size_t i = 0; i < hosts->count; i++)
+        must_succeed(table_put(&booting.awaited, hosts->items[i].name, &hosts->items[i]));
+    int result = await_reports(&booting, leash, reach, error);
+    progress_hide();
+    table_release(&booting.awaited);
+    buffer_release(&booting.unread);
+    if (result == 0)
+        return leash;
+    close(leash);
+    return -1;
+}

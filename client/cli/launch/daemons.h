@@ -1,0 +1,32 @@
+/* What launch, up and down ask of the user's private daemon on this node. All of it blocks. */
+#pragma once
+
+#include "client/cli/launch/reach.h"
+#include "proto/base/table.h"
+#include "proto/launch/control.h"
+
+/* The daemons that can take ranks, by host. A zeroed directory is empty. */
+struct directory {
+    struct arena arena;
+    struct table contacts;
+    uint32_t fanout; /* that rankenv up was given; 0 if none are up */
+};
+
+const char *directory_find(const struct directory *directory, const char *host);
+void directory_release(struct directory *directory);
+
+enum {
+    DAEMONS_ABSENT = -2 /* no daemon runs here, and none was to be started */
+};
+
+/* Sends the request on a connection of its own, and puts the roster that answers it in the
+ * directory, in place of what was there. `roster` may be NULL; it lives as long as the directory.
+ * Returns the connection, -1 or DAEMONS_ABSENT. */
+int daemons_ask(Wire__Message *request, bool may_start, struct directory *directory,
+                const Wire__Roster **roster, struct error *error);
+
+/* Starts a daemon on each host and adds it to the directory. Returns their leash, or -1. */
+int daemons_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
+                 struct directory *directory, struct error *error);
+
+int daemons_access(const struct reach *reach, Wire__Access *access, struct error *error);

@@ -1,0 +1,297 @@
+#include "client/cli/launch/lines.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proto/base/buffer.h"
+#include "proto/base/program.h"
+
+enum {
+    MOST_IN_MEMORY = 2 * 1024 * 1024,
+    SMALL_TAIL = 4096, /* never worth a file */
+    BATCH = 64 * 1024,
+    LONGEST_PROMPT = 1024,
+};
+
+struct sink {
+    int fd;
+    bool is_terminal;
+    const struct stream *unfinished; /* whose line was begun there */
+};
+
+struct stream {
+    struct sink *sink;
+    uint32_t rank;
+    int spill; /* the start of the held line, or -1 */
+    size_t spilled;
+    struct buffer held;
+    bool is_prompt;
+    bool is_listed;
+    struct stream *next_prompt;
+};
+
+struct lines {
+    struct lines_options options;
+    struct sink sinks[2];
+    struct sink *sink_of[2];
+    struct stream **streams; /* two for each rank, made at first use */
+    struct stream *prompts;
+    int label_width;
+    size_t in_memory;
+    struct buffer batch;
+    int failure;
+};
+
+static bool is_one_file(const int fds[2])
+{
+    struct stat first;
+    struct stat second;
+    return fstat(fds[0], &first) == 0 && fstat(fds[1], &second) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+struct lines *lines_create(const struct lines_options *options)
+{
+    struct lines *lines = must_calloc(1, sizeof *lines);
+    lines->options = *options;
+    for (int i = 0; i < 2; i++) {
+        lines->sinks[i] =
+            (struct sink){.fd = options->fds[i], .is_terminal = isatty(options->fds[i])};
+        lines->sink_of[i] = &lines->sinks[is_one_file(options->fds) ? 0 : i];
+    }
+    lines->streams = must_calloc((size_t)options->ranks * 2, sizeof(struct stream *));
+    lines->label_width = snprintf(NULL, 0, "%u", options->ranks - 1);
+    return lines;
+}
+
+void lines_destroy(struct lines *lines)
+{
+    for (size_t i = 0; i < (size_t)lines->options.ranks * 2; i++) {
+        struct stream *stream = lines->streams[i];
+        if (!stream)
+            continue;
+        if (stream->spill >= 0)
+            close(stream->spill);
+        buffer_release(&stream->held);
+        free(stream);
+    }
+    buffer_release(&lines->batch);
+    free(lines->streams);
+    free(lines);
+}
+
+/* Whoever shares the descriptor may have made it non-blocking. */
+static void write_now(struct lines *lines, int fd, const char *data, size_t size)
+{
+    while (size && !lines->failure) {
+        ssize_t written = write(fd, data, size);
+        if (written >= 0) {
+            data += written;
+            size -= (size_t)written;
+        } else if (errno == EAGAIN) {
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        } else if (errno != EINTR) {
+            lines->failure = errno;
+        }
+    }
+}
+
+static void flush(struct lines *lines, const struct sink *sink)
+{
+    write_now(lines, sink->fd, lines->batch.data, lines->batch.size);
+    if (lines->batch.size)
+        buffer_truncate(&lines->batch, 0);
+}
+
+static void put(struct lines *lines, const struct sink *sink, const char *data, size_t size)
+{
+    if (lines->batch.size + size > (size_t)2 * BATCH)
+        flush(lines, sink);
+    if (size > (size_t)2 * BATCH)
+        write_now(lines, sink->fd, data, size);
+    else
+        must_succeed(buffer_append(&lines->batch, data, size));
+}
+
+static void begin_line(struct lines *lines, struct stream *stream)
+{
+    struct sink *sink = stream->sink;
+    if (sink->unfinished == stream)
+        return;
+    if (sink->unfinished && (lines->options.label || sink->is_terminal))
+        put(lines, sink, "\n", 1);
+    if (lines->options.label) {
+        char label[16];
+        int length = snprintf(label, sizeof label, "%*u: ", lines->label_width, stream->rank);
+        put(lines, sink, label, (size_t)length);
+    }
+    sink->unfinished = stream;
+}
+
+static void put_held(struct lines *lines, struct stream *stream)
+{
+    if (!stream->held.size && !stream->spilled)
+        return;
+    begin_line(lines, stream);
+    for (size_t at = 0; at < stream->spilled;) {
+        char piece[BATCH];
+        size_t left = stream->spilled - at;
+        ssize_t got = pread(stream->spill, piece, left < BATCH ? left : BATCH, (off_t)at);
+        if (got <= 0) {
+            lines->failure = EIO;
+            break;
+        }
+        put(lines, stream->sink, piece, (size_t)got);
+        at += (size_t)got;
+    }
+    if (stream->spill >= 0)
+        close(stream->spill);
+    stream->spill = -1;
+    stream->spilled = 0;
+    put(lines, stream->sink, stream->held.data, stream->held.size);
+    lines->in_memory -= stream->held.size;
+    buffer_release(&stream->held);
+    stream->is_prompt = false;
+}
+
+/* The data ends with a newline. */
+static void put_lines(struct lines *lines, struct stream *stream, const char *data, size_t size)
+{
+    for (const char *end = data + size, *next; data < end; data = next) {
+        next = lines->options.label ? (const char *)memchr(data, '\n', end - data) + 1 : end;
+        begin_line(lines, stream);
+        put(lines, stream->sink, data, (size_t)(next - data));
+        stream->sink->unfinished = NULL;
+    }
+}
+
+static int open_spill(void)
+{
+    const char *folder = getenv("TMPDIR");
+    char *path = must_format("%s/rankenv-line.XXXXXX", folder && *folder ? folder : "/tmp");
+    int fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0)
+        unlink(path);
+    free(path);
+    return fd;
+}
+
+static bool spill(struct lines *lines, struct stream *stream)
+{
+    struct buffer *held = &stream->held;
+    if (stream->spill < 0)
+        stream->spill = open_spill();
+    if (stream->spill < 0 || stream->spilled + held->size > LINES_LONGEST ||
+        pwrite(stream->spill, held->data, held->size, (off_t)stream->spilled) !=
+            (ssize_t)held->size)
+        return false;
+    stream->spilled += held->size;
+    lines->in_memory -= held->size;
+    buffer_release(held);
+    return true;
+}
+
+static void hold(struct lines *lines, struct stream *stream, const char *data, size_t size)
+{
+    must_succeed(buffer_append(&stream->held, data, size));
+    lines->in_memory += size;
+    /* With nowhere to keep it, a torn line is better than a lost one. */
+    if (lines->in_memory > MOST_IN_MEMORY && stream->held.size > SMALL_TAIL &&
+        !spill(lines, stream))
+        put_held(lines, stream);
+}
+
+/* A rank's stdio cuts lines too when its buffer fills, but it doesn't write so little at a time. */
+static void note_prompt(struct lines *lines, struct stream *stream, size_t written)
+{
+    stream->is_prompt = stream->sink->is_terminal && stream->held.size &&
+                        written < LONGEST_PROMPT &&
+                        (stream->rank == 0 || memchr(stream->held.data, '\r', stream->held.size));
+    if (stream->is_prompt && !stream->is_listed) {
+        stream->is_listed = true;
+        stream->next_prompt = lines->prompts;
+        lines->prompts = stream;
+    }
+}
+
+static struct stream *find_stream(struct lines *lines, uint32_t rank, bool is_error)
+{
+    struct stream **stream = &lines->streams[(size_t)rank * 2 + is_error];
+    if (!*stream) {
+        *stream = must_calloc(1, sizeof **stream);
+        **stream = (struct stream){.sink = lines->sink_of[is_error], .rank = rank, .spill = -1};
+    }
+    return *stream;
+}
+
+int lines_add(struct lines *lines, uint32_t rank, bool is_error, const char *data, size_t size)
+{
+    if (size == 0 || rank >= lines->options.ranks)
+        return lines->failure;
+    struct stream *stream = find_stream(lines, rank, is_error);
+    if (lines->options.ranks == 1 && !lines->options.label) {
+        write_now(lines, stream->sink->fd, data, size);
+        stream->sink->unfinished = data[size - 1] == '\n' ? NULL : stream;
+        return lines->failure;
+    }
+    const char *last = memrchr(data, '\n', size);
+    size_t whole = last ? (size_t)(last - data) + 1 : 0;
+    if (whole) {
+        put_held(lines, stream);
+        put_lines(lines, stream, data, whole);
+    }
+    if (whole < size)
+        hold(lines, stream, data + whole, size - whole);
+    note_prompt(lines, stream, size);
+    flush(lines, stream->sink);
+    return lines->failure;
+}
+
+bool lines_have_prompts(const struct lines *lines)
+{
+    return lines->prompts != NULL;
+}
+
+int lines_show_prompts(struct lines *lines)
+{
+    for (; lines->prompts; lines->prompts = lines->prompts->next_prompt) {
+        struct stream *stream = lines->prompts;
+        stream->is_listed = false;
+        if (stream->is_prompt)
+            put_held(lines, stream);
+        flush(lines, stream->sink);
+    }
+    return lines->failure;
+}
+
+static void end_line(struct lines *lines, struct sink *sink)
+{
+    if (sink->unfinished)
+        write_now(lines, sink->fd, "\n", 1);
+    sink->unfinished = NULL;
+}
+
+void lines_make_way(struct lines *lines)
+{
+    if (lines->options.fds[1] == STDERR_FILENO)
+        end_line(lines, lines->sink_of[1]);
+}
+
+int lines_finish(struct lines *lines)
+{
+    for (size_t i = 0; i < (size_t)lines->options.ranks * 2; i++) {
+        if (lines->streams[i]) {
+            put_held(lines, lines->streams[i]);
+            flush(lines, lines->streams[i]->sink);
+        }
+    }
+    for (int i = 0; lines->options.label && i < 2; i++)
+        end_line(lines, &lines->sinks[i]);
+    return lines->failure;
+}

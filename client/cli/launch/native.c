@@ -1,0 +1,203 @@
+#include "client/cli/launch/native.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/cli/launch/daemons.h"
+#include "client/cli/launch/layers.h"
+#include "client/cli/launch/session.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+#include "proto/hosts/ranks.h"
+#include "proto/launch/pattern.h"
+
+static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
+{
+    size_t size = 0;
+    for (char *const *word = words; *word; word++)
+        size += strlen(*word) + 1;
+    char *joined = must(arena_alloc(arena, size + 1));
+    for (char *end = joined; *words; words++)
+        end = stpcpy(end, *words) + 1;
+    return BYTES(joined, size);
+}
+
+static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena *arena)
+{
+    job->n_hosts = job->n_counts = plan->hosts.count;
+    job->hosts = must(arena_alloc(arena, job->n_hosts * sizeof(char *)));
+    job->counts = must(arena_alloc(arena, job->n_hosts * sizeof(uint32_t)));
+    for (size_t i = 0; i < job->n_hosts; i++) {
+        job->hosts[i] = (char *)plan->hosts.items[i].name;
+        job->counts[i] = plan->hosts.items[i].slots;
+    }
+    job->cyclic = plan->cyclic;
+    job->binding = (Step__Binding)plan->binding;
+    job->binding_width = plan->binding_width;
+
+    job->n_apps = plan->app_count;
+    job->apps = must(arena_alloc(arena, job->n_apps * sizeof(Step__App *)));
+    for (size_t i = 0; i < job->n_apps; i++) {
+        Step__App *app = job->apps[i] = must(arena_alloc(arena, sizeof *app));
+        step__app__init(app);
+        app->size = plan->apps[i].size;
+        app->argv = join_words(plan->apps[i].argv, arena);
+        app->folder = (char *)plan->apps[i].folder;
+    }
+}
+
+/* Not locked memory or processes: a login node's limits on those would cripple a compute node. */
+static void describe_process(Step__Job *job, struct arena *arena)
+{
+    static const int resources[] = {RLIMIT_STACK, RLIMIT_CORE,  RLIMIT_NOFILE, RLIMIT_AS,
+                                    RLIMIT_DATA,  RLIMIT_FSIZE, RLIMIT_CPU};
+    job->limits = must(arena_alloc(arena, COUNT_OF(resources) * sizeof(Step__Limit *)));
+    for (size_t i = 0; i < COUNT_OF(resources); i++) {
+        struct rlimit own;
+        if (getrlimit(resources[i], &own) < 0)
+            continue;
+        Step__Limit *limit = job->limits[job->n_limits++] = must(arena_alloc(arena, sizeof *limit));
+        step__limit__init(limit);
+        limit->resource = (uint32_t)resources[i];
+        limit->soft = own.rlim_cur;
+    }
+    job->umask = umask(0);
+    umask(job->umask);
+    job->environment = join_words(environ, arena);
+}
+
+static bool has_input(void)
+{
+    struct stat input;
+    struct stat nothing;
+    return fstat(STDIN_FILENO, &input) == 0 &&
+           !(S_ISCHR(input.st_mode) && stat("/dev/null", &nothing) == 0 &&
+             input.st_rdev == nothing.st_rdev);
+}
+
+/* A file for each rank is written on its node. One for all is written here, in whole lines. */
+static int direct_output(const char *pattern, char **on_node, int *fd, struct error *error)
+{
+    int is_per_rank = pattern ? pattern_check(pattern, error) : 0;
+    if (is_per_rank > 0)
+        *on_node = (char *)pattern;
+    else if (pattern)
+        *fd = pattern_open(pattern, 0, "", error);
+    return *fd < 0 ? -1 : 0;
+}
+
+static int run(const struct plan *plan, struct layers *layers, struct root *root,
+               struct error *error)
+{
+    Step__Job job = STEP__JOB__INIT;
+    struct session_setup setup = {
+        plan, root, &job, {STDOUT_FILENO, STDERR_FILENO}, layers_on_started, layers};
+    if (direct_output(plan->output, &job.output_pattern, &setup.fds[0], error) < 0 ||
+        direct_output(plan->error, &job.error_pattern, &setup.fds[1], error) < 0)
+        return -1;
+    job.name = layers->name;
+    job.maps = layers->maps;
+    job.n_maps = layers->count;
+    job.wants_started = layers->wants_started;
+    job.head_node = root->layout.head_node;
+    job.port = root->port;
+    job.has_input = !plan->no_stdin && has_input();
+    describe_ranks(&job, plan, &layers->arena);
+    describe_process(&job, &layers->arena);
+    return session_run(&setup);
+}
+
+static void print_hosts(const struct plan *plan, const struct layout *layout)
+{
+    struct buffer *ranks = must_calloc(layout->nodes, sizeof *ranks);
+    for (uint32_t rank = 0; rank < layout->size; rank++)
+        buffer_append(&ranks[layout->node_of[rank]], &rank, sizeof rank);
+    for (uint32_t node = 0; node < layout->nodes; node++) {
+        struct buffer folded = {0};
+        size_t count = ranks[node].size / sizeof(uint32_t);
+        ranks_fold((uint32_t *)(void *)ranks[node].data, count, &folded);
+        printf("# %s: rank%s %s\n", plan->hosts.items[node].name, count > 1 ? "s" : "",
+               buffer_text(&folded));
+        buffer_release(&folded);
+        buffer_release(&ranks[node]);
+    }
+    free(ranks);
+}
+
+static int print_plan(const struct plan *plan)
+{
+    struct arena arena = {0};
+    struct layout layout;
+    Step__Job job = STEP__JOB__INIT;
+    describe_ranks(&job, plan, &arena);
+    must_succeed(layout_init(&layout, job.counts, (uint32_t)job.n_counts, plan->cyclic, 0));
+    printf("# native launch of %u rank%s\n", plan->size, plan->size > 1 ? "s" : "");
+    print_hosts(plan, &layout);
+    for (size_t i = 0; i < plan->app_count; i++) {
+        struct buffer command = {0};
+        for (char **word = plan->apps[i].argv; *word; word++) {
+            text_shell_quote(&command, *word);
+            buffer_add_char(&command, ' ');
+        }
+        printf("%s # %u rank%s\n", buffer_text(&command), plan->apps[i].size,
+               plan->apps[i].size > 1 ? "s" : "");
+        buffer_release(&command);
+    }
+    layout_release(&layout);
+    arena_release(&arena);
+    return 0;
+}
+
+/* Else one of our own sockets would become the ranks' input or output. */
+static void fill_standard_descriptors(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+}
+
+int native_launch(const struct plan *plan)
+{
+    if (plan->launcher_args[0])
+        return complain("--launcher-arg %s: a native launch runs no other launcher; choose one "
+                        "with --via",
+                        plan->launcher_args[0]);
+    if (plan->dry_run)
+        return print_plan(plan);
+
+    struct error error;
+    struct layers layers;
+    int status = -1;
+    fill_standard_descriptors();
+    if (layers_gather(&layers, plan, &error) == 0) {
+        struct root root;
+        struct root_request request = {&plan->hosts, &plan->reach, layers.needs & MAP_NEEDS_PORT,
+                                       plan->verbose};
+        if (root_open(&root, &request, &error) == 0)
+            status = run(plan, &layers, &root, &error);
+        root_close(&root);
+    }
+    layers_release(&layers);
+    return status < 0 ? complain("%s", error.text) : status;
+}
+
+bool native_is_warm(const struct plan *plan)
+{
+    struct error ignored;
+    struct directory directory = {0};
+    int fd = daemons_ask(LAUNCH_MESSAGE(ASK_ROSTER, ask_roster, true), false, &directory, NULL,
+                         &ignored);
+    if (fd >= 0)
+        close(fd);
+    bool is_warm = directory.fanout > 0;
+    uint32_t head = is_warm ? root_head_node(&plan->hosts, &plan->reach) : 0;
+    for (size_t i = 0; is_warm && i < plan->hosts.count; i++)
+        is_warm = i == head || directory_find(&directory, plan->hosts.items[i].name);
+    directory_release(&directory);
+    return is_warm;
+}

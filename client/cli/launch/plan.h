@@ -1,0 +1,66 @@
+/* What a rankenv launch command line asks for, checked, and with the ranks dealt out to hosts.
+ * Every way of launching starts from this. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "client/cli/launch/reach.h"
+#include "proto/hosts/hosts.h"
+#include "proto/map/map.h"
+
+struct plan_app {
+    uint32_t size;      /* its ranks follow those of the app before it */
+    char **argv;        /* ends with NULL */
+    const char *folder; /* absolute */
+};
+
+enum plan_binding {
+    PLAN_BIND_NONE,
+    PLAN_BIND_THREAD,
+    PLAN_BIND_CORE,
+    PLAN_BIND_NUMA,
+    PLAN_BIND_SOCKET,
+};
+
+enum plan_source {
+    PLAN_THIS_MACHINE,
+    PLAN_NAMED_HOSTS, /* -H or --hostfile */
+    PLAN_ALLOCATION,
+};
+
+struct plan {
+    struct plan_app *apps;
+    size_t app_count;
+    uint32_t size;
+    /* Each host once, in the order of its lowest rank. `slots` is how many ranks it gets, never 0.
+     * layout_init in proto/launch/layout.h says which. */
+    struct hosts hosts;
+    enum plan_source source;
+    bool cyclic;
+    enum plan_binding binding;
+    uint32_t binding_width; /* threads, cores and so on for each rank */
+
+    struct map *map; /* every app's rules; a later app's are limited to it */
+
+    bool label;
+    /* Absolute patterns (proto/launch/pattern.h), or NULL. With only --output they are equal. */
+    const char *output;
+    const char *error;
+    bool no_stdin;
+    uint32_t time_limit_s; /* 0 for none */
+    uint32_t grace_s;
+
+    const char *via;      /* as typed; "auto" by default */
+    char **launcher_args; /* ends with NULL */
+    bool dry_run;
+    bool verbose;
+    struct reach reach; /* for a native launch */
+
+    struct arena arena;
+};
+
+/* Takes the words after the verb, and keeps pointers into them. On an error it prints one line and
+ * exits 125. */
+void plan_read(struct plan *plan, char **args);
+void plan_release(struct plan *plan);

@@ -1,0 +1,146 @@
+#include "client/cli/launch/reach.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+#include "proto/launch/message.h"
+#include "proto/map/facts.h"
+#include "proto/wire/local.h"
+#include "proto/wire/route.h"
+
+enum {
+    DEFAULT_NODE_TIMEOUT_S = 15,
+    LONGEST_TIME_S = 40 * 24 * 3600, /* in milliseconds it must fit 32 bits */
+};
+
+int reach_take_count(void *arg, const char *value, struct error *error)
+{
+    int64_t count = text_number(value, FACTS_MOST_RANKS);
+    if (count < 1)
+        return error_set(error, "'%s' is not a number from 1 to 16,777,216", value);
+    *(uint32_t *)arg = (uint32_t)count;
+    return 0;
+}
+
+int reach_take_seconds(void *arg, const char *value, struct error *error)
+{
+    int64_t seconds = text_duration(value);
+    if (seconds < 0 || seconds > LONGEST_TIME_S)
+        return error_set(error, "'%s' is not a time such as 90s, 15m or 1h30m, up to 40d", value);
+    *(uint32_t *)arg = (uint32_t)seconds;
+    return 0;
+}
+
+static int take_hosts(void *named, const char *value, struct error *error)
+{
+    size_t before = ((struct hosts *)named)->count;
+    if (hosts_expand(named, value, error) < 0)
+        return -1;
+    return ((struct hosts *)named)->count > before ? 0 : error_set(error, "no host is named");
+}
+
+static int take_host_file(void *named, const char *value, struct error *error)
+{
+    size_t before = ((struct hosts *)named)->count;
+    if (hosts_read_file(named, value, error) < 0)
+        return -1;
+    return before || ((struct hosts *)named)->count ? 0 : error_set(error, "%s is empty", value);
+}
+
+static int take_starter(void *starter, const char *value, struct error *error)
+{
+    if (!text_is_one_of(value, (const char *[]){"ssh", "srun", NULL}))
+        return error_set(error, "'%s' is neither ssh nor srun", value);
+    *(const char **)starter = value;
+    return 0;
+}
+
+static int take_fanout(void *fanout, const char *value, struct error *error)
+{
+    int64_t count = text_number(value, STEP_MOST_FANOUT);
+    if (count < 2)
+        return error_set(error, "'%s' is not a number from 2 to %d", value, STEP_MOST_FANOUT);
+    *(uint32_t *)fanout = (uint32_t)count;
+    return 0;
+}
+
+static int take_node_timeout(void *seconds, const char *value, struct error *error)
+{
+    if (reach_take_seconds(seconds, value, error) < 0)
+        return -1;
+    return *(uint32_t *)seconds ? 0 : error_set(error, "it must be a second at least");
+}
+
+static void take_default(const char *variable, int (*take)(void *, const char *, struct error *),
+                         void *arg)
+{
+    struct error error;
+    const char *value = getenv(variable);
+    if (value && *value && take(arg, value, &error) < 0)
+        _exit(complain("%s: %s", variable, error.text));
+}
+
+void reach_init(struct reach *reach, struct option_spec rows[REACH_OPTIONS])
+{
+    *reach = (struct reach){.ssh = getenv("RANKENV_SSH"), .node_timeout_s = DEFAULT_NODE_TIMEOUT_S};
+    take_default("RANKENV_START", take_starter, &reach->starter);
+    take_default("RANKENV_FANOUT", take_fanout, &reach->fanout);
+    take_default("RANKENV_NODE_TIMEOUT", take_node_timeout, &reach->node_timeout_s);
+    const struct option_spec options[REACH_OPTIONS] = {
+        {"--hosts", "-H", "HOSTS", "such as n1:2,n2:2 or gpu[01-16]:8, with slots after the colon",
+         .take = take_hosts, .arg = &reach->named},
+        {"--hostfile", NULL, "FILE", "a host a line, as 'n1 slots=4' or 'n1:4'",
+         .take = take_host_file, .arg = &reach->named},
+        {"--start", NULL, "HOW", "start daemons by ssh, or by srun (the default under Slurm)",
+         .take = take_starter, .arg = &reach->starter},
+        {"--ssh", NULL, "COMMAND", "in place of ssh", .value = &reach->ssh},
+        {"--fanout", NULL, "N", "how many nodes each node talks to (default 32)",
+         .take = take_fanout, .arg = &reach->fanout},
+        {"--node-timeout", NULL, "TIME", "fail within this time if a node is silent (default 15s)",
+         .take = take_node_timeout, .arg = &reach->node_timeout_s},
+    };
+    memcpy(rows, options, sizeof options);
+}
+
+void reach_release(struct reach *reach)
+{
+    hosts_release(&reach->named);
+}
+
+int reach_take_hosts(struct reach *reach, struct hosts *hosts, struct error *error)
+{
+    char here[HOST_SIZE];
+    local_host(here);
+    *hosts = reach->named;
+    reach->named = (struct hosts){0};
+    int allocated = hosts->count ? 0 : hosts_allocation(hosts, NULL, error);
+    if (allocated < 0 || (hosts->count == 0 && hosts_add(hosts, "localhost", 0, error) < 0))
+        return -1;
+    /* Other nodes will be told this name, as RANKENV_ROOT_HOST. */
+    for (size_t i = 0; i < hosts->count && hosts_name_is_valid(here); i++)
+        if (strcmp(hosts->items[i].name, "localhost") == 0)
+            hosts->items[i].name = must(arena_strdup(&hosts->names, here));
+    return hosts_merge(hosts, error) < 0 ? -1 : allocated;
+}
+
+bool reach_uses_srun(const struct reach *reach)
+{
+    if (reach->starter)
+        return strcmp(reach->starter, "srun") == 0;
+    const char *job = getenv("SLURM_JOB_ID");
+    const char *nodes = getenv("SLURM_JOB_NODELIST");
+    return job && *job && nodes && *nodes;
+}
+
+uint32_t reach_fanout(const struct reach *reach, uint32_t of_roster)
+{
+    return reach->fanout ? reach->fanout : of_roster ? of_roster : ROUTE_DEFAULT_FANOUT;
+}
+
+uint32_t reach_silence_ms(const struct reach *reach)
+{
+    return reach->node_timeout_s * 600;
+}

@@ -1,0 +1,250 @@
+#include "client/cli/launch/root.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/cli/launch/daemons.h"
+#include "client/cli/launch/progress.h"
+#include "proto/base/io.h"
+#include "proto/base/program.h"
+#include "proto/launch/leash.h"
+#include "proto/wire/local.h"
+
+enum {
+    /* A warm daemon turned out to be gone, and soon enough that there is time to start another. */
+    STALE = -2
+};
+
+void root_send(struct root *root, const Step__Message *message)
+{
+    struct packet *packet = must(packet_pack(message));
+    must_succeed(channel_queue(&root->channel, packet));
+    packet_release(packet);
+    channel_flush(&root->channel);
+}
+
+int root_explain_loss(struct error *error)
+{
+    char here[HOST_SIZE];
+    local_host(here);
+    return error_set(error, "lost %s: its rankenv-step has gone", here);
+}
+
+void root_show_awaited(const struct root *root, const Step__Pulse *pulse, const char *what)
+{
+    struct hosts awaited = {0};
+    struct error ignored;
+    for (size_t i = 0; i < pulse->n_awaited; i++) {
+        uint32_t node = layout_node_of_station(&root->layout, pulse->awaited[i]);
+        if (node < root->layout.nodes)
+            hosts_add(&awaited, root->hosts->items[node].name, 0, &ignored);
+    }
+    progress_show(&awaited, what);
+    hosts_release(&awaited);
+}
+
+uint32_t root_head_node(const struct hosts *hosts, const struct reach *reach)
+{
+    /* Under Slurm this process may be in no step at all, so it must not be any rank's ancestor. */
+    uint32_t node = reach_uses_srun(reach) ? (uint32_t)hosts->count : 0;
+    while (node < hosts->count && !hosts_is_this_machine(hosts->items[node].name))
+        node++;
+    return node;
+}
+
+static int start_own_step(struct root *root, struct error *error)
+{
+    int ends[2];
+    if ((root->step_leash = leash_start_step(&root->step, error)) < 0)
+        return -1;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_set(error, "can't make a socket: %s", strerror(errno));
+    leash_send(root->step_leash, LEASH_SERVE, ends[1], NULL);
+    close(ends[1]);
+    root->channel.fd = ends[0];
+    return 0;
+}
+
+/* A launch on this machine alone needs no daemon, and uses one only for its warm step. */
+static int reach_step(struct root *root, struct directory *directory, struct error *error)
+{
+    bool is_alone = layout_stations(&root->layout) == 1;
+    int fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), !is_alone, directory, NULL, error);
+    if (is_alone && fd >= 0 && !directory->fanout) {
+        close(fd);
+        fd = DAEMONS_ABSENT;
+    }
+    if (is_alone && fd < 0)
+        return start_own_step(root, error);
+    root->channel.fd = fd;
+    return fd < 0 ? -1 : 0;
+}
+
+static void say_plan(const struct root *root, const struct root_request *request,
+                     const struct hosts *cold)
+{
+    struct buffer names = {0};
+    hosts_fold(cold, &names);
+    if (cold->count)
+        complain("starting daemons on %s by %s; rankenv up would keep them", buffer_text(&names),
+                 reach_uses_srun(request->reach) ? "srun" : "ssh");
+    else if (root->step)
+        complain("starting a step on this machine");
+    else
+        complain("using the daemons that are up");
+    buffer_release(&names);
+}
+
+/* Returns how many hosts had no daemon, or -1. */
+static int64_t boot_missing(struct root *root, const struct root_request *request,
+                            struct directory *directory, struct error *error)
+{
+    struct hosts cold = {0};
+    int result = 0;
+    for (uint32_t node = 0; result == 0 && node < root->layout.nodes; node++) {
+        const char *host = root->hosts->items[node].name;
+        if (node != root->layout.head_node && !directory_find(directory, host))
+            result = hosts_add(&cold, host, 0, error);
+    }
+    if (request->verbose)
+        say_plan(root, request, &cold);
+    if (result == 0 && cold.count)
+        result = root->cold_leash = daemons_boot(&cold, request->reach, false, directory, error);
+    int64_t count = (int64_t)cold.count;
+    hosts_release(&cold);
+    return result < 0 ? -1 : count;
+}
+
+static void send_wiring(struct root *root, const struct root_request *request,
+                        const struct directory *directory)
+{
+    char here[HOST_SIZE];
+    local_host(here);
+    Step__Wiring wiring = STEP__WIRING__INIT;
+    wiring.n_stations = layout_stations(&root->layout);
+    wiring.stations = must_calloc(wiring.n_stations, sizeof(Step__Station *));
+    Step__Station *stations = must_calloc(wiring.n_stations, sizeof *stations);
+    for (uint32_t i = 0; i < wiring.n_stations; i++) {
+        Step__Station *station = wiring.stations[i] = &stations[i];
+        step__station__init(station);
+        station->host = here;
+        if (i > 0) {
+            station->host =
+                (char *)root->hosts->items[layout_node_of_station(&root->layout, i)].name;
+            station->contact = (char *)directory_find(directory, station->host);
+        }
+    }
+    wiring.fanout = reach_fanout(request->reach, directory->fanout);
+    wiring.silence_ms = reach_silence_ms(request->reach);
+    wiring.window = ROOT_WINDOW;
+    wiring.wants_port = request->wants_port;
+    wiring.port_station = layout_station_of_node(&root->layout, 0);
+    root_send(root, STEP_MESSAGE(WIRING, wiring, &wiring));
+    free(wiring.stations);
+    free(stations);
+}
+
+/* Returns 1 when the tree is wired, 0 to wait on, STALE or -1. */
+static int hear(struct root *root, const Step__Message *message, struct error *error)
+{
+    switch (message->body_case) {
+    case STEP__MESSAGE__BODY_WIRED:
+        root->port = message->wired->port;
+        return 1;
+    case STEP__MESSAGE__BODY_PULSE:
+        root_show_awaited(root, message->pulse, "answer");
+        return 0;
+    case STEP__MESSAGE__BODY_REFUSED:
+        return error_set(error, "%s", message->refused);
+    case STEP__MESSAGE__BODY_FAILURE:
+        error_set(error, "%s", message->failure->text);
+        return message->failure->lost ? STALE : -1;
+    default:
+        return 0;
+    }
+}
+
+static int await_wired(struct root *root, struct error *error)
+{
+    struct channel *channel = &root->channel;
+    int outcome = 0;
+    while (outcome == 0) {
+        struct arena arena = {0};
+        struct arrival arrival;
+        int found = channel_next(channel, &arena, &arrival, error);
+        if (found != 0) {
+            outcome = found < 0 ? -1 : hear(root, arrival.message, error);
+        } else {
+            struct pollfd ready = {channel->fd, POLLIN | (channel_flush(channel) ? POLLOUT : 0), 0};
+            poll(&ready, 1, -1);
+            if (channel_read(channel) < 0)
+                outcome = root_explain_loss(error);
+        }
+        arena_release(&arena);
+    }
+    progress_hide();
+    return outcome > 0 ? 0 : outcome;
+}
+
+static int attempt(struct root *root, const struct root_request *request, struct error *error)
+{
+    struct directory directory = {0};
+    int64_t cold = reach_step(root, &directory, error) < 0
+                       ? -1
+                       : boot_missing(root, request, &directory, error);
+    if (cold >= 0)
+        send_wiring(root, request, &directory);
+    directory_release(&directory);
+    int64_t began = io_now_ms();
+    int outcome = cold < 0 ? -1 : await_wired(root, error);
+    bool all_cold = cold + 1 == layout_stations(&root->layout);
+    if (outcome == STALE &&
+        (all_cold || io_now_ms() - began > reach_silence_ms(request->reach) / 8))
+        return -1;
+    return outcome;
+}
+
+static int drop_dead_daemons(struct error *error)
+{
+    struct directory directory = {0};
+    Wire__Roster nobody = WIRE__ROSTER__INIT;
+    int fd = daemons_ask(LAUNCH_MESSAGE(MUSTER, muster, &nobody), true, &directory, NULL, error);
+    directory_release(&directory);
+    return fd < 0 ? -1 : close(fd);
+}
+
+int root_open(struct root *root, const struct root_request *request, struct error *error)
+{
+    *root = (struct root){
+        .channel.fd = -1,
+        .hosts = request->hosts,
+        .layout.nodes = (uint32_t)request->hosts->count,
+        .layout.head_node = root_head_node(request->hosts, request->reach),
+        .cold_leash = -1,
+        .step_leash = -1,
+    };
+    int outcome = attempt(root, request, error);
+    if (outcome == STALE) {
+        root_close(root);
+        outcome = drop_dead_daemons(error) < 0 ? -1 : attempt(root, request, error);
+    }
+    return outcome < 0 ? -1 : 0;
+}
+
+void root_close(struct root *root)
+{
+    channel_release(&root->channel);
+    if (root->cold_leash >= 0)
+        close(root->cold_leash);
+    if (root->step_leash >= 0)
+        close(root->step_leash);
+    if (root->step > 0)
+        TEMP_FAILURE_RETRY(waitpid(root->step, NULL, 0));
+    root->cold_leash = root->step_leash = -1;
+    root->step = 0;
+}

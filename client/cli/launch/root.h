@@ -1,0 +1,43 @@
+/* The CLI's stream to the root step, and through it to the tree of steps on all hosts. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "client/cli/launch/reach.h"
+#include "proto/launch/channel.h"
+#include "proto/launch/layout.h"
+
+enum {
+    ROOT_WINDOW = 1024 * 1024 /* bytes of output on their way to the reader */
+};
+
+struct root {
+    struct channel channel;
+    const struct hosts *hosts;
+    struct layout layout; /* of stations only: it has no ranks */
+    uint32_t port;
+    int cold_leash; /* while it is open, the daemons that were started for us stay */
+    int step_leash; /* of a step that is our own child */
+    pid_t step;
+};
+
+struct root_request {
+    const struct hosts *hosts;
+    const struct reach *reach;
+    bool wants_port; /* on the first host */
+    bool verbose;
+};
+
+/* Starts whatever daemons and steps are missing, and returns when every host's step has answered.
+ * No rank has run by then. Close it after a failure too. */
+int root_open(struct root *root, const struct root_request *request, struct error *error);
+void root_close(struct root *root);
+
+/* The host whose ranks the root step runs itself, or their number if there is none. */
+uint32_t root_head_node(const struct hosts *hosts, const struct reach *reach);
+
+void root_send(struct root *root, const Step__Message *message);
+/* Shows on a terminal which hosts the pulse is waiting for. */
+void root_show_awaited(const struct root *root, const Step__Pulse *pulse, const char *what);
+/* Why the stream has ended. */
+int root_explain_loss(struct error *error);

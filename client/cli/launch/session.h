@@ -1,0 +1,24 @@
+/* Runs a job on a wired tree: passes input and signals down, takes output and failures, and decides
+ * when the job must end and with which status. */
+#pragma once
+
+#include "client/cli/launch/plan.h"
+#include "client/cli/launch/printer.h"
+#include "client/cli/launch/root.h"
+
+enum {
+    EXIT_TIME_LIMIT = 124 /* as timeout(1) has it */
+};
+
+struct session_setup {
+    const struct plan *plan;
+    struct root *root;
+    Step__Job *job;
+    int fds[2]; /* where output and errors go */
+    /* Called once every rank runs, if the job has wants_started. */
+    void (*started)(void *arg, const Step__Started *started, struct printer *printer);
+    void *arg;
+};
+
+/* Returns the exit status, after printing why if the job failed. */
+int session_run(const struct session_setup *setup);
