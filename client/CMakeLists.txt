@@ -1,10 +1,12 @@
-rankenv_sources(sources common)
+rankenv_sources(sources common launchers)
 add_library(rankenv_client STATIC ${sources})
 target_link_libraries(rankenv_client PUBLIC rankenv_proto)
 
+add_subdirectory(rank)
+
 rankenv_sources(sources cli cli/launch cli/via cli/doctor)
 add_executable(rankenv ${sources})
-target_link_libraries(rankenv rankenv_client PkgConfig::UV PkgConfig::JANSSON)
+target_link_libraries(rankenv rankenv_rank PkgConfig::UV PkgConfig::JANSSON)
 rankenv_program(rankenv bin)
 
 file(GLOB presets CONFIGURE_DEPENDS presets/*.env)

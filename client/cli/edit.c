@@ -1,7 +1,124 @@
+/* rankenv edit: a new version of a published map, from the user's editor. Text that was typed is
+ * deleted only once it has become that version. */
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/cli/head.h"
+#include "client/cli/operand.h"
 #include "client/cli/verbs.h"
+#include "client/common/maps.h"
+#include "proto/base/io.h"
 #include "proto/base/program.h"
+
+struct edit {
+    struct map_handle map;
+    uint32_t version;
+    struct buffer original;
+    struct buffer typed;
+    char *path;
+    struct arena arena;
+};
+
+static const char *setting(const char *name, const char *otherwise)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : otherwise;
+}
+
+static int write_draft(struct edit *edit, struct error *error)
+{
+    const Wire__Contents *contents = maps_fetch(&edit->map, &edit->arena, error);
+    struct map *map =
+        contents ? map_decode(contents->rules.data, contents->rules.len, error) : NULL;
+    int result = map ? map_to_text(map, &edit->original, error) : -1;
+    map_destroy(map);
+    daemon_close(&edit->map.daemon);
+    if (result < 0)
+        return -1;
+    edit->version = contents->summary->version;
+    edit->path = must_format("%s/rankenv-XXXXXX.env", setting("TMPDIR", "/tmp"));
+    int fd = mkostemps(edit->path, (int)strlen(".env"), O_CLOEXEC);
+    if (fd < 0)
+        return error_set(error, "can't create %s: %m; set TMPDIR", edit->path);
+    if (io_write_all(fd, edit->original.data, edit->original.size) < 0) {
+        result = error_set(error, "can't write %s: %m; set TMPDIR", edit->path);
+        unlink(edit->path);
+    }
+    close(fd);
+    return result;
+}
+
+/* The editor's name is shell code by custom; the file's name never is. */
+static int run_editor(const char *path, struct error *error)
+{
+    const char *editor = setting("VISUAL", setting("EDITOR", "vi"));
+    char *code = must_format("%s \"$1\"", editor);
+    char *argv[] = {"sh", "-c", code, "sh", (char *)path, NULL};
+    pid_t child;
+    int status = 0;
+    int cause = posix_spawn(&child, "/bin/sh", NULL, NULL, argv, environ);
+    free(code);
+    if (cause)
+        return error_set(error, "can't run /bin/sh: %s", strerror(cause));
+    /* Ctrl-C is the editor's to interpret. */
+    sighandler_t on_interrupt = signal(SIGINT, SIG_IGN);
+    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    signal(SIGINT, on_interrupt);
+    return status == 0 ? 0 : error_set(error, "the editor, %s, failed", editor);
+}
+
+static int submit(struct edit *edit, struct error *error)
+{
+    struct map_reader_options options = options_for_reader();
+    struct map *map =
+        map_from_text(edit->path, buffer_text(&edit->typed), edit->typed.size, &options, error);
+    int result = map && maps_replace(&edit->map, map, edit->version, &edit->arena, error) ? 0 : -1;
+    map_destroy(map);
+    return result;
+}
+
+static int edit_draft(struct edit *edit, const char *name, struct error *error)
+{
+    int result = run_editor(edit->path, error);
+    edit->typed.cap = 8 * (size_t)MAP_MOST_BYTES;
+    if (io_read_file(edit->path, &edit->typed) < 0)
+        return error_set(error, "can't read %s: %m; the map is unchanged", edit->path);
+    bool changed =
+        edit->typed.size != edit->original.size ||
+        memcmp(buffer_text(&edit->typed), buffer_text(&edit->original), edit->typed.size) != 0;
+    if (result == 0 && changed)
+        result = submit(edit, error);
+    if (result < 0 && changed)
+        return error_set(error,
+                         "%s; the map is unchanged, and your text is kept for: rankenv update "
+                         "%s%s--replace -f %s",
+                         error->text, name ? name : "", name ? " " : "", edit->path);
+    unlink(edit->path);
+    return result;
+}
 
 int verb_edit(char **args)
 {
-    return complain("edit is not built yet");
+    struct error error;
+    struct edit edit = {0};
+    const struct command_spec command = {
+        "edit", "[MAP]",
+        "Opens a published map in $VISUAL or $EDITOR, and makes what is saved its next\n"
+        "version. Launches that have begun keep theirs. MAP is a name or a ticket; by\n"
+        "default $RANKENV_TICKET.",
+        (const struct option_spec[]){{0}}};
+    const char *name = operand_map(&command, args);
+    bool done = maps_open(&edit.map, name, head_env(), &error) == 0 &&
+                write_draft(&edit, &error) == 0 && edit_draft(&edit, name, &error) == 0;
+    daemon_close(&edit.map.daemon);
+    buffer_release(&edit.original);
+    buffer_release(&edit.typed);
+    arena_release(&edit.arena);
+    free(edit.path);
+    return done ? 0 : complain("%s", error.text);
 }

@@ -1,7 +1,67 @@
+/* rankenv exec: applies maps to this one process. Behind a launcher that has no hook, the process
+ * is a rank all the same, and gets its facts. */
+#include <string.h>
+
+#include "client/cli/head.h"
+#include "client/cli/options.h"
 #include "client/cli/verbs.h"
+#include "client/common/maps.h"
+#include "client/launchers/whoami.h"
+#include "client/rank/start.h"
 #include "proto/base/program.h"
+
+static bool has_taken(const struct env *env, const char *ticket)
+{
+    struct ticket parsed;
+    struct error malformed;
+    const char *taken = env_get(env, TAKEN_VARIABLE);
+    return taken && ticket_parse(ticket, &parsed, &malformed) == 0 && strcmp(parsed.id, taken) == 0;
+}
+
+static int choose_ticket(const char *named, const struct env *env, const char **ticket,
+                         struct error *error)
+{
+    static struct map_handle map;
+    const char *carried = env_get(env, TICKET_VARIABLE);
+    *ticket = NULL;
+    if (!named && (!carried || !*carried))
+        return 0;
+    *ticket = map.ticket;
+    return maps_open(&map, named, env, error);
+}
 
 int verb_exec(char **args)
 {
-    return complain("exec is not built yet");
+    static struct take take;
+    static struct start start;
+    static struct env *env;
+    struct error error;
+    const char *named = NULL;
+    const char *launcher = NULL;
+    struct map *own = must(map_create());
+    const struct option_spec options[] = {
+        {"--ticket", NULL, "MAP", "the published map to apply first; by default $RANKENV_TICKET",
+         .value = &named},
+        {"--launcher", NULL, "NAME",
+         "whose rank this is, or 'none'; by default found from its parents", .value = &launcher},
+        {0},
+    };
+    const struct command_spec command = {
+        "exec", "[OPTIONS] [RULES] [--] PROGRAM...",
+        "Applies a published map, then RULES, to this one process, and runs PROGRAM. It is\n"
+        "for a serial job, or for a launcher that has no hook: jsrun ... rankenv exec ./app",
+        options};
+    start.own = own;
+    start.argv = options_read(&command, args, own);
+    if (!start.argv[0])
+        return complain("no program follows the rules; see rankenv exec --help");
+
+    env = must(env_copy(head_env()));
+    if (choose_ticket(named, env, &start.ticket, &error) < 0)
+        return complain("%s", error.text);
+    int known = whoami(env, launcher, &start.launcher, &take, &error);
+    if (known < 0)
+        return complain("%s", error.text);
+    take.taken = known == WHOAMI_HOOKED && start.ticket && has_taken(env, start.ticket);
+    return start_rank(&start, &take, env);
 }

@@ -1,7 +1,85 @@
+/* rankenv list: the maps that the user has published on this node. */
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client/cli/options.h"
+#include "client/cli/report.h"
 #include "client/cli/verbs.h"
+#include "client/common/maps.h"
 #include "proto/base/program.h"
+
+#define ROW "%-16s  %-16s  %7s  %8s  %4s  %s%s"
+
+static void print_row(const Wire__Summary *map, bool with_owner)
+{
+    char version[16];
+    char launches[24];
+    char age[24];
+    char ending[48];
+    char owner[48] = "";
+    const struct passwd *account = with_owner ? getpwuid(map->owner) : NULL;
+    if (account)
+        snprintf(owner, sizeof owner, "%-10s  ", account->pw_name);
+    else if (with_owner)
+        snprintf(owner, sizeof owner, "%-10u  ", map->owner);
+    snprintf(version, sizeof version, "%u", map->version);
+    snprintf(launches, sizeof launches, "%" PRIu64, map->launches);
+    report_duration(time(NULL) - map->published_at, age, sizeof age);
+    report_ending(map, ending, sizeof ending);
+    struct ticket ticket = report_ticket(map);
+    report_line(ROW, ticket.id, *map->name ? map->name : "-", version, launches, age, owner,
+                ending);
+}
+
+static void print_table(const Wire__Listing *listing)
+{
+    bool with_owner = geteuid() == 0;
+    if (listing->n_maps)
+        report_line(ROW, "ID", "NAME", "VERSION", "LAUNCHES", "AGE",
+                    with_owner ? "OWNER       " : "", "ENDS");
+    for (size_t i = 0; i < listing->n_maps; i++)
+        print_row(listing->maps[i], with_owner);
+}
+
+static void print_json(const Wire__Listing *listing)
+{
+    json_t *maps = must(json_array());
+    for (size_t i = 0; i < listing->n_maps; i++)
+        json_array_append_new(maps, report_summary_json(listing->maps[i]));
+    report_print_json(maps);
+}
 
 int verb_list(char **args)
 {
-    return complain("list is not built yet");
+    struct error error;
+    struct arena arena = {0};
+    bool json = false;
+    bool names = false;
+    const struct option_spec options[] = {
+        {"--json", NULL, NULL, "print JSON", .flag = &json},
+        {"--names", NULL, NULL, "print only each map's name, or its id if it has none",
+         .flag = &names},
+        {0},
+    };
+    const struct command_spec command = {
+        "list", "[OPTIONS]",
+        "Lists the maps that you have published on this node. For root, it lists all that\n"
+        "the site daemon holds.",
+        options};
+    args = options_read(&command, args, NULL);
+    if (*args)
+        return complain("list takes no '%s'; for one map, use rankenv status", *args);
+    const Wire__Listing *listing = maps_list(&arena, &error);
+    for (size_t i = 0; listing && names && i < listing->n_maps; i++) {
+        const Wire__Summary *map = listing->maps[i];
+        struct ticket ticket = report_ticket(map);
+        report_line("%s", *map->name && map->owner == geteuid() ? map->name : ticket.id);
+    }
+    if (listing && !names)
+        (json ? print_json : print_table)(listing);
+    arena_release(&arena);
+    return listing ? 0 : complain("%s", error.text);
 }

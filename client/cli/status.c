@@ -1,7 +1,173 @@
+/* rankenv status: who took which version of a map. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "client/cli/head.h"
+#include "client/cli/health.h"
+#include "client/cli/operand.h"
+#include "client/cli/report.h"
+#include "client/cli/roll.h"
 #include "client/cli/verbs.h"
+#include "client/common/maps.h"
 #include "proto/base/program.h"
+#include "proto/base/table.h"
+
+/* "n[1-2]: ranks 0-3 WHAT", or without the ranks where the launcher numbers none. */
+static void print_roll(struct roll roll, const char *what, const char *detail)
+{
+    if (roll.rank_count)
+        report_line("  %s: %s %s %s%s", buffer_text(&roll.hosts), roll_noun(&roll),
+                    buffer_text(&roll.ranks), what, detail);
+    else
+        report_line("  %s: %s%s", buffer_text(&roll.hosts), what, detail);
+    roll_release(&roll);
+}
+
+static void print_failures(const Wire__LaunchStatus *launch)
+{
+    enum {
+        MOST_REASONS = 10
+    };
+    struct table shown = {0};
+    for (size_t i = 0; i < launch->n_receipts && shown.count < MOST_REASONS; i++) {
+        char *reason = launch->receipts[i]->reason;
+        if (launch->receipts[i]->outcome != WIRE__OUTCOME__FAILED || table_get(&shown, reason))
+            continue;
+        must_succeed(table_put(&shown, reason, reason));
+        print_roll(roll_of(launch, WIRE__OUTCOME__FAILED, reason), "failed: ", reason);
+    }
+    table_release(&shown);
+}
+
+static bool came_by(const Wire__LaunchStatus *launch, const char *transport)
+{
+    for (size_t i = 0; i < launch->n_receipts; i++)
+        if (strcmp(launch->receipts[i]->transport, transport) == 0)
+            return true;
+    return false;
+}
+
+static void print_launch(const Wire__LaunchStatus *launch)
+{
+    static const char *const ways[] = {"", ", over tcp", ", over pmix", ", over tcp and pmix"};
+    char age[24];
+    char count[48];
+    char version[16];
+    report_duration(time(NULL) - launch->started_at, age, sizeof age);
+    snprintf(count, sizeof count, launch->launch->size ? "%u of %u" : "%u", launch->took,
+             launch->launch->size);
+    snprintf(version, sizeof version, "%u", launch->version);
+    report_line("%s launch %s, %s ago: %s took the map%s", launch->launch->launcher,
+                launch->launch->id, age, count,
+                ways[came_by(launch, "tcp") | came_by(launch, "pmix") << 1]);
+    if (launch->took && launch->n_receipts)
+        print_roll(roll_of(launch, WIRE__OUTCOME__TOOK, NULL), "took version ", version);
+    print_failures(launch);
+    struct roll missing = roll_of_missing(launch);
+    if (missing.rank_count)
+        report_line("  no word from %s %s", roll_noun(&missing), buffer_text(&missing.ranks));
+    roll_release(&missing);
+}
+
+static void print_text(const Wire__Status *status)
+{
+    const Wire__Summary *map = status->summary;
+    struct ticket ticket = report_ticket(map);
+    char ending[48];
+    report_ending(map, ending, sizeof ending);
+    report_line("map %s%s%s, version %u, in the %s daemon on %s; ends %s", ticket.id,
+                *map->name ? " named " : "", map->name, map->version,
+                ticket.origin.site ? "site" : "private", ticket.origin.host, ending);
+    if (map->launches == 0)
+        puts("no launch has taken it yet");
+    if (map->launches > status->n_launches)
+        report_line("%" PRIu64 " earlier launches are not shown",
+                    map->launches - status->n_launches);
+    for (size_t i = 0; i < status->n_launches; i++)
+        print_launch(status->launches[i]);
+}
+
+static json_t *receipts_json(const Wire__LaunchStatus *launch)
+{
+    json_t *list = must(json_array());
+    for (size_t i = 0; i < launch->n_receipts; i++) {
+        const Wire__Receipt *receipt = launch->receipts[i];
+        bool failed = receipt->outcome == WIRE__OUTCOME__FAILED;
+        if (receipt->outcome == WIRE__OUTCOME__JOINED)
+            continue;
+        struct roll roll = roll_of_receipt(receipt);
+        json_array_append_new(
+            list,
+            json_pack("{s:o, s:s, s:s, s:o, s:o}", "host", report_string(receipt->host), "ranks",
+                      buffer_text(&roll.ranks), "outcome", failed ? "failed" : "took", "reason",
+                      failed ? report_string(receipt->reason) : json_null(), "transport",
+                      report_string(*receipt->transport ? receipt->transport : "local")));
+        roll_release(&roll);
+    }
+    return list;
+}
+
+static json_t *launch_json(const Wire__LaunchStatus *launch)
+{
+    struct roll missing = roll_of_missing(launch);
+    uint32_t size = launch->launch->size;
+    json_t *object = json_pack(
+        "{s:o, s:o, s:I, s:I, s:o, s:I, s:I, s:b, s:s, s:o}", "id",
+        report_string(launch->launch->id), "launcher", report_string(launch->launch->launcher),
+        "version", (json_int_t)launch->version, "started_at", (json_int_t)launch->started_at,
+        "size", size ? json_integer(size) : json_null(), "took", (json_int_t)launch->took, "failed",
+        (json_int_t)launch->failed, "complete", roll_is_complete(launch), "missing",
+        buffer_text(&missing.ranks), "receipts", receipts_json(launch));
+    roll_release(&missing);
+    return object;
+}
+
+static void print_json(const Wire__Status *status)
+{
+    json_t *map = report_summary_json(status->summary);
+    json_t *launches = must(json_array());
+    for (size_t i = 0; i < status->n_launches; i++)
+        json_array_append_new(launches, launch_json(status->launches[i]));
+    json_object_set_new(map, "launches", launches);
+    report_print_json(map);
+}
+
+static int show_map(const char *name, bool json)
+{
+    struct error error;
+    struct arena arena = {0};
+    struct map_handle map;
+    const Wire__Status *status =
+        maps_open(&map, name, head_env(), &error) < 0 ? NULL : maps_inspect(&map, &arena, &error);
+    if (status)
+        (json ? print_json : print_text)(status);
+    daemon_close(&map.daemon);
+    arena_release(&arena);
+    return status ? 0 : complain("%s", error.text);
+}
 
 int verb_status(char **args)
 {
-    return complain("status is not built yet");
+    bool json = false;
+    bool daemon = false;
+    bool prometheus = false;
+    const struct option_spec options[] = {
+        {"--json", NULL, NULL, "print JSON", .flag = &json},
+        {"--daemon", NULL, NULL, "show the health of this node's daemon instead", .flag = &daemon},
+        {"--prometheus", NULL, NULL, "the same, in Prometheus's text format", .flag = &prometheus},
+        {0},
+    };
+    const struct command_spec command = {
+        "status", "[OPTIONS] [MAP]",
+        "Shows a map's launches, and which ranks on which hosts took which version. MAP is\n"
+        "a name or a ticket; by default $RANKENV_TICKET.",
+        options};
+    const char *name = operand_map(&command, args);
+    if (!daemon && !prometheus)
+        return show_map(name, json);
+    if (name || (json && prometheus))
+        return complain("status --daemon takes no map, and one format; see rankenv status --help");
+    return health_show(prometheus ? HEALTH_PROMETHEUS : json ? HEALTH_JSON : HEALTH_TEXT);
 }

@@ -1,7 +1,52 @@
+/* rankenv update: a new version of a published map. */
+#include "client/cli/head.h"
+#include "client/cli/operand.h"
 #include "client/cli/verbs.h"
+#include "client/common/maps.h"
 #include "proto/base/program.h"
+
+static int add_rules(struct map_handle *handle, const struct map *rules, struct arena *arena,
+                     struct error *error)
+{
+    struct map *whole;
+    if (map_rule_count(rules) == 0)
+        return error_set(error, "update was given no rules; see rankenv update --help");
+    if (!maps_extend(handle, rules, &whole, arena, error))
+        return -1;
+    map_lint(whole, map_rule_count(whole) - map_rule_count(rules), options_warn, NULL);
+    map_destroy(whole);
+    return 0;
+}
+
+static int replace_rules(struct map_handle *handle, const struct map *rules, struct arena *arena,
+                         struct error *error)
+{
+    const Wire__Status *status = maps_inspect(handle, arena, error);
+    return status && maps_replace(handle, rules, status->summary->version, arena, error) ? 0 : -1;
+}
 
 int verb_update(char **args)
 {
-    return complain("update is not built yet");
+    struct error error;
+    struct arena arena = {0};
+    struct map_handle handle;
+    bool replace = false;
+    struct map *rules = must(map_create());
+    const struct option_spec options[] = {
+        {"--replace", NULL, NULL, "drop the map's own rules first", .flag = &replace},
+        {0},
+    };
+    const struct command_spec command = {
+        "update", "[MAP] [OPTIONS] RULES",
+        "Makes a new version of a published map, with RULES after its own. Launches that\n"
+        "have begun keep theirs. MAP is a name or a ticket; by default $RANKENV_TICKET.",
+        options};
+    const char *name = operand_map_and_rules(&command, args, rules);
+    int result = maps_open(&handle, name, head_env(), &error);
+    if (result == 0)
+        result = (replace ? replace_rules : add_rules)(&handle, rules, &arena, &error);
+    daemon_close(&handle.daemon);
+    arena_release(&arena);
+    map_destroy(rules);
+    return result < 0 ? complain("%s", error.text) : 0;
 }

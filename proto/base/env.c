@@ -115,6 +115,14 @@ int env_set(struct env *env, const char *name, const char *value)
     return -1;
 }
 
+int env_set_buffer(struct env *env, const char *name, struct buffer *value)
+{
+    env->failed |= value->failed;
+    env_set(env, name, buffer_text(value));
+    buffer_release(value);
+    return env->failed ? -1 : 0;
+}
+
 void env_unset(struct env *env, const char *name)
 {
     struct entry *entry = table_get(&env->by_name, name);

@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "proto/base/buffer.h"
+
 struct env;
 
 struct env_variable {
@@ -24,6 +26,8 @@ void env_destroy(struct env *env);
 const char *env_get(const struct env *env, const char *name);
 /* Copies both. A NULL value unsets. Returns -1 when memory runs out. */
 int env_set(struct env *env, const char *name, const char *value);
+/* The same for text in a buffer, which it releases. A buffer that failed fails the environment. */
+int env_set_buffer(struct env *env, const char *name, struct buffer *value);
 void env_unset(struct env *env, const char *name);
 
 /* Each variable that is set. Start *cursor at 0. Variables may be changed between calls. */

@@ -1,0 +1,177 @@
+#include "client/cli/child.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/base/io.h"
+#include "proto/base/process.h"
+
+enum {
+    WITNESS_PATIENCE_US = 500000
+};
+
+static void relayed_signals(sigset_t *set)
+{
+    static const int own[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    sigfillset(set);
+    for (size_t i = 0; i < sizeof own / sizeof *own; i++)
+        sigdelset(set, own[i]);
+}
+
+/* The kernel doesn't say whether a signal was sent to us or to our whole group, and srun takes a
+ * second SIGINT as an order to kill. So a witness sits in the group, and is asked if it got one
+ * too. It gives up our command line, or `pkill -f rankenv` would look like a signal to the group.
+ */
+static _Noreturn void be_witness(int fd)
+{
+    prctl(PR_SET_NAME, "signal-witness");
+    struct buffer words = {0};
+    if (io_read_file("/proc/self/cmdline", &words) == 0)
+        memset(program_invocation_name, 0, words.size);
+    dup2(fd, STDIN_FILENO);
+    process_close_from(STDOUT_FILENO);
+    for (unsigned char number; read(STDIN_FILENO, &number, 1) == 1;) {
+        sigset_t one;
+        sigemptyset(&one);
+        sigaddset(&one, number);
+        unsigned char got = sigtimedwait(&one, NULL, &(struct timespec){0}) == number;
+        if (write(STDIN_FILENO, &got, 1) != 1)
+            break;
+    }
+    _exit(0);
+}
+
+static void start_witness(struct child *child)
+{
+    int ends[2];
+    child->witness = -1;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return;
+    child->witness_pid = fork();
+    if (child->witness_pid == 0)
+        be_witness(ends[1]);
+    close(ends[1]);
+    child->witness = ends[0];
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_usec = WITNESS_PATIENCE_US},
+               sizeof(struct timeval));
+}
+
+static void dismiss_witness(struct child *child)
+{
+    if (child->witness >= 0)
+        close(child->witness);
+    if (child->witness_pid > 0) {
+        kill(child->witness_pid, SIGKILL);
+        waitpid(child->witness_pid, NULL, 0);
+    }
+    child->witness = -1;
+    child->witness_pid = 0;
+}
+
+static bool went_to_group(struct child *child, const struct signalfd_siginfo *info)
+{
+    unsigned char byte = (unsigned char)info->ssi_signo;
+    if (child->witness >= 0 && send(child->witness, &byte, 1, MSG_NOSIGNAL) == 1 &&
+        TEMP_FAILURE_RETRY(recv(child->witness, &byte, 1, 0)) == 1)
+        return byte;
+    dismiss_witness(child);
+    return info->ssi_code == SI_KERNEL && info->ssi_signo != SIGHUP;
+}
+
+static void raise_plainly(int number)
+{
+    sigset_t one;
+    sigemptyset(&one);
+    sigaddset(&one, number);
+    raise(number);
+    sigprocmask(SIG_UNBLOCK, &one, NULL);
+    sigprocmask(SIG_BLOCK, &one, NULL);
+}
+
+/* A debugger's SIGSTOP is not job control: nobody would continue us. */
+static bool reap(struct child *child)
+{
+    int status;
+    while (waitpid(child->pid, &status, WNOHANG | WUNTRACED) > 0) {
+        if (!WIFSTOPPED(status)) {
+            child->wait_status = status;
+            return true;
+        }
+        if (WSTOPSIG(status) != SIGSTOP || child->asked_to_stop)
+            raise_plainly(WSTOPSIG(status));
+        child->asked_to_stop = false;
+    }
+    return false;
+}
+
+static void relay(struct child *child, const struct signalfd_siginfo *info)
+{
+    int number = (int)info->ssi_signo;
+    bool to_group = went_to_group(child, info);
+    child->interrupted |= number == SIGINT && info->ssi_code == SI_KERNEL;
+    child->asked_to_stop |= number == SIGTSTP;
+    /* What we brought on ourselves, such as SIGPIPE, is ours. */
+    if ((pid_t)info->ssi_pid != getpid() && (!to_group || getpgid(child->pid) != getpgrp()))
+        kill(child->pid, number);
+}
+
+static void signalled(uv_poll_t *poll, int status, int events)
+{
+    struct child *child = poll->data;
+    struct signalfd_siginfo info;
+    while (read(child->signals, &info, sizeof info) == sizeof info)
+        if (info.ssi_signo != SIGCHLD)
+            relay(child, &info);
+    if (!reap(child))
+        return;
+    dismiss_witness(child);
+    uv_close((uv_handle_t *)poll, NULL);
+    sigaddset(&child->old_mask, SIGPIPE);
+    sigprocmask(SIG_SETMASK, &child->old_mask, NULL);
+    uv_stop(poll->loop);
+}
+
+int child_start(struct child *child, uv_loop_t *loop, int (*become)(void *arg), void *arg)
+{
+    sigset_t relayed;
+    pid_t parent = getpid();
+    *child = (struct child){.witness = -1};
+    relayed_signals(&relayed);
+    sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
+    sigprocmask(SIG_BLOCK, &relayed, &child->old_mask);
+    child->signals = signalfd(-1, &relayed, SFD_NONBLOCK | SFD_CLOEXEC);
+    child->pid = child->signals < 0 ? -1 : fork();
+    if (child->pid < 0)
+        return -1;
+    if (child->pid == 0) {
+        /* SIGKILL is the one signal that can't be passed on by hand. */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &child->old_mask, NULL);
+        _exit(getppid() == parent ? become(arg) : 128 + SIGKILL);
+    }
+    start_witness(child);
+    child->poll.data = child;
+    uv_poll_init(loop, &child->poll, child->signals);
+    return uv_poll_start(&child->poll, UV_READABLE, signalled);
+}
+
+int child_status(const struct child *child)
+{
+    return WIFSIGNALED(child->wait_status) ? 128 + WTERMSIG(child->wait_status)
+                                           : WEXITSTATUS(child->wait_status);
+}
+
+void child_share_fate(const struct child *child)
+{
+    if (child->interrupted && WIFSIGNALED(child->wait_status) &&
+        WTERMSIG(child->wait_status) == SIGINT)
+        raise_plainly(SIGINT);
+}

@@ -1,0 +1,21 @@
+/* rankenv run, for the verbs that end up calling a launcher too. */
+#pragma once
+
+#include "proto/base/env.h"
+#include "proto/map/map.h"
+#include "proto/wire/message.h"
+
+struct run {
+    const struct map *map;
+    char **argv;
+    const struct env *env; /* the command's, before the hooks; NULL for our own */
+    Wire__Transport transport;
+    bool allow_missing;
+};
+
+/* Publishes the map, runs the command with the hooks on, withdraws the map and checks the receipts.
+ * Returns the exit status, having said what went wrong. */
+int run_command(const struct run *run);
+
+/* Blanks the values among the words from `first` up to `end`, so that ps doesn't show them. */
+void run_hide_values(char **first, char **end);

@@ -1,0 +1,83 @@
+#include "client/cli/shell.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/base/text.h"
+
+struct shell {
+    const char *const *names;
+    const char *set;    /* before the name */
+    const char *assign; /* between it and the quoted value */
+    const char *unset;
+    const char *escaped; /* bytes that need a backslash even between single quotes */
+    bool one_line;       /* its eval joins lines */
+};
+
+static const struct shell shells[] = {
+    {(const char *const[]){"sh", "bash", "dash", "ksh", "zsh", NULL}, "export ", "=", "unset ", "",
+     false},
+    {(const char *const[]){"csh", "tcsh", NULL}, "setenv ", " ", "unsetenv ", "!", true},
+    {(const char *const[]){"fish", NULL}, "set -gx ", " ", "set -e ", "\\", true},
+};
+
+const struct shell *shell_named(const char *name, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(shells); i++)
+        if (!name || text_is_one_of(text_basename(name), shells[i].names))
+            return &shells[i];
+    error_set(error, "--shell is sh, bash, zsh, csh or fish, not '%s'", name);
+    return NULL;
+}
+
+static int add_assignment(const struct shell *shell, const struct env_variable *variable,
+                          struct buffer *code, struct error *error)
+{
+    if (shell->one_line && strchr(variable->value, '\n'))
+        return error_set(error, "%s has a newline, which %s's eval can't carry", variable->name,
+                         shell->names[0]);
+    buffer_format(code, "%s%s%s'", shell->set, variable->name, shell->assign);
+    for (const char *byte = variable->value; *byte; byte++) {
+        if (*byte == '\'')
+            buffer_add_text(code, "'\\''");
+        else
+            buffer_format(code, "%s%c", strchr(shell->escaped, *byte) ? "\\" : "", *byte);
+    }
+    buffer_add_text(code, "';\n");
+    return 0;
+}
+
+int shell_print_changes(const struct shell *shell, const struct env *from, const struct env *to,
+                        struct error *error)
+{
+    struct buffer code = {0};
+    struct env_variable variable;
+    int result = 0;
+    for (size_t cursor = 0; env_next(from, &cursor, &variable);)
+        if (!env_get(to, variable.name))
+            buffer_format(&code, "%s%s;\n", shell->unset, variable.name);
+    for (size_t cursor = 0; result == 0 && env_next(to, &cursor, &variable);) {
+        const char *old = env_get(from, variable.name);
+        if (!old || strcmp(old, variable.value) != 0)
+            result = add_assignment(shell, &variable, &code, error);
+    }
+    if (result == 0 && (code.failed || env_failed(to)))
+        result = error_no_memory(error);
+    if (result == 0)
+        fputs(buffer_text(&code), stdout);
+    buffer_release(&code);
+    return result;
+}
+
+static void print_failure(int status, void *unused)
+{
+    if (status != 0 && !isatty(STDOUT_FILENO))
+        puts("false;");
+}
+
+void shell_fail_aloud(void)
+{
+    on_exit(print_failure, NULL);
+}

@@ -1,0 +1,12 @@
+/* Learns the facts that the ranks of a launch must agree on, through the daemon that publishes
+ * their map. Each rank says where it runs, and waits until enough others have. */
+#pragma once
+
+#include "client/common/chain.h"
+#include "proto/map/facts.h"
+
+/* Fills in what `needs`, a set of enum map_need, asks for. The strings live in the arena. `layer`
+ * may be NULL for a launch of one rank. Facts that can't be had stay unknown, for the rule that
+ * needs one to refuse. */
+int agree(struct layer *layer, const Wire__Launch *launch, unsigned needs, struct facts *facts,
+          struct arena *arena, struct error *error);

@@ -1,0 +1,166 @@
+#include "client/common/chain.h"
+
+#include <string.h>
+
+#include "proto/base/text.h"
+
+/* What a daemon says of a map, besides the layer's own fields. */
+struct surroundings {
+    const char *outer;
+    ProtobufCBinaryData site_rules;
+};
+
+static struct layer *add_outer_layer(struct chain *chain)
+{
+    memmove(chain->layers + 1, chain->layers, chain->count++ * sizeof *chain->layers);
+    chain->layers[0] = (struct layer){.daemon.fd = -1};
+    return chain->layers;
+}
+
+static int decode(struct layer *layer, struct error *error)
+{
+    layer->map = map_decode(layer->encoded.data, layer->encoded.len, error);
+    return layer->map ? 0 : -1;
+}
+
+static int fetch(struct chain *chain, struct layer *layer, struct surroundings *around,
+                 struct error *error)
+{
+    Wire__MapName name = WIRE__MAP_NAME__INIT;
+    name.map = layer->ticket;
+    const Wire__Message *reply =
+        daemon_ask(&layer->daemon, MESSAGE(FETCH, fetch, &name), WIRE__MESSAGE__BODY_CONTENTS,
+                   wire_patience_ms(0), &chain->arena, error);
+    if (!reply)
+        return -1;
+    const Wire__Contents *contents = reply->contents;
+    if (!contents->summary)
+        return error_set(error, "the daemon sent a map without its version");
+    layer->version = contents->summary->version;
+    layer->encoded = contents->rules;
+    *around = (struct surroundings){contents->summary->outer, contents->site_rules};
+    return decode(layer, error);
+}
+
+static int pull(struct chain *chain, struct layer *layer, const Wire__Launch *launch,
+                struct surroundings *around, struct error *error)
+{
+    Wire__Pull request = WIRE__PULL__INIT;
+    request.ticket = layer->ticket;
+    request.launch = (Wire__Launch *)launch;
+    const Wire__Message *reply =
+        daemon_ask(&layer->daemon, MESSAGE(PULL, pull, &request), WIRE__MESSAGE__BODY_GRANT,
+                   wire_patience_ms(launch->size), &chain->arena, error);
+    if (!reply)
+        return -1;
+    layer->version = reply->grant->version;
+    layer->encoded = reply->grant->rules;
+    *around = (struct surroundings){reply->grant->outer, reply->grant->site_rules};
+    return decode(layer, error);
+}
+
+static ProtobufCBinaryData ask_site_rules(struct chain *chain)
+{
+    struct error none_runs;
+    struct daemon site = daemon_running(DAEMON_SITE, 0);
+    const Wire__Message *reply =
+        daemon_ask(&site, BARE_MESSAGE(SITE_RULES, site_rules), WIRE__MESSAGE__BODY_CONTENTS, 0,
+                   &chain->arena, &none_runs);
+    daemon_close(&site);
+    return reply ? reply->contents->site_rules : (ProtobufCBinaryData){0};
+}
+
+static int load(struct chain *chain, const char *innermost, const Wire__Launch *launch,
+                const struct env *env, struct error *error)
+{
+    struct surroundings around = {.outer = innermost ? innermost : ""};
+    if (!*around.outer)
+        around.site_rules = ask_site_rules(chain);
+    while (*around.outer) {
+        struct ticket ticket;
+        if (chain->count == CHAIN_MOST_MAPS)
+            return error_set(error, "maps are nested more than %d deep", CHAIN_MOST_MAPS);
+        if (ticket_parse(around.outer, &ticket, error) < 0)
+            return -1;
+        char *text = arena_strdup(&chain->arena, around.outer);
+        if (!text)
+            return error_no_memory(error);
+        struct layer *layer = add_outer_layer(chain);
+        layer->ticket = text;
+        layer->daemon = daemon_for_ticket(&ticket, env);
+        text_copy(layer->id, sizeof layer->id, ticket.id);
+        if ((launch ? pull(chain, layer, launch, &around, error)
+                    : fetch(chain, layer, &around, error)) < 0)
+            return -1;
+    }
+    if (around.site_rules.len == 0)
+        return 0;
+    struct layer *layer = add_outer_layer(chain);
+    text_copy(layer->id, sizeof layer->id, "site");
+    layer->encoded = around.site_rules;
+    return decode(layer, error);
+}
+
+int chain_fetch(struct chain *chain, const char *ticket, const struct env *env, struct error *error)
+{
+    return load(chain, ticket, NULL, env, error);
+}
+
+int chain_pull(struct chain *chain, const char *ticket, const Wire__Launch *launch,
+               const struct env *env, struct error *error)
+{
+    return load(chain, ticket, launch, env, error);
+}
+
+int layer_report(struct layer *layer, const Wire__Launch *launch, Wire__Receipt **receipts,
+                 size_t count, struct error *error)
+{
+    struct arena arena = {0};
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.ticket = layer->ticket;
+    report.launch = (Wire__Launch *)launch;
+    report.version = layer->version;
+    report.receipts = receipts;
+    report.n_receipts = count;
+    report.matched_scopes = message_bytes(&layer->matched_scopes);
+    const Wire__Message *reply =
+        daemon_ask(&layer->daemon, MESSAGE(REPORT, report, &report), WIRE__MESSAGE__BODY_REPORTED,
+                   wire_patience_ms(launch->size), &arena, error);
+    int result = reply ? reply->reported->watched != 0 : -1;
+    arena_release(&arena);
+    return result;
+}
+
+int chain_report(struct chain *chain, const Wire__Launch *launch, Wire__Receipt **receipts,
+                 size_t count, struct error *error)
+{
+    for (size_t i = 0; i < chain->count; i++)
+        if (chain->layers[i].ticket &&
+            layer_report(&chain->layers[i], launch, receipts, count, error) < 0)
+            return -1;
+    return 0;
+}
+
+bool chain_report_failure(struct chain *chain, const Wire__Launch *launch, Wire__Receipt *receipt)
+{
+    for (size_t i = chain->count; i-- > 0;) {
+        struct layer *layer = &chain->layers[i];
+        struct error ignored;
+        /* Asking again of a daemon that couldn't be reached would only double the wait. */
+        bool hopeless = layer->daemon.fd < 0 || layer->daemon.cause == WIRE__CAUSE__UNREACHABLE;
+        if (layer->ticket && !hopeless && layer_report(layer, launch, &receipt, 1, &ignored) > 0)
+            return true;
+    }
+    return false;
+}
+
+void chain_release(struct chain *chain)
+{
+    for (size_t i = 0; i < chain->count; i++) {
+        map_destroy(chain->layers[i].map);
+        daemon_close(&chain->layers[i].daemon);
+        buffer_release(&chain->layers[i].matched_scopes);
+    }
+    arena_release(&chain->arena);
+    chain->count = 0;
+}

@@ -1,0 +1,47 @@
+/* The maps that apply together under one ticket, outermost first: the site's rules, the maps of
+ * enclosing rankenv commands, then the ticket's own. A zeroed chain is empty. */
+#pragma once
+
+#include "client/common/daemon.h"
+#include "proto/map/map.h"
+
+enum {
+    CHAIN_MOST_MAPS = 16
+};
+
+struct layer {
+    char *ticket; /* NULL for the site's rules */
+    char id[TICKET_ID_LENGTH + 1];
+    uint32_t version;
+    ProtobufCBinaryData encoded;
+    struct map *map; /* NULL where getting it failed */
+    struct daemon daemon;
+    struct buffer matched_scopes;
+};
+
+struct chain {
+    struct layer layers[CHAIN_MOST_MAPS + 1];
+    size_t count;
+    struct arena arena;
+};
+
+/* The current versions, for looking at. With no ticket, just the site's rules, if there are any.
+ * `env` says which job this process is in. */
+int chain_fetch(struct chain *chain, const char *ticket, const struct env *env,
+                struct error *error);
+/* The versions that this launch is pinned to. The launch then owes receipts. */
+int chain_pull(struct chain *chain, const char *ticket, const Wire__Launch *launch,
+               const struct env *env, struct error *error);
+
+/* Sends receipts to the publisher of each map, with each layer's matched_scopes, and returns when
+ * they have arrived there. */
+int chain_report(struct chain *chain, const Wire__Launch *launch, Wire__Receipt **receipts,
+                 size_t count, struct error *error);
+/* Tells the publishers, also of a chain that failed to load, until one has a watcher who will show
+ * the failure to the user. Returns whether one had. */
+bool chain_report_failure(struct chain *chain, const Wire__Launch *launch, Wire__Receipt *receipt);
+/* The same for one layer. Returns -1, or whether it is watched. */
+int layer_report(struct layer *layer, const Wire__Launch *launch, Wire__Receipt **receipts,
+                 size_t count, struct error *error);
+
+void chain_release(struct chain *chain);

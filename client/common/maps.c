@@ -1,0 +1,171 @@
+#include "client/common/maps.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "client/common/job.h"
+#include "proto/base/io.h"
+#include "proto/base/text.h"
+
+enum {
+    UPDATE_PATIENCE_MS = 30000,
+    UPDATE_RETRY_MS = 10,
+};
+
+/* Two jobs on one node may use one name: this job's own map wins. */
+static int look_up(const Wire__Listing *listing, const char *name, uint32_t scope,
+                   char text[TICKET_TEXT_SIZE], struct error *error)
+{
+    size_t found = 0;
+    for (size_t i = 0; i < listing->n_maps; i++) {
+        const Wire__Summary *map = listing->maps[i];
+        struct ticket ticket;
+        if (ticket_parse(map->ticket, &ticket, error) < 0 ||
+            (strcmp(ticket.id, name) != 0 &&
+             (strcmp(map->name, name) != 0 || map->owner != geteuid())))
+            continue;
+        text_copy(text, TICKET_TEXT_SIZE, map->ticket);
+        if (!ticket.origin.site && ticket.scope == scope)
+            return 0;
+        found++;
+    }
+    if (found == 1)
+        return 0;
+    return error_set(error,
+                     found ? "several of your maps are named '%s'; give the id from rankenv list"
+                           : "you have no map named '%s' on this node; rankenv list shows yours",
+                     name);
+}
+
+int maps_open(struct map_handle *handle, const char *name, const struct env *env,
+              struct error *error)
+{
+    struct ticket ticket;
+    handle->daemon.fd = -1;
+    if (name && *name && !ticket_like(name)) {
+        struct arena arena = {0};
+        const Wire__Listing *listing = maps_list(&arena, error);
+        int result = listing ? look_up(listing, name, job_scope(env), handle->ticket, error) : -1;
+        arena_release(&arena);
+        if (result < 0)
+            return -1;
+        name = handle->ticket;
+    } else if (!name) {
+        name = env_get(env, TICKET_VARIABLE);
+    }
+    if (!name || !*name)
+        return error_set(error, "no map is named, and $" TICKET_VARIABLE
+                                " has none; rankenv list shows yours");
+    if (ticket_parse(name, &ticket, error) < 0)
+        return -1;
+    text_copy(handle->ticket, sizeof handle->ticket, name);
+    handle->daemon = daemon_for_ticket(&ticket, env);
+    return 0;
+}
+
+/* Fetch, inspect and withdraw all hold just the map's name. */
+static const Wire__Message *ask(struct map_handle *handle, Wire__Message__BodyCase kind,
+                                Wire__Message__BodyCase expected, struct arena *arena,
+                                struct error *error)
+{
+    Wire__MapName name = WIRE__MAP_NAME__INIT;
+    Wire__Message *request = MESSAGE(FETCH, fetch, &name);
+    request->body_case = kind;
+    name.map = handle->ticket;
+    const Wire__Message *reply =
+        daemon_ask(&handle->daemon, request, expected, wire_patience_ms(0), arena, error);
+    if (!reply || (MESSAGE_IS(reply, STATUS) ? reply->status->summary : reply->contents->summary))
+        return reply;
+    error_set(error, "the daemon's answer doesn't say which map it is about");
+    return NULL;
+}
+
+const Wire__Contents *maps_fetch(struct map_handle *handle, struct arena *arena,
+                                 struct error *error)
+{
+    const Wire__Message *reply =
+        ask(handle, WIRE__MESSAGE__BODY_FETCH, WIRE__MESSAGE__BODY_CONTENTS, arena, error);
+    return reply ? reply->contents : NULL;
+}
+
+const Wire__Status *maps_inspect(struct map_handle *handle, struct arena *arena,
+                                 struct error *error)
+{
+    const Wire__Message *reply =
+        ask(handle, WIRE__MESSAGE__BODY_INSPECT, WIRE__MESSAGE__BODY_STATUS, arena, error);
+    return reply ? reply->status : NULL;
+}
+
+const Wire__Status *maps_withdraw(struct map_handle *handle, struct arena *arena,
+                                  struct error *error)
+{
+    const Wire__Message *reply =
+        ask(handle, WIRE__MESSAGE__BODY_WITHDRAW, WIRE__MESSAGE__BODY_STATUS, arena, error);
+    return reply ? reply->status : NULL;
+}
+
+/* A request that is sent again after a restart may find its own work done. */
+static const Wire__Summary *find_done(struct map_handle *handle, const Wire__Update *update,
+                                      struct arena *arena)
+{
+    struct error ignored;
+    const Wire__Contents *now = maps_fetch(handle, arena, &ignored);
+    handle->daemon.cause = WIRE__CAUSE__STALE;
+    bool same = now && now->summary->version == update->base_version + 1 &&
+                now->rules.len == update->rules.len &&
+                memcmp(now->rules.data, update->rules.data, now->rules.len) == 0;
+    return same ? now->summary : NULL;
+}
+
+const Wire__Summary *maps_replace(struct map_handle *handle, const struct map *map,
+                                  uint32_t base_version, struct arena *arena, struct error *error)
+{
+    struct buffer encoded = {0};
+    const Wire__Summary *summary = NULL;
+    handle->daemon.cause = WIRE__CAUSE__REFUSED;
+    if (map_encode(map, &encoded, error) == 0) {
+        Wire__Update update = WIRE__UPDATE__INIT;
+        update.map = handle->ticket;
+        update.base_version = base_version;
+        update.rules = message_bytes(&encoded);
+        const Wire__Message *reply =
+            daemon_ask(&handle->daemon, MESSAGE(UPDATE, update, &update),
+                       WIRE__MESSAGE__BODY_SUMMARY, wire_patience_ms(0), arena, error);
+        if (reply)
+            summary = reply->summary;
+        else if (handle->daemon.cause == WIRE__CAUSE__STALE && handle->daemon.resent)
+            summary = find_done(handle, &update, arena);
+    }
+    buffer_release(&encoded);
+    return summary;
+}
+
+static const Wire__Summary *extend_once(struct map_handle *handle, const struct map *more,
+                                        struct map **whole, struct arena *arena,
+                                        struct error *error)
+{
+    struct arena fetched = {0};
+    const Wire__Contents *contents = maps_fetch(handle, &fetched, error);
+    const Wire__Summary *summary = NULL;
+    *whole = contents ? map_decode(contents->rules.data, contents->rules.len, error) : NULL;
+    if (*whole && map_extend(*whole, more, error) == 0)
+        summary = maps_replace(handle, *whole, contents->summary->version, arena, error);
+    arena_release(&fetched);
+    return summary;
+}
+
+const Wire__Summary *maps_extend(struct map_handle *handle, const struct map *more,
+                                 struct map **result, struct arena *arena, struct error *error)
+{
+    for (int64_t deadline = io_now_ms() + UPDATE_PATIENCE_MS;;
+         io_sleep_ms(io_jitter_ms(UPDATE_RETRY_MS))) {
+        struct map *whole;
+        const Wire__Summary *summary = extend_once(handle, more, &whole, arena, error);
+        if (summary && result)
+            *result = whole;
+        else
+            map_destroy(whole);
+        if (summary || handle->daemon.cause != WIRE__CAUSE__STALE || io_now_ms() > deadline)
+            return summary;
+    }
+}

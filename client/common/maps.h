@@ -1,0 +1,49 @@
+/* What an owner does with published maps. Results live in the arena; NULL means failure. `env` is
+ * the caller's environment, which names its job, its outer map and its settings. */
+#pragma once
+
+#include "client/common/daemon.h"
+#include "proto/map/map.h"
+
+#define TICKET_VARIABLE "RANKENV_TICKET"
+
+struct publication {
+    const char *name; /* may be NULL */
+    uint32_t ttl_seconds;
+    bool held; /* it ends when *daemon is closed, and alarms come there */
+    Wire__Transport transport;
+};
+
+/* Publishes to the site daemon if one answers, else to the user's own. The map that `env` already
+ * carries becomes the outer one. The caller closes *daemon. */
+const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
+                                  const struct publication *publication, const struct env *env,
+                                  struct arena *arena, struct error *error);
+
+/* The user's maps in every daemon of this node, oldest first; for root, all of the site daemon's.
+ */
+const Wire__Listing *maps_list(struct arena *arena, struct error *error);
+
+/* One published map. */
+struct map_handle {
+    char ticket[TICKET_TEXT_SIZE];
+    struct daemon daemon;
+};
+
+/* `name` is a ticket, a name, an id, or NULL for the map that `env` carries. Close its daemon. */
+int maps_open(struct map_handle *handle, const char *name, const struct env *env,
+              struct error *error);
+
+const Wire__Contents *maps_fetch(struct map_handle *handle, struct arena *arena,
+                                 struct error *error);
+const Wire__Status *maps_inspect(struct map_handle *handle, struct arena *arena,
+                                 struct error *error);
+/* Returns its last status. */
+const Wire__Status *maps_withdraw(struct map_handle *handle, struct arena *arena,
+                                  struct error *error);
+/* Fails, with the daemon's cause STALE, unless `base_version` is still the current one. */
+const Wire__Summary *maps_replace(struct map_handle *handle, const struct map *map,
+                                  uint32_t base_version, struct arena *arena, struct error *error);
+/* Adds rules to whatever version is current. *result, if asked for, gets the whole new map. */
+const Wire__Summary *maps_extend(struct map_handle *handle, const struct map *more,
+                                 struct map **result, struct arena *arena, struct error *error);

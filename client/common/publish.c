@@ -1,0 +1,81 @@
+/* Chooses the daemon for a new map, and how other nodes will reach it. */
+#include "client/common/maps.h"
+
+#include <string.h>
+
+#include "client/common/chain.h"
+#include "client/common/job.h"
+#include "client/common/settings.h"
+
+static int choose_daemon(struct daemon *daemon, const Wire__Reach *reach, const struct env *env,
+                         struct error *error)
+{
+    enum daemon_setting wanted;
+    *daemon = daemon_private(env);
+    if (settings_daemon(env, &wanted, error) < 0)
+        return -1;
+    /* Only its owner may attach to a PMIx server. */
+    if (wanted == DAEMON_SETTING_PRIVATE || reach->transport == WIRE__TRANSPORT__TRANSPORT_PMIX)
+        return 0;
+    daemon->choice.site = true;
+    daemon->choice.start = wanted != DAEMON_SETTING_SITE;
+    return 0;
+}
+
+/* Only the outermost map's site rules apply, and a site daemon adds its own. */
+static int look_outward(struct chain *outer, Wire__Publish *publish, struct daemon *daemon,
+                        const struct env *env, struct error *error)
+{
+    const char *ticket = env_get(env, TICKET_VARIABLE);
+    if (ticket && *ticket) {
+        publish->outer = (char *)ticket;
+        if (chain_fetch(outer, ticket, env, error) < 0)
+            return error_set(error,
+                             "the map in $" TICKET_VARIABLE " can't apply (%s); to go on "
+                             "without it: eval \"$(rankenv withdraw)\"",
+                             error->text);
+        if (outer->count >= CHAIN_MOST_MAPS)
+            return error_set(error, "maps are nested %d deep, which is the limit; withdraw some",
+                             CHAIN_MOST_MAPS);
+    } else if (!daemon->choice.site) {
+        if (chain_fetch(outer, NULL, env, error) < 0)
+            return -1;
+        if (outer->count)
+            publish->site_rules = outer->layers[0].encoded;
+    }
+    return 0;
+}
+
+const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
+                                  const struct publication *publication, const struct env *env,
+                                  struct arena *arena, struct error *error)
+{
+    Wire__Publish publish = WIRE__PUBLISH__INIT;
+    Wire__Reach reach = WIRE__REACH__INIT;
+    Wire__Process job = WIRE__PROCESS__INIT;
+    struct process leader;
+    publish.reach = &reach;
+    publish.name = publication->name ? (char *)publication->name : "";
+    publish.ttl_seconds = publication->ttl_seconds;
+    publish.held = publication->held;
+    reach.transport = publication->transport;
+    if (!publication->held && !publication->ttl_seconds && job_leader(env, &leader)) {
+        job.pid = (uint32_t)leader.pid;
+        job.start_ticks = leader.start_ticks;
+        publish.job = &job;
+    }
+
+    struct buffer encoded = {0};
+    struct chain outer = {0};
+    const Wire__Message *reply = NULL;
+    if (choose_daemon(daemon, &reach, env, error) == 0 && settings_reach(env, &reach, error) == 0 &&
+        look_outward(&outer, &publish, daemon, env, error) == 0 &&
+        map_encode(map, &encoded, error) == 0) {
+        publish.rules = message_bytes(&encoded);
+        reply = daemon_ask(daemon, MESSAGE(PUBLISH, publish, &publish), WIRE__MESSAGE__BODY_SUMMARY,
+                           0, arena, error);
+    }
+    buffer_release(&encoded);
+    chain_release(&outer);
+    return reply ? reply->summary : NULL;
+}

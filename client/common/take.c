@@ -1,0 +1,196 @@
+#include "client/common/take.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "client/common/agree.h"
+#include "client/common/undo.h"
+#include "proto/map/eval.h"
+
+struct application {
+    struct take *take;
+    struct layer *layer;
+    const struct env *before;
+    struct buffer record;
+};
+
+struct label {
+    char text[sizeof "RANKENV_UNDO_" + TICKET_ID_LENGTH];
+};
+
+static struct label label_of(const struct layer *layer)
+{
+    struct label label;
+    snprintf(label.text, sizeof label.text, "RANKENV_UNDO_%s", layer->id);
+    return label;
+}
+
+static Wire__Launch launch_of(const struct take *take)
+{
+    Wire__Launch launch = WIRE__LAUNCH__INIT;
+    launch.id = (char *)take->launch;
+    launch.launcher = (char *)take->facts.launcher;
+    launch.size = take->facts.size > 0 && take->facts.rank >= 0 ? (uint32_t)take->facts.size : 0;
+    return launch;
+}
+
+int take_new_launch(struct take *take, struct error *error)
+{
+    return ticket_new_id(take->launch, error);
+}
+
+static bool is_read(const struct chain *chain, const char *name)
+{
+    for (size_t i = 0; i < chain->count; i++)
+        if (map_reads(chain->layers[i].map, name))
+            return true;
+    return false;
+}
+
+/* An old value that can't matter is left out, so that what --unset or --clean removed is gone. */
+static void note_change(void *arg, const struct map_change *change)
+{
+    struct application *application = arg;
+    if (!change->rule || (change->settled && !is_read(&application->take->chain, change->name)))
+        return;
+    const char *before = env_get(application->before, change->name);
+    if (before && change->value ? strcmp(before, change->value) != 0 : before != change->value)
+        undo_note(&application->record, change->name, before, change->value,
+                  change->rule->kind == MAP_PREPEND || change->rule->kind == MAP_APPEND);
+}
+
+static void note_scope(void *arg, size_t scope)
+{
+    struct buffer *bits = &((struct application *)arg)->layer->matched_scopes;
+    while (bits->size <= scope / 8 && buffer_add_char(bits, 0) == 0)
+        ;
+    if (!bits->failed)
+        bits->data[scope / 8] = (char)(bits->data[scope / 8] | 1 << scope % 8);
+}
+
+static struct env *add_stage(struct take *take, struct env *stage)
+{
+    if (stage)
+        take->stages[take->stage_count++] = stage;
+    return stage;
+}
+
+static struct env *apply_layer(struct take *take, struct layer *layer, const struct env *before,
+                               struct error *error)
+{
+    struct application application = {.take = take, .layer = layer, .before = before};
+    struct map_observer observer = {note_change, note_scope, &application};
+    struct env *after =
+        add_stage(take, map_eval(layer->map, &take->facts, before, &observer, error));
+    struct label label = label_of(layer);
+    if (after)
+        undo_store(after, label.text, &application.record);
+    if (after && application.record.failed) {
+        error_no_memory(error);
+        after = NULL;
+    }
+    buffer_release(&application.record);
+    take->facts.follows_outer_map = true;
+    return after;
+}
+
+static struct env *revert_layers(struct take *take, const struct env *before, struct error *error)
+{
+    struct env *env = add_stage(take, env_copy(before));
+    if (!env) {
+        error_no_memory(error);
+        return NULL;
+    }
+    for (size_t i = take->chain.count; i-- > 0;) {
+        struct label label = label_of(&take->chain.layers[i]);
+        if (undo_revert(env, label.text) < 0) {
+            error_set(error, "%s was changed on the way here; leave it as it is, or unset it",
+                      label.text);
+            return NULL;
+        }
+    }
+    return env;
+}
+
+static int learn_facts(struct take *take, const struct map *own, struct error *error)
+{
+    struct chain *chain = &take->chain;
+    Wire__Launch launch = launch_of(take);
+    unsigned needs = own ? map_needs(own) : 0;
+    for (size_t i = 0; i < chain->count; i++)
+        needs |= map_needs(chain->layers[i].map);
+    return agree(chain->count ? &chain->layers[chain->count - 1] : NULL, &launch, needs,
+                 &take->facts, &chain->arena, error);
+}
+
+struct env *take_apply(struct take *take, const char *ticket, const struct map *own,
+                       const struct env *before, struct error *error)
+{
+    local_host(take->host);
+    if (!take->facts.host)
+        take->facts.host = take->host;
+    Wire__Launch launch = launch_of(take);
+    /* To agree through the map takes a launch's place in it, and then applying it anew is harmless.
+     */
+    take->facts.follows_outer_map = take->taken;
+    if (take->taken && !(own && map_needs(own)))
+        ticket = NULL;
+    if ((ticket && chain_pull(&take->chain, ticket, &launch, before, error) < 0) ||
+        learn_facts(take, own, error) < 0)
+        return NULL;
+
+    struct env *env = revert_layers(take, before, error);
+    for (size_t i = 0; env && i < take->chain.count; i++)
+        env = apply_layer(take, &take->chain.layers[i], env, error);
+    if (env && own)
+        env = add_stage(take, map_eval(own, &take->facts, env, NULL, error));
+    if (env && ticket) {
+        env_set(env, TAKEN_VARIABLE, take->chain.layers[take->chain.count - 1].id);
+        env_set(env, LAUNCH_VARIABLE, take->launch);
+    }
+    return env;
+}
+
+static Wire__Receipt receipt_of(struct take *take, Wire__Outcome outcome, uint32_t *rank)
+{
+    Wire__Receipt receipt = WIRE__RECEIPT__INIT;
+    *rank = (uint32_t)take->facts.rank;
+    receipt.outcome = outcome;
+    receipt.host = (char *)take->facts.host;
+    receipt.ranks = rank;
+    receipt.n_ranks = take->facts.rank >= 0;
+    return receipt;
+}
+
+int take_confirm(struct take *take, struct error *error)
+{
+    uint32_t rank;
+    Wire__Launch launch = launch_of(take);
+    Wire__Receipt receipt = receipt_of(take, WIRE__OUTCOME__TOOK, &rank);
+    return chain_report(&take->chain, &launch, &(Wire__Receipt *){&receipt}, 1, error);
+}
+
+bool take_refuse(struct take *take, const struct error *reason)
+{
+    uint32_t rank;
+    Wire__Launch launch = launch_of(take);
+    Wire__Receipt receipt = receipt_of(take, WIRE__OUTCOME__FAILED, &rank);
+    receipt.reason = (char *)reason->text;
+    return chain_report_failure(&take->chain, &launch, &receipt);
+}
+
+void take_release(struct take *take)
+{
+    while (take->stage_count > 0)
+        env_destroy(take->stages[--take->stage_count]);
+    chain_release(&take->chain);
+}
+
+void take_describe(const char *host, int64_t rank, char *text, size_t size)
+{
+    if (rank >= 0)
+        snprintf(text, size, "%s, rank %" PRId64, host, rank);
+    else
+        snprintf(text, size, "%s", host);
+}

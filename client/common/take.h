@@ -1,0 +1,38 @@
+/* A rank takes its map: gets it, agrees on facts with its peers, applies it, and sends a receipt.
+ * Every hook goes through here. Zero a `struct take`, set `facts` and `launch`, then call these in
+ * order; the rank may start only after take_confirm. */
+#pragma once
+
+#include "client/common/chain.h"
+#include "proto/map/facts.h"
+
+/* In a rank: the ids of the map that it has taken, and of its launch. */
+#define TAKEN_VARIABLE "RANKENV_TAKEN"
+#define LAUNCH_VARIABLE "RANKENV_LAUNCH"
+
+struct take {
+    struct facts facts;
+    char launch[WIRE_LONGEST_NAME + 1]; /* the same in all its ranks, and in no other launch */
+    bool taken;                         /* the ticket's map is in the environment already */
+
+    char host[HOST_SIZE];
+    struct chain chain;
+    struct env *stages[CHAIN_MOST_MAPS + 3]; /* each borrows from the one before */
+    size_t stage_count;
+};
+
+/* Gives the launch an id of its own, for a launcher that has none. */
+int take_new_launch(struct take *take, struct error *error);
+
+/* Returns the rank's environment, which `take` owns, or NULL. `before` must outlive `take`.
+ * `ticket` or `own` may be NULL; `own` applies last, and is this process's alone. */
+struct env *take_apply(struct take *take, const char *ticket, const struct map *own,
+                       const struct env *before, struct error *error);
+/* Returns once the publisher has the receipt, so that no launcher can end ahead of it. */
+int take_confirm(struct take *take, struct error *error);
+/* Tells the publisher why not. Returns whether somebody there will show it to the user. */
+bool take_refuse(struct take *take, const struct error *reason);
+void take_release(struct take *take);
+
+/* "n3, rank 17", for the start of a message. */
+void take_describe(const char *host, int64_t rank, char *text, size_t size);

@@ -1,0 +1,16 @@
+/* What makes a map apply exactly once however launchers nest. A hook leaves a record of what it
+ * changed in the environment; the next hook takes back the changes that still stand, and applies
+ * the map afresh with its own facts. The record holds old values, and only hashes of new ones. */
+#pragma once
+
+#include "proto/base/buffer.h"
+#include "proto/base/env.h"
+
+/* Appends one change to a record. NULL stands for unset. `extended` says that the new value is a
+ * list around the old one, which can be taken back even after a script has extended it further. */
+void undo_note(struct buffer *record, const char *name, const char *before, const char *after,
+               bool extended);
+/* Puts the record into the variable `label`, and into further ones if it is long. */
+void undo_store(struct env *env, const char *label, const struct buffer *record);
+/* Takes back the changes recorded under `label`, and removes the record. */
+int undo_revert(struct env *env, const char *label);

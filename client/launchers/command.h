@@ -1,0 +1,31 @@
+/* A command line that can be changed. Running out of memory sticks, as in a buffer. A zeroed
+ * command is empty. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/base/arena.h"
+
+struct command {
+    char **argv; /* ended by NULL */
+    size_t count;
+    struct arena arena;
+    bool failed;
+};
+
+/* Borrows the words. */
+void command_init(struct command *command, char *const *argv);
+void command_release(struct command *command);
+
+void command_insert(struct command *command, size_t at, const char *word);
+void command_add(struct command *command, const char *word);
+void command_replace(struct command *command, size_t at, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* If word `at` is the long option `name`, or an abbreviation of at least `shortest` characters,
+ * returns its value and sets *holder to the word that has it. */
+const char *command_option(const struct command *command, size_t at, const char *name,
+                           size_t shortest, size_t *holder);
+/* Replaces `value`, which command_option found in word `holder`. */
+void command_set_option(struct command *command, size_t holder, const char *value,
+                        const char *with);

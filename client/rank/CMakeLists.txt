@@ -1,0 +1,21 @@
+# What the CLI shares with the helper: it too starts launchers and single processes.
+add_library(rankenv_rank STATIC start.c wrap.c)
+target_link_libraries(rankenv_rank PUBLIC rankenv_client)
+
+add_executable(rankenv-exec main.c prolog.c)
+target_link_libraries(rankenv-exec rankenv_rank)
+if(NOT RANKENV_SANITIZE)
+  # Static, so that it starts fast and the user's LD_* variables don't touch it.
+  target_link_options(rankenv-exec PRIVATE -static)
+endif()
+rankenv_program(rankenv-exec libexec/rankenv)
+rankenv_symlink(libexec/rankenv/rankenv-prolog rankenv-exec)
+rankenv_symlink(libexec/rankenv/wrappers/srun/srun ../../rankenv-exec)
+
+add_library(rankenv-shim MODULE shim.c)
+set_target_properties(rankenv-shim PROPERTIES PREFIX "")
+target_link_libraries(rankenv-shim ${CMAKE_DL_LIBS})
+# It is loaded into programs that have no sanitizer runtime.
+target_compile_options(rankenv-shim PRIVATE -fno-sanitize=all)
+target_link_options(rankenv-shim PRIVATE -fno-sanitize=all)
+rankenv_program(rankenv-shim libexec/rankenv)

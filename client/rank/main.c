@@ -1,0 +1,82 @@
+/* rankenv-exec: the small static program behind every hook. Launchers and the shim call it:
+ *
+ *     rankenv-exec --hook LAUNCHER TICKET PROGRAM...   as a rank starts
+ *     rankenv-exec --proxy TICKET NOTE PROGRAM...      as a launcher's daemon starts on a node
+ *     rankenv-exec --wrap PATH ARGV0 ARGUMENT...       as a launcher starts
+ *
+ * Through its links it is also Slurm's task prolog, and the wrappers in PATH. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "client/launchers/hooks.h"
+#include "client/launchers/srun.h"
+#include "client/rank/prolog.h"
+#include "client/rank/shim.h"
+#include "client/rank/start.h"
+#include "client/rank/wrap.h"
+#include "proto/base/exec.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+
+static int hook_main(const char *name, const char *ticket, char **argv, struct env *env)
+{
+    static struct take take;
+    struct error error;
+    const struct launcher *launcher = launcher_named(name);
+    if (!launcher || !launcher->identify) {
+        error_set(&error,
+                  "this rankenv has no hook for '%s'; install the same version on every node",
+                  name);
+        return start_refuse(NULL, &take, env, &error);
+    }
+    if (launcher->identify(env, &take, &error) < 0)
+        return start_refuse(launcher, &take, env, &error);
+    return start_rank(&(struct start){.launcher = launcher, .ticket = ticket, .argv = argv}, &take,
+                      env);
+}
+
+static int proxy_main(const char *ticket, const char *note, char **argv, struct env *env)
+{
+    struct error error;
+    struct hook hook;
+    char path[PATH_MAX];
+    char host[HOST_SIZE];
+    int status = EXIT_OWN_FAILURE;
+    if (hook_init(&hook, ticket, &error) == 0 && hook_check(&hook, &error) == 0) {
+        hooks_arm(env, &hook, HOOKS_PRELOAD);
+        env_set(env, SHIM_NOTE_VARIABLE, strcmp(note, "-") != 0 ? note : NULL);
+        status = exec_find(argv[0], env_get(env, "PATH"), path, &error);
+    }
+    if (status == 0)
+        status = exec_file(path, argv, must(env_array(env)), &error);
+    local_host(host);
+    complain("%s: %s", host, error.text);
+    return status;
+}
+
+static int dispatch(int argc, char **argv, struct env *env)
+{
+    const char *called = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
+    if (called && argc > 0 && hooks_own_path(called, strlen(called)))
+        return wrap_exec(called, argv, env);
+    if (called && strcmp(text_basename(called), SRUN_PROLOG) == 0)
+        return prolog_main(env);
+    if (argc > 4 && strcmp(argv[1], "--hook") == 0)
+        return hook_main(argv[2], argv[3], argv + 4, env);
+    if (argc > 4 && strcmp(argv[1], "--proxy") == 0)
+        return proxy_main(argv[2], argv[3], argv + 4, env);
+    if (argc > 3 && strcmp(argv[1], "--wrap") == 0)
+        return wrap_exec(argv[2], argv + 3, env);
+    if (argc == 2 && strcmp(argv[1], "--version") == 0)
+        return puts(HOOKS_HELPER " " RANKENV_VERSION) < 0;
+    return complain(HOOKS_HELPER " is for launchers to call; by hand, use rankenv exec");
+}
+
+int main(int argc, char **argv)
+{
+    static struct env *env;
+    env = must(env_create(environ));
+    return dispatch(argc, argv, env);
+}

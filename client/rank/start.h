@@ -1,0 +1,23 @@
+/* The last steps of every hook that ends in an exec. */
+#pragma once
+
+#include "client/launchers/launcher.h"
+
+struct start {
+    const struct launcher *launcher; /* NULL for a process that is on its own */
+    const char *ticket;              /* may be NULL */
+    const struct map *own;           /* may be NULL */
+    char **argv;
+};
+
+/* Applies the maps to `env` and execs the program. `take` has its facts and launch. Returns only if
+ * the rank must not or can't start, with the exit status, having said why. */
+int start_rank(const struct start *start, struct take *take, struct env *env);
+
+/* Tells the user, by the map's watcher or else here, and ends the launch. Returns the exit status.
+ */
+int start_refuse(const struct launcher *launcher, struct take *take, const struct env *env,
+                 const struct error *reason);
+
+/* "n3, rank 17: REASON" */
+void start_explain(const struct take *take, const struct error *reason, struct error *line);
