@@ -1,10 +1,12 @@
 /* rankenv explain: what a rank would get. This shell's environment stands in for the node's. */
-#include <stdlib.h>
-#include <unistd.h>
+#include <stdio.h>
 
 #include "client/cli/explanation.h"
+#include "client/cli/head.h"
 #include "client/cli/imagined_rank.h"
 #include "client/cli/verbs.h"
+#include "client/common/chain.h"
+#include "client/common/maps.h"
 #include "proto/base/program.h"
 
 struct request {
@@ -12,6 +14,7 @@ struct request {
     struct explanation_style style;
     const char *published; /* a name or a ticket, or NULL */
     struct map *rules;
+    struct chain chain; /* the maps that apply before the rules */
 };
 
 static int read_request(struct request *request, char **args, struct error *error)
@@ -25,8 +28,9 @@ static int read_request(struct request *request, char **args, struct error *erro
     const struct command_spec command = {
         "explain", "[MAP | RULES] [OPTION]...",
         "Shows what a rank would get, and which rule decides each variable. MAP is the\n"
-        "name or ticket of a published map, by default $RANKENV_TICKET. This shell's\n"
-        "environment stands in for the node's, and facts that you don't give are assumed.",
+        "name or ticket of a published map, by default $RANKENV_TICKET; RULES apply after\n"
+        "it. This shell's environment stands in for the node's, and facts that you don't\n"
+        "give are assumed.",
         options};
     args = options_read(&command, args, request->rules);
     if (*args) {
@@ -39,13 +43,50 @@ static int read_request(struct request *request, char **args, struct error *erro
     return imagined_rank_settle(&request->rank, error);
 }
 
+static int fetch_maps(struct request *request, struct error *error)
+{
+    const char *carried = env_get(head_env(), TICKET_VARIABLE);
+    struct map_handle handle = {.ticket = ""};
+    if (request->published || (carried && *carried)) {
+        if (maps_open(&handle, request->published, head_env(), error) < 0)
+            return -1;
+        daemon_close(&handle.daemon);
+    }
+    if (chain_fetch(&request->chain, handle.ticket, head_env(), error) < 0)
+        return -1;
+    if (request->chain.count == 0 && map_rule_count(request->rules) == 0)
+        return error_set(error, "there are no rules to explain; give some, or name a map from "
+                                "rankenv list");
+    return 0;
+}
+
+static int apply(const struct request *request, struct explanation *explanation,
+                 const struct map *map, const char *label, struct error *error)
+{
+    if (request->rank.typed[FACT_SIZE] || request->rank.typed_app_sizes)
+        map_lint_size(map, request->rank.facts.size, options_warn, NULL);
+    return explanation_apply(explanation, map, label, error);
+}
+
+static int apply_all(const struct request *request, struct explanation *explanation,
+                     struct error *error)
+{
+    for (size_t i = 0; i < request->chain.count; i++) {
+        const struct layer *layer = &request->chain.layers[i];
+        char label[64] = "site";
+        if (layer->ticket)
+            snprintf(label, sizeof label, "%s version %u", layer->id, layer->version);
+        if (apply(request, explanation, layer->map, label, error) < 0)
+            return -1;
+    }
+    return apply(request, explanation, request->rules, NULL, error);
+}
+
 static int explain(const struct request *request, struct error *error)
 {
-    struct explanation *explanation = explanation_create(&request->rank.facts, environ);
-    int result = explanation_apply(explanation, request->rules, NULL, error);
+    struct explanation *explanation = explanation_create(&request->rank.facts, head_plain_env());
+    int result = apply_all(request, explanation, error);
     if (result == 0) {
-        if (request->rank.typed[FACT_SIZE] || request->rank.typed_app_sizes)
-            map_lint_size(request->rules, request->rank.facts.size, options_warn, NULL);
         explanation_print(explanation, &request->style);
         result = explanation_check_size(explanation, error);
     }
@@ -57,7 +98,9 @@ int verb_explain(char **args)
 {
     struct request request = {.rules = must(map_create())};
     struct error error;
-    bool done = read_request(&request, args, &error) == 0 && explain(&request, &error) == 0;
+    bool done = read_request(&request, args, &error) == 0 && fetch_maps(&request, &error) == 0 &&
+                explain(&request, &error) == 0;
+    chain_release(&request.chain);
     imagined_rank_release(&request.rank);
     map_destroy(request.rules);
     return done ? 0 : complain("%s", error.text);

@@ -17,26 +17,26 @@ enum {
     REASON_COLUMN = 40
 };
 
-struct layer {
+struct stage {
     const struct map *map;
-    const char *label;
+    char *label;
     struct env *result;
     bool *scope_holds;
-    struct layer *inner;
+    struct stage *inner;
 };
 
 struct decision {
     const char *name;
     const struct map_rule *rule;
-    const struct layer *layer;
+    const struct stage *stage;
     struct decision *next;
 };
 
 struct explanation {
     struct facts facts;
     struct env *start;
-    struct layer *outermost;
-    struct layer *innermost;
+    struct stage *outermost;
+    struct stage *innermost;
     struct table by_name;
     struct decision *first;
     struct decision *last;
@@ -52,21 +52,22 @@ struct row {
     const struct decision *decision;
 };
 
-struct explanation *explanation_create(const struct facts *facts, char *const *envp)
+struct explanation *explanation_create(const struct facts *facts, const struct env *start)
 {
     struct explanation *explanation = must_calloc(1, sizeof *explanation);
     explanation->facts = *facts;
-    explanation->start = must(env_create(envp));
+    explanation->start = must(env_copy(start));
     return explanation;
 }
 
 void explanation_destroy(struct explanation *explanation)
 {
-    for (struct layer *layer = explanation->outermost, *inner; layer; layer = inner) {
-        inner = layer->inner;
-        env_destroy(layer->result);
-        free(layer->scope_holds);
-        free(layer);
+    for (struct stage *stage = explanation->outermost, *inner; stage; stage = inner) {
+        inner = stage->inner;
+        env_destroy(stage->result);
+        free(stage->label);
+        free(stage->scope_holds);
+        free(stage);
     }
     for (struct decision *decision = explanation->first, *next; decision; decision = next) {
         next = decision->next;
@@ -93,7 +94,7 @@ static void note_change(void *arg, const struct map_change *change)
         explanation->last = decision;
     }
     decision->rule = change->rule;
-    decision->layer = explanation->innermost;
+    decision->stage = explanation->innermost;
 }
 
 static void note_scope(void *arg, size_t scope)
@@ -111,17 +112,17 @@ int explanation_apply(struct explanation *explanation, const struct map *map, co
                       struct error *error)
 {
     const struct env *before = result_of(explanation);
-    struct layer *layer = must_calloc(1, sizeof *layer);
-    layer->map = map;
-    layer->label = label;
-    layer->scope_holds = must_calloc(map_scope_count(map) + 1, sizeof(bool));
+    struct stage *stage = must_calloc(1, sizeof *stage);
+    stage->map = map;
+    stage->label = label ? must_strdup(label) : NULL;
+    stage->scope_holds = must_calloc(map_scope_count(map) + 1, sizeof(bool));
     explanation->facts.follows_outer_map = explanation->innermost;
-    *(explanation->innermost ? &explanation->innermost->inner : &explanation->outermost) = layer;
-    explanation->innermost = layer;
+    *(explanation->innermost ? &explanation->innermost->inner : &explanation->outermost) = stage;
+    explanation->innermost = stage;
 
     struct map_observer observer = {note_change, note_scope, explanation};
-    layer->result = map_eval(map, &explanation->facts, before, &observer, error);
-    return layer->result ? 0 : -1;
+    stage->result = map_eval(map, &explanation->facts, before, &observer, error);
+    return stage->result ? 0 : -1;
 }
 
 int explanation_check_size(struct explanation *explanation, struct error *error)
@@ -133,8 +134,8 @@ static void find_secrets(struct explanation *explanation)
 {
     /* Twice, since an outer template may read what only an inner map calls secret. */
     for (int pass = 0; pass < 2; pass++)
-        for (const struct layer *layer = explanation->outermost; layer; layer = layer->inner)
-            map_collect_secrets(layer->map, &explanation->secrets);
+        for (const struct stage *stage = explanation->outermost; stage; stage = stage->inner)
+            map_collect_secrets(stage->map, &explanation->secrets);
 }
 
 static void print_row(const struct row *row)
@@ -157,7 +158,7 @@ static void print_row(const struct row *row)
     }
 
     const struct map_rule *rule = row->decision->rule;
-    const char *label = row->decision->layer->label;
+    const char *label = row->decision->stage->label;
     struct error reason; /* for its escaping: a file may be named anything */
     error_set(&reason, "%s%s%s%s", rule->origin.file ? "" : "command line: ", row->reason,
               rule->scope ? " on " : "", rule->scope ? rule->scope->text : "");
@@ -191,7 +192,7 @@ static json_t *row_as_json(const struct row *row)
     json_object_set_new(object, "secret", json_boolean(row->secret));
     put_bytes(object, "rule", row->reason);
     put_bytes(object, "scope", rule && rule->scope ? rule->scope->text : NULL);
-    put_bytes(object, "map", rule ? row->decision->layer->label : NULL);
+    put_bytes(object, "map", rule ? row->decision->stage->label : NULL);
     put_bytes(object, "file", file);
     json_object_set_new(object, "line", file ? json_integer(rule->origin.line) : json_null());
     return object;
@@ -240,12 +241,12 @@ static void show_variables(struct explanation *explanation, const struct explana
 
 static void show_other_scopes(const struct explanation *explanation, json_t *scopes)
 {
-    for (const struct layer *layer = explanation->outermost; layer; layer = layer->inner) {
-        for (size_t i = 0; i < map_scope_count(layer->map); i++) {
-            if (layer->scope_holds[i])
+    for (const struct stage *stage = explanation->outermost; stage; stage = stage->inner) {
+        for (size_t i = 0; i < map_scope_count(stage->map); i++) {
+            if (stage->scope_holds[i])
                 continue;
             struct buffer text = {0};
-            map_describe_scope(layer->map, i, &text);
+            map_describe_scope(stage->map, i, &text);
             struct error line;
             error_set(&line, "%s", buffer_text(&text));
             buffer_release(&text);

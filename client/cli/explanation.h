@@ -5,11 +5,11 @@
 
 struct explanation;
 
-/* `facts` and `envp` are borrowed. */
-struct explanation *explanation_create(const struct facts *facts, char *const *envp);
+/* `start` is borrowed. */
+struct explanation *explanation_create(const struct facts *facts, const struct env *start);
 void explanation_destroy(struct explanation *explanation);
 
-/* Outermost first. The map is borrowed. `label` says whose it is, or is NULL where there is one. */
+/* Outermost first. The map is borrowed. `label` says which it is, and may be NULL. */
 int explanation_apply(struct explanation *explanation, const struct map *map, const char *label,
                       struct error *error);
 /* Fails if no program could be started with the result. */

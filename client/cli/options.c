@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/head.h"
 #include "client/common/presets.h"
 #include "proto/base/program.h"
 #include "proto/base/suggest.h"
@@ -67,7 +68,8 @@ void options_warn(void *unused, const char *text)
 
 struct map_reader_options options_for_reader(void)
 {
-    return (struct map_reader_options){.find_preset = presets_find, .warn = options_warn};
+    return (struct map_reader_options){
+        .head = head_plain_env(), .find_preset = presets_find, .warn = options_warn};
 }
 
 static bool is_named(const struct parse *parse, const char *name)

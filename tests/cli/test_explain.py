@@ -84,3 +84,26 @@ def test_refusals(local, words, cause):
     result = local.run("rankenv", "explain", "A=1", *words)
     assert (result.status, result.stdout) == (125, "")
     assert cause in result.stderr
+
+
+def test_a_published_map_in_its_current_version(local):
+    local.write("train.env", TRAIN)
+    local.run("rankenv", "publish", "--name", "train", "-f", "train.env").ok()
+    local.run("rankenv", "update", "train", "KEY=hunter2", "--secret", "KEY").ok()
+    shown = rows(local, "--rank", 1, "train", "--size", 4)
+    assert (shown["THREADS"]["value"], shown["THREADS"]["line"]) == ("1", 6)
+    assert shown["THREADS"]["map"].endswith(" version 2")
+    assert (shown["KEY"]["value"], shown["KEY"]["secret"]) == (None, True)
+
+
+def test_outer_maps_apply_first(local):
+    result = local.run("rankenv", "--allow-missing", "A=outer", "--role", "server=0",
+                       "rankenv", "--allow-missing", "--env-server", "B:inner",
+                       "rankenv", "explain", "--template", "C=$A $B $RANKENV_ROLE").ok()
+    assert result.stdout.splitlines()[2].startswith("C='outer inner server' ")
+
+
+@pytest.mark.parametrize("words, cause", [([], "no rules to explain"), (["gone"], "'gone'")])
+def test_nothing_to_explain(local, words, cause):
+    result = local.run("rankenv", "explain", *words)
+    assert result.status == 125 and cause in result.stderr

@@ -1,5 +1,6 @@
 """Rules on a command line, files that name files, and presets. tests/unit has what rules mean."""
 
+import json
 import os
 
 import pytest
@@ -82,7 +83,7 @@ def test_warnings_are_few(local):
     ("docker", 'A="1"\n', "stdin:1: as in Docker, the value of A keeps its quotes"),
 ])
 def test_a_file_that_may_be_misread_draws_a_warning(local, form, text, warning):
-    result = local.run("rankenv", "explain", "--format", form, "-f", "-", stdin=text).ok()
+    result = local.run("rankenv", "explain", "A=1", "--format", form, "-f", "-", stdin=text).ok()
     assert warning in result.stderr
 
 
@@ -114,3 +115,14 @@ def test_our_presets(local, preset, expected):
     roles = "--role scheduler=0 --role server=1-2 --role worker=3-".split()
     assert explained(local, "--preset", preset, *roles, *rank) == dict(
         word.split("=") for word in expected.split())
+
+
+def test_forwarding_copies_nothing_of_our_hooks(local):
+    script = """
+        path=$PATH
+        eval "$(rankenv publish A=1)"
+        test "$PATH" != "$path" -a -n "$LD_PRELOAD" && rankenv explain --json -x '*'
+    """
+    forwarded = {row["name"]: row["value"] for row in
+                 json.loads(local.sh(script).ok().stdout)["variables"] if row["rule"] == "forward"}
+    assert forwarded == {name: local.env[name] for name in ("PATH", "HOME", "LANG")}

@@ -1,0 +1,45 @@
+"""PyTorch with no wrapper script."""
+
+import socket
+
+import pytest
+
+ALL_REDUCE = """\
+import os, socket, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+total = torch.tensor([dist.get_rank() + 1])
+dist.all_reduce(total)
+with open(f"result.{dist.get_rank()}", "w") as result:
+    print(socket.gethostname(), os.environ["MASTER_ADDR"], total.item(), file=result)
+dist.barrier()
+"""
+
+
+def test_gloo_all_reduce(lab, launcher):
+    lab.write("train.py", ALL_REDUCE)
+    lab.run("rankenv", "--preset", "torch", *launcher.command({"n2": 1, "n3": 1}),
+            "/usr/bin/python3", "train.py", env=launcher.env, timeout=180).ok()
+    assert [lab.read(f"result.{rank}") for rank in (0, 1)] == ["n2 n2 3\n", "n3 n2 3\n"]
+
+
+@pytest.mark.parametrize("launcher", ["srun", "hydra4"], indirect=True)
+def test_the_master_is_where_rank_0_runs_and_not_the_first_host_by_name(lab, launcher):
+    probe = lab.probe()
+    lab.run("rankenv", "--preset", "torch", *launcher.command({"n3": 1, "n1": 2}), *probe.command,
+            env=launcher.env).ok()
+    assert [(rank.host, rank.env["MASTER_ADDR"], rank.env["LOCAL_WORLD_SIZE"])
+            for rank in probe.ranks(3)] == [("n3", "n3", "1"), ("n1", "n3", "2"), ("n1", "n3", "2")]
+
+
+def test_two_launches_at_once_get_different_ports(lab, launcher):
+    probes = [lab.probe(hold=True, linger=launcher.linger) for _ in range(2)]
+    jobs = [lab.start("rankenv", "--preset", "torch", *launcher.command({"n2": 1, "n3": 1}),
+                      *probe.command, env=launcher.env) for probe in probes]
+    ports = [{rank.env["MASTER_PORT"] for rank in probe.wait(2)} for probe in probes]
+    assert [len(each) for each in ports] == [1, 1] and ports[0] != ports[1]
+    for [port] in ports:
+        with lab.socket(socket.AF_INET, node="n2") as listener:
+            listener.bind(("", int(port)))
+    for probe, job in zip(probes, jobs):
+        probe.release()
+        job.wait().ok()
