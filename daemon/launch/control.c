@@ -83,7 +83,9 @@ static void start_boot(struct request *request, const Wire__Boot *asked)
     struct contact offer = {0};
     struct error error;
     Wire__Access access = asked->access ? *asked->access : (Wire__Access)WIRE__ACCESS__INIT;
-    struct bufferevent *leash = connection_detach(request->connection);
+    struct connection *connection = request->connection;
+    request_reply(request, LAUNCH_MESSAGE(ROSTER, roster, &(Wire__Roster)WIRE__ROSTER__INIT));
+    struct bufferevent *leash = connection_detach(connection);
     struct boot *boot = NULL;
     if (credential_offer(access.auth, &offer, &error) < 0) {
         boot_report(leash, &(struct report){"-", true, error.text});

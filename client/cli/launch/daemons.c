@@ -7,35 +7,49 @@
 #include <unistd.h>
 
 #include "client/cli/launch/progress.h"
+#include "client/common/daemon.h"
+#include "client/common/job.h"
+#include "client/common/settings.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/launch/report.h"
-#include "proto/wire/frame.h"
 
 enum {
-    PROGRESS_EVERY_MS = 500
+    PROGRESS_EVERY_MS = 500,
+    SPREAD_PATIENCE_MS = 20000,
 };
 
-static int connect_home(bool may_start, struct error *error)
+int daemons_access(Wire__Access *access, struct error *error)
 {
-    return may_start ? error_set(error, "a launch on other hosts needs rankenvd") : DAEMONS_ABSENT;
-}
-
-int daemons_access(const struct reach *reach, Wire__Access *access, struct error *error)
-{
+    struct env *env = must(env_create(environ));
+    Wire__Reach reach = WIRE__REACH__INIT;
+    int result = settings_reach(env, &reach, error);
+    env_destroy(env);
     wire__access__init(access);
-    return 0;
+    access->auth = reach.auth;
+    access->first_port = reach.first_port;
+    access->last_port = reach.last_port;
+    return result;
 }
 
-static int send_request(Wire__Message *request, bool may_start, struct error *error)
+/* Returns the connection, and a reply that holds a roster. */
+static int ask(Wire__Message *request, bool may_start, struct arena *arena,
+               const Wire__Roster **roster, struct error *error)
 {
-    int fd = connect_home(may_start, error);
-    return fd;
-}
-
-static const Wire__Roster *read_roster(int fd, struct arena *arena, struct error *error)
-{
-    return NULL;
+    struct env *env = must(env_create(environ));
+    struct daemon daemon =
+        may_start ? daemon_private(env) : daemon_running(DAEMON_HOME, job_scope(env));
+    env_destroy(env);
+    if (daemon_open(&daemon, error) < 0)
+        return may_start ? -1 : DAEMONS_ABSENT;
+    const Wire__Message *reply =
+        daemon_ask(&daemon, request, WIRE__MESSAGE__BODY_LAUNCH, SPREAD_PATIENCE_MS, arena, error);
+    if (reply && (*roster = launch_roster_in(reply)))
+        return daemon.fd;
+    if (reply)
+        error_set(error, "this node's rankenvd gave an answer that doesn't fit the request");
+    daemon_close(&daemon);
+    return -1;
 }
 
 const char *directory_find(const struct directory *directory, const char *host)
@@ -59,17 +73,13 @@ void directory_release(struct directory *directory)
 int daemons_ask(Wire__Message *request, bool may_start, struct directory *directory,
                 const Wire__Roster **roster, struct error *error)
 {
+    const Wire__Roster *answer = NULL;
     struct arena arena = {0};
-    int fd = send_request(request, may_start, error);
-    if (fd < 0)
-        return fd;
-    const Wire__Roster *answer = read_roster(fd, &arena, error);
+    int fd = ask(request, may_start, &arena, &answer, error);
     directory_release(directory);
     directory->arena = arena;
-    if (!answer) {
-        close(fd);
-        return -1;
-    }
+    if (fd < 0 || !answer)
+        return fd;
     directory->fanout = answer->fanout;
     for (size_t i = 0; i < answer->n_members; i++)
         if (!answer->members[i]->outside_step)
@@ -83,7 +93,7 @@ static int order_boot(const struct hosts *hosts, const struct reach *reach, bool
                       uint32_t fanout, struct error *error)
 {
     Wire__Access access;
-    if (daemons_access(reach, &access, error) < 0)
+    if (daemons_access(&access, error) < 0)
         return -1;
     Wire__Boot boot = WIRE__BOOT__INIT;
     boot.hosts = must_calloc(hosts->count, sizeof(char *));
@@ -100,7 +110,10 @@ static int order_boot(const struct hosts *hosts, const struct reach *reach, bool
     boot.patience_ms = reach_silence_ms(reach);
     boot.access = &access;
     boot.may_stay = may_stay;
-    int leash = send_request(LAUNCH_MESSAGE(BOOT, boot, &boot), true, error);
+    struct arena arena = {0};
+    const Wire__Roster *unused;
+    int leash = ask(LAUNCH_MESSAGE(BOOT, boot, &boot), true, &arena, &unused, error);
+    arena_release(&arena);
     free(boot.environment);
     free(boot.hosts);
     return leash;

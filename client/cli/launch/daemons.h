@@ -29,4 +29,5 @@ int daemons_ask(Wire__Message *request, bool may_start, struct directory *direct
 int daemons_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
                  struct directory *directory, struct error *error);
 
-int daemons_access(const struct reach *reach, Wire__Access *access, struct error *error);
+/* From RANKENV_AUTH and RANKENV_PORTS. */
+int daemons_access(Wire__Access *access, struct error *error);

@@ -3,20 +3,21 @@
 
 #include "client/cli/launch/plan.h"
 #include "client/cli/launch/printer.h"
-#include "proto/wire/ticket.h"
+#include "client/common/chain.h"
 
 struct layers {
     const struct plan *plan;
     char name[sizeof "rankenv-" + TICKET_ID_LENGTH]; /* of the launch */
-    Step__Map **maps;
+    struct chain chain;
+    struct env *env; /* this process's, without our hooks: the maps now travel with the job */
+    Step__Map *maps[CHAIN_MOST_MAPS + 2];
     size_t count;
     unsigned needs;     /* enum map_need */
     bool wants_started; /* somebody must hear that the ranks run */
     struct arena arena;
 };
 
-/* Also takes our hooks out of this process's environment, since the maps now travel with the job.
- */
+/* Release them after a failure too. */
 int layers_gather(struct layers *layers, const struct plan *plan, struct error *error);
 void layers_release(struct layers *layers);
 

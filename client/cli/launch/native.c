@@ -112,32 +112,23 @@ static int run(const struct plan *plan, struct layers *layers, struct root *root
     return session_run(&setup);
 }
 
-static void print_hosts(const struct plan *plan, const struct layout *layout)
+static void print_hosts(const struct plan *plan)
 {
-    struct buffer *ranks = must_calloc(layout->nodes, sizeof *ranks);
-    for (uint32_t rank = 0; rank < layout->size; rank++)
-        buffer_append(&ranks[layout->node_of[rank]], &rank, sizeof rank);
-    for (uint32_t node = 0; node < layout->nodes; node++) {
+    uint32_t *ranks = plan_ranks_by_host(plan);
+    for (size_t i = 0, first = 0; i < plan->hosts.count; first += plan->hosts.items[i++].slots) {
+        const struct host *host = &plan->hosts.items[i];
         struct buffer folded = {0};
-        size_t count = ranks[node].size / sizeof(uint32_t);
-        ranks_fold((uint32_t *)(void *)ranks[node].data, count, &folded);
-        printf("# %s: rank%s %s\n", plan->hosts.items[node].name, count > 1 ? "s" : "",
-               buffer_text(&folded));
+        ranks_fold(ranks + first, host->slots, &folded);
+        printf("# %s: rank%s %s\n", host->name, host->slots > 1 ? "s" : "", buffer_text(&folded));
         buffer_release(&folded);
-        buffer_release(&ranks[node]);
     }
     free(ranks);
 }
 
 static int print_plan(const struct plan *plan)
 {
-    struct arena arena = {0};
-    struct layout layout;
-    Step__Job job = STEP__JOB__INIT;
-    describe_ranks(&job, plan, &arena);
-    must_succeed(layout_init(&layout, job.counts, (uint32_t)job.n_counts, plan->cyclic, 0));
     printf("# native launch of %u rank%s\n", plan->size, plan->size > 1 ? "s" : "");
-    print_hosts(plan, &layout);
+    print_hosts(plan);
     for (size_t i = 0; i < plan->app_count; i++) {
         struct buffer command = {0};
         for (char **word = plan->apps[i].argv; *word; word++) {
@@ -148,8 +139,6 @@ static int print_plan(const struct plan *plan)
                plan->apps[i].size > 1 ? "s" : "");
         buffer_release(&command);
     }
-    layout_release(&layout);
-    arena_release(&arena);
     return 0;
 }
 
@@ -174,7 +163,10 @@ int native_launch(const struct plan *plan)
     struct layers layers;
     int status = -1;
     fill_standard_descriptors();
+    char **own_environment = environ;
     if (layers_gather(&layers, plan, &error) == 0) {
+        /* For the ranks, and for the ssh or srun that starts their daemons. */
+        environ = must(env_array(layers.env));
         struct root root;
         struct root_request request = {&plan->hosts, &plan->reach, layers.needs & MAP_NEEDS_PORT,
                                        plan->verbose};
@@ -182,6 +174,7 @@ int native_launch(const struct plan *plan)
             status = run(plan, &layers, &root, &error);
         root_close(&root);
     }
+    environ = own_environment;
     layers_release(&layers);
     return status < 0 ? complain("%s", error.text) : status;
 }

@@ -8,6 +8,7 @@
 #include "client/cli/launch/deal.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/launch/layout.h"
 #include "proto/launch/pattern.h"
 #include "proto/map/facts.h"
 
@@ -247,4 +248,22 @@ void plan_release(struct plan *plan)
     map_destroy(plan->map);
     reach_release(&plan->reach);
     arena_release(&plan->arena);
+}
+
+uint32_t *plan_ranks_by_host(const struct plan *plan)
+{
+    uint32_t nodes = (uint32_t)plan->hosts.count;
+    uint32_t *next = must_calloc(nodes, sizeof *next);
+    for (uint32_t node = 0; node < nodes; node++)
+        next[node] = plan->hosts.items[node].slots;
+    struct layout layout;
+    must_succeed(layout_init(&layout, next, nodes, plan->cyclic, nodes));
+    for (uint32_t node = 0, first = 0; node < nodes; first += plan->hosts.items[node++].slots)
+        next[node] = first;
+    uint32_t *ranks = must_calloc(plan->size, sizeof *ranks);
+    for (uint32_t rank = 0; rank < plan->size; rank++)
+        ranks[next[layout.node_of[rank]]++] = rank;
+    layout_release(&layout);
+    free(next);
+    return ranks;
 }

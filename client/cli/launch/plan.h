@@ -64,3 +64,6 @@ struct plan {
  * exits 125. */
 void plan_read(struct plan *plan, char **args);
 void plan_release(struct plan *plan);
+
+/* The first host's ranks, rising, then the second's, and so on. The caller frees them. */
+uint32_t *plan_ranks_by_host(const struct plan *plan);

@@ -24,7 +24,7 @@ static int enrol(const struct hosts *fresh, const struct reach *reach, struct di
                  struct error *error)
 {
     Wire__Access access;
-    if (daemons_access(reach, &access, error) < 0)
+    if (daemons_access(&access, error) < 0)
         return -1;
     Wire__Roster recruits = WIRE__ROSTER__INIT;
     Wire__Member *members = must_calloc(fresh->count, sizeof *members);
