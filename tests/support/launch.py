@@ -1,0 +1,39 @@
+"""What the tests of rankenv launch share."""
+
+from support.place import Place, Process
+from support.process import Result, wait_for
+
+LAUNCH = ("rankenv", "launch", "--via", "native")
+
+# Leaves a child in a session of its own, says so, and stays.
+ESCAPER = "setsid sleep 1000 </dev/null >/dev/null 2>&1 & echo started; exec sleep 1001"
+
+# Each line comes in three writes, and is longer than a pipe is atomic for.
+PIECEMEAL = """
+import os
+rank = os.environ["RANKENV_RANK"].encode()
+for number in range(200):
+    for piece in (b"%s %d " % (rank, number), rank * 5000, b"\\n"):
+        os.write(1, piece)
+"""
+
+
+def lines(result: Result) -> list[str]:
+    return sorted(result.ok().stdout.splitlines())
+
+
+def assert_piecemeal(text: str, ranks: int) -> None:
+    """Every line of PIECEMEAL is there, whole, and in its rank's order."""
+    found = text.splitlines()
+    assert len(found) == 200 * ranks
+    for rank in map(str, range(ranks)):
+        assert [line for line in found if line.startswith(f"{rank} ")] == \
+            [f"{rank} {number} {rank * 5000}" for number in range(200)]
+
+
+def sleepers(place: Place) -> list[Process]:
+    return [p for p in place.processes("sleep") if p.argv[1:] in (["1000"], ["1001"])]
+
+
+def await_sleepers(place: Place, count: int, timeout: float = 30) -> None:
+    wait_for(lambda: len(sleepers(place)) == count, f"{count} sleepers", timeout)
