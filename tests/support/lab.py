@@ -60,11 +60,18 @@ class Lab(Place):
         self._nodes = {os.readlink(proc / "ns/net"): node for node, proc in self._node_proc.items()}
         self.uids = {user: (self.outside / "home" / user).stat().st_uid for user in USERS}
         self.new_folder()
+        try:
+            self._furnish(install)
+        except BaseException:
+            self.down()
+            raise
+
+    def _furnish(self, install: bool) -> None:
         for user in USERS:
             self.write(f"/home/{user}/.openmpi/mca-params.conf", OPEN_MPI_SETTINGS)
-        shutil.copytree(build.test_programs, self._root / "usr/local/bin", dirs_exist_ok=True)
+        shutil.copytree(self.build.test_programs, self.path("/usr/local/bin"), dirs_exist_ok=True)
         if install:
-            build.install(self._root / "usr/local")
+            self.build.install(self.path("/usr/local"))
 
     def _control(self, verb: str, *arguments: Word) -> None:
         Job([SCRIPT, verb, self.name, *arguments]).wait(400).ok()

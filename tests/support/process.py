@@ -32,6 +32,12 @@ def shorten(text: str, limit: int = 4000) -> str:
     return text if len(text) <= limit else f"{text[:limit // 2]}[...]{text[-limit // 2:]}"
 
 
+def open_pipe() -> tuple[IO[bytes], IO[bytes]]:
+    reader, writer = os.pipe()
+    os.fchmod(writer, 0o666)  # or a lab's users could not open /dev/stdout
+    return open(reader, "rb", buffering=0), open(writer, "wb")
+
+
 @dataclass(repr=False)
 class Result:
     command: str
@@ -62,16 +68,17 @@ class Job:
         self.command = " ".join(shorten(str(word), 200) for word in title or argv)
         self._started = time.monotonic()
         self._output = (bytearray(), bytearray())
-        with tempfile.TemporaryFile() as text:
+        (out, their_out), (err, their_err) = open_pipe(), open_pipe()
+        with tempfile.TemporaryFile() as text, their_out, their_err:
             if not isinstance(stdin, int):
                 text.write(os.fsencode(stdin))
                 text.seek(0)
             self.process = subprocess.Popen(
                 [str(word) for word in argv], stdin=stdin if isinstance(stdin, int) else text,
-                stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0, env=env, cwd=cwd,
+                stdout=their_out, stderr=their_err, bufsize=0, env=env, cwd=cwd,
                 start_new_session=True)
         self._readers = [threading.Thread(target=self._read, args=pair, daemon=True)
-                         for pair in zip((self.process.stdout, self.process.stderr), self._output)]
+                         for pair in zip((out, err), self._output)]
         for reader in self._readers:
             reader.start()
 
