@@ -1,0 +1,101 @@
+"""The main job runs from each kind of installation, with the checkout out of sight."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from support import launchers
+from support.build import SOURCE
+from support.process import Job
+from support.values import VALUES, assignments, wrong_names
+
+BUILD_TIME = 900
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is missing; run scripts/install-deps test")
+
+
+def compile_rankenv(source, folder, *options):
+    """Unoptimised, which takes a third of the time and packs the same files."""
+    Job([source / "scripts/build", folder, "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=None",
+         *options]).wait(BUILD_TIME).ok()
+
+
+def hide_checkout(lab):
+    for node in lab.nodes:
+        lab.sh('for tree; do [ ! -e "$tree" ] || mount -t tmpfs tmpfs "$tree" || exit; done',
+               lab.build.path, SOURCE, node=node, user="root").ok()
+
+
+def assert_main_job(lab, get_launcher, rankenv=("rankenv",), names=launchers.MAIN):
+    for launcher in map(get_launcher, names):
+        probe = lab.probe(linger=launcher.linger)
+        lab.run(*rankenv, *assignments(VALUES), *launcher.command(), *probe.command,
+                env=launcher.env).ok()
+        assert [wrong_names(rank.env, VALUES) for rank in probe.ranks()] == [[]] * 4, launcher.name
+    probe = lab.probe()
+    lab.run(*rankenv, "launch", "-H", "n1,n2", "--preset", "torch", *probe.command).ok()
+    assert [rank.env["RANK"] for rank in probe.ranks()] == ["0", "1"]
+    lab.assert_nothing_left()
+
+
+def test_a_moved_prefix_works_through_its_modulefile(new_lab, get_launcher):
+    need("modulecmd")
+    lab = new_lab(2, install=False)
+    lab.build.install(lab.path("first"))
+    lab.path("moved/lib").mkdir(parents=True)  # a name that could be taken for the prefix's own
+    lab.path("first").rename(lab.path("moved/lib/rankenv-1"))
+    hide_checkout(lab)
+    loaded = lab.script("loaded", f"""
+        export MODULEPATH={lab.folder}/moved/lib/rankenv-1/share/modulefiles
+        eval "$(modulecmd bash load rankenv)" && exec rankenv "$@" """)
+    assert_main_job(lab, get_launcher, [loaded])
+
+
+@pytest.mark.own_build
+def test_it_builds_and_works_without_munge_systemd_and_slurms_headers(new_lab, get_launcher,
+                                                                      tmp_path):
+    lab = new_lab(2, install=False)
+    compile_rankenv(SOURCE, tmp_path, "-DRANKENV_WERROR=ON", "-DRANKENV_WITH_MUNGE=OFF",
+                    "-DRANKENV_WITH_SYSTEMD=OFF", "-DRANKENV_WITH_SPANK=OFF")
+    Job(["cmake", "--install", tmp_path, "--prefix", lab.path("/usr/local")]).wait().ok()
+    libraries = lab.run("ldd", "/usr/local/bin/rankenv", "/usr/local/bin/rankenvd").ok().stdout
+    assert "libssl" in libraries
+    assert "munge" not in libraries and "systemd" not in libraries
+    assert_main_job(lab, get_launcher, names=["srun", "openmpi4"])
+
+
+def build_package(folder):
+    """From a clone, so that a file which was never committed is missed."""
+    if not (SOURCE / ".git").exists():
+        pytest.skip("this tree is not a git repository")
+    subprocess.run(["git", "clone", "--quiet", SOURCE.as_uri(), folder], check=True)
+    compile_rankenv(folder, folder / "build")
+    Job(["cpack"], cwd=folder / "build").wait(BUILD_TIME).ok()
+    [package] = folder.glob("build/rankenv_*.deb")
+    content = package.read_bytes()
+    shutil.rmtree(folder)
+    return content
+
+
+@pytest.mark.own_build
+def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, get_launcher, tmp_path):
+    need("git", "dpkg-shlibdeps", "file")
+    lab = new_lab(2, install=False, packages=True)
+    package = lab.write("rankenv.deb", build_package(tmp_path / "clone"))
+    hide_checkout(lab)
+
+    depends = lab.run("dpkg-deb", "--field", package, "Depends").ok().stdout
+    assert {"libc6", "libmunge2", "libpmix2", "libprotobuf-c1", "libssl3", "libuv1"} \
+        <= {dependency.split()[0] for dependency in depends.split(",")}
+    assert "-dev" not in depends
+    lab.run("dpkg", "--install", package, user="root").ok()
+    assert lab.processes("rankenv") == []
+    assert_main_job(lab, get_launcher)
+
+    lab.run("dpkg", "--purge", "rankenv", user="root").ok()
+    assert lab.run("find", "/usr", "/etc", "-name", "*rankenv*", user="root").ok().stdout == ""
