@@ -1,12 +1,144 @@
 #include "client/cli/via/via.h"
 
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
 #include "client/cli/launch/native.h"
+#include "client/cli/run.h"
+#include "client/cli/via/choose.h"
+#include "client/cli/via/way.h"
+#include "proto/base/exec.h"
+#include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
+enum {
+    LAUNCHER_CLEAN_UP_S = 10 /* after the ranks' grace, before the launcher itself is killed */
+};
+
+static const struct way *const ways[] = {&way_srun, &way_open_mpi, &way_hydra, &way_jsrun};
+
+static bool find(const struct way *way, char path[PATH_MAX])
+{
+    struct error unused;
+    return way->find ? way->find(path)
+                     : exec_find(way->program, getenv("PATH"), path, &unused) == 0;
+}
+
+static struct choice choose(const struct plan *plan)
+{
+    char path[PATH_MAX];
+    if (strcmp(plan->via, "auto") != 0)
+        return (struct choice){plan->via, "--via names it"};
+    struct surroundings here = {.in_lsf = getenv("LSB_JOBID"), .in_slurm = getenv("SLURM_JOB_ID")};
+    here.has_jsrun = here.in_lsf && find(&way_jsrun, path);
+    here.has_srun = here.in_slurm && find(&way_srun, path);
+    /* Asking costs time, so only where the answer matters. */
+    here.warm = (here.has_jsrun || here.has_srun || plan->verbose) && native_is_warm(plan);
+    return via_choose(here);
+}
+
+/* No launcher's own limit counts in seconds and ends with 124. */
+static void add_time_limit(const struct plan *plan, struct invocation *call)
+{
+    if (!plan->time_limit_s)
+        return;
+    invocation_add_all(call, (char *[]){"timeout", "--foreground", NULL});
+    invocation_add(call, "--kill-after=%u", plan->grace_s + LAUNCHER_CLEAN_UP_S);
+    invocation_add(call, "%u", plan->time_limit_s);
+}
+
+static int compose(const struct way *way, const struct plan *plan, struct invocation *call,
+                   struct error *error)
+{
+    char path[PATH_MAX];
+    bool installed = find(way, path);
+    if (!plan->dry_run && way->check && way->check(error) < 0)
+        return -1;
+    if (!plan->dry_run && !installed)
+        return error_set(error, "its %s is not in PATH; %s", way->program, way->remedy);
+
+    struct order order;
+    int status = order_init(&order, plan, way->writes_files && way->writes_files(plan), error);
+    if (status == 0) {
+        add_time_limit(plan, call);
+        order_add_head(&order, call);
+        /* By name, so that a hook which stands first in PATH is found. */
+        invocation_add(call, "%s", installed ? text_basename(path) : way->program);
+        status = way->compose(&order, call, error);
+    }
+    order_release(&order);
+    return status;
+}
+
+static int show(const struct plan *plan, struct invocation *call)
+{
+    struct buffer code = {0};
+    invocation_as_shell(call, &code);
+    buffer_add_text(&code, plan->no_stdin ? " </dev/null\n" : "\n");
+    char *text = must(buffer_take(&code));
+    int status = io_write_all(STDOUT_FILENO, text, strlen(text)) < 0
+                     ? complain("can't write the command: %s", strerror(errno))
+                     : 0;
+    free(text);
+    return status;
+}
+
+/* Neither srun nor jsrun tells a rank which of the programs it runs. */
+static void announce_app_sizes(const struct plan *plan)
+{
+    struct buffer sizes = {0};
+    for (size_t i = 0; i < plan->app_count; i++)
+        buffer_format(&sizes, "%s%u", i ? "," : "", plan->apps[i].size);
+    char *text = must(buffer_take(&sizes));
+    setenv("SLURM_RANKENV_APP_SIZES", text, 1);
+    free(text);
+}
+
+static int run(const struct plan *plan, struct invocation *call)
+{
+    if (plan->no_stdin && !freopen("/dev/null", "r", stdin))
+        return complain("can't open /dev/null: %s", strerror(errno));
+    announce_app_sizes(plan);
+    return run_command(&(struct run){.map = plan->map, .argv = invocation_argv(call)});
+}
+
+static int launch_by(const struct way *way, const struct plan *plan)
+{
+    struct error error;
+    struct invocation call = {.dry_run = plan->dry_run};
+    int status;
+    if (compose(way, plan, &call, &error) < 0)
+        status = complain("--via %s: %s", way->name, error.text);
+    else
+        status = plan->dry_run ? show(plan, &call) : run(plan, &call);
+    invocation_release(&call);
+    return status;
+}
+
+static int launch_natively(const struct plan *plan)
+{
+    if (plan->launcher_args[0] && strcmp(plan->via, "auto") != 0)
+        return complain("--via native runs no launcher to pass %s to; drop --launcher-arg",
+                        plan->launcher_args[0]);
+    if (plan->launcher_args[0])
+        complain("--launcher-arg is left out, since --via auto came to native");
+    return native_launch(plan);
+}
+
 int via_launch(const struct plan *plan)
 {
-    if (!text_is_one_of(plan->via, (const char *[]){"native", "auto", NULL}))
-        return complain("--via %s: the only way is native", plan->via);
-    return native_launch(plan);
+    struct choice choice = choose(plan);
+    const struct way *way = NULL;
+    for (size_t i = 0; i < COUNT_OF(ways); i++)
+        if (strcmp(ways[i]->name, choice.via) == 0)
+            way = ways[i];
+    if (!way && strcmp(choice.via, "native") != 0)
+        return complain("--via %s: choose native, srun, openmpi, hydra, jsrun or auto", choice.via);
+    if (plan->verbose)
+        complain("via %s, because %s", choice.via, choice.reason);
+    return way ? launch_by(way, plan) : launch_natively(plan);
 }

@@ -1,0 +1,6 @@
+add_executable(rankenv-adapt main.c)
+target_link_libraries(rankenv-adapt rankenv_proto)
+if(NOT RANKENV_SANITIZE)
+  target_link_options(rankenv-adapt PRIVATE -static)
+endif()
+rankenv_program(rankenv-adapt libexec/rankenv)

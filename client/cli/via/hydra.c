@@ -1,0 +1,59 @@
+/* launch --via hydra: the mpiexec of MPICH and of Intel MPI. */
+#include <stdlib.h>
+
+#include "client/cli/via/way.h"
+
+static int add_placement(const struct order *order, struct invocation *call, struct error *error)
+{
+    const struct plan *plan = order->plan;
+    /* It would give one host's ranks to another. */
+    if (getenv("SLURM_JOB_ID") && !order_is_sorted_for_slurm(order))
+        return error_set(error, "in a Slurm job Hydra takes hosts only in Slurm's order; sort "
+                                "them, or use --via srun");
+    if (plan->cyclic && !order_is_round_robin(order))
+        return error_set(error, "Hydra can't deal ranks in turn to hosts with different slots; "
+                                "use --placement block, or --via native");
+    invocation_add(call, "-hosts");
+    order_add_hosts(order, plan->cyclic ? 1 : 0, call);
+    return 0;
+}
+
+static int compose(const struct order *order, struct invocation *call, struct error *error)
+{
+    static const char *const units[] = {"none", "hwthread", "core", "numa", "socket"};
+    const struct plan *plan = order->plan;
+    if (add_placement(order, call, error) < 0)
+        return -1;
+    if (plan->binding != PLAN_BIND_NONE) {
+        invocation_add(call, "-bind-to");
+        invocation_add(call, "%s:%u", units[plan->binding], plan->binding_width);
+    }
+    if (plan->label)
+        invocation_add(call, "-prepend-rank");
+    order_add_pattern(call, "-outfile-pattern", order->by_launcher.output, 'r', 'h');
+    order_add_pattern(call, "-errfile-pattern", order->by_launcher.error, 'r', 'h');
+    invocation_add_all(call, plan->launcher_args);
+    for (size_t i = 0; i < plan->app_count; i++) {
+        if (i > 0)
+            invocation_add(call, ":");
+        invocation_add(call, "-n");
+        invocation_add(call, "%u", plan->apps[i].size);
+        invocation_add(call, "-wdir");
+        invocation_add(call, "%s", plan->apps[i].folder);
+        order_add_program(order, &plan->apps[i], call);
+    }
+    return 0;
+}
+
+static bool writes_files(const struct plan *plan)
+{
+    return true;
+}
+
+const struct way way_hydra = {
+    .name = "hydra",
+    .program = "mpiexec.hydra",
+    .remedy = "install MPICH (mpich) or Intel MPI, or load its module",
+    .writes_files = writes_files,
+    .compose = compose,
+};

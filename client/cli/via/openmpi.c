@@ -1,0 +1,114 @@
+/* launch --via openmpi, in flags that Open MPI 4 and 5 both take. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/via/way.h"
+#include "proto/base/exec.h"
+#include "proto/base/text.h"
+
+/* Every MPI has an mpirun, and Debian keeps those of two in one folder. */
+static bool is_open_mpis(const char *mpirun)
+{
+    char real[PATH_MAX], sibling[PATH_MAX + 16];
+    if (!realpath(mpirun, real) || strstr(text_basename(real), "hydra"))
+        return false;
+    snprintf(sibling, sizeof sibling, "%.*sompi_info", (int)(text_basename(real) - real), real);
+    return access(sibling, X_OK) == 0;
+}
+
+static bool find(char path[PATH_MAX])
+{
+    struct error unused;
+    const char *search = getenv("PATH");
+    return (exec_find("mpirun", search, path, &unused) == 0 && is_open_mpis(path)) ||
+           exec_find("mpirun.openmpi", search, path, &unused) == 0;
+}
+
+/* Open MPI 4 moves the head node to the front, and both keep the order of an allocation. */
+static bool keeps_host_order(const struct order *order)
+{
+    const struct hosts *hosts = &order->plan->hosts;
+    for (size_t i = 1; i < hosts->count; i++)
+        if (hosts_is_this_machine(hosts->items[i].name))
+            return false;
+    return !getenv("SLURM_JOB_ID") || order_is_sorted_for_slurm(order);
+}
+
+/* NULL where only naming the host of each rank will do. */
+static const char *mapping(const struct order *order)
+{
+    if (!keeps_host_order(order))
+        return NULL;
+    if (!order->plan->cyclic || order->layout.nodes == 1)
+        return "slot";
+    return order->plan->app_count == 1 && order_is_round_robin(order) ? "node" : NULL;
+}
+
+static int add_binding(const struct plan *plan, const char *map_by, struct invocation *call,
+                       struct error *error)
+{
+    static const char *const units[] = {"none", "hwthread", "core", "numa", "socket"};
+    bool wide = plan->binding != PLAN_BIND_NONE && plan->binding_width > 1;
+    if (plan->binding != PLAN_BIND_NONE && !map_by)
+        return error_set(error, "Open MPI can't bind ranks that are placed like this; name this "
+                                "host first and place in blocks, or use --via native");
+    if (wide && plan->binding > PLAN_BIND_CORE)
+        return error_set(error, "Open MPI binds a rank to one socket or NUMA domain at most; "
+                                "count in cores, or use --via native");
+    if (plan->binding == PLAN_BIND_THREAD)
+        invocation_add(call, "--use-hwthread-cpus");
+    invocation_add(call, "--bind-to");
+    invocation_add(call, "%s", units[plan->binding]);
+    invocation_add(call, "--map-by");
+    if (wide)
+        invocation_add(call, "%s:PE=%u", map_by, plan->binding_width);
+    else
+        invocation_add(call, "%s", map_by ? map_by : "seq:OVERSUBSCRIBE");
+    return 0;
+}
+
+static void add_host_of_each(const struct order *order, uint32_t first, uint32_t count,
+                             struct invocation *call)
+{
+    struct buffer list = {0};
+    for (uint32_t i = 0; i < count; i++)
+        buffer_format(&list, "%s%s", i ? "," : "", order_host_of(order, first + i));
+    invocation_add_taken(call, &list);
+}
+
+static int compose(const struct order *order, struct invocation *call, struct error *error)
+{
+    const struct plan *plan = order->plan;
+    const char *map_by = mapping(order);
+    if (add_binding(plan, map_by, call, error) < 0)
+        return -1;
+    if (plan->label)
+        invocation_add(call, "--tag-output");
+    invocation_add_all(call, plan->launcher_args);
+    uint32_t first = 0;
+    for (size_t i = 0; i < plan->app_count; first += plan->apps[i++].size) {
+        if (i > 0)
+            invocation_add(call, ":");
+        invocation_add(call, "--host");
+        if (map_by)
+            order_add_hosts(order, 0, call);
+        else
+            add_host_of_each(order, first, plan->apps[i].size, call);
+        invocation_add(call, "-n");
+        invocation_add(call, "%u", plan->apps[i].size);
+        invocation_add(call, "--wdir");
+        invocation_add(call, "%s", plan->apps[i].folder);
+        order_add_program(order, &plan->apps[i], call);
+    }
+    return 0;
+}
+
+const struct way way_open_mpi = {
+    .name = "openmpi",
+    .program = "mpirun",
+    .remedy = "install Open MPI (openmpi-bin) or load its module",
+    .find = find,
+    .compose = compose,
+};

@@ -1,0 +1,20 @@
+/* A launcher that rankenv launch can drive. Each has a file here, and a row in via.c. */
+#pragma once
+
+#include "client/cli/via/order.h"
+
+struct way {
+    const char *name;    /* after --via */
+    const char *program; /* what a dry run calls it where it isn't installed */
+    const char *remedy;  /* for that case */
+    /* Optional: where `program` in PATH is not the whole story. */
+    bool (*find)(char path[PATH_MAX]);
+    /* Optional: whether it can work here at all. A dry run doesn't ask. */
+    int (*check)(struct error *error);
+    /* Optional: whether it has flags for the plan's output files. */
+    bool (*writes_files)(const struct plan *plan);
+    /* Adds all that follows the launcher's name. */
+    int (*compose)(const struct order *order, struct invocation *call, struct error *error);
+};
+
+extern const struct way way_srun, way_open_mpi, way_hydra, way_jsrun;
