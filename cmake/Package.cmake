@@ -5,7 +5,8 @@ configure_file(${templates}/modulefile.in share/modulefiles/rankenv/${PROJECT_VE
 install(FILES ${PROJECT_BINARY_DIR}/share/modulefiles/rankenv/${PROJECT_VERSION}
         DESTINATION share/modulefiles/rankenv)
 install(FILES README.md DESTINATION share/doc/rankenv OPTIONAL)
-install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN *.svg)
+install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN *.svg
+        PATTERN man EXCLUDE)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
@@ -25,4 +26,5 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openssh-client")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "munge, slurm-client, openmpi-bin, mpich")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${templates}/triggers)
 include(CPack)

@@ -28,6 +28,11 @@ def users_part(env):
             if not LAUNCHERS_OWN.fullmatch(name) and not name.startswith("RANKENV_")}
 
 
+def pieces(argv):
+    """Hydra cuts up its own argv at commas and colons, so ps shows no more than these."""
+    return re.split("[\0,:]", "\0".join(argv[1:]))
+
+
 def hold_map(lab, *rules, **options):
     """Starts a run whose command only waits. Returns the job and its ticket."""
     job = lab.start("rankenv", *rules, "sh", "-c", 'echo "$RANKENV_TICKET"; exec sleep 600',
@@ -101,9 +106,6 @@ def test_the_command_line_is_the_users_own_and_no_value_is_on_show(lab, launcher
 
     assert SECRET not in job.wait().ok().stderr
     assert [process for process in processes if SECRET in " ".join(process.argv)] == []
-    # Hydra cuts up its own argv at commas and colons.
-    def pieces(argv):
-        return re.split("[\0,:]", "\0".join(argv[1:]))
     assert pieces(command) in [pieces(process.argv) for process in processes]
     for rank in ranks:
         assert rank.argv[1:] == command[len(launcher.command()) + 1:]
