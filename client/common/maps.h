@@ -10,7 +10,8 @@
 struct publication {
     const char *name; /* may be NULL */
     uint32_t ttl_seconds;
-    bool held; /* it ends when *daemon is closed, and alarms come there */
+    bool held;       /* it ends when *daemon is closed, and alarms come there */
+    pid_t ends_with; /* a process of this node; 0 for the batch job, if there is one */
     Wire__Transport transport;
 };
 
