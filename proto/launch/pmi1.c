@@ -57,24 +57,13 @@ static struct block next_block(const struct layout *layout, uint32_t *rank)
     return block;
 }
 
-static bool repeats(const struct layout *layout, uint32_t period)
-{
-    for (uint32_t rank = period; rank < layout->size; rank++)
-        if (layout->node_of[rank] != layout->node_of[rank - period])
-            return false;
-    return true;
-}
-
+/* MPICH would repeat a short list of blocks until every rank is placed, but Intel MPI does not. */
 int pmi1_process_mapping(const struct layout *layout, struct buffer *out)
 {
     buffer_add_text(out, "(vector");
     for (uint32_t rank = 0; rank < layout->size && out->size < PMI1_LONGEST_VALUE;) {
-        bool is_first = rank == 0;
         struct block block = next_block(layout, &rank);
         buffer_format(out, ",(%u,%u,%u)", block.first, block.nodes, block.each);
-        /* Readers start over when the blocks run out. */
-        if (is_first && repeats(layout, rank))
-            break;
     }
     buffer_add_char(out, ')');
     return out->failed || out->size >= PMI1_LONGEST_VALUE ? -1 : 0;

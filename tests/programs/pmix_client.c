@@ -70,7 +70,6 @@ static void keys(void)
 static void last_rank(void)
 {
     print_value(size - 1, PMIX_HOSTNAME);
-    print_value(size - 1, PMIX_NODEID);
     print_value(size - 1, PMIX_LOCAL_RANK);
     print_value(size - 1, PMIX_APPNUM);
 }

@@ -1,0 +1,78 @@
+"""MPI libraries and plain PMIx clients under a native launch, across nodes."""
+
+import pytest
+
+from support.launch import LAUNCH, lines
+
+# The launcher that each library comes with, for the settings that it needs in a lab.
+LIBRARIES = ("openmpi4", "openmpi5", "hydra4", "hydra5", "intel")
+FIVE_RANKS = (*LAUNCH, "-H", "n1:2,n2:2,n3:1")
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_one_job_across_nodes(lab, get_launcher, name):
+    library = get_launcher(name)
+    program = f"services-{library.mpi}"
+    result = lab.run(*FIVE_RANKS, "--placement", "cyclic", "-n", 1, program, ":", "-n", 4, program,
+                     env=library.env)
+    assert lines(result) == [f"{rank}/5 app {min(rank, 1)} node {1 if rank == 2 else 2} sum 10 "
+                             "port here" for rank in range(5)]
+    assert result.stderr == ""
+
+    aborted = lab.run(*LAUNCH, "-H", "n1,n2", program, "abort", env=library.env)
+    assert aborted.status == 7, aborted
+    assert len(aborted.messages()) == 1 and "rank 1 on n2" in aborted.messages()[0]
+
+
+def test_mpi4py_with_a_clean_environment_inside_slurm(lab):
+    code = "from mpi4py.MPI import COMM_WORLD as w; import os; print(w.allgather(os.environ['A']))"
+    result = lab.run("salloc", "-Q", "-N2", "--ntasks-per-node=2", *LAUNCH, "--clean", "--bind",
+                     "core", "--template", "A=$RANKENV_RANK", "/usr/bin/python3", "-c", code)
+    assert lines(result) == ["['0', '1', '2', '3']"] * 4
+
+
+def test_open_mpi_fetches_data_on_demand(lab):
+    result = lab.run(*FIVE_RANKS, "OMPI_MCA_pmix_base_async_modex=1",
+                     "OMPI_MCA_pmix_base_collect_data=0", "allreduce-openmpi4")
+    assert lines(result) == ["size 5 sum 15"]
+
+
+@pytest.mark.parametrize("prefix, major", [("", 4), ("openmpi5", 5), ("pmix6", 6)])
+def test_a_plain_client_under_each_version_of_the_server(lab, prefix, major):
+    folder = lab.build.mpi_root / prefix / "lib"
+    env = {}
+    if prefix:
+        if not (folder / "libpmix.so.2").exists():
+            pytest.skip(f"{folder} has no libpmix; run scripts/install-deps test")
+        env = {"LD_LIBRARY_PATH": str(folder)}
+        lab.write("/home/alice/.bashrc", f"export LD_LIBRARY_PATH={folder}\n")
+    client = ("sh", "-c", 'echo server ${PMIX_VERSION%%.*}; exec pmix_client "$@"', "sh",
+              "keys", "last", "fence", "modex", "pair", "names", "unserved", "map")
+    result = lab.run(*LAUNCH, "-H", "n2:2,n3:1", "--unset", "LD_LIBRARY_PATH", "-n", 2, *client,
+                     ":", "-n", 1, *client, env=env)
+    found = lines(result)
+    map_id = next(line for line in found if " map " in line).split()[2]
+    assert len(map_id) == 16
+    assert found == sorted([
+        *[f"server {major}"] * 3,
+        "0 keys 3 2 2 0,1 0 0 0 n2", "1 keys 3 2 2 0,1 1 0 0 n2", "2 keys 3 2 1 2 0 1 1 n3",
+        "0 pair 102", "1 pair", "2 pair 100",
+        *(f"{rank} {text}" for rank in range(3) for text in (
+            "last n3 0 1", "fence 100 101 102", "modex 100 101 102", f"map {map_id} 1",
+            "names at the last rank, 2; duplicate; not-found", "unserved error error"))])
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("programs, status, said", [
+    ("pmix_client abort", 7, "rank 1 on n2 aborted the job with code 7: gave up"),
+    ("pmix_client vanish", 1, "rank 1 on n2 exited without calling MPI_Finalize"),
+    ("-n 1 pmix_client fence : -n 1 true", 1, "rank 1 on n2 has ended, but other ranks wait"),
+    ("-n 1 true : -n 1 allreduce-mpich4", 1, "rank 0 on n1 has ended, but other ranks wait"),
+])
+def test_a_rank_that_leaves_hangs_nobody(lab, programs, status, said):
+    result = lab.run(*LAUNCH, "-H", "n1,n2", *programs.split())
+    assert (result.status, len(result.messages())) == (status, 1) and said in result.stderr
+
+
+def test_a_lookup_keeps_to_its_timeout(lab):
+    assert lines(lab.run(*LAUNCH, "-H", "n2", "pmix_client", "never")) == ["0 never timeout"]
