@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/report.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/table.h"
@@ -251,7 +252,7 @@ static void show_other_scopes(const struct explanation *explanation, json_t *sco
             error_set(&line, "%s", buffer_text(&text));
             buffer_release(&text);
             if (scopes)
-                json_array_append_new(scopes, json_string(line.text));
+                json_array_append_new(scopes, report_string(line.text));
             else
                 printf("# not for this rank: %s\n", line.text);
         }
@@ -281,7 +282,5 @@ void explanation_print(struct explanation *explanation, const struct explanation
     }
     json_t *whole = must(json_pack("{s:i, s:o, s:o, s:I}", "rank", explanation->facts.rank,
                                    "variables", rows, "other_scopes", scopes, "cleaned", cleaned));
-    json_dumpf(whole, stdout, JSON_INDENT(2));
-    putchar('\n');
-    json_decref(whole);
+    report_print_json(whole);
 }

@@ -55,53 +55,60 @@ static bool store_scopes(const struct map *map, Stored__Map *stored, struct aren
     return true;
 }
 
-static bool store_rules(const struct map *map, Stored__Map *stored, struct arena *arena)
-{
-    Stored__Rule *items = arena_alloc(arena, map->rule_count * sizeof *items);
-    stored->rules = arena_alloc(arena, map->rule_count * sizeof(Stored__Rule *));
-    if (!items || !stored->rules)
-        return false;
-    struct globs excepts = {0};
-    map_collect_globs(map, MAP_EXCEPT, &excepts);
-    for (size_t i = 0; i < map->rule_count; i++) {
-        const struct map_rule *rule = &map->rules[i];
-        if (map_is_excepted(rule, &excepts))
-            continue; /* so that its value never leaves the head */
-        stored__rule__init(&items[i]);
-        items[i].kind = rule->kind;
-        items[i].name = bytes_of(rule->name);
-        items[i].value = bytes_of(rule->value);
-        items[i].separator = bytes_of(rule->separator);
-        items[i].glob = bytes_of(rule->glob);
-        items[i].scope = rule->scope ? (uint32_t)rule->scope->number : 0;
-        items[i].file = file_number(map, rule->origin.file);
-        items[i].line = rule->origin.line;
-        stored->rules[stored->n_rules++] = &items[i];
-    }
-    return globs_release(&excepts) == 0;
-}
-
 static int pack(const Stored__Map *stored, struct buffer *out, struct error *error)
 {
-    size_t size = stored__map__get_packed_size(stored);
-    if (size > MAP_MOST_BYTES)
-        return error_set(error, MAP_TOO_LARGE);
-    uint8_t *space = buffer_extend(out, size);
+    uint8_t *space = buffer_extend(out, stored__map__get_packed_size(stored));
     if (!space)
         return error_no_memory(error);
     stored__map__pack(stored, space);
     return 0;
 }
 
-int map_encode(const struct map *map, struct buffer *out, struct error *error)
+static int pack_heading(const struct map *map, struct buffer *out, struct error *error)
 {
     struct arena arena = {0};
     Stored__Map stored = STORED__MAP__INIT;
     stored.format = FORMAT;
-    bool built = store_files(map, &stored, &arena) && store_scopes(map, &stored, &arena) &&
-                 store_rules(map, &stored, &arena);
+    bool built = store_files(map, &stored, &arena) && store_scopes(map, &stored, &arena);
     int result = built ? pack(&stored, out, error) : error_no_memory(error);
     arena_release(&arena);
+    return result;
+}
+
+/* Messages that follow each other read as one, so rules need not all be held at once. */
+static int pack_rule(const struct map *map, const struct map_rule *rule, struct buffer *out,
+                     struct error *error)
+{
+    Stored__Rule item = STORED__RULE__INIT;
+    item.kind = rule->kind;
+    item.name = bytes_of(rule->name);
+    item.value = bytes_of(rule->value);
+    item.separator = bytes_of(rule->separator);
+    item.glob = bytes_of(rule->glob);
+    item.scope = rule->scope ? (uint32_t)rule->scope->number : 0;
+    item.file = file_number(map, rule->origin.file);
+    item.line = rule->origin.line;
+    Stored__Map stored = STORED__MAP__INIT;
+    stored.n_rules = 1;
+    stored.rules = &(Stored__Rule *){&item};
+    return pack(&stored, out, error);
+}
+
+int map_encode(const struct map *map, struct buffer *out, struct error *error)
+{
+    size_t start = out->size;
+    struct globs excepts = {0};
+    map_collect_globs(map, MAP_EXCEPT, &excepts);
+    int result = pack_heading(map, out, error);
+    for (size_t i = 0; result == 0 && i < map->rule_count; i++)
+        if (!map_is_excepted(&map->rules[i], &excepts)) /* such a value never leaves the head */
+            result = pack_rule(map, &map->rules[i], out, error);
+    if (globs_release(&excepts) < 0)
+        result = error_no_memory(error);
+    if (result == 0 && out->size - start > MAP_MOST_BYTES)
+        result = error_set(error, MAP_TOO_LARGE);
+    if (result < 0)
+        buffer_truncate(out, start);
     return result;
 }
 

@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "proto/base/text.h"
 #include "proto/hosts/hosts.h"
@@ -92,13 +94,27 @@ static void as_a_rank(const struct buffer *bytes, const struct env *before)
     map_destroy(map);
 }
 
+/* In a new process, as in real use. In one process a small map would find its memory ready from the
+ * last run, while malloc returns a large one's to the kernel. */
 static double time_whole_path(const struct buffer *text, const struct env *before)
 {
-    double start = now_ms();
-    struct buffer bytes = as_the_head(text);
-    as_a_rank(&bytes, before);
-    buffer_release(&bytes);
-    return now_ms() - start;
+    struct error error = {"the measuring process failed"};
+    int ends[2];
+    require(pipe(ends) == 0 && fflush(stdout) == 0, &error);
+    double spent = 0;
+    pid_t child = fork();
+    if (child == 0) {
+        double start = now_ms();
+        struct buffer bytes = as_the_head(text);
+        as_a_rank(&bytes, before);
+        spent = now_ms() - start;
+        _exit(write(ends[1], &spent, sizeof spent) < 0);
+    }
+    close(ends[1]);
+    require(read(ends[0], &spent, sizeof spent) == sizeof spent, &error);
+    close(ends[0]);
+    waitpid(child, NULL, 0);
+    return spent;
 }
 
 static bool measure_growth(const struct shape *shape, const struct env *before)
