@@ -95,6 +95,7 @@ void splice_join(int fd, struct bufferevent *stream)
 {
     struct splice *splice = must_calloc(1, sizeof *splice);
     *splice = (struct splice){.fd = fd, .stream = stream};
+    packet_tune_malloc();
     evutil_make_socket_nonblocking(fd);
     splice->readable = must(event_new(node.base, fd, EV_READ | EV_PERSIST, read_step, splice));
     splice->writable = must(event_new(node.base, fd, EV_WRITE, feed_step, splice));

@@ -217,6 +217,7 @@ int main(int argc, char **argv)
         return complain("can't start a step: %s", strerror(errno));
     }
 
+    packet_tune_malloc();
     tree_init(&step.tree,
               &(struct tree_handler){on_arrival, on_child_lost, on_parent_lost, on_tick, &step});
     watch_for(watch_create(LEASH_FD, on_leash, &step), UV_READABLE);

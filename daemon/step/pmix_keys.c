@@ -11,6 +11,12 @@
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
+enum {
+    /* A rank's keys take 3 KB here and as much in libpmix. In a larger job, only this node's ranks
+     * get them; MPI libraries need no more of the others than their host. */
+    MOST_RANKS_DESCRIBED = 512
+};
+
 static pmix_info_t *append(struct buffer *list)
 {
     return memset(must(buffer_extend(list, sizeof(pmix_info_t))), 0, sizeof(pmix_info_t));
@@ -33,8 +39,7 @@ static void add_rank(struct buffer *list, const char *key, pmix_rank_t rank)
 
 static void add_built_text(struct buffer *list, const char *key, struct buffer *text)
 {
-    if (text->failed)
-        must(NULL);
+    must_succeed(text->failed ? -1 : 0);
     add(list, key, buffer_text(text), PMIX_STRING);
     buffer_release(text);
 }
@@ -153,6 +158,8 @@ static void add_process(struct buffer *list, const struct job *job, struct place
 {
     struct buffer keys = {0};
     uint32_t node = job->layout.node_of[place.rank];
+    if (node != job->node && job->layout.size > MOST_RANKS_DESCRIBED)
+        return;
     add_rank(&keys, PMIX_RANK, place.rank);
     add_count(&keys, PMIX_APPNUM, place.app);
     add_count(&keys, PMIX_NODEID, node);

@@ -37,8 +37,7 @@ struct watch *watch_create(int fd, void (*ready)(void *arg, int events), void *a
 {
     struct watch *watch = must_calloc(1, sizeof *watch);
     *watch = (struct watch){.ready = ready, .arg = arg};
-    if (uv_poll_init(uv_default_loop(), &watch->handle, fd) < 0)
-        must(NULL);
+    must_succeed(uv_poll_init(uv_default_loop(), &watch->handle, fd) < 0 ? -1 : 0);
     return watch;
 }
 

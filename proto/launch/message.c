@@ -1,5 +1,6 @@
 #include "proto/launch/message.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -38,4 +39,12 @@ void packet_release(struct packet *packet)
 {
     if (packet && --packet->references == 0)
         free(packet);
+}
+
+void packet_tune_malloc(void)
+{
+#ifdef M_TRIM_THRESHOLD
+    mallopt(M_TRIM_THRESHOLD, 32 * STEP_CHUNK);
+    mallopt(M_MMAP_THRESHOLD, 16 * STEP_CHUNK);
+#endif
 }

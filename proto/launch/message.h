@@ -33,3 +33,7 @@ struct packet {
 struct packet *packet_pack(const Step__Message *message);
 struct packet *packet_copy(const void *frame, size_t size);
 void packet_release(struct packet *packet);
+
+/* For a program that passes output on. By default malloc gives each chunk's pages back to the
+ * kernel, and faulting them in again costs more than the copy. */
+void packet_tune_malloc(void);

@@ -319,6 +319,7 @@ int session_run(const struct session_setup *setup)
     if (session.signals < 0)
         return complain("can't listen for signals: %s", strerror(errno));
     root_send(setup->root, STEP_MESSAGE(JOB, job, setup->job));
+    packet_tune_malloc();
     session.printer = printer_create(
         &(struct lines_options){{setup->fds[0], setup->fds[1]}, plan->size, plan->label});
     while (!session.finished)

@@ -1,0 +1,45 @@
+/* A PMI-1 request, and the report of a new daemon: both are single lines. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/launch/pmi1.h"
+#include "proto/launch/report.h"
+#include "tests/fuzz/fuzz.h"
+
+static void parse_request(char *line)
+{
+    size_t left = strlen(line);
+    struct pmi1_request request;
+    pmi1_parse(line, &request);
+    for (size_t i = 0; i < request.count; i++) {
+        size_t used = strlen(request.fields[i].name) + 1 + strlen(request.fields[i].value);
+        if (used > left || strpbrk(request.fields[i].name, " =") ||
+            pmi1_field(&request, request.fields[i].name) > request.fields[i].value)
+            abort();
+        left -= used;
+    }
+}
+
+static void parse_report(char *line, const char *original)
+{
+    struct report report;
+    struct buffer again = {0};
+    if (!report_parse(line, &report))
+        return;
+    report_format(&report, &again);
+    buffer_truncate(&again, again.size - 1);
+    if (!strstr(original, again.data))
+        abort();
+    buffer_release(&again);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    char *line = strndup((const char *)data, size);
+    char *copy = strdup(line);
+    parse_report(copy, line);
+    parse_request(line);
+    free(copy);
+    free(line);
+    return 0;
+}

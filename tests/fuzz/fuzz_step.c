@@ -1,0 +1,85 @@
+/* A stream of messages to a step. What passes the checks is laid out, and its fences merged. */
+#include <stdlib.h>
+
+#include "proto/launch/channel.h"
+#include "proto/launch/check.h"
+#include "proto/launch/fence.h"
+#include "proto/launch/pmi1.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    MOST_HOSTS = 8 /* so that a run stays quick */
+};
+
+struct step {
+    struct layout layout;
+    struct fences fences;
+    uint32_t source;
+};
+
+static void forget_job(struct step *step)
+{
+    fences_release(&step->fences);
+    layout_release(&step->layout);
+}
+
+static void take_wiring(struct step *step, const Step__Wiring *wiring)
+{
+    struct error error;
+    if (check_wiring(wiring, &error) < 0)
+        return;
+    forget_job(step);
+    step->fences.tree = (struct subtree){wiring->first, (uint32_t)wiring->n_stations};
+    step->fences.fanout = wiring->fanout;
+}
+
+static void take_job(struct step *step, const Step__Job *job)
+{
+    struct error error;
+    struct buffer mapping = {0};
+    if (!step->fences.fanout || job->n_hosts > MOST_HOSTS ||
+        check_job(job, step->fences.tree, &error) < 0)
+        return;
+    forget_job(step);
+    if (layout_init(&step->layout, job->counts, (uint32_t)job->n_counts, job->cyclic,
+                    job->head_node) < 0 ||
+        layout_node_of_station(&step->layout, step->fences.tree.first) > step->layout.nodes)
+        abort();
+    pmi1_process_mapping(&step->layout, &mapping);
+    buffer_release(&mapping);
+}
+
+static void take_fence(struct step *step, const Step__Fence *part)
+{
+    struct error error;
+    if (!step->layout.size)
+        return;
+    uint32_t sources = subtree_children(step->fences.tree, step->fences.fanout) + 1;
+    uint32_t source = step->source++ % sources;
+    const struct fence *fence = fences_arrive(&step->fences, source, part, &error);
+    if (fence && fence->missing > sources)
+        abort();
+    fence_destroy(fences_take(&step->fences, part));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct step step = {.fences.layout = &step.layout};
+    struct channel channel = {.fd = -1};
+    struct arena arena = {0};
+    struct arrival arrival;
+    struct error error;
+    buffer_append(&channel.in, data, size);
+    while (channel_next(&channel, &arena, &arrival, &error) > 0) {
+        if (arrival.message->body_case == STEP__MESSAGE__BODY_WIRING)
+            take_wiring(&step, arrival.message->wiring);
+        else if (arrival.message->body_case == STEP__MESSAGE__BODY_JOB)
+            take_job(&step, arrival.message->job);
+        else if (arrival.message->body_case == STEP__MESSAGE__BODY_FENCE)
+            take_fence(&step, arrival.message->fence);
+    }
+    forget_job(&step);
+    arena_release(&arena);
+    channel_release(&channel);
+    return 0;
+}
