@@ -109,7 +109,7 @@ def peak_megabytes(cluster: Cluster, contender: Contender) -> list[str]:
     job = lab.start(*contender.argv, env=contender.env, user=contender.user)
     wait_for(lambda: len(lab.processes("probe")) == len(lab.nodes) * cluster.per_node,
              f"the ranks of {contender.name}")
-    peaks = [sum(cluster.status(p.pid, node)["VmHWM"] for p in lab.processes(node=node)
+    peaks = [sum(cluster.status(p.pid)["VmHWM"] for p in lab.processes(node=node)
                  if p.name != "probe" and (p.pid not in before or kept and p.name.startswith(kept)))
              for node in ("n1", "n2")]
     lab.write("release", "")
@@ -133,16 +133,16 @@ def idle(cluster: Cluster, seconds: float) -> Section:
     lab.run(*warm.argv, env=warm.env, user=WARM).ok()
     cluster.cool()
     time.sleep(2)
-    watched = lab.processes("rankenv", "n1") + lab.processes("rankenv", "n2")
-    before = [cluster.status(process.pid, process.node) for process in watched]
+    watched = lab.processes("rankenv")
+    before = {process.pid: cluster.wake_ups(process.pid) for process in watched}
     time.sleep(seconds)
-    rows = [["", "Resident, MB", "Of that its own, MB", f"Wake-ups in {seconds:g} s"]]
-    for process, earlier in zip(watched, before):
-        now = cluster.status(process.pid, process.node)
-        rows.append([f"{process.name} on {process.node}", figure(now["VmRSS"] / 1024),
-                     figure(now["RssAnon"] / 1024),
-                     str(now["voluntary_ctxt_switches"] - earlier["voluntary_ctxt_switches"])])
-    return Section("Idle, after rankenv up and a launch", rows)
+    rows = [["", "Processes", "Resident, MB", "Not shared, MB", f"Wake-ups in {seconds:g} s"]]
+    for name in sorted({process.name for process in watched}):
+        pids = [process.pid for process in watched if process.name == name]
+        largest = (max(cluster.status(pid)[size] for pid in pids) for size in ("VmRSS", "RssAnon"))
+        rows.append([name, str(len(pids)), *(figure(size / 1024) for size in largest),
+                     str(sum(cluster.wake_ups(pid) - before[pid] for pid in pids))])
+    return Section("Idle after rankenv up: the largest process of each kind", rows)
 
 
 @dataclass

@@ -114,8 +114,12 @@ class Cluster:
                                           shlex.join(["forkranks", str(per_node), *program])]))
         return {contender.name: contender for contender in table}
 
-    def status(self, pid: int, node: str) -> dict[str, int]:
+    def status(self, pid: int) -> dict[str, int]:
         """The numbers in /proc/PID/status."""
-        lines = os.fsdecode(self.lab.path(f"/proc/{pid}/status", node).read_bytes()).splitlines()
+        lines = os.fsdecode(self.lab.path(f"/proc/{pid}/status").read_bytes()).splitlines()
         pairs = (line.split()[:2] for line in lines if len(line.split()) > 1)
         return {name.rstrip(":"): int(value) for name, value in pairs if value.isdigit()}
+
+    def wake_ups(self, pid: int) -> int:
+        threads = self.lab.path(f"/proc/{pid}/task").iterdir()
+        return sum(self.status(int(thread.name))["voluntary_ctxt_switches"] for thread in threads)
