@@ -46,6 +46,15 @@ static int look_outward(struct chain *outer, Wire__Publish *publish, struct daem
     return 0;
 }
 
+/* The process with which the map ends, if there is one. */
+static bool find_ending(const struct publication *publication, const struct env *env,
+                        struct process *process)
+{
+    if (publication->ends_with)
+        return process_read(publication->ends_with, process);
+    return !publication->held && !publication->ttl_seconds && job_leader(env, process);
+}
+
 const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
                                   const struct publication *publication, const struct env *env,
                                   struct arena *arena, struct error *error)
@@ -59,7 +68,7 @@ const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
     publish.ttl_seconds = publication->ttl_seconds;
     publish.held = publication->held;
     reach.transport = publication->transport;
-    if (!publication->held && !publication->ttl_seconds && job_leader(env, &leader)) {
+    if (find_ending(publication, env, &leader)) {
         job.pid = (uint32_t)leader.pid;
         job.start_ticks = leader.start_ticks;
         publish.job = &job;
