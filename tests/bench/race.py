@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass, field
 from typing import Optional
 
-from bench.cluster import PRUN, Cluster, Contender
+from bench.cluster import OPEN_MPI_4, PRUN, Cluster, Contender
 
 FEWEST_ROUNDS = 3
 MOST_FAILURES = 3  # in a row; then the contender is out
-RUN_LIMIT = 10.0  # seconds
+RUN_LIMIT = 15.0  # seconds
 SETTLE = 0.02  # for what a run leaves its servers to clean up
 
 
@@ -36,11 +36,6 @@ class Lane:
     def is_out(self) -> bool:
         return self.seconds[-MOST_FAILURES:] == [None] * MOST_FAILURES
 
-    def time_limit(self, repeats: int) -> float:
-        """Short where it can be, since Open MPI 5 often hangs."""
-        usual = self.time()
-        return min(RUN_LIMIT, 1 + 4 * repeats * usual.high) if usual else RUN_LIMIT
-
     def time(self) -> Optional[Spread]:
         return Spread.of([seconds for seconds in self.seconds if seconds is not None])
 
@@ -52,13 +47,21 @@ class Lane:
 Race = dict[str, Lane]
 
 
-def time_once(cluster: Cluster, lane: Lane, repeats: int, output: int) -> Optional[float]:
-    contender = lane.contender
+def time_limit(lanes: Race, lane: Lane, repeats: int) -> float:
+    """Short where it can be, since Open MPI 5 often hangs; 4 sets its pace until it has one."""
+    usual = lane.time()
+    if not usual and lane.contender.mpi == "openmpi5" and OPEN_MPI_4 in lanes:
+        usual = lanes[OPEN_MPI_4].time()
+    return min(RUN_LIMIT, 1 + 3 * repeats * usual.high) if usual else RUN_LIMIT
+
+
+def time_once(cluster: Cluster, contender: Contender, limit: float, repeats: int,
+              output: int) -> Optional[float]:
     cluster.cool()
     time.sleep(SETTLE)
     # Errors go to a file, since what a hung launcher leaves behind would hold a pipe open.
     errors = f"errors-{contender.user}"
-    stopwatch = f"exec timeout --signal=KILL {lane.time_limit(repeats):.1f} stopwatch {repeats}"
+    stopwatch = f"exec timeout --signal=KILL {limit:.1f} stopwatch {repeats}"
     result = cluster.lab.sh(f'{stopwatch} "$@" 2>{errors}', *contender.argv, env=contender.env,
                             user=contender.user, node=contender.node)
     if result.status == 0 and int(result.stdout.split()[1]) >= output:
@@ -73,13 +76,15 @@ def time_once(cluster: Cluster, lane: Lane, repeats: int, output: int) -> Option
 def race(cluster: Cluster, contenders: list[Contender], seconds: float, *, repeats: int = 1,
          output: int = 0) -> Race:
     """Runs rounds for about `seconds`. A run must exit 0 and print `output` bytes or more."""
-    lanes = [Lane(contender) for contender in contenders]
+    lanes = {contender.name: Lane(contender) for contender in contenders}
     shuffler = random.Random(0)
     deadline = time.monotonic() + seconds
-    running, rounds = lanes, 0
+    running, rounds = list(lanes.values()), 0
     while running and (rounds < FEWEST_ROUNDS or time.monotonic() < deadline):
-        for lane in shuffler.sample(running, len(running)):
-            lane.seconds.append(time_once(cluster, lane, repeats, output))
-        running = [lane for lane in lanes if not lane.is_out()]
+        for lane in running:
+            limit = time_limit(lanes, lane, repeats)
+            lane.seconds.append(time_once(cluster, lane.contender, limit, repeats, output))
+        running = [lane for lane in running if not lane.is_out()]
+        shuffler.shuffle(running)
         rounds += 1
-    return {lane.contender.name: lane for lane in lanes}
+    return lanes
