@@ -6,6 +6,8 @@
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
 #include "daemon/launch/control.h"
+#include "daemon/site/service.h"
+#include "proto/base/install.h"
 #include "proto/base/text.h"
 
 static const char help[] =
@@ -34,17 +36,48 @@ static int setup_private(enum daemon_kind kind, char **args, struct error *error
     return 0;
 }
 
-static int setup(char **args, struct error *error)
+static int run_site(char **args, struct error *error)
 {
-    if (!args[0])
-        return error_set(error, "no mode given; see rankenvd --help");
-    if (strcmp(args[0], "--home") == 0)
-        return setup_private(DAEMON_HOME, args + 1, error);
-    if (strcmp(args[0], "--cache") == 0)
-        return setup_private(DAEMON_CACHE, args + 1, error);
-    if (strcmp(args[0], "--node") == 0)
-        return launch_node_setup(args + 1, error);
-    return error_set(error, "unknown option '%s'; see rankenvd --help", args[0]);
+    const char *path = SITE_CONFIG_FOLDER "/rankenvd.conf";
+    bool site = false;
+    bool check = false;
+    for (; *args; args++) {
+        if (strcmp(*args, "--site") == 0)
+            site = true;
+        else if (strcmp(*args, "--check-config") == 0)
+            check = true;
+        else if (text_after(*args, "--config="))
+            path = text_after(*args, "--config=");
+        else if (strcmp(*args, "--config") == 0 && args[1])
+            path = *++args;
+        else
+            return error_set(error, "unknown or incomplete option '%s'; see rankenvd --help",
+                             *args);
+    }
+    if (!check)
+        return site ? service_run(path, error)
+                    : error_set(error, "no mode given; see rankenvd --help");
+    if (service_check(path, error) < 0)
+        return -1;
+    printf("%s is good\n", path);
+    return 0;
+}
+
+static int run(char **args, struct error *error)
+{
+    const char *mode = args[0] ? args[0] : "";
+    int result;
+    if (strcmp(mode, "--home") == 0)
+        result = setup_private(DAEMON_HOME, args + 1, error);
+    else if (strcmp(mode, "--cache") == 0)
+        result = setup_private(DAEMON_CACHE, args + 1, error);
+    else if (strcmp(mode, "--node") == 0)
+        result = launch_node_setup(args + 1, error);
+    else
+        return run_site(args, error);
+    if (result == 0)
+        node_run();
+    return result;
 }
 
 int main(int argc, char **argv)
@@ -55,10 +88,8 @@ int main(int argc, char **argv)
         return puts(help) < 0;
     if (args[0] && strcmp(args[0], "--version") == 0)
         return puts("rankenvd " RANKENV_VERSION) < 0;
-    if (setup(args, &error) < 0) {
-        log_line(LOG_ERR, "%s", error.text);
-        return EXIT_OWN_FAILURE;
-    }
-    node_run();
-    return 0;
+    if (run(args, &error) == 0)
+        return 0;
+    log_line(LOG_ERR, "%s", error.text);
+    return EXIT_OWN_FAILURE;
 }

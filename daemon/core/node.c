@@ -1,5 +1,6 @@
 #include "daemon/core/node.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -33,6 +34,8 @@ void node_init(enum daemon_kind kind, uint32_t scope)
     linger = timer_new(stop, NULL);
     node_hold();
 
+    /* Fixed, so that the memory of a large map always goes back to the system with it. */
+    mallopt(M_MMAP_THRESHOLD, 128 * 1024);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }

@@ -1,7 +1,6 @@
 #include "daemon/link/tls.h"
 
 #include <event2/bufferevent_ssl.h>
-#include <openssl/ssl.h>
 #include <string.h>
 
 #include "daemon/core/node.h"
@@ -55,7 +54,7 @@ void tls_prepare(void)
     SSL_CTX_set_psk_find_session_callback(context, find_session);
 }
 
-struct bufferevent *tls_start(int fd, bool accepting, struct key *key)
+SSL *tls_create(bool accepting, struct key *key)
 {
     tls_prepare();
     SSL *ssl = must(SSL_new(context));
@@ -63,6 +62,12 @@ struct bufferevent *tls_start(int fd, bool accepting, struct key *key)
     /* No CA is loaded, so any certificate fails. */
     if (!accepting)
         SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+    return ssl;
+}
+
+struct bufferevent *tls_start(int fd, bool accepting, struct key *key)
+{
+    SSL *ssl = tls_create(accepting, key);
     struct bufferevent *stream = must(bufferevent_openssl_socket_new(
         node.base, fd, ssl, accepting ? BUFFEREVENT_SSL_ACCEPTING : BUFFEREVENT_SSL_CONNECTING,
         BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS));

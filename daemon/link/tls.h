@@ -2,12 +2,16 @@
 #pragma once
 
 #include <event2/bufferevent.h>
+#include <openssl/ssl.h>
 #include <stdbool.h>
 
 #include "daemon/link/keyfile.h"
 
 /* Does OpenSSL's slow set-up ahead of the first connection. */
 void tls_prepare(void);
+
+/* A session for a caller that moves the bytes itself; `key` must live until its handshake ends. */
+SSL *tls_create(bool accepting, struct key *key);
 
 /* Starts the handshake on a connected socket, which the stream then owns. It ends with
  * BEV_EVENT_CONNECTED or an error; `key` must live until then. */

@@ -113,6 +113,11 @@ int tree_next_hop(const struct contact *origin, bool direct, struct contact *hop
     return site ? contact_of(root, hop, error) : 0;
 }
 
+bool tree_has(const char *host)
+{
+    return find(host) != NULL;
+}
+
 void tree_shun(const char *host)
 {
     struct member *member = find(host);

@@ -17,5 +17,6 @@ void tree_set_members(const struct tree_member *members, size_t count, size_t fa
  * the origin whatever the tree. */
 int tree_next_hop(const struct contact *origin, bool direct, struct contact *hop,
                   struct error *error);
+bool tree_has(const char *host);
 /* Passes over this member for a while. */
 void tree_shun(const char *host);

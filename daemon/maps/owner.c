@@ -7,13 +7,10 @@
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
 #include "daemon/link/link.h"
+#include "daemon/site/rules.h"
 #include "daemon/site/state.h"
 #include "proto/base/program.h"
 #include "proto/map/map.h"
-
-enum {
-    MOST_SITE_BYTES = 1024 * 1024
-};
 
 static int check_rules(uid_t user, const ProtobufCBinaryData *rules, struct error *error)
 {
@@ -47,7 +44,7 @@ static int check_publish(const struct request *request, struct error *error)
         return error_set(error, "this daemon only holds copies");
     if (publish->held && connection_is_kept(request->connection))
         return error_set(error, "this connection already watches a map");
-    if (publish->site_rules.len > (node.kind == DAEMON_SITE ? 0 : MOST_SITE_BYTES))
+    if (publish->site_rules.len > (node.kind == DAEMON_SITE ? 0 : SITE_RULES_MOST_BYTES))
         return error_set(error, "this daemon doesn't take these site rules");
     if (*publish->outer && ticket_parse(publish->outer, &outer, error) < 0)
         return -1;
@@ -74,7 +71,8 @@ static struct published *create(const struct request *request, struct error *err
     map->held = publish->held;
     /* Rounded up: the clock counts whole seconds, and a map must last its full time. */
     map->expires_at = publish->ttl_seconds ? map->published_at + publish->ttl_seconds + 1 : 0;
-    if (publish->job) {
+    /* A publisher in a container may count pids differently; then its job is not followed. */
+    if (publish->job && store_job_runs(publish->job)) {
         map->job.pid = publish->job->pid;
         map->job.start_ticks = publish->job->start_ticks;
     }

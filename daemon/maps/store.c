@@ -1,6 +1,7 @@
 #include "daemon/maps/store.h"
 
-#include <stdio.h>
+#include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -38,11 +39,15 @@ static char *name_key(uid_t user, const char *name)
     return must_format("%u %s", user, name);
 }
 
-static bool job_runs(const struct published *map)
+bool store_job_runs(const Wire__Process *job)
 {
     struct process process;
-    return process_read((pid_t)map->job.pid, &process) &&
-           process.start_ticks == map->job.start_ticks;
+    pid_t pid = (pid_t)job->pid;
+    if (pid <= 0)
+        return false;
+    /* Under hidepid, all that can be learnt of another user's process is that it exists. */
+    return process_read(pid, &process) ? process.start_ticks == job->start_ticks
+                                       : kill(pid, 0) < 0 && errno == EPERM;
 }
 
 static void schedule(struct published *map)
@@ -51,7 +56,7 @@ static void schedule(struct published *map)
     if (map->held)
         left = UNHELD_SECONDS;
     if (map->job.pid && !map->job_end && left > JOB_POLL_SECONDS)
-        left = job_runs(map) ? JOB_POLL_SECONDS : 0;
+        left = store_job_runs(&map->job) ? JOB_POLL_SECONDS : 0;
     timer_start(map->timer, left * 1000);
 }
 
@@ -61,7 +66,7 @@ static void check_time(evutil_socket_t unused, short what, void *arg)
     int64_t now = time(NULL);
     if (map->held)
         store_end(map, "its rankenv run did not come back");
-    else if (map->job.pid && !job_runs(map))
+    else if (map->job.pid && !store_job_runs(&map->job))
         store_end(map, "its job ended");
     else if (map->expires_at && now >= map->expires_at)
         store_end(map, "its time is up");
@@ -82,7 +87,7 @@ static void follow_job(struct published *map)
     if (fd < 0)
         return;
     /* Checked with the pidfd open, so that it can't be a later process with the same pid. */
-    if (!job_runs(map)) {
+    if (!store_job_runs(&map->job)) {
         close(fd);
         return;
     }

@@ -42,6 +42,8 @@ struct published *store_find_named(uid_t user, const char *name);
 /* Each map, then NULL. Start *cursor at 0. */
 struct published *store_next(size_t *cursor);
 
+bool store_job_runs(const Wire__Process *job);
+
 /* Brings the owner's account up to date with the ledger. */
 void store_charge(struct published *map);
 void store_summarise(const struct published *map, Wire__Summary *summary);

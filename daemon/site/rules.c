@@ -1,0 +1,79 @@
+#include "daemon/site/rules.h"
+
+#include <dirent.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/core/log.h"
+#include "proto/base/install.h"
+#include "proto/base/program.h"
+#include "proto/map/reader.h"
+
+static int is_map_file(const struct dirent *entry)
+{
+    const char *ending = strrchr(entry->d_name, '.');
+    return *entry->d_name != '.' && ending && strcmp(ending, ".env") == 0;
+}
+
+static int find_preset(const char *name, char path[PATH_MAX], struct error *error)
+{
+    char ours[PATH_MAX];
+    if (install_path(INSTALL_PRESETS, ours, error) < 0)
+        return -1;
+    const char *const folders[] = {SITE_CONFIG_FOLDER "/presets", ours};
+    for (int i = 0; i < 2; i++)
+        if (snprintf(path, PATH_MAX, "%s/%s.env", folders[i], name) < PATH_MAX &&
+            access(path, F_OK) == 0)
+            return 0;
+    return error_set(error, "there is no preset '%s' in %s or %s", name, folders[0], folders[1]);
+}
+
+static void warn(void *unused, const char *text)
+{
+    log_limited(LOG_WARNING, "%s", text);
+}
+
+static int read_folder(struct map *map, const char *folder, struct error *error)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_map_file, alphasort);
+    if (count < 0)
+        return error_set(error, "can't read %s: %m", folder);
+    /* Nothing of the service's own environment can be forwarded to users. */
+    struct env *nothing = must(env_create(NULL));
+    struct map_reader *reader = must(map_reader_create(
+        map,
+        &(struct map_reader_options){.head = nothing, .find_preset = find_preset, .warn = warn}));
+    int result = 0;
+    for (int i = 0; i < count; i++) {
+        char *path = must_format("%s/%s", folder, entries[i]->d_name);
+        if (result == 0)
+            result = map_reader_word(reader, "file", path, error);
+        free(path);
+        free(entries[i]);
+    }
+    if (result == 0)
+        map_reader_finish(reader);
+    map_reader_destroy(reader);
+    env_destroy(nothing);
+    free(entries);
+    return result;
+}
+
+int site_rules_read(const char *config_path, struct buffer *encoded, struct error *error)
+{
+    char *path = must_strdup(config_path);
+    struct map *map = must(map_create());
+    int result = read_folder(map, dirname(path), error);
+    if (result == 0 && map_rule_count(map) > 0)
+        result = map_encode(map, encoded, error);
+    if (result == 0 && encoded->size > SITE_RULES_MOST_BYTES)
+        result = error_set(error, "the site's maps take %zu bytes, over the limit of 1 MiB",
+                           encoded->size);
+    map_destroy(map);
+    free(path);
+    return result;
+}

@@ -1,0 +1,12 @@
+/* The site's maps: every *.env file beside rankenvd.conf, in the order of their names. */
+#pragma once
+
+#include "proto/base/buffer.h"
+#include "proto/base/error.h"
+
+enum {
+    SITE_RULES_MOST_BYTES = 1024 * 1024
+};
+
+/* Appends them encoded as one map, or nothing if there are no rules. */
+int site_rules_read(const char *config_path, struct buffer *encoded, struct error *error);

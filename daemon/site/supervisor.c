@@ -1,0 +1,49 @@
+#include "daemon/site/supervisor.h"
+
+#include "daemon/core/node.h"
+
+#ifdef HAVE_SYSTEMD
+#include <systemd/sd-daemon.h>
+
+#include "proto/base/program.h"
+
+int supervisor_sockets(void)
+{
+    int count = sd_listen_fds(1);
+    return count < 0 ? 0 : count;
+}
+
+void supervisor_tell(const char *state)
+{
+    sd_notify(0, state);
+}
+
+static void answer_watchdog(evutil_socket_t unused, short what, void *arg)
+{
+    supervisor_tell("WATCHDOG=1");
+}
+
+void supervisor_start_watchdog(void)
+{
+    uint64_t microseconds = 0;
+    if (sd_watchdog_enabled(0, &microseconds) <= 0)
+        return;
+    microseconds /= 2;
+    struct timeval interval = {(time_t)(microseconds / 1000000),
+                               (suseconds_t)(microseconds % 1000000)};
+    event_add(must(event_new(node.base, -1, EV_PERSIST, answer_watchdog, NULL)), &interval);
+}
+#else
+int supervisor_sockets(void)
+{
+    return 0;
+}
+
+void supervisor_tell(const char *state)
+{
+}
+
+void supervisor_start_watchdog(void)
+{
+}
+#endif

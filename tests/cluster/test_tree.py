@@ -1,0 +1,69 @@
+"""Site daemons form a tree. With a fan-out of 2: n1 has n2 and n3, n2 has n4 and n5, and so on."""
+
+import json
+import signal
+
+import pytest
+
+from support.site import Site
+
+# One launch with a rank on each node, whichever launcher: here srun's variables stand for it.
+RANK = ('SLURM_PROCID=$(($(hostname | tr -d n) - 1)) SLURM_STEP_NUM_TASKS=$2 SLURM_JOB_ID=1 '
+        'SLURM_STEP_ID=$3 rankenv exec --launcher srun --ticket "$1" printenv A')
+
+
+@pytest.fixture(scope="module")
+def tree_lab(new_module_lab):
+    return new_module_lab(9, slurm=False, ssh=False)
+
+
+@pytest.fixture
+def site(tree_lab):
+    site = Site(tree_lab, "fanout = 2\n")
+    site.start(tree_lab.nodes)
+    yield site
+    site.stop_all()
+    tree_lab.reset()
+    assert not tree_lab.take_sanitizer_reports()
+
+
+def launch(site, ticket, nodes, step=0):
+    jobs = [site.lab.start("bash", "-c", RANK, "bash", ticket, len(site.lab.nodes), step, node=node)
+            for node in nodes]
+    return [job.wait().ok().stdout.strip() for job in jobs]
+
+
+def passed_over(site):
+    return any("passing over" in site.log(node) for node in site.jobs)
+
+
+def test_the_head_talks_only_to_its_children(site):
+    nodes = site.lab.nodes
+    ticket = site.publish("--template", "A=$RANKENV_NODE_RANK/$RANKENV_NODES@$RANKENV_ROOT_HOST")
+    assert launch(site, ticket, nodes) == [f"{number}/9@n1" for number in range(9)]
+    assert [site.metric("maps_received", node) for node in nodes] == [0] + [1] * 8
+    # On a machine so busy that a daemon seems slow, going further up is right too.
+    if not passed_over(site):
+        assert [site.metric("maps_sent", node) for node in nodes] == [2, 2, 2, 2] + [0] * 5
+    status = json.loads(site.lab.run("rankenv", "status", "--json", ticket).ok().stdout)
+    receipts = status["launches"][0]["receipts"]
+    assert {each["host"]: each["ranks"] for each in receipts} == {
+        node: str(rank) for rank, node in enumerate(nodes)}
+
+
+def test_any_node_can_be_the_root(site):
+    ticket = site.publish("A=1", node="n8")
+    assert launch(site, ticket, site.lab.nodes) == ["1"] * 9
+    assert site.metric("maps_sent", "n8") == 2 or passed_over(site)
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_children_of_dead_or_slow_daemons_go_further_up(site, fault):
+    ticket = site.publish("A=1")
+    assert launch(site, ticket, ["n8"]) == ["1"]
+    site.kill("n4", fault)
+    assert launch(site, ticket, ["n8", "n9"], step=1) == ["1", "1"]
+    assert "passing over n4" in site.log("n8")
+    site.kill("n2", fault)
+    assert launch(site, ticket, ["n5", "n8", "n9"], step=2) == ["1"] * 3
+    assert "n[5,8-9]: ranks 4,7-8 took" in site.lab.run("rankenv", "status", ticket).ok().stdout
