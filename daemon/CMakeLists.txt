@@ -17,4 +17,5 @@ add_executable(rankenvd main.c)
 target_link_libraries(rankenvd rankenv_daemon)
 rankenv_program(rankenvd bin)
 
+add_subdirectory(attach)
 add_subdirectory(step)

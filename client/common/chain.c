@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/common/dvm.h"
 #include "proto/base/text.h"
 
 /* What a daemon says of a map, besides the layer's own fields. */
@@ -89,6 +90,7 @@ static int load(struct chain *chain, const char *innermost, const Wire__Launch *
         layer->ticket = text;
         layer->daemon = daemon_for_ticket(&ticket, env);
         text_copy(layer->id, sizeof layer->id, ticket.id);
+        dvm_announce_parent(&layer->daemon, &ticket, env);
         if ((launch ? pull(chain, layer, launch, &around, error)
                     : fetch(chain, layer, &around, error)) < 0)
             return -1;

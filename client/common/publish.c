@@ -4,10 +4,11 @@
 #include <string.h>
 
 #include "client/common/chain.h"
+#include "client/common/dvm.h"
 #include "client/common/job.h"
 #include "client/common/settings.h"
 
-static int choose_daemon(struct daemon *daemon, const Wire__Reach *reach, const struct env *env,
+static int choose_daemon(struct daemon *daemon, Wire__Reach *reach, const struct env *env,
                          struct error *error)
 {
     enum daemon_setting wanted;
@@ -15,7 +16,9 @@ static int choose_daemon(struct daemon *daemon, const Wire__Reach *reach, const 
     if (settings_daemon(env, &wanted, error) < 0)
         return -1;
     /* Only its owner may attach to a PMIx server. */
-    if (wanted == DAEMON_SETTING_PRIVATE || reach->transport == WIRE__TRANSPORT__TRANSPORT_PMIX)
+    if (dvm_transport(reach->transport, env) == WIRE__TRANSPORT__TRANSPORT_PMIX)
+        reach->hint = (char *)dvm_folder(env);
+    if (wanted == DAEMON_SETTING_PRIVATE || *reach->hint)
         return 0;
     daemon->choice.site = true;
     daemon->choice.start = wanted != DAEMON_SETTING_SITE;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "client/common/dvm.h"
 #include "client/launchers/agent.h"
 #include "proto/base/table.h"
 
@@ -22,6 +23,7 @@ static void disarm(struct env *env)
 static int wrap(struct command *command, struct env *env, const struct hook *hook,
                 struct error *error)
 {
+    dvm_announce_launcher(hook->ticket, env);
     agent_wrap_mca(command, PARAMETER, hook, "orte");
     return 0;
 }

@@ -1,4 +1,5 @@
 /* PRRTE, which is Open MPI 5's mpirun, prterun and prun. */
+#include "client/common/dvm.h"
 #include "client/launchers/agent.h"
 #include "proto/base/text.h"
 
@@ -18,6 +19,7 @@ static void disarm(struct env *env)
 static int wrap(struct command *command, struct env *env, const struct hook *hook,
                 struct error *error)
 {
+    dvm_announce_launcher(hook->ticket, env);
     agent_wrap_mca(command, PARAMETER, hook, "prrte");
     return 0;
 }

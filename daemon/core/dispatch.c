@@ -7,6 +7,7 @@
 #include "daemon/core/node.h"
 #include "daemon/launch/control.h"
 #include "daemon/link/link.h"
+#include "daemon/link/pmix.h"
 #include "daemon/maps/origin.h"
 #include "daemon/maps/owner.h"
 #include "daemon/maps/ports.h"
@@ -46,6 +47,7 @@ static const struct handler {
     {WIRE__MESSAGE__BODY_LIST, 0, owner_list, NULL, NULL},
     {WIRE__MESSAGE__BODY_SITE_RULES, 0, owner_site_rules, NULL, NULL},
     {WIRE__MESSAGE__BODY_CHECK_HEALTH, 0, health_check, NULL, NULL},
+    {WIRE__MESSAGE__BODY_OFFER, PRIVATE_ONLY, pmix_offered, NULL, NULL},
     {WIRE__MESSAGE__BODY_LAUNCH, PEERS | PRIVATE_ONLY, launch_control, NULL, NULL},
 };
 

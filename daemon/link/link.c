@@ -4,12 +4,20 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
+#include "daemon/link/pmix.h"
 #include "daemon/link/tcp.h"
+#include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
+enum {
+    /* What a transport may take while there is another to try. */
+    FIRST_CHOICE_MS = 2000
+};
+
 static const struct transport transports[] = {
     {TRANSPORT_LETTER_TCP, "tcp", tcp_listen, tcp_dial},
+    {TRANSPORT_LETTER_PMIX, "pmix", pmix_listen, pmix_dial},
 };
 
 static const struct transport *find(char letter)
@@ -20,6 +28,16 @@ static const struct transport *find(char letter)
     return NULL;
 }
 
+static const char *letters_for(const Wire__Reach *reach)
+{
+    static const char tcp[] = {TRANSPORT_LETTER_TCP, 0};
+    static const char pmix[] = {TRANSPORT_LETTER_PMIX, 0};
+    static const char both[] = {TRANSPORT_LETTER_PMIX, TRANSPORT_LETTER_TCP, 0};
+    if (reach->transport == WIRE__TRANSPORT__TRANSPORT_PMIX)
+        return pmix;
+    return reach->transport == WIRE__TRANSPORT__TRANSPORT_AUTO && *reach->hint ? both : tcp;
+}
+
 int link_listen(const Wire__Reach *reach, struct contact *contact, struct error *error)
 {
     static const Wire__Reach defaults = WIRE__REACH__INIT;
@@ -27,19 +45,17 @@ int link_listen(const Wire__Reach *reach, struct contact *contact, struct error 
         reach = &defaults;
     *contact = (struct contact){.site = node.kind == DAEMON_SITE};
     text_copy(contact->host, sizeof contact->host, node.host);
-    const struct transport *transport =
-        find(reach->transport == WIRE__TRANSPORT__TRANSPORT_PMIX ? TRANSPORT_LETTER_PMIX
-                                                                 : TRANSPORT_LETTER_TCP);
-    if (!transport)
-        return error_set(error, "this rankenvd has no such transport");
-    contact->transports[0] = transport->letter;
-    return transport->listen(reach, contact, error);
+    size_t count = 0;
+    for (const char *letter = letters_for(reach); *letter; letter++)
+        if (find(*letter)->listen(reach, contact, error) == 0)
+            contact->transports[count++] = *letter;
+    return count > 0 ? 0 : -1;
 }
 
 struct dial {
     struct contact contact;
     const char *letter; /* in contact.transports: the one to try next */
-    int64_t patience_ms;
+    int64_t deadline;
     struct link_result result;
     link_dialled *done;
     void *arg;
@@ -73,8 +89,11 @@ static void try_next(struct dial *dial)
     while (*dial->letter) {
         const struct transport *transport = find(*dial->letter++);
         if (transport) {
+            int64_t left = dial->deadline - io_now_ms();
+            if (*dial->letter)
+                left = left / 2 < FIRST_CHOICE_MS ? left / 2 : FIRST_CHOICE_MS;
             dial->result.transport = transport->name;
-            transport->dial(&dial->contact, dial->patience_ms, tried, dial);
+            transport->dial(&dial->contact, left, tried, dial);
             return;
         }
     }
@@ -84,8 +103,8 @@ static void try_next(struct dial *dial)
 void link_dial(const struct contact *contact, int64_t patience_ms, link_dialled *done, void *arg)
 {
     struct dial *dial = must_calloc(1, sizeof *dial);
-    *dial =
-        (struct dial){.contact = *contact, .patience_ms = patience_ms, .done = done, .arg = arg};
+    *dial = (struct dial){
+        .contact = *contact, .deadline = io_now_ms() + patience_ms, .done = done, .arg = arg};
     dial->letter = dial->contact.transports;
     dial->result.trouble = LINK_DENIED;
     error_set(&dial->result.error, "the daemon on %s offers no transport that this one has",

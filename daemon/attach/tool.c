@@ -1,0 +1,239 @@
+/* Only calls that OpenPMIx 4.2, 5 and 6 all export are used, since any of them may be loaded.
+ * Callbacks come on libpmix's thread. */
+#include "daemon/attach/tool.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <pmix_tool.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "daemon/attach/parent.h"
+#include "proto/base/program.h"
+#include "proto/base/table.h"
+#include "proto/base/text.h"
+
+enum {
+    MOST_DESCRIPTORS = 64
+};
+
+/* Unlike the session's range, this one stays in the DVM even if it has an outside data server. */
+static const pmix_data_range_t range = PMIX_RANGE_GLOBAL;
+
+/* Sets of keys, each its own value. The server removes nothing by itself when a tool leaves. */
+static struct table kept, sent_lately, sent_earlier, awaited;
+static pthread_mutex_t awaited_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static int server_socket = -1;
+
+static void remember(struct table *set, const char *key)
+{
+    if (!table_get(set, key)) {
+        char *copy = must_strdup(key);
+        must_succeed(table_put(set, copy, copy));
+    }
+}
+
+static void check(pmix_status_t status, const char *what)
+{
+    if (status != PMIX_SUCCESS && status != PMIX_OPERATION_SUCCEEDED)
+        parent_fail("%s: %s", what, PMIx_Error_string(status));
+}
+
+static void find_server_socket(void)
+{
+    for (int fd = 0; fd < MOST_DESCRIPTORS && server_socket < 0; fd++)
+        if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0)
+            server_socket = fd;
+}
+
+/* The server's socket holds back a reply until the one before is acknowledged, which would take
+ * 40 ms whenever we have nothing to say. */
+static void acknowledge(void)
+{
+    setsockopt(server_socket, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
+}
+
+static void lost(size_t handler, pmix_status_t status, const pmix_proc_t *source, pmix_info_t *info,
+                 size_t info_count, pmix_info_t *results, size_t result_count,
+                 pmix_event_notification_cbfunc_fn_t done, void *arg)
+{
+    parent_fail("it has ended");
+}
+
+/* The tool goes by the name of the server's own daemon. Under any other, PRRTE counts it as a job
+ * that never ends: mpirun would wait for it for ever, and a DVM would keep it. */
+void tool_attach(const struct rendezvous *server)
+{
+    pmix_proc_t self;
+    pmix_info_t info[4] = {0};
+    PMIx_Info_load(&info[0], PMIX_SERVER_URI, server->uri, PMIX_STRING);
+    PMIx_Info_load(&info[1], PMIX_TOOL_NSPACE, server->dvm, PMIX_STRING);
+    PMIx_Info_load(&info[2], PMIX_TOOL_RANK, &server->rank, PMIX_PROC_RANK);
+    PMIx_Info_load(&info[3], PMIX_IOF_LOCAL_OUTPUT, &(bool){false}, PMIX_BOOL);
+
+    /* A tool that goes away in the middle of the handshake crashes the server. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pmix_status_t status = PMIx_tool_init(&self, info, COUNT_OF(info));
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (status != PMIX_SUCCESS)
+        parent_fail("%.24s can't attach: %s", PMIx_Get_version(), PMIx_Error_string(status));
+
+    find_server_socket();
+    pmix_status_t code = PMIX_ERR_LOST_CONNECTION;
+    status = PMIx_Register_event_handler(&code, 1, NULL, 0, lost, NULL, NULL);
+    check(status < 0 ? status : PMIX_SUCCESS, "it can't be watched");
+}
+
+static void published(pmix_status_t status, void *arg)
+{
+    acknowledge();
+    check(status, "it takes no data");
+}
+
+static void publish(const char *key, ProtobufCBinaryData value, pmix_persistence_t persistence)
+{
+    pmix_info_t info[3] = {0};
+    text_copy(info[0].key, sizeof info[0].key, key);
+    info[0].value.type = PMIX_BYTE_OBJECT;
+    info[0].value.data.bo = (pmix_byte_object_t){.bytes = (char *)value.data, .size = value.len};
+    PMIx_Info_load(&info[1], PMIX_RANGE, &range, PMIX_DATA_RANGE);
+    PMIx_Info_load(&info[2], PMIX_PERSISTENCE, &persistence, PMIX_PERSIST);
+    check(PMIx_Publish_nb(info, COUNT_OF(info), published, NULL), "it takes no data");
+}
+
+static void send_once(const char *key, ProtobufCBinaryData value)
+{
+    free(table_remove(&sent_earlier, key));
+    remember(&sent_lately, key);
+    publish(key, value, PMIX_PERSIST_FIRST_READ);
+}
+
+static void looked_up(pmix_status_t status, pmix_pdata_t *found, size_t count, void *key)
+{
+    acknowledge();
+    pthread_mutex_lock(&awaited_lock);
+    free(table_remove(&awaited, key));
+    pthread_mutex_unlock(&awaited_lock);
+    pmix_byte_object_t value = {0};
+    if (status != PMIX_ERR_NOT_FOUND)
+        check(status, "it has ended, or gives no data");
+    if (found && count == 1 && found->value.type == PMIX_BYTE_OBJECT)
+        value = found->value.data.bo;
+    parent_tell(WIRE__POST__KIND__FOUND, key, value.bytes, value.size);
+    free(key);
+}
+
+static void look_up(const char *key, bool wait)
+{
+    pmix_info_t info[2] = {0};
+    PMIx_Info_load(&info[0], PMIX_RANGE, &range, PMIX_DATA_RANGE);
+    PMIx_Info_load(&info[1], PMIX_WAIT, &(int){0}, PMIX_INT);
+    pthread_mutex_lock(&awaited_lock);
+    if (wait)
+        remember(&awaited, key);
+    pthread_mutex_unlock(&awaited_lock);
+    check(PMIx_Lookup_nb((char *[]){(char *)key, NULL}, info, wait ? 2 : 1, looked_up,
+                         must_strdup(key)),
+          "it gives no data");
+}
+
+/* A lookup can't be called off, and would wait in the server for good. So it is given nothing. */
+static void cancel(const char *key)
+{
+    pthread_mutex_lock(&awaited_lock);
+    char *waiting = table_remove(&awaited, key);
+    pthread_mutex_unlock(&awaited_lock);
+    if (waiting)
+        send_once(waiting, (ProtobufCBinaryData){0});
+    free(waiting);
+}
+
+static void unpublished(pmix_status_t status, void *arg)
+{
+    acknowledge();
+}
+
+static void unpublish(char **keys, bool wait)
+{
+    pmix_info_t info = {0};
+    PMIx_Info_load(&info, PMIX_RANGE, &range, PMIX_DATA_RANGE);
+    if (wait)
+        PMIx_Unpublish(keys, &info, 1);
+    else
+        PMIx_Unpublish_nb(keys, &info, 1, unpublished, NULL);
+}
+
+/* Empties the set. Returns its keys, ended by NULL. */
+static char **take_keys(struct table *set)
+{
+    char **keys = must_calloc(set->count + 1, sizeof *keys);
+    size_t cursor = 0;
+    for (char **next = keys; (*next = table_next(set, &cursor));)
+        next++;
+    table_release(set);
+    *set = (struct table){0};
+    return keys;
+}
+
+static void unpublish_all(struct table *set, bool wait)
+{
+    char **keys = take_keys(set);
+    if (*keys)
+        unpublish(keys, wait);
+    for (char **key = keys; *key; key++)
+        free(*key);
+    free(keys);
+}
+
+void tool_do(const Wire__Post *order)
+{
+    switch (order->kind) {
+    case WIRE__POST__KIND__SEND:
+        send_once(order->key, order->value);
+        break;
+    case WIRE__POST__KIND__KEEP:
+        remember(&kept, order->key);
+        publish(order->key, order->value, PMIX_PERSIST_SESSION);
+        break;
+    case WIRE__POST__KIND__REMOVE:
+        free(table_remove(&kept, order->key));
+        unpublish((char *[]){order->key, NULL}, false);
+        break;
+    case WIRE__POST__KIND__AWAIT:
+    case WIRE__POST__KIND__FETCH:
+        look_up(order->key, order->kind == WIRE__POST__KIND__AWAIT);
+        break;
+    case WIRE__POST__KIND__CANCEL:
+        cancel(order->key);
+        break;
+    default:
+        parent_fail("rankenv-pmix is older than rankenvd");
+    }
+}
+
+void tool_sweep(void)
+{
+    unpublish_all(&sent_earlier, false);
+    sent_earlier = sent_lately;
+    sent_lately = (struct table){0};
+}
+
+void tool_leave(void)
+{
+    pthread_mutex_lock(&awaited_lock);
+    char **waiting = take_keys(&awaited);
+    pthread_mutex_unlock(&awaited_lock);
+    for (char **key = waiting; *key; key++) {
+        send_once(*key, (ProtobufCBinaryData){0});
+        free(*key);
+    }
+    free(waiting);
+    unpublish_all(&kept, true);
+    unpublish_all(&sent_earlier, true);
+    unpublish_all(&sent_lately, true);
+    PMIx_tool_finalize();
+}

@@ -1,0 +1,14 @@
+/* The PMIx calls of rankenv-pmix. Whatever fails here tells the daemon and ends the process. */
+#pragma once
+
+#include "proto/wire/post.pb-c.h"
+#include "proto/wire/rendezvous.h"
+
+/* Waits for as long as the server lives and doesn't answer. */
+void tool_attach(const struct rendezvous *server);
+/* Never waits. Orders reach the server in the order in which they come. */
+void tool_do(const Wire__Post *order);
+/* Unpublishes what was sent before the previous sweep: whoever was to read it has, or has gone. */
+void tool_sweep(void);
+/* Takes all that is ours out of the server, and detaches. */
+void tool_leave(void);

@@ -1,0 +1,136 @@
+#include "proto/wire/rendezvous.h"
+
+#include <dirent.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proto/base/io.h"
+#include "proto/base/text.h"
+
+enum {
+    LONGEST_FILE = 1024,
+    /* Some versions of PRRTE have a folder for the user, and one in it for each DVM. */
+    DEEPEST_FOLDER = 2,
+};
+
+struct search {
+    void (*found)(void *arg, const struct rendezvous *server);
+    void *arg;
+};
+
+bool rendezvous_parse_uri(const char *uri, struct rendezvous *server)
+{
+    char name[RENDEZVOUS_URI_SIZE];
+    *server = (struct rendezvous){0};
+    if (!text_copy(server->uri, sizeof server->uri, uri))
+        return false;
+    text_copy(name, sizeof name, uri);
+    char *address = strchr(name, ';');
+    if (!address || !text_after(address, ";tcp"))
+        return false;
+    *address = '\0';
+    /* Only PRRTE numbers its jobs after an at sign, and its daemons are job 0. */
+    char *job = strrchr(name, '@');
+    int64_t rank = job ? text_number(text_after(job, "@0."), INT32_MAX) : -1;
+    if (rank < 0)
+        return false;
+    job[strlen("@0")] = '\0';
+    server->rank = (uint32_t)rank;
+    return text_copy(server->dvm, sizeof server->dvm, name);
+}
+
+/* Its lines are the URI, PMIx's version, the pid, and more. A line counts once it has its end: the
+ * server may be writing it. */
+bool rendezvous_parse_file(const char *text, struct rendezvous *server)
+{
+    char copy[LONGEST_FILE];
+    char *rest = copy;
+    text_copy(copy, sizeof copy, text);
+    const char *uri = strsep(&rest, "\n");
+    strsep(&rest, "\n");
+    int64_t pid = text_number(strsep(&rest, "\n"), INT32_MAX);
+    if (!rest || pid <= 0 || !rendezvous_parse_uri(uri, server))
+        return false;
+    server->process.pid = (pid_t)pid;
+    return true;
+}
+
+static bool is_ours(const char *path, mode_t type)
+{
+    struct stat status;
+    return lstat(path, &status) == 0 && (status.st_mode & S_IFMT) == type &&
+           status.st_uid == geteuid();
+}
+
+/* A server that was killed leaves its file behind, and its pid may be anyone's by now. */
+static bool read_process(struct process *process)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d", (int)process->pid);
+    return is_ours(path, S_IFDIR) && process_read(process->pid, process) &&
+           text_is_one_of(process->name, (const char *[]){"prte", "prted", "prterun", NULL});
+}
+
+static void read_file(const char *path, const struct search *search)
+{
+    struct buffer text = {.cap = LONGEST_FILE};
+    struct rendezvous server;
+    if (is_ours(path, S_IFREG) && io_read_file(path, &text) == 0 &&
+        rendezvous_parse_file(buffer_text(&text), &server) && read_process(&server.process))
+        search->found(search->arg, &server);
+    buffer_release(&text);
+}
+
+/* Of a server's several files, the one named pmix.HOST.tool.PID. */
+static bool is_rendezvous_name(const char *name)
+{
+    const char *pid = strrchr(name, '.');
+    const char *tool = pid ? memrchr(name, '.', (size_t)(pid - name)) : NULL;
+    return tool && text_after(name, "pmix.") && text_after(tool, ".tool.") &&
+           text_number(pid + 1, INT32_MAX) > 0;
+}
+
+static bool is_session_name(const char *name)
+{
+    return text_after(name, "prte") || text_after(name, "ompi.") || text_after(name, "dvm.");
+}
+
+static void walk(const char *folder, int depth, const struct search *search)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        char path[PATH_MAX];
+        bool file = is_rendezvous_name(entry->d_name);
+        if ((!file && !is_session_name(entry->d_name)) ||
+            snprintf(path, sizeof path, "%s/%s", folder, entry->d_name) >= (int)sizeof path)
+            continue;
+        if (file)
+            read_file(path, search);
+        else if (depth < DEEPEST_FOLDER && is_ours(path, S_IFDIR))
+            walk(path, depth + 1, search);
+    }
+    closedir(listing);
+}
+
+void rendezvous_search(const char *folder,
+                       void (*found)(void *arg, const struct rendezvous *server), void *arg)
+{
+    walk(folder, 0, &(struct search){found, arg});
+}
+
+bool rendezvous_is_persistent(const struct rendezvous *server)
+{
+    return text_after(server->dvm, "prte-") != NULL;
+}
+
+bool rendezvous_is_running(const struct rendezvous *server)
+{
+    struct process now;
+    return process_read(server->process.pid, &now) &&
+           now.start_ticks == server->process.start_ticks;
+}

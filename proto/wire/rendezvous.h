@@ -1,0 +1,31 @@
+/* The PMIx servers that this user's PRRTE runs on this node, found by the files that they leave for
+ * tools. No other server is ever found: a tool can crash Open MPI 4's mpirun, or kill a Slurm step.
+ */
+#pragma once
+
+#include "proto/base/process.h"
+
+enum {
+    RENDEZVOUS_NAME_SIZE = 256,
+    RENDEZVOUS_URI_SIZE = 384,
+};
+
+struct rendezvous {
+    char uri[RENDEZVOUS_URI_SIZE];  /* DVM.RANK;ADDRESS */
+    char dvm[RENDEZVOUS_NAME_SIZE]; /* the namespace of its daemons, the same on every node */
+    uint32_t rank;
+    struct process process;
+};
+
+/* These fill in what the text says, and are false unless it is PRRTE's. */
+bool rendezvous_parse_uri(const char *uri, struct rendezvous *server);
+bool rendezvous_parse_file(const char *text, struct rendezvous *server);
+
+/* Calls `found` for each running server of this user whose file is in `folder`, or in one of
+ * PRRTE's session folders there. */
+void rendezvous_search(const char *folder,
+                       void (*found)(void *arg, const struct rendezvous *server), void *arg);
+
+/* Whether it belongs to a DVM that prte started, and not to one run of mpirun or prterun. */
+bool rendezvous_is_persistent(const struct rendezvous *server);
+bool rendezvous_is_running(const struct rendezvous *server);
