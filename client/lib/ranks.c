@@ -1,0 +1,89 @@
+/* Environments that get a map to ranks: a launcher's with the hooks on, and a rank's own. */
+#include <stdlib.h>
+
+#include "client/launchers/hooks.h"
+#include "client/launchers/nesting.h"
+#include "client/launchers/whoami.h"
+#include "client/lib/facts.h"
+#include "client/lib/library.h"
+#include "proto/base/exec.h"
+#include "proto/base/text.h"
+
+char **rankenv_launcher_env(const char *ticket, char *const *envp)
+{
+    struct map_handle map;
+    struct env *env = library_env_in(envp);
+    bool hooked = library_open(&map, ticket, env) == 0 &&
+                  hooks_turn_on(env, map.ticket, library_error()) == 0;
+    char **result = hooked ? library_env_out(env) : NULL;
+    env_destroy(env);
+    return result;
+}
+
+static char **apply(struct take *take, const char *ticket, struct env *env, struct error *error)
+{
+    struct hook hook;
+    hooks_disarm(env);
+    struct env *after = take_apply(take, ticket, NULL, env, error);
+    if (!after || hook_init(&hook, ticket, error) < 0)
+        return NULL;
+    /* The rank's program is not known here, so only RANKENV_NESTED can say that it launches. */
+    bool nested = nesting_likely((char *[]){NULL}, NULL, after);
+    hooks_arm(after, &hook, nested ? HOOKS_ALL : HOOKS_VARIABLES);
+    char **result = library_env_out(after);
+    if (result && exec_check_size(NULL, result, error) == 0 && take_confirm(take, error) == 0)
+        return result;
+    free(result);
+    return NULL;
+}
+
+static char **take_map(struct take *take, const char *ticket, struct env *env)
+{
+    struct map_handle map;
+    if (library_open(&map, ticket, env) < 0)
+        return NULL;
+    char **result = apply(take, map.ticket, env, library_error());
+    if (!result)
+        take_refuse(take, library_error());
+    take_release(take);
+    return result;
+}
+
+static int copy_name(char name[WIRE_LONGEST_NAME + 1], const char *text, const char *what)
+{
+    if (text && *text && text_copy(name, WIRE_LONGEST_NAME + 1, text))
+        return 0;
+    return error_set(library_error(), "the %s needs a name of 1 to %d bytes", what,
+                     WIRE_LONGEST_NAME);
+}
+
+char **rankenv_rank_env(const char *ticket, const char *launcher, const char *launch,
+                        const struct rankenv_fact *facts, char *const *envp)
+{
+    struct take take = {0};
+    struct buffer storage = {0};
+    char launcher_name[WIRE_LONGEST_NAME + 1];
+    char **result = NULL;
+    struct env *env = library_env_in(envp);
+    if (env && copy_name(launcher_name, launcher, "launcher") == 0 &&
+        copy_name(take.launch, launch, "launch") == 0 &&
+        library_require(facts, "list of facts") == 0 &&
+        facts_from_list(facts, &take.facts, &storage, library_error()) == 0) {
+        take.facts.launcher = launcher_name;
+        result = take_map(&take, ticket, env);
+    }
+    buffer_release(&storage);
+    env_destroy(env);
+    return result;
+}
+
+char **rankenv_own_env(const char *ticket, char *const *envp)
+{
+    struct take take = {0};
+    const struct launcher *launcher;
+    struct env *env = library_env_in(envp);
+    bool known = env && whoami(env, NULL, &launcher, &take, library_error()) >= 0;
+    char **result = known ? take_map(&take, ticket, env) : NULL;
+    env_destroy(env);
+    return result;
+}
