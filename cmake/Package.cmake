@@ -1,4 +1,4 @@
-# The modulefile, and `cpack` for a Debian package.
+# What is installed besides the programs, and `cpack` for a Debian package.
 set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
 
 configure_file(${templates}/modulefile.in share/modulefiles/rankenv/${PROJECT_VERSION} @ONLY)
@@ -7,6 +7,13 @@ install(FILES ${PROJECT_BINARY_DIR}/share/modulefiles/rankenv/${PROJECT_VERSION}
 install(FILES README.md DESTINATION share/doc/rankenv OPTIONAL)
 install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN *.svg
         PATTERN man EXCLUDE)
+
+install(FILES systemd/rankenvd.service systemd/rankenvd.socket DESTINATION lib/systemd/system)
+install(FILES systemd/rankenv.sysusers DESTINATION lib/sysusers.d RENAME rankenv.conf)
+install(FILES systemd/rankenvd.conf DESTINATION share/rankenv)
+# Only the package writes outside the prefix.
+install(FILES systemd/rankenvd.conf DESTINATION /etc/rankenv COMPONENT etc EXCLUDE_FROM_ALL)
+set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} rankenv ALL / ${PROJECT_BINARY_DIR} rankenv etc /)
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_SOURCE_GENERATOR "")
@@ -26,5 +33,7 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openssh-client")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "munge, slurm-client, openmpi-bin, mpich")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${templates}/triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm triggers)
+list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${templates}/)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)

@@ -8,7 +8,8 @@ EXPORTED const char *__ubsan_default_options(void);
 
 const char *__asan_default_options(void)
 {
-    return "log_path=" SANITIZER_REPORTS ":log_exe_name=1:verify_asan_link_order=0";
+    return "log_path=" SANITIZER_REPORTS ":log_exe_name=1:verify_asan_link_order=0"
+           ":print_suppressions=0";
 }
 
 const char *__ubsan_default_options(void)

@@ -25,10 +25,10 @@ def compile_rankenv(source, folder, *options):
          *options]).wait(BUILD_TIME).ok()
 
 
-def hide_checkout(lab):
+def hide(lab, *trees):
     for node in lab.nodes:
         lab.sh('for tree; do [ ! -e "$tree" ] || mount -t tmpfs tmpfs "$tree" || exit; done',
-               lab.build.path, SOURCE, node=node, user="root").ok()
+               *trees, node=node, user="root").ok()
 
 
 def assert_main_job(lab, get_launcher, rankenv=("rankenv",), names=launchers.MAIN):
@@ -49,7 +49,7 @@ def test_a_moved_prefix_works_through_its_modulefile(new_lab, get_launcher):
     lab.build.install(lab.path("first"))
     lab.path("moved/lib").mkdir(parents=True)  # a name that could be taken for the prefix's own
     lab.path("first").rename(lab.path("moved/lib/rankenv-1"))
-    hide_checkout(lab)
+    hide(lab, lab.build.path, SOURCE)
     loaded = lab.script("loaded", f"""
         export MODULEPATH={lab.folder}/moved/lib/rankenv-1/share/modulefiles
         eval "$(modulecmd bash load rankenv)" && exec rankenv "$@" """)
@@ -84,10 +84,10 @@ def build_package(folder):
 
 @pytest.mark.own_build
 def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, get_launcher, tmp_path):
-    need("git", "dpkg-shlibdeps", "file")
+    need("git", "dpkg-shlibdeps", "file", "systemd-sysusers")
     lab = new_lab(2, install=False, packages=True)
     package = lab.write("rankenv.deb", build_package(tmp_path / "clone"))
-    hide_checkout(lab)
+    hide(lab, lab.build.path, SOURCE)
 
     depends = lab.run("dpkg-deb", "--field", package, "Depends").ok().stdout
     assert {"libc6", "libmunge2", "libpmix2", "libprotobuf-c1", "libssl3", "libuv1"} \
@@ -97,5 +97,15 @@ def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, get_laun
     assert lab.processes("rankenv") == []
     assert_main_job(lab, get_launcher)
 
+    lab.run("getent", "passwd", "rankenv").ok()
+    units = [f"/usr/lib/systemd/system/rankenvd.{kind}" for kind in ("service", "socket")]
+    lab.run("systemd-analyze", "verify", "--man=no", *units, user="root").ok()
+    lab.run("rankenvd", "--check-config").ok()
+    lab.write("/etc/rankenv/rankenvd.conf", "peers = n[1-2]\n")
+    lab.run("dpkg", "--install", package, user="root").ok()
+    assert lab.read("/etc/rankenv/rankenvd.conf") == "peers = n[1-2]\n"
+
+    # A purge deletes the service's state, and /var/lib is the machine's own.
+    hide(lab, "/var/lib/rankenv")
     lab.run("dpkg", "--purge", "rankenv", user="root").ok()
     assert lab.run("find", "/usr", "/etc", "-name", "*rankenv*", user="root").ok().stdout == ""
