@@ -10,8 +10,10 @@ void tcp_dial(const struct contact *contact, int64_t patience_ms, link_dialled *
 int tcp_open(uint32_t first, uint32_t last, struct error *error);
 /* Listens on a socket that systemd opened. */
 void tcp_adopt(int fd);
-/* 0 while it isn't listening. */
+/* The first port that it listened on; 0 while there is none. */
 uint16_t tcp_port(void);
+/* One in this range that it listens on, or 0. Each RANKENV_PORTS may have added one. */
+uint16_t tcp_port_within(uint32_t first, uint32_t last);
 
 /* Adds this node's addresses, less loopback and link-local ones. */
 void tcp_own_addresses(struct contact *contact);

@@ -38,7 +38,7 @@ struct caller {
 
 static TAILQ_HEAD(, caller) callers = TAILQ_HEAD_INITIALIZER(callers);
 static size_t caller_count;
-static uint16_t port;
+static struct buffer ports; /* of uint16_t */
 
 static void forget(struct caller *caller)
 {
@@ -99,7 +99,7 @@ void tcp_adopt(int fd)
     struct sockaddr_in6 address = {0};
     socklen_t size = sizeof address;
     getsockname(fd, (struct sockaddr *)&address, &size);
-    port = ntohs(address.sin6_port);
+    must_succeed(buffer_append(&ports, &(uint16_t){ntohs(address.sin6_port)}, sizeof(uint16_t)));
     listener_start(fd, accepted, has_room);
 }
 
@@ -139,9 +139,18 @@ int tcp_open(uint32_t first, uint32_t last, struct error *error)
                : error_set(error, "can't listen on any TCP port from %u to %u: %m", first, last);
 }
 
+uint16_t tcp_port_within(uint32_t first, uint32_t last)
+{
+    const uint16_t *list = (void *)ports.data;
+    for (size_t i = 0; i < ports.size / sizeof *list; i++)
+        if (list[i] >= first && list[i] <= last)
+            return list[i];
+    return 0;
+}
+
 uint16_t tcp_port(void)
 {
-    return port;
+    return tcp_port_within(1, UINT16_MAX);
 }
 
 static const void *routable(const struct ifaddrs *interface, int family)
@@ -182,14 +191,15 @@ int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *
 {
     if (credential_offer(reach->auth, contact, error) < 0)
         return -1;
-    if (!port) {
+    uint32_t last = reach->first_port ? reach->last_port : UINT16_MAX;
+    if (!tcp_port_within(reach->first_port, last)) {
         if (tcp_open(reach->first_port, reach->last_port, error) < 0)
             return -1;
         /* Once the answer has gone, while the launcher is still starting. */
         event_base_once(node.base, -1, EV_TIMEOUT, prepare, NULL,
                         &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
     }
-    contact->port = port;
+    contact->port = tcp_port_within(reach->first_port, last);
     tcp_own_addresses(contact);
     return 0;
 }
