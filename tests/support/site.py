@@ -34,7 +34,8 @@ class Site:
     def start(self, nodes: Iterable[str], *, through: Iterable[str] = ()) -> None:
         """`through` is a command to start it with."""
         nodes = list(nodes)
-        prepare = f'install -d -o rankenv -m 755 /run/rankenv {STATE} && exec "$@"'
+        # The shell stays, because nsenter would stop along with a daemon that a test stops.
+        prepare = f'install -d -o rankenv -m 755 /run/rankenv {STATE} && "$@"; exit $?'
         for node in nodes:
             self.jobs[node] = self.lab.start("sh", "-c", prepare, "sh", *through, *AS_SERVICE,
                                              "rankenvd", "--site", node=node, user="root")
@@ -64,8 +65,6 @@ class Site:
 
     def stop_all(self) -> None:
         self.lab.kill(self.daemons(), signal.SIGCONT)
-        for job in self.jobs.values():
-            job.process.send_signal(signal.SIGCONT)  # nsenter stops when its child does
         self.lab.kill(self.daemons(), signal.SIGTERM)
         while self.jobs:
             self.jobs.popitem()[1].wait()
