@@ -27,7 +27,7 @@ enum {
     SRUN_PARTING_MS = 3000
 };
 
-/* One ssh or srun. It outlives its boot, until it has been reaped. */
+/* One ssh or srun. It and its boot last until it has been reaped. */
 struct starter {
     LIST_ENTRY(starter) siblings;
     struct boot *boot;
@@ -42,9 +42,27 @@ struct starter {
 };
 
 struct boot {
-    struct bufferevent *up;
+    struct bufferevent *up; /* NULL once it has been told to end */
     LIST_HEAD(, starter) starters;
+    void (*ended)(void *arg);
+    void *arg;
 };
+
+static size_t staying_sruns;
+
+bool boot_holds_slurm_step(void)
+{
+    return staying_sruns > 0;
+}
+
+static void free_if_ended(struct boot *boot)
+{
+    if (boot->up || !LIST_EMPTY(&boot->starters))
+        return;
+    if (boot->ended)
+        boot->ended(boot->arg);
+    free(boot);
+}
 
 void boot_report(struct bufferevent *up, const struct report *report)
 {
@@ -60,7 +78,7 @@ static void pass_reports(struct bufferevent *talk, void *arg)
     struct evbuffer *input = bufferevent_get_input(talk);
     for (char *line; (line = evbuffer_readln(input, NULL, EVBUFFER_EOL_CRLF)); free(line)) {
         struct report report;
-        if (starter->boot && report_parse(line, &report))
+        if (starter->boot->up && report_parse(line, &report))
             boot_report(starter->boot->up, &report);
     }
     if (evbuffer_get_length(input) > REPORT_LONGEST_LINE)
@@ -108,15 +126,17 @@ static void report_end(struct starter *starter, int status)
 static void on_ended(void *arg, int status)
 {
     struct starter *starter = arg;
-    if (starter->boot) {
+    if (starter->boot->up) {
         /* A daemon's own report of its failure says more than ours. */
         struct evbuffer *input = bufferevent_get_input(starter->talk);
         evbuffer_unfreeze(input, 0);
         evbuffer_read(input, bufferevent_getfd(starter->talk), -1);
         pass_reports(starter->talk, starter);
         report_end(starter, status);
-        LIST_REMOVE(starter, siblings);
     }
+    LIST_REMOVE(starter, siblings);
+    free_if_ended(starter->boot);
+    staying_sruns -= starter->may_stay;
     int errors = event_get_fd(starter->errors);
     event_free(starter->errors);
     close(errors);
@@ -186,7 +206,8 @@ static void start(struct boot *boot, const Wire__Boot *order, size_t first, size
         return;
     }
     starter->is_srun = order->by_srun;
-    starter->may_stay = order->may_stay;
+    starter->may_stay = order->by_srun && order->may_stay;
+    staying_sruns += starter->may_stay;
     text_copy(starter->host, sizeof starter->host, order->by_srun ? "-" : host);
 
     Wire__Boot part = *order;
@@ -225,14 +246,16 @@ struct boot *boot_start(const Wire__Boot *order, struct bufferevent *up)
     return boot;
 }
 
-void boot_end(struct boot *boot)
+void boot_end(struct boot *boot, void (*ended)(void *arg), void *arg)
 {
     if (!boot)
-        return;
+        boot = must_calloc(1, sizeof *boot);
+    boot->up = NULL;
+    boot->ended = ended;
+    boot->arg = arg;
     struct starter *starter;
     LIST_FOREACH(starter, &boot->starters, siblings)
     {
-        starter->boot = NULL;
         shutdown(bufferevent_getfd(starter->talk), SHUT_WR);
         /* Ending ssh ends the remote input too, and doesn't wait for a host that is cut off. */
         if (starter->is_srun)
@@ -240,5 +263,5 @@ void boot_end(struct boot *boot)
         else
             child_signal(starter->child, SIGTERM);
     }
-    free(boot);
+    free_if_ended(boot);
 }

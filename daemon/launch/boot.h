@@ -12,6 +12,9 @@ struct boot;
 
 /* Reports go to `up`, which must last until boot_end. The order is not kept. */
 struct boot *boot_start(const Wire__Boot *order, struct bufferevent *up);
-void boot_end(struct boot *boot);
+/* `ended`, which may be NULL, is called once every ssh or srun has. `boot` may be NULL. */
+void boot_end(struct boot *boot, void (*ended)(void *arg), void *arg);
+/* Whether some srun that rankenv up started still runs. */
+bool boot_holds_slurm_step(void);
 
 void boot_report(struct bufferevent *up, const struct report *report);

@@ -70,11 +70,17 @@ static void ignore_input(struct bufferevent *leash, void *boot)
     evbuffer_drain(input, evbuffer_get_length(input));
 }
 
-static void on_leash_closed(struct bufferevent *leash, short what, void *boot)
+static void let_go(void *leash)
 {
-    boot_end(boot);
     bufferevent_free(leash);
     node_release();
+}
+
+/* A client that has closed only its own half learns when the daemons' Slurm step is over. */
+static void on_leash_closed(struct bufferevent *leash, short what, void *boot)
+{
+    bufferevent_setcb(leash, NULL, NULL, NULL, NULL);
+    boot_end(boot, let_go, leash);
 }
 
 /* The head settles how the daemons prove themselves, since only it may create the key file. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
+#include "daemon/launch/boot.h"
 #include "daemon/launch/call.h"
 #include "daemon/launch/spread.h"
 #include "daemon/launch/steps.h"
@@ -22,6 +23,19 @@ enum {
     CHECK_MS_A_MEMBER = 200, /* so the founder is asked a few times a second at most */
     CHECK_PATIENCE_MS = 10000,
     MOST_UNANSWERED_CHECKS = 3,
+};
+
+enum {
+    STEP_END_PATIENCE_MS = 3000,
+    STEP_END_POLL_US = 5000,
+};
+
+/* A rankenv down that is waiting to be answered. */
+struct farewell {
+    struct request *request;
+    struct arena arena;
+    Wire__Roster *outcome;
+    int64_t deadline;
 };
 
 static struct {
@@ -165,9 +179,33 @@ static void tell_others(Wire__Roster *news, void (*done)(void *, Wire__Roster *)
     free(targets);
 }
 
+/* If the job ended right after rankenv down, Slurm would count a step that was left as cancelled.
+ */
+static void await_step_end(evutil_socket_t unused, short what, void *arg)
+{
+    struct farewell *farewell = arg;
+    if (boot_holds_slurm_step() && io_now_ms() < farewell->deadline) {
+        event_base_once(node.base, -1, EV_TIMEOUT, await_step_end, farewell,
+                        &(struct timeval){.tv_usec = STEP_END_POLL_US});
+        return;
+    }
+    reply_and_leave(farewell->request, farewell->outcome);
+    arena_release(&farewell->arena);
+    free(farewell);
+}
+
+static void on_dismissed(void *request, Wire__Roster *outcome)
+{
+    struct farewell *farewell = must_calloc(1, sizeof *farewell);
+    farewell->request = request;
+    farewell->outcome = must(frame_copy(&outcome->base, &farewell->arena));
+    farewell->deadline = io_now_ms() + STEP_END_PATIENCE_MS;
+    await_step_end(-1, 0, farewell);
+}
+
 void members_dismiss(struct request *request)
 {
-    tell_others(NULL, reply_and_leave, request_defer(request));
+    tell_others(NULL, on_dismissed, request_defer(request));
 }
 
 static void drop(const Wire__Roster *outcome)

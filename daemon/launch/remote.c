@@ -42,7 +42,7 @@ static void let_go(void)
 {
     if (!leash.down)
         return;
-    boot_end(leash.boot);
+    boot_end(leash.boot, NULL, NULL);
     bufferevent_free(leash.down);
     bufferevent_free(leash.up);
     leash.down = leash.up = NULL;

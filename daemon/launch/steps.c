@@ -116,7 +116,7 @@ static void on_leash(evutil_socket_t leash, short what, void *arg)
 static struct step *start(struct error *error)
 {
     pid_t pid;
-    int leash = leash_start_step(&pid, error);
+    int leash = leash_start_step(environ, &pid, error);
     if (leash < 0)
         return NULL;
     child_adopt(pid, NULL, NULL);

@@ -241,6 +241,7 @@ struct env *environment_for_rank(struct environment *environment, const struct r
         struct layer *layer = &environment->layers[i];
         struct map_observer observer = {.scope_matched = note_scope, .arg = &layer->matched};
         env = layer->result = map_eval(layer->map, &facts, env, &observer, error);
+        facts.follows_outer_map = true;
     }
     return env;
 }

@@ -90,7 +90,14 @@ static void report_if_started(struct job *job)
 
 void job_start(struct job *job)
 {
-    if (job->rank_count)
+    for (uint32_t i = 0; i < job->tree->child_count; i++) {
+        if (!job->tree->children[i].link) {
+            job_fail(job, EXIT_OWN_FAILURE, "lost %s as the job began",
+                     job->tree->children[i].host);
+            job_lose_child(job, i);
+        }
+    }
+    if (job->rank_count && !job->failed)
         start_ranks(job);
     report_if_started(job);
     job_reap(job);

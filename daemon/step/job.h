@@ -42,6 +42,7 @@ struct job {
     uint32_t unstarted; /* children */
     struct alarm *killer;
     int64_t stranded_since; /* since when a rank has waited for one that will never come */
+    size_t output_at_end;   /* when the last rank ended */
     bool failed;
     bool ending;
     bool lingering;

@@ -14,6 +14,7 @@
 
 #include "daemon/step/job.h"
 #include "daemon/step/keeper.h"
+#include "daemon/step/leaks.h"
 #include "daemon/step/pmix_host.h"
 #include "daemon/step/spawn.h"
 #include "daemon/step/sweep.h"
@@ -35,17 +36,13 @@ struct step {
     int signals;
 };
 
-/* Present when a leak checker is linked in. */
-void __lsan_do_leak_check(void) __attribute__((weak)); // NOLINT: the sanitizers' own name
-
 /* By _exit, since libpmix's destructors would run under its live thread. */
 static _Noreturn void quit(struct step *step)
 {
     sweep_kill_all();
     pmix_host_stop();
     sweep_remove_folder(step->folder);
-    if (__lsan_do_leak_check)
-        __lsan_do_leak_check();
+    leaks_check();
     _exit(0);
 }
 

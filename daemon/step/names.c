@@ -154,14 +154,14 @@ static void answer_lookup(struct names *names, const Step__Routed *question)
     answer.names = must_calloc(list->n_names, sizeof(Step__Name *));
     for (size_t i = 0; i < list->n_names; i++) {
         struct entry *entry = table_get(&names->entries, list->names[i]->key);
+        if (entry && entry->read_once)
+            used_up[answer.n_names] = take_out(names, entry->bytes);
         if (entry)
             answer.names[answer.n_names++] = &entry->name;
-        if (entry && entry->read_once)
-            used_up[i] = take_out(names, entry->bytes);
     }
     answer.result = answer.n_names ? STEP__RESULT__OK : STEP__RESULT__NOT_FOUND;
     exchange_answer(names->exchange, question->from, question->id, &answer);
-    for (size_t i = 0; i < list->n_names; i++)
+    for (size_t i = 0; i < answer.n_names; i++)
         free(used_up[i]);
     free(used_up);
     free(answer.names);

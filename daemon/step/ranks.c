@@ -15,6 +15,8 @@
 enum {
     /* For the likes of "exec > >(tee log)" to finish writing after their rank has ended. */
     LINGER_MS = 500,
+    /* A slow reader makes that longer, but not for one that would write for ever. */
+    LINGER_BYTES_A_RANK = 1024 * 1024,
     STRANDED_MS = 3000,
 };
 
@@ -74,6 +76,7 @@ static void wait_for_leftovers(struct job *job)
         sweep(job);
     } else if (!job->lingering) {
         job->lingering = true;
+        job->output_at_end = relay_own_total(job->relay);
         if (job->ending)
             sweep_visit_children(ask_to_end, job);
         else
@@ -123,7 +126,9 @@ void ranks_on_alarm(void *arg)
         /* They are reaped and judged as usual; what they leave gets no more time. */
         signal_all(job, SIGKILL);
         alarm_set(job->killer, 10);
-    } else if (!job->ending && relay_is_held_up(job->relay)) {
+    } else if (!job->ending && relay_is_held_up(job->relay) &&
+               relay_own_total(job->relay) - job->output_at_end <
+                   (size_t)job->rank_count * LINGER_BYTES_A_RANK) {
         alarm_set(job->killer, LINGER_MS);
     } else {
         sweep(job);

@@ -37,6 +37,7 @@ struct relay {
     LIST_HEAD(, source) sources;
     STAILQ_HEAD(, source) paused; /* each gets its turn */
     size_t own_waiting;
+    size_t own_total;
     size_t in_flight;
     size_t *owed; /* credit, to each child */
     bool draining;
@@ -106,8 +107,10 @@ static void enqueue(struct relay *relay, struct packet *packet, int from)
     struct parcel *parcel = must_calloc(1, sizeof *parcel);
     *parcel = (struct parcel){.packet = must(packet), .from = from};
     STAILQ_INSERT_TAIL(&relay->parcels, parcel, next);
-    if (from == OWN)
+    if (from == OWN) {
         relay->own_waiting += packet->size;
+        relay->own_total += packet->size;
+    }
     send_parcels(relay);
 }
 
@@ -201,6 +204,11 @@ bool relay_has_writers(const struct relay *relay)
 bool relay_is_held_up(const struct relay *relay)
 {
     return !STAILQ_EMPTY(&relay->paused);
+}
+
+size_t relay_own_total(const struct relay *relay)
+{
+    return relay->own_total;
 }
 
 void relay_drain(struct relay *relay)

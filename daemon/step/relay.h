@@ -19,6 +19,8 @@ void relay_take_credit(struct relay *relay, uint32_t bytes);
 /* Whether some process still has a pipe open. */
 bool relay_has_writers(const struct relay *relay);
 bool relay_is_held_up(const struct relay *relay);
+/* Bytes of this node's output so far. */
+size_t relay_own_total(const struct relay *relay);
 /* No process of ours is left, so a pipe is finished once it is empty. */
 void relay_drain(struct relay *relay);
 bool relay_is_empty(const struct relay *relay);

@@ -15,7 +15,7 @@ union rights {
     char room[CMSG_SPACE(sizeof(int))];
 };
 
-static int spawn(const char *path, int leash, pid_t *pid)
+static int spawn(const char *path, char *const *envp, int leash, pid_t *pid)
 {
     posix_spawn_file_actions_t files;
     posix_spawnattr_t attributes;
@@ -25,14 +25,13 @@ static int spawn(const char *path, int leash, pid_t *pid)
     posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-    int cause =
-        posix_spawn(pid, path, &files, &attributes, (char *[]){(char *)path, NULL}, environ);
+    int cause = posix_spawn(pid, path, &files, &attributes, (char *[]){(char *)path, NULL}, envp);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&files);
     return cause;
 }
 
-int leash_start_step(pid_t *pid, struct error *error)
+int leash_start_step(char *const *envp, pid_t *pid, struct error *error)
 {
     char path[PATH_MAX];
     if (install_path(INSTALL_HELPERS "/rankenv-step", path, error) < 0)
@@ -40,7 +39,7 @@ int leash_start_step(pid_t *pid, struct error *error)
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(error, "can't start %s: %s", path, strerror(errno));
-    int cause = spawn(path, ends[1], pid);
+    int cause = spawn(path, envp, ends[1], pid);
     close(ends[1]);
     if (!cause)
         return ends[0];

@@ -24,8 +24,8 @@ struct leash_note {
     char contact[TICKET_TEXT_SIZE];
 };
 
-/* Starts rankenv-step, and returns our end of its leash or -1. `pid` may be NULL. */
-int leash_start_step(pid_t *pid, struct error *error);
+/* Starts rankenv-step, and returns our end of its leash or -1. */
+int leash_start_step(char *const *envp, pid_t *pid, struct error *error);
 
 /* The sender keeps its copy of the stream. `contact` is NULL unless it is LEASH_DIAL. */
 int leash_send(int leash, enum leash_kind kind, int stream, const char *contact);

@@ -85,7 +85,7 @@ def test_a_rank_starts_clean(local):
 
 def test_a_scope_that_matches_no_rank_draws_a_warning(local):
     result = launch(local, "-n", 2, "--on", "rank=1", "A=1", "--on", "rank=5", "B=1", "true").ok()
-    assert len(result.messages()) == 1 and "rank=5 matches no rank" in result.stderr
+    assert len(result.messages()) == 1 and "rank=5 matched no rank" in result.stderr
 
 
 def test_a_rule_that_fails_stops_the_launch(local):
@@ -109,6 +109,20 @@ def test_inside_rankenv_run(local):
     assert (lines(result), result.stderr) == (["/o", "/o"], "")
 
 
+def test_inside_a_rank_the_map_applies_once(local):
+    result = local.run("rankenv", "--append", "P=/o", "--template", "R=$RANKENV_RANK", "rankenv",
+                       "exec", *LAUNCH, "-n", 2, "sh", "-c", "echo $P $R")
+    assert lines(result) == ["/o 0", "/o 1"]
+
+
+def test_no_process_shows_a_value(local):
+    probe = local.probe(hold=True)
+    local.start(*LAUNCH, "-n", 1, "A=hidden", *probe.command, ":", "-n", 1, "B=hidden",
+                *probe.command)
+    assert probe.wait(2)[1].env["B"] == "hidden"
+    assert [p for p in local.processes() if "hidden" in " ".join(p.argv)] == []
+
+
 @pytest.mark.parametrize("words, said", [
     (["-n", "0", "true"], "not a number"),
     (["-n", "99999999999", "true"], "not a number"),
@@ -125,7 +139,6 @@ def test_inside_rankenv_run(local):
     (["--output", "/dev/null/%r", "true"], "can't write /dev/null/0"),
     (["--time", "soon", "true"], "not a time"),
     (["--fanout", "1", "true"], "from 2"),
-    (["--launcher-arg", "x", "true"], "--via"),
     (["-C", "nowhere", "true"], "can't enter"),
 ])
 def test_bad_input_gets_one_line(local, words, said):
@@ -207,6 +220,10 @@ def test_output_that_cannot_be_written_fails_the_launch(local):
 
 def test_a_helper_may_finish_writing_after_its_rank(local):
     assert lines(launch(local, "bash", "-c", "exec > >(sleep 0.05; cat); echo late")) == ["late"]
+
+
+def test_a_helper_that_writes_for_ever_does_not_keep_the_job(local):
+    local.sh('set -o pipefail; "$@" | gzip >/dev/null', *LAUNCH, "sh", "-c", "yes &").ok()
 
 
 @pytest.mark.parametrize("rank", ["yes", "echo y; sleep 1000"])

@@ -126,6 +126,7 @@ def test_warm_launches_leak_no_descriptor(lab):
 def test_ranks_stay_inside_a_slurm_step(lab, warm):
     probe = lab.probe(hold=True)
     script = 'rankenv up && "$@" && srun -N3 true && rankenv down' if warm else '"$@"'
+    script += " && squeue --noheader --steps"
     job = lab.start("salloc", "-Q", "-N3", "--ntasks-per-node=2", "sh", "-c", script, "sh", *LAUNCH,
                     "--ssh", "false", *probe.command)
     ranks = probe.wait(6)
@@ -139,7 +140,8 @@ def test_ranks_stay_inside_a_slurm_step(lab, warm):
         assert "slurmstepd" in ancestors
         assert rank.env["SLURMD_NODENAME"] == rank.host and "SLURM_PROCID" not in rank.env
     probe.release()
-    assert job.wait().ok().stderr == ""
+    result = job.wait().ok()
+    assert result.stderr == "" and "rankenv" not in result.stdout
     lab.assert_nothing_left()
 
 

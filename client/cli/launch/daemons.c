@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/head.h"
 #include "client/cli/launch/progress.h"
 #include "client/common/daemon.h"
 #include "client/common/job.h"
@@ -21,10 +22,8 @@ enum {
 
 int daemons_access(Wire__Access *access, struct error *error)
 {
-    struct env *env = must(env_create(environ));
     Wire__Reach reach = WIRE__REACH__INIT;
-    int result = settings_reach(env, &reach, error);
-    env_destroy(env);
+    int result = settings_reach(head_env(), &reach, error);
     wire__access__init(access);
     access->auth = reach.auth;
     access->first_port = reach.first_port;
@@ -36,10 +35,9 @@ int daemons_access(Wire__Access *access, struct error *error)
 static int ask(Wire__Message *request, bool may_start, struct arena *arena,
                const Wire__Roster **roster, struct error *error)
 {
-    struct env *env = must(env_create(environ));
+    const struct env *env = head_env();
     struct daemon daemon =
         may_start ? daemon_private(env) : daemon_running(DAEMON_HOME, job_scope(env));
-    env_destroy(env);
     if (daemon_open(&daemon, error) < 0)
         return may_start ? -1 : DAEMONS_ABSENT;
     const Wire__Message *reply =
@@ -89,6 +87,16 @@ int daemons_ask(Wire__Message *request, bool may_start, struct directory *direct
     return fd;
 }
 
+bool daemons_are_up(struct directory *directory)
+{
+    struct error ignored;
+    int fd =
+        daemons_ask(LAUNCH_MESSAGE(ASK_ROSTER, ask_roster, true), false, directory, NULL, &ignored);
+    if (fd >= 0)
+        close(fd);
+    return directory->fanout > 0;
+}
+
 static int order_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
                       uint32_t fanout, struct error *error)
 {
@@ -99,11 +107,13 @@ static int order_boot(const struct hosts *hosts, const struct reach *reach, bool
     boot.hosts = must_calloc(hosts->count, sizeof(char *));
     for (; boot.n_hosts < hosts->count; boot.n_hosts++)
         boot.hosts[boot.n_hosts] = (char *)hosts->items[boot.n_hosts].name;
-    while (environ[boot.n_environment])
+    struct env *plain = must(env_copy(head_plain_env()));
+    char **variables = must(env_array(plain));
+    while (variables[boot.n_environment])
         boot.n_environment++;
     boot.environment = must_calloc(boot.n_environment, sizeof *boot.environment);
     for (size_t i = 0; i < boot.n_environment; i++)
-        boot.environment[i] = (ProtobufCBinaryData){strlen(environ[i]), (uint8_t *)environ[i]};
+        boot.environment[i] = (ProtobufCBinaryData){strlen(variables[i]), (uint8_t *)variables[i]};
     boot.by_srun = reach_uses_srun(reach);
     boot.ssh = (char *)(reach->ssh ? reach->ssh : "");
     boot.fanout = reach_fanout(reach, fanout);
@@ -115,6 +125,7 @@ static int order_boot(const struct hosts *hosts, const struct reach *reach, bool
     int leash = ask(LAUNCH_MESSAGE(BOOT, boot, &boot), true, &arena, &unused, error);
     arena_release(&arena);
     free(boot.environment);
+    env_destroy(plain);
     free(boot.hosts);
     return leash;
 }

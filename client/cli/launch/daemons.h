@@ -25,6 +25,9 @@ enum {
 int daemons_ask(Wire__Message *request, bool may_start, struct directory *directory,
                 const Wire__Roster **roster, struct error *error);
 
+/* Fills in the directory if they are. It starts nothing. */
+bool daemons_are_up(struct directory *directory);
+
 /* Starts a daemon on each host and adds it to the directory. Returns their leash, or -1. */
 int daemons_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
                  struct directory *directory, struct error *error);

@@ -2,10 +2,11 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "client/cli/head.h"
 #include "client/common/maps.h"
-#include "client/launchers/hooks.h"
+#include "client/common/take.h"
+#include "client/common/undo.h"
 #include "proto/base/program.h"
 #include "proto/wire/receipts.h"
 
@@ -38,7 +39,7 @@ static void add(struct layers *layers, const struct map *map, ProtobufCBinaryDat
 static int add_in_force(struct layers *layers, struct error *error)
 {
     Wire__Launch launch = describe_launch(layers);
-    if (chain_pull(&layers->chain, env_get(layers->env, TICKET_VARIABLE), &launch, layers->env,
+    if (chain_pull(&layers->chain, env_get(head_env(), TICKET_VARIABLE), &launch, head_env(),
                    error) < 0)
         return -1;
     for (size_t i = 0; i < layers->chain.count; i++) {
@@ -46,6 +47,21 @@ static int add_in_force(struct layers *layers, struct error *error)
         add(layers, layer->map, layer->encoded, layer->ticket ? layer->id : "", layer->version);
         layers->wants_started |= layer->ticket != NULL;
     }
+    return 0;
+}
+
+/* Inside a rank, a hook has applied these maps already, with that rank's facts. */
+static int take_back(struct layers *layers, struct error *error)
+{
+    for (size_t i = layers->chain.count; i-- > 0;) {
+        char label[sizeof "RANKENV_UNDO_" + TICKET_ID_LENGTH];
+        snprintf(label, sizeof label, "RANKENV_UNDO_%s", layers->chain.layers[i].id);
+        if (undo_revert(layers->env, label) < 0)
+            return error_set(
+                error, "%s was changed on the way here; leave it as it is, or unset it", label);
+    }
+    env_unset(layers->env, TAKEN_VARIABLE);
+    env_set(layers->env, LAUNCH_VARIABLE, layers->name);
     return 0;
 }
 
@@ -65,13 +81,12 @@ static int add_own(struct layers *layers, const char *id, struct error *error)
 int layers_gather(struct layers *layers, const struct plan *plan, struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];
-    *layers = (struct layers){.plan = plan, .env = must(env_create(environ))};
+    *layers = (struct layers){.plan = plan, .env = must(env_copy(head_plain_env()))};
     if (ticket_new_id(id, error) < 0)
         return -1;
     snprintf(layers->name, sizeof layers->name, "rankenv-%s", id);
-    if (add_in_force(layers, error) < 0)
+    if (add_in_force(layers, error) < 0 || take_back(layers, error) < 0)
         return -1;
-    hooks_disarm(layers->env);
     return add_own(layers, id, error);
 }
 
@@ -92,7 +107,7 @@ static void warn_of_unmatched(const struct map *map, ProtobufCBinaryData matched
         struct buffer text = {0};
         buffer_add_text(&text, "warning: ");
         map_describe_scope(map, scope, &text);
-        buffer_add_text(&text, " matches no rank, so its rules did nothing");
+        buffer_add_text(&text, " matched no rank, so its rules did nothing");
         printer_say(printer, buffer_text(&text));
         buffer_release(&text);
         warnings++;

@@ -52,7 +52,7 @@ static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena
 }
 
 /* Not locked memory or processes: a login node's limits on those would cripple a compute node. */
-static void describe_process(Step__Job *job, struct arena *arena)
+static void describe_process(Step__Job *job, struct env *env, struct arena *arena)
 {
     static const int resources[] = {RLIMIT_STACK, RLIMIT_CORE,  RLIMIT_NOFILE, RLIMIT_AS,
                                     RLIMIT_DATA,  RLIMIT_FSIZE, RLIMIT_CPU};
@@ -68,7 +68,7 @@ static void describe_process(Step__Job *job, struct arena *arena)
     }
     job->umask = umask(0);
     umask(job->umask);
-    job->environment = join_words(environ, arena);
+    job->environment = join_words(must(env_array(env)), arena);
 }
 
 static bool has_input(void)
@@ -108,7 +108,7 @@ static int run(const struct plan *plan, struct layers *layers, struct root *root
     job.port = root->port;
     job.has_input = !plan->no_stdin && has_input();
     describe_ranks(&job, plan, &layers->arena);
-    describe_process(&job, &layers->arena);
+    describe_process(&job, layers->env, &layers->arena);
     return session_run(&setup);
 }
 
@@ -152,10 +152,6 @@ static void fill_standard_descriptors(void)
 
 int native_launch(const struct plan *plan)
 {
-    if (plan->launcher_args[0])
-        return complain("--launcher-arg %s: a native launch runs no other launcher; choose one "
-                        "with --via",
-                        plan->launcher_args[0]);
     if (plan->dry_run)
         return print_plan(plan);
 
@@ -163,10 +159,7 @@ int native_launch(const struct plan *plan)
     struct layers layers;
     int status = -1;
     fill_standard_descriptors();
-    char **own_environment = environ;
     if (layers_gather(&layers, plan, &error) == 0) {
-        /* For the ranks, and for the ssh or srun that starts their daemons. */
-        environ = must(env_array(layers.env));
         struct root root;
         struct root_request request = {&plan->hosts, &plan->reach, layers.needs & MAP_NEEDS_PORT,
                                        plan->verbose};
@@ -174,20 +167,14 @@ int native_launch(const struct plan *plan)
             status = run(plan, &layers, &root, &error);
         root_close(&root);
     }
-    environ = own_environment;
     layers_release(&layers);
     return status < 0 ? complain("%s", error.text) : status;
 }
 
 bool native_is_warm(const struct plan *plan)
 {
-    struct error ignored;
     struct directory directory = {0};
-    int fd = daemons_ask(LAUNCH_MESSAGE(ASK_ROSTER, ask_roster, true), false, &directory, NULL,
-                         &ignored);
-    if (fd >= 0)
-        close(fd);
-    bool is_warm = directory.fanout > 0;
+    bool is_warm = daemons_are_up(&directory);
     uint32_t head = is_warm ? root_head_node(&plan->hosts, &plan->reach) : 0;
     for (size_t i = 0; is_warm && i < plan->hosts.count; i++)
         is_warm = i == head || directory_find(&directory, plan->hosts.items[i].name);

@@ -60,8 +60,8 @@ struct plan {
     struct arena arena;
 };
 
-/* Takes the words after the verb, and keeps pointers into them. On an error it prints one line and
- * exits 125. */
+/* Takes the words after the verb, and blanks the values among them for ps. On an error it prints
+ * one line and exits 125. */
 void plan_read(struct plan *plan, char **args);
 void plan_release(struct plan *plan);
 

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/cli/head.h"
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/progress.h"
 #include "proto/base/io.h"
@@ -17,7 +18,8 @@
 
 enum {
     /* A warm daemon turned out to be gone, and soon enough that there is time to start another. */
-    STALE = -2
+    STALE = -2,
+    PARTING_MS = 3000,
 };
 
 void root_send(struct root *root, const Step__Message *message)
@@ -60,7 +62,10 @@ uint32_t root_head_node(const struct hosts *hosts, const struct reach *reach)
 static int start_own_step(struct root *root, struct error *error)
 {
     int ends[2];
-    if ((root->step_leash = leash_start_step(&root->step, error)) < 0)
+    struct env *plain = must(env_copy(head_plain_env()));
+    root->step_leash = leash_start_step(must(env_array(plain)), &root->step, error);
+    env_destroy(plain);
+    if (root->step_leash < 0)
         return -1;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(error, "can't make a socket: %s", strerror(errno));
@@ -73,16 +78,10 @@ static int start_own_step(struct root *root, struct error *error)
 /* A launch on this machine alone needs no daemon, and uses one only for its warm step. */
 static int reach_step(struct root *root, struct directory *directory, struct error *error)
 {
-    bool is_alone = layout_stations(&root->layout) == 1;
-    int fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), !is_alone, directory, NULL, error);
-    if (is_alone && fd >= 0 && !directory->fanout) {
-        close(fd);
-        fd = DAEMONS_ABSENT;
-    }
-    if (is_alone && fd < 0)
+    if (layout_stations(&root->layout) == 1 && !daemons_are_up(directory))
         return start_own_step(root, error);
-    root->channel.fd = fd;
-    return fd < 0 ? -1 : 0;
+    root->channel.fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), true, directory, NULL, error);
+    return root->channel.fd < 0 ? -1 : 0;
 }
 
 static void say_plan(const struct root *root, const struct root_request *request,
@@ -236,9 +235,18 @@ int root_open(struct root *root, const struct root_request *request, struct erro
     return outcome < 0 ? -1 : 0;
 }
 
+/* If the job ended right after us, Slurm would count a step that was left as cancelled. */
+static void await_cold_daemons(int leash)
+{
+    shutdown(leash, SHUT_WR);
+    poll(&(struct pollfd){.fd = leash, .events = POLLRDHUP}, 1, PARTING_MS);
+}
+
 void root_close(struct root *root)
 {
     channel_release(&root->channel);
+    if (root->cold_leash >= 0 && root->is_whole)
+        await_cold_daemons(root->cold_leash);
     if (root->cold_leash >= 0)
         close(root->cold_leash);
     if (root->step_leash >= 0)

@@ -19,6 +19,7 @@ struct root {
     int cold_leash; /* while it is open, the daemons that were started for us stay */
     int step_leash; /* of a step that is our own child */
     pid_t step;
+    bool is_whole; /* the job is over, and no node was lost */
 };
 
 struct root_request {

@@ -47,6 +47,7 @@ struct session {
     int64_t ending_since;
     int64_t time_limit_at;
     int64_t give_up_at;
+    bool lost_a_node;
     bool done;     /* no rank is left, or none can be heard */
     bool finished; /* and the output is written */
 };
@@ -96,6 +97,7 @@ static void take_failure(struct session *session, const Step__Failure *failure)
     int status = (int)failure->status;
     uint32_t grace = grace_ms(session);
     uint32_t left_of_timeout = reach_silence_ms(&session->setup->plan->reach) / 4;
+    session->lost_a_node |= failure->lost;
     if (failure->lost && grace > left_of_timeout)
         grace = left_of_timeout;
     if (session->user_signal && status == 128 + session->user_signal)
@@ -128,6 +130,7 @@ static void take(struct session *session, const struct arrival *arrival)
             root_show_awaited(session->root, message->pulse, "end");
         break;
     case STEP__MESSAGE__BODY_DONE:
+        session->root->is_whole = !session->lost_a_node;
         finish(session);
         break;
     default:
