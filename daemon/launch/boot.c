@@ -136,7 +136,8 @@ static void on_ended(void *arg, int status)
     }
     LIST_REMOVE(starter, siblings);
     free_if_ended(starter->boot);
-    staying_sruns -= starter->may_stay;
+    if (starter->may_stay && --staying_sruns == 0)
+        members_lose_slurm_step();
     int errors = event_get_fd(starter->errors);
     event_free(starter->errors);
     close(errors);

@@ -106,6 +106,12 @@ static void set_roster(const Wire__Roster *roster)
         self.dismissed();
 }
 
+void members_lose_slurm_step(void)
+{
+    if (self.roster && self.roster->members[0]->outside_step && is_self(self.roster->members[0]))
+        set_roster(NULL);
+}
+
 static void on_checked(void *unused, const Wire__Message *reply)
 {
     self.unanswered = reply ? 0 : self.unanswered + 1;

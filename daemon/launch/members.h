@@ -12,6 +12,9 @@ Wire__Roster *members_roster(void);
  */
 void members_await(const char *contact, void (*dismissed)(void));
 
+/* The step that held the other members has ended, as it does with its job. */
+void members_lose_slurm_step(void);
+
 void members_muster(struct request *request, const Wire__Roster *recruits);
 void members_dismiss(struct request *request);
 void members_take_spread(struct request *request, const Wire__Spread *order);

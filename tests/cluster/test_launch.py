@@ -145,6 +145,13 @@ def test_ranks_stay_inside_a_slurm_step(lab, warm):
     lab.assert_nothing_left()
 
 
+def test_daemons_that_are_up_end_with_their_slurm_job(lab):
+    # Slurm's SIGCONT undoes the SIGSTOP of a leak check, which then waits for ever.
+    env = {"ASAN_OPTIONS": "detect_leaks=0"}
+    lab.run("salloc", "-Q", "-N2", "rankenv", "up", env=env).ok()
+    lab.assert_nothing_left()
+
+
 def test_a_deep_tree(new_lab):
     """With a fan-out of 2, nine nodes stand three deep below the head."""
     lab = new_lab(9, slurm=False)
