@@ -95,6 +95,12 @@ static void raise_plainly(int number)
     sigprocmask(SIG_BLOCK, &one, NULL);
 }
 
+static bool is_pending(int number)
+{
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, number);
+}
+
 /* A debugger's SIGSTOP is not job control: nobody would continue us. */
 static bool reap(struct child *child)
 {
@@ -104,7 +110,7 @@ static bool reap(struct child *child)
             child->wait_status = status;
             return true;
         }
-        if (WSTOPSIG(status) != SIGSTOP || child->asked_to_stop)
+        if ((WSTOPSIG(status) != SIGSTOP || child->asked_to_stop) && !is_pending(SIGCONT))
             raise_plainly(WSTOPSIG(status));
         child->asked_to_stop = false;
     }
@@ -114,12 +120,17 @@ static bool reap(struct child *child)
 static void relay(struct child *child, const struct signalfd_siginfo *info)
 {
     int number = (int)info->ssi_signo;
+    pid_t sender = (pid_t)info->ssi_pid;
     bool to_group = went_to_group(child, info);
-    child->interrupted |= number == SIGINT && info->ssi_code == SI_KERNEL;
+    child->interrupted |= number == SIGINT && to_group;
     child->asked_to_stop |= number == SIGTSTP;
     /* What we brought on ourselves, such as SIGPIPE, is ours. */
-    if ((pid_t)info->ssi_pid != getpid() && (!to_group || getpgid(child->pid) != getpgrp()))
-        kill(child->pid, number);
+    if (sender == getpid())
+        return;
+    /* A parent outside our PID namespace shows as 0, which kill takes for the group. */
+    pid_t target = sender == child->pid && !to_group ? getppid() : child->pid;
+    if (target > 0 && (!to_group || getpgid(child->pid) != getpgrp()))
+        kill(target, number);
 }
 
 static void signalled(uv_poll_t *poll, int status, int events)
@@ -133,6 +144,7 @@ static void signalled(uv_poll_t *poll, int status, int events)
         return;
     dismiss_witness(child);
     uv_close((uv_handle_t *)poll, NULL);
+    close(child->signals);
     sigaddset(&child->old_mask, SIGPIPE);
     sigprocmask(SIG_SETMASK, &child->old_mask, NULL);
     uv_stop(poll->loop);

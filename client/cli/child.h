@@ -1,6 +1,7 @@
 /* Runs a command so that the process between it and its caller changes nothing. It keeps the
  * terminal, the process group, all descriptors and the signals that were ignored. A signal for us
- * alone is passed on, one that it got too is not, and when it stops we stop. */
+ * alone is passed on, one that it got too is not, one that it sends its parent goes to ours, and
+ * when it stops we stop. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +10,7 @@
 struct child {
     pid_t pid;
     int wait_status;
-    bool interrupted; /* from the terminal */
+    bool interrupted; /* along with the whole group, as by Ctrl-C */
 
     int signals;
     int witness;

@@ -1,9 +1,12 @@
 #include "client/cli/head.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "client/launchers/hooks.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 
 const struct env *head_env(void)
 {
@@ -21,4 +24,25 @@ const struct env *head_plain_env(void)
         hooks_disarm(env);
     }
     return env;
+}
+
+void head_guard_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+}
+
+/* All that we open ourselves is close-on-exec. */
+void head_release_descriptors(void)
+{
+    DIR *open_now = opendir("/proc/self/fd");
+    for (const struct dirent *entry; open_now && (entry = readdir(open_now));) {
+        int fd = (int)text_number(entry->d_name, INT32_MAX);
+        if (fd >= 0 && fd != STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+            close(fd);
+    }
+    if (open_now)
+        closedir(open_now);
+    head_guard_descriptors();
 }

@@ -1,4 +1,4 @@
-/* The environment that rankenv was started in. */
+/* What rankenv was started with: its environment and its descriptors. */
 #pragma once
 
 #include "proto/base/env.h"
@@ -6,3 +6,9 @@
 const struct env *head_env(void);
 /* The same without our hooks, which is what rules should see and copy. */
 const struct env *head_plain_env(void);
+
+/* Keeps our own sockets from landing on a standard descriptor that is closed. Using it still fails,
+ * and a program that we start finds it closed. */
+void head_guard_descriptors(void);
+/* Lets go of all inherited descriptors but stderr, so that a pipe ends when a child closes it. */
+void head_release_descriptors(void);

@@ -2,9 +2,12 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "client/cli/head.h"
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
+#include "proto/base/exec.h"
 #include "proto/base/program.h"
+#include "proto/base/suggest.h"
 #include "proto/base/text.h"
 
 static const struct verb {
@@ -48,6 +51,21 @@ static void print_help(void)
          "125 if rankenv failed, 126 if the command can't run, 127 if it wasn't found.");
 }
 
+/* A first word that is no rule and no program may be a verb with a slip in it. */
+static int run_or_suggest(char **args)
+{
+    struct error error;
+    char path[PATH_MAX];
+    struct suggestion nearest = {.typed = args[0]};
+    if (args[0][0] == '-' || strpbrk(args[0], "=/") ||
+        exec_find(args[0], env_get(head_env(), "PATH"), path, &error) != EXIT_NOT_FOUND)
+        return verb_run(args);
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        suggest_offer(&nearest, verbs[i].name);
+    complain("%s%s", error.text, nearest.hint);
+    return EXIT_NOT_FOUND;
+}
+
 static int dispatch(char **args)
 {
     if (!args[0])
@@ -63,11 +81,12 @@ static int dispatch(char **args)
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         if (strcmp(args[0], verbs[i].name) == 0)
             return verbs[i].main(args + 1);
-    return verb_run(args);
+    return run_or_suggest(args);
 }
 
 int main(int argc, char **argv)
 {
+    head_guard_descriptors();
     int status = dispatch(argv + (argc > 0));
     if (fflush(stdout) != 0 || ferror(stdout))
         return complain("can't write to standard output: %m");

@@ -36,6 +36,7 @@ static int supervise(struct running *running, struct error *error)
     uv_loop_t *loop = must(uv_default_loop());
     if (child_start(&running->child, loop, become_command, running) < 0)
         return error_set(error, "can't start %s: %m", running->path);
+    head_release_descriptors();
     watch_start(&running->watch, loop, &running->map);
     uv_run(loop, UV_RUN_DEFAULT);
     watch_stop(&running->watch);

@@ -35,10 +35,11 @@ int verdict_check(const Wire__Status *status, const char *command, struct error 
                          "in %" PRIu64 " launches not all ranks took the map; run rankenv doctor",
                          status->incomplete);
     if (!status->took)
-        return error_set(error,
-                         "no rank took the map: %s called no launcher that has a hook; for a "
-                         "single process, or behind another launcher, use rankenv exec",
-                         command);
+        return error_set(
+            error,
+            "no rank took the map: %s called no launcher that has a hook, or no rank started; "
+            "run rankenv doctor, or for a single process use rankenv exec",
+            command);
     return 0;
 }
 
