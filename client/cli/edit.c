@@ -2,7 +2,7 @@
  * deleted only once it has become that version. */
 #include <errno.h>
 #include <fcntl.h>
-#include <spawn.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -14,6 +14,7 @@
 #include "client/common/maps.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 
 struct edit {
     struct map_handle map;
@@ -53,22 +54,35 @@ static int write_draft(struct edit *edit, struct error *error)
     return result;
 }
 
-/* The editor's name is shell code by custom; the file's name never is. */
+/* The editor's name is shell code by custom; the file's name never is. Ctrl-C and Ctrl-\ are the
+ * editor's to interpret, so neither we nor the shell between us may die of them. */
 static int run_editor(const char *path, struct error *error)
 {
     const char *editor = setting("VISUAL", setting("EDITOR", "vi"));
-    char *code = must_format("%s \"$1\"", editor);
+    char *code = must_format("trap : INT QUIT; %s \"$1\"", editor);
     char *argv[] = {"sh", "-c", code, "sh", (char *)path, NULL};
-    pid_t child;
-    int status = 0;
-    int cause = posix_spawn(&child, "/bin/sh", NULL, NULL, argv, environ);
+    sigset_t keys;
+    sigset_t usual;
+    sigemptyset(&keys);
+    sigaddset(&keys, SIGINT);
+    sigaddset(&keys, SIGQUIT);
+    sigprocmask(SIG_BLOCK, &keys, &usual);
+    signal(SIGCHLD, SIG_DFL);
+    pid_t child = fork();
+    if (child == 0) {
+        sigprocmask(SIG_SETMASK, &usual, NULL);
+        execv("/bin/sh", argv);
+        _exit(EXIT_NOT_FOUND);
+    }
     free(code);
-    if (cause)
-        return error_set(error, "can't run /bin/sh: %s", strerror(cause));
-    /* Ctrl-C is the editor's to interpret. */
-    sighandler_t on_interrupt = signal(SIGINT, SIG_IGN);
-    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    signal(SIGINT, on_interrupt);
+    int status = 0;
+    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+        return error_set(error, "can't run the editor: %m");
+    while (sigtimedwait(&keys, NULL, &(struct timespec){0}) > 0)
+        ;
+    sigprocmask(SIG_SETMASK, &usual, NULL);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND)
+        return error_set(error, "there is no editor called %s; set EDITOR", editor);
     return status == 0 ? 0 : error_set(error, "the editor, %s, failed", editor);
 }
 
@@ -80,6 +94,24 @@ static int submit(struct edit *edit, struct error *error)
     int result = map && maps_replace(&edit->map, map, edit->version, &edit->arena, error) ? 0 : -1;
     map_destroy(map);
     return result;
+}
+
+/* The reason is cut short if need be, never the way back to the text. */
+static int offer_draft(const struct edit *edit, const char *name, struct error *error)
+{
+    struct buffer command = {0};
+    bool ended = edit->map.daemon.cause == WIRE__CAUSE__NO_SUCH_MAP;
+    buffer_add_text(&command, ended ? "publish" : "update --replace");
+    if (name && !ended) {
+        buffer_add_char(&command, ' ');
+        text_shell_quote(&command, name);
+    }
+    buffer_add_text(&command, " -f ");
+    text_shell_quote(&command, edit->path);
+    error_set(error, "%.500s; %syour text is kept for: rankenv %s", error->text,
+              ended ? "" : "the map is unchanged, and ", buffer_text(&command));
+    buffer_release(&command);
+    return -1;
 }
 
 static int edit_draft(struct edit *edit, const char *name, struct error *error)
@@ -94,10 +126,7 @@ static int edit_draft(struct edit *edit, const char *name, struct error *error)
     if (result == 0 && changed)
         result = submit(edit, error);
     if (result < 0 && changed)
-        return error_set(error,
-                         "%s; the map is unchanged, and your text is kept for: rankenv update "
-                         "%s%s--replace -f %s",
-                         error->text, name ? name : "", name ? " " : "", edit->path);
+        return offer_draft(edit, name, error);
     unlink(edit->path);
     return result;
 }

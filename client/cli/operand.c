@@ -7,10 +7,10 @@
 const char *operand_map_and_rules(const struct command_spec *command, char **args,
                                   struct map *rules)
 {
-    args = options_read(command, args, rules);
+    args = options_read_part(command, args, rules);
     const char *name = *args;
     if (name)
-        args = options_read(command, args + 1, rules);
+        args = options_read_part(command, args + 1, rules);
     if (*args)
         exit(complain("%s takes one map, and '%s' follows '%s'; see rankenv %s --help",
                       command->verb, *args, name, command->verb));

@@ -196,7 +196,7 @@ static int read_words(struct parse *parse)
     return 0;
 }
 
-char **options_read(const struct command_spec *command, char **args, struct map *rules)
+char **options_read_part(const struct command_spec *command, char **args, struct map *rules)
 {
     struct map_reader_options options = options_for_reader();
     struct parse parse = {.command = command, .next = args};
@@ -204,8 +204,15 @@ char **options_read(const struct command_spec *command, char **args, struct map 
         parse.reader = must(map_reader_create(rules, &options));
     if (read_words(&parse) < 0)
         exit(complain("%s", parse.error.text));
-    if (rules)
-        map_reader_finish(parse.reader);
     map_reader_destroy(parse.reader);
     return parse.next;
+}
+
+char **options_read(const struct command_spec *command, char **args, struct map *rules)
+{
+    size_t first_rule = rules ? map_rule_count(rules) : 0;
+    args = options_read_part(command, args, rules);
+    if (rules)
+        map_lint(rules, first_rule, options_warn, NULL);
+    return args;
 }

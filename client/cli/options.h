@@ -31,6 +31,8 @@ struct command_spec {
  * called again with those after an operand. Prints warnings. On --help it prints the help and exits
  * 0; on an error it prints one line and exits 125. */
 char **options_read(const struct command_spec *command, char **args, struct map *rules);
+/* The same without the warnings that need a whole map, for a caller that calls map_lint itself. */
+char **options_read_part(const struct command_spec *command, char **args, struct map *rules);
 
 /* Prints the part of the help that describes RULES. */
 void options_print_rules_help(void);

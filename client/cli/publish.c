@@ -1,4 +1,5 @@
 /* rankenv publish and withdraw: a map for every launcher of a shell, and back. */
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -41,6 +42,26 @@ static int pop_ticket(struct env *env, struct error *error)
     return hooks_turn_on(env, ticket, error);
 }
 
+/* Returns whether it was there. */
+static bool drop_earlier_ticket(struct env *env, const char *ticket)
+{
+    const char *earlier = env_get(env, EARLIER_VARIABLE);
+    char *list = must_strdup(earlier ? earlier : "");
+    struct buffer kept = {0};
+    bool found = false;
+    for (char *rest = list, *each; (each = strsep(&rest, ","));) {
+        if (strcmp(each, ticket) == 0)
+            found = true;
+        else
+            buffer_format(&kept, "%s%s", kept.size ? "," : "", each);
+    }
+    if (found)
+        env_set(env, EARLIER_VARIABLE, kept.size ? buffer_text(&kept) : NULL);
+    buffer_release(&kept);
+    free(list);
+    return found;
+}
+
 static int publish(const struct map *map, const struct publication *publication,
                    const struct shell *shell, struct error *error)
 {
@@ -75,6 +96,14 @@ static int take_ttl(void *arg, const char *value, struct error *error)
     return 0;
 }
 
+static int take_name(void *arg, const char *value, struct error *error)
+{
+    if (strchr(value, '='))
+        return error_set(error, "'%s' would be taken for a rule; choose another name", value);
+    ((struct publication *)arg)->name = value;
+    return 0;
+}
+
 int verb_publish(char **args)
 {
     struct error error;
@@ -83,7 +112,8 @@ int verb_publish(char **args)
     const char *transport = NULL;
     struct map *map = must(map_create());
     const struct option_spec options[] = {
-        {"--name", NULL, "NAME", "what to call it in other commands", .value = &publication.name},
+        {"--name", NULL, "NAME", "what to call it in other commands", .take = take_name,
+         .arg = &publication},
         {"--ttl", NULL, "TIME", "end it after this long: 90s, 15m, 2h, 7d", .take = take_ttl,
          .arg = &publication},
         {"--transport", NULL, "auto|tcp|pmix", "how the map travels between nodes",
@@ -96,6 +126,8 @@ int verb_publish(char **args)
         "Publishes a map, and prints shell code after which every launcher carries it:\n"
         "\n"
         "  eval \"$(rankenv publish -f train.env)\"\n"
+        "  eval \"`rankenv publish --shell csh -f train.env`\"\n"
+        "  rankenv publish --shell fish -f train.env | source\n"
         "\n"
         "Without --ttl it lives until it is withdrawn, its batch job ends, or it has gone\n"
         "unused for seven days.",
@@ -103,25 +135,28 @@ int verb_publish(char **args)
     shell_fail_aloud();
     char **rest = options_read(&command, args, map);
     const struct shell *shell = shell_named(shell_name, &error);
-    int result =
-        *rest
-            ? error_set(&error,
-                        "'%s' is no rule, and publish runs no command; see rankenv publish --help",
-                        *rest)
-            : -!shell;
-    if (result == 0 && settings_transport(transport, &publication.transport, &error) == 0)
+    int result = -1;
+    if (*rest)
+        error_set(&error,
+                  "'%s' is no rule, and publish runs no command; see rankenv publish --help",
+                  *rest);
+    else if (shell && settings_transport(transport, &publication.transport, &error) == 0)
         result = publish(map, &publication, shell, &error);
-    else
-        result = -1;
     map_destroy(map);
     return result < 0 ? complain("%s", error.text) : 0;
 }
 
-static int restore_shell(const struct shell *shell, struct error *error)
+/* `ticket` is that of a map that has ended, or NULL for the one that the shell carries. */
+static int restore_shell(const char *ticket, const struct shell *shell, struct error *error)
 {
     struct env *env = must(env_copy(head_env()));
-    int result =
-        pop_ticket(env, error) < 0 ? -1 : shell_print_changes(shell, head_env(), env, error);
+    if (ticket && drop_earlier_ticket(env, ticket))
+        complain("warning: this shell's map builds on the one withdrawn; withdraw it too");
+    int result = ticket ? 0 : pop_ticket(env, error);
+    if (result == 0)
+        result = shell_print_changes(shell, head_env(), env, error);
+    if (result == 0 && !ticket && isatty(STDOUT_FILENO))
+        complain("for launchers in this shell to work again, eval the lines above");
     env_destroy(env);
     return result;
 }
@@ -132,7 +167,6 @@ static int withdraw(const char *name, const struct shell *shell, struct error *e
     struct arena arena = {0};
     struct map_handle map;
     const char *carried = env_get(head_env(), TICKET_VARIABLE);
-    const char *earlier = env_get(head_env(), EARLIER_VARIABLE);
     bool opened = maps_open(&map, name, head_env(), error) == 0;
     bool ours = carried && (!name || (opened && strcmp(carried, map.ticket) == 0));
     int result = opened && maps_withdraw(&map, &arena, error) ? 0 : -1;
@@ -142,10 +176,7 @@ static int withdraw(const char *name, const struct shell *shell, struct error *e
             complain("warning: the map had already ended");
         result = 0;
     }
-    if (result == 0 && earlier && strstr(earlier, map.ticket))
-        complain(
-            "warning: this shell's map builds on the one withdrawn, so it can no longer apply");
-    if (ours && restore_shell(shell, error) < 0)
+    if ((ours || result == 0) && restore_shell(ours ? NULL : map.ticket, shell, error) < 0)
         result = -1;
     daemon_close(&map.daemon);
     arena_release(&arena);
@@ -164,6 +195,7 @@ int verb_withdraw(char **args)
         "\n"
         "  eval \"$(rankenv withdraw)\"",
         options};
+    shell_fail_aloud();
     const char *name = operand_map(&command, args);
     const struct shell *shell = shell_named(shell_name, &error);
     return !shell || withdraw(name, shell, &error) < 0 ? complain("%s", error.text) : 0;

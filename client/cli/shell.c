@@ -1,10 +1,12 @@
 #include "client/cli/shell.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/base/io.h"
 #include "proto/base/text.h"
 
 struct shell {
@@ -12,15 +14,15 @@ struct shell {
     const char *set;    /* before the name */
     const char *assign; /* between it and the quoted value */
     const char *unset;
-    const char *escaped; /* bytes that need a backslash even between single quotes */
-    bool one_line;       /* its eval joins lines */
+    const char *escaped; /* bytes that are safe only outside the quotes, after a backslash */
+    const char *newline; /* how to write one between quotes; NULL if eval can't carry it */
 };
 
 static const struct shell shells[] = {
-    {(const char *const[]){"sh", "bash", "dash", "ksh", "zsh", NULL}, "export ", "=", "unset ", "",
-     false},
-    {(const char *const[]){"csh", "tcsh", NULL}, "setenv ", " ", "unsetenv ", "!", true},
-    {(const char *const[]){"fish", NULL}, "set -gx ", " ", "set -e ", "\\", true},
+    {(const char *const[]){"sh", "bash", "dash", "ksh", "zsh", NULL}, "export ", "=", "unset ", "'",
+     "\n"},
+    {(const char *const[]){"csh", "tcsh", NULL}, "setenv ", " ", "unsetenv ", "'!\\", NULL},
+    {(const char *const[]){"fish", NULL}, "set -gx ", " ", "set -e ", "'\\", "'\\n'"},
 };
 
 const struct shell *shell_named(const char *name, struct error *error)
@@ -35,15 +37,17 @@ const struct shell *shell_named(const char *name, struct error *error)
 static int add_assignment(const struct shell *shell, const struct env_variable *variable,
                           struct buffer *code, struct error *error)
 {
-    if (shell->one_line && strchr(variable->value, '\n'))
+    if (!shell->newline && strchr(variable->value, '\n'))
         return error_set(error, "%s has a newline, which %s's eval can't carry", variable->name,
                          shell->names[0]);
     buffer_format(code, "%s%s%s'", shell->set, variable->name, shell->assign);
     for (const char *byte = variable->value; *byte; byte++) {
-        if (*byte == '\'')
-            buffer_add_text(code, "'\\''");
+        if (*byte == '\n')
+            buffer_add_text(code, shell->newline);
+        else if (strchr(shell->escaped, *byte))
+            buffer_format(code, "'\\%c'", *byte);
         else
-            buffer_format(code, "%s%c", strchr(shell->escaped, *byte) ? "\\" : "", *byte);
+            buffer_add_char(code, *byte);
     }
     buffer_add_text(code, "';\n");
     return 0;
@@ -65,8 +69,8 @@ int shell_print_changes(const struct shell *shell, const struct env *from, const
     }
     if (result == 0 && (code.failed || env_failed(to)))
         result = error_no_memory(error);
-    if (result == 0)
-        fputs(buffer_text(&code), stdout);
+    if (result == 0 && io_write_all(STDOUT_FILENO, code.data, code.size) < 0)
+        result = error_set(error, "can't write to standard output: %m");
     buffer_release(&code);
     return result;
 }
@@ -79,5 +83,6 @@ static void print_failure(int status, void *unused)
 
 void shell_fail_aloud(void)
 {
+    signal(SIGPIPE, SIG_IGN);
     on_exit(print_failure, NULL);
 }

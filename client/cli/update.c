@@ -9,8 +9,6 @@ static int add_rules(struct map_handle *handle, const struct map *rules, struct 
                      struct error *error)
 {
     struct map *whole;
-    if (map_rule_count(rules) == 0)
-        return error_set(error, "update was given no rules; see rankenv update --help");
     if (!maps_extend(handle, rules, &whole, arena, error))
         return -1;
     map_lint(whole, map_rule_count(whole) - map_rule_count(rules), options_warn, NULL);
@@ -21,8 +19,8 @@ static int add_rules(struct map_handle *handle, const struct map *rules, struct 
 static int replace_rules(struct map_handle *handle, const struct map *rules, struct arena *arena,
                          struct error *error)
 {
-    const Wire__Status *status = maps_inspect(handle, arena, error);
-    return status && maps_replace(handle, rules, status->summary->version, arena, error) ? 0 : -1;
+    map_lint(rules, 0, options_warn, NULL);
+    return maps_overwrite(handle, rules, arena, error) ? 0 : -1;
 }
 
 int verb_update(char **args)
@@ -43,6 +41,8 @@ int verb_update(char **args)
         options};
     const char *name = operand_map_and_rules(&command, args, rules);
     int result = maps_open(&handle, name, head_env(), &error);
+    if (result == 0 && map_rule_count(rules) == 0)
+        result = error_set(&error, "update was given no rules; see rankenv update --help");
     if (result == 0)
         result = (replace ? replace_rules : add_rules)(&handle, rules, &arena, &error);
     daemon_close(&handle.daemon);

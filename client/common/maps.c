@@ -37,30 +37,48 @@ static int look_up(const Wire__Listing *listing, const char *name, uint32_t scop
                      name);
 }
 
+static int open_ticket(struct map_handle *handle, const char *text, const struct env *env,
+                       struct error *error)
+{
+    struct ticket ticket;
+    if (!text || !*text)
+        return error_set(error, "no map is named, and $" TICKET_VARIABLE
+                                " has none; rankenv list shows yours");
+    if (ticket_parse(text, &ticket, error) < 0)
+        return -1;
+    text_copy(handle->ticket, sizeof handle->ticket, text);
+    handle->daemon = daemon_for_ticket(&ticket, env);
+    return 0;
+}
+
+static bool open_carried(struct map_handle *handle, const char *name, const struct env *env,
+                         struct arena *arena)
+{
+    struct error ignored;
+    struct ticket ticket;
+    if (open_ticket(handle, env_get(env, TICKET_VARIABLE), env, &ignored) < 0)
+        return false;
+    if (ticket_parse(handle->ticket, &ticket, &ignored) == 0 && strcmp(ticket.id, name) == 0)
+        return true;
+    const Wire__Status *status = maps_inspect(handle, arena, &ignored);
+    daemon_close(&handle->daemon);
+    return status && strcmp(status->summary->name, name) == 0;
+}
+
 int maps_open(struct map_handle *handle, const char *name, const struct env *env,
               struct error *error)
 {
-    struct ticket ticket;
     handle->daemon.fd = -1;
-    if (name && *name && !ticket_like(name)) {
-        struct arena arena = {0};
-        const Wire__Listing *listing = maps_list(&arena, error);
-        int result = listing ? look_up(listing, name, job_scope(env), handle->ticket, error) : -1;
-        arena_release(&arena);
-        if (result < 0)
-            return -1;
-        name = handle->ticket;
-    } else if (!name) {
-        name = env_get(env, TICKET_VARIABLE);
-    }
-    if (!name || !*name)
-        return error_set(error, "no map is named, and $" TICKET_VARIABLE
-                                " has none; rankenv list shows yours");
-    if (ticket_parse(name, &ticket, error) < 0)
-        return -1;
-    text_copy(handle->ticket, sizeof handle->ticket, name);
-    handle->daemon = daemon_for_ticket(&ticket, env);
-    return 0;
+    if (!name || !*name || ticket_like(name))
+        return open_ticket(handle, name ? name : env_get(env, TICKET_VARIABLE), env, error);
+    char ticket[TICKET_TEXT_SIZE] = "";
+    struct arena arena = {0};
+    const Wire__Listing *listing = maps_list(&arena, error);
+    int result = listing && look_up(listing, name, job_scope(env), ticket, error) == 0
+                     ? open_ticket(handle, ticket, env, error)
+                     : -!open_carried(handle, name, env, &arena);
+    arena_release(&arena);
+    return result;
 }
 
 /* Fetch, inspect and withdraw all hold just the map's name. */
@@ -154,18 +172,41 @@ static const Wire__Summary *extend_once(struct map_handle *handle, const struct 
     return summary;
 }
 
+/* After a failed update: if another got in first, waits a little and says to try again. */
+static bool was_overtaken(const struct map_handle *handle, int64_t deadline)
+{
+    if (handle->daemon.cause != WIRE__CAUSE__STALE || io_now_ms() > deadline)
+        return false;
+    io_sleep_ms(io_jitter_ms(UPDATE_RETRY_MS));
+    return true;
+}
+
 const Wire__Summary *maps_extend(struct map_handle *handle, const struct map *more,
                                  struct map **result, struct arena *arena, struct error *error)
 {
-    for (int64_t deadline = io_now_ms() + UPDATE_PATIENCE_MS;;
-         io_sleep_ms(io_jitter_ms(UPDATE_RETRY_MS))) {
+    int64_t deadline = io_now_ms() + UPDATE_PATIENCE_MS;
+    const Wire__Summary *summary;
+    do {
         struct map *whole;
-        const Wire__Summary *summary = extend_once(handle, more, &whole, arena, error);
+        summary = extend_once(handle, more, &whole, arena, error);
         if (summary && result)
             *result = whole;
         else
             map_destroy(whole);
-        if (summary || handle->daemon.cause != WIRE__CAUSE__STALE || io_now_ms() > deadline)
-            return summary;
-    }
+    } while (!summary && was_overtaken(handle, deadline));
+    return summary;
+}
+
+const Wire__Summary *maps_overwrite(struct map_handle *handle, const struct map *map,
+                                    struct arena *arena, struct error *error)
+{
+    int64_t deadline = io_now_ms() + UPDATE_PATIENCE_MS;
+    const Wire__Summary *summary;
+    do {
+        struct arena inspected = {0};
+        const Wire__Status *now = maps_inspect(handle, &inspected, error);
+        summary = now ? maps_replace(handle, map, now->summary->version, arena, error) : NULL;
+        arena_release(&inspected);
+    } while (!summary && was_overtaken(handle, deadline));
+    return summary;
 }

@@ -31,7 +31,8 @@ struct map_handle {
     struct daemon daemon;
 };
 
-/* `name` is a ticket, a name, an id, or NULL for the map that `env` carries. Close its daemon. */
+/* `name` is a ticket, a name, an id, or NULL for the map that `env` carries. Names and ids are
+ * known on the node that published them, and wherever their map is carried. Close its daemon. */
 int maps_open(struct map_handle *handle, const char *name, const struct env *env,
               struct error *error);
 
@@ -45,6 +46,9 @@ const Wire__Status *maps_withdraw(struct map_handle *handle, struct arena *arena
 /* Fails, with the daemon's cause STALE, unless `base_version` is still the current one. */
 const Wire__Summary *maps_replace(struct map_handle *handle, const struct map *map,
                                   uint32_t base_version, struct arena *arena, struct error *error);
+/* Replaces whatever version is current. */
+const Wire__Summary *maps_overwrite(struct map_handle *handle, const struct map *map,
+                                    struct arena *arena, struct error *error);
 /* Adds rules to whatever version is current. *result, if asked for, gets the whole new map. */
 const Wire__Summary *maps_extend(struct map_handle *handle, const struct map *more,
                                  struct map **result, struct arena *arena, struct error *error);
