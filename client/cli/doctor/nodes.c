@@ -1,0 +1,210 @@
+/* Visits the other nodes, and folds those that say the same into one line. Each gets an srun or ssh
+ * of its own, so that a dead one holds up no other. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/doctor/checks.h"
+#include "client/cli/doctor/tasks.h"
+#include "proto/base/install.h"
+#include "proto/base/program.h"
+#include "proto/base/table.h"
+#include "proto/base/text.h"
+
+struct group {
+    char *key;
+    struct finding finding;
+    struct hosts hosts;
+};
+
+struct groups {
+    struct table by_key;
+    struct buffer list; /* of struct group *, in the order in which they came */
+    struct arena arena;
+};
+
+/* Goes to sh's stdin, so the login shell has nothing to misread. The version is compared before
+ * the node's rankenv is asked anything that another version might not understand. */
+static char *write_script(const struct doctor *doctor)
+{
+    struct error error;
+    char path[PATH_MAX];
+    struct buffer script = {0};
+    must_succeed(install_path(INSTALL_CLI, path, &error));
+    buffer_add_text(&script, "rankenv=");
+    text_shell_quote(&script, path);
+    buffer_add_text(
+        &script,
+        "\nfail() { printf '\\n%s\\t%s\\n' '" FINDINGS_RELAYED_FAILURE "install' \"$1\"; exit; }\n"
+        "[ -x \"$rankenv\" ] ||\n"
+        "  fail \"there is no $rankenv; install rankenv at the same path on every node\"\n"
+        "version=$(\"$rankenv\" --version 2>&1 </dev/null | head -n 1)\n"
+        "[ \"$version\" = 'rankenv " RANKENV_VERSION "' ] ||\n"
+        "  fail \"$rankenv --version says '$version', not " RANKENV_VERSION "; \\\n"
+        "install one version, with its libraries, on every node\"\n"
+        "exec \"$rankenv\" doctor --visit");
+    for (int way = 0; way < WAY_COUNT; way++) {
+        buffer_add_char(&script, ' ');
+        text_shell_quote(&script, *doctor->trials[way].ticket ? doctor->trials[way].ticket : "-");
+    }
+    buffer_add_text(&script, " </dev/null\n");
+    return must(buffer_take(&script));
+}
+
+static void add_ssh(struct command *command, const char *own, const char *host)
+{
+    char *words = must_strdup(own && own[strspn(own, " ")] ? own : "ssh -x -T -o BatchMode=yes");
+    for (char *rest = words, *word; (word = strsep(&rest, " "));)
+        if (*word)
+            command_add(command, word);
+    command_add(command, host);
+    free(words);
+}
+
+static void prepare(const struct doctor *doctor, const char *host, struct task *task)
+{
+    if (reach_uses_srun(&doctor->reach)) {
+        command_add(&task->command, "srun");
+        add_srun_placement(&task->command, host, 1);
+    } else {
+        add_ssh(&task->command, doctor->reach.ssh, host);
+    }
+    command_add(&task->command, "/bin/sh");
+    task->env = doctor->env;
+}
+
+static void join(struct groups *groups, const char *host, const struct finding *finding)
+{
+    struct error error;
+    char *key = must_format("%d %s %s", (int)finding->level, finding->check, finding->text);
+    struct group *group = table_get(&groups->by_key, key);
+    if (!group) {
+        group = must(arena_alloc(&groups->arena, sizeof *group));
+        *group = (struct group){must(arena_strdup(&groups->arena, key)),
+                                {finding->level, must(arena_strdup(&groups->arena, finding->check)),
+                                 must(arena_strdup(&groups->arena, finding->text))},
+                                {0}};
+        must_succeed(table_put(&groups->by_key, group->key, group));
+        must_succeed(buffer_append(&groups->list, &group, sizeof(struct group *)));
+    }
+    must_succeed(hosts_add(&group->hosts, host, 0, &error));
+    free(key);
+}
+
+/* So that the same complaint about many nodes folds. */
+static char *hide_name(const char *text, const char *host)
+{
+    static const char in_names[] = "abcdefghijklmnopqrstuvwxyz0123456789-_";
+    struct buffer hidden = {0};
+    for (const char *at = text; *at;) {
+        const char *after = at > text && strchr(in_names, at[-1]) ? NULL : text_after(at, host);
+        if (after && !strspn(after, in_names)) {
+            buffer_add_text(&hidden, "NODE");
+            at = after;
+        } else {
+            buffer_add_char(&hidden, *at++);
+        }
+    }
+    return must(buffer_take(&hidden));
+}
+
+static void explain_silence(const struct doctor *doctor, const char *host, const struct task *task,
+                            bool began, struct error *error)
+{
+    char summary[300];
+    bool by_srun = reach_uses_srun(&doctor->reach);
+    const char *starter = task->command.argv[0];
+    task_summarise(task, summary, sizeof summary);
+    char *said = hide_name(summary, host);
+    if (task->end == TASK_NOT_TRIED)
+        error_set(error,
+                  "not tried, because so many others hung; mend those, or name these with -H");
+    else if (task->end == TASK_TIMED_OUT)
+        error_set(error,
+                  "%s within %" PRId64
+                  " s; check the node and its file systems, or raise --timeout",
+                  began     ? "the checks didn't end"
+                  : by_srun ? "no answer through srun"
+                            : "no answer through ssh",
+                  doctor->limit_ms / 1000);
+    else if (began)
+        error_set(error, "the checks broke off with status %d; run rankenv doctor on that node",
+                  task->status);
+    else
+        error_set(error, "%s can't start a shell there (%s); %s", starter, said,
+                  by_srun
+                      ? "check that the node is in the job, and that slurmd and munged run there"
+                      : "check the name, and that ssh gets in without a password");
+    free(said);
+}
+
+/* Returns whether a launcher may be expected to work there. */
+static bool digest(const struct doctor *doctor, const char *host, const struct task *task,
+                   struct groups *groups)
+{
+    bool began = false;
+    bool failed = false;
+    char *lines = must_strdup(buffer_text(&task->output));
+    for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
+        struct finding finding;
+        if (!findings_parse(line, &finding))
+            continue;
+        join(groups, host, &finding);
+        began = true;
+        failed |= finding.level == LEVEL_FAILED;
+    }
+    free(lines);
+    if (began && task_succeeded(task))
+        return !failed;
+    struct error error;
+    explain_silence(doctor, host, task, began, &error);
+    join(groups, host, &(struct finding){LEVEL_FAILED, "node", error.text});
+    return false;
+}
+
+static void show_and_release(struct groups *groups, struct findings *findings)
+{
+    struct group **list = (void *)groups->list.data;
+    for (size_t i = 0; i < groups->list.size / sizeof(struct group *); i++) {
+        struct buffer folded = {0};
+        must_succeed(hosts_fold(&list[i]->hosts, &folded));
+        findings_add_for(findings, buffer_text(&folded), &list[i]->finding);
+        buffer_release(&folded);
+        hosts_release(&list[i]->hosts);
+    }
+    table_release(&groups->by_key);
+    buffer_release(&groups->list);
+    arena_release(&groups->arena);
+}
+
+void check_nodes(struct doctor *doctor)
+{
+    struct error error;
+    const struct hosts *nodes = &doctor->nodes;
+    struct task *tasks = must_calloc(nodes->count, sizeof *tasks);
+    const char **visited = must_calloc(nodes->count, sizeof *visited);
+    char *script = write_script(doctor);
+    size_t count = 0;
+    for (size_t i = 0; i < nodes->count; i++) {
+        const char *host = nodes->items[i].name;
+        if (hosts_is_this_machine(host)) {
+            must_succeed(hosts_add(&doctor->sound, host, 0, &error));
+            continue;
+        }
+        prepare(doctor, host, &tasks[count]);
+        tasks[count].input = script;
+        visited[count++] = host;
+    }
+    tasks_run(tasks, count, doctor->limit_ms);
+
+    struct groups groups = {0};
+    for (size_t i = 0; i < count; i++) {
+        if (digest(doctor, visited[i], &tasks[i], &groups))
+            must_succeed(hosts_add(&doctor->sound, visited[i], 0, &error));
+        task_release(&tasks[i]);
+    }
+    show_and_release(&groups, &doctor->findings);
+    free(script);
+    free(visited);
+    free(tasks);
+}

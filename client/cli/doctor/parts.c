@@ -1,0 +1,63 @@
+/* Whether this node has all of rankenv, in one version. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/doctor/checks.h"
+#include "client/cli/doctor/tasks.h"
+#include "client/launchers/hooks.h"
+#include "client/launchers/srun.h"
+#include "proto/base/install.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+
+#define HELPER(name) INSTALL_HELPERS "/" name
+
+static const struct part {
+    const char *path;
+    int access;
+    bool tells_version;
+} parts[] = {
+    {INSTALL_DAEMON, X_OK, true},          {HELPER(HOOKS_HELPER), X_OK, true},
+    {HELPER(SRUN_PROLOG), X_OK, false},    {HELPER(HOOKS_SHIM), R_OK, false},
+    {HELPER("rankenv-step"), X_OK, false}, {HELPER("rankenv-pmix"), X_OK, false},
+};
+
+static int check_part(struct doctor *doctor, const struct part *part, struct error *error)
+{
+    char path[PATH_MAX];
+    if (install_path(part->path, path, error) < 0)
+        return -1;
+    if (access(path, part->access) < 0)
+        return error_set(error, "can't use %s (%m); install rankenv at the same path on every node",
+                         path);
+    if (!part->tells_version)
+        return 0;
+    char *expected = must_format("%s " RANKENV_VERSION, text_basename(path));
+    char *answer = task_ask_version(path, doctor->env, doctor->limit_ms);
+    int result = 0;
+    if (strcmp(answer, expected) != 0)
+        result = error_set(error,
+                           "%s --version says '%s', not " RANKENV_VERSION
+                           "; install one version, with its libraries, on every node",
+                           path, answer);
+    free(answer);
+    free(expected);
+    return result;
+}
+
+bool check_parts(struct doctor *doctor)
+{
+    struct error error;
+    struct hook hook;
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < COUNT_OF(parts); i++)
+        result = check_part(doctor, &parts[i], &error);
+    if (result < 0 || hook_init(&hook, "", &error) < 0 || hook_check(&hook, &error) < 0) {
+        findings_add(&doctor->findings, LEVEL_FAILED, "install", "%s", error.text);
+        return false;
+    }
+    findings_add(&doctor->findings, LEVEL_OK, "install",
+                 "rankenv " RANKENV_VERSION ", with its helpers in %s", hook.helpers);
+    return true;
+}

@@ -1,0 +1,247 @@
+"""rankenv doctor finds each thing that is broken here, and names its remedy."""
+
+import json
+import os
+import pty
+import signal
+
+import pytest
+
+from support.lab import PATH
+from support.process import wait_for
+from support.site import Site
+
+KEY = "/home/alice/.rankenv.key"
+NODES = ["-H", "n[1-3]", "--no-launchers"]
+NEW_CONNECTIONS = "iif eth0 tcp flags & (syn|ack) == syn"
+IN_JOB = ["salloc", "--quiet", "-N3"]
+
+
+class Clinic:
+    """A lab in which a test breaks things as root, and says how they are mended afterwards."""
+
+    def __init__(self, lab):
+        self.lab = lab
+        self._repairs = []
+
+    def damage(self, node, code, repair):
+        self._repairs.append((node, repair))
+        self.lab.sh(f"set -e; {code}", node=node, user="root").ok()
+
+    def replace(self, node, path, code):
+        stand_in = self.lab.script(f"stand-in-{len(self._repairs)}", code)
+        self.damage(node, f"mount --bind {stand_in} {path}", f"umount {path}")
+
+    def stop_munge(self, node):
+        self.damage(node, "mv /run/munge/munge.socket.2 /run/munge/away",
+                    "mv /run/munge/away /run/munge/munge.socket.2")
+
+    def block(self, rule):
+        self.damage("n1", "nft 'add table inet t; add chain inet t in { type filter hook input "
+                    f"priority 0; }}; add rule inet t in {rule}'", "nft delete table inet t")
+
+    def mend(self):
+        self.lab.end_users_processes()
+        for node, repair in reversed(self._repairs):
+            self.lab.sh(repair, node=node, user="root").ok()
+        self.lab.reset()
+
+    def examine(self, *words, around=(), **options):
+        result = self.lab.run(*around, "rankenv", "doctor", "--json", *words, timeout=99, **options)
+        report = Report(result.stdout)
+        assert result.status == bool(report.having("failed")) == (not report.healthy), result
+        assert all(check["remedy"] for check in report.having("failed", "warning")), result
+        return report
+
+
+class Report:
+    def __init__(self, text):
+        self.healthy, self.checks = map(json.loads(text).get, ("healthy", "checks"))
+
+    def __repr__(self):
+        return json.dumps(self.checks, indent=1)
+
+    def having(self, *statuses):
+        return [check for check in self.checks if check["status"] in statuses]
+
+    def passed(self, name):
+        return {c["hosts"]: c["detail"] for c in self.having("ok") if c["check"] == name}
+
+    def launchers(self, status):
+        return [c["detail"] for c in self.having(status) if c["check"] == "launcher"]
+
+    def only_fault(self, name, hosts, detail, remedy, status="failed"):
+        faults = self.having("failed", "warning")
+        assert [(c["status"], c["check"], c["hosts"]) for c in faults] == [(status, name, hosts)]
+        assert detail in faults[0]["detail"] and remedy in faults[0]["remedy"]
+
+
+@pytest.fixture(scope="module")
+def ward(new_module_lab):
+    return new_module_lab()
+
+
+@pytest.fixture
+def clinic(ward):
+    clinic = Clinic(ward)
+    yield clinic
+    clinic.mend()
+
+
+def test_a_sound_job_passes_and_nothing_is_left(clinic, get_launcher):
+    report = clinic.examine(around=IN_JOB, env={"PATH": os.path.dirname(
+        get_launcher("openmpi5").program) + ":" + PATH})
+    assert report.having("failed", "warning") == []
+    for name in "install", "daemon", "munge", "key":
+        assert list(report.passed(name)) == ["n1", "n[2-3]"]
+    assert [os.path.basename(detail.split(":")[0]) for detail in report.launchers("ok")] == \
+        ["srun", "mpirun", "mpirun.openmpi", "mpiexec.hydra", "prterun"]
+    assert all("n1 locally" in d and "n3 over tcp" in d for d in report.launchers("ok"))
+    clinic.lab.assert_nothing_left()
+    assert not clinic.lab.path(KEY).exists()
+
+
+def test_an_interrupted_doctor_leaves_nothing_either(clinic):
+    lab = clinic.lab
+    ssh = lab.script("hang", "exec tail -f /dev/null")
+    job = lab.start("rankenv", "doctor", "-H", "n2", "--ssh", ssh)
+    wait_for(lambda: lab.processes("tail"), "the visit")
+    job.signal(signal.SIGINT)
+    result = job.wait(20)
+    assert result.status == 130 and "FAIL" not in result.stdout
+    assert not lab.processes("tail") and not lab.path(KEY).exists()
+
+
+@pytest.mark.parametrize("node", ["n1", "n2"])
+def test_munge_is_stopped(clinic, node):
+    clinic.stop_munge(node)
+    report = clinic.examine(*NODES)
+    report.only_fault("munge", node, "munge.socket", "check munged, or set RANKENV_AUTH=key")
+    assert "n[2-3]" in report.passed("key")
+    assert clinic.examine(*NODES, env={"RANKENV_AUTH": "key"}).healthy
+
+
+def test_others_can_read_the_key(clinic):
+    clinic.lab.run("rankenv", "publish", "--ttl=1", env={"RANKENV_AUTH": "key"}).ok()
+    key = clinic.lab.read(KEY)
+    clinic.lab.run("chmod", "644", KEY).ok()
+    clinic.examine(*NODES).only_fault("key", "n1", f"others can use {KEY}", "chmod 600")
+    clinic.lab.run("chmod", "600", KEY).ok()
+    assert clinic.examine(*NODES).healthy and clinic.lab.read(KEY) == key
+
+
+def test_a_node_has_another_key(clinic):
+    clinic.lab.sh(f"umask 077; printf '%064d\\n' 1 >{KEY}; printf '%064d\\n' 2 >other").ok()
+    clinic.damage("n3", f"mount --bind other {KEY}", f"umount {KEY}")
+    clinic.examine(*NODES).only_fault("key", "n3", "key file", f"copy {KEY}", "warning")
+    clinic.examine(*NODES, env={"RANKENV_AUTH": "key"}).only_fault("key", "n3", "key file", "copy")
+
+
+def test_the_port_is_blocked(clinic):
+    clinic.block(NEW_CONNECTIONS + " tcp dport != { 22, 6817, 6818, 40000-40009 } reject")
+    clinic.examine(*NODES).only_fault("network", "n[2-3]", "can't reach TCP port", "RANKENV_PORTS")
+    clinic.lab.end_users_processes()
+    assert clinic.examine(*NODES, env={"RANKENV_PORTS": "40000-40009"}).healthy
+
+
+def test_one_of_the_heads_addresses_is_reachable(clinic):
+    """Before the good one come one with no route to it, and one that swallows packets."""
+    add = "ip address add {} dev eth0; "
+    clinic.damage("n1", "ip address flush dev eth0; " + "".join(
+        map(add.format, ["10.88.0.1/24", "10.77.9.9/32", "10.77.0.2/16"])),
+        "ip address flush dev eth0; " + add.format("10.77.0.2/16"))
+    clinic.block("iif eth0 ip daddr 10.77.9.9 drop")
+    report = clinic.examine(*NODES)
+    assert report.healthy
+    assert report.passed("network") == {
+        "n[2-3]": "reaches n1 at 10.77.0.2, though not at 10.88.0.1 (Network is unreachable), "
+                  "10.77.9.9 (Connection timed out)"}
+    clinic.lab.end_users_processes()
+    result = clinic.lab.run("rankenv", "A=1", "srun", "-N3", "printenv", "A").ok()
+    assert result.stdout == "1\n" * 3
+
+
+@pytest.mark.parametrize("folder, missing",
+                         [("libexec/rankenv", "rankenv-exec"), ("bin", "rankenv")])
+def test_files_are_missing_on_one_node(clinic, folder, missing):
+    clinic.damage("n2", f"mount -t tmpfs none /usr/local/{folder}", f"umount /usr/local/{folder}")
+    report = clinic.examine("--no-launchers", around=IN_JOB)
+    report.only_fault("install", "n2", f"/usr/local/{folder}/{missing}", "same path on every node")
+    assert "n3" in report.passed("munge")
+
+
+@pytest.mark.parametrize("part", ["bin/rankenv", "bin/rankenvd", "libexec/rankenv/rankenv-exec"])
+def test_one_node_has_another_version(clinic, part):
+    clinic.replace("n3", f"/usr/local/{part}", f"echo {os.path.basename(part)} 0.0.1")
+    clinic.examine(*NODES).only_fault("install", "n3", "0.0.1', not ", "install one version")
+
+
+def test_a_daemon_is_stuck(clinic):
+    clinic.lab.run("rankenv", "publish").ok()
+    clinic.lab.kill(clinic.lab.processes("rankenvd"), signal.SIGSTOP)
+    clinic.examine(*NODES, "--timeout=2").only_fault("daemon", "n1", "doesn't answer", "kill -CONT")
+    clinic.lab.kill(clinic.lab.processes("rankenvd"), signal.SIGCONT)
+
+
+def test_unknown_nodes_fold(clinic):
+    report = clinic.examine("-H", "n2,x[1-9]", "--no-launchers")
+    report.only_fault("node", "x[1-9]", "Could not resolve hostname", "check the name")
+
+
+def test_nodes_that_hang_cost_one_timeout_however_many(clinic):
+    ssh = clinic.lab.script("hang", "exec sleep 600")
+    report = clinic.examine("-H", "x[1-5000]", "--ssh", ssh, "--timeout=1")
+    failures = report.having("failed")
+    assert [check["detail"][:21] for check in failures] == \
+        ["no answer through ssh", "not tried, because so"]
+    assert failures[0]["hosts"].startswith("x[1-") and failures[1]["hosts"].endswith("-5000]")
+    wait_for(lambda: not [p for p in clinic.lab.processes("sleep") if p.uid], "their end")
+
+
+@pytest.mark.parametrize("code, status, detail, remedy", [
+    ('shift 2; "$@"', "failed", "gave the map to 0 of 1 ranks", "rankenv exec"),
+    ('[ -z "$RANKENV_TICKET" ] || exec yes no', "failed", "(no end within 2 s)", "with -H"),
+    ("echo out of licences; exit 1", "warning", "even without rankenv (out of licences)", "use it"),
+], ids=["no hook", "hangs with a map", "broken anyway"])
+def test_a_launcher_fails(clinic, code, status, detail, remedy):
+    clinic.lab.script("bin/mpirun", f'[ "$1" != --version ] || exit 0\nPATH=/usr/bin\n{code}')
+    report = clinic.examine("--timeout=2", env={"PATH": f"{clinic.lab.folder}/bin:/usr/local/bin"})
+    report.only_fault("launcher", "n1", detail, remedy, status)
+
+
+def test_the_shell_carries_a_map_that_has_ended(clinic):
+    around = ["bash", "-c", 'eval "$(rankenv publish)"; rankenv withdraw >/dev/null; "$@"', "bash"]
+    report = clinic.examine("--no-launchers", around=around)
+    report.only_fault("shell", "n1", "every launch from this shell fails", "rankenv withdraw")
+
+
+def test_a_setting_means_nothing(clinic):
+    report = clinic.examine(env={"RANKENV_AUTH": "none"})
+    report.only_fault("settings", "n1", "RANKENV_AUTH is auto, munge or key", "unset it")
+
+
+def test_site_daemons(new_lab):
+    site = Site(new_lab(slurm=False))
+    clinic = Clinic(site.lab)
+    site.start(site.lab.nodes)
+    report = clinic.examine(*NODES)
+    assert report.healthy and report.passed("site")["n[2-3]"] == "got a map from the site daemon"
+    assert "between site daemons" in report.passed("transport")["n1"]
+    for node in "n3", "n1":
+        site.stop(node)
+        clinic.examine(*NODES).only_fault("site", node, "no site daemon answers", "RANKENV_DAEMON")
+    assert clinic.examine(*NODES, env={"RANKENV_DAEMON": "private"}).healthy
+
+
+@pytest.mark.parametrize("on_terminal, env, coloured", [
+    (True, {}, True), (True, {"NO_COLOR": "1"}, False), (True, {"TERM": "dumb"}, False),
+    (False, {}, False)])
+def test_colour_is_for_terminals(clinic, on_terminal, env, coloured):
+    master, slave = pty.openpty()
+    with open(master, "rb", buffering=0) as screen, open(slave, "rb"):
+        result = clinic.lab.sh(f"rankenv doctor >&{0 if on_terminal else 1}", stdin=slave,
+                               env={**env, "RANKENV_DAEMON": "x"})
+        text = screen.read(4096).decode() if on_terminal else result.stdout
+    assert result.status == 1
+    assert text.startswith("\x1b[31mFAIL\x1b[0m  settings" if coloured else "FAIL  settings")
+    assert ("\x1b" in text) == coloured
