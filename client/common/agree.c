@@ -64,9 +64,17 @@ static const Wire__Agreement *await_others(struct layer *layer, Wire__Await *awa
     return NULL;
 }
 
+/* What the launcher has told already. */
+static unsigned given(const struct facts *facts)
+{
+    return (facts->root_host ? MAP_NEEDS_ROOT_HOST : 0) | (facts->port >= 0 ? MAP_NEEDS_PORT : 0) |
+           (facts->nodes >= 0 ? MAP_NEEDS_NODES : 0) | (facts->app_sizes ? MAP_NEEDS_APP_SIZES : 0);
+}
+
 int agree(struct layer *layer, const Wire__Launch *launch, unsigned needs, struct facts *facts,
           struct arena *arena, struct error *error)
 {
+    needs &= ~given(facts);
     if (!needs || facts->rank < 0)
         return 0;
     if (!layer && facts->size == 1)

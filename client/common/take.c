@@ -16,13 +16,13 @@ struct application {
 };
 
 struct label {
-    char text[sizeof "RANKENV_UNDO_" + TICKET_ID_LENGTH];
+    char text[sizeof UNDO_PREFIX + TICKET_ID_LENGTH];
 };
 
 static struct label label_of(const struct layer *layer)
 {
     struct label label;
-    snprintf(label.text, sizeof label.text, "RANKENV_UNDO_%s", layer->id);
+    snprintf(label.text, sizeof label.text, UNDO_PREFIX "%s", layer->id);
     return label;
 }
 
@@ -31,7 +31,8 @@ static Wire__Launch launch_of(const struct take *take)
     Wire__Launch launch = WIRE__LAUNCH__INIT;
     launch.id = (char *)take->launch;
     launch.launcher = (char *)take->facts.launcher;
-    launch.size = take->facts.size > 0 && take->facts.rank >= 0 ? (uint32_t)take->facts.size : 0;
+    if (take->facts.size > 0 && take->facts.rank >= 0 && !take->partial)
+        launch.size = (uint32_t)take->facts.size;
     return launch;
 }
 
@@ -102,9 +103,10 @@ static struct env *revert_layers(struct take *take, const struct env *before, st
         error_no_memory(error);
         return NULL;
     }
+    env_unset(env, APP_SIZES_VARIABLE);
     for (size_t i = take->chain.count; i-- > 0;) {
         struct label label = label_of(&take->chain.layers[i]);
-        if (undo_revert(env, label.text) < 0) {
+        if (undo_revert_carried(env, label.text) < 0) {
             error_set(error, "%s was changed on the way here; leave it as it is, or unset it",
                       label.text);
             return NULL;

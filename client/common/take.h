@@ -9,11 +9,15 @@
 /* In a rank: the ids of the map that it has taken, and of its launch. */
 #define TAKEN_VARIABLE "RANKENV_TAKEN"
 #define LAUNCH_VARIABLE "RANKENV_LAUNCH"
+/* From rankenv launch to its ranks' hooks: the size of each app, for a launcher that tells none. */
+#define APP_SIZES_VARIABLE "SLURM_RANKENV_APP_SIZES"
 
 struct take {
     struct facts facts;
     char launch[WIRE_LONGEST_NAME + 1]; /* the same in all its ranks, and in no other launch */
     bool taken;                         /* the ticket's map is in the environment already */
+    bool partial;           /* the launch holds only some of the ranks that `facts.size` counts */
+    uint32_t only_app_size; /* for `facts.app_sizes` to point to */
 
     char host[HOST_SIZE];
     struct chain chain;

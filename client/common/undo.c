@@ -13,6 +13,8 @@
 
 enum {
     PART_SIZE = 100000, /* under the limit for one variable */
+    LONGEST_ID = 32,
+    COPY_SIZE = 64,
     LABEL_SIZE = 96,
     MOST_ELEMENTS_TRIED = 256,
 };
@@ -115,20 +117,84 @@ static int revert_entry(struct env *env, char *entry)
     return result;
 }
 
+static void gather(const struct env *env, const char *label, struct buffer *record)
+{
+    char name[LABEL_SIZE];
+    const char *text;
+    for (size_t part = 0; (text = env_get(env, part_name(name, label, part))); part++)
+        buffer_add_text(record, text);
+}
+
+static void discard(struct env *env, const char *label)
+{
+    char name[LABEL_SIZE];
+    for (size_t part = 0; env_get(env, part_name(name, label, part)); part++)
+        env_unset(env, part_name(name, label, part));
+}
+
 int undo_revert(struct env *env, const char *label)
 {
     struct buffer record = {0};
-    char name[LABEL_SIZE];
-    const char *text;
-    for (size_t part = 0; (text = env_get(env, part_name(name, label, part))); part++) {
-        buffer_add_text(&record, text);
-        env_unset(env, part_name(name, label, part));
-    }
+    gather(env, label, &record);
+    discard(env, label);
     int result = record.failed ? -1 : 0;
     for (char *rest = record.data; result == 0 && rest && *rest;) {
         char *entry = strsep(&rest, ",");
         result = rest ? revert_entry(env, entry) : -1;
     }
     buffer_release(&record);
+    return result;
+}
+
+/* Removals stay behind: where a variable is missing on arrival, it was simply not forwarded. */
+static void carry_record(struct env *env, const char *label, const char *carrier,
+                         struct buffer *names)
+{
+    struct buffer record = {0};
+    struct buffer kept = {0};
+    char copy[COPY_SIZE];
+    char name[LABEL_SIZE];
+    gather(env, label, &record);
+    for (char *rest = record.data; rest && *rest;) {
+        const char *entry = strsep(&rest, ",");
+        if (!text_after(entry + strcspn(entry, ":"), ":0:"))
+            buffer_format(&kept, "%s,", entry);
+    }
+    snprintf(copy, sizeof copy, "%s%s", carrier, label);
+    discard(env, copy);
+    undo_store(env, copy, &kept);
+    for (size_t part = 0; names && env_get(env, part_name(name, copy, part)); part++)
+        buffer_format(names, "%s,", part_name(name, copy, part));
+    kept.failed |= record.failed;
+    if (kept.failed)
+        env_set_buffer(env, copy, &kept);
+    buffer_release(&record);
+    buffer_release(&kept);
+}
+
+void undo_carry(struct env *env, const char *carrier, struct buffer *names)
+{
+    struct env_variable variable;
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
+        const char *id = text_after(variable.name, UNDO_PREFIX);
+        if (id && !strchr(id, '_') && strlen(id) <= LONGEST_ID)
+            carry_record(env, variable.name, carrier, names);
+    }
+}
+
+int undo_revert_carried(struct env *env, const char *label)
+{
+    static const char *const carriers[] = {"", UNDO_BY_SLURM, UNDO_BY_OPEN_MPI};
+    bool reverted = false;
+    int result = 0;
+    for (size_t i = 0; i < COUNT_OF(carriers); i++) {
+        char copy[COPY_SIZE];
+        snprintf(copy, sizeof copy, "%s%s", carriers[i], label);
+        if (!reverted && env_get(env, copy)) {
+            result = undo_revert(env, copy);
+            reverted = true;
+        }
+        discard(env, copy);
+    }
     return result;
 }

@@ -6,6 +6,11 @@
 #include "proto/base/buffer.h"
 #include "proto/base/env.h"
 
+#define UNDO_PREFIX "RANKENV_UNDO_"
+/* Prefixes that get a variable past a launcher which passes on only some. */
+#define UNDO_BY_SLURM "SLURM_"
+#define UNDO_BY_OPEN_MPI "OMPI_"
+
 /* Appends one change to a record. NULL stands for unset. `extended` says that the new value is a
  * list around the old one, which can be taken back even after a script has extended it further. */
 void undo_note(struct buffer *record, const char *name, const char *before, const char *after,
@@ -14,3 +19,10 @@ void undo_note(struct buffer *record, const char *name, const char *before, cons
 void undo_store(struct env *env, const char *label, const struct buffer *record);
 /* Takes back the changes recorded under `label`, and removes the record. */
 int undo_revert(struct env *env, const char *label);
+
+/* A variable that the user forwards from a rank arrives with the map in it, so the records must go
+ * too. This copies each map's to variables that start with `carrier`, one of UNDO_BY_*. Their
+ * names are appended to `names`, which may be NULL, each with a comma after it. */
+void undo_carry(struct env *env, const char *carrier, struct buffer *names);
+/* undo_revert, from a copy if only that came. Removes the copies. */
+int undo_revert_carried(struct env *env, const char *label);

@@ -4,6 +4,8 @@
 
 #include "client/launchers/launcher.h"
 
+#define AGENT_DEFER_FLAG "--program"
+
 /* Appends our agent for this launcher, then `own`, which may be NULL or already hold ours. */
 void agent_compose(struct buffer *out, const struct hook *hook, const char *launcher,
                    const char *own);
@@ -12,6 +14,16 @@ void agent_compose(struct buffer *out, const struct hook *hook, const char *laun
 void agent_arm(struct env *env, const char *name, const struct hook *hook, const char *launcher);
 void agent_disarm(struct env *env, const char *name);
 
+/* The syntax of mpirun in Open MPI 4 and 5, and of prterun and prun. */
+command_syntax agent_syntax;
+
 /* Puts ours into each `--mca PARAMETER AGENT` on the command line, which outranks the variable. */
 void agent_wrap_mca(struct command *command, const char *parameter, const struct hook *hook,
                     const char *launcher);
+
+/* These launchers refuse a program that isn't in their own PATH, before any agent runs. Where the
+ * map changes PATH, this puts "rankenv-exec --program" in front, for them to find instead. */
+int agent_defer_search(struct command *command, const struct env *env, const struct hook *hook,
+                       struct error *error);
+/* In the rank: takes those words out again, also from what MPI is told of the command. */
+char **agent_undefer(char **argv, struct env *env);

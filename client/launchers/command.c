@@ -76,3 +76,40 @@ void command_set_option(struct command *command, size_t holder, const char *valu
     const char *word = command->argv[holder];
     command_replace(command, holder, "%.*s%s", (int)(value - word), word, with);
 }
+
+bool command_next_app(const struct command *command, command_syntax *syntax,
+                      struct command_app *app)
+{
+    size_t at = app->program;
+    while (app->first && at < command->count && strcmp(command->argv[at], ":") != 0)
+        at++;
+    if (++at >= command->count)
+        return false;
+    app->first = at;
+    while (at < command->count && command->argv[at][0] == '-') {
+        if (strcmp(command->argv[at], "--") == 0) {
+            at++;
+            break;
+        }
+        at += syntax(command->argv + at);
+    }
+    app->program = at < command->count ? at : command->count;
+    return true;
+}
+
+bool command_has_program(const struct command *command, const struct command_app *app)
+{
+    return app->program < command->count && strcmp(command->argv[app->program], ":") != 0;
+}
+
+bool command_is_option(const char *word, const char *names)
+{
+    if (*word != '-')
+        return false;
+    word += word[1] == '-' ? 2 : 1;
+    size_t length = strlen(word);
+    for (const char *at = names; length && (at = strstr(at, word)); at++)
+        if ((at == names || at[-1] == ' ') && (at[length] == ' ' || !at[length]))
+            return true;
+    return false;
+}

@@ -29,3 +29,20 @@ const char *command_option(const struct command *command, size_t at, const char 
 /* Replaces `value`, which command_option found in word `holder`. */
 void command_set_option(struct command *command, size_t holder, const char *value,
                         const char *with);
+
+/* One program of a launcher's command line, "OPTIONS PROGRAM ARGUMENTS : OPTIONS PROGRAM...".
+ * Its options are the words from `first` up to `program`, which is NULL or ":" if it names none. */
+struct command_app {
+    size_t first;
+    size_t program;
+};
+
+/* A launcher's syntax: how many words the option at words[0] takes up, itself included. */
+typedef size_t command_syntax(char *const *words);
+
+/* Moves a zeroed `app` to the first one, or any other to the next. */
+bool command_next_app(const struct command *command, command_syntax *syntax,
+                      struct command_app *app);
+bool command_has_program(const struct command *command, const struct command_app *app);
+/* Whether the word is one of `names`, which are parted by spaces, after one dash or two. */
+bool command_is_option(const char *word, const char *names);

@@ -13,6 +13,7 @@
 int hook_init(struct hook *hook, const char *ticket, struct error *error)
 {
     hook->ticket = ticket;
+    hook->launcher_path = NULL;
     if (install_path(INSTALL_HELPERS, hook->helpers, error) < 0)
         return -1;
     return install_path(INSTALL_HELPERS "/" HOOKS_HELPER, hook->helper, error);
@@ -40,13 +41,15 @@ bool hooks_own_path(const char *path, size_t length)
 {
     static const char shim[] = "/" INSTALL_HELPERS "/" HOOKS_SHIM;
     static const char wrappers[] = "/" INSTALL_HELPERS "/" HOOKS_WRAPPERS "/";
+    static const char plugins[] = "/" INSTALL_HELPERS "/" HOOKS_FLUX_PLUGINS;
     return memmem(path, length, shim, sizeof shim - 1) ||
+           memmem(path, length, plugins, sizeof plugins - 1) ||
            memmem(path, length, wrappers, sizeof wrappers - 1);
 }
 
 /* Each entry of ours goes with one separator, so that an empty or unset list comes back as it was.
  */
-static void remove_own_entries(struct env *env, const char *name, const char *separators)
+void hooks_remove_entries(struct env *env, const char *name, const char *separators)
 {
     const char *list = env_get(env, name);
     if (!list || !hooks_own_path(list, strlen(list)))
@@ -73,8 +76,8 @@ void hooks_disarm(struct env *env)
     for (const struct launcher *const *each = launchers; *each; each++)
         if ((*each)->disarm)
             (*each)->disarm(env);
-    remove_own_entries(env, "PATH", ":");
-    remove_own_entries(env, "LD_PRELOAD", ": ");
+    hooks_remove_entries(env, "PATH", ":");
+    hooks_remove_entries(env, "LD_PRELOAD", ": ");
     env_unset(env, SHIM_PROGRAMS_VARIABLE);
     env_unset(env, SHIM_WRAPPED_VARIABLE);
     env_unset(env, TICKET_VARIABLE);
@@ -95,20 +98,27 @@ static void add_shim(struct env *env, const struct hook *hook)
     env_set_buffer(env, SHIM_PROGRAMS_VARIABLE, &value);
 }
 
-/* Only for programs that are there: scripts tell the scheduler by whether srun is found. */
+/* Only for a program that is there: scripts tell the scheduler by whether srun is found. */
+static void add_wrapper(struct buffer *wrappers, const struct launcher *launcher,
+                        const char *program, const char *path, const struct hook *hook)
+{
+    struct error absent;
+    char found[PATH_MAX];
+    if (exec_find(program, path, found, &absent) == 0 && launcher_is_at(launcher, found))
+        buffer_format(wrappers, "%s/" HOOKS_WRAPPERS "/%s:", hook->helpers, program);
+}
+
 static void add_wrappers(struct env *env, const struct hook *hook)
 {
-    for (const struct launcher *const *each = launchers; *each; each++) {
-        struct buffer value = {0};
-        struct error absent;
-        char found[PATH_MAX];
-        const char *path = env_get(env, "PATH");
-        if (!(*each)->in_path || !path || exec_find((*each)->programs[0], path, found, &absent))
-            continue;
-        buffer_format(&value, "%s/" HOOKS_WRAPPERS "/%s:%s", hook->helpers, (*each)->programs[0],
-                      path);
-        env_set_buffer(env, "PATH", &value);
-    }
+    struct buffer value = {0};
+    const char *path = env_get(env, "PATH");
+    if (!path)
+        return;
+    for (const struct launcher *const *each = launchers; *each; each++)
+        for (const char *const *name = (*each)->in_path; name && *name; name++)
+            add_wrapper(&value, *each, *name, path, hook);
+    buffer_add_text(&value, path);
+    env_set_buffer(env, "PATH", &value);
 }
 
 void hooks_arm(struct env *env, const struct hook *hook, enum hooks_level level)

@@ -7,6 +7,7 @@
 #define HOOKS_HELPER "rankenv-exec"
 #define HOOKS_SHIM "rankenv-shim.so"
 #define HOOKS_WRAPPERS "wrappers"
+#define HOOKS_FLUX_PLUGINS "flux"
 
 /* Each level includes those before it. */
 enum hooks_level {
@@ -26,5 +27,6 @@ void hooks_disarm(struct env *env);
 /* hook_init, hook_check and hooks_arm with HOOKS_ALL. */
 int hooks_turn_on(struct env *env, const char *ticket, struct error *error);
 
-/* A PATH or LD_PRELOAD entry of ours, from whichever installation. */
+/* An entry of ours in a list such as PATH or LD_PRELOAD, from whichever installation. */
 bool hooks_own_path(const char *path, size_t length);
+void hooks_remove_entries(struct env *env, const char *name, const char *separators);

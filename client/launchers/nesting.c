@@ -31,7 +31,8 @@ static bool has_word(const char *text, const char *word)
 static bool names_launcher(const char *text)
 {
     for (const struct launcher *const *each = launchers; *each; each++)
-        for (const char *const *name = (*each)->programs; name && *name; name++)
+        for (const char *const *name = (*each)->mentions ? (*each)->mentions : (*each)->programs;
+             name && *name; name++)
             if (has_word(text, *name))
                 return true;
     return false;

@@ -4,11 +4,14 @@
 #include <stdio.h>
 
 #include "client/common/dvm.h"
+#include "client/common/undo.h"
 #include "client/launchers/agent.h"
 #include "proto/base/table.h"
 
 #define PARAMETER "orte_fork_agent"
 #define VARIABLE "OMPI_MCA_" PARAMETER
+
+extern const struct launcher launcher_orte;
 
 static void arm(struct env *env, const struct hook *hook)
 {
@@ -25,7 +28,17 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
 {
     dvm_announce_launcher(hook->ticket, env);
     agent_wrap_mca(command, PARAMETER, hook, "orte");
-    return 0;
+    if (!launcher_is_at(&launcher_orte, hook->launcher_path))
+        return 0;
+    /* It sends every OMPI_ variable along. */
+    undo_carry(env, UNDO_BY_OPEN_MPI, NULL);
+    return agent_defer_search(command, env, hook, error);
+}
+
+/* From --path. */
+static const char *search_first(const struct env *env)
+{
+    return env_get(env, "OMPI_exec_path");
 }
 
 static int identify(const struct env *env, struct take *take, struct error *error)
@@ -53,9 +66,11 @@ const struct launcher launcher_orte = {
                                       "mpiexec.openmpi", NULL},
     .parents = (const char *const[]){"orted", "orterun", "mpirun", "mpiexec", "mpirun.openmpi",
                                      "mpiexec.openmpi", NULL},
+    .file = "orterun",
     .searches_cwd = true,
     .arm = arm,
     .disarm = disarm,
     .wrap = wrap,
     .identify = identify,
+    .search_first = search_first,
 };

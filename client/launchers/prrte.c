@@ -1,10 +1,22 @@
-/* PRRTE, which is Open MPI 5's mpirun, prterun and prun. */
+/* PRRTE, which is prterun and prun. Open MPI 5's mpirun execs prterun, and so comes by here. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "client/common/dvm.h"
+#include "client/common/undo.h"
 #include "client/launchers/agent.h"
+#include "client/launchers/hooks.h"
+#include "proto/base/install.h"
+#include "proto/base/io.h"
 #include "proto/base/text.h"
 
 #define PARAMETER "odls_base_exec_agent"
 #define VARIABLE "PRTE_MCA_" PARAMETER
+#define OPTIONS_VARIABLE "PRTE_MCA_runtime_options"
 
 static void arm(struct env *env, const struct hook *hook)
 {
@@ -16,36 +28,166 @@ static void disarm(struct env *env)
     agent_disarm(env, VARIABLE);
 }
 
+/* Runtime options are a list with commas, and an exec-agent in it outranks the MCA parameter. */
+static void merge_options(struct buffer *out, const char *options, const struct hook *hook,
+                          bool always)
+{
+    struct buffer own = {0};
+    for (const char *item = options; item && *item; item += *item == ',') {
+        size_t length = strcspn(item, ",");
+        size_t name = strcspn(item, ",=");
+        if (name >= strlen("ex") && name < length && strncasecmp(item, "exec-agent", name) == 0) {
+            buffer_truncate(&own, 0);
+            buffer_append(&own, item + name + 1, length - name - 1);
+        } else {
+            buffer_format(out, "%s%.*s", out->size ? "," : "", (int)length, item);
+        }
+        item += length;
+    }
+    if (own.size || always) {
+        buffer_format(out, "%sexec-agent=", out->size ? "," : "");
+        agent_compose(out, hook, "prrte", own.size ? own.data : NULL);
+    }
+    out->failed |= own.failed;
+    buffer_release(&own);
+}
+
+static const char *find_options(const struct command *command, size_t *holder)
+{
+    for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
+        for (size_t i = app.first; i < app.program; i += agent_syntax(command->argv + i)) {
+            const char *value = command_option(command, i, "--rtos", strlen("--rt"), holder);
+            if (!value)
+                value = command_option(command, i, "--runtime-options", strlen("--run"), holder);
+            if (value)
+                return value;
+        }
+    }
+    return NULL;
+}
+
+/* The daemons behind prun are running already, so only its options can name an agent. */
+static void wrap_options(struct command *command, struct env *env, const struct hook *hook,
+                         bool always)
+{
+    size_t holder;
+    struct buffer merged = {0};
+    const char *flag = find_options(command, &holder);
+    merge_options(&merged, flag ? flag : env_get(env, OPTIONS_VARIABLE), hook, always);
+    if (flag) {
+        command_set_option(command, holder, flag, buffer_text(&merged));
+    } else if (merged.size) {
+        command_insert(command, 1, buffer_text(&merged));
+        command_insert(command, 1, "--runtime-options");
+    }
+    command->failed |= merged.failed;
+    buffer_release(&merged);
+}
+
+static void forward_records(struct command *command, struct env *env)
+{
+    struct buffer names = {0};
+    undo_carry(env, UNDO_BY_OPEN_MPI, &names);
+    for (struct command_app app = {0};
+         names.size && command_next_app(command, agent_syntax, &app);) {
+        if (!command_has_program(command, &app))
+            continue;
+        command_insert(command, app.first, UNDO_BY_OPEN_MPI UNDO_PREFIX "*");
+        command_insert(command, app.first, "-x");
+        app.program += 2;
+    }
+    buffer_release(&names);
+}
+
 static int wrap(struct command *command, struct env *env, const struct hook *hook,
                 struct error *error)
 {
+    const char *name = text_basename(hook->launcher_path);
+    /* A DVM outlives the map, and serves others too. */
+    if (strcmp(name, "prte") == 0) {
+        hooks_disarm(env);
+        return 0;
+    }
     dvm_announce_launcher(hook->ticket, env);
+    /* Left by an enclosing launch, it would pass for this one's. */
+    env_unset(env, "OMPI_COMM_WORLD_RANK");
     agent_wrap_mca(command, PARAMETER, hook, "prrte");
-    return 0;
+    if (command->count > 2)
+        wrap_options(command, env, hook, strcmp(name, "prun") == 0);
+    forward_records(command, env);
+    return agent_defer_search(command, env, hook, error);
+}
+
+static _Noreturn void become_asker(const char *path, const struct env *env, int out)
+{
+    /* The quickest store and security, and none of the user's libraries. */
+    struct env *plain = env_create((char *[]){"PMIX_MCA_gds=hash", NULL});
+    struct env_variable variable;
+    for (size_t cursor = 0; plain && env_next(env, &cursor, &variable);)
+        if (text_after(variable.name, "PMIX_") && !text_after(variable.name, "PMIX_MCA_") &&
+            !strstr(variable.name, "PREFIX"))
+            env_set(plain, variable.name, variable.value);
+    if (plain && env_get(env, "PMIX_SECURITY_MODE"))
+        env_set(plain, "PMIX_MCA_psec", env_get(env, "PMIX_SECURITY_MODE"));
+    char **envp = plain ? env_array(plain) : NULL;
+    if (envp && dup2(out, STDOUT_FILENO) >= 0)
+        execve(path, (char *[]){(char *)path, NULL}, envp);
+    _exit(EXIT_OWN_FAILURE);
+}
+
+/* Without Open MPI's variables, only PMIx knows. A rule that needs what is still missing says so.
+ */
+static void ask_pmix(const struct env *env, struct facts *facts)
+{
+    char path[PATH_MAX];
+    int ends[2];
+    struct buffer said = {.cap = 256};
+    if (install_path(INSTALL_HELPERS "/rankenv-facts", path, &(struct error){0}) < 0 ||
+        pipe2(ends, O_CLOEXEC) < 0)
+        return;
+    pid_t child = fork();
+    if (child == 0)
+        become_asker(path, env, ends[1]);
+    close(ends[1]);
+    io_read_all(ends[0], &said);
+    close(ends[0]);
+    if (child > 0)
+        waitpid(child, NULL, 0);
+    char *rest = said.data;
+    int32_t *answers[] = {&facts->size, &facts->local_rank, &facts->local_size, &facts->app};
+    for (size_t i = 0; i < COUNT_OF(answers); i++)
+        *answers[i] = (int32_t)text_number(strsep(&rest, "\n"), FACTS_MOST_RANKS);
+    buffer_release(&said);
 }
 
 static int identify(const struct env *env, struct take *take, struct error *error)
 {
+    struct facts *facts = &take->facts;
     bool open_mpi = env_get(env, "OMPI_COMM_WORLD_RANK") != NULL;
     if (launcher_begin_facts(env, open_mpi ? "openmpi" : "prrte", "PMIX_RANK",
                              open_mpi ? "OMPI_COMM_WORLD_SIZE" : NULL, take, error) < 0)
         return -1;
-    if (open_mpi) {
-        take->facts.local_rank = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_RANK");
-        take->facts.local_size = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_SIZE");
-        take->facts.app = launcher_app_of(env_get(env, "OMPI_APP_CTX_NUM_PROCS"), take->facts.rank);
-    }
     const char *namespace = env_get(env, "PMIX_NAMESPACE");
     if (!namespace)
         return error_set(error, "PRRTE gave no PMIX_NAMESPACE");
     text_copy(take->launch, sizeof take->launch, namespace);
+    if (!open_mpi) {
+        ask_pmix(env, facts);
+        return 0;
+    }
+    facts->local_rank = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_RANK");
+    facts->local_size = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_SIZE");
+    facts->app = launcher_fact(env, "OMPI_NUM_APP_CTX") == 1
+                     ? 0
+                     : launcher_app_of(env_get(env, "OMPI_APP_CTX_NUM_PROCS"), facts->rank);
     return 0;
 }
 
 const struct launcher launcher_prrte = {
     .name = "prrte",
-    .programs = (const char *const[]){"prterun", "prun", NULL},
+    .programs = (const char *const[]){"prterun", "prun", "prte", NULL},
     .parents = (const char *const[]){"prted", "prterun", "prte", NULL},
+    .in_path = (const char *const[]){"prun", NULL},
     .searches_cwd = true,
     .arm = arm,
     .disarm = disarm,

@@ -6,12 +6,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/common/undo.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/nesting.h"
 #include "proto/base/exec.h"
 #include "proto/base/text.h"
 
 #define PROLOG_VARIABLE "SLURM_TASK_PROLOG"
+
+enum {
+    MOST_COMPONENTS = 128 /* as in Slurm */
+};
 
 static bool is_our_prolog(const char *path)
 {
@@ -34,18 +39,51 @@ static void disarm(struct env *env)
     env_unset(env, SRUN_OWN_PROLOG_VARIABLE);
     env_unset(env, SRUN_TICKET_VARIABLE);
     env_unset(env, SRUN_NESTED_VARIABLE);
+    env_unset(env, SRUN_APPS_VARIABLE);
 }
 
-/* Other launchers start their daemons with srun. Those are no ranks, and must not pass one task's
- * values on to all of theirs. */
-static bool starts_daemons(const struct command *command)
+/* Long options may be abbreviated. All but these take a value, which may be the next word. */
+static bool is_long_flag(const char *name)
 {
-    static const char *const daemons[] = {
-        "orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy", "rankenvd", NULL};
-    for (size_t i = 1; i < command->count; i++)
-        if (text_is_one_of(text_basename(command->argv[i]), daemons))
-            return true;
+    static const char flags[] =
+        " bcast compress contiguous disable-status exact exclusive external-launcher help hold"
+        " immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill"
+        " oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet"
+        " quit-on-interrupt reboot resv-ports send-libs spread-job stepmgr test-only unbuffered"
+        " usage use-min-nodes verbose version wait-for-children whole x11";
+    for (const char *at = flags; *name && (at = strstr(at + 1, name));)
+        if (at[-1] == ' ')
+            return strcmp(name, "wait") != 0;
     return false;
+}
+
+size_t srun_syntax(char *const *words)
+{
+    const char *word = words[0];
+    /* A plugin may have added flags of its own. */
+    if (word[1] == '-')
+        return strchr(word, '=') || is_long_flag(word + 2) || !words[1] || *words[1] == '-' ? 1 : 2;
+    const char *letter = word + 1 + strspn(word + 1, "EhHlOQsuvVXZ");
+    return *letter && !letter[1] && !strchr("IkK", *letter) ? 2 : 1;
+}
+
+static int64_t size_of(char *const *option)
+{
+    const char *attached = text_after(*option, option[0][1] == '-' ? "--ntasks" : "-n");
+    if (!attached)
+        return -1;
+    return text_number(*attached ? attached + (*attached == '=') : option[1], FACTS_MOST_RANKS);
+}
+
+/* srun tells a task nothing of which component of a heterogeneous step it is in. */
+static void note_apps(const struct command *command, struct env *env)
+{
+    struct buffer note = {0};
+    for (size_t i = 1; i < command->count; i++)
+        if (text_after(command->argv[i], "--mu"))
+            return;
+    launcher_note_apps(command, srun_syntax, size_of, &note);
+    env_set_buffer(env, SRUN_APPS_VARIABLE, &note);
 }
 
 /* srun looks in the working directory and then along PATH, on the head. */
@@ -70,16 +108,34 @@ static int keep_own_prolog(struct env *env, const char *prolog, struct error *er
     return env_set_buffer(env, SRUN_OWN_PROLOG_VARIABLE, &path);
 }
 
-static int take_over_prolog(struct command *command, struct env *env, struct error *error)
+/* Returns the last that the app's options name, or `own`. */
+static const char *replace_prologs(struct command *command, const struct command_app *app,
+                                   const char *ours, const char *own)
 {
-    const char *own = env_get(env, SRUN_OWN_PROLOG_VARIABLE);
-    for (size_t i = 1, holder; i < command->count; i++) {
+    for (size_t i = app->first, holder; i < app->program; i += srun_syntax(command->argv + i)) {
         const char *value =
             command_option(command, i, "--task-prolog", strlen("--task-p"), &holder);
         if (!value || is_our_prolog(value))
             continue;
         own = value;
-        command_set_option(command, holder, value, env_get(env, PROLOG_VARIABLE));
+        command_set_option(command, holder, value, ours);
+    }
+    return own;
+}
+
+static int take_over_prolog(struct command *command, struct env *env, struct error *error)
+{
+    const char *inherited = env_get(env, SRUN_OWN_PROLOG_VARIABLE);
+    const char *own = NULL;
+    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);) {
+        const char *named = replace_prologs(command, &app, env_get(env, PROLOG_VARIABLE),
+                                            own         ? own
+                                            : inherited ? inherited
+                                                        : "");
+        if (own && strcmp(own, named) != 0)
+            return error_set(error, "the components of this srun have different task prologs; "
+                                    "give one before the first program, for all of them");
+        own = named;
     }
     return own ? keep_own_prolog(env, own, error) : 0;
 }
@@ -87,26 +143,42 @@ static int take_over_prolog(struct command *command, struct env *env, struct err
 static int wrap(struct command *command, struct env *env, const struct hook *hook,
                 struct error *error)
 {
+    struct command_app app = {0};
     hooks_arm(env, hook, HOOKS_VARIABLES);
-    if (starts_daemons(command)) {
+    if (!command_next_app(command, srun_syntax, &app))
+        return 0;
+    if (launcher_is_daemon(command->argv + 1)) {
         disarm(env);
         return 0;
     }
-    env_set(env, SRUN_NESTED_VARIABLE, nesting_likely(command->argv + 1, NULL, env) ? "1" : "0");
+    env_set(env, SRUN_NESTED_VARIABLE,
+            nesting_likely(command->argv + app.program, NULL, env) ? "1" : "0");
+    note_apps(command, env);
+    undo_carry(env, UNDO_BY_SLURM, NULL);
     if (take_over_prolog(command, env, error) < 0)
         return -1;
     return srun_seed(command, env, hook->ticket, error);
 }
 
+/* A launch is JOB.STEP[+COMPONENTS][@RESTARTS]. Each component of a heterogeneous job is a job of
+ * its own, and they number their steps together. */
 static void cancel(const char *launch, struct command *command)
 {
+    int job = (int)strcspn(launch, ".");
+    int step = (int)strcspn(launch + job, "+@");
+    long components = launch[job + step] == '+' ? strtol(launch + job + step + 1, NULL, 10) : 0;
     command_add(command, "scancel");
     command_add(command, "--quiet");
     command_add(command, "--signal=KILL");
     command_add(command, "--");
-    command_add(command, launch);
-    if (!command->failed)
-        command->argv[4][strcspn(launch, "@")] = '\0';
+    for (long i = 0; i == 0 || (i < components && i < MOST_COMPONENTS); i++) {
+        char offset[24] = "";
+        char name[WIRE_LONGEST_NAME + sizeof offset];
+        if (i > 0)
+            snprintf(offset, sizeof offset, "+%ld", i);
+        snprintf(name, sizeof name, "%.*s%s%.*s", job, launch, offset, step, launch + job);
+        command_add(command, name);
+    }
 }
 
 /* From a list such as "2(x3),1". */
@@ -132,14 +204,18 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     take->facts.local_rank = launcher_fact(env, "SLURM_LOCALID");
     take->facts.local_size = tasks_on_node(env_get(env, "SLURM_STEP_TASKS_PER_NODE"),
                                            launcher_fact(env, "SLURM_NODEID"));
+    take->facts.app = launcher_app_of(env_get(env, SRUN_APPS_VARIABLE), take->facts.rank);
+    launcher_take_app(env, &take->facts);
     const char *job = env_get(env, "SLURM_JOB_ID");
     const char *step = env_get(env, "SLURM_STEP_ID");
     const char *restarts = env_get(env, "SLURM_RESTART_COUNT");
+    const char *components = env_get(env, "SLURM_HET_SIZE");
     if (!job || !step)
         return error_set(error, "srun gave no SLURM_JOB_ID or SLURM_STEP_ID");
     /* A requeued job numbers its steps from 0 again. */
-    snprintf(take->launch, sizeof take->launch, "%.20s.%.20s%s%.20s", job, step,
-             restarts ? "@" : "", restarts ? restarts : "");
+    snprintf(take->launch, sizeof take->launch, "%.20s.%.20s%s%.20s%s%.20s", job, step,
+             components ? "+" : "", components ? components : "", restarts ? "@" : "",
+             restarts ? restarts : "");
     return 0;
 }
 
@@ -147,7 +223,7 @@ const struct launcher launcher_srun = {
     .name = "srun",
     .programs = (const char *const[]){"srun", NULL},
     .parents = (const char *const[]){"slurmstepd", NULL},
-    .in_path = true,
+    .in_path = (const char *const[]){"srun", NULL},
     .arm = arm,
     .disarm = disarm,
     .wrap = wrap,

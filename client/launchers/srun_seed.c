@@ -70,53 +70,70 @@ static bool list_has(const char *list, const char *word,
     }
 }
 
-/* The last --export counts, or else a variable. NULL where srun passes everything on. */
-static const char *find_restriction(const struct command *command, const struct env *env,
-                                    size_t *holder)
+/* An app's last --export counts; or else the one before it has, or a variable. */
+static const char *find_export(const struct command *command, const struct command_app *app,
+                               const char *list, size_t *holder)
 {
     *holder = 0;
-    const char *list = env_get(env, "SRUN_EXPORT_ENV");
-    if (!list)
-        list = env_get(env, "SLURM_EXPORT_ENV");
-    for (size_t i = 1, at; i < command->count; i++) {
+    for (size_t i = app->first, at; i < app->program; i += srun_syntax(command->argv + i)) {
         const char *value = command_option(command, i, "--export", strlen("--exp"), &at);
         if (value) {
             list = value;
             *holder = at;
         }
     }
-    return list && !list_has(list, "ALL", strncasecmp) ? list : NULL;
+    return list;
+}
+
+static bool is_exported(const char *list, const char *name)
+{
+    return !list || list_has(list, "ALL", strncasecmp) || list_has(list, name, strncmp);
+}
+
+static void widen_export(struct command *command, struct command_app *app, size_t holder,
+                         const char *list, const struct env *seeds)
+{
+    struct buffer wider = {0};
+    struct env_variable seed;
+    for (size_t cursor = 0; env_next(seeds, &cursor, &seed);)
+        if (!is_exported(list, seed.name) && !strpbrk(seed.name, ",\"'"))
+            buffer_format(&wider, "%s,", seed.name);
+    if (wider.size > 0) {
+        /* srun stops reading at NONE, so the names go first. A flag leaves the variable, which
+         * ranks inherit, as it is. */
+        buffer_add_text(&wider, list);
+        if (holder) {
+            command_set_option(command, holder, list, buffer_text(&wider));
+        } else {
+            command_insert(command, app->first, buffer_text(&wider));
+            command_insert(command, app->first, "--export");
+            app->program += 2;
+        }
+    }
+    command->failed |= wider.failed;
+    buffer_release(&wider);
 }
 
 static void plant(struct command *command, struct env *env, const struct env *seeds)
 {
-    size_t holder;
-    const char *restriction = find_restriction(command, env, &holder);
+    const char *list = env_get(env, "SRUN_EXPORT_ENV");
+    if (!list)
+        list = env_get(env, "SLURM_EXPORT_ENV");
+    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);) {
+        size_t holder;
+        list = find_export(command, &app, list, &holder);
+        widen_export(command, &app, holder, list, seeds);
+    }
     struct buffer record = {0};
-    struct buffer list = {0};
     struct env_variable seed;
     for (size_t cursor = 0; env_next(seeds, &cursor, &seed);) {
-        bool exported = !restriction || list_has(restriction, seed.name, strncmp);
-        undo_note(&record, seed.name, exported ? env_get(env, seed.name) : NULL, seed.value, false);
+        undo_note(&record, seed.name, is_exported(list, seed.name) ? env_get(env, seed.name) : NULL,
+                  seed.value, false);
         env_set(env, seed.name, seed.value);
-        if (!exported && !strpbrk(seed.name, ",\"'"))
-            buffer_format(&list, "%s,", seed.name);
     }
     undo_store(env, SRUN_SEEDS_VARIABLE, &record);
-    if (list.size > 0) {
-        /* srun stops reading at NONE, so the names go first. A flag leaves the variable, which
-         * ranks inherit, as it is. */
-        buffer_add_text(&list, restriction);
-        if (holder) {
-            command_set_option(command, holder, restriction, buffer_text(&list));
-        } else {
-            command_insert(command, 1, "--export");
-            command_insert(command, 2, buffer_text(&list));
-        }
-    }
-    command->failed |= record.failed || list.failed;
+    command->failed |= record.failed;
     buffer_release(&record);
-    buffer_release(&list);
 }
 
 int srun_seed(struct command *command, struct env *env, const char *ticket, struct error *error)

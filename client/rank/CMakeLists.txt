@@ -2,7 +2,7 @@
 add_library(rankenv_rank STATIC start.c wrap.c)
 target_link_libraries(rankenv_rank PUBLIC rankenv_client)
 
-add_executable(rankenv-exec main.c prolog.c)
+add_executable(rankenv-exec main.c prolog.c flux_task.c)
 target_link_libraries(rankenv-exec rankenv_rank)
 if(NOT RANKENV_SANITIZE)
   # Static, so that it starts fast and the user's LD_* variables don't touch it.
@@ -10,7 +10,15 @@ if(NOT RANKENV_SANITIZE)
 endif()
 rankenv_program(rankenv-exec libexec/rankenv)
 rankenv_symlink(libexec/rankenv/rankenv-prolog rankenv-exec)
-rankenv_symlink(libexec/rankenv/wrappers/srun/srun ../../rankenv-exec)
+# A folder each, so that PATH shows only those that are installed.
+foreach(name srun prun mpiexec mpirun mpiexec.hydra mpiexec.mpich mpirun.mpich ssh torchrun)
+  rankenv_symlink(libexec/rankenv/wrappers/${name}/${name} ../../rankenv-exec)
+endforeach()
+rankenv_data(libexec/rankenv/flux rankenv.lua)
+
+add_executable(rankenv-facts pmix_facts.c)
+target_link_libraries(rankenv-facts PkgConfig::PMIX)
+rankenv_program(rankenv-facts libexec/rankenv)
 
 add_library(rankenv-shim MODULE shim.c)
 set_target_properties(rankenv-shim PROPERTIES PREFIX "")
@@ -19,3 +27,5 @@ target_link_libraries(rankenv-shim ${CMAKE_DL_LIBS})
 target_compile_options(rankenv-shim PRIVATE -fno-sanitize=all)
 target_link_options(rankenv-shim PRIVATE -fno-sanitize=all)
 rankenv_program(rankenv-shim libexec/rankenv)
+
+add_subdirectory(spank)

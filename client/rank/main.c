@@ -1,6 +1,9 @@
 /* rankenv-exec: the small static program behind every hook. Launchers and the shim call it:
  *
  *     rankenv-exec --hook LAUNCHER TICKET PROGRAM...   as a rank starts
+ *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT  as the remote command of ssh
+ *     rankenv-exec --flux FILE                         from Flux's job shell, for one task
+ *     rankenv-exec --program PROGRAM...                behind the user's own agent
  *     rankenv-exec --proxy TICKET NOTE PROGRAM...      as a launcher's daemon starts on a node
  *     rankenv-exec --wrap PATH ARGV0 ARGUMENT...       as a launcher starts
  *
@@ -10,8 +13,11 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
+#include "client/launchers/agent.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/srun.h"
+#include "client/launchers/ssh.h"
+#include "client/rank/flux_task.h"
 #include "client/rank/prolog.h"
 #include "client/rank/shim.h"
 #include "client/rank/start.h"
@@ -37,23 +43,44 @@ static int hook_main(const char *name, const char *ticket, char **argv, struct e
                       env);
 }
 
-static int proxy_main(const char *ticket, const char *note, char **argv, struct env *env)
+static int remote_main(const char *name, const char *ticket, const char *note, const char *text,
+                       struct env *env)
+{
+    static struct command shell;
+    struct error error;
+    if (ssh_remote_command(&shell, text, env, &error) < 0)
+        return complain("%s", error.text);
+    env_set(env, SSH_NOTE_VARIABLE, note);
+    return hook_main(name, ticket, shell.argv, env);
+}
+
+static int run_program(char **argv, struct env *env)
 {
     struct error error;
-    struct hook hook;
     char path[PATH_MAX];
     char host[HOST_SIZE];
-    int status = EXIT_OWN_FAILURE;
-    if (hook_init(&hook, ticket, &error) == 0 && hook_check(&hook, &error) == 0) {
-        hooks_arm(env, &hook, HOOKS_PRELOAD);
-        env_set(env, SHIM_NOTE_VARIABLE, strcmp(note, "-") != 0 ? note : NULL);
-        status = exec_find(argv[0], env_get(env, "PATH"), path, &error);
-    }
+    int status = exec_find(argv[0], env_get(env, "PATH"), path, &error);
+    if (status == EXIT_NOT_FOUND && exec_find(argv[0], ".", path, &(struct error){0}) == 0)
+        status = 0;
     if (status == 0)
         status = exec_file(path, argv, must(env_array(env)), &error);
     local_host(host);
     complain("%s: %s", host, error.text);
     return status;
+}
+
+static int proxy_main(const char *ticket, const char *note, char **argv, struct env *env)
+{
+    struct error error;
+    struct hook hook;
+    char host[HOST_SIZE];
+    if (hook_init(&hook, ticket, &error) < 0 || hook_check(&hook, &error) < 0) {
+        local_host(host);
+        return complain("%s: %s", host, error.text);
+    }
+    hooks_arm(env, &hook, HOOKS_PRELOAD);
+    env_set(env, SHIM_NOTE_VARIABLE, strcmp(note, "-") != 0 ? note : NULL);
+    return run_program(argv, env);
 }
 
 static int dispatch(int argc, char **argv, struct env *env)
@@ -64,7 +91,13 @@ static int dispatch(int argc, char **argv, struct env *env)
     if (called && strcmp(text_basename(called), SRUN_PROLOG) == 0)
         return prolog_main(env);
     if (argc > 4 && strcmp(argv[1], "--hook") == 0)
-        return hook_main(argv[2], argv[3], argv + 4, env);
+        return hook_main(argv[2], argv[3], agent_undefer(argv + 4, env), env);
+    if (argc == 6 && strcmp(argv[1], SSH_REMOTE_FLAG) == 0)
+        return remote_main(argv[2], argv[3], argv[4], argv[5], env);
+    if (argc == 3 && strcmp(argv[1], "--flux") == 0)
+        return flux_task_main(argv[2]);
+    if (argc > 2 && strcmp(argv[1], AGENT_DEFER_FLAG) == 0)
+        return run_program(agent_undefer(argv, env), env);
     if (argc > 4 && strcmp(argv[1], "--proxy") == 0)
         return proxy_main(argv[2], argv[3], argv + 4, env);
     if (argc > 3 && strcmp(argv[1], "--wrap") == 0)

@@ -124,7 +124,7 @@ static int prepare(const struct env *given, struct env *env, struct take *take, 
     if (!wanted || hook_init(&hook, ticket, error) < 0)
         return -1;
     /* Without the wrapper, nobody has seen the task's command. */
-    hooks_arm(wanted, &hook, nested && strcmp(nested, "0") == 0 ? HOOKS_VARIABLES : HOOKS_ALL);
+    start_arm(wanted, &hook, !nested || strcmp(nested, "0") != 0);
     if (exec_check_size(NULL, must(env_array(wanted)), error) < 0 ||
         write_changes(given, wanted, out, error) < 0)
         return -1;

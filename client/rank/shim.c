@@ -1,6 +1,6 @@
 /* rankenv-shim.so, in LD_PRELOAD between rankenv and the launcher. It only ever puts rankenv-exec
  * in front of a program: of a launcher, by whatever path it is called; of a Hydra proxy that is
- * started on another node; and of a rank that such a proxy starts.
+ * started on another node; and of a rank that such a proxy or torchrun starts.
  *
  * It is loaded into shells and whatever else a script runs, and its exec functions may be called
  * after vfork, so it allocates nothing and links nothing of ours. */
@@ -19,6 +19,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define HELPER "rankenv-exec"
 #define PROXY "hydra_pmi_proxy"
+#define WORKER_VARIABLE "TORCHELASTIC_RESTART_COUNT"
 
 typedef int exec_fn(const char *file, char *const argv[], char *const envp[]);
 
@@ -29,6 +30,7 @@ static char ticket[1152];
 static char launchers[1024];
 static char note[1024] = "-";
 static bool in_proxy;
+static bool in_worker; /* of torchrun */
 
 static const char *base_name(const char *path)
 {
@@ -76,7 +78,7 @@ static int exec_wrapped(const char *path, char *const *argv, char *const *envp)
 /* Hydra quotes the proxy's path for the remote shell. */
 static size_t find_proxy(char *const *argv)
 {
-    if (strncmp(program_invocation_short_name, "mpi", 3) != 0)
+    if (strncmp(program_invocation_short_name, "mpi", 3) != 0 && !in_proxy)
         return 0;
     for (size_t i = 1; argv[i]; i++)
         if (strcmp(base_name(argv[i]), PROXY) == 0 || strcmp(base_name(argv[i]), PROXY "\"") == 0)
@@ -109,6 +111,26 @@ static int exec_searching(const char *file, char *const *argv, char *const *envp
     return next_execvpe(file, argv, envp);
 }
 
+static bool has_variable(char *const *envp, const char *assignment)
+{
+    for (; envp && *envp; envp++)
+        if (strncmp(*envp, assignment, strlen(assignment)) == 0)
+            return true;
+    return false;
+}
+
+/* The launcher for which this exec starts a rank, or NULL. torchrun goes by many names, and is told
+ * by the variables that it gives its workers and lacks itself. */
+static const char *rank_of(char *const *envp)
+{
+    if (in_proxy && (has_variable(envp, "PMI_RANK=") || has_variable(envp, "PMI_ID=")))
+        return "hydra";
+    if (!in_worker && has_variable(envp, WORKER_VARIABLE "=") &&
+        has_variable(envp, "TORCHELASTIC_RUN_ID=") && has_variable(envp, "RANK="))
+        return "torchrun";
+    return NULL;
+}
+
 static void find_next(void)
 {
     next_execve = (exec_fn *)dlsym(RTLD_NEXT, "execve");
@@ -121,13 +143,14 @@ static int intercept(exec_fn *exec, const char *file, char *const *argv, char *c
         find_next();
     if (!*ticket || count_words(argv) == 0)
         return exec(file, argv, envp);
-    if (in_proxy)
-        return exec_with(next_execve, helper,
-                         (const char *[]){helper, "--hook", "hydra", ticket, NULL}, 0, argv, envp);
     size_t proxy = find_proxy(argv);
     if (proxy)
         return exec_with(exec, file, (const char *[]){helper, "--proxy", ticket, note, NULL}, proxy,
                          argv, envp);
+    const char *launcher = rank_of(envp);
+    if (launcher)
+        return exec_with(next_execve, helper,
+                         (const char *[]){helper, "--hook", launcher, ticket, NULL}, 0, argv, envp);
     return exec(file, argv, envp);
 }
 
@@ -198,6 +221,7 @@ __attribute__((constructor)) static void start(int argc, char **argv)
     copy_variable(launchers, sizeof launchers, SHIM_PROGRAMS_VARIABLE);
     copy_variable(note, sizeof note, SHIM_NOTE_VARIABLE);
     in_proxy = strcmp(base_name(path), PROXY) == 0;
+    in_worker = getenv(WORKER_VARIABLE) != NULL;
     if (is_launcher(path))
         wrap_self(path, argv);
 }

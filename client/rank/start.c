@@ -4,6 +4,7 @@
 
 #include "client/launchers/hooks.h"
 #include "client/launchers/nesting.h"
+#include "client/launchers/whoami.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 
@@ -29,11 +30,35 @@ int start_refuse(const struct launcher *launcher, struct take *take, const struc
     return EXIT_OWN_FAILURE;
 }
 
+void start_arm(struct env *env, const struct hook *hook, bool nested)
+{
+    hooks_arm(env, hook, nested ? HOOKS_ALL : HOOKS_VARIABLES);
+    whoami_mark(env);
+}
+
+void start_list_changes(const struct env *given, const struct env *wanted, struct buffer *out)
+{
+    struct env_variable variable;
+    for (size_t cursor = 0; env_next(given, &cursor, &variable);)
+        if (!env_get(wanted, variable.name))
+            buffer_format(out, "%s%c", variable.name, '\0');
+    for (size_t cursor = 0; env_next(wanted, &cursor, &variable);) {
+        const char *now = env_get(given, variable.name);
+        if (!now || strcmp(now, variable.value) != 0)
+            buffer_format(out, "%s=%s%c", variable.name, variable.value, '\0');
+    }
+}
+
 static int find_program(const struct start *start, const struct env *env, char path[PATH_MAX],
                         struct error *error)
 {
     const char *name = start->argv[0];
     struct error elsewhere;
+    const char *first = start->launcher && start->launcher->search_first
+                            ? start->launcher->search_first(env)
+                            : NULL;
+    if (first && exec_find(name, first, path, &elsewhere) == 0)
+        return 0;
     int status = exec_find(name, env_get(env, "PATH"), path, error);
     if (status == EXIT_NOT_FOUND && start->launcher && start->launcher->searches_cwd &&
         exec_find(name, ".", path, &elsewhere) == 0)
@@ -56,9 +81,7 @@ int start_rank(const struct start *start, struct take *take, struct env *env)
 
     int status = find_program(start, after, path, &missing);
     if (start->ticket)
-        hooks_arm(after, &hook,
-                  status == 0 && nesting_likely(start->argv, path, after) ? HOOKS_ALL
-                                                                          : HOOKS_VARIABLES);
+        start_arm(after, &hook, status == 0 && nesting_likely(start->argv, path, after));
     char **envp = must(env_array(after));
     if (exec_check_size(start->argv, envp, &error) < 0 || take_confirm(take, &error) < 0)
         return start_refuse(start->launcher, take, env, &error);

@@ -14,6 +14,11 @@ struct start {
  * the rank must not or can't start, with the exit status, having said why. */
 int start_rank(const struct start *start, struct take *take, struct env *env);
 
+/* Puts the hooks back into a rank's environment; all of them if it may start a launcher. */
+void start_arm(struct env *env, const struct hook *hook, bool nested);
+/* For a hook that can't exec: appends "NAME=VALUE" or, for a removal, "NAME", each with a NUL. */
+void start_list_changes(const struct env *given, const struct env *wanted, struct buffer *out);
+
 /* Tells the user, by the map's watcher or else here, and ends the launch. Returns the exit status.
  */
 int start_refuse(const struct launcher *launcher, struct take *take, const struct env *env,

@@ -36,7 +36,8 @@ static int find_real(const char *name, const struct env *env, char path[PATH_MAX
 
 /* The hooks are armed afresh, in case the user has set an agent or LD_PRELOAD since. Several
  * launchers may go by one name, and each minds only its own flags. */
-static int mend(const char *name, struct command *command, struct env *env, struct error *error)
+static int mend(const char *name, const char *path, struct command *command, struct env *env,
+                struct error *error)
 {
     struct hook hook;
     struct ticket parsed;
@@ -45,6 +46,7 @@ static int mend(const char *name, struct command *command, struct env *env, stru
         return 0;
     if (ticket_parse(ticket, &parsed, error) < 0 || hook_init(&hook, ticket, error) < 0)
         return -1;
+    hook.launcher_path = path;
     hooks_arm(env, &hook, HOOKS_PRELOAD);
     for (const struct launcher *const *each = launchers; *each; each++)
         if (is_called(*each, name) && (*each)->wrap &&
@@ -67,7 +69,7 @@ int wrap_exec(const char *path, char *const *argv, struct env *env)
         path = real;
     }
     if (status == 0 && is_launcher(name)) {
-        status = mend(name, &command, env, &error) < 0 ? EXIT_OWN_FAILURE : 0;
+        status = mend(name, path, &command, env, &error) < 0 ? EXIT_OWN_FAILURE : 0;
         snprintf(pid, sizeof pid, "%d", (int)getpid());
         env_set(env, SHIM_WRAPPED_VARIABLE, env_get(env, SHIM_PROGRAMS_VARIABLE) ? pid : NULL);
     }

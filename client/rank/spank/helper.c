@@ -44,15 +44,7 @@ static struct env *read_environment(void)
 static int write_changes(const struct env *given, const struct env *wanted)
 {
     struct buffer out = {0};
-    struct env_variable variable;
-    for (size_t cursor = 0; env_next(given, &cursor, &variable);)
-        if (!env_get(wanted, variable.name))
-            buffer_format(&out, "%s%c", variable.name, '\0');
-    for (size_t cursor = 0; env_next(wanted, &cursor, &variable);) {
-        const char *now = env_get(given, variable.name);
-        if (!now || strcmp(now, variable.value) != 0)
-            buffer_format(&out, "%s=%s%c", variable.name, variable.value, '\0');
-    }
+    start_list_changes(given, wanted, &out);
     bool written =
         !out.failed && !env_failed(wanted) && io_write_all(STDOUT_FILENO, out.data, out.size) == 0;
     buffer_release(&out);
@@ -76,7 +68,7 @@ static struct env *apply(struct take *take, struct env *env, char **argv, struct
                              : *argv &&
                                    exec_find(*argv, env_get(wanted, "PATH"), program, error) == 0 &&
                                    nesting_likely(argv, program, wanted);
-    hooks_arm(wanted, &hook, may_launch ? HOOKS_ALL : HOOKS_VARIABLES);
+    start_arm(wanted, &hook, may_launch);
     if (exec_check_size(argv, must(env_array(wanted)), error) < 0 || take_confirm(take, error) < 0)
         return NULL;
     return wanted;

@@ -1,0 +1,29 @@
+/* IBM's jsrun. It has no hook, so its ranks start with rankenv exec. */
+#include <stdio.h>
+
+#include "client/launchers/launcher.h"
+
+static int identify(const struct env *env, struct take *take, struct error *error)
+{
+    if (launcher_begin_facts(env, "jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", take,
+                             error) < 0)
+        return -1;
+    take->facts.local_rank = launcher_fact(env, "JSM_NAMESPACE_LOCAL_RANK");
+    take->facts.local_size = launcher_fact(env, "JSM_NAMESPACE_LOCAL_SIZE");
+    launcher_take_app(env, &take->facts);
+    /* Namespaces count from 1 in each job. */
+    const char *job = env_get(env, "LSB_JOBID");
+    const char *namespace = env_get(env, "PMIX_NAMESPACE");
+    if (!namespace)
+        return error_set(error, "jsrun gave no PMIX_NAMESPACE");
+    snprintf(take->launch, sizeof take->launch, "%.20s%s%.200s", job ? job : "", job ? "." : "",
+             namespace);
+    return 0;
+}
+
+const struct launcher launcher_jsrun = {
+    .name = "jsrun",
+    .parents = (const char *const[]){"jsmd", NULL},
+    .by_variables = true,
+    .identify = identify,
+};

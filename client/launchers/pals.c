@@ -1,0 +1,30 @@
+/* HPE Cray's PALS, called as mpiexec or aprun. It has no hook, so its ranks start with rankenv
+ * exec.
+ */
+#include "client/launchers/launcher.h"
+#include "proto/base/text.h"
+
+static int identify(const struct env *env, struct take *take, struct error *error)
+{
+    struct facts *facts = &take->facts;
+    if (launcher_begin_facts(env, "pals", "PALS_RANKID", NULL, take, error) < 0)
+        return -1;
+    facts->local_rank = launcher_fact(env, "PALS_LOCAL_RANKID");
+    facts->local_size = launcher_fact(env, "PALS_LOCAL_SIZE");
+    /* Only its Cray PMI tells the size. Hydra, whose PMI_SIZE might linger, sets no local rank so.
+     */
+    if (env_get(env, "PMI_LOCAL_RANK") && launcher_fact(env, "PMI_SIZE") > facts->rank)
+        facts->size = launcher_fact(env, "PMI_SIZE");
+    const char *id = env_get(env, "PALS_APID");
+    if (!id)
+        return error_set(error, "PALS gave no PALS_APID");
+    text_copy(take->launch, sizeof take->launch, id);
+    return 0;
+}
+
+const struct launcher launcher_pals = {
+    .name = "pals",
+    .parents = (const char *const[]){"palsd", NULL},
+    .by_variables = true,
+    .identify = identify,
+};

@@ -1,0 +1,147 @@
+/* OpenSSH's ssh. Each remote command is a launch of one rank, unless pdsh or clush joins them. */
+#include "client/launchers/ssh.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "client/launchers/hooks.h"
+#include "proto/base/text.h"
+
+static void disarm(struct env *env)
+{
+    env_unset(env, SSH_NOTE_VARIABLE);
+}
+
+/* A map goes only to its owner. */
+static bool is_someone_else(const struct ssh_line *line, const struct env *env)
+{
+    const char *me = env_get(env, env_get(env, "USER") ? "USER" : "LOGNAME");
+    return line->user && me &&
+           (strlen(me) != line->user_length || strncmp(me, line->user, line->user_length) != 0);
+}
+
+/* "LAUNCHER TICKET NOTE" */
+static int describe_launch(struct buffer *out, const struct ssh_line *line, const char *fanout,
+                           const struct hook *hook, struct error *error)
+{
+    char id[TICKET_ID_LENGTH + 1];
+    size_t name = fanout ? strspn(fanout, "abcdefghijklmnopqrstuvwxyz") : 0;
+    if (name == 0 || fanout[name] != '.') {
+        if (ticket_new_id(id, error) < 0)
+            return -1;
+        buffer_format(out, "ssh %s %s.0", hook->ticket, id);
+        return 0;
+    }
+    buffer_format(out, "%.*s %s ", (int)name, fanout, hook->ticket);
+    text_armour(out, fanout + name + 1);
+    if (line->rank >= 0)
+        buffer_format(out, ".%d", line->rank);
+    return 0;
+}
+
+static int wrap(struct command *command, struct env *env, const struct hook *hook,
+                struct error *error)
+{
+    struct ssh_line line = ssh_read_line(command);
+    struct buffer remote = {0};
+    /* What ssh itself starts, such as a ProxyCommand, is none of the user's ranks. */
+    hooks_disarm(env);
+    if (!line.command || is_someone_else(&line, env))
+        return 0;
+    text_shell_quote(&remote, hook->helper);
+    buffer_add_text(&remote, " " SSH_REMOTE_FLAG " ");
+    int result = describe_launch(&remote, &line, env_get(env, SSH_FANOUT_VARIABLE), hook, error);
+    for (size_t i = line.command; i < command->count; i++) {
+        if (i == line.command)
+            buffer_add_char(&remote, ' ');
+        else
+            text_armour(&remote, " ");
+        text_armour(&remote, command->argv[i]);
+    }
+    command->count = line.command;
+    command_add(command, buffer_text(&remote));
+    command->failed |= remote.failed;
+    buffer_release(&remote);
+    return result;
+}
+
+/* The login shell has read them already, and the map must come after. */
+static const char *skip_rc_files(const char *shell)
+{
+    static const struct {
+        const char *shell;
+        const char *flag;
+    } flags[] = {
+        {"bash", "--norc"}, {"zsh", "-f"}, {"tcsh", "-f"}, {"csh", "-f"}, {"fish", "--no-config"}};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (strcmp(text_basename(shell), flags[i].shell) == 0)
+            return flags[i].flag;
+    return NULL;
+}
+
+int ssh_remote_command(struct command *shell, const char *armoured, const struct env *env,
+                       struct error *error)
+{
+    struct buffer text = {0};
+    const char *path = env_get(env, "SHELL");
+    int result = 0;
+    if (!path || !*path)
+        path = "/bin/sh";
+    if (text_unarmour(&text, armoured, strlen(armoured)) < 0)
+        result = error_set(error, "the remote command was changed on its way through ssh");
+    command_add(shell, path);
+    if (skip_rc_files(path))
+        command_add(shell, skip_rc_files(path));
+    command_add(shell, "-c");
+    command_add(shell, buffer_text(&text));
+    buffer_release(&text);
+    return shell->failed ? error_no_memory(error) : result;
+}
+
+int ssh_identify(const char *launcher, const struct env *env, struct take *take,
+                 struct error *error)
+{
+    const char *note = env_get(env, SSH_NOTE_VARIABLE);
+    if (!note)
+        return error_set(error, "this process was not started by %s through rankenv", launcher);
+    const char *dot = strchr(note, '.');
+    take->facts = FACTS_NONE;
+    take->facts.launcher = launcher;
+    take->facts.rank = dot ? (int32_t)text_number(dot + 1, FACTS_MOST_RANKS - 1) : FACT_UNKNOWN;
+    take->facts.local_rank = take->facts.app = 0;
+    take->facts.local_size = 1;
+    snprintf(take->launch, sizeof take->launch, "%.*s", (int)strcspn(note, "."), note);
+    return 0;
+}
+
+int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
+                     struct error *error)
+{
+    char id[TICKET_ID_LENGTH + 1];
+    struct buffer fanout = {0};
+    if (ticket_new_id(id, error) < 0)
+        return -1;
+    /* pdsh may be setuid, and then has no shim. */
+    hooks_arm(env, hook, HOOKS_ALL);
+    buffer_format(&fanout, "%s.%s", launcher, id);
+    return env_set_buffer(env, SSH_FANOUT_VARIABLE, &fanout) < 0 ? error_no_memory(error) : 0;
+}
+
+static int identify(const struct env *env, struct take *take, struct error *error)
+{
+    if (ssh_identify("ssh", env, take, error) < 0)
+        return -1;
+    take->facts.size = 1;
+    return 0;
+}
+
+static const char *const programs[] = {"ssh", NULL};
+
+const struct launcher launcher_ssh = {
+    .name = "ssh",
+    .programs = programs,
+    .in_path = programs,
+    .disarm = disarm,
+    .wrap = wrap,
+    .identify = identify,
+};

@@ -1,0 +1,36 @@
+/* ssh, and the tools that run it on many hosts. The wrapper turns the remote command into
+ *
+ *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT
+ *
+ * where TEXT is the whole command, armoured so that any login shell passes it on unread. On the
+ * other side the helper applies the map, and gives the text to that same shell. */
+#pragma once
+
+#include "client/launchers/launcher.h"
+
+#define SSH_REMOTE_FLAG "--remote"
+/* On the other side: the launch's id, then a dot and the rank where there is one. */
+#define SSH_NOTE_VARIABLE "RANKENV_SSH"
+/* From the wrapper of pdsh or clush to that of each ssh: its name, a dot and the launch's id. */
+#define SSH_FANOUT_VARIABLE "RANKENV_FANOUT"
+/* An option that means nothing to ssh. pdsh puts the host's number after it. */
+#define SSH_RANK_OPTION "SendEnv=RANKENV_NUMBER_"
+
+struct ssh_line {
+    size_t command;   /* the first word of the remote command; 0 if ssh is to be left alone */
+    const char *user; /* the login name, up to user_length; NULL if it names none */
+    size_t user_length;
+    int32_t rank;
+};
+
+struct ssh_line ssh_read_line(const struct command *command);
+
+/* Makes the command that runs `armoured` in the user's shell, without its rc files. */
+int ssh_remote_command(struct command *shell, const char *armoured, const struct env *env,
+                       struct error *error);
+
+/* For pdsh and clush: a launcher's `identify` and `wrap`. */
+int ssh_identify(const char *launcher, const struct env *env, struct take *take,
+                 struct error *error);
+int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
+                     struct error *error);

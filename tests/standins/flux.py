@@ -1,0 +1,84 @@
+#!/usr/bin/python3
+"""Stands in for `flux run -N NODES -n TASKS COMMAND...`, with every "node" on this machine.
+
+Like Flux's job shell, each node runs the Lua plugins in FLUX_SHELL_RC_PATH for one task after
+another, and starts each task with the environment that they leave.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# The part of the shell's Lua interface that flux-shell-initrc(5) documents and rankenv uses.
+SHELL = """
+local handlers = {}
+plugin = { register = function(new)
+    for _, handler in ipairs(new.handlers) do handlers[#handlers + 1] = handler end
+end }
+shell = {
+    info = info, rankinfo = rankinfo, options = {},
+    getenv = function(name) if name then return job_env[name] end return job_env end,
+    die = function(text) io.stderr:write("flux-shell: FATAL: ", text, "\\n") os.exit(1) end,
+}
+task = {
+    getenv = function(name) return task_env[name] end,
+    setenv = function(name, value) task_env[name] = value return true end,
+    unsetenv = function(name) task_env[name] = nil end,
+}
+for _, path in ipairs(plugins) do dofile(path) end
+for _, handler in ipairs(handlers) do
+    if handler.topic == "task.init" then handler.fn() end
+end
+for name, value in pairs(task_env) do io.write(name, "=", value, "\\0") end
+"""
+
+
+def lua(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"[{lua(key)}]={lua(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "{" + ",".join(map(lua, value)) + "}"
+    if isinstance(value, str):
+        return '"' + "".join(f"\\{byte:03}" for byte in os.fsencode(value)) + '"'
+    return str(value)
+
+
+def run_node(node: int, options: argparse.Namespace) -> int:
+    share = options.n // options.N
+    job_env = {**os.environ, "FLUX_JOB_SIZE": str(options.n), "FLUX_JOB_ID": f"ƒ{os.getpid()}"}
+    folders = filter(None, job_env.get("FLUX_SHELL_RC_PATH", "").split(":"))
+    given: dict[str, object] = {
+        "plugins": [str(path) for folder in folders for path in Path(folder).glob("*.lua")],
+        "info": {"rank": node, "size": options.N,
+                 "jobspec": {"tasks": [{"command": options.command}]}},
+        "rankinfo": {"ntasks": share}, "job_env": job_env}
+    tasks = []
+    for local in range(share):
+        given["task_env"] = {**job_env, "FLUX_TASK_RANK": str(node * share + local),
+                             "FLUX_TASK_LOCAL_ID": str(local)}
+        code = "".join(f"local {name} = {lua(value)}\n" for name, value in given.items()) + SHELL
+        shell = subprocess.run(["/usr/bin/lua5.4", "-"], input=code.encode(), env={},
+                               stdout=subprocess.PIPE)
+        if shell.returncode:
+            return 1
+        entries = [entry.partition(b"=") for entry in shell.stdout.split(b"\0")[:-1]]
+        tasks.append(subprocess.Popen(options.command, env={n: v for n, _, v in entries}))
+    return max(task.wait() for task in tasks)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("-N", type=int, default=1)
+    parser.add_argument("-n", type=int, required=True)
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    assert sys.argv[1] == "run"
+    options = parser.parse_args(sys.argv[2:])
+    with ThreadPoolExecutor(options.N) as nodes:
+        return max(nodes.map(run_node, range(options.N), [options] * options.N))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
