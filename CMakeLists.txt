@@ -8,6 +8,7 @@ include(cmake/Layout.cmake)
 add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
+add_subdirectory(docs/man)
 add_subdirectory(client/cli/via/adapt)
 
 option(BUILD_TESTING "Build the tests" ON)

@@ -1,4 +1,4 @@
-/* The lists of globs that rules consult. Each ends with NULL. docs/maps.md shows them. */
+/* The lists of globs that rules consult. Each ends with NULL. rankenv-map(5) shows them. */
 #pragma once
 
 /* What belongs to one node, one shell or one launcher, so that no forward glob copies it. */

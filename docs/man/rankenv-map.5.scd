@@ -1,0 +1,309 @@
+rankenv-map(5)
+
+# NAME
+
+rankenv-map - the rules that make a rank's environment
+
+# DESCRIPTION
+
+A map is an ordered list of rules. They apply on each rank's node, to the
+environment that the rank would have had without rankenv. A later rule wins,
+and what no rule names is left alone. Values are bytes, taken verbatim.
+
+A rule is written *--*_WORD ARGUMENT_ on the command line of *rankenv*(1), and
+_WORD ARGUMENT_ in a map file.
+
+# RULES
+
+_NAME_=_VALUE_, *--set* _NAME_=_VALUE_
+	Sets it. A name is anything without "=".
+
+*--default* _NAME_=_VALUE_
+	Sets it unless the rank has it. An empty value counts as having it.
+
+*--unset* _GLOB_
+	Removes it.
+
+*--prepend* _NAME_=_VALUE_, *--append* _NAME_=_VALUE_
+	Extends the node's own list. Empty elements are dropped, the node's too.
+
+*--separator* _TEXT_
+	Replaces ":" for the lists after it. It may be empty.
+
+*-x*, *--forward* _NAME_|_GLOB_
+	Copies the head shell's value, as it is when the map is read. An unset
+	_NAME_ is an error. A _GLOB_ leaves out the names under *BUILT-IN LISTS*.
+	*-x* _NAME_=_VALUE_ sets.
+
+*--except* _GLOB_
+	Leaves these out of forwarded globs. Their values never leave the head.
+
+*--template* _NAME_=_TEXT_
+	The only rule that expands. See *TEMPLATES*.
+
+*--clean*
+	Starts from nothing but the names under *BUILT-IN LISTS*. It acts first
+	wherever it stands, for the ranks of its scope.
+
+*--keep* _GLOB_
+	Spares these from *--clean*.
+
+*--on* _SCOPE_
+	Limits the rules after it. See *SCOPES AND ROLES*.
+
+*--role* _NAME_=_RANKS_
+	Names ranks: server=0-1, worker=2- or worker=app:1.
+
+*--env* _NAME_
+	MXNet's spelling of *--forward*.
+
+*--env-server* _NAME_:_VALUE_, *--env-worker* _NAME_:_VALUE_
+	Sets it for the role server, or worker. Only the first colon separates.
+
+*--secret* _GLOB_
+	*rankenv explain* masks these values, and those of templates that read
+	them. Errors show no values at all.
+
+*-f*, *--file* _FILE_
+	The rules of a map file; "-" is standard input. See *MAP FILES*.
+
+*--format* _FORMAT_
+	Reads the files after it in another format. See *OTHER FORMATS*.
+
+*--preset* _NAME_
+	The rules of a preset. See *PRESETS*.
+
+*--on*, *--separator* and *--format* last to the end of their command line or
+file. *--except*, *--keep*, *--secret* and *--role* hold for the whole map.
+
+Globs take \*, ?, [a-z] and [!a]; a backslash makes the next character plain.
+No glob removes RANKENV\_\*.
+
+# TEMPLATES
+
+*$*_VAR_, *${*_VAR_*}*
+	Its value. If it is unset, the rank fails.
+
+*${*_VAR_*:-*_FALLBACK_*}*
+	The fallback where it is unset or empty. The fallback is a template too.
+
+*$$*
+	A dollar sign. Any other $ is an error.
+
+A template reads the facts, and the rank's environment as it was before this
+map. So it doesn't see what an earlier rule set, and draws a warning if it
+tries. It does see what an outer rankenv did.
+
+# SCOPES AND ROLES
+
+*rank=*0-3,8,12-
+	These ranks.
+
+*local-rank=*0
+	These ranks of each node.
+
+*host=*gpu[01-04]
+	Ranks on these hosts. Case is ignored, and so is a domain that only one
+	side has.
+
+*role=*server,worker
+	Ranks with one of these roles.
+
+*app=*1
+	The second program of the launch.
+
+*all*
+	Every rank.
+
+Where several are joined by spaces, all must hold. A scope that matches no rank
+draws a warning.
+
+A rank has one role at most. The later rule wins where two roles claim a rank,
+or one name is defined twice. A map with no roles keeps those of an outer map.
+
+# FACTS
+
+Facts are variables that every rank can read, whatever its launcher. No rule
+can change one. A fact that the launcher can't give is unset, and a scope or
+template that needs it fails the rank.
+
+*RANKENV_RANK*, *RANKENV_SIZE*
+	The rank, from 0, and the number of ranks.
+
+*RANKENV_LOCAL_RANK*, *RANKENV_LOCAL_SIZE*
+	The same on its node.
+
+*RANKENV_HOST*
+	Its node's name.
+
+*RANKENV_APP*
+	Its program's number in the launch, from 0.
+
+*RANKENV_ROLE*
+	Its role, if it has one.
+
+*RANKENV_LAUNCHER*
+	What started it.
+
+The ranks must agree on the following, so each is set only when a template
+names it.
+
+*RANKENV_ROOT_HOST*
+	Where rank 0 really runs.
+
+*RANKENV_PORT*
+	A port that is free there, one for each launch.
+
+*RANKENV_NODE_RANK*, *RANKENV_NODES*
+	Its node's number, in the order of each node's lowest rank, and the number
+	of nodes.
+
+*RANKENV_ROLE_RANK*
+	Its place among the ranks of its role.
+
+*RANKENV_SIZE_worker*
+	The number of ranks with the role worker, and likewise for each role.
+
+# MAP FILES
+
+An ordinary .env file is a map file. Any rule can also be a line, and a section
+is a scope.
+
+```
+NCCL_DEBUG=WARN
+forward WANDB_* HF_TOKEN
+role server=0-1
+
+[role=server]
+OMP_NUM_THREADS=1
+```
+
+A = two words  # comment
+	Unquoted: up to the line's end, or a # after a space. Backslashes are plain.
+
+A='$5 \\n'
+	Single quotes are verbatim, and may span lines.
+
+A="one\\ntwo"
+	Double quotes may span lines, and take \\n, \\t, \\r, \\", \\\\, \\$, \\`
+	and \\xHH. Other backslashes stay.
+
+export A=1 B=2, declare -x A=$'a\\n'
+	What shells write, so the output of *export -p* is a map file. "set -a" and
+	a bare "export A" are passed over.
+
+role=main, forward = 1
+	One word before "=" is always a variable.
+
+"odd name"=1
+	Names can be quoted.
+
+file common.env
+	Another file, found beside this one.
+
+\[all]
+	Ends a section.
+
+Nothing is expanded or run. $NAME stays as it is, and outside single quotes
+draws a warning. Lines may end with LF, CRLF or CR. The text may have a BOM, or
+be UTF-16 with one. Errors begin with the file and line, as "train.env:7:".
+
+A file starts with the scope and separator that were in force where it was
+named, and its sections narrow that scope.
+
+# OTHER FORMATS
+
+*map*
+	Map files: the default.
+
+*docker*
+	Docker's --env-file: all after "=" is the value, quotes too. A bare name is
+	forwarded if it is set.
+
+*json*
+	One object. Numbers, true and false keep their spelling; null unsets.
+
+*env0*
+	What *env -0* prints.
+
+# PRESETS
+
+*--preset* _NAME_ reads the first _NAME_.env in _~/.config/rankenv/presets/_ (or
+under $XDG_CONFIG_HOME), _/etc/rankenv/presets/_, and _share/rankenv/presets/_ of
+the installation. Rules after it override it.
+
+*torch*
+	RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
+
+*jax*
+	JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID. JAX reads
+	only the first. It detects the others under Slurm and Open MPI; elsewhere,
+	pass them to jax.distributed.initialize.
+
+*horovod*
+	HOROVOD_HOSTNAME, HOROVOD_RANK, HOROVOD_SIZE, HOROVOD_LOCAL_RANK,
+	HOROVOD_LOCAL_SIZE, HOROVOD_CROSS_RANK and HOROVOD_CROSS_SIZE. The cross
+	values are right only if all nodes run equally many ranks. Gloo mode also
+	needs Horovod's own rendezvous server.
+
+*dmlc*
+	DMLC_ROLE, DMLC_NUM_SERVER, DMLC_NUM_WORKER, DMLC_PS_ROOT_URI and
+	DMLC_PS_ROOT_PORT. Name the roles scheduler, server and worker, with the
+	scheduler as rank 0.
+
+*torch* and *horovod* are tested with a real all-reduce. The other two follow
+the source of JAX and ps-lite, and have not met those programs.
+
+# BUILT-IN LISTS
+
+Devices and launchers. A forwarded glob leaves these out, and *--clean* keeps
+them:
+
+```
+*_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK
+RANKENV_* SLURM_* SLURMD_* PMI_* PMIX_* OMPI_* ORTE_* PRTE_* HYDRA_*
+HYDI_* MPI_LOCAL* FLUX_* JSM_* PALS_* ALPS_* SLINGSHOT_* PBS_* LSB_*
+LSF_* CSM_* SGE_* PE_HOSTFILE COBALT_* TORCHELASTIC_*
+```
+
+A forwarded glob also leaves out what belongs to one launch, node or shell.
+Name one exactly to forward it anyway.
+
+```
+SRUN_* SBATCH_* SALLOC_* I_MPI_HYDRA_* I_MPI_INFO_* I_MPI_GTOOL
+MPIR_CVAR_CH3_INTERFACE_HOSTNAME
+HOSTNAME HOST TMPDIR DISPLAY XAUTHORITY KRB5CCNAME SSH_*
+XDG_RUNTIME_DIR XDG_SESSION_* DBUS_SESSION_BUS_ADDRESS NOTIFY_SOCKET
+TMUX TMUX_PANE STY PWD OLDPWD SHLVL _
+```
+
+*--clean* also keeps what any program needs, and what MPI and its network do.
+Add *--unset* to lose one too.
+
+```
+HOME USER LOGNAME SHELL PATH PWD TMPDIR TERM TZ LANG LC_*
+LD_LIBRARY_PATH OPAL_* MPICH_* MPIR_CVAR_* I_MPI_* MV2_* FI_* UCX_*
+PSM2_* PSM3_* PAMI_* HFI_NO_BACKTRACE IPATH_NO_BACKTRACE
+```
+
+Only under torchrun, it keeps:
+
+```
+RANK LOCAL_RANK GROUP_RANK ROLE_RANK ROLE_NAME WORLD_SIZE
+LOCAL_WORLD_SIZE GROUP_WORLD_SIZE ROLE_WORLD_SIZE MASTER_ADDR
+MASTER_PORT
+```
+
+# LIMITS
+
+- One variable, with its name: 128 KiB, which is Linux's own limit.
+- A rank's environment and arguments: *getconf ARG_MAX*, usually 2 MiB.
+- A map, its files together, and what its templates expand to: 16 MiB each.
+- 100,000 rules. Each forwarded variable is one.
+- 4,096 files in one map, nested 16 deep.
+- 16 maps inside one another.
+- A glob: 1,024 bytes. A separator, or a role's name: 64 bytes.
+
+# SEE ALSO
+
+*rankenv*(1)

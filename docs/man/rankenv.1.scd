@@ -1,0 +1,400 @@
+rankenv(1)
+
+# NAME
+
+rankenv - give every rank of a parallel job the environment that you name
+
+# SYNOPSIS
+
+*rankenv* [*run*] _RULES_ [*--*] _COMMAND_...++
+*rankenv* _VERB_ ...++
+*rankenv* *--help* | *--version*
+
+# DESCRIPTION
+
+rankenv is *env*(1) for parallel jobs. _RULES_ make a _map_, which is published
+to a daemon. The launcher runs with its command line unchanged, and a hook
+applies the map to each rank before its first instruction. A rank that can't
+get its whole map doesn't start.
+
+```
+rankenv MASTER_PORT=1234 GPUS=0,1 srun -N2 ./app
+rankenv --preset torch mpirun -n 8 python train.py
+```
+
+The simplest rule is _NAME_=_VALUE_; *rankenv-map*(5) has them all. _RULES_ and
+options may be mixed. They end at *--*, or at the first word that is no option
+and has no "=". Only the first word can be a verb, and options are never
+abbreviated. Every verb takes *-h* and *--help*.
+
+_MAP_ is the name, id or ticket of a published map; by default
+$RANKENV_TICKET. A ticket is one word that says where a map is, and holds no
+secret. _TIME_ is written as 90s, 15m, 2h, 7d or 1h30m. _HOSTS_ is a list such
+as n1:2,gpu[01-16]:8, with slots after the colons.
+
+A map that is published where another is in force applies after that one. All
+ranks of one launch get one version of a map.
+
+# COMMANDS
+
+## run [OPTIONS] RULES [--] COMMAND...
+
+Publishes the map, runs _COMMAND_ with the hooks on, and withdraws the map.
+_COMMAND_ is a launcher, or a script that calls some; it doesn't get the map
+itself. One that only queues a job, such as sbatch without --wait, is refused.
+
+*--transport* auto|tcp|pmix
+	How the map travels between nodes: between rankenv's own daemons, or
+	through the launcher's PMIx server. auto takes PMIx under a running PRRTE
+	DVM, and TCP elsewhere.
+
+*--allow-missing*
+	If _COMMAND_ succeeds but no rank, or not every rank of a launch, took the
+	map, only warns.
+
+## launch [OPTIONS] RULES [--] PROGRAM... [: -n N RULES PROGRAM...]...
+
+Starts the ranks too. Rules before the first program cover every program; later
+ones cover their own. Hosts come from the options, else from the allocation,
+else it is this machine. It also takes the options of *up*. _launch.md_ and
+_via.md_ in the manual have the details.
+
+*-n*, *--ranks* _N_
+	The ranks of this program; by default one for each slot.
+
+*--ranks-per-host* _N_
+	In place of each host's slots.
+
+*--oversubscribe*
+	Allows more ranks than slots.
+
+*--placement* block|cyclic
+	Fills each host in turn, which is the default, or deals ranks out one by
+	one.
+
+*--bind* _UNIT_[:_N_]
+	Binds each rank to _N_ of thread, core, numa or socket. The default is none.
+
+*-C*, *--chdir* _FOLDER_
+	The ranks' working directory.
+
+*-l*, *--label*
+	Starts each line of output with its rank.
+
+*-o*, *--output* _FILE_
+	Writes output there. %r is the rank, and %h its host.
+
+*--error* _FILE_
+	The same for errors, which otherwise join *--output*.
+
+*--no-stdin*
+	Doesn't pass standard input to rank 0.
+
+*-t*, *--time* _TIME_
+	Ends the job after this long.
+
+*--grace* _TIME_
+	From asking ranks to end until killing them; 3s by default.
+
+*--via* native|srun|openmpi|hydra|jsrun|auto
+	Who starts the ranks: rankenv under its own PMIx server, or that launcher.
+	The default is auto.
+
+*--launcher-arg* _WORD_
+	Passes one more word to that launcher.
+
+*--dry-run*
+	Shows what would run, and runs nothing.
+
+*-v*, *--verbose*
+	Says how the ranks are started, and why.
+
+## exec [OPTIONS] [RULES] [--] PROGRAM...
+
+Applies a published map, then _RULES_, to this one process, and runs _PROGRAM_.
+It is for a serial job, or for the place behind a launcher that has no hook.
+
+*--ticket* _MAP_
+	The published map.
+
+*--launcher* _NAME_
+	Whose rank this process is, or none. By default that is found from its
+	parents.
+
+## publish [OPTIONS] RULES
+
+Publishes a map, and prints shell code after which every launcher in that shell
+carries it:
+
+```
+eval "$(rankenv publish -f train.env)"
+```
+
+*--name* _NAME_
+	What to call it in other commands.
+
+*--ttl* _TIME_
+	Ends it after this long. Otherwise it lives until it is withdrawn, its
+	batch job ends, or it has gone unused for seven days.
+
+*--transport* auto|tcp|pmix
+	As for *run*.
+
+*--shell* sh|csh|fish
+	Whose syntax to print. sh, the default, suits bash, ksh and zsh.
+
+## update [MAP] [OPTIONS] RULES
+
+Makes a new version, with _RULES_ after the map's own. Launches that have begun
+keep theirs.
+
+*--replace*
+	Drops the map's own rules first.
+
+## edit [MAP]
+
+Opens the map in $VISUAL or $EDITOR, and makes what is saved its next version.
+If that is refused, the text is kept, and the message says where.
+
+## withdraw [OPTIONS] [MAP]
+
+Ends the map on every node. If it is the one in $RANKENV_TICKET, prints the
+shell code that turns the hooks off, or goes back to the map before it:
+
+```
+eval "$(rankenv withdraw)"
+```
+
+*--shell* sh|csh|fish
+	As for *publish*.
+
+## explain [MAP | RULES] [OPTIONS]
+
+Shows what a rank would get, and which rule decides each variable. _RULES_
+apply after the map in force. This shell's environment stands in for the
+node's. Facts that you don't give are assumed, and marked so.
+
+*--rank* _R_, *--size* _N_
+	The rank, 0 by default, and the number of ranks.
+
+*--local-rank* _R_, *--local-size* _N_, *--host* _NAME_
+	The same on its node, and that node.
+
+*--node-rank* _R_, *--nodes* _N_
+	Its node's number, and the number of nodes.
+
+*--root-host* _NAME_, *--port* _PORT_
+	Where rank 0 runs, and the launch's free port.
+
+*--app* _A_, *--app-sizes* _N_,_N_...
+	Its program's number, and the ranks of each program.
+
+*--launcher* _NAME_
+	What starts it.
+
+*--all*
+	Also shows what is inherited, and what *--clean* removes.
+
+*--json*
+	See *JSON*.
+
+## list [OPTIONS]
+
+Lists the maps that you have published on this node. For root, it lists all
+that the site daemon holds.
+
+*--names*
+	Prints only each map's name, or its id if it has none.
+
+*--json*
+	See *JSON*.
+
+## status [OPTIONS] [MAP]
+
+Shows a map's launches, and which ranks on which hosts took which version.
+
+*--daemon*
+	Shows the health and the counters of this node's daemon instead.
+
+*--prometheus*
+	The same, in Prometheus's text format.
+
+*--json*
+	See *JSON*.
+
+## up [OPTIONS]
+
+Keeps a private daemon running on each host, so that *launch* takes
+milliseconds. Under Slurm they run in a step of their own, and end with the job.
+
+*-H*, *--hosts* _HOSTS_
+	The hosts; by default the allocation's, or this machine.
+
+*--hostfile* _FILE_
+	A host on each line, as "n1 slots=4" or "n1:4".
+
+*--start* ssh|srun
+	How daemons are started. The default is srun in a Slurm job, and ssh
+	elsewhere.
+
+*--ssh* _COMMAND_
+	In place of ssh.
+
+*--fanout* _N_
+	How many nodes each node talks to; 32 by default.
+
+*--node-timeout* _TIME_
+	Fails within this time if a node is silent; 15s by default.
+
+## down
+
+Ends the daemons that *up* started, and any launch that runs on them. It is no
+error if none are up.
+
+## hosts [OPTIONS] [HOSTS]...
+
+Prints the hosts, one on each line and in order. With none, prints those of the
+current Slurm, PBS, LSF, Grid Engine or Cobalt allocation. _hosts.md_ in the
+manual has the spellings.
+
+*-f*, *--hostfile* _FILE_
+	Reads a host file; "-" is standard input.
+
+*--slots*
+	Gives each host once, with its slots. A mention without a count is one slot.
+
+*--fold*
+	Compresses the list, as n[1-4]. Nothing is sorted, so expanding it gives the
+	same list again.
+
+*--json*
+	See *JSON*.
+
+## doctor [OPTIONS]
+
+Tries the daemons, MUNGE and the key file, each node of the job, and each
+launcher in PATH, and says how to mend what fails. _troubleshooting.md_ in the
+manual lists the checks.
+
+*-H*, *--hosts* _HOSTS_, *--hostfile* _FILE_
+	Tries these nodes in place of the job's.
+
+*--start* ssh|srun, *--ssh* _COMMAND_
+	As for *up*.
+
+*--no-launchers*
+	Starts no ranks.
+
+*--timeout* _TIME_
+	How long one node or launcher may take; 30s by default.
+
+*--json*
+	See *JSON*.
+
+# JSON
+
+Times are seconds since the epoch. Lists of ranks are folded, as "0-3,8". What
+doesn't apply is null.
+
+*list*
+	An array of maps. Each has *id*, *name*, *ticket*, *version*, *owner* (a
+	uid), *host*, *daemon* (site or private), *bytes*, *launch_count*,
+	*published_at*, *ends* (run, ttl, job or unused), *expires_at*, and *outer*
+	(the ticket of the map that applies before it).
+
+*status*
+	One such map, with its latest *launches*. Each has *id*, *launcher*,
+	*version*, *started_at*, *size*, the counts *took* and *failed*, *complete*,
+	the ranks that are *missing*, and *receipts*. A receipt has *host*, *ranks*,
+	*outcome* (took or failed), *reason*, and *transport* (local, tcp or pmix).
+
+*status --daemon*
+	*version*, *host*, *mode* (private or site), *pid*, *healthy*, an array of
+	*problems*, and an object of *metrics*.
+
+*explain*
+	*rank*, *variables*, *other_scopes* (those that don't hold for this rank),
+	and *cleaned* (how many variables *--clean* removes). A variable has *name*,
+	*value*, *secret*, *rule*, *scope*, *map*, *file* and *line*. Its *value* is
+	null if it is removed or secret. Text that is not UTF-8 is null too, and
+	stands in *name_hex* or *value_hex*.
+
+*hosts*
+	*folded*, and *hosts*, each with *name* and *slots*.
+
+*doctor*
+	*healthy*, and *checks*, each with *check*, *status* (ok, skipped, warning
+	or failed), *hosts*, *detail* and *remedy*.
+
+# ENVIRONMENT
+
+*RANKENV_TICKET*
+	The map in force. *run* and *publish* set it.
+
+*RANKENV_DAEMON*=auto|private|site
+	Where maps are published. auto takes the site daemon if one answers.
+
+*RANKENV_AUTH*=auto|munge|key
+	How private daemons prove themselves to each other. auto takes MUNGE where
+	it works, and otherwise the key file.
+
+*RANKENV_PORTS*=_FIRST_[-_LAST_]
+	The TCP ports that a private daemon may listen on; by default any.
+
+*RANKENV_LOG*=_FILE_
+	Private daemons that start afterwards log there. Give an absolute path.
+
+*RANKENV_NESTED*=1|0
+	Whether ranks start launchers of their own, and so keep the hooks in PATH
+	and LD_PRELOAD. By default that is guessed from the rank's command and
+	script.
+
+*RANKENV_START*, *RANKENV_SSH*, *RANKENV_FANOUT*, *RANKENV_NODE_TIMEOUT*
+	Defaults for *--start*, *--ssh*, *--fanout* and *--node-timeout*.
+
+*NO_COLOR*
+	No colour, even on a terminal.
+
+Ranks get the facts of *rankenv-map*(5), such as RANKENV_RANK. All other
+variables with RANKENV in their names are the hooks' own: leave them as they
+are.
+
+# EXIT STATUS
+
+*run*, *exec* and *launch* exit with the command's own status, or with 128 plus
+the signal that ended it. For *launch* the first rank that fails decides.
+Otherwise:
+
+*0*
+	Success.
+
+*1*
+	*doctor* or *status --daemon* found a problem.
+
+*124*
+	*launch --time* ran out.
+
+*125*
+	rankenv failed: also where a rank couldn't take the map, or went without it.
+
+*126*
+	The command can't be executed.
+
+*127*
+	The command wasn't found.
+
+# FILES
+
+_~/.rankenv.key_
+	The key of your private daemons where there is no MUNGE. It is made when it
+	is first needed, and every node must see the same one.
+
+_~/.config/rankenv/presets/_
+	Your own presets.
+
+_share/doc/rankenv/docs/_
+	The manual, in the installation.
+
+# SEE ALSO
+
+*rankenv-map*(5), *rankenvd*(8), *env*(1), *srun*(1), *mpirun*(1)
