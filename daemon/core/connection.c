@@ -116,6 +116,13 @@ static int admit_frame(struct connection *connection, size_t *size, struct error
     return 1;
 }
 
+/* One request for each turn of the loop, so that nobody's flood delays anybody else. */
+static void resume(struct connection *connection)
+{
+    if (connection->stream && unread(connection) > 0 && !is_backed_up(connection))
+        timer_start(connection->next_turn, 0);
+}
+
 static int serve_next(struct connection *connection, struct error *error)
 {
     struct arena arena = {0};
@@ -130,21 +137,17 @@ static int serve_next(struct connection *connection, struct error *error)
         charge(connection, 0);
         count_traffic(connection, FRAME_HEADER_SIZE + size);
         timer_start(connection->silence, SILENCE_MS);
+        connection->references++; /* a handler may detach it */
         dispatch(&(struct request){.connection = connection,
                                    .id = message->id,
                                    .peer = connection->peer,
                                    .user = connection->peer.uid,
                                    .message = message});
+        resume(connection);
+        unreference(connection);
     }
     arena_release(&arena);
     return found;
-}
-
-/* One request for each turn of the loop, so that nobody's flood delays anybody else. */
-static void resume(struct connection *connection)
-{
-    if (connection->stream && unread(connection) > 0 && !is_backed_up(connection))
-        timer_start(connection->next_turn, 0);
 }
 
 static void readable(struct bufferevent *stream, void *arg)
@@ -155,14 +158,13 @@ static void readable(struct bufferevent *stream, void *arg)
         bufferevent_disable(stream, EV_READ);
         return;
     }
-    bufferevent_enable(stream, EV_READ);
-    connection->references++;
+    if (!(bufferevent_get_enabled(stream) & EV_READ))
+        bufferevent_enable(stream, EV_READ);
     int found = serve_next(connection, &error);
-    if (found < 0)
-        refuse(connection_detach(connection), &connection->peer, WIRE__CAUSE__REFUSED, &error);
-    else if (found > 0)
-        resume(connection);
-    unreference(connection);
+    if (found < 0) {
+        struct peer peer = connection->peer;
+        refuse(connection_detach(connection), &peer, WIRE__CAUSE__REFUSED, &error);
+    }
 }
 
 static void take_turn(evutil_socket_t unused, short what, void *arg)
@@ -222,7 +224,7 @@ void connection_serve(struct bufferevent *stream, const struct peer *peer)
     timer_start(connection->silence, SILENCE_MS);
     bufferevent_setcb(stream, readable, written, ended, connection);
     bufferevent_setwatermark(stream, EV_READ, 0, FREE_FRAME);
-    bufferevent_enable(stream, EV_READ | EV_WRITE);
+    bufferevent_enable(stream, EV_READ);
     resume(connection);
 }
 
@@ -264,13 +266,15 @@ void request_reply_sharing(struct request *request, Wire__Message *reply, struct
     struct connection *connection = request->connection;
     reply->id = request->id;
     if (connection->stream)
-        count_traffic(connection, stream_send(connection->stream, reply, shared));
+        count_traffic(connection, (connection->peer.remote ? stream_send : stream_send_now)(
+                                      connection->stream, reply, shared));
     if (request->message)
         return;
     free(request);
     connection->deferred--;
     if (connection->stream && !connection->closed)
         timer_start(connection->silence, SILENCE_MS);
+    resume(connection);
     unreference(connection);
 }
 

@@ -55,7 +55,8 @@ static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data)
         must_succeed(evbuffer_add(sink->output, data, size));
 }
 
-size_t stream_send(struct bufferevent *stream, const Wire__Message *message, struct blob *shared)
+static size_t send_frame(struct bufferevent *stream, const Wire__Message *message,
+                         struct blob *shared, bool now)
 {
     /* Gathered apart, or TLS would seal each field as a record of its own. */
     struct sink sink = {.base.append = append, .output = must(evbuffer_new()), .shared = shared};
@@ -64,9 +65,22 @@ size_t stream_send(struct bufferevent *stream, const Wire__Message *message, str
     frame_write_header(header, size);
     append(&sink.base, sizeof header, header);
     wire__message__pack_to_buffer(message, &sink.base);
+    if (now && evbuffer_get_length(bufferevent_get_output(stream)) == 0)
+        evbuffer_write(sink.output, bufferevent_getfd(stream));
     must_succeed(bufferevent_write_buffer(stream, sink.output));
     evbuffer_free(sink.output);
     return sizeof header + size;
+}
+
+size_t stream_send(struct bufferevent *stream, const Wire__Message *message, struct blob *shared)
+{
+    return send_frame(stream, message, shared, false);
+}
+
+size_t stream_send_now(struct bufferevent *stream, const Wire__Message *message,
+                       struct blob *shared)
+{
+    return send_frame(stream, message, shared, true);
 }
 
 static void drained(struct bufferevent *stream, void *arg)

@@ -17,5 +17,8 @@ int stream_receive(struct bufferevent *stream, size_t most, struct arena *arena,
 /* Where the message holds the bytes of `shared`, which may be NULL, they go out without a copy.
  * Returns the frame's size. */
 size_t stream_send(struct bufferevent *stream, const Wire__Message *message, struct blob *shared);
+/* The same for a plain socket, on which it saves a turn of the loop by writing at once. */
+size_t stream_send_now(struct bufferevent *stream, const Wire__Message *message,
+                       struct blob *shared);
 /* Sends what is left, for a few seconds at most, and then frees the stream. */
 void stream_finish(struct bufferevent *stream);

@@ -170,7 +170,8 @@ void owner_inspect(struct request *request, struct published *map)
 
 void owner_withdraw(struct request *request, struct published *map)
 {
-    /* The answer leaves only after this turn of the loop, when the map is off the disk. */
+    /* Off the disk before the answer leaves, or a crash could bring it back. */
+    state_remove(map);
     owner_inspect(request, map);
     store_end(map, request->user == map->owner ? "it was withdrawn" : "root withdrew it");
 }

@@ -30,6 +30,12 @@ enum {
 static int folder = -1;
 static char *folder_path;
 
+/* Receipts come in bursts for one map, so the journal last written to stays open. */
+static struct {
+    const struct published *map;
+    int fd;
+} open_journal;
+
 struct file_name {
     char text[TICKET_ID_LENGTH + 16];
 };
@@ -41,9 +47,14 @@ static struct file_name name_of(const char *id, const char *ending)
     return name;
 }
 
-static int write_file(const char *name, int flags, const struct buffer *bytes, bool durable)
+static int create_file(const char *name, int flags)
 {
-    int fd = openat(folder, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+    return openat(folder, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+}
+
+static int write_file(const char *name, const struct buffer *bytes, bool durable)
+{
+    int fd = create_file(name, O_TRUNC);
     if (fd < 0)
         return -1;
     bool done = io_write_all(fd, bytes->data, bytes->size) == 0 && (!durable || fsync(fd) == 0);
@@ -53,12 +64,32 @@ static int write_file(const char *name, int flags, const struct buffer *bytes, b
     return done ? 0 : -1;
 }
 
+static void close_journal(void)
+{
+    if (open_journal.map)
+        close(open_journal.fd);
+    open_journal.map = NULL;
+}
+
+static int append_to_journal(const struct published *map, const char *name,
+                             const struct buffer *bytes)
+{
+    if (open_journal.map != map) {
+        close_journal();
+        open_journal.fd = create_file(name, O_APPEND);
+        if (open_journal.fd < 0)
+            return -1;
+        open_journal.map = map;
+    }
+    return io_write_all(open_journal.fd, bytes->data, bytes->size);
+}
+
 static int replace_file(const char *id, const char *ending, const struct buffer *bytes,
                         bool durable)
 {
     struct file_name unfinished = name_of(id, UNFINISHED_FILE);
     struct file_name final = name_of(id, ending);
-    if (write_file(unfinished.text, O_TRUNC, bytes, durable) == 0 &&
+    if (write_file(unfinished.text, bytes, durable) == 0 &&
         renameat(folder, unfinished.text, folder, final.text) == 0) {
         if (durable)
             fsync(folder);
@@ -94,11 +125,15 @@ void state_remove(const struct published *map)
         return;
     struct file_name stored = name_of(map->id, MAP_FILE);
     struct file_name journal = name_of(map->id, JOURNAL_FILE);
-    if (unlinkat(folder, stored.text, 0) < 0 && errno != ENOENT)
-        log_limited(LOG_ERR, "can't remove %s/%s: %m", folder_path, stored.text);
-    unlinkat(folder, journal.text, 0);
-    if (!map->held)
+    if (unlinkat(folder, stored.text, 0) < 0) {
+        if (errno != ENOENT)
+            log_limited(LOG_ERR, "can't remove %s/%s: %m", folder_path, stored.text);
+    } else if (!map->held) {
         fsync(folder);
+    }
+    if (open_journal.map == map)
+        close_journal();
+    unlinkat(folder, journal.text, 0);
 }
 
 void state_note(struct published *map, const struct launch *launch, const Wire__Report *report)
@@ -110,9 +145,10 @@ void state_note(struct published *map, const struct launch *launch, const Wire__
     int result;
     if (map->journal_size <= map->journal_limit + JOURNAL_SLACK) {
         journal_add(launch, report, &bytes);
-        result = write_file(journal.text, O_APPEND, &bytes, false);
+        result = append_to_journal(map, journal.text, &bytes);
         map->journal_size += bytes.size;
     } else {
+        close_journal();
         journal_rewrite(&map->ledger, &bytes);
         result = replace_file(map->id, JOURNAL_FILE, &bytes, false);
         map->journal_size = bytes.size;
@@ -165,7 +201,7 @@ static void set_aside(const char *name, const char *why)
 static int load(const char *name, struct error *error)
 {
     struct buffer bytes = {0};
-    struct record record;
+    struct record record = {0};
     int64_t modified = 0;
     int result = read_file(name, &bytes, &modified) < 0
                      ? error_set(error, "%m")
@@ -174,7 +210,7 @@ static int load(const char *name, struct error *error)
     if (result == RECORD_NEWER)
         return error_set(error, "%s/%s is from a newer rankenv: %s", folder_path, name,
                          error->text);
-    if (result < 0) {
+    if (!record.map) {
         set_aside(name, error->text);
         return 0;
     }

@@ -31,7 +31,8 @@ def head_traffic(lab: Lab) -> tuple[int, int, int]:
     """TCP connections, packets and bytes, as the head's kernel counts them."""
     snmp, device = lab.sh("grep ^Tcp: /proc/net/snmp; echo; grep eth0: /proc/net/dev") \
         .ok().stdout.split("\n\n")
-    tcp = dict(zip(*(line.split() for line in snmp.splitlines())))
+    names, values = snmp.splitlines()
+    tcp = dict(zip(names.split(), values.split()))
     counts = [int(word) for word in device.split(":")[1].split()]
     return (int(tcp["ActiveOpens"]) + int(tcp["PassiveOpens"]), counts[1] + counts[9],
             counts[0] + counts[8])
@@ -106,8 +107,9 @@ def measure_load(build: Build) -> Section:
     try:
         site = Site(lab)
         site.start(["n1"])
-        client = Path(__file__).with_name("site_load.py").read_text()
-        job = site.python(client, str(site.daemons()[0].pid), user="root")
+        lab.write("support/wire.py", (SOURCE / "tests/support/wire.py").read_text())
+        lab.write("load.py", Path(__file__).with_name("site_load.py").read_text())
+        job = lab.start("/usr/bin/python3", "load.py", site.daemons()[0].pid, user="root")
         rows = json.loads(job.wait(900).ok().stdout)
     finally:
         lab.down()

@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 
-import wire  # type: ignore[import]  # tests/support/wire.py, as the lab has it
+from support import wire
 
 USERS, MAPS, RANKS, CYCLES, BURSTS = 200, 10_000, 256, 100_000, 40
 MAP_BYTES = 4096

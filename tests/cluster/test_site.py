@@ -357,7 +357,8 @@ def test_prometheus_text(site):
     site.publish("--name", 'a"b\\c', "A=1")
     lines = site.lab.run("rankenv", "status", "--daemon", "--prometheus").ok().stdout.splitlines()
     assert {"rankenv_up 1", "rankenv_maps 1", "# TYPE rankenv_requests_total counter"} <= set(lines)
-    assert all(re.fullmatch(r"# (HELP|TYPE) rankenv_\w+ .+|rankenv_\w+ \d+", line) for line in lines)
+    for line in lines:
+        assert re.fullmatch(r"# (HELP|TYPE) rankenv_\w+ .+|rankenv_\w+ \d+", line)
 
 
 def test_socket_activation_readiness_and_watchdog(site):
@@ -368,7 +369,8 @@ def test_socket_activation_readiness_and_watchdog(site):
     lab.path("/run/notify").chmod(0o666)
     site.start(["n1"], through=[
         "systemd-socket-activate", "-l", "/run/rankenv/rankenvd.sock", "-l", "7417",
-        "-E", "NOTIFY_SOCKET=/run/notify", "-E", "WATCHDOG_USEC=200000", "-E", "JOURNAL_STREAM=1:1"])
+        "-E", "NOTIFY_SOCKET=/run/notify", "-E", "WATCHDOG_USEC=200000",
+        "-E", "JOURNAL_STREAM=1:1"])
     site.await_log("n1", "Listening on", 2)
     lab.path("/run/rankenv/rankenvd.sock").chmod(0o666)
     assert site.daemons() == []

@@ -80,7 +80,7 @@ def ask(connection: socket.socket, fields: Fields) -> Fields:
 
 
 def refusal(reply: Fields) -> str:
-    return decode(reply[FAILURE])[2].decode() if FAILURE in reply else ""
+    return str(decode(reply[FAILURE])[2].decode()) if FAILURE in reply else ""
 
 
 def ticket(reply: Fields) -> str:

@@ -31,10 +31,9 @@ static void files_read_alike_however_they_are_saved(void **state)
 {
     static const char *const texts[] = {
         "peers = n[1-3]\nport = 9\nmax_bytes_per_user = 2M\n",
-        "\xef\xbb\xbfpeers=n[1-3]\r\nport=9\r\nmax_bytes_per_user=2048K",
+        "\357\273\277peers=n[1-3]\r\nport=9\r\nmax_bytes_per_user=2048K",
         "peers = n[1-3]\rport = 9\rmax_bytes_per_user = 2 MiB\r",
-        "[rankenvd]\n  peers = \"n[1-3]\" # all\n\tport: 9 ; here\n  max_bytes_per_user = "
-        "2097152\n",
+        "[rankenvd]\n  peers = \"n[1-3]\" # all\n\tport: 9 ; x\n max_bytes_per_user = 2097152",
         "port = 9\nmax_bytes_per_user = 2m\npeers = n1,\n   n2\n# n9\npeers = n[2-3]\n",
     };
     for (size_t i = 0; i < COUNT_OF(texts); i++) {

@@ -1,6 +1,7 @@
-/* One launch of a million ranks, through the daemons' own routing, merging, framing and ledger. What
- * that code takes on this machine is charged to the node that runs it. The network, the handshakes
- * and the relay's rule of one request in flight are modelled. Prints a Markdown table. */
+/* One launch of a million ranks, through the daemons' own routing, merging, framing and ledger.
+ * What that code takes on this machine is charged to the node that runs it. The network, the
+ * handshakes and the relay's rule of one request in flight are modelled. Prints a Markdown table.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -79,10 +80,13 @@ static void transmit(struct world *world, size_t from, struct future future, siz
     events_add(future);
 }
 
-static void answer_all(struct world *world, size_t node, struct buffer *children, enum happening what, size_t size)
+static void answer_all(struct world *world, size_t node, struct buffer *children,
+                       enum happening what, size_t size)
 {
     for (size_t i = 0; i < children->size / sizeof(size_t); i++)
-        transmit(world, node, (struct future){.what = what, .node = ((size_t *)(void *)children->data)[i]}, size);
+        transmit(world, node,
+                 (struct future){.what = what, .node = ((size_t *)(void *)children->data)[i]},
+                 size);
     buffer_release(children);
 }
 
@@ -110,8 +114,9 @@ static void flush(struct world *world, size_t node)
         return;
     double start = cpu_seconds();
     Wire__Report report = report_of(world, &self->batch);
-    if ((node == 0 ? ledger_record(&world->ledger, world->launch, &report, &error)
-                   : frame_pack(&MESSAGE(REPORT, report, &report)->base, &future.frame, &error)) < 0)
+    if ((node == 0
+             ? ledger_record(&world->ledger, world->launch, &report, &error)
+             : frame_pack(&MESSAGE(REPORT, report, &report)->base, &future.frame, &error)) < 0)
         exit(complain("%s", error.text));
     receipts_release(&self->batch);
     spend(world, node, cpu_seconds() - start);
@@ -131,7 +136,8 @@ static void serve_waiting(struct world *world, size_t node)
     char host[16];
     if (!self->granted) {
         if (!self->pulling)
-            transmit(world, node, (struct future){.what = PULL_ARRIVES, .node = parent_of(world, node)}, 100);
+            transmit(world, node,
+                     (struct future){.what = PULL_ARRIVES, .node = parent_of(world, node)}, 100);
         self->pulling = true;
         return;
     }
@@ -153,8 +159,9 @@ static void merge(struct world *world, struct future *future)
     struct arena arena = {0};
     struct error error;
     double start = cpu_seconds();
-    const Wire__Message *message = frame_unpack(&wire__message__descriptor, future->frame.data + FRAME_HEADER_SIZE,
-                                                future->frame.size - FRAME_HEADER_SIZE, &arena, &error);
+    const Wire__Message *message =
+        frame_unpack(&wire__message__descriptor, future->frame.data + FRAME_HEADER_SIZE,
+                     future->frame.size - FRAME_HEADER_SIZE, &arena, &error);
     if (!message || receipts_check_report(message->report, &error) < 0)
         exit(complain("%s", error.text));
     for (size_t i = 0; i < message->report->n_receipts; i++)
@@ -227,8 +234,9 @@ static bool simulate(size_t fanout)
     bool complete = launch_is_complete(world.launch);
     char name[16];
     snprintf(name, sizeof name, fanout < NODES ? "%zu" : "no tree", fanout);
-    printf("| %s | %.2f | %zu | %zu | %.1f | %.2f | %.1f |\n", name, world.last_answer, world.connections,
-           world.messages, (double)world.bytes / 1e6, world.head_busy, (double)world.ledger.bytes / 1e6);
+    printf("| %s | %.2f | %zu | %zu | %.1f | %.2f | %.1f |\n", name, world.last_answer,
+           world.connections, world.messages, (double)world.bytes / 1e6, world.head_busy,
+           (double)world.ledger.bytes / 1e6);
     ledger_release(&world.ledger);
     free(world.nodes);
     return complete;
@@ -237,7 +245,8 @@ static bool simulate(size_t fanout)
 int main(void)
 {
     static const size_t fanouts[] = {16, 32, 64, NODES};
-    puts("| Fan-out | Last rank starts, s | Connections at the head | Messages | MB | Head busy, s | Receipts held, MB |\n"
+    puts("| Fan-out | Last rank starts, s | Connections at the head | Messages | MB | Head busy, s "
+         "| Receipts held, MB |\n"
          "| --- | ---: | ---: | ---: | ---: | ---: | ---: |");
     for (size_t i = 0; i < COUNT_OF(fanouts); i++)
         if (!simulate(fanouts[i]))
