@@ -1,0 +1,352 @@
+"""Maps between nodes: one set of tests for both transports, then what only PMIx can meet."""
+
+import json
+import os
+import re
+import signal
+import socket
+from dataclasses import replace
+
+import pytest
+
+from support.process import wait_for
+from support.values import VALUES, assignments, wrong_names
+
+REMOTE = {"n2": 2, "n3": 2}
+PRRTE = ["prun", "openmpi5", "prterun"]
+KEY_FILE = "/home/alice/.rankenv.key"
+
+both_transports = pytest.mark.parametrize("transport", ["tcp", "pmix"])
+
+
+def under(*names):
+    return pytest.mark.parametrize("launcher", names, indirect=True)
+
+
+def large_values():
+    return {f"LARGE_{number}": f"{number}:" + "confidential" * 8500 for number in range(100)}
+
+
+def write_large_map(lab):
+    """10 MB, which no exec could take, so each of four ranks gets a part."""
+    lines = assignments(large_values())
+    return lab.write("large.env", "\n".join(
+        f"[rank={start // 10}]\n" + "\n".join(lines[start:start + 10])
+        for start in range(0, len(lines), 10)))
+
+
+class Published:
+    """A map that lives until the test ends, and commands that run with its hooks on."""
+
+    def __init__(self, lab, launcher, transport, *rules):
+        self.lab, self.launcher = lab, launcher
+        self.code = lab.run("rankenv", "publish", "--transport", transport, *rules,
+                            env=launcher.env).ok().stdout
+        self.ticket = re.search(r"rk1\+[\w.+/-]+", self.code)[0]
+
+    def start(self, *argv):
+        return self.lab.start("bash", "-c", f'{self.code}\nexec "$@"', "bash", *argv,
+                              env=self.launcher.env)
+
+    def launch(self, slots=REMOTE):
+        probe = self.lab.probe(linger=self.launcher.linger)
+        self.start(*self.launcher.command(slots), *probe.command).wait().ok()
+        return probe.ranks(sum(slots.values()))
+
+    def print_on(self, node, name):
+        """With no launcher in between, which could hang with its PMIx server."""
+        return self.lab.run("rankenv", "exec", "--ticket", self.ticket, "printenv", name, node=node)
+
+    def ways(self):
+        """How the map reached each host in the latest launch."""
+        status = json.loads(self.lab.run("rankenv", "status", "--json", self.ticket).ok().stdout)
+        return {each["host"]: each["transport"] for each in status["launches"][-1]["receipts"]}
+
+    def transfers(self):
+        health = json.loads(self.lab.run("rankenv", "status", "--daemon", "--json").ok().stdout)
+        return health["metrics"]["maps_sent"]
+
+
+def assert_dvm_works(lab, prun):
+    probe = lab.probe(linger=prun.linger)
+    lab.run(*prun.command(REMOTE), *probe.command, env=prun.env).ok()
+    probe.ranks(4)
+
+
+def assert_one_line(result, *words):
+    assert result.status == 125 and len(result.messages()) == 1, result
+    assert all(word in result.messages()[0] for word in words), result
+
+
+def listening_programs(lab):
+    return {name for node in lab.nodes for name
+            in re.findall(r'\("([^"]+)"', lab.run("ss", "-Hltup", node=node).ok().stdout)}
+
+
+def memory_of(lab, process):
+    """The writable memory of a process of this test's."""
+    proc = lab.path(f"/proc/{process.pid}")
+    with open(proc / "mem", "rb", buffering=0) as memory:
+        for line in (proc / "maps").read_text().splitlines():
+            span, mode = line.split()[:2]
+            start, end = (int(address, 16) for address in span.split("-"))
+            if mode == "rw-p":
+                yield os.pread(memory.fileno(), end - start, start)
+
+
+@both_transports
+@under(*PRRTE)
+def test_every_value_arrives(lab, launcher, transport):
+    probe = lab.probe(linger=launcher.linger)
+    result = lab.run("rankenv", "--transport", transport, *assignments(VALUES),
+                     *launcher.command({"n1": 1, **REMOTE}), *probe.command, env=launcher.env).ok()
+    assert result.messages() == [] and "PMIX" not in result.stderr
+    assert [wrong_names(rank.env, VALUES) for rank in probe.ranks(5)] == [[]] * 5
+
+
+@both_transports
+@under("prun")
+def test_a_large_map_crosses_once_for_each_node(lab, launcher, transport):
+    published = Published(lab, launcher, transport, "-f", write_large_map(lab))
+    values = list(large_values().items())
+    for number, rank in enumerate(published.launch()):
+        assert wrong_names(rank.env, dict(values[10 * number:10 * number + 10])) == []
+    assert published.transfers() == 2
+    assert published.ways() == {"n2": transport, "n3": transport}
+    assert f"over {transport}" in lab.run("rankenv", "status", published.ticket).ok().stdout
+
+
+@both_transports
+@under("openmpi5")
+def test_rules_and_agreed_facts(lab, launcher, transport):
+    probe = lab.probe(linger=launcher.linger)
+    lab.run("rankenv", "--transport", transport, "--preset", "torch", "--role", "server=0",
+            "--template", "NODE=$RANKENV_NODE_RANK/$RANKENV_NODES", "--append", "PATH=/last",
+            "--prepend", "LIST=first", "--default", "HOME=/not", "--unset", "LOGNAME", "-x", "HEAD",
+            "--on", "role=server", "SERVES=1", *launcher.command(REMOTE), *probe.command,
+            env={**launcher.env, "HEAD": "h"}).ok()
+    ranks = probe.ranks(4)
+    for number, rank in enumerate(ranks):
+        assert rank.env["PATH"].endswith(":/last")
+        assert wrong_names(rank.env, {
+            "RANK": str(number), "WORLD_SIZE": "4", "NODE": f"{number // 2}/2", "LIST": "first",
+            "MASTER_ADDR": "n2", "MASTER_PORT": ranks[0].env["MASTER_PORT"], "HOME": "/home/alice",
+            "LOGNAME": None, "HEAD": "h", "SERVES": None if number else "1"}) == []
+
+
+@both_transports
+@under("prun")
+def test_new_versions_and_withdrawal(lab, launcher, transport):
+    published = Published(lab, launcher, transport, "A=1")
+    assert {rank.env["A"] for rank in published.launch()} == {"1"}
+    lab.run("rankenv", "update", published.ticket, "A=2", node="n3").ok()
+    assert {rank.env["A"] for rank in published.launch()} == {"2"}
+    assert "ranks 0-3 took version 2" in lab.run("rankenv", "status", published.ticket,
+                                                 node="n2").ok().stdout
+    lab.run("rankenv", "publish", "KEEPS=the daemon").ok()
+    lab.run("rankenv", "withdraw", published.ticket).ok()
+    assert_one_line(published.print_on("n2", "A"), "withdrawn")
+
+
+@both_transports
+@under("openmpi5")
+def test_a_rank_that_fails_is_reported_at_the_head(lab, launcher, transport):
+    result = lab.run("rankenv", "--transport", transport, "--on", "host=n3", "--template",
+                     "A=$MISSING", *launcher.command({"n2": 1, "n3": 1}), "sleep", "60",
+                     env=launcher.env)
+    assert_one_line(result, "n3", "MISSING")
+
+
+@pytest.fixture(scope="module")
+def walled_lab(new_module_lab):
+    """Its nodes let in only ssh and the ports that PRRTE is told to use."""
+    lab = new_module_lab(slurm=False)
+    rules = """table inet wall { chain input {
+        type filter hook input priority 0; policy drop
+        iif lo accept; ct state established accept; tcp dport { 22, 21000-21099 } accept
+    }; }"""
+    for node in lab.nodes:
+        lab.run("nft", "-f", "-", stdin=rules, node=node, user="root").ok()
+    lab.write("/home/alice/.prte/mca-params.conf", "oob_tcp_dynamic_ipv4_ports = 21000-21099\n")
+    return lab
+
+
+@pytest.mark.parametrize("name, transport", [("prun", "auto"), *((n, "pmix") for n in PRRTE)])
+def test_through_a_firewall(walled_lab, get_launcher, name, transport):
+    lab, launcher = walled_lab, get_launcher(name)
+    lab.end_users_processes()
+    launcher.prepare(lab)
+    probe = lab.probe(hold=True, linger=launcher.linger)
+    job = lab.start("rankenv", "--transport", transport, "A=1", *launcher.command(REMOTE),
+                    *probe.command, env=launcher.env)
+    assert {rank.env["A"] for rank in probe.wait(4)} == {"1"}
+    listeners = listening_programs(lab)
+    assert "prted" in listeners
+    assert {name for name in listeners if "rankenv" in name} == \
+        (set() if transport == "pmix" else {"rankenvd"})
+    with lab.socket(socket.AF_INET, node="n2") as closed, pytest.raises(TimeoutError):
+        closed.settimeout(0.1)
+        closed.connect(("10.77.0.2", 21100))
+    probe.release()
+    job.wait().ok()
+
+
+@under("prun")
+def test_the_dvm_holds_one_sealed_copy_and_we_leave_it(lab, launcher):
+    [prte] = lab.processes("prte", "n1")
+    published = Published(lab, launcher, "pmix", "-f", write_large_map(lab), "SMALL=confidential")
+    published.launch()
+    Published(lab, launcher, "pmix", "SMALL=confidential").launch({"n2": 1})
+    parts = list(memory_of(lab, prte))
+    assert len({name for part in parts for name in re.findall(rb"rankenv\.parcel\.\w{16}", part)}) == 1
+    assert not any(b"confidential" in part for part in parts)
+
+    lab.kill(lab.processes("rankenvd"), signal.SIGTERM)
+    lab.assert_nothing_left()
+    assert_dvm_works(lab, launcher)
+
+
+@under("openmpi5")
+def test_mpi_and_its_launcher_are_undisturbed(lab, launcher):
+    command = ["rankenv", "--transport", "pmix", "A=1", *launcher.command({"n1": 1, "n2": 2})]
+    lab.run(*command, *launcher.mpi_program("allreduce"), env=launcher.env).ok()
+    failed = lab.run(*command, "sh", "-c", "sleep 0.3; exit 7", env=launcher.env)
+    assert failed.status == 7 and "non-zero status" in failed.stderr, failed
+
+
+@under("openmpi5")
+def test_one_map_serves_two_mpiruns_at_once(lab, launcher):
+    published = Published(lab, launcher, "pmix", "A=1")
+    probes = [lab.probe(hold=True, linger=launcher.linger) for _ in range(2)]
+    jobs = [published.start(*launcher.command(REMOTE), *probe.command) for probe in probes]
+    assert {rank.env["A"] for probe in probes for rank in probe.wait(4)} == {"1"}
+    for probe, job in zip(probes, jobs):
+        probe.release()
+        job.wait().ok()
+
+
+@under("srun", "openmpi4")
+def test_other_servers_are_never_attached_to(lab, launcher):
+    result = lab.run("rankenv", "--transport", "pmix", "A=1", *launcher.command({"n2": 1}),
+                     *launcher.mpi_options, "true", env={"RANKENV_LOG": "/home/alice/log"})
+    assert result.status != 0, result
+    assert "no PRRTE of yours runs on n2" in result.stderr + result.stdout, result
+    assert "attached" not in lab.read("/home/alice/log") and not lab.processes("rankenv-pmix")
+
+
+def test_auto_adds_nothing_without_a_dvm(lab):
+    lab.run("rankenv", "A=1", "srun", "-N3", "printenv", "A").ok()
+    assert not lab.path(KEY_FILE).exists() and not lab.processes("rankenv-pmix")
+
+
+@under("prun")
+def test_auto_prefers_pmix_under_a_dvm_and_falls_back(lab, launcher):
+    published = Published(lab, launcher, "auto", "A=1")
+    published.start("srun", "-w", "n2", "true").wait().ok()
+    assert published.ways() == {"n2": "tcp"}
+    lab.kill(lab.processes("rankenvd", "n2"), signal.SIGTERM)
+    published.launch()
+    assert published.ways() == {"n2": "pmix", "n3": "pmix"}
+
+    lab.kill(lab.processes("rankenvd", "n2"), signal.SIGTERM)
+    lab.kill(lab.processes("rankenv-pmix", "n1"), signal.SIGSTOP)
+    published.launch({"n2": 2})
+    assert published.ways() == {"n2": "tcp"}
+    lab.kill(lab.processes("rankenv-pmix", "n1"), signal.SIGCONT)
+
+
+@under("prun")
+def test_a_server_that_hangs_costs_one_line_and_survives(lab, launcher):
+    published = Published(lab, launcher, "pmix", "A=1")
+    prted = lab.processes("prted", "n2")
+    lab.kill(prted, signal.SIGSTOP)
+    assert_one_line(published.print_on("n2", "A"), "prted", "doesn't answer", "--transport tcp")
+
+    # Neither its daemon's end nor a signal may take the helper out of the handshake.
+    lab.kill(lab.processes("rankenv", "n2"), signal.SIGTERM)
+    wait_for(lambda: not lab.processes("rankenvd", "n2"), "the daemon to end")
+    lab.kill(prted, signal.SIGCONT)
+    wait_for(lambda: not lab.processes("rankenv-pmix", "n2"), "the helper to end")
+    assert {rank.env["A"] for rank in published.launch()} == {"1"}
+
+
+@under("prun")
+def test_the_daemons_outlive_helpers_and_the_dvm(lab, launcher):
+    published = Published(lab, launcher, "pmix", "A=1")
+    published.launch()
+    lab.kill(lab.processes("rankenv-pmix"))
+    assert {rank.env["A"] for rank in published.launch()} == {"1"}
+
+    lab.kill(lab.processes("prte"))
+    wait_for(lambda: not lab.processes("prte"), "the DVM to end")
+    assert_one_line(published.print_on("n2", "A"), "no PRRTE of yours")
+    launcher.prepare(lab)
+    assert {rank.env["A"] for rank in published.launch()} == {"1"}
+
+
+@under("prun")
+def test_a_caller_with_another_key_gets_nothing(lab, launcher):
+    published = Published(lab, launcher, "pmix", "A=1")
+    lab.path(KEY_FILE).write_text("0" * 64 + "\n")
+    assert_one_line(published.print_on("n2", "A"), "key file on n2")
+    assert published.transfers() == 0
+
+
+def test_pmix_needs_the_key_file(lab):
+    assert_one_line(lab.run("rankenv", "--transport", "pmix", "A=1", "true",
+                            env={"RANKENV_AUTH": "munge"}), "key file", "RANKENV_AUTH")
+    assert not lab.path(KEY_FILE).exists()
+
+
+def library_folder(build, version):
+    """Empty for the system's own, which is 4.2."""
+    name = {4: None, 5: "openmpi5", 6: "pmix6"}[version]
+    if name and not (build.mpi_root / name).exists():
+        pytest.skip(f"libpmix {version} is missing; run scripts/install-deps test")
+    return str(build.mpi_root / name / "lib") if name else ""
+
+
+def intercept_helper(lab, launcher, code):
+    """Gives the launcher a copy of our programs in which `code` runs ahead of rankenv-pmix."""
+    lab.sh("mkdir -p prefix/bin && cp /usr/local/bin/rankenv* prefix/bin && "
+           "cp -r /usr/local/libexec /usr/local/lib prefix").ok()
+    lab.script("prefix/libexec/rankenv/rankenv-pmix",
+               f'{code}\nexec /usr/local/libexec/rankenv/rankenv-pmix "$@"')
+    return replace(launcher, env={"PATH": f"{lab.folder}/prefix/bin:{launcher.env['PATH']}"})
+
+
+@under("prun")
+def test_our_own_libpmix_serves_where_the_servers_cant(lab, launcher):
+    failing = intercept_helper(lab, launcher, '[[ -z $LD_LIBRARY_PATH ]] || exit 127')
+    assert {rank.env["A"] for rank in Published(lab, failing, "pmix", "A=1").launch()} == {"1"}
+    assert "/opt/" not in lab.read(f"/proc/{lab.processes('rankenv-pmix', 'n1')[0].pid}/maps")
+
+
+@under("prun")
+def test_a_libpmix_that_cant_attach_costs_one_line(lab, launcher, build):
+    too_new = intercept_helper(lab, launcher, f"export LD_LIBRARY_PATH={library_folder(build, 6)}")
+    published = Published(lab, too_new, "pmix", "A=1")
+    assert_one_line(lab.run("rankenv", "exec", "--ticket", published.ticket, "true", node="n2",
+                            env=too_new.env), "6.", "can't attach", "--transport tcp")
+    assert_dvm_works(lab, launcher)
+
+
+@pytest.mark.parametrize("version", [4, 5, 6])
+def test_the_servers_own_libpmix_is_used(lab, get_launcher, build, version):
+    """No PRRTE is packaged for 4.2 or 6, so both nodes attach to one server of the tests'."""
+    folder = library_folder(build, version)
+    lab.sh("mkdir /tmp/prte.test && cp $(which pmix_store) prte").ok()
+    server = lab.start("./prte", "/tmp/prte.test", env={"LD_LIBRARY_PATH": folder})
+    wait_for(lambda: "ready" in server.stdout or not server.running(), "the server")
+    lab.run("mkdir", "/tmp/prte.test", node="n2").ok()
+    for file in lab.path("/tmp/prte.test").glob("pmix.*"):
+        lab.run("tee", f"/tmp/prte.test/{file.name}", stdin=file.read_text(), node="n2").ok()
+
+    published = Published(lab, get_launcher("srun"), "pmix", *assignments(VALUES))
+    assert published.print_on("n2", "BIG").ok().stdout == VALUES["BIG"] + "\n"
+    [helper] = lab.processes("rankenv-pmix", "n1")
+    assert f"{folder or '-gnu/pmix2/lib'}/libpmix.so" in lab.read(f"/proc/{helper.pid}/maps")
+
+    lab.kill(lab.processes("rankenvd"), signal.SIGTERM)
+    lab.assert_nothing_left()
+    assert server.stdout.splitlines()[-1] == "0 values, 0 lookups"
