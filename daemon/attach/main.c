@@ -1,4 +1,4 @@
-/* rankenv-pmix URI: the daemon's hands in somebody else's PMIx server. It attaches as a tool, and
+/* rankenv-pmix URI VERSION: the daemon's hands in somebody else's PMIx server. It attaches as a tool, and
  * publishes and looks up what the daemon asks on standard input, until that or the server ends.
  * It never sees a key or an unsealed byte. */
 #include <poll.h>
@@ -9,6 +9,7 @@
 #include "daemon/attach/tool.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 
 enum {
     SWEEP_MS = 15000,
@@ -37,8 +38,9 @@ static void serve(void)
 int main(int argc, char **argv)
 {
     struct rendezvous server;
-    if (argc != 2 || !rendezvous_parse_uri(argv[1], &server))
+    if (argc != 3 || !rendezvous_parse_uri(argv[1], &server))
         return complain("rankenv-pmix is started by rankenvd, and only for PRRTE's PMIx server");
+    server.version = (uint32_t)text_number(argv[2], INT32_MAX);
     signal(SIGPIPE, SIG_IGN);
     parent_open();
     tool_attach(&server);

@@ -7,6 +7,7 @@
 #include <pmix_tool.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/attach/parent.h"
@@ -15,7 +16,10 @@
 #include "proto/base/text.h"
 
 enum {
-    MOST_DESCRIPTORS = 64
+    MOST_DESCRIPTORS = 64,
+    /* From 5.0.9 on, a server puts a tool into a namespace that it has already, and does so only
+     * for one that has its name from the environment, as a client does. */
+    SHARES_NAMESPACES = 5 * RENDEZVOUS_MAJOR + 9,
 };
 
 /* Unlike the session's range, this one stays in the DVM even if it has an outside data server. */
@@ -62,25 +66,50 @@ static void lost(size_t handler, pmix_status_t status, const pmix_proc_t *source
     parent_fail("it has ended");
 }
 
+/* A newer tool is refused, with noise in the launcher's output. An older one is understood, but a
+ * server that shares its namespace with the tool would take over its way of packing data. */
+static void check_versions(uint32_t server)
+{
+    uint32_t own = rendezvous_version(PMIx_Get_version());
+    if (own / RENDEZVOUS_MAJOR > server / RENDEZVOUS_MAJOR ||
+        (own / RENDEZVOUS_MAJOR < server / RENDEZVOUS_MAJOR && server >= SHARES_NAMESPACES))
+        parent_fail("it has PMIx %u, and only libpmix %u could be loaded", server / RENDEZVOUS_MAJOR,
+                    own / RENDEZVOUS_MAJOR);
+}
+
 /* The tool goes by the name of the server's own daemon. Under any other, PRRTE counts it as a job
- * that never ends: mpirun would wait for it for ever, and a DVM would keep it. */
+ * that never ends: mpirun would wait for it for ever, and a DVM would keep it. Returns how many of
+ * `info` it used. */
+static size_t take_name(const struct rendezvous *server, pmix_info_t info[2])
+{
+    if (server->version < SHARES_NAMESPACES) {
+        PMIx_Info_load(&info[0], PMIX_TOOL_NSPACE, server->dvm, PMIX_STRING);
+        PMIx_Info_load(&info[1], PMIX_TOOL_RANK, &server->rank, PMIX_PROC_RANK);
+        return 2;
+    }
+    char rank[16];
+    snprintf(rank, sizeof rank, "%u", server->rank);
+    setenv("PMIX_NAMESPACE", server->dvm, 1);
+    setenv("PMIX_RANK", rank, 1);
+    return 0;
+}
+
 void tool_attach(const struct rendezvous *server)
 {
     pmix_proc_t self;
     pmix_info_t info[4] = {0};
+    check_versions(server->version);
     PMIx_Info_load(&info[0], PMIX_SERVER_URI, server->uri, PMIX_STRING);
-    PMIx_Info_load(&info[1], PMIX_TOOL_NSPACE, server->dvm, PMIX_STRING);
-    PMIx_Info_load(&info[2], PMIX_TOOL_RANK, &server->rank, PMIX_PROC_RANK);
-    PMIx_Info_load(&info[3], PMIX_IOF_LOCAL_OUTPUT, &(bool){false}, PMIX_BOOL);
+    PMIx_Info_load(&info[1], PMIX_IOF_LOCAL_OUTPUT, &(bool){false}, PMIX_BOOL);
+    size_t count = 2 + take_name(server, &info[2]);
 
     /* A tool that goes away in the middle of the handshake crashes the server. */
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pmix_status_t status = PMIx_tool_init(&self, info, COUNT_OF(info));
+    pmix_status_t status = PMIx_tool_init(&self, info, count);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (status != PMIX_SUCCESS)
-        parent_fail("%.24s can't attach: %s", PMIx_Get_version(), PMIx_Error_string(status));
+    check(status, "it can't be attached to");
 
     find_server_socket();
     pmix_status_t code = PMIX_ERR_LOST_CONNECTION;

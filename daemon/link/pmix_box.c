@@ -60,7 +60,9 @@ static int spawn_helper(struct box *box, char *library)
         return -1;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(&box->why, "can't start rankenv-pmix: %m");
-    char *argv[] = {path, box->server.uri, NULL};
+    char version[16];
+    snprintf(version, sizeof version, "%u", box->server.version);
+    char *argv[] = {path, box->server.uri, version, NULL};
     char *envp[] = {"PMIX_MCA_psec=native", "PMIX_MCA_gds=hash", library, NULL};
     pid_t pid = child_spawn(argv, envp, ends[1], STDERR_FILENO, &box->why);
     close(ends[1]);

@@ -32,6 +32,9 @@ static void watch_door(struct server *server)
 {
     server->door = (struct box_wait){.found = door_found, .arg = server};
     text_copy(server->door.key, sizeof server->door.key, own_door);
+    /* The lookup of a helper that died still waits in the server, and would take the next knock. */
+    if (*server->trouble.text)
+        box_send(server->box, own_door, NULL, 0);
     box_await(server->box, &server->door);
 }
 

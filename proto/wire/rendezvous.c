@@ -1,8 +1,10 @@
 #include "proto/wire/rendezvous.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -20,6 +22,21 @@ struct search {
     void (*found)(void *arg, const struct rendezvous *server);
     void *arg;
 };
+
+uint32_t rendezvous_version(const char *text)
+{
+    uint32_t version = 0;
+    text += strcspn(text, "0123456789");
+    for (uint32_t unit = RENDEZVOUS_MAJOR; unit > 0 && isdigit((unsigned char)*text); unit /= 1000) {
+        char *end;
+        unsigned long part = strtoul(text, &end, 10);
+        if (part >= 1000)
+            return 0;
+        version += (uint32_t)part * unit;
+        text = end + (*end == '.');
+    }
+    return version;
+}
 
 bool rendezvous_parse_uri(const char *uri, struct rendezvous *server)
 {
@@ -50,12 +67,13 @@ bool rendezvous_parse_file(const char *text, struct rendezvous *server)
     char *rest = copy;
     text_copy(copy, sizeof copy, text);
     const char *uri = strsep(&rest, "\n");
-    strsep(&rest, "\n");
+    const char *version = strsep(&rest, "\n");
     int64_t pid = text_number(strsep(&rest, "\n"), INT32_MAX);
     if (!rest || pid <= 0 || !rendezvous_parse_uri(uri, server))
         return false;
+    server->version = rendezvous_version(version);
     server->process.pid = (pid_t)pid;
-    return true;
+    return server->version > 0;
 }
 
 static bool is_ours(const char *path, mode_t type)
@@ -95,7 +113,7 @@ static bool is_rendezvous_name(const char *name)
 
 static bool is_session_name(const char *name)
 {
-    return text_after(name, "prte") || text_after(name, "ompi.") || text_after(name, "dvm.");
+    return text_after(name, "prte") || text_after(name, "prtrn.") || text_after(name, "ompi.") || text_after(name, "dvm.");
 }
 
 static void walk(const char *folder, int depth, const struct search *search)

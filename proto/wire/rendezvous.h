@@ -8,14 +8,19 @@
 enum {
     RENDEZVOUS_NAME_SIZE = 256,
     RENDEZVOUS_URI_SIZE = 384,
+    RENDEZVOUS_MAJOR = 1000000,
 };
 
 struct rendezvous {
     char uri[RENDEZVOUS_URI_SIZE];  /* DVM.RANK;ADDRESS */
     char dvm[RENDEZVOUS_NAME_SIZE]; /* the namespace of its daemons, the same on every node */
     uint32_t rank;
+    uint32_t version; /* of its PMIx */
     struct process process;
 };
+
+/* The first version in the text as one number: 5.0.8 is 5000008. 0 if there is none. */
+uint32_t rendezvous_version(const char *text);
 
 /* These fill in what the text says, and are false unless it is PRRTE's. */
 bool rendezvous_parse_uri(const char *uri, struct rendezvous *server);

@@ -280,6 +280,7 @@ def test_the_daemons_outlive_helpers_and_the_dvm(lab, launcher):
     lab.kill(lab.processes("prte"))
     wait_for(lambda: not lab.processes("prte"), "the DVM to end")
     assert_one_line(published.print_on("n2", "A"), "no PRRTE of yours")
+    lab.sh("rm -r /tmp/prte.*").ok()  # or prun can't tell which DVM is meant
     launcher.prepare(lab)
     assert {rank.env["A"] for rank in published.launch()} == {"1"}
 
@@ -327,8 +328,14 @@ def test_a_libpmix_that_cant_attach_costs_one_line(lab, launcher, build):
     too_new = intercept_helper(lab, launcher, f"export LD_LIBRARY_PATH={library_folder(build, 6)}")
     published = Published(lab, too_new, "pmix", "A=1")
     assert_one_line(lab.run("rankenv", "exec", "--ticket", published.ticket, "true", node="n2",
-                            env=too_new.env), "6.", "can't attach", "--transport tcp")
+                            env=too_new.env), "has PMIx 5", "libpmix 6", "--transport tcp")
     assert_dvm_works(lab, launcher)
+
+
+@under("openmpi5")
+def test_prrte_takes_the_name_that_newer_servers_need(lab, launcher):
+    newer = intercept_helper(lab, launcher, 'set -- "$1" 5000009')
+    assert {rank.env["A"] for rank in Published(lab, newer, "pmix", "A=1").launch()} == {"1"}
 
 
 @pytest.mark.parametrize("version", [4, 5, 6])
