@@ -1,6 +1,6 @@
-/* rankenv-pmix URI VERSION: the daemon's hands in somebody else's PMIx server. It attaches as a tool, and
- * publishes and looks up what the daemon asks on standard input, until that or the server ends.
- * It never sees a key or an unsealed byte. */
+/* rankenv-pmix URI VERSION: the daemon's hands in somebody else's PMIx server. It attaches as a
+ * tool, and publishes and looks up what the daemon asks on standard input, until that or the server
+ * ends. It never sees a key or an unsealed byte. */
 #include <poll.h>
 #include <signal.h>
 #include <unistd.h>

@@ -73,8 +73,8 @@ static void check_versions(uint32_t server)
     uint32_t own = rendezvous_version(PMIx_Get_version());
     if (own / RENDEZVOUS_MAJOR > server / RENDEZVOUS_MAJOR ||
         (own / RENDEZVOUS_MAJOR < server / RENDEZVOUS_MAJOR && server >= SHARES_NAMESPACES))
-        parent_fail("it has PMIx %u, and only libpmix %u could be loaded", server / RENDEZVOUS_MAJOR,
-                    own / RENDEZVOUS_MAJOR);
+        parent_fail("it has PMIx %u, and only libpmix %u could be loaded",
+                    server / RENDEZVOUS_MAJOR, own / RENDEZVOUS_MAJOR);
 }
 
 /* The tool goes by the name of the server's own daemon. Under any other, PRRTE counts it as a job

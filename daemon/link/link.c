@@ -115,5 +115,5 @@ void link_dial(const struct contact *contact, int64_t patience_ms, link_dialled 
 bool link_is_self(const struct contact *contact)
 {
     return contact->site == (node.kind == DAEMON_SITE) && strcmp(contact->host, node.host) == 0 &&
-           (contact->site || !contact->port || contact->port == tcp_port());
+           (contact->site || !contact->port || tcp_port_within(contact->port, contact->port));
 }

@@ -27,7 +27,8 @@ uint32_t rendezvous_version(const char *text)
 {
     uint32_t version = 0;
     text += strcspn(text, "0123456789");
-    for (uint32_t unit = RENDEZVOUS_MAJOR; unit > 0 && isdigit((unsigned char)*text); unit /= 1000) {
+    for (uint32_t unit = RENDEZVOUS_MAJOR; unit > 0 && isdigit((unsigned char)*text);
+         unit /= 1000) {
         char *end;
         unsigned long part = strtoul(text, &end, 10);
         if (part >= 1000)
@@ -113,7 +114,8 @@ static bool is_rendezvous_name(const char *name)
 
 static bool is_session_name(const char *name)
 {
-    return text_after(name, "prte") || text_after(name, "prtrn.") || text_after(name, "ompi.") || text_after(name, "dvm.");
+    return text_after(name, "prte") || text_after(name, "prtrn.") || text_after(name, "ompi.") ||
+           text_after(name, "dvm.");
 }
 
 static void walk(const char *folder, int depth, const struct search *search)

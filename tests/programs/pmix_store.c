@@ -1,5 +1,6 @@
-/* pmix_store FOLDER: a PMIx server that stands in for prte where no PRRTE is packaged for a libpmix.
- * It takes tools from any node, keeps what they publish, and prints its counts at each change. */
+/* pmix_store FOLDER: a PMIx server that stands in for prte where no PRRTE is packaged for a
+ * libpmix. It takes tools from any node, keeps what they publish, and prints its counts at each
+ * change. */
 #include <pmix_server.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -108,7 +109,8 @@ static pmix_status_t unpublish(const pmix_proc_t *tool, char **keys, const pmix_
     return PMIX_SUCCESS;
 }
 
-static void connected(pmix_info_t *info, size_t count, pmix_tool_connection_cbfunc_t done, void *arg)
+static void connected(pmix_info_t *info, size_t count, pmix_tool_connection_cbfunc_t done,
+                      void *arg)
 {
     pmix_proc_t tool = {.nspace = "prte-test@0"};
     done(PMIX_SUCCESS, &tool, arg);

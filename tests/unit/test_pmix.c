@@ -27,12 +27,14 @@ static void versions(void **state)
 
 static void only_prrtes_uris_are_read(void **state)
 {
-    static const char *const others[] = {
-        "429654016.1;tcp4://127.0.0.1:49129",     /* Open MPI 4 */
-        "pmix-server.4242;tcp4://127.0.0.1:4000", /* slurmstepd */
-        "prte-n1-7@1.0;tcp4://127.0.0.1:4000",    "prte-n1-7@0.;tcp4://127.0.0.1:4000",
-        "prte-n1-7@0.-1;tcp4://127.0.0.1:4000",   "prte-n1-7@0.0;file:/etc/passwd",
-        "prte-n1-7@0.0",                          ""};
+    static const char *const others[] = {"429654016.1;tcp4://127.0.0.1:49129",     /* Open MPI 4 */
+                                         "pmix-server.4242;tcp4://127.0.0.1:4000", /* slurmstepd */
+                                         "prte-n1-7@1.0;tcp4://127.0.0.1:4000",
+                                         "prte-n1-7@0.;tcp4://127.0.0.1:4000",
+                                         "prte-n1-7@0.-1;tcp4://127.0.0.1:4000",
+                                         "prte-n1-7@0.0;file:/etc/passwd",
+                                         "prte-n1-7@0.0",
+                                         ""};
     struct rendezvous server;
     for (size_t i = 0; i < COUNT_OF(others); i++)
         assert_false(rendezvous_parse_uri(others[i], &server));
