@@ -25,7 +25,8 @@ def launch(local, build):
      "mpirun --bind-to core --map-by node:PE=2 --tag-output --host n1:2,n2:2 -n 4 --wdir /w app "
      "</dev/null"),
     ("hydra -H n1:2,n2:1 --error /tmp/e.%r --time 2m -n 1 a : -n 2 b",
-     "timeout --foreground --kill-after=13 120 mpiexec.hydra -hosts n1:2,n2:1 "
+     "cat >./rankenv.hosts <<'END OF FILE' n1:2 n2:1 END OF FILE "
+     "timeout --foreground --kill-after=13 120 mpiexec.hydra -machinefile ./rankenv.hosts "
      "-errfile-pattern /tmp/e.%r -n 1 -wdir /w a : -n 2 -wdir /w b"),
 ])
 def test_the_launchers_own_flags(launch, line, expected):
@@ -84,6 +85,12 @@ def test_what_cannot_work_is_refused_with_a_remedy(launch, line, env, message):
 def test_another_mpis_mpirun_is_not_taken_for_open_mpis(local, launch):
     local.script("mpirun", "exit 0")
     assert "install Open MPI" in launch("--via openmpi app").stderr
+
+
+def test_intels_hydra_is_not_asked_to_bind(local, launch):
+    for program in ("mpiexec.hydra", "hydra_bstrap_proxy"):
+        local.script(program, "exit 0")
+    assert "I_MPI_PIN_DOMAIN" in launch("--via hydra --bind core app").stderr
 
 
 @pytest.mark.parametrize("job, installed, via", [

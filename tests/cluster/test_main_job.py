@@ -112,9 +112,9 @@ def test_the_command_line_is_the_users_own_and_no_value_is_on_show(lab, launcher
         assert [name for name, value in rank.env.items() if SECRET in value] == ["TOKEN"]
 
 
-def test_a_script_may_call_several_launchers_and_gets_no_value_itself(lab, get_launcher):
+def test_a_script_may_call_several_launchers_and_gets_no_value_itself(lab):
     lines, probes = ['echo "${GPUS-unset}"'], []
-    for launcher in map(get_launcher, launchers.MAIN):
+    for launcher in launchers.installed(lab.build.mpi_root):
         probes.append(lab.probe(linger=launcher.linger))
         lines.append(" ".join(launcher.command() + probes[-1].command))
     script = lab.script("job", "\n".join(["set -e", *lines]))

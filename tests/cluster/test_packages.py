@@ -31,8 +31,8 @@ def hide(lab, *trees):
                *trees, node=node, user="root").ok()
 
 
-def assert_main_job(lab, get_launcher, rankenv=("rankenv",), names=launchers.MAIN):
-    for launcher in map(get_launcher, names):
+def assert_main_job(lab, rankenv=("rankenv",), names=launchers.MAIN):
+    for launcher in launchers.installed(lab.build.mpi_root, names):
         probe = lab.probe(linger=launcher.linger)
         lab.run(*rankenv, *assignments(VALUES), *launcher.command(), *probe.command,
                 env=launcher.env).ok()
@@ -43,7 +43,7 @@ def assert_main_job(lab, get_launcher, rankenv=("rankenv",), names=launchers.MAI
     lab.assert_nothing_left()
 
 
-def test_a_moved_prefix_works_through_its_modulefile(new_lab, get_launcher):
+def test_a_moved_prefix_works_through_its_modulefile(new_lab):
     need("modulecmd")
     lab = new_lab(2, install=False)
     lab.build.install(lab.path("first"))
@@ -53,12 +53,11 @@ def test_a_moved_prefix_works_through_its_modulefile(new_lab, get_launcher):
     loaded = lab.script("loaded", f"""
         export MODULEPATH={lab.folder}/moved/lib/rankenv-1/share/modulefiles
         eval "$(modulecmd bash load rankenv)" && exec rankenv "$@" """)
-    assert_main_job(lab, get_launcher, [loaded])
+    assert_main_job(lab, [loaded])
 
 
 @pytest.mark.own_build
-def test_it_builds_and_works_without_munge_systemd_and_slurms_headers(new_lab, get_launcher,
-                                                                      tmp_path):
+def test_it_builds_and_works_without_munge_systemd_and_slurms_headers(new_lab, tmp_path):
     lab = new_lab(2, install=False)
     compile_rankenv(SOURCE, tmp_path, "-DRANKENV_WERROR=ON", "-DRANKENV_WITH_MUNGE=OFF",
                     "-DRANKENV_WITH_SYSTEMD=OFF", "-DRANKENV_WITH_SPANK=OFF")
@@ -66,7 +65,7 @@ def test_it_builds_and_works_without_munge_systemd_and_slurms_headers(new_lab, g
     libraries = lab.run("ldd", "/usr/local/bin/rankenv", "/usr/local/bin/rankenvd").ok().stdout
     assert "libssl" in libraries
     assert "munge" not in libraries and "systemd" not in libraries
-    assert_main_job(lab, get_launcher, names=["srun", "openmpi4"])
+    assert_main_job(lab, names=("srun", "openmpi4"))
 
 
 def build_package(folder):
@@ -83,7 +82,7 @@ def build_package(folder):
 
 
 @pytest.mark.own_build
-def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, get_launcher, tmp_path):
+def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, tmp_path):
     need("git", "dpkg-shlibdeps", "file", "systemd-sysusers")
     lab = new_lab(2, install=False, packages=True)
     package = lab.write("rankenv.deb", build_package(tmp_path / "clone"))
@@ -95,7 +94,7 @@ def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, get_laun
     assert "-dev" not in depends
     lab.run("dpkg", "--install", package, user="root").ok()
     assert lab.processes("rankenv") == []
-    assert_main_job(lab, get_launcher)
+    assert_main_job(lab)
 
     lab.run("getent", "passwd", "rankenv").ok()
     units = [f"/usr/lib/systemd/system/rankenvd.{kind}" for kind in ("service", "socket")]

@@ -33,13 +33,16 @@ def install_jsrun(lab):
     return {**LSF_JOB, "PATH": f"{lab.folder}/jsm:{PATH}"}
 
 
-@pytest.fixture(params=["srun", "openmpi4", "openmpi5", "hydra", "jsrun"])
+@pytest.fixture(params=["srun", "openmpi4", "openmpi5", "hydra", "intel", "jsrun"])
 def via(request, lab, get_launcher, build):
     if request.param == "jsrun":
         return Via(lab, "jsrun", install_jsrun(lab))
     if request.param == "openmpi5":
         return Via(lab, "openmpi", {"PATH": f"{build.mpi_root}/openmpi5/bin:{PATH}"},
                    get_launcher("openmpi5").linger)
+    if request.param == "intel":
+        return Via(lab, "hydra", {**get_launcher("intel").env,
+                                  "PATH": f"{build.mpi_root}/impi/bin:{PATH}"})
     return Via(lab, request.param.rstrip("4"), {})
 
 
@@ -96,6 +99,14 @@ def test_stdin_binding_and_the_time_limit(lab, via):
         assert {"0 1", "1 1"} <= set(lines.stdout.splitlines())
     assert via.launch("-H", "n2", "--no-stdin", "cat", stdin="typed\n").ok().stdout == ""
     assert via.launch("-H", "n2", "--time", 1, "sleep", 600).status == 124
+
+
+@pytest.mark.parametrize("via", ["openmpi4", "openmpi5", "hydra"], indirect=True)
+def test_more_ranks_than_a_slurm_job_has_tasks(lab, via):
+    probe = lab.probe(linger=via.linger)
+    lab.run("salloc", "-N2", "rankenv", "launch", "--via", via.name, "-n", 5, *probe.command,
+            env=via.env).ok()
+    assert [rank.host for rank in probe.ranks()] == ["n1", "n1", "n1", "n2", "n2"]
 
 
 def test_srun_finds_nodes_itself_and_takes_the_users_flags(lab):

@@ -89,3 +89,9 @@ def launchers(mpi_root: Path) -> dict[str, Launcher]:
         open_mpi_5("prun", "prun"),
     ]
     return {launcher.name: launcher for launcher in table}
+
+
+def installed(mpi_root: Path, names: tuple[str, ...] = MAIN) -> list[Launcher]:
+    """For a test that is worth running with fewer; those of each launcher say what is missing."""
+    return [launcher for launcher in map(launchers(mpi_root).__getitem__, names)
+            if launcher.installed()]

@@ -13,8 +13,16 @@ static int add_placement(const struct order *order, struct invocation *call, str
     if (plan->cyclic && !order_is_round_robin(order))
         return error_set(error, "Hydra can't deal ranks in turn to hosts with different slots; "
                                 "use --placement block, or --via native");
-    invocation_add(call, "-hosts");
-    order_add_hosts(order, plan->cyclic ? 1 : 0, call);
+    /* In a file, since Intel's -hosts takes no counts. */
+    struct buffer lines = {0};
+    for (size_t i = 0; i < plan->hosts.count; i++)
+        buffer_format(&lines, "%s:%u\n", plan->hosts.items[i].name,
+                      plan->cyclic ? 1 : plan->hosts.items[i].slots);
+    const char *path = invocation_file(call, "./rankenv.hosts", &lines, error);
+    if (!path)
+        return -1;
+    invocation_add(call, "-machinefile");
+    invocation_add(call, "%s", path);
     return 0;
 }
 
@@ -25,6 +33,9 @@ static int compose(const struct order *order, struct invocation *call, struct er
     if (add_placement(order, call, error) < 0)
         return -1;
     if (plan->binding != PLAN_BIND_NONE) {
+        if (way_comes_with(order->launcher, "hydra_bstrap_proxy"))
+            return error_set(error, "Intel MPI ignores -bind-to; set I_MPI_PIN_DOMAIN in place of "
+                                    "--bind, or use --via native");
         invocation_add(call, "-bind-to");
         invocation_add(call, "%s:%u", units[plan->binding], plan->binding_width);
     }

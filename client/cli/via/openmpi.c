@@ -1,8 +1,6 @@
 /* launch --via openmpi, in flags that Open MPI 4 and 5 both take. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "client/cli/via/way.h"
 #include "proto/base/exec.h"
@@ -11,11 +9,9 @@
 /* Every MPI has an mpirun, and Debian keeps those of two in one folder. */
 static bool is_open_mpis(const char *mpirun)
 {
-    char real[PATH_MAX], sibling[PATH_MAX + 16];
-    if (!realpath(mpirun, real) || strstr(text_basename(real), "hydra"))
-        return false;
-    snprintf(sibling, sizeof sibling, "%.*sompi_info", (int)(text_basename(real) - real), real);
-    return access(sibling, X_OK) == 0;
+    char real[PATH_MAX];
+    return realpath(mpirun, real) && !strstr(text_basename(real), "hydra") &&
+           way_comes_with(real, "ompi_info");
 }
 
 static bool find(char path[PATH_MAX])
@@ -36,10 +32,23 @@ static bool keeps_host_order(const struct order *order)
     return !getenv("SLURM_JOB_ID") || order_is_sorted_for_slurm(order);
 }
 
+/* Open MPI believes the scheduler's slots over ours. */
+static bool exceeds_allocation(const struct plan *plan)
+{
+    struct error unused;
+    struct hosts job = {0};
+    bool allocated = hosts_allocation(&job, NULL, &unused) == 1;
+    uint64_t slots = 0;
+    for (size_t i = 0; i < job.count; i++)
+        slots += job.items[i].slots;
+    hosts_release(&job);
+    return allocated && plan->size > slots;
+}
+
 /* NULL where only naming the host of each rank will do. */
 static const char *mapping(const struct order *order)
 {
-    if (!keeps_host_order(order))
+    if (!keeps_host_order(order) || exceeds_allocation(order->plan))
         return NULL;
     if (!order->plan->cyclic || order->layout.nodes == 1)
         return "slot";
@@ -52,8 +61,9 @@ static int add_binding(const struct plan *plan, const char *map_by, struct invoc
     static const char *const units[] = {"none", "hwthread", "core", "numa", "socket"};
     bool wide = plan->binding != PLAN_BIND_NONE && plan->binding_width > 1;
     if (plan->binding != PLAN_BIND_NONE && !map_by)
-        return error_set(error, "Open MPI can't bind ranks that are placed like this; name this "
-                                "host first and place in blocks, or use --via native");
+        return error_set(
+            error, "Open MPI can't bind ranks that are placed like this; name this host first "
+                   "and fill the slots in blocks, or use --via native");
     if (wide && plan->binding > PLAN_BIND_CORE)
         return error_set(error, "Open MPI binds a rank to one socket or NUMA domain at most; "
                                 "count in cores, or use --via native");
@@ -67,6 +77,14 @@ static int add_binding(const struct plan *plan, const char *map_by, struct invoc
     else
         invocation_add(call, "%s", map_by ? map_by : "seq:OVERSUBSCRIBE");
     return 0;
+}
+
+static void add_hosts(const struct hosts *hosts, struct invocation *call)
+{
+    struct buffer list = {0};
+    for (size_t i = 0; i < hosts->count; i++)
+        buffer_format(&list, "%s%s:%u", i ? "," : "", hosts->items[i].name, hosts->items[i].slots);
+    invocation_add_taken(call, &list);
 }
 
 static void add_host_of_each(const struct order *order, uint32_t first, uint32_t count,
@@ -93,7 +111,7 @@ static int compose(const struct order *order, struct invocation *call, struct er
             invocation_add(call, ":");
         invocation_add(call, "--host");
         if (map_by)
-            order_add_hosts(order, 0, call);
+            add_hosts(&plan->hosts, call);
         else
             add_host_of_each(order, first, plan->apps[i].size, call);
         invocation_add(call, "-n");

@@ -84,16 +84,6 @@ bool order_is_sorted_for_slurm(const struct order *order)
     return true;
 }
 
-void order_add_hosts(const struct order *order, uint32_t slots, struct invocation *call)
-{
-    const struct hosts *hosts = &order->plan->hosts;
-    struct buffer list = {0};
-    for (size_t i = 0; i < hosts->count; i++)
-        buffer_format(&list, "%s%s:%u", i ? "," : "", hosts->items[i].name,
-                      slots ? slots : hosts->items[i].slots);
-    invocation_add_taken(call, &list);
-}
-
 void order_add_pattern(struct invocation *call, const char *flag, const char *pattern, char rank,
                        char host)
 {

@@ -15,6 +15,7 @@ struct order_files {
 
 struct order {
     const struct plan *plan;
+    const char *launcher; /* its path; NULL in a dry run where it is missing */
     struct layout layout;
     /* Each of the plan's output files is opened in one of these three places. */
     struct order_files by_launcher;
@@ -32,8 +33,6 @@ const char *order_host_of(const struct order *order, uint32_t rank);
 bool order_is_round_robin(const struct order *order);
 /* Whether the hosts stand as Slurm would sort them. */
 bool order_is_sorted_for_slurm(const struct order *order);
-/* Adds "n1:2,n2:2", with `slots` for each host or, if that is 0, its number of ranks. */
-void order_add_hosts(const struct order *order, uint32_t slots, struct invocation *call);
 
 /* Adds `flag` and the pattern, with the launcher's own letters for the rank and the host. */
 void order_add_pattern(struct invocation *call, const char *flag, const char *pattern, char rank,

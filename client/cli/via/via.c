@@ -64,6 +64,7 @@ static int compose(const struct way *way, const struct plan *plan, struct invoca
     struct order order;
     int status = order_init(&order, plan, way->writes_files && way->writes_files(plan), error);
     if (status == 0) {
+        order.launcher = installed ? path : NULL;
         add_time_limit(plan, call);
         order_add_head(&order, call);
         /* By name, so that a hook which stands first in PATH is found. */

@@ -17,4 +17,7 @@ struct way {
     int (*compose)(const struct order *order, struct invocation *call, struct error *error);
 };
 
+/* Whether the folder that `program` really is in has a program `name` too: it tells makes apart. */
+bool way_comes_with(const char *program, const char *name);
+
 extern const struct way way_srun, way_open_mpi, way_hydra, way_jsrun;
