@@ -35,6 +35,11 @@ def _hydra(slots: Slots) -> list[str]:
     return ["-hosts", _hosts(slots)]
 
 
+def _intel(slots: Slots) -> list[str]:
+    [count] = set(slots.values())  # its -hosts takes no counts
+    return ["-hosts", ",".join(slots), "-ppn", str(count)]
+
+
 @dataclass
 class Launcher:
     name: str
@@ -82,7 +87,7 @@ def launchers(mpi_root: Path) -> dict[str, Launcher]:
         Launcher("hydra4", "/usr/bin/mpiexec.hydra", _hydra, "mpich4", env=ucx),
         Launcher("hydra5", f"{mpi_root}/mpich5/bin/mpiexec", _hydra, "mpich5",
                  env={**ucx, "FI_PROVIDER": "tcp"}),
-        Launcher("intel", f"{mpi_root}/impi/bin/mpiexec.hydra", _hydra, "impi",
+        Launcher("intel", f"{mpi_root}/impi/bin/mpiexec.hydra", _intel, "impi",
                  env={**path("impi"), "I_MPI_ROOT": f"{mpi_root}/impi", "FI_PROVIDER": "tcp",
                       "I_MPI_FABRICS": "ofi", "I_MPI_PIN": "0"}),
         open_mpi_5("prterun", "prterun"),
