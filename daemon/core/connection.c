@@ -17,7 +17,7 @@ enum {
     MOST_UNSENT = 256 * 1024,
     MOST_DEFERRED_LOCAL = 8,
     MOST_DEFERRED_REMOTE = 1024,
-    /* A larger frame counts against its sender's quota while it comes in. */
+    /* A larger frame counts against the peer's quota while it comes in, or waits to go out. */
     FREE_FRAME = 64 * 1024,
 };
 
@@ -28,7 +28,8 @@ struct connection {
     struct event *next_turn;
     size_t references;
     size_t deferred;
-    size_t charged;
+    size_t charged_in;
+    size_t charged_out;
     size_t buffered_before;
     void (*closed)(void *arg);
     void *closed_arg;
@@ -40,12 +41,11 @@ static void unreference(struct connection *connection)
         free(connection);
 }
 
-static void charge(struct connection *connection, size_t size)
+static void charge(const struct connection *connection, size_t *charged, size_t size)
 {
-    if (size != connection->charged)
-        account_charge(connection->peer.uid, RESOURCE_BYTES,
-                       (int64_t)size - (int64_t)connection->charged);
-    connection->charged = size;
+    if (size != *charged)
+        account_charge(connection->peer.uid, RESOURCE_BYTES, (int64_t)size - (int64_t)*charged);
+    *charged = size;
 }
 
 struct bufferevent *connection_detach(struct connection *connection)
@@ -56,7 +56,8 @@ struct bufferevent *connection_detach(struct connection *connection)
     bufferevent_setwatermark(stream, EV_READ, 0, 0);
     event_free(connection->silence);
     event_free(connection->next_turn);
-    charge(connection, 0);
+    charge(connection, &connection->charged_in, 0);
+    charge(connection, &connection->charged_out, 0);
     account_charge(connection->peer.uid, RESOURCE_CONNECTIONS, -1);
     if (connection->closed)
         connection->closed(connection->closed_arg);
@@ -107,11 +108,11 @@ static void count_traffic(const struct connection *connection, size_t size)
 static int admit_frame(struct connection *connection, size_t *size, struct error *error)
 {
     int found = stream_peek(connection->stream, FRAME_MOST_BYTES, size, error);
-    if (found <= 0 || *size <= FREE_FRAME - FRAME_HEADER_SIZE || connection->charged)
+    if (found <= 0 || *size <= FREE_FRAME - FRAME_HEADER_SIZE || connection->charged_in)
         return found;
     if (account_check(connection->peer.uid, RESOURCE_BYTES, *size, error) < 0)
         return -1;
-    charge(connection, *size);
+    charge(connection, &connection->charged_in, *size);
     bufferevent_setwatermark(connection->stream, EV_READ, 0, FRAME_HEADER_SIZE + *size);
     return 1;
 }
@@ -132,9 +133,9 @@ static int serve_next(struct connection *connection, struct error *error)
     if (found > 0)
         found = stream_receive(connection->stream, FRAME_MOST_BYTES, &arena, &message, error);
     if (found > 0) {
-        if (connection->charged)
+        if (connection->charged_in)
             bufferevent_setwatermark(connection->stream, EV_READ, 0, FREE_FRAME);
-        charge(connection, 0);
+        charge(connection, &connection->charged_in, 0);
         count_traffic(connection, FRAME_HEADER_SIZE + size);
         timer_start(connection->silence, SILENCE_MS);
         connection->references++; /* a handler may detach it */
@@ -142,6 +143,7 @@ static int serve_next(struct connection *connection, struct error *error)
                                    .id = message->id,
                                    .peer = connection->peer,
                                    .user = connection->peer.uid,
+                                   .size = size,
                                    .message = message});
         resume(connection);
         unreference(connection);
@@ -173,8 +175,10 @@ static void take_turn(evutil_socket_t unused, short what, void *arg)
     readable(connection->stream, connection);
 }
 
-static void written(struct bufferevent *stream, void *connection)
+static void written(struct bufferevent *stream, void *arg)
 {
+    struct connection *connection = arg;
+    charge(connection, &connection->charged_out, 0);
     resume(connection);
 }
 
@@ -258,7 +262,29 @@ struct request *request_defer(struct request *request)
     copy->message = NULL;
     copy->connection->references++;
     copy->connection->deferred++;
+    account_charge(copy->user, RESOURCE_BYTES, (int64_t)copy->size);
     return copy;
+}
+
+/* Or a user who asks much and reads nothing could fill the daemon's memory with answers. */
+static void send_within_quota(struct connection *connection, const Wire__Message *reply,
+                              struct blob *shared)
+{
+    struct error error;
+    Wire__Failure failure = WIRE__FAILURE__INIT;
+    Wire__Message *busy = MESSAGE(FAILURE, failure, &failure);
+    size_t size =
+        shared || connection->peer.uid == node.uid ? 0 : wire__message__get_packed_size(reply);
+    if (size > FREE_FRAME && account_check(connection->peer.uid, RESOURCE_BYTES, 0, &error) < 0) {
+        failure.cause = WIRE__CAUSE__BUSY;
+        failure.text = error.text;
+        busy->id = reply->id;
+        reply = busy;
+    }
+    count_traffic(connection, (connection->peer.remote ? stream_send : stream_send_now)(
+                                  connection->stream, reply, shared));
+    if (size > FREE_FRAME)
+        charge(connection, &connection->charged_out, unsent(connection));
 }
 
 void request_reply_sharing(struct request *request, Wire__Message *reply, struct blob *shared)
@@ -266,10 +292,10 @@ void request_reply_sharing(struct request *request, Wire__Message *reply, struct
     struct connection *connection = request->connection;
     reply->id = request->id;
     if (connection->stream)
-        count_traffic(connection, (connection->peer.remote ? stream_send : stream_send_now)(
-                                      connection->stream, reply, shared));
+        send_within_quota(connection, reply, shared);
     if (request->message)
         return;
+    account_charge(request->user, RESOURCE_BYTES, -(int64_t)request->size);
     free(request);
     connection->deferred--;
     if (connection->stream && !connection->closed)

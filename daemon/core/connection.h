@@ -20,6 +20,7 @@ struct request {
     uint32_t id;
     struct peer peer;
     uid_t user;                   /* whom it is for: the peer, or whom a site daemon vouches for */
+    size_t size;                  /* charged to the user while it is deferred */
     const Wire__Message *message; /* NULL once deferred */
     uint32_t note;                /* for whoever defers it */
     TAILQ_ENTRY(request) queue;

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "daemon/core/account.h"
 #include "daemon/core/health.h"
 #include "daemon/core/node.h"
 #include "daemon/launch/control.h"
@@ -121,6 +122,8 @@ static void route(struct request *request, const struct handler *handler)
     else if (node.kind == DAEMON_SITE && !ticket.origin.site)
         request_fail(request, WIRE__CAUSE__REFUSED,
                      "a site daemon serves no private daemon's maps");
+    else if (account_check(request->user, RESOURCE_BYTES, 0, &error) < 0)
+        request_fail(request, WIRE__CAUSE__BUSY, "%s", error.text);
     else
         handler->elsewhere(request, &ticket);
 }

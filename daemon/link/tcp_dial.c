@@ -43,7 +43,9 @@ static void explain(struct race *race)
     struct error *error = &race->result.error;
     const struct contact *contact = &race->contact;
     if (race->result.trouble == LINK_CLOSED && !contact->site)
-        error_set(error, "the daemon at %s:%u is gone, and its maps with it (%s); publish again",
+        error_set(error,
+                  "the daemon at %s:%u is gone, and its maps with it (%s); publish again, or check "
+                  "for a firewall",
                   contact->host, contact->port, error->text);
     else if (race->result.trouble == LINK_DENIED || strchr(error->text, ';'))
         error_set(error, "can't authenticate to %s: %s", contact->host, error->text);

@@ -419,3 +419,21 @@ def test_garbage_costs_only_its_own_connection(site):
                 connection.sendall(start + b"\xff" + chance.randbytes(40))
                 assert connection.recv(2) == b"RK"
     assert value_of(site, ticket, node="n2").ok().stdout == "1\n"
+
+
+def test_answers_that_nobody_reads_count_against_the_quota(site):
+    site.configure("max_bytes_per_user = 4M\n")
+    site.start(["n1", "n2"])
+    site.lab.write("big.env", "".join(f"V{n}={'x' * 100_000}\n" for n in range(10)))
+    ticket = site.publish("-f", "big.env")
+    hog = site.python("""
+import select
+held = [connect() for _ in range(40)]
+for each in held:
+    each.sendall(frame({FETCH: {1: sys.argv[1]}}))
+for each in held:
+    select.select([each], [], [])
+print(sum("max_bytes_per_user" in refusal(receive(each)) for each in held))
+""", ticket, node="n2")
+    assert 30 <= int(hog.wait().ok().stdout) < 40
+    assert len(value_of(site, ticket, "V9", node="n2").ok().stdout) == 100_001
