@@ -98,13 +98,13 @@ static void read_complaints(evutil_socket_t fd, short what, void *arg)
         buffer_consume(&starter->complaints, starter->complaints.size - sizeof chunk);
 }
 
-/* srun's first line gives the cause; ssh's comes last, after any banner. */
+/* srun's first error gives the cause; ssh's comes last, after any banner. */
 static const char *complaint(struct starter *starter)
 {
     const char *chosen = "";
     char *rest = starter->complaints.data;
     for (char *line; (line = strsep(&rest, "\r\n"));)
-        if (*line && !(starter->is_srun && *chosen))
+        if (*line && !(starter->is_srun && strstr(chosen, "error")))
             chosen = line;
     return chosen;
 }

@@ -4,18 +4,12 @@
 #pragma GCC visibility push(default)
 void __lsan_do_leak_check(void) __attribute__((weak));
 const char *__lsan_default_suppressions(void);
-const char *__lsan_default_options(void);
 #pragma GCC visibility pop
 
 /* libpmix loses some memory as it starts, and more with each client. */
 const char *__lsan_default_suppressions(void)
 {
     return "leak:libpmix.so\n";
-}
-
-const char *__lsan_default_options(void)
-{
-    return "print_suppressions=0";
 }
 
 void leaks_check(void)

@@ -145,6 +145,11 @@ def test_ranks_stay_inside_a_slurm_step(lab, warm):
     lab.assert_nothing_left()
 
 
+def test_a_host_outside_the_allocation(lab):
+    result = lab.run("salloc", "-Q", "-w", "n1", *LAUNCH, "-H", "n3", "true")
+    assert result.status == 125 and "on n3: srun: error" in result.messages()[0]
+
+
 def test_daemons_that_are_up_end_with_their_slurm_job(lab):
     # Slurm's SIGCONT undoes the SIGSTOP of a leak check, which then waits for ever.
     env = {"ASAN_OPTIONS": "detect_leaks=0"}
