@@ -34,10 +34,10 @@ int launcher_cancel(const struct launcher *launcher, const char *launch, const s
     char path[PATH_MAX];
     if (!launcher || !launcher->cancel)
         return 0;
-    launcher->cancel(launch, &command);
-    int result = command.failed ? error_no_memory(error) : 0;
-    if (result == 0 && exec_find(command.argv[0], env_get(env, "PATH"), path, error) != 0 &&
-        exec_find(command.argv[0], NULL, path, error) != 0)
+    int result = launcher->cancel(launch, &command, error);
+    if (result == 0 && command.failed)
+        result = error_no_memory(error);
+    if (result == 0 && exec_find(command.argv[0], env_get(env, "PATH"), path, error) != 0)
         result = -1;
     int side = result == 0 ? spawn_detached() : 1;
     if (side == 0)

@@ -4,6 +4,8 @@
  * The proxy could tell a rank its app and launch on PMI_FD, but would then take it for an MPI
  * program, and kill the job when it exits without MPI_Finalize. So the wrapper leaves a note: an id
  * for the launch, then the size of each app that the command line gives, joined by dashes. */
+#include "client/launchers/hydra.h"
+
 #include <netinet/in.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,13 +13,13 @@
 #include <unistd.h>
 
 #include "client/common/undo.h"
-#include "client/launchers/launcher.h"
 #include "client/rank/shim.h"
 #include "proto/base/io.h"
 #include "proto/base/process.h"
 #include "proto/base/text.h"
 
 #define PROXY "hydra_pmi_proxy"
+#define STRANGER "2000000000"
 
 enum {
     VALUE_SIZE = 100
@@ -74,6 +76,7 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     buffer_add_text(&note, id);
     launcher_note_apps(command, syntax, size_of, &note);
     forward_records(command, env);
+    env_unset(env, "PMI_SPAWNED");
     return env_set_buffer(env, SHIM_NOTE_VARIABLE, &note) < 0 ? error_no_memory(error) : 0;
 }
 
@@ -98,21 +101,48 @@ static const char *proxy_option(const char *name, char value[VALUE_SIZE])
     return value;
 }
 
-/* Each MPI_Comm_spawn is a launch of its own, which Hydra numbers as a process group. */
-static int name_launch(const struct env *env, const char *note, bool spawned, struct take *take,
+/* One PMI-1 request, and the value of `key` in its answer. Empty if there is none. */
+static const char *ask_proxy(int fd, const char *request, const char *key, char value[VALUE_SIZE])
+{
+    char line[512];
+    size_t length = 0;
+    bool sent = send(fd, request, strlen(request), MSG_NOSIGNAL) > 0;
+    while (sent && length < sizeof line - 1 && read(fd, line + length, 1) == 1 &&
+           line[length] != '\n')
+        length++;
+    line[length] = '\0';
+    const char *found = strstr(line, key);
+    found = found ? found + strlen(key) : "";
+    snprintf(value, VALUE_SIZE, "%.*s", (int)strcspn(found, " "), found);
+    return value;
+}
+
+/* Each MPI_Comm_spawn is a launch of its own. What it starts is an MPI program, so here the proxy
+ * may be asked. */
+static int identify_spawned(const struct env *env, struct take *take, struct error *error)
+{
+    char value[VALUE_SIZE];
+    int fd = launcher_fact(env, "PMI_FD");
+    if (fd < 0 || !*ask_proxy(fd, "cmd=get_my_kvsname\n", "kvsname=", value))
+        return error_set(error, "Hydra doesn't say which MPI_Comm_spawn started this rank; "
+                                "run it without -pmi-port");
+    text_copy(take->launch, sizeof take->launch, value);
+    ask_proxy(fd, "cmd=get_appnum\n", "appnum=", value);
+    take->facts.app = (int32_t)text_number(value, FACTS_MOST_RANKS);
+    return 0;
+}
+
+/* rankenv exec may run under an mpiexec that no wrapper has seen. */
+static int name_launch(const struct env *env, const char *note, struct take *take,
                        struct error *error)
 {
     char port[VALUE_SIZE];
-    char group[VALUE_SIZE] = "";
     const char *id = note ? note : proxy_option("--control-port", port);
     if (!*id)
         id = env_get(env, "I_MPI_HYDRA_UUID");
     if (!id)
         return error_set(error, "can't tell which of Hydra's launches this is; call it as mpiexec");
-    if (spawned && !*proxy_option("--pgid", group) && env_get(env, "HYDRA_BSTRAP_PGID"))
-        text_copy(group, sizeof group, env_get(env, "HYDRA_BSTRAP_PGID"));
-    snprintf(take->launch, sizeof take->launch, "%.*s%s%s", note ? TICKET_ID_LENGTH : VALUE_SIZE,
-             id, spawned ? "." : "", group);
+    snprintf(take->launch, sizeof take->launch, "%.*s", note ? TICKET_ID_LENGTH : VALUE_SIZE, id);
     return 0;
 }
 
@@ -130,9 +160,11 @@ static int identify(const struct env *env, struct take *take, struct error *erro
         take->facts.size = launcher_size_of(sizes);
     take->facts.local_rank = launcher_fact(env, "MPI_LOCALRANKID");
     take->facts.local_size = launcher_fact(env, "MPI_LOCALNRANKS");
+    if (spawned)
+        return identify_spawned(env, take, error);
     take->facts.app = launcher_app_of(sizes, take->facts.rank);
     launcher_take_app(env, &take->facts);
-    return name_launch(env, note, spawned, take, error);
+    return name_launch(env, note, take, error);
 }
 
 /* With -pmi-port the proxy, which is on this node, waits to be called. */
@@ -160,6 +192,32 @@ static void abort_launch(const struct env *env)
         fd = launcher_fact(env, "PMI_FD");
     if (fd >= 0)
         send(fd, line, sizeof line - 1, MSG_NOSIGNAL);
+}
+
+/* Hydra waits for ever for a proxy that never calls, but gives up on one that it doesn't know. */
+static void add_stranger(struct buffer *line, char *const *proxy)
+{
+    for (size_t i = 0; proxy[i]; i++)
+        buffer_format(line, " %s",
+                      i > 0 && strcmp(proxy[i - 1], "--proxy-id") == 0 ? STRANGER : proxy[i]);
+}
+
+void hydra_guard_remote(struct command *command, const struct hook *hook)
+{
+    for (size_t at = 1; at + 4 < command->count; at++) {
+        char **words = command->argv + at;
+        if (strcmp(words[0], hook->helper) != 0 || strcmp(words[1], "--proxy") != 0 || !words[5] ||
+            strcmp(words[5], "--control-port") != 0)
+            continue;
+        struct buffer otherwise = {0};
+        buffer_add_char(&otherwise, ';');
+        add_stranger(&otherwise, words + 4);
+        command_replace(command, at, "%s --check && exec %s", hook->helper, hook->helper);
+        command_add(command, buffer_text(&otherwise));
+        command->failed |= otherwise.failed;
+        buffer_release(&otherwise);
+        return;
+    }
 }
 
 static const char *const programs[] = {"mpiexec",       "mpirun",       "mpiexec.hydra",

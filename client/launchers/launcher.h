@@ -33,7 +33,7 @@ struct launcher {
     int (*wrap)(struct command *command, struct env *env, const struct hook *hook,
                 struct error *error);
     /* On the head: the command that ends a launch in which a rank has failed. */
-    void (*cancel)(const char *launch, struct command *command);
+    int (*cancel)(const char *launch, struct command *command, struct error *error);
 
     /* In a rank that it has just started: fills in the facts and the launch's id. */
     int (*identify)(const struct env *env, struct take *take, struct error *error);

@@ -10,13 +10,10 @@
 #include "client/launchers/hooks.h"
 #include "client/launchers/nesting.h"
 #include "proto/base/exec.h"
+#include "proto/base/install.h"
 #include "proto/base/text.h"
 
 #define PROLOG_VARIABLE "SLURM_TASK_PROLOG"
-
-enum {
-    MOST_COMPONENTS = 128 /* as in Slurm */
-};
 
 static bool is_our_prolog(const char *path)
 {
@@ -75,12 +72,21 @@ static int64_t size_of(char *const *option)
     return text_number(*attached ? attached + (*attached == '=') : option[1], FACTS_MOST_RANKS);
 }
 
+static bool has_flag(const struct command *command, const struct command_app *app,
+                     const char *start)
+{
+    for (size_t i = app->first; i < app->program; i += srun_syntax(command->argv + i))
+        if (text_after(command->argv[i], start))
+            return true;
+    return false;
+}
+
 /* srun tells a task nothing of which component of a heterogeneous step it is in. */
 static void note_apps(const struct command *command, struct env *env)
 {
     struct buffer note = {0};
-    for (size_t i = 1; i < command->count; i++)
-        if (text_after(command->argv[i], "--mu"))
+    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);)
+        if (has_flag(command, &app, "--mu"))
             return;
     launcher_note_apps(command, srun_syntax, size_of, &note);
     env_set_buffer(env, SRUN_APPS_VARIABLE, &note);
@@ -147,7 +153,11 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     hooks_arm(env, hook, HOOKS_VARIABLES);
     if (!command_next_app(command, srun_syntax, &app))
         return 0;
-    if (launcher_is_daemon(command->argv + 1)) {
+    /* That is salloc's shell, which is no rank but goes on to start some. */
+    bool shell = has_flag(command, &app, "--interactive");
+    if (shell)
+        hooks_arm(env, hook, HOOKS_ALL);
+    if (shell || launcher_is_daemon(command->argv + 1)) {
         disarm(env);
         return 0;
     }
@@ -160,25 +170,20 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     return srun_seed(command, env, hook->ticket, error);
 }
 
-/* A launch is JOB.STEP[+COMPONENTS][@RESTARTS]. Each component of a heterogeneous job is a job of
- * its own, and they number their steps together. */
-static void cancel(const char *launch, struct command *command)
+/* A launch is JOB.STEP[@RESTARTS]. */
+static int cancel(const char *launch, struct command *command, struct error *error)
 {
-    int job = (int)strcspn(launch, ".");
-    int step = (int)strcspn(launch + job, "+@");
-    long components = launch[job + step] == '+' ? strtol(launch + job + step + 1, NULL, 10) : 0;
-    command_add(command, "scancel");
-    command_add(command, "--quiet");
-    command_add(command, "--signal=KILL");
-    command_add(command, "--");
-    for (long i = 0; i == 0 || (i < components && i < MOST_COMPONENTS); i++) {
-        char offset[24] = "";
-        char name[WIRE_LONGEST_NAME + sizeof offset];
-        if (i > 0)
-            snprintf(offset, sizeof offset, "+%ld", i);
-        snprintf(name, sizeof name, "%.*s%s%.*s", job, launch, offset, step, launch + job);
-        command_add(command, name);
-    }
+    char script[PATH_MAX];
+    char job[21];
+    char step[21];
+    if (sscanf(launch, "%20[0-9].%20[0-9]", job, step) != 2)
+        return error_set(error, "that is no step of Slurm's");
+    if (install_path(INSTALL_HELPERS "/rankenv-scancel", script, error) < 0)
+        return -1;
+    command_add(command, script);
+    command_add(command, job);
+    command_add(command, step);
+    return 0;
 }
 
 /* From a list such as "2(x3),1". */
@@ -209,13 +214,11 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     const char *job = env_get(env, "SLURM_JOB_ID");
     const char *step = env_get(env, "SLURM_STEP_ID");
     const char *restarts = env_get(env, "SLURM_RESTART_COUNT");
-    const char *components = env_get(env, "SLURM_HET_SIZE");
     if (!job || !step)
         return error_set(error, "srun gave no SLURM_JOB_ID or SLURM_STEP_ID");
     /* A requeued job numbers its steps from 0 again. */
-    snprintf(take->launch, sizeof take->launch, "%.20s.%.20s%s%.20s%s%.20s", job, step,
-             components ? "+" : "", components ? components : "", restarts ? "@" : "",
-             restarts ? restarts : "");
+    snprintf(take->launch, sizeof take->launch, "%.20s.%.20s%s%.20s", job, step,
+             restarts ? "@" : "", restarts ? restarts : "");
     return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/launchers/hooks.h"
+#include "client/launchers/hydra.h"
 #include "proto/base/text.h"
 
 static void disarm(struct env *env)
@@ -46,6 +47,8 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     struct buffer remote = {0};
     /* What ssh itself starts, such as a ProxyCommand, is none of the user's ranks. */
     hooks_disarm(env);
+    if (!line.command)
+        hydra_guard_remote(command, hook);
     if (!line.command || is_someone_else(&line, env))
         return 0;
     text_shell_quote(&remote, hook->helper);

@@ -14,6 +14,8 @@ rankenv_symlink(libexec/rankenv/rankenv-prolog rankenv-exec)
 foreach(name srun prun mpiexec mpirun mpiexec.hydra mpiexec.mpich mpirun.mpich ssh torchrun)
   rankenv_symlink(libexec/rankenv/wrappers/${name}/${name} ../../rankenv-exec)
 endforeach()
+configure_file(rankenv-scancel ${PROJECT_BINARY_DIR}/libexec/rankenv COPYONLY)
+install(PROGRAMS rankenv-scancel DESTINATION libexec/rankenv)
 rankenv_data(libexec/rankenv/flux rankenv.lua)
 
 add_executable(rankenv-facts pmix_facts.c)

@@ -5,6 +5,7 @@
  *     rankenv-exec --flux FILE                         from Flux's job shell, for one task
  *     rankenv-exec --program PROGRAM...                behind the user's own agent
  *     rankenv-exec --proxy TICKET NOTE PROGRAM...      as a launcher's daemon starts on a node
+ *     rankenv-exec --check                             before that, over ssh
  *     rankenv-exec --wrap PATH ARGV0 ARGUMENT...       as a launcher starts
  *
  * Through its links it is also Slurm's task prolog, and the wrappers in PATH. */
@@ -69,15 +70,21 @@ static int run_program(char **argv, struct env *env)
     return status;
 }
 
-static int proxy_main(const char *ticket, const char *note, char **argv, struct env *env)
+static int find_helpers(struct hook *hook, const char *ticket)
 {
     struct error error;
-    struct hook hook;
     char host[HOST_SIZE];
-    if (hook_init(&hook, ticket, &error) < 0 || hook_check(&hook, &error) < 0) {
-        local_host(host);
-        return complain("%s: %s", host, error.text);
-    }
+    if (hook_init(hook, ticket, &error) == 0 && hook_check(hook, &error) == 0)
+        return 0;
+    local_host(host);
+    return complain("%s: %s", host, error.text);
+}
+
+static int proxy_main(const char *ticket, const char *note, char **argv, struct env *env)
+{
+    struct hook hook;
+    if (find_helpers(&hook, ticket) != 0)
+        return EXIT_OWN_FAILURE;
     hooks_arm(env, &hook, HOOKS_PRELOAD);
     env_set(env, SHIM_NOTE_VARIABLE, strcmp(note, "-") != 0 ? note : NULL);
     return run_program(argv, env);
@@ -102,6 +109,8 @@ static int dispatch(int argc, char **argv, struct env *env)
         return proxy_main(argv[2], argv[3], argv + 4, env);
     if (argc > 3 && strcmp(argv[1], "--wrap") == 0)
         return wrap_exec(argv[2], argv + 3, env);
+    if (argc == 2 && strcmp(argv[1], "--check") == 0)
+        return find_helpers(&(struct hook){0}, NULL);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return puts(HOOKS_HELPER " " RANKENV_VERSION) < 0;
     return complain(HOOKS_HELPER " is for launchers to call; by hand, use rankenv exec");

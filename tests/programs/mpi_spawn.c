@@ -7,8 +7,11 @@
 static void spawn_two(char **argv)
 {
     MPI_Comm children;
-    MPI_Comm_spawn(argv[0], argv + 1, 2, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &children,
-                   MPI_ERRCODES_IGNORE);
+    MPI_Info info;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "bind_to", "none");
+    MPI_Comm_spawn(argv[0], argv + 1, 2, info, 0, MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
+    MPI_Info_free(&info);
     MPI_Comm_disconnect(&children);
 }
 

@@ -1,0 +1,291 @@
+"""Each launcher's hook, in each of the ways that users call it."""
+
+import pytest
+
+from support import launchers
+from support.hooks import (ALL_RULES, ONCE, TORCH_OPTIONS, assert_all_rules, assert_once, facts,
+                           install_standin, published)
+from support.lab import PATH
+
+MARKER = "/usr/local/bin/libmarker.so"
+TWO_BY_TWO = ["0 4 0 2 n1", "1 4 1 2 n1", "2 4 0 2 n2", "3 4 1 2 n2"]
+PLACE = ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE", "HOST")
+
+
+def these(*names):
+    return pytest.mark.parametrize("launcher", names, indirect=True)
+
+
+def places(launcher):
+    """The command line with two slots on each of two nodes, up to -n."""
+    return launcher.command()[:-2]
+
+
+def carrier(how, rules):
+    return published(*rules) if how == "publish" else ["rankenv", *rules]
+
+
+def assert_reason_shown(result, who):
+    lines = [line for line in (result.stdout + result.stderr).splitlines() if "NOT_SET" in line]
+    assert len(lines) == 1 and "rankenv: " in lines[0] and f"{who}: " in lines[0], result
+
+
+@pytest.mark.parametrize("launcher, options", [
+    ("srun", ["--mpi=pmix"]), ("srun", ["--export=NONE"]), ("srun", ["--export", "HOME,MINE=1"]),
+    ("hydra4", ["-genvnone"]), ("hydra5", ["-genvnone"]), ("intel", ["-genvnone"]),
+    ("hydra4", ["-pmi-port"]), ("hydra5", ["-pmi-port"]),
+    ("openmpi4", []), ("openmpi5", []), ("prterun", []), ("prun", []),
+], indirect=["launcher"], ids=str)
+def test_values_and_facts(lab, launcher, options):
+    probe = lab.probe(linger=launcher.linger)
+    program, *arguments = probe.command
+    lab.run("rankenv", *ALL_RULES, *launcher.command(), *options, f"/usr/local/bin/{program}",
+            *arguments, env=launcher.env).ok()
+    ranks = probe.ranks(4)
+    assert_all_rules(ranks)
+    assert facts(ranks, *PLACE) == TWO_BY_TWO
+    assert facts(ranks, "APP") == ["0"] * 4
+    assert not any("libexec" in rank.env.get("PATH", "") or "LD_PRELOAD" in rank.env
+                   for rank in ranks)
+
+
+@these(*(name for name in launchers.ALL if name != "srun"))
+def test_several_programs(lab, launcher):
+    probe = lab.probe(linger=launcher.linger)
+    where = places(launcher)
+    again = where[-2:] if "-H" in where else []
+    lab.run("rankenv", *ALL_RULES, "--on", "app=1", "SECOND=yes", *where, "-n", "1", *probe.command,
+            "-n", "7", ":", *again, "-n", "3", *probe.command, env=launcher.env).ok()
+    ranks = probe.ranks(4)
+    assert_all_rules(ranks)
+    assert facts(ranks, "RANK", "SIZE", "APP") == ["0 4 0", "1 4 1", "2 4 1", "3 4 1"]
+    assert [rank.env.get("SECOND") for rank in ranks] == [None, "yes", "yes", "yes"]
+
+
+def test_srun_multi_prog(lab):
+    probe = lab.probe()
+    lab.write("programs", f"0 {' '.join(probe.command)} one\n* {' '.join(probe.command)} rest\n")
+    lab.run("rankenv", *ALL_RULES, "srun", "-N2", "-n4", "--ntasks-per-node=2", "--multi-prog",
+            "programs").ok()
+    ranks = probe.ranks(4)
+    assert_all_rules(ranks)
+    assert facts(ranks, *PLACE) == TWO_BY_TWO
+    assert facts(ranks, "APP") == ["?"] * 4
+
+
+@pytest.fixture(scope="module")
+def eager_lab(new_module_lab):
+    """Only Slurm's backfill starts a heterogeneous job, and by default it runs twice a minute."""
+    lab = new_module_lab(ssh=False)
+    lab.sh("sed -i 's/^SchedulerParameters=/&bf_interval=1,/' /etc/slurm/slurm.conf;"
+           "scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep 0.05; done;"
+           "slurmctld >/dev/null 2>&1", user="root").ok()
+    return lab
+
+
+def test_a_heterogeneous_job_is_one_launch(eager_lab):
+    lab = eager_lab
+    probe = lab.probe()
+    command = [f"/usr/local/bin/{probe.command[0]}", *probe.command[1:]]
+    lab.run("rankenv", *ALL_RULES, "--template", "ROOT=$RANKENV_ROOT_HOST/$RANKENV_NODES", "srun",
+            "-n1", "-wn2", *command, ":", "--export=NONE", "-n", "2", "-wn3", *command).ok()
+    ranks = probe.ranks(3)
+    assert_all_rules(ranks)
+    assert facts(ranks, *PLACE, "APP") == ["0 3 0 1 n2 0", "1 3 0 2 n3 1", "2 3 1 2 n3 1"]
+    assert {rank.env["ROOT"] for rank in ranks} == {"n2/2"}
+    assert len(set(facts(ranks, "LAUNCH"))) == 1
+
+
+@pytest.mark.parametrize("how, around", [("run", ""), ("publish", ""),
+                                         ("run", "salloc -N3 --ntasks-per-node=2")])
+def test_one_failing_rank_ends_all_components(eager_lab, how, around):
+    rules = ["--on", "rank=2", "--template", "X=$NOT_SET"]
+    line = "srun -n1 -N1 sleep 99 : -n2 -N1 sleep 99 : -n1 -N1 sleep 99"
+    result = eager_lab.run(*around.split(), *carrier(how, rules), *line.split(), timeout=30)
+    assert result.status != 0, result
+    assert_reason_shown(result, "rank 2")
+
+
+@these("srun", "openmpi4", "prun", "hydra4")
+def test_a_programs_own_arguments_are_not_taken_for_the_launchers(lab, launcher):
+    words = ["--task-prolog", "x", "--export=NONE", "--rtos", "y", "-genvlist", "A", "orted"]
+    probe = lab.probe(linger=launcher.linger)
+    lab.run("rankenv", *ALL_RULES, *launcher.command({"n1": 1}), *probe.command, *words,
+            env=launcher.env).ok()
+    assert probe.ranks(1)[0].argv[-len(words):] == words
+
+
+@these("openmpi4", "openmpi5", "hydra4", "hydra5", "intel")
+def test_each_spawn_is_a_launch(lab, launcher):
+    probe = lab.probe(hold=True, linger=launcher.linger)
+    # These builds of MPICH can't spawn over UCX, with or without a map.
+    program = ["pmi_spawn"] if "hydra" in launcher.name else launcher.mpi_program("spawn")
+    job = lab.start("rankenv", *ONCE, *launcher.command({"n1": 3, "n2": 3})[:-1], "1", *program,
+                    *probe.command, env=launcher.env)
+    ranks = probe.wait(5)
+    probe.release()
+    assert job.wait().ok().messages() == []
+    assert_once(ranks)
+    assert sorted(facts(ranks, "RANK", "SIZE")) == ["0 1", "0 2", "0 2", "1 2", "1 2"]
+    assert len(set(facts(ranks, "LAUNCH"))) == 3
+
+
+@these(*launchers.ALL)
+def test_the_map_sets_the_search_for_the_program_and_its_libraries(lab, launcher):
+    probe = lab.probe(linger=launcher.linger)
+    for folder, source, name in ("bin", "probe", "only-here"), ("lib", "libmarker.so", "libm2.so"):
+        lab.write(f"{folder}/{name}", lab.path(f"/usr/local/bin/{source}").read_bytes(), 0o755)
+    lab.run("rankenv", "--prepend", f"PATH={lab.folder}/bin", f"LD_LIBRARY_PATH={lab.folder}/lib",
+            "LD_PRELOAD=libm2.so", *launcher.command({"n1": 1, "n2": 1}), "only-here",
+            *probe.command[1:], env=launcher.env).ok()
+    for rank in probe.ranks(2):
+        assert (rank.env["MARKED"], rank.env["LD_PRELOAD"]) == ("only-here", "libm2.so")
+        assert rank.argv[1:] == probe.command[1:]
+        assert rank.env.get("OMPI_COMMAND", "only-here") == "only-here"
+        assert "--program" not in rank.env.get("OMPI_ARGV", "")
+
+
+@these("openmpi4", "openmpi5")
+def test_the_users_path_and_forwarded_variables(lab, launcher):
+    probe = lab.probe(linger=launcher.linger)
+    lab.write("bin/only-here", lab.path("/usr/local/bin/probe").read_bytes(), 0o755)
+    lab.run("rankenv", *ONCE, "--append", "PATH=/nowhere", *launcher.command(), "-x", "P", "--path",
+            f"{lab.folder}/bin", "only-here", *probe.command[1:],
+            env={**launcher.env, "P": "mine"}).ok()
+    assert_once(probe.ranks(4), "map:mine")
+
+
+@pytest.mark.parametrize("launcher, words", [
+    ("openmpi4", "--mca orte_fork_agent AGENT"), ("openmpi4", "OMPI_MCA_orte_fork_agent=AGENT"),
+    ("openmpi5", "--runtime-options exec-agent=AGENT"),
+    ("openmpi5", "--prtemca odls_base_exec_agent AGENT"),
+    ("prterun", "PRTE_MCA_runtime_options=exec-agent=AGENT"),
+    ("prun", "--rtos=error-nonzero-status,exec-agent=AGENT"),
+    ("intel", "-gtool AGENT:all"), ("intel", "I_MPI_GTOOL=AGENT:all"),
+], indirect=["launcher"])
+def test_the_users_agent_runs_with_the_map(lab, launcher, words):
+    agent = lab.script("agent", 'AGENT_SAW=$P exec "$@"')
+    words = words.replace("AGENT", agent, 1).split()
+    variables, options = ([], words) if words[0].startswith("-") else (words, [])
+    probe = lab.probe(linger=launcher.linger)
+    lab.run("rankenv", *ONCE, "--append", "PATH=/nowhere", "env", *variables,
+            *launcher.command({"n1": 1, "n2": 1}), *options, *probe.command, env=launcher.env).ok()
+    assert_once(probe.ranks(2))
+    assert [rank.env["AGENT_SAW"] for rank in probe.ranks()] == ["map", "map"]
+
+
+@pytest.mark.parametrize("command", ["srun --task-prolog prolog", "srun -n1 --task-pro=./prolog",
+                                     "env SLURM_TASK_PROLOG=prolog /usr/bin/srun"])
+def test_the_users_task_prolog_runs_before_the_map(lab, command):
+    lab.script("prolog", "echo export P=prolog; echo print hello; echo unset LANG")
+    probe = lab.probe()
+    result = lab.run("rankenv", *ONCE, *command.split(), *probe.command).ok()
+    assert_once(probe.ranks(1), "map:prolog")
+    assert result.stdout == "hello\n" and "LANG" not in probe.ranks()[0].env
+
+
+@these("srun", "hydra4", "intel")
+@pytest.mark.parametrize("how", ["run", "publish"])
+def test_the_users_preload_replaces_ours_and_both_work(lab, launcher, how):
+    probe = lab.probe()
+    program, *options = launcher.command({"n1": 1, "n2": 1})
+    folder, _, name = program.rpartition("/")
+    # The shell that publishes was started without the shim, and sets the variable itself.
+    shell = ["eval"] if how == "publish" else ["bash", "-c"]
+    lab.run(*carrier(how, ONCE), *shell,
+            " ".join([f"LD_PRELOAD={MARKER}", name, *options, *probe.command]),
+            env={**launcher.env, "PATH": f"{folder or '/usr/bin'}:{PATH}"}).ok()
+    assert_once(probe.ranks(2))
+    for rank in probe.ranks():
+        assert (rank.env["MARKED"], rank.env["LD_PRELOAD"]) == ("probe", MARKER)
+
+
+def test_a_program_with_address_sanitizer_runs_under_the_shim(lab):
+    lab.write("checked.c", "#include <stdlib.h>\nint main(void) { return !getenv(\"LD_PRELOAD\"); }")
+    lab.run("gcc", "-fsanitize=address", "checked.c", "-o", "checked").ok()
+    result = lab.run("rankenv", "A=1", "sh", "-c", "./checked && srun true").ok()
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize("launcher, options", [
+    *((name, []) for name in launchers.ALL), ("hydra4", ["-pmi-port"])], indirect=["launcher"],
+    ids=str)
+@pytest.mark.parametrize("how", ["run", "publish"])
+def test_one_failing_rank_ends_its_peers_in_mpi_init(lab, launcher, options, how):
+    rules = ["--on", "rank=3", "--template", "X=$NOT_SET"]
+    result = lab.run(*carrier(how, rules), *launcher.command(), *options,
+                     *launcher.mpi_program("allreduce"), env=launcher.env, timeout=30)
+    if how == "run":
+        assert result.status == 125, result
+    elif launcher.name != "prun":  # which exits 0 whatever its ranks do
+        assert result.status != 0, result
+    assert_reason_shown(result, "n2, rank 3")
+    assert "sum" not in result.stdout
+
+
+def test_hydra_ends_when_a_node_lacks_the_helpers(new_lab, get_launcher):
+    lab = new_lab(2, slurm=False)
+    lab.run("mount", "-t", "tmpfs", "none", "/usr/local/libexec/rankenv", node="n2",
+            user="root").ok()
+    for launcher in map(get_launcher, ("hydra4", "hydra5", "intel")):
+        result = lab.run("rankenv", "A=1", *launcher.command({"n2": 1}), "echo", "ran",
+                         env=launcher.env, timeout=30)
+        assert result.status != 0 and "ran\n" not in result.stdout, result
+        assert ("n2" if launcher.name == "intel" else "rankenv-exec") in result.stderr, result
+
+
+def test_torchrun_with_and_without_python(lab):
+    plain, python = lab.probe(), lab.probe()
+    lab.write("train.py", "import os, sys\nos.execvp(sys.argv[1], sys.argv[1:])\n")
+    options = " ".join([*TORCH_OPTIONS, "--nproc_per_node=2"])
+    lab.run("rankenv", *ALL_RULES, "--preset", "torch", "bash", "-ec",
+            f"torchrun {options} --master_port=29501 --no_python {' '.join(plain.command)} &"
+            f"python3 -m torch.distributed.run {options} train.py {' '.join(python.command)};"
+            "wait $!", timeout=120).ok()
+    for probe, port in (plain, "29501"), (python, "29500"):
+        ranks = probe.ranks(2)
+        assert_all_rules(ranks)
+        assert facts(ranks, *PLACE, "LAUNCHER") == ["0 2 0 2 n1 torchrun", "1 2 1 2 n1 torchrun"]
+        assert {rank.env["MASTER_PORT"] for rank in ranks} == {port}
+        assert not any("LD_PRELOAD" in rank.env for rank in ranks)
+
+
+def test_the_stand_in_for_flux(lab):
+    flux, probe = install_standin(lab, "flux.py", "flux"), lab.probe()
+    lab.run("rankenv", *ALL_RULES, "--unset", "LANG", "--template",
+            "WHERE=$RANKENV_ROOT_HOST $RANKENV_NODE_RANK/$RANKENV_NODES", flux, "run", "-N2", "-n4",
+            *probe.command).ok()
+    ranks = probe.ranks(4)
+    assert_all_rules(ranks)
+    assert facts(ranks, *PLACE) == [place.replace("n2", "n1") for place in TWO_BY_TWO]
+    assert [rank.env["WHERE"] for rank in ranks] == ["n1 0/2", "n1 0/2", "n1 1/2", "n1 1/2"]
+    assert not any("LANG" in rank.env or "LD_PRELOAD" in rank.env for rank in ranks)
+
+    failed = lab.run(*published("--template", "X=$NOT_SET"), flux, "run", "-n1", "echo", "ran")
+    assert (failed.status, failed.stdout) == (1, "")
+    assert_reason_shown(failed, "n1, rank 0")
+
+
+def test_exec_behind_the_stand_ins_for_jsrun_and_pals(lab):
+    erf = "".join(f"rank: {rank}: {{ hostname: n{1 + rank // 2}; cpu: {{0-0}} ; gpu: * ; mem: * }}\n"
+                  for rank in range(4))
+    lab.write("erf", "overlapping_rs: allow\ncpu_index_using: logical\n" + erf)
+    jsrun = [install_standin(lab, "jsrun.py", "jsrun"), "--erf_input", "erf"]
+    pals = [install_standin(lab, "pals.sh", "mpiexec"), "-n", "2"]
+    for name, command, expected in (("jsrun", jsrun, TWO_BY_TWO),
+                                    ("pals", pals, ["0 2 0 2 n1", "1 2 1 2 n1"])):
+        probe = lab.probe()
+        lab.run("rankenv", *ALL_RULES, *command, "rankenv", "exec", *probe.command).ok()
+        ranks = probe.ranks(len(expected))
+        assert_all_rules(ranks)
+        assert facts(ranks, *PLACE) == expected
+        assert set(facts(ranks, "LAUNCHER")) == {name}
+
+
+@these(*launchers.ALL)
+def test_exec_learns_its_facts_with_no_map_published(lab, launcher):
+    probe = lab.probe(linger=launcher.linger)
+    lab.run(*launcher.command(), "/usr/local/bin/rankenv", "exec", *ONCE, *probe.command,
+            env=launcher.env).ok()
+    assert facts(probe.ranks(4), *PLACE) == TWO_BY_TWO
+    assert_once(probe.ranks())

@@ -1,0 +1,71 @@
+/* A command line, a word on each line. ssh's wrapper must leave it alone, or else keep its options
+ * and carry the rest exactly, in text that no shell reads anything into. The other launchers'
+ * syntaxes must stay within it. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/launchers/agent.h"
+#include "client/launchers/srun.h"
+#include "client/launchers/ssh.h"
+#include "tests/fuzz/fuzz.h"
+
+static const struct hook hook = {"rk1+a", "/libexec/rankenv", "/libexec/rankenv/rankenv-exec",
+                                 NULL};
+
+static void check(bool holds)
+{
+    if (!holds)
+        abort();
+}
+
+static void check_remote(const char *remote, char *const *words, const struct env *env)
+{
+    struct error error;
+    struct command shell = {0};
+    struct buffer joined = {0};
+    for (size_t i = 0; words[i]; i++)
+        buffer_format(&joined, "%s%s", i ? " " : "", words[i]);
+    check(!strpbrk(remote, "\n\t\"'\\$`&|;<>()*?[]{}!#~=%"));
+    check(ssh_remote_command(&shell, strrchr(remote, ' ') + 1, env, &error) == 0);
+    check(strcmp(shell.argv[shell.count - 1], buffer_text(&joined)) == 0);
+    buffer_release(&joined);
+    command_release(&shell);
+}
+
+static void check_ssh(const struct command *original)
+{
+    struct error error;
+    struct command command;
+    struct env *env = env_create(NULL);
+    size_t at = ssh_read_line(original).command;
+    command_init(&command, original->argv);
+    check(launcher_named("ssh")->wrap(&command, env, &hook, &error) == 0);
+    check(at ? command.count == at + 1 : command.count >= original->count);
+    for (size_t i = 0; i < at; i++)
+        check(command.argv[i] == original->argv[i]);
+    if (at)
+        check_remote(command.argv[at], original->argv + at, env);
+    command_release(&command);
+    env_destroy(env);
+}
+
+static void check_syntax(const struct command *command, command_syntax *syntax)
+{
+    for (struct command_app app = {0}; command_next_app(command, syntax, &app);)
+        check(app.first <= app.program && app.program <= command->count);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct command command = {0};
+    char *text = strndup((const char *)data, size);
+    command_add(&command, "ssh");
+    for (char *rest = text; rest;)
+        command_add(&command, strsep(&rest, "\n"));
+    check_ssh(&command);
+    check_syntax(&command, srun_syntax);
+    check_syntax(&command, agent_syntax);
+    command_release(&command);
+    free(text);
+    return 0;
+}

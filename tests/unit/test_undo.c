@@ -1,0 +1,153 @@
+/* The record that lets an inner hook take back what an outer one did. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "client/common/undo.h"
+
+#define LABEL UNDO_PREFIX "0123456789abcdef"
+
+struct change {
+    const char *name;
+    const char *before;
+    const char *after;
+    bool extended;
+};
+
+static struct env *changed(const struct change *changes)
+{
+    struct env *env = env_create(NULL);
+    struct buffer record = {0};
+    for (; changes->name; changes++) {
+        undo_note(&record, changes->name, changes->before, changes->after, changes->extended);
+        env_set(env, changes->name, changes->after);
+    }
+    undo_store(env, LABEL, &record);
+    buffer_release(&record);
+    return env;
+}
+
+static size_t count(const struct env *env)
+{
+    size_t variables = 0;
+    struct env_variable variable;
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);)
+        variables++;
+    return variables;
+}
+
+static void takes_back_each_kind_of_change(void **state)
+{
+    struct env *env = changed((struct change[]){{"NEW", NULL, "1", false},
+                                                {"GONE", "a:b,c\n\xff_", NULL, false},
+                                                {"odd:name,%%", "", "x", false},
+                                                {0}});
+    assert_int_equal(undo_revert(env, LABEL), 0);
+    assert_string_equal(env_get(env, "GONE"), "a:b,c\n\xff_");
+    assert_string_equal(env_get(env, "odd:name,%%"), "");
+    assert_int_equal(count(env), 2);
+    env_destroy(env);
+}
+
+static void leaves_what_a_script_changed_since(void **state)
+{
+    struct env *env = changed((struct change[]){
+        {"A", "old", "map", false}, {"B", "old", NULL, false}, {"C", "old", "map", false}, {0}});
+    env_set(env, "A", "script");
+    env_set(env, "B", "script");
+    env_unset(env, "C");
+    assert_int_equal(undo_revert(env, LABEL), 0);
+    assert_string_equal(env_get(env, "A"), "script");
+    assert_string_equal(env_get(env, "B"), "script");
+    assert_null(env_get(env, "C"));
+    env_destroy(env);
+}
+
+static void finds_a_list_that_a_script_extended(void **state)
+{
+    static const struct {
+        const char *before, *after, *now, *expected;
+    } cases[] = {
+        {"/old", "/map:/old", "/a:/map:/old:/b", "/a:/old:/b"},
+        {NULL, "/map", "/a:/map", "/a"},
+        {NULL, "/map", "/map:/b", "/b"},
+        {NULL, "/map", "/a:/map:/b", "/a:/b"},
+        {"/old", "/map:/old", "/map:/older", "/map:/older"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct env *env =
+            changed((struct change[]){{"P", cases[i].before, cases[i].after, true}, {0}});
+        env_set(env, "P", cases[i].now);
+        assert_int_equal(undo_revert(env, LABEL), 0);
+        assert_string_equal(env_get(env, "P"), cases[i].expected);
+        env_destroy(env);
+    }
+}
+
+static void a_long_record_is_split_and_holds_no_new_value(void **state)
+{
+    static char big[100001];
+    memset(big, '\n', sizeof big - 1);
+    struct env *env = changed((struct change[]){{"BIG", big, "s3cr3t", false}, {0}});
+    struct env_variable variable;
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
+        assert_true(strlen(variable.value) < 131000);
+        assert_true(strcmp(variable.name, "BIG") == 0 || !strstr(variable.value, "s3cr3t"));
+    }
+    assert_int_equal(undo_revert(env, LABEL), 0);
+    assert_true(strcmp(env_get(env, "BIG"), big) == 0);
+    assert_int_equal(count(env), 1);
+    env_destroy(env);
+}
+
+static void a_damaged_record_is_refused(void **state)
+{
+    static const char *const records[] = {"A",      "A:1:0",     "A:1,", ":1:0,",
+                                          "A:1:x,", "A:1:0:_g,", NULL};
+    for (const char *const *record = records; *record; record++) {
+        struct env *env = env_create(NULL);
+        env_set(env, LABEL, *record);
+        assert_int_equal(undo_revert(env, LABEL), -1);
+        env_destroy(env);
+    }
+}
+
+static void a_carried_copy_reverts_only_what_arrived(void **state)
+{
+    struct buffer names = {0};
+    struct env *env = changed((struct change[]){
+        {"P", "old", "map:old", true}, {"Q", "old", "map", false}, {"R", "old", NULL, false}, {0}});
+    undo_carry(env, UNDO_BY_SLURM, &names);
+    assert_string_equal(names.data, UNDO_BY_SLURM LABEL ",");
+
+    struct env *far = env_create((char *[]){"P=map:old", NULL});
+    env_set(far, UNDO_BY_SLURM LABEL, env_get(env, UNDO_BY_SLURM LABEL));
+    assert_int_equal(undo_revert_carried(far, LABEL), 0);
+    assert_string_equal(env_get(far, "P"), "old");
+    assert_int_equal(count(far), 1);
+
+    assert_int_equal(undo_revert_carried(env, LABEL), 0);
+    assert_string_equal(env_get(env, "R"), "old");
+    assert_int_equal(count(env), 3);
+    buffer_release(&names);
+    env_destroy(far);
+    env_destroy(env);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(takes_back_each_kind_of_change),
+        cmocka_unit_test(leaves_what_a_script_changed_since),
+        cmocka_unit_test(finds_a_list_that_a_script_extended),
+        cmocka_unit_test(a_long_record_is_split_and_holds_no_new_value),
+        cmocka_unit_test(a_damaged_record_is_refused),
+        cmocka_unit_test(a_carried_copy_reverts_only_what_arrived),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
