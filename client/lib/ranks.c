@@ -30,6 +30,7 @@ static char **apply(struct take *take, const char *ticket, struct env *env, stru
     /* The rank's program is not known here, so only RANKENV_NESTED can say that it launches. */
     bool nested = nesting_likely((char *[]){NULL}, NULL, after);
     hooks_arm(after, &hook, nested ? HOOKS_ALL : HOOKS_VARIABLES);
+    whoami_mark(after);
     char **result = library_env_out(after);
     if (result && exec_check_size(NULL, result, error) == 0 && take_confirm(take, error) == 0)
         return result;

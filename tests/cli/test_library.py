@@ -83,12 +83,13 @@ def test_header_is_plain_c(prefix, compiler):
 @pytest.mark.parametrize("how", ["by_pkg_config", "by_cmake"])
 def test_example_launcher(local, prefix, how, request):
     local.write("values", "\0".join(assignments(VALUES)))
-    local.write("map.env", "preset torch\nformat env0\nfile values")
+    local.write("map.env", "preset torch\nformat env0\nfile values\nrole worker=app:0\n"
+                "template PLACE=$RANKENV_NODE_RANK/$RANKENV_NODES/$RANKENV_SIZE_worker")
     probe = local.probe(hold=True)
     job = local.start(*request.getfixturevalue(how), "map.env", 3, *probe.command)
     ranks = probe.wait(3)
     for number, rank in enumerate(ranks):
-        assert wrong_names(rank.env, {**VALUES, "RANK": str(number),
+        assert wrong_names(rank.env, {**VALUES, "RANK": str(number), "PLACE": "0/1/3",
                                       "MASTER_PORT": ranks[0].env["MASTER_PORT"]}) == []
     assert [daemon.argv[0] for daemon in local.processes("rankenvd")] == [f"{prefix}/bin/rankenvd"]
     status = local.run("rankenv", "status", ranks[0].env["RANKENV_TICKET"]).ok().stdout

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from support.process import wait_for
 from support.python import start_python
 from support.values import VALUES, assignments, wrong_names
 
@@ -36,4 +37,4 @@ def test_a_failed_rank_is_named_and_ends_the_step(lab, start):
     result = start(["srun", "-N2", *lab.probe(hold=True).command], {}).wait()
     assert result.status != 0
     assert "n2, rank 1: map.env:2: " in result.stdout + result.stderr
-    lab.assert_nothing_left()
+    wait_for(lambda: not lab.run("rankenv", "list").ok().stdout, "the map to end")

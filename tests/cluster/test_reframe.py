@@ -15,7 +15,7 @@ import rankenv.reframe
 site_configuration = {{
     "systems": [{{"name": "lab", "hostnames": [".*"], "partitions": [
         {{"name": "all", "scheduler": {scheduler!r}, "launcher": {launcher},
-          "environs": ["builtin"]}}]}}],
+          "access": {access!r}, "environs": ["builtin"]}}]}}],
 }}
 """
 
@@ -49,9 +49,9 @@ class Values(rfm.RunOnlyRegressionTest):
 WRAP = "self.job.launcher = rankenv.reframe.wrap(self.job.launcher)"
 
 
-def run_check(lab, probe, scheduler, launcher, *, options=(), prepare="", env={}):
-    lab.write("site.py", SITE.format(scheduler=scheduler, launcher=launcher))
-    lab.write("check.py", CHECK.format(command=" ".join(probe.command), options=list(options),
+def run_check(lab, probe, scheduler, launcher, *, access=[], options=[], prepare="", env={}):
+    lab.write("site.py", SITE.format(scheduler=scheduler, launcher=launcher, access=access))
+    lab.write("check.py", CHECK.format(command=" ".join(probe.command), options=options,
                                        prepare=prepare, values=VALUES))
     lab.run(os.environ["RANKENV_TEST_REFRAME"], "-C", "site.py", "-c", "check.py", "--run",
             env={**LAB_ENV, **env}, timeout=120).ok()
@@ -81,6 +81,14 @@ def test_mpirun(lab, launcher, backend):
               options=launcher.place(launchers.LOCAL_AND_REMOTE),
               env={**launcher.env, "PATH": f"{folder}:{launchers.PATH}"})
     assert [rank.host for rank in probe.ranks(4)] == ["n1", "n1", "n2", "n2"]
+
+
+@pytest.mark.parametrize("backend, access", [("ssh", ["n2"]), ("pdsh", ["-R", "ssh", "-w", "n2"]),
+                                             ("clush", ["-w", "n2"])])
+def test_remote_shells(lab, backend, access):
+    probe = lab.probe()
+    run_check(lab, probe, "local", f"rankenv.reframe.backend({backend!r})", access=access)
+    assert probe.ranks(1)[0].host == "n2"
 
 
 def test_no_launcher(lab):
