@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -122,7 +123,7 @@ static void relay(struct child *child, const struct signalfd_siginfo *info)
     int number = (int)info->ssi_signo;
     pid_t sender = (pid_t)info->ssi_pid;
     bool to_group = went_to_group(child, info);
-    child->interrupted |= number == SIGINT && to_group;
+    child->interrupted |= number == SIGINT && (to_group || info->ssi_code == SI_KERNEL);
     child->asked_to_stop |= number == SIGTSTP;
     /* What we brought on ourselves, such as SIGPIPE, is ours. */
     if (sender == getpid())
@@ -159,17 +160,23 @@ int child_start(struct child *child, uv_loop_t *loop, int (*become)(void *arg), 
     sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &relayed, &child->old_mask);
     child->signals = signalfd(-1, &relayed, SFD_NONBLOCK | SFD_CLOEXEC);
-    child->pid = child->signals < 0 ? -1 : fork();
+    /* The command waits here until the witness is in place. */
+    int gate = eventfd(0, EFD_CLOEXEC);
+    child->pid = child->signals < 0 || gate < 0 ? -1 : fork();
     if (child->pid < 0)
         return -1;
     if (child->pid == 0) {
         /* SIGKILL is the one signal that can't be passed on by hand. */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != parent || TEMP_FAILURE_RETRY(eventfd_read(gate, &(eventfd_t){0})) < 0)
+            _exit(128 + SIGKILL);
         signal(SIGCHLD, on_child);
         sigprocmask(SIG_SETMASK, &child->old_mask, NULL);
-        _exit(getppid() == parent ? become(arg) : 128 + SIGKILL);
+        _exit(become(arg));
     }
     start_witness(child);
+    eventfd_write(gate, 1);
+    close(gate);
     child->poll.data = child;
     uv_poll_init(loop, &child->poll, child->signals);
     return uv_poll_start(&child->poll, UV_READABLE, signalled);

@@ -27,7 +27,6 @@ def start_counter(local, *between):
     """Returns the job, and the pid of the command in it."""
     job = local.start(*RUN, *between, "signals")
     pid = int(wait_for(lambda: re.match(r"ready (\d+)\n", job.stdout), "the command")[1])
-    wait_for(lambda: local.processes("signal-witness"), "rankenv to settle")
     return job, pid
 
 
@@ -105,7 +104,6 @@ def terminal(local):
 def test_ctrl_c_arrives_once(local, terminal):
     terminal.type(" ".join(RUN) + " signals\n")
     terminal.expect(r"ready \d+\r\n")
-    wait_for(lambda: local.processes("signal-witness"), "rankenv to settle")
     for _ in range(3):
         terminal.type("\x03")
         terminal.expect(r"2\r\n")

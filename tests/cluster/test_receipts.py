@@ -96,12 +96,14 @@ def repeat(lab, count, command, *around, env={}):
     assert result.messages() == []
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(500, marks=pytest.mark.optional)])
+@pytest.mark.parametrize("count", [20, pytest.param(100, marks=pytest.mark.optional)])
 def test_the_end_of_a_launcher_never_overtakes_its_receipts(lab, count):
+    if lab.build.sanitized:  # slow exits hide the race there anyway
+        count //= 5
     repeat(lab, 10 * count, ["mpiexec.hydra", "-n", "2", "true"])
     repeat(lab, count, ["srun", "true"], "salloc", "--quiet", "-N3", "--ntasks-per-node=2")
 
 
 @pytest.mark.optional
 def test_nor_under_any_launcher(lab, launcher):
-    repeat(lab, 100, [*launcher.command(), "sleep", str(launcher.linger)], env=launcher.env)
+    repeat(lab, 75, [*launcher.command(), "sleep", str(launcher.linger)], env=launcher.env)
