@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from support.hooks import install_standin
 from support.lab import PATH
 from support.process import wait_for
 from support.site import Site
@@ -95,10 +96,22 @@ def test_a_sound_job_passes_and_nothing_is_left(clinic, get_launcher):
     for name in "install", "daemon", "munge", "key":
         assert list(report.passed(name)) == ["n1", "n[2-3]"]
     assert [os.path.basename(detail.split(":")[0]) for detail in report.launchers("ok")] == \
-        ["srun", "mpirun", "mpirun.openmpi", "mpiexec.hydra", "prterun"]
-    assert all("n1 locally" in d and "n3 over tcp" in d for d in report.launchers("ok"))
+        ["srun", "mpirun", "mpirun.openmpi", "mpiexec.hydra", "prterun", "torchrun"]
+    assert all("n1 locally" in d and "n3 over tcp" in d for d in report.launchers("ok")[:-1])
     clinic.lab.assert_nothing_left()
     assert not clinic.lab.path(KEY).exists()
+    assert not list(clinic.lab.path("/tmp").glob("torch*"))
+
+
+def test_outside_a_job_nodes_are_reached_by_ssh(clinic):
+    names = ["srun", "flux", "ssh", "pdsh", "clush"]
+    folder = os.path.dirname(install_standin(clinic.lab, "flux.py", "flux"))
+    clinic.lab.sh('ln -s /usr/bin/{srun,ssh,pdsh,clush,head} "$1"', folder, user="root").ok()
+    report = clinic.examine("-H", "n[2-3]",
+                            env={"PATH": f"{folder}:/usr/local/bin", "FLUX_URI": "x"})
+    assert report.having("failed", "warning") == []
+    assert [os.path.basename(detail.split(":")[0]) for detail in report.launchers("ok")] == names
+    assert all("n3 over tcp" in detail for detail in report.launchers("ok")[2:])
 
 
 def test_an_interrupted_doctor_leaves_nothing_either(clinic):
@@ -110,6 +123,17 @@ def test_an_interrupted_doctor_leaves_nothing_either(clinic):
     result = job.wait(20)
     assert result.status == 130 and "FAIL" not in result.stdout
     assert not lab.processes("tail") and not lab.path(KEY).exists()
+
+
+def test_under_a_dvm_maps_travel_over_pmix(clinic, get_launcher):
+    prun = get_launcher("prun")
+    prun.prepare(clinic.lab)
+    clinic.lab.sh(f"mkdir bin; ln -s {prun.program} bin").ok()
+    clinic.block(NEW_CONNECTIONS + " reject")
+    report = clinic.examine(env={"PATH": f"{clinic.lab.folder}/bin:/usr/local/bin"})
+    assert report.having("failed") == [] and "over pmix" in report.passed("transport")["n1"]
+    detail, = report.launchers("ok")
+    assert "n2 over pmix" in detail
 
 
 @pytest.mark.parametrize("node", ["n1", "n2"])
@@ -199,10 +223,11 @@ def test_nodes_that_hang_cost_one_timeout_however_many(clinic):
 
 
 @pytest.mark.parametrize("code, status, detail, remedy", [
-    ('shift 2; "$@"', "failed", "gave the map to 0 of 1 ranks", "rankenv exec"),
+    ('shift 2; "$@"', "warning", "only through rankenv exec", "mpirun ... rankenv exec"),
+    ('shift 2; env -i "$@"', "failed", "gave the map to 0 of 1 ranks", "keeps the environment"),
     ('[ -z "$RANKENV_TICKET" ] || exec yes no', "failed", "(no end within 2 s)", "with -H"),
     ("echo out of licences; exit 1", "warning", "even without rankenv (out of licences)", "use it"),
-], ids=["no hook", "hangs with a map", "broken anyway"])
+], ids=["no hook", "clears the environment", "hangs with a map", "broken anyway"])
 def test_a_launcher_fails(clinic, code, status, detail, remedy):
     clinic.lab.script("bin/mpirun", f'[ "$1" != --version ] || exit 0\nPATH=/usr/bin\n{code}')
     report = clinic.examine("--timeout=2", env={"PATH": f"{clinic.lab.folder}/bin:/usr/local/bin"})

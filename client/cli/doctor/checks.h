@@ -4,7 +4,6 @@
 #include "client/cli/doctor/findings.h"
 #include "client/cli/launch/reach.h"
 #include "client/common/maps.h"
-#include "client/launchers/command.h"
 
 /* The ways between nodes. Each is tried with a map that can travel by no other. */
 enum way {
@@ -50,5 +49,3 @@ bool check_addresses(struct doctor *doctor, const struct contact *head);
 
 /* launchers.c */
 void check_launchers(struct doctor *doctor);
-/* Appends what makes srun start one task on each of these nodes, beside the job's other steps. */
-void add_srun_placement(struct command *command, const char *nodes, size_t count);

@@ -1,15 +1,17 @@
 /* Has each launcher in PATH start a rank or two with a map, and believes the ranks and their
  * receipts. They take turns: launchers of one family share session folders. */
+#include <ftw.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/doctor/checks.h"
+#include "client/cli/doctor/interrupt.h"
+#include "client/cli/doctor/recipes.h"
 #include "client/cli/doctor/tasks.h"
-#include "client/common/dvm.h"
 #include "client/launchers/hooks.h"
 #include "proto/base/exec.h"
+#include "proto/base/install.h"
 #include "proto/base/program.h"
 #include "proto/base/table.h"
 #include "proto/base/text.h"
@@ -19,106 +21,7 @@
 #define VALUE "the map came"
 
 /* Open MPI 5 may hang if its ranks exit at once. */
-#define RANK_CODE "echo \"$" VARIABLE "\"; sleep 0.3"
-
-struct trial {
-    struct doctor *doctor;
-    const struct kind *kind;
-    char path[PATH_MAX];
-    struct buffer hosts; /* with commas; empty leaves the choice to the launcher */
-    size_t ranks;
-    struct command command;
-};
-
-struct kind {
-    const char *name;
-    void (*place)(struct trial *trial);
-    bool needs_dvm;
-};
-
-static void add_words(struct command *command, const char *const *words)
-{
-    for (; *words; words++)
-        command_add(command, *words);
-}
-
-static void add_count(struct command *command, const char *option, size_t count)
-{
-    char digits[24];
-    snprintf(digits, sizeof digits, "%zu", count);
-    add_words(command, (const char *[]){option, digits, NULL});
-}
-
-void add_srun_placement(struct command *command, const char *nodes, size_t count)
-{
-    add_words(command, (const char *[]){"--job-name=rankenv", "--overlap", "--whole",
-                                        "--ntasks-per-node=1", "--cpu-bind=none", "--mpi=none",
-                                        "--chdir=/", "--quiet", "--nodelist", nodes, NULL});
-    add_count(command, "--nodes", count);
-    add_count(command, "--ntasks", count);
-}
-
-/* Outside a job it takes the smallest there is, and only if that needs no queueing. */
-static void place_srun(struct trial *trial)
-{
-    if (trial->hosts.size && env_get(trial->doctor->env, "SLURM_JOB_ID")) {
-        add_srun_placement(&trial->command, buffer_text(&trial->hosts), trial->ranks);
-        return;
-    }
-    trial->ranks = 1;
-    add_words(&trial->command, (const char *[]){"--job-name=rankenv", "--immediate=5", "--time=1",
-                                                "--ntasks=1", "--chdir=/", "--quiet", NULL});
-}
-
-static void place_open_mpi(struct trial *trial)
-{
-    add_words(&trial->command, (const char *[]){"--bind-to", "none", NULL});
-    if (trial->hosts.size)
-        add_words(&trial->command, (const char *[]){"-H", buffer_text(&trial->hosts), NULL});
-    add_count(&trial->command, "-n", trial->ranks);
-}
-
-static void place_hydra(struct trial *trial)
-{
-    if (trial->hosts.size)
-        add_words(&trial->command,
-                  (const char *[]){"-ppn", "1", "-hosts", buffer_text(&trial->hosts), NULL});
-    add_count(&trial->command, "-n", trial->ranks);
-}
-
-static void place_anywhere(struct trial *trial)
-{
-    trial->ranks = 1;
-    add_count(&trial->command, "-n", 1);
-}
-
-/* The DVM has nodes of its own, which need no open port. */
-static void place_in_dvm(struct trial *trial)
-{
-    trial->ranks = 2;
-    add_words(&trial->command, (const char *[]){"--bind-to", "none", "--map-by",
-                                                "node:oversubscribe", "-n", "2", NULL});
-}
-
-/* Several launchers go by these names. */
-static void place_mpi(struct trial *trial)
-{
-    char *version = task_ask_version(trial->path, trial->doctor->env, trial->doctor->limit_ms);
-    if (strstr(version, "HYDRA") || strstr(version, "Intel(R)"))
-        place_hydra(trial);
-    else if (strstr(version, "Open MPI") || strstr(version, "OpenRTE"))
-        place_open_mpi(trial);
-    else
-        place_anywhere(trial);
-    free(version);
-}
-
-static const struct kind kinds[] = {
-    {"srun", place_srun, false},           {"mpirun", place_mpi, false},
-    {"mpiexec", place_mpi, false},         {"mpirun.openmpi", place_open_mpi, false},
-    {"mpiexec.hydra", place_hydra, false}, {"prterun", place_open_mpi, false},
-    {"prun", place_in_dvm, true},
-};
+#define RANK_CODE "echo \"$" VARIABLE "\"; /bin/sleep 0.3"
 
 /* The first and the last, so that one is likely to be the head and the other is not. */
 static void choose_hosts(struct trial *trial)
@@ -135,6 +38,11 @@ static struct task launch(const struct trial *trial, struct env *env)
 {
     struct task task = {.env = env};
     command_init(&task.command, must(trial->command.argv));
+    if (!trial->recipe->takes_shell_code) {
+        command_add(&task.command, "/bin/sh");
+        command_add(&task.command, "-c");
+    }
+    command_add(&task.command, RANK_CODE);
     tasks_run(&task, 1, trial->doctor->limit_ms);
     return task;
 }
@@ -170,7 +78,7 @@ static size_t count_echoes(const struct task *task)
     return count;
 }
 
-static void praise(const struct trial *trial, const Wire__Status *status)
+static void praise(const struct trial *trial, const Wire__Status *status, bool by_exec)
 {
     struct buffer routes = {0};
     for (size_t i = 0; i < status->n_launches; i++) {
@@ -181,8 +89,12 @@ static void praise(const struct trial *trial, const Wire__Status *status)
                               *receipt->transport ? "over " : "locally", receipt->transport);
         }
     }
-    findings_add(&trial->doctor->findings, LEVEL_OK, "launcher", "%s: a map reached %s",
-                 trial->path, buffer_text(&routes));
+    if (by_exec)
+        buffer_format(&routes,
+                      ", but only through rankenv exec; always write %s ... rankenv exec ./app",
+                      trial->recipe->name);
+    findings_add(&trial->doctor->findings, by_exec ? LEVEL_WARNING : LEVEL_OK, "launcher",
+                 "%s: a map reached %s", trial->path, buffer_text(&routes));
     buffer_release(&routes);
 }
 
@@ -224,7 +136,8 @@ static void blame(const struct trial *trial, const struct task *with_map)
     task_release(&bare);
 }
 
-static void judge(const struct trial *trial, const struct task *task, const Wire__Status *status)
+static void judge(const struct trial *trial, const struct task *task, const Wire__Status *status,
+                  bool by_exec)
 {
     struct findings *findings = &trial->doctor->findings;
     const Wire__Receipt *refusal = find_refusal(status);
@@ -237,60 +150,88 @@ static void judge(const struct trial *trial, const struct task *task, const Wire
         blame(trial, task);
     else if (reached < trial->ranks)
         findings_add(findings, LEVEL_FAILED, "launcher",
-                     "%s gave the map to %zu of %zu ranks, so it bypasses the hook; put rankenv "
-                     "exec before the program: %s ... rankenv exec ./app",
-                     trial->path, reached, trial->ranks, trial->kind->name);
+                     "%s gave the map to %zu of %zu ranks; check that it keeps the environment, or "
+                     "write %s ... rankenv exec --ticket \"$" TICKET_VARIABLE "\" ./app",
+                     trial->path, reached, trial->ranks, trial->recipe->name);
     else
-        praise(trial, status);
+        praise(trial, status, by_exec);
 }
 
-static void try_launcher(struct trial *trial)
+static void add_exec(struct command *command)
+{
+    struct error error;
+    char path[PATH_MAX];
+    must_succeed(install_path(INSTALL_CLI, path, &error));
+    command_add(command, path);
+    command_add(command, "exec");
+}
+
+static void launch_and_judge(struct trial *trial)
 {
     struct error error;
     struct arena arena = {0};
     struct task task = {0};
-    choose_hosts(trial);
-    command_add(&trial->command, trial->path);
-    trial->kind->place(trial);
-    add_words(&trial->command, (const char *[]){"/bin/sh", "-c", RANK_CODE, NULL});
     const Wire__Status *status = launch_with_map(trial, &task, &arena, &error);
+    bool by_exec = status && trial->may_lack_hook && task_succeeded(&task) && !status->n_launches;
+    if (by_exec) {
+        task_release(&task);
+        add_exec(&trial->command);
+        status = launch_with_map(trial, &task, &arena, &error);
+    }
     if (status)
-        judge(trial, &task, status);
+        judge(trial, &task, status, by_exec);
     else
         findings_add(&trial->doctor->findings, LEVEL_FAILED, "launcher", "%s: %s", trial->path,
                      error.text);
     task_release(&task);
     arena_release(&arena);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *where)
+{
+    return remove(path);
+}
+
+static void try_launcher(struct trial *trial)
+{
+    const struct recipe *recipe = trial->recipe;
+    const char *lack = recipe->lacks ? recipe->lacks(trial->doctor) : NULL;
+    if (lack) {
+        findings_add(&trial->doctor->findings, LEVEL_SKIPPED, "launcher", "%s needs %s",
+                     trial->path, lack);
+        return;
+    }
+    choose_hosts(trial);
+    command_add(&trial->command, trial->path);
+    recipe->place(trial);
+    launch_and_judge(trial);
+    if (*trial->scratch)
+        nftw(trial->scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
     command_release(&trial->command);
     buffer_release(&trial->hosts);
 }
 
 void check_launchers(struct doctor *doctor)
 {
-    bool dvm_runs = dvm_transport(WIRE__TRANSPORT__TRANSPORT_AUTO, doctor->env) ==
-                    WIRE__TRANSPORT__TRANSPORT_PMIX;
+    /* The ranks only echo, and may share CPUs with a job that is running. */
+    static const char *const allowances[] = {
+        "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "PRTE_ALLOW_RUN_AS_ROOT",
+        "PRTE_ALLOW_RUN_AS_ROOT_CONFIRM", "SLURM_OVERLAP"};
     struct table tried = {0};
     struct arena arena = {0};
-    /* The ranks only echo, and may share CPUs with a job that is running. */
-    env_set(doctor->env, "OMPI_ALLOW_RUN_AS_ROOT", "1");
-    env_set(doctor->env, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
-    env_set(doctor->env, "PRTE_ALLOW_RUN_AS_ROOT", "1");
-    env_set(doctor->env, "PRTE_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
-    env_set(doctor->env, "SLURM_OVERLAP", "1");
-    for (const struct kind *kind = kinds; kind < kinds + COUNT_OF(kinds); kind++) {
+    for (size_t i = 0; i < COUNT_OF(allowances); i++)
+        env_set(doctor->env, allowances[i], "1");
+    interrupt_defer();
+    for (const struct recipe *recipe = recipes; recipe->name && !interrupt_is_pending(); recipe++) {
         struct error absent;
         char real[PATH_MAX];
-        struct trial trial = {.doctor = doctor, .kind = kind};
-        if (exec_find(kind->name, env_get(doctor->env, "PATH"), trial.path, &absent) != 0 ||
+        struct trial trial = {.doctor = doctor, .recipe = recipe};
+        if (exec_find(recipe->name, env_get(doctor->env, "PATH"), trial.path, &absent) != 0 ||
             !realpath(trial.path, real) || table_get(&tried, real))
             continue;
         char *key = must(arena_strdup(&arena, real));
         must_succeed(table_put(&tried, key, key));
-        if (kind->needs_dvm && !dvm_runs)
-            findings_add(&doctor->findings, LEVEL_SKIPPED, "launcher", "%s needs a running DVM",
-                         trial.path);
-        else
-            try_launcher(&trial);
+        try_launcher(&trial);
     }
     if (!tried.count)
         findings_add(&doctor->findings, LEVEL_SKIPPED, "launcher",

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/doctor/checks.h"
+#include "client/cli/doctor/recipes.h"
 #include "client/cli/doctor/tasks.h"
 #include "proto/base/install.h"
 #include "proto/base/program.h"
@@ -65,7 +65,7 @@ static void prepare(const struct doctor *doctor, const char *host, struct task *
 {
     if (reach_uses_srun(&doctor->reach)) {
         command_add(&task->command, "srun");
-        add_srun_placement(&task->command, host, 1);
+        recipes_place_step(&task->command, host, 1);
     } else {
         add_ssh(&task->command, doctor->reach.ssh, host);
     }

@@ -112,6 +112,9 @@ bool check_ways(struct doctor *doctor, bool site_answers)
     check_munge(doctor, wanted.auth, &contact);
     check_key(doctor, wanted.auth, &contact);
     bool usable = contact.port != 0;
+    /* Or each later map would wait for a munged that hangs. */
+    if (usable && !*doctor->trials[WAY_MUNGE].ticket)
+        env_set(doctor->env, "RANKENV_AUTH", "key");
     if (site_answers && publish_trial(doctor, WAY_SITE, &contact, &error) < 0)
         findings_add(&doctor->findings, LEVEL_FAILED, "site", "%s", error.text);
     usable |= *doctor->trials[WAY_SITE].ticket != '\0';
