@@ -18,9 +18,16 @@ static const struct part {
     int access;
     bool tells_version;
 } parts[] = {
-    {INSTALL_DAEMON, X_OK, true},          {HELPER(HOOKS_HELPER), X_OK, true},
-    {HELPER(SRUN_PROLOG), X_OK, false},    {HELPER(HOOKS_SHIM), R_OK, false},
-    {HELPER("rankenv-step"), X_OK, false}, {HELPER("rankenv-pmix"), X_OK, false},
+    {INSTALL_DAEMON, X_OK, true},
+    {HELPER(HOOKS_HELPER), X_OK, true},
+    {HELPER(SRUN_PROLOG), X_OK, false},
+    {HELPER(HOOKS_SHIM), R_OK, false},
+    {HELPER("rankenv-step"), X_OK, false},
+    {HELPER("rankenv-pmix"), X_OK, false},
+    {HELPER("rankenv-facts"), X_OK, false},
+    {HELPER("rankenv-scancel"), X_OK, false},
+    {HELPER("rankenv-adapt"), X_OK, false},
+    {HELPER(HOOKS_FLUX_PLUGINS "/rankenv.lua"), R_OK, false},
 };
 
 static int check_part(struct doctor *doctor, const struct part *part, struct error *error)
