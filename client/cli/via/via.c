@@ -10,6 +10,7 @@
 #include "client/cli/run.h"
 #include "client/cli/via/choose.h"
 #include "client/cli/via/way.h"
+#include "client/common/take.h"
 #include "proto/base/exec.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
@@ -95,7 +96,7 @@ static void announce_app_sizes(const struct plan *plan)
     for (size_t i = 0; i < plan->app_count; i++)
         buffer_format(&sizes, "%s%u", i ? "," : "", plan->apps[i].size);
     char *text = must(buffer_take(&sizes));
-    setenv("SLURM_RANKENV_APP_SIZES", text, 1);
+    setenv(APP_SIZES_VARIABLE, text, 1);
     free(text);
 }
 
