@@ -1,5 +1,6 @@
 /* Only calls that OpenPMIx 4.2, 5 and 6 all export are used, since any of them may be loaded.
- * Callbacks come on libpmix's thread. */
+ * Callbacks come on libpmix's thread. No event is listened to: the server replays "lost connection"
+ * for every earlier tool, and its own end shows as a call that fails. */
 #include "daemon/attach/tool.h"
 
 #include <netinet/in.h>
@@ -59,13 +60,6 @@ static void acknowledge(void)
     setsockopt(server_socket, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
 }
 
-static void lost(size_t handler, pmix_status_t status, const pmix_proc_t *source, pmix_info_t *info,
-                 size_t info_count, pmix_info_t *results, size_t result_count,
-                 pmix_event_notification_cbfunc_fn_t done, void *arg)
-{
-    parent_fail("it has ended");
-}
-
 /* A newer tool is refused, with noise in the launcher's output. An older one is understood, but a
  * server that shares its namespace with the tool would take over its way of packing data. */
 static void check_versions(uint32_t server)
@@ -112,15 +106,12 @@ void tool_attach(const struct rendezvous *server)
     check(status, "it can't be attached to");
 
     find_server_socket();
-    pmix_status_t code = PMIX_ERR_LOST_CONNECTION;
-    status = PMIx_Register_event_handler(&code, 1, NULL, 0, lost, NULL, NULL);
-    check(status < 0 ? status : PMIX_SUCCESS, "it can't be watched");
 }
 
 static void published(pmix_status_t status, void *arg)
 {
     acknowledge();
-    check(status, "it takes no data");
+    check(status, "it has ended, or takes no data");
 }
 
 static void publish(const char *key, ProtobufCBinaryData value, pmix_persistence_t persistence)
@@ -131,7 +122,7 @@ static void publish(const char *key, ProtobufCBinaryData value, pmix_persistence
     info[0].value.data.bo = (pmix_byte_object_t){.bytes = (char *)value.data, .size = value.len};
     PMIx_Info_load(&info[1], PMIX_RANGE, &range, PMIX_DATA_RANGE);
     PMIx_Info_load(&info[2], PMIX_PERSISTENCE, &persistence, PMIX_PERSIST);
-    check(PMIx_Publish_nb(info, COUNT_OF(info), published, NULL), "it takes no data");
+    check(PMIx_Publish_nb(info, COUNT_OF(info), published, NULL), "it has ended, or takes no data");
 }
 
 static void send_once(const char *key, ProtobufCBinaryData value)
@@ -147,12 +138,16 @@ static void looked_up(pmix_status_t status, pmix_pdata_t *found, size_t count, v
     pthread_mutex_lock(&awaited_lock);
     free(table_remove(&awaited, key));
     pthread_mutex_unlock(&awaited_lock);
-    pmix_byte_object_t value = {0};
-    if (status != PMIX_ERR_NOT_FOUND)
+    if (status != PMIX_ERR_NOT_FOUND && status != PMIX_ERR_PARTIAL_SUCCESS)
         check(status, "it has ended, or gives no data");
-    if (found && count == 1 && found->value.type == PMIX_BYTE_OBJECT)
-        value = found->value.data.bo;
-    parent_tell(WIRE__POST__KIND__FOUND, key, value.bytes, value.size);
+    if (!found || count == 0)
+        parent_tell(WIRE__POST__KIND__FOUND, key, NULL, 0);
+    /* Older versions of PRRTE give all the values that a key has, at once. */
+    for (size_t i = 0; found && i < count; i++) {
+        const pmix_value_t *value = &found[i].value;
+        parent_tell(WIRE__POST__KIND__FOUND, key, value->data.bo.bytes,
+                    value->type == PMIX_BYTE_OBJECT ? value->data.bo.size : 0);
+    }
     free(key);
 }
 
@@ -162,12 +157,15 @@ static void look_up(const char *key, bool wait)
     PMIx_Info_load(&info[0], PMIX_RANGE, &range, PMIX_DATA_RANGE);
     PMIx_Info_load(&info[1], PMIX_WAIT, &(int){0}, PMIX_INT);
     pthread_mutex_lock(&awaited_lock);
+    bool under_way = table_get(&awaited, key) != NULL;
     if (wait)
         remember(&awaited, key);
     pthread_mutex_unlock(&awaited_lock);
+    if (under_way)
+        return;
     check(PMIx_Lookup_nb((char *[]){(char *)key, NULL}, info, wait ? 2 : 1, looked_up,
                          must_strdup(key)),
-          "it gives no data");
+          "it has ended, or gives no data");
 }
 
 /* A lookup can't be called off, and would wait in the server for good. So it is given nothing. */

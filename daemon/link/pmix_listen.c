@@ -1,9 +1,12 @@
 /* The listening half of the PMIx transport, and how a daemon learns of servers. */
 #include "daemon/link/pmix.h"
 
+#include <dirent.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
@@ -109,6 +112,26 @@ static void add_if_launchers(void *arg, const struct rendezvous *server)
     }
 }
 
+/* Wherever its settings have put its session folder, PRRTE holds a file open there. */
+static void look_beside_open_files(struct lookout *lookout)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "/proc/%d/fd", (int)lookout->launcher);
+    DIR *files = opendir(path);
+    if (!files)
+        return;
+    for (const struct dirent *entry; !lookout->found && (entry = readdir(files));) {
+        ssize_t length = readlinkat(dirfd(files), entry->d_name, path, sizeof path - 1);
+        path[length < 0 ? 0 : length] = '\0';
+        char *name = strrchr(path, '/');
+        if (name && strcmp(name, "/hwloc.sm") == 0) {
+            *name = '\0';
+            rendezvous_search(path, add_if_launchers, lookout);
+        }
+    }
+    closedir(files);
+}
+
 /* prun has no server of its own, and neither has Open MPI 4's mpirun one that we could find. */
 static void look(evutil_socket_t unused, short what, void *arg)
 {
@@ -116,6 +139,7 @@ static void look(evutil_socket_t unused, short what, void *arg)
     struct process process;
     int64_t spent = io_now_ms() - lookout->started_ms;
     rendezvous_search(lookout->folder, add_if_launchers, lookout);
+    look_beside_open_files(lookout);
     if (!lookout->found && spent < LOOK_FOR_MS && process_read(lookout->launcher, &process) &&
         strcmp(process.name, "prun") != 0) {
         timer_start(lookout->timer, LOOK_AGAIN_MS + spent / 20);

@@ -21,7 +21,8 @@ def place_of_rank(cluster: Cluster, prun: Contender) -> dict[str, str]:
 
 def time_cold(cluster: Cluster, contender: Contender) -> float:
     lab = cluster.lab
-    lab.kill([p for p in lab.processes("rankenvd", "n2") if p.uid == lab.uids[COLD]], signal.SIGTERM)
+    daemons = [p for p in lab.processes("rankenvd", "n2") if p.uid == lab.uids[COLD]]
+    lab.kill(daemons, signal.SIGTERM)
     wait_for(lambda: all(p.uid != lab.uids[COLD] for p in lab.processes("rankenv", "n2")),
              "n2 to be cold")
     result = lab.run("stopwatch", "1", *contender.argv, env=contender.env, node="n2").ok()

@@ -198,12 +198,30 @@ def test_the_dvm_holds_one_sealed_copy_and_we_leave_it(lab, launcher):
     published.launch()
     Published(lab, launcher, "pmix", "SMALL=confidential").launch({"n2": 1})
     parts = list(memory_of(lab, prte))
-    assert len({name for part in parts for name in re.findall(rb"rankenv\.parcel\.\w{16}", part)}) == 1
+    parcels = {name for part in parts for name in re.findall(rb"rankenv\.parcel\.\w{16}", part)}
+    assert len(parcels) == 1
     assert not any(b"confidential" in part for part in parts)
 
     lab.kill(lab.processes("rankenvd"), signal.SIGTERM)
     lab.assert_nothing_left()
     assert_dvm_works(lab, launcher)
+
+
+@under("prun")
+def test_earlier_helpers_dont_confuse_later_ones(lab, launcher):
+    for round_ in "1234":
+        ranks = Published(lab, launcher, "pmix", f"A={round_}").launch()
+        assert {rank.env["A"] for rank in ranks} == {round_}
+        lab.kill(lab.processes("rankenvd"), signal.SIGTERM)
+        lab.assert_nothing_left()
+
+
+@under("prterun")
+def test_a_launcher_is_found_wherever_its_files_are(lab, launcher):
+    probe = lab.probe(linger=launcher.linger)
+    lab.run("rankenv", "--transport", "pmix", "A=1", *launcher.command(REMOTE), "--prtemca",
+            "prte_tmpdir_base", "/dev/shm", *probe.command, env=launcher.env).ok()
+    assert {rank.env["A"] for rank in probe.ranks(4)} == {"1"}
 
 
 @under("openmpi5")
