@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/head.h"
 #include "client/cli/launch/native.h"
 #include "client/cli/run.h"
 #include "client/cli/via/choose.h"
@@ -90,22 +91,24 @@ static int show(const struct plan *plan, struct invocation *call)
 }
 
 /* Neither srun nor jsrun tells a rank which of the programs it runs. */
-static void announce_app_sizes(const struct plan *plan)
+static void announce_app_sizes(const struct plan *plan, struct env *env)
 {
     struct buffer sizes = {0};
     for (size_t i = 0; i < plan->app_count; i++)
         buffer_format(&sizes, "%s%u", i ? "," : "", plan->apps[i].size);
-    char *text = must(buffer_take(&sizes));
-    setenv(APP_SIZES_VARIABLE, text, 1);
-    free(text);
+    env_set_buffer(env, APP_SIZES_VARIABLE, &sizes);
 }
 
 static int run(const struct plan *plan, struct invocation *call)
 {
     if (plan->no_stdin && !freopen("/dev/null", "r", stdin))
         return complain("can't open /dev/null: %s", strerror(errno));
-    announce_app_sizes(plan);
-    return run_command(&(struct run){.map = plan->map, .argv = invocation_argv(call)});
+    struct env *env = must(env_copy(head_env()));
+    announce_app_sizes(plan, env);
+    int status =
+        run_command(&(struct run){.map = plan->map, .argv = invocation_argv(call), .env = env});
+    env_destroy(env);
+    return status;
 }
 
 static int launch_by(const struct way *way, const struct plan *plan)
