@@ -17,6 +17,10 @@ static void load(void)
         topology = NULL;
         return;
     }
+#if HWLOC_API_VERSION >= 0x20100
+    /* It would run on every CPU in turn, to learn what Linux has already said. */
+    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+#endif
     hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
     if (hwloc_topology_load(topology) < 0) {
         hwloc_topology_destroy(topology);
