@@ -44,6 +44,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     parent_open();
     tool_attach(&server);
+    tool_check_store();
     parent_tell(WIRE__POST__KIND__ATTACHED, "", NULL, 0);
     serve();
     alarm(LEAVING_SECONDS);

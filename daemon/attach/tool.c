@@ -15,6 +15,7 @@
 #include "proto/base/program.h"
 #include "proto/base/table.h"
 #include "proto/base/text.h"
+#include "proto/wire/ticket.h"
 
 enum {
     MOST_DESCRIPTORS = 64,
@@ -138,16 +139,12 @@ static void looked_up(pmix_status_t status, pmix_pdata_t *found, size_t count, v
     pthread_mutex_lock(&awaited_lock);
     free(table_remove(&awaited, key));
     pthread_mutex_unlock(&awaited_lock);
-    if (status != PMIX_ERR_NOT_FOUND && status != PMIX_ERR_PARTIAL_SUCCESS)
+    pmix_byte_object_t value = {0};
+    if (status != PMIX_ERR_NOT_FOUND)
         check(status, "it has ended, or gives no data");
-    if (!found || count == 0)
-        parent_tell(WIRE__POST__KIND__FOUND, key, NULL, 0);
-    /* Older versions of PRRTE give all the values that a key has, at once. */
-    for (size_t i = 0; found && i < count; i++) {
-        const pmix_value_t *value = &found[i].value;
-        parent_tell(WIRE__POST__KIND__FOUND, key, value->data.bo.bytes,
-                    value->type == PMIX_BYTE_OBJECT ? value->data.bo.size : 0);
-    }
+    if (found && count == 1 && found->value.type == PMIX_BYTE_OBJECT)
+        value = found->value.data.bo;
+    parent_tell(WIRE__POST__KIND__FOUND, key, value.bytes, value.size);
     free(key);
 }
 
@@ -157,12 +154,9 @@ static void look_up(const char *key, bool wait)
     PMIx_Info_load(&info[0], PMIX_RANGE, &range, PMIX_DATA_RANGE);
     PMIx_Info_load(&info[1], PMIX_WAIT, &(int){0}, PMIX_INT);
     pthread_mutex_lock(&awaited_lock);
-    bool under_way = table_get(&awaited, key) != NULL;
     if (wait)
         remember(&awaited, key);
     pthread_mutex_unlock(&awaited_lock);
-    if (under_way)
-        return;
     check(PMIx_Lookup_nb((char *[]){(char *)key, NULL}, info, wait ? 2 : 1, looked_up,
                          must_strdup(key)),
           "it has ended, or gives no data");
@@ -214,6 +208,30 @@ static void unpublish_all(struct table *set, bool wait)
     for (char **key = keys; *key; key++)
         free(*key);
     free(keys);
+}
+
+/* PRRTE before 3.0.9 never forgets a waiting lookup, and answers it again, to whichever request has
+ * its number by then. It can be told without harm: it gives all the values of a key at once. */
+void tool_check_store(void)
+{
+    struct error error;
+    char id[TICKET_ID_LENGTH + 1];
+    pmix_pdata_t found = {0};
+    pmix_info_t info = {0};
+    if (ticket_new_id(id, &error) < 0)
+        parent_fail("%s", error.text);
+    snprintf(found.key, sizeof found.key, "rankenv.probe.%s", id);
+    for (int i = 0; i < 2; i++)
+        send_once(found.key, (ProtobufCBinaryData){.len = 1, .data = (uint8_t *)"?"});
+    PMIx_Info_load(&info, PMIX_RANGE, &range, PMIX_DATA_RANGE);
+    pmix_status_t status = PMIx_Lookup(&found, 1, &info, 1);
+    acknowledge();
+    if (status == PMIX_SUCCESS)
+        return;
+    if (status == PMIX_ERR_UNREACH || status == PMIX_ERR_LOST_CONNECTION)
+        check(status, "it has ended");
+    tool_leave();
+    parent_fail("its data store is unfit; PRRTE 3.0.9 or later is needed");
 }
 
 void tool_do(const Wire__Post *order)

@@ -6,6 +6,8 @@
 
 /* Waits for as long as the server lives and doesn't answer. */
 void tool_attach(const struct rendezvous *server);
+/* Refuses a server that our lookups would harm. */
+void tool_check_store(void);
 /* Never waits. Orders reach the server in the order in which they come. */
 void tool_do(const Wire__Post *order);
 /* Unpublishes what was sent before the previous sweep: whoever was to read it has, or has gone. */

@@ -356,17 +356,27 @@ def test_prrte_takes_the_name_that_newer_servers_need(lab, launcher):
     assert {rank.env["A"] for rank in Published(lab, newer, "pmix", "A=1").launch()} == {"1"}
 
 
-@pytest.mark.parametrize("version", [4, 5, 6])
-def test_the_servers_own_libpmix_is_used(lab, get_launcher, build, version):
-    """No PRRTE is packaged for 4.2 or 6, so both nodes attach to one server of the tests'."""
-    folder = library_folder(build, version)
+def start_stand_in(lab, **env):
+    """No PRRTE is packaged for libpmix 4.2 or 6, so n1 and n2 share a server of the tests'."""
     lab.sh("mkdir /tmp/prte.test && cp $(which pmix_store) prte").ok()
-    server = lab.start("./prte", "/tmp/prte.test", env={"LD_LIBRARY_PATH": folder})
+    server = lab.start("./prte", "/tmp/prte.test", env=env)
     wait_for(lambda: "ready" in server.stdout or not server.running(), "the server")
     lab.run("mkdir", "/tmp/prte.test", node="n2").ok()
     for file in lab.path("/tmp/prte.test").glob("pmix.*"):
         lab.run("tee", f"/tmp/prte.test/{file.name}", stdin=file.read_text(), node="n2").ok()
+    return server
 
+
+def test_an_old_prrte_is_refused(lab, get_launcher):
+    start_stand_in(lab, STORE_IS_OLD="1")
+    published = Published(lab, get_launcher("srun"), "pmix", "A=1")
+    assert_one_line(published.print_on("n2", "A"), "PRRTE 3.0.9", "--transport tcp")
+
+
+@pytest.mark.parametrize("version", [4, 5, 6])
+def test_the_servers_own_libpmix_is_used(lab, get_launcher, build, version):
+    folder = library_folder(build, version)
+    server = start_stand_in(lab, LD_LIBRARY_PATH=folder)
     published = Published(lab, get_launcher("srun"), "pmix", *assignments(VALUES))
     assert published.print_on("n2", "BIG").ok().stdout == VALUES["BIG"] + "\n"
     [helper] = lab.processes("rankenv-pmix", "n1")

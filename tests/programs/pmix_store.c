@@ -1,6 +1,7 @@
 /* pmix_store FOLDER: a PMIx server that stands in for prte where no PRRTE is packaged for a
  * libpmix. It takes tools from any node, keeps what they publish, and prints its counts at each
- * change. */
+ * change.
+ * With STORE_IS_OLD set, it answers the first lookup as PRRTE before 3.0.9 does. */
 #include <pmix_server.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -89,6 +90,8 @@ static pmix_status_t publish(const pmix_proc_t *tool, const pmix_info_t info[], 
 static pmix_status_t look_up(const pmix_proc_t *tool, char **keys, const pmix_info_t info[],
                              size_t count, pmix_lookup_cbfunc_t answer, void *arg)
 {
+    if (getenv("STORE_IS_OLD"))
+        return PMIX_ERR_PARTIAL_SUCCESS;
     if (!find(keys[0], false) && !directive(info, count, PMIX_WAIT))
         return PMIX_ERR_NOT_FOUND;
     struct entry *entry = add(keys[0]);
