@@ -66,7 +66,7 @@ static const char *find_options(const struct command *command, size_t *holder)
     return NULL;
 }
 
-/* The daemons behind prun are running already, so only its options can name an agent. */
+/* The daemons of a DVM are running already, so only its options can name an agent. */
 static void wrap_options(struct command *command, struct env *env, const struct hook *hook,
                          bool always)
 {
@@ -82,6 +82,17 @@ static void wrap_options(struct command *command, struct env *env, const struct 
     }
     command->failed |= merged.failed;
     buffer_release(&merged);
+}
+
+static bool uses_dvm(const struct command *command, const char *name)
+{
+    struct command_app app = {0};
+    size_t holder;
+    command_next_app(command, agent_syntax, &app);
+    for (size_t i = app.first; i < app.program; i += agent_syntax(command->argv + i))
+        if (command_option(command, i, "--dvm", strlen("--dvm"), &holder))
+            return true;
+    return strcmp(name, "prun") == 0;
 }
 
 static void forward_records(struct command *command, struct env *env)
@@ -102,6 +113,7 @@ static void forward_records(struct command *command, struct env *env)
 static int wrap(struct command *command, struct env *env, const struct hook *hook,
                 struct error *error)
 {
+    struct command_app app = {0};
     const char *name = text_basename(hook->launcher_path);
     /* A DVM outlives the map, and serves others too. */
     if (strcmp(name, "prte") == 0) {
@@ -112,8 +124,10 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     /* Left by an enclosing launch, it would pass for this one's. */
     env_unset(env, "OMPI_COMM_WORLD_RANK");
     agent_wrap_mca(command, PARAMETER, hook, "prrte");
-    if (command->count > 2)
-        wrap_options(command, env, hook, strcmp(name, "prun") == 0);
+    /* Not for a lone option such as --version. */
+    if (command_next_app(command, agent_syntax, &app) &&
+        (command_has_program(command, &app) || app.program > app.first + 1))
+        wrap_options(command, env, hook, uses_dvm(command, name));
     forward_records(command, env);
     return agent_defer_search(command, env, hook, error);
 }

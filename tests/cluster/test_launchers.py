@@ -62,6 +62,15 @@ def test_several_programs(lab, launcher):
     assert [rank.env.get("SECOND") for rank in ranks] == [None, "yes", "yes", "yes"]
 
 
+@these("prun")
+def test_mpirun_can_use_a_dvm(lab, launcher, get_launcher):
+    mpirun = get_launcher("openmpi5").command({"n1": 1, "n2": 1})
+    probe = lab.probe(linger=launcher.linger)
+    lab.run("rankenv", *ONCE, *mpirun, "--dvm", "search", *probe.command, env=launcher.env).ok()
+    assert_once(probe.ranks(2))
+    assert facts(probe.ranks(), "LAUNCH")[0].startswith("prte-")
+
+
 def test_srun_multi_prog(lab):
     probe = lab.probe()
     lab.write("programs", f"0 {' '.join(probe.command)} one\n* {' '.join(probe.command)} rest\n")
@@ -201,7 +210,7 @@ def test_the_users_preload_replaces_ours_and_both_work(lab, launcher, how):
 
 
 def test_a_program_with_address_sanitizer_runs_under_the_shim(lab):
-    lab.write("checked.c", "#include <stdlib.h>\nint main(void) { return !getenv(\"LD_PRELOAD\"); }")
+    lab.write("checked.c", '#include <stdlib.h>\nint main(void) { return !getenv("LD_PRELOAD"); }')
     lab.run("gcc", "-fsanitize=address", "checked.c", "-o", "checked").ok()
     result = lab.run("rankenv", "A=1", "sh", "-c", "./checked && srun true").ok()
     assert result.stderr == ""
@@ -267,8 +276,8 @@ def test_the_stand_in_for_flux(lab):
 
 
 def test_exec_behind_the_stand_ins_for_jsrun_and_pals(lab):
-    erf = "".join(f"rank: {rank}: {{ hostname: n{1 + rank // 2}; cpu: {{0-0}} ; gpu: * ; mem: * }}\n"
-                  for rank in range(4))
+    erf = "".join(f"rank: {n}: {{ hostname: n{1 + n // 2}; cpu: {{0-0}} ; gpu: * ; mem: * }}\n"
+                  for n in range(4))
     lab.write("erf", "overlapping_rs: allow\ncpu_index_using: logical\n" + erf)
     jsrun = [install_standin(lab, "jsrun.py", "jsrun"), "--erf_input", "erf"]
     pals = [install_standin(lab, "pals.sh", "mpiexec"), "-n", "2"]

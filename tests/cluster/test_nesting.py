@@ -95,7 +95,7 @@ def test_each_rank_starts_its_own_launcher(lab, outer, inner):
 
 def test_a_launcher_that_no_script_names_needs_rankenv_nested(lab):
     probe = lab.probe()
-    script = lab.script("hidden", f'"mpi"exec.hydra -launcher fork -n 2 {shlex.join(probe.command)}')
+    script = lab.script("sly", f'"mpi"exec.hydra -launcher fork -n 2 {shlex.join(probe.command)}')
     lab.run("rankenv", *ONCE, "srun", script, env={"RANKENV_NESTED": "1"}).ok()
     assert facts(probe.ranks(2), "RANK", "LAUNCHER") == ["0 hydra", "1 hydra"]
     assert_once(probe.ranks())
@@ -130,7 +130,8 @@ def test_variables_of_an_outer_launcher_without_a_hook_are_not_believed(lab):
 
 def test_exec_in_a_batch_script_is_alone(lab):
     probe = lab.probe()
-    lab.run("sbatch", "--wait", "-n4", lab.script("batch", 'rankenv exec "$@"'), *probe.command).ok()
+    script = lab.script("batch", 'rankenv exec "$@"')
+    lab.run("sbatch", "--wait", "-n4", script, *probe.command).ok()
     assert facts(probe.ranks(1), "RANK", "SIZE", "LAUNCHER") == ["0 1 none"]
 
 

@@ -1,4 +1,4 @@
-/* libmarker.so: for LD_PRELOAD. It shows that it was loaded by a variable that names the process. */
+/* libmarker.so: for LD_PRELOAD. It sets a variable to the name of the process that loads it. */
 #include <errno.h>
 #include <stdlib.h>
 

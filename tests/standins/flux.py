@@ -60,8 +60,8 @@ def run_node(node: int, options: argparse.Namespace) -> int:
         given["task_env"] = {**job_env, "FLUX_TASK_RANK": str(node * share + local),
                              "FLUX_TASK_LOCAL_ID": str(local)}
         code = "".join(f"local {name} = {lua(value)}\n" for name, value in given.items()) + SHELL
-        shell = subprocess.run(["/usr/bin/lua5.4", "-"], input=code.encode(), env={},
-                               stdout=subprocess.PIPE)
+        shell = subprocess.run(["/usr/bin/lua5.4", "-"], input=code.encode(),
+                               env={"LC_ALL": "C"}, stdout=subprocess.PIPE)
         if shell.returncode:
             return 1
         entries = [entry.partition(b"=") for entry in shell.stdout.split(b"\0")[:-1]]
