@@ -67,3 +67,16 @@ def test_children_of_dead_or_slow_daemons_go_further_up(site, fault):
     site.kill("n2", fault)
     assert launch(site, ticket, ["n5", "n8", "n9"], step=2) == ["1"] * 3
     assert "n[5,8-9]: ranks 4,7-8 took" in site.lab.run("rankenv", "status", ticket).ok().stdout
+
+
+def test_maps_travel_down_the_tree_of_daemons_that_are_up(new_lab):
+    lab = new_lab(7, slurm=False)
+    lab.run("rankenv", "up", "--fanout", "2", "-H", "n[1-7]").ok()
+    result = lab.run("rankenv", "A=1", "mpiexec.hydra", "-hosts", ",".join(lab.nodes), "-n", "7",
+                     "printenv", "A")
+    assert result.ok().stdout == "1\n" * 7
+    assert not any("--cache" in each.argv for each in lab.processes("rankenvd"))
+    sent = [json.loads(lab.run("rankenv", "status", "--daemon", "--json", node=node).ok().stdout)
+            ["metrics"]["maps_sent"] for node in lab.nodes]
+    assert sum(sent) >= 6 and sent[0] < 6, sent
+    lab.run("rankenv", "down").ok()
