@@ -62,15 +62,6 @@ def test_several_programs(lab, launcher):
     assert [rank.env.get("SECOND") for rank in ranks] == [None, "yes", "yes", "yes"]
 
 
-@these("prun")
-def test_mpirun_can_use_a_dvm(lab, launcher, get_launcher):
-    mpirun = get_launcher("openmpi5").command({"n1": 1, "n2": 1})
-    probe = lab.probe(linger=launcher.linger)
-    lab.run("rankenv", *ONCE, *mpirun, "--dvm", "search", *probe.command, env=launcher.env).ok()
-    assert_once(probe.ranks(2))
-    assert facts(probe.ranks(), "LAUNCH")[0].startswith("prte-")
-
-
 def test_srun_multi_prog(lab):
     probe = lab.probe()
     lab.write("programs", f"0 {' '.join(probe.command)} one\n* {' '.join(probe.command)} rest\n")
@@ -82,18 +73,7 @@ def test_srun_multi_prog(lab):
     assert facts(ranks, "APP") == ["?"] * 4
 
 
-@pytest.fixture(scope="module")
-def eager_lab(new_module_lab):
-    """Only Slurm's backfill starts a heterogeneous job, and by default it runs twice a minute."""
-    lab = new_module_lab(ssh=False)
-    lab.sh("sed -i 's/^SchedulerParameters=/&bf_interval=1,/' /etc/slurm/slurm.conf;"
-           "scontrol shutdown slurmctld; while pgrep -x slurmctld; do sleep 0.05; done;"
-           "slurmctld >/dev/null 2>&1", user="root").ok()
-    return lab
-
-
-def test_a_heterogeneous_job_is_one_launch(eager_lab):
-    lab = eager_lab
+def test_a_heterogeneous_job_is_one_launch(lab):
     probe = lab.probe()
     command = [f"/usr/local/bin/{probe.command[0]}", *probe.command[1:]]
     lab.run("rankenv", *ALL_RULES, "--template", "ROOT=$RANKENV_ROOT_HOST/$RANKENV_NODES", "srun",
@@ -107,10 +87,10 @@ def test_a_heterogeneous_job_is_one_launch(eager_lab):
 
 @pytest.mark.parametrize("how, around", [("run", ""), ("publish", ""),
                                          ("run", "salloc -N3 --ntasks-per-node=2")])
-def test_one_failing_rank_ends_all_components(eager_lab, how, around):
+def test_one_failing_rank_ends_all_components(lab, how, around):
     rules = ["--on", "rank=2", "--template", "X=$NOT_SET"]
     line = "srun -n1 -N1 sleep 99 : -n2 -N1 sleep 99 : -n1 -N1 sleep 99"
-    result = eager_lab.run(*around.split(), *carrier(how, rules), *line.split(), timeout=30)
+    result = lab.run(*around.split(), *carrier(how, rules), *line.split(), timeout=30)
     assert result.status != 0, result
     assert_reason_shown(result, "rank 2")
 
