@@ -1,12 +1,10 @@
 /* pmix_store FOLDER: a PMIx server that stands in for prte where no PRRTE is packaged for a
  * libpmix. It takes tools from any node, keeps what they publish, and prints its counts at each
- * change.
- * With STORE_IS_OLD set, it answers the first lookup as PRRTE before 3.0.9 does. */
+ * change. With STORE_IS_OLD set, it answers the first lookup as PRRTE before 3.0.9 does. */
 #include <pmix_server.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 #include <unistd.h>
 
 /* A published value, or with `answer` a lookup that waits. Only libpmix's thread touches these. */
@@ -15,10 +13,10 @@ struct entry {
     bool once;
     pmix_lookup_cbfunc_t answer;
     void *arg;
-    LIST_ENTRY(entry) others;
+    struct entry *next;
 };
 
-static LIST_HEAD(, entry) entries;
+static struct entry *entries;
 
 static struct entry *add(const char *key)
 {
@@ -26,21 +24,24 @@ static struct entry *add(const char *key)
     if (!entry)
         abort();
     snprintf(entry->data.key, sizeof entry->data.key, "%s", key);
-    LIST_INSERT_HEAD(&entries, entry, others);
-    return entry;
+    entry->next = entries;
+    return entries = entry;
 }
 
 static struct entry *find(const char *key, bool lookup)
 {
-    struct entry *entry = LIST_FIRST(&entries);
+    struct entry *entry = entries;
     while (entry && (strcmp(entry->data.key, key) != 0 || (entry->answer != NULL) != lookup))
-        entry = LIST_NEXT(entry, others);
+        entry = entry->next;
     return entry;
 }
 
 static void drop(struct entry *entry)
 {
-    LIST_REMOVE(entry, others);
+    struct entry **place = &entries;
+    while (*place && *place != entry)
+        place = &(*place)->next;
+    *place = entry->next;
     free(entry->data.value.data.bo.bytes);
     free(entry);
 }
@@ -48,7 +49,7 @@ static void drop(struct entry *entry)
 static void print_counts(void)
 {
     int counts[2] = {0};
-    for (struct entry *entry = LIST_FIRST(&entries); entry; entry = LIST_NEXT(entry, others))
+    for (struct entry *entry = entries; entry; entry = entry->next)
         counts[entry->answer != NULL]++;
     dprintf(STDOUT_FILENO, "%d values, %d lookups\n", counts[0], counts[1]);
 }
