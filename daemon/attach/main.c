@@ -13,7 +13,7 @@
 
 enum {
     SWEEP_MS = 15000,
-    LEAVING_SECONDS = 2,
+    LEAVING_SECONDS = 5,
 };
 
 static void serve(void)

@@ -384,4 +384,5 @@ def test_the_servers_own_libpmix_is_used(lab, get_launcher, build, version):
 
     lab.kill(lab.processes("rankenvd"), signal.SIGTERM)
     lab.assert_nothing_left()
-    assert server.stdout.splitlines()[-1] == "0 values, 0 lookups"
+    assert server.running(), server.wait()
+    wait_for(lambda: server.stdout.endswith("\n0 values, 0 lookups\n"), "the store to be empty", 10)
