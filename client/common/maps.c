@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/common/dvm.h"
 #include "client/common/job.h"
 #include "proto/base/io.h"
 #include "proto/base/text.h"
@@ -48,6 +49,7 @@ static int open_ticket(struct map_handle *handle, const char *text, const struct
         return -1;
     text_copy(handle->ticket, sizeof handle->ticket, text);
     handle->daemon = daemon_for_ticket(&ticket, env);
+    dvm_announce_parent(&handle->daemon, &ticket, env);
     return 0;
 }
 
