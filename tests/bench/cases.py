@@ -9,6 +9,7 @@ from bench import cluster as names
 from bench.cluster import WARM, Cluster, Contender
 from bench.race import race
 from bench.report import Section, figure, race_section
+from bench.transports import cold_node
 from support.process import wait_for
 from support.values import assignments
 
@@ -164,5 +165,6 @@ CASES = {
     "output": Case(output, 20),
     "rate": Case(rate, 15),
     "map": Case(map_size, 30),
+    "transports": Case(cold_node, 10, nodes=2, per_node=1),
     "32x1": Case(true, 60, nodes=32, per_node=1),
 }
