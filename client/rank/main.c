@@ -87,6 +87,8 @@ static int proxy_main(const char *ticket, const char *note, char **argv, struct 
         return EXIT_OWN_FAILURE;
     hooks_arm(env, &hook, HOOKS_PRELOAD);
     env_set(env, SHIM_NOTE_VARIABLE, strcmp(note, "-") != 0 ? note : NULL);
+    /* The remote shell would have set it, had it started the proxy itself. */
+    env_set(env, "_", argv[0]);
     return run_program(argv, env);
 }
 
