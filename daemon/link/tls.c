@@ -1,6 +1,7 @@
 #include "daemon/link/tls.h"
 
 #include <event2/bufferevent_ssl.h>
+#include <openssl/err.h>
 #include <string.h>
 
 #include "daemon/core/node.h"
@@ -43,10 +44,19 @@ void tls_prepare(void)
 {
     if (context)
         return;
+#if OPENSSL_VERSION_MAJOR >= 3
+    /* Providers have made the tables of legacy algorithms needless. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ADD_ALL_CIPHERS | OPENSSL_INIT_NO_ADD_ALL_DIGESTS |
+                            OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS,
+                        NULL);
+#endif
     OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_SSL_STRINGS | OPENSSL_INIT_NO_LOAD_CRYPTO_STRINGS, NULL);
     context = must(SSL_CTX_new(TLS_method()));
     SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
     SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
+    /* Some defaults take milliseconds for each link. Under FIPS this fails, and they stay. */
+    if (!SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384"))
+        ERR_clear_error();
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
