@@ -27,30 +27,45 @@ static bool is_trusted(int fd, enum daemon_kind kind)
     return peer.uid == 0 || (lstat(SITE_RUN_FOLDER, &folder) == 0 && folder.st_uid == peer.uid);
 }
 
-static int connect_to(enum daemon_kind kind, uint32_t scope, int choice)
+static int new_socket(void)
 {
-    struct local_address local = local_address(kind, scope, choice);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -1;
-    setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = QUEUE_SECONDS},
-               sizeof(struct timeval));
-    int cause = EPERM;
-    if (TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&local.address, local.size)) < 0)
-        cause = errno;
-    else if (is_trusted(fd, kind))
-        return fd;
-    close(fd);
+    if (fd >= 0)
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = QUEUE_SECONDS},
+                   sizeof(struct timeval));
+    return fd;
+}
+
+/* Most names have no listener, and a socket that was refused can try the next. */
+static int connect_among(enum daemon_kind kind, uint32_t scope, int first, int end)
+{
+    int fd = -1;
+    int cause = 0;
+    for (int choice = first; choice < end; choice++) {
+        struct local_address local = local_address(kind, scope, choice);
+        if (fd < 0)
+            fd = new_socket();
+        if (fd < 0)
+            return -1;
+        if (TEMP_FAILURE_RETRY(connect(fd, (struct sockaddr *)&local.address, local.size)) < 0) {
+            cause = errno;
+            continue;
+        }
+        if (is_trusted(fd, kind))
+            return fd;
+        cause = EPERM;
+        close(fd);
+        fd = -1;
+    }
+    if (fd >= 0)
+        close(fd);
     errno = cause;
     return -1;
 }
 
 int connect_running(enum daemon_kind kind, uint32_t scope)
 {
-    int fd = -1;
-    for (int choice = 0; fd < 0 && choice < (kind == DAEMON_SITE ? 1 : LOCAL_NAMES); choice++)
-        fd = connect_to(kind, scope, choice);
-    return fd;
+    return connect_among(kind, scope, 0, kind == DAEMON_SITE ? 1 : LOCAL_NAMES);
 }
 
 /* Returns 1 if this process bound the name and started the daemon, 0 if the name is taken. */
@@ -77,7 +92,7 @@ int connect_starting(enum daemon_kind kind, uint32_t scope, struct error *error)
             int started = try_to_start(kind, scope, choice, error);
             if (started < 0)
                 return -1;
-            fd = connect_to(kind, scope, choice);
+            fd = connect_among(kind, scope, choice, choice + 1);
             if (fd < 0 && started)
                 return error_set(error, "rankenvd ended as it started; try rankenvd --version");
             if (fd >= 0 || errno != ECONNREFUSED)

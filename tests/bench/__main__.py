@@ -20,6 +20,9 @@ PLOTTED = ("4x4", "32x1")
 HEADLINES = [
     ("srun", names.SRUN_COLD, names.SRUN, "`rankenv A=1 srun` ÷ srun, 4×4, cold"),
     ("srun", names.SRUN_WARM, names.SRUN, "The same with warm daemons"),
+    ("srun", names.SRUN_PROLOG, names.SRUN, "Slurm's own share: an empty task prolog ÷ none"),
+    ("spank", names.SRUN_COLD, names.SRUN, "With the SPANK plugin in place of the prolog, cold"),
+    ("spank", names.SRUN_WARM, names.SRUN, "The same with warm daemons"),
     ("srun", names.SRUN, names.LAUNCH_WARM, "srun ÷ warm `rankenv launch`, 4×4"),
     ("srun", names.LAUNCH_WARM, names.FLOOR, "Warm `rankenv launch` ÷ the fork floor, 4×4"),
     ("32x1", names.SRUN, names.LAUNCH_WARM, "srun ÷ warm `rankenv launch`, 32×1"),

@@ -34,8 +34,21 @@ def beside_srun(cluster: Cluster, seconds: float) -> Section:
     """Few contenders and so many rounds, since the differences are small."""
     everyone = cluster.contenders(TRUE)
     chosen = (names.FLOOR, names.SRUN, names.SRUN_COLD, names.SRUN_WARM, names.LAUNCH_WARM)
-    return race_section(f"/bin/true on {shape(cluster)}, beside srun alone",
-                        race(cluster, [everyone[name] for name in chosen], seconds))
+    bare = everyone[names.SRUN]
+    empty_prolog = replace(bare, name=names.SRUN_PROLOG, against=bare.name,
+                           env={**bare.env, "SLURM_TASK_PROLOG": "/bin/true"})
+    return race_section(f"/bin/true on {shape(cluster)}, beside srun alone", race(
+        cluster, [*(everyone[name] for name in chosen), empty_prolog], seconds))
+
+
+def with_spank(cluster: Cluster, seconds: float) -> Section:
+    everyone = cluster.contenders(TRUE)
+    plugins = cluster.lab.write("/etc/slurm/plugstack.conf",
+                                "required /usr/local/libexec/rankenv/rankenv-spank.so\n")
+    chosen = [everyone[name] for name in (names.SRUN, names.SRUN_COLD, names.SRUN_WARM)]
+    result = race(cluster, chosen, seconds)
+    cluster.lab.path(plugins).unlink()
+    return race_section("The same with the SPANK plugin", result)
 
 
 def true(cluster: Cluster, seconds: float) -> Section:
@@ -158,6 +171,7 @@ class Case:
 CASES = {
     "idle": Case(idle, 8),
     "srun": Case(beside_srun, 30),
+    "spank": Case(with_spank, 15),
     "rank": Case(rank, 8),
     "memory": Case(memory, 0),
     "4x4": Case(true, 40),

@@ -19,9 +19,11 @@ COLD, WARM = "alice", "bob"
 
 FLOOR = "fork floor"
 SRUN = "srun"
+SRUN_PROLOG = "srun with an empty task prolog"
 SRUN_COLD = "rankenv srun, cold"
 SRUN_WARM = "rankenv srun, warm"
 LAUNCH_COLD = "rankenv launch, cold"
+LAUNCH_SSH = "rankenv launch, cold over ssh"
 LAUNCH_WARM = "rankenv launch, warm"
 OPEN_MPI_4 = "Open MPI 4"
 HYDRA = "Hydra 4"
@@ -96,6 +98,7 @@ class Cluster:
             Contender(SRUN_COLD, ["rankenv", *rules, *srun], cold),
             Contender(SRUN_WARM, ["rankenv", *rules, *srun], warm, user=WARM),
             Contender(LAUNCH_COLD, launch, cold),
+            Contender(LAUNCH_SSH, launch),
             Contender(LAUNCH_WARM, launch, warm, user=WARM),
         ]
         for name, key in ((OPEN_MPI_4, "openmpi4"), ("Open MPI 5", "openmpi5"), (HYDRA, "hydra4"),

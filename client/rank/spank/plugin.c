@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <slurm/spank.h>
+#include <spawn.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -81,6 +82,20 @@ static char **read_words(int fd, size_t spare)
     return words;
 }
 
+/* Not by fork, which would copy all of slurmstepd once more for each task. */
+static pid_t start_helper(char **argv, int in, int out)
+{
+    pid_t child;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, in, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
+    int cause = posix_spawn(&child, argv[0], &actions, NULL, argv, (char *[]){NULL});
+    posix_spawn_file_actions_destroy(&actions);
+    errno = cause;
+    return cause ? -1 : child;
+}
+
 /* Returns the helper's output. If it fails, it has said why, and so does this process: for an
  * "optional" plugin Slurm would ignore an error, and start the task without its map. */
 static char **ask_helper(const char *mode, char *const *words, char *const *env)
@@ -97,16 +112,12 @@ static char **ask_helper(const char *mode, char *const *words, char *const *env)
     for (; in >= 0 && *env; env++)
         if (write(in, *env, strlen(*env) + 1) != (ssize_t)strlen(*env) + 1)
             give_up("write");
-    pid_t child = !argv || in < 0 || out < 0 || lseek(in, 0, SEEK_SET) < 0 ? -1 : fork();
-    if (child == 0) {
-        argv[0] = helper;
-        argv[1] = (char *)mode;
-        memcpy(argv + 2, words, count * sizeof *words);
-        dup2(in, STDIN_FILENO);
-        dup2(out, STDOUT_FILENO);
-        execve(helper, argv, (char *[]){NULL});
+    if (!argv || in < 0 || out < 0 || lseek(in, 0, SEEK_SET) < 0)
         give_up("run " HELPER);
-    }
+    argv[0] = helper;
+    argv[1] = (char *)mode;
+    memcpy(argv + 2, words, count * sizeof *words);
+    pid_t child = start_helper(argv, in, out);
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
         give_up("run " HELPER);
     if (status != 0)
