@@ -15,7 +15,9 @@ if(SYSTEMD_FOUND)
 endif()
 
 add_executable(rankenvd main.c)
-target_link_libraries(rankenvd rankenv_daemon)
+# libcrypto looks up thousands of its own symbols as it loads, and finds them soonest if it is first.
+target_link_libraries(rankenvd -Wl,--no-as-needed crypto -Wl,--as-needed rankenv_daemon)
+target_link_directories(rankenvd PRIVATE ${OPENSSL_LIBRARY_DIRS})
 rankenv_program(rankenvd bin)
 
 add_subdirectory(attach)
