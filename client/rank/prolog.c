@@ -18,8 +18,6 @@
 
 enum {
     MOST_PROLOG_OUTPUT = 16 * 1024 * 1024,
-    /* Slurm prints nothing of a prolog that it kills, so the step is ended only after this. */
-    LAST_WORDS_MS = 300,
 };
 
 static char *trim(char *text)
@@ -143,7 +141,7 @@ int prolog_main(const struct env *given)
         buffer_format(&out, "print rankenv: %s\n", error.text);
         /* The task's MPI peers would wait for it for ever. */
         if (*take.launch)
-            launcher_cancel(&launcher_srun, take.launch, given, LAST_WORDS_MS, &error);
+            launcher_cancel(&launcher_srun, take.launch, given, START_LAST_WORDS_MS, &error);
     }
     if (out.failed || io_write_all(STDOUT_FILENO, out.data, out.size) < 0)
         ready = false;

@@ -6,6 +6,7 @@
 #include "client/launchers/nesting.h"
 #include "client/launchers/whoami.h"
 #include "proto/base/exec.h"
+#include "proto/base/io.h"
 #include "proto/base/program.h"
 
 void start_explain(const struct take *take, const struct error *reason, struct error *line)
@@ -23,10 +24,15 @@ int start_refuse(const struct launcher *launcher, struct take *take, const struc
     struct error line = *reason;
     if (launcher)
         start_explain(take, reason, &line);
-    if (!take_refuse(take, reason))
+    bool shown = take_refuse(take, reason);
+    if (!shown)
         complain("%s", line.text);
-    if (launcher && launcher->abort)
-        launcher->abort(env);
+    if (!launcher || !launcher->abort)
+        return EXIT_OWN_FAILURE;
+    /* An abort overtakes the output that the launcher hasn't passed on yet. */
+    if (!shown)
+        io_sleep_ms(START_LAST_WORDS_MS);
+    launcher->abort(env);
     return EXIT_OWN_FAILURE;
 }
 

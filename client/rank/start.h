@@ -3,6 +3,11 @@
 
 #include "client/launchers/launcher.h"
 
+/* Time for a launcher to pass a rank's message on, before its launch is ended. */
+enum {
+    START_LAST_WORDS_MS = 300
+};
+
 struct start {
     const struct launcher *launcher; /* NULL for a process that is on its own */
     const char *ticket;              /* may be NULL */

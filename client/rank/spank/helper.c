@@ -22,11 +22,6 @@
 #include "proto/base/program.h"
 #include "proto/map/reader.h"
 
-/* Time for Slurm to pass a message on before its step is ended. */
-enum {
-    LAST_WORDS_MS = 300
-};
-
 /* It becomes our own too, for HOME and the user's settings; but only now, past the loader. */
 static struct env *read_environment(void)
 {
@@ -86,7 +81,7 @@ static int task_main(const struct env *given, struct env *env, char **argv)
     start_explain(&take, &error, &error);
     complain("%s", error.text);
     if (*take.launch)
-        launcher_cancel(&launcher_srun, take.launch, given, LAST_WORDS_MS, &error);
+        launcher_cancel(&launcher_srun, take.launch, given, START_LAST_WORDS_MS, &error);
     return EXIT_OWN_FAILURE;
 }
 
