@@ -67,7 +67,8 @@ static char *find_span(char *list, size_t length, uint64_t hash)
         if (found)
             return start;
         start = strchr(start, ':');
-        start += start != NULL;
+        if (start)
+            start++;
     }
     return NULL;
 }
