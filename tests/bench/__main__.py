@@ -18,7 +18,8 @@ PLOTTED = ("4x4", "32x1")
 
 # The case, whose time is divided by whose, and what that says.
 HEADLINES = [
-    ("srun", names.SRUN_COLD, names.SRUN, "`rankenv A=1 srun` ÷ srun, 4×4, cold"),
+    ("job", names.SRUN_COLD, names.SRUN, "`rankenv A=1 srun` ÷ srun, 4×4, cold"),
+    ("srun", names.SRUN_COLD, names.SRUN, "The same inside an allocation"),
     ("srun", names.SRUN_WARM, names.SRUN, "The same with warm daemons"),
     ("srun", names.SRUN_PROLOG, names.SRUN, "Slurm's own share: an empty task prolog ÷ none"),
     ("spank", names.SRUN_COLD, names.SRUN, "With the SPANK plugin in place of the prolog, cold"),
@@ -35,7 +36,7 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__,
                                      allow_abbrev=False)
     parser.add_argument("cases", nargs="*", metavar="CASE",
-                        help=f"{', '.join(CASES)}; all of them take about five minutes")
+                        help=f"{', '.join(CASES)}; all of them take about seven minutes")
     parser.add_argument("--build", type=Path, default=SOURCE / "build", metavar="FOLDER")
     parser.add_argument("--time", type=float, default=1, metavar="FACTOR",
                         help="spend this many times the usual time on each case")

@@ -41,6 +41,13 @@ def beside_srun(cluster: Cluster, seconds: float) -> Section:
         cluster, [*(everyone[name] for name in chosen), empty_prolog], seconds))
 
 
+def own_job(cluster: Cluster, seconds: float) -> Section:
+    """As typed at a head-node shell, where srun first asks for a job."""
+    everyone = cluster.contenders(TRUE)
+    chosen = [replace(everyone[name], env={}) for name in (names.SRUN, names.SRUN_COLD)]
+    return race_section("The same outside an allocation", race(cluster, chosen, seconds))
+
+
 def with_spank(cluster: Cluster, seconds: float) -> Section:
     everyone = cluster.contenders(TRUE)
     plugins = cluster.lab.write("/etc/slurm/plugstack.conf",
@@ -48,7 +55,7 @@ def with_spank(cluster: Cluster, seconds: float) -> Section:
     chosen = [everyone[name] for name in (names.SRUN, names.SRUN_COLD, names.SRUN_WARM)]
     result = race(cluster, chosen, seconds)
     cluster.lab.path(plugins).unlink()
-    return race_section("The same with the SPANK plugin", result)
+    return race_section("Inside an allocation, with the SPANK plugin", result)
 
 
 def true(cluster: Cluster, seconds: float) -> Section:
@@ -146,17 +153,20 @@ def idle(cluster: Cluster, seconds: float) -> Section:
     warm = cluster.contenders(TRUE)[names.SRUN_WARM]
     lab.run(*warm.argv, env=warm.env, user=WARM).ok()
     cluster.cool()
-    time.sleep(2)
+    lab.sh('eval "$(rankenv publish A=1)"; srun -N2 true').ok()
+    time.sleep(12)  # until its links have closed and the caches have gone
     watched = lab.processes("rankenv")
+    kinds = {p.pid: p.name + (" after up" if p.uid == lab.uids[WARM] else " with a published map")
+             for p in watched}
     before = {process.pid: cluster.wake_ups(process.pid) for process in watched}
     time.sleep(seconds)
     rows = [["", "Processes", "Resident, MB", "Not shared, MB", f"Wake-ups in {seconds:g} s"]]
-    for name in sorted({process.name for process in watched}):
-        pids = [process.pid for process in watched if process.name == name]
+    for name in sorted(set(kinds.values())):
+        pids = [pid for pid in kinds if kinds[pid] == name]
         largest = (max(cluster.status(pid)[size] for pid in pids) for size in ("VmRSS", "RssAnon"))
         rows.append([name, str(len(pids)), *(figure(size / 1024) for size in largest),
                      str(sum(cluster.wake_ups(pid) - before[pid] for pid in pids))])
-    return Section("Idle after rankenv up: the largest process of each kind", rows)
+    return Section("Idle: the largest process of each kind", rows)
 
 
 @dataclass
@@ -171,8 +181,9 @@ class Case:
 CASES = {
     "idle": Case(idle, 8),
     "srun": Case(beside_srun, 30),
+    "job": Case(own_job, 20),
     "spank": Case(with_spank, 15),
-    "rank": Case(rank, 8),
+    "rank": Case(rank, 30),
     "memory": Case(memory, 0),
     "4x4": Case(true, 40),
     "hello": Case(hello, 30),
