@@ -194,9 +194,9 @@ def test_arguments_are_untouched_and_the_command_gets_no_map(local):
 
 
 def test_values_do_not_show_in_ps(local):
-    job = local.start("rankenv", "T=hush", "--set=U=hush", "--env-worker", "V:hush", "cat",
-                      stdin=subprocess.PIPE)
-    wait_for(lambda: local.processes("cat") and job.running(), "the command")
+    job = local.start("rankenv", "T=hush", "--set=U=hush", "--env-worker", "V:hush", "sh", "-c",
+                      "echo started; exec cat", stdin=subprocess.PIPE)
+    wait_for(lambda: job.stdout, "the command")
     assert not [p for p in local.processes() if "hush" in " ".join(p.argv)]
 
 
