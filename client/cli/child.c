@@ -118,11 +118,20 @@ static bool reap(struct child *child)
     return false;
 }
 
+/* A stop signal wipes out a pending SIGCONT, and the reverse, in the witness too. One that has been
+ * overtaken so would seem to be ours alone, and passing it on would undo the later one. */
+static bool is_overtaken(int number)
+{
+    if (number == SIGCONT)
+        return is_pending(SIGTSTP) || is_pending(SIGTTIN) || is_pending(SIGTTOU);
+    return (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) && is_pending(SIGCONT);
+}
+
 static void relay(struct child *child, const struct signalfd_siginfo *info)
 {
     int number = (int)info->ssi_signo;
     pid_t sender = (pid_t)info->ssi_pid;
-    bool to_group = went_to_group(child, info);
+    bool to_group = went_to_group(child, info) || is_overtaken(number);
     child->interrupted |= number == SIGINT && (to_group || info->ssi_code == SI_KERNEL);
     child->asked_to_stop |= number == SIGTSTP;
     /* What we brought on ourselves, such as SIGPIPE, is ours. */
