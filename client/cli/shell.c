@@ -57,15 +57,13 @@ int shell_print_changes(const struct shell *shell, const struct env *from, const
                         struct error *error)
 {
     struct buffer code = {0};
-    struct env_variable variable;
+    struct env_variable change;
     int result = 0;
-    for (size_t cursor = 0; env_next(from, &cursor, &variable);)
-        if (!env_get(to, variable.name))
-            buffer_format(&code, "%s%s;\n", shell->unset, variable.name);
-    for (size_t cursor = 0; result == 0 && env_next(to, &cursor, &variable);) {
-        const char *old = env_get(from, variable.name);
-        if (!old || strcmp(old, variable.value) != 0)
-            result = add_assignment(shell, &variable, &code, error);
+    for (size_t cursor = 0; result == 0 && env_next_change(from, to, &cursor, &change);) {
+        if (change.value)
+            result = add_assignment(shell, &change, &code, error);
+        else
+            buffer_format(&code, "%s%s;\n", shell->unset, change.name);
     }
     if (result == 0 && (code.failed || env_failed(to)))
         result = error_no_memory(error);

@@ -143,6 +143,24 @@ bool env_next(const struct env *env, size_t *cursor, struct env_variable *variab
     return false;
 }
 
+bool env_next_change(const struct env *from, const struct env *to, size_t *cursor,
+                     struct env_variable *change)
+{
+    while (env_next(from, cursor, change)) {
+        change->value = NULL;
+        if (!env_get(to, change->name))
+            return true;
+    }
+    /* The cursor runs on from the end of one into the other. */
+    for (size_t within = *cursor - from->count; env_next(to, &within, change);) {
+        const char *old = env_get(from, change->name);
+        *cursor = from->count + within;
+        if (!old || strcmp(old, change->value) != 0)
+            return true;
+    }
+    return false;
+}
+
 char **env_array(struct env *env)
 {
     char **array = env->failed ? NULL : arena_alloc(&env->arena, (env->count + 1) * sizeof(char *));

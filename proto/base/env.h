@@ -32,6 +32,10 @@ void env_unset(struct env *env, const char *name);
 
 /* Each variable that is set. Start *cursor at 0. Variables may be changed between calls. */
 bool env_next(const struct env *env, size_t *cursor, struct env_variable *variable);
+/* Each step that turns `from` into `to`: first what to unset, with a NULL value, then what to set.
+ * Start *cursor at 0, and change neither between calls. */
+bool env_next_change(const struct env *from, const struct env *to, size_t *cursor,
+                     struct env_variable *change);
 /* For execve. It lives until env_destroy. */
 char **env_array(struct env *env);
 bool env_failed(const struct env *env);

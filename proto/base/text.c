@@ -3,6 +3,7 @@
 #include <string.h>
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define WHITE_SPACE " \t\n\v\f\r"
 
 static const char hex_digits[] = "0123456789abcdef";
 
@@ -33,6 +34,14 @@ bool text_copy(char *into, size_t size, const char *text)
     bool whole = text[length] == '\0';
     into[length] = '\0';
     return whole;
+}
+
+char *text_trim(char *text)
+{
+    text += strspn(text, WHITE_SPACE);
+    for (char *end = text + strlen(text); end > text && strchr(WHITE_SPACE, end[-1]);)
+        *--end = '\0';
+    return text;
 }
 
 static int64_t read_digits(const char **text, int64_t most)

@@ -17,6 +17,8 @@ const char *text_basename(const char *path);
 bool text_is_one_of(const char *word, const char *const *list);
 /* Copies what fits, and says whether all did. */
 bool text_copy(char *into, size_t size, const char *text);
+/* The text without the white space around it. It is cut in place. */
+char *text_trim(char *text);
 
 /* Decimal digits alone, up to `most`. -1 for anything else, NULL included. */
 int64_t text_number(const char *text, int64_t most);

@@ -97,6 +97,28 @@ static void an_environment_keeps_its_order_and_the_first_of_two(void **state)
     env_destroy(env);
 }
 
+static void changes_are_the_unsets_and_then_the_sets(void **state)
+{
+    struct env *from = env_create((char *[]){"SAME=1", "OTHER=1", "GONE=1", "HOLE=1", NULL});
+    struct env *to = env_create((char *[]){"NEW=", "SAME=1", "GONE=1", "OTHER=2", "HOLE=1", NULL});
+    struct buffer listed = {0};
+    struct env_variable change;
+    env_unset(from, "HOLE");
+    env_unset(to, "GONE");
+    for (size_t cursor = 0; env_next_change(from, to, &cursor, &change);)
+        buffer_format(&listed, "%s:%s ", change.name, change.value ? change.value : "unset");
+    assert_string_equal(buffer_text(&listed), "GONE:unset NEW: OTHER:2 HOLE:1 ");
+    buffer_release(&listed);
+    env_destroy(from);
+    env_destroy(to);
+}
+
+static void trimming_leaves_the_middle(void **state)
+{
+    assert_string_equal(text_trim((char[]){" \ta b\r\n"}), "a b");
+    assert_string_equal(text_trim((char[]){" \n"}), "");
+}
+
 static void numbers_and_durations_are_strict(void **state)
 {
     assert_int_equal(text_number("255", 255), 255);
@@ -195,6 +217,8 @@ int main(void)
         cmocka_unit_test(an_arena_stops_at_its_cap),
         cmocka_unit_test(a_table_agrees_with_an_array),
         cmocka_unit_test(an_environment_keeps_its_order_and_the_first_of_two),
+        cmocka_unit_test(changes_are_the_unsets_and_then_the_sets),
+        cmocka_unit_test(trimming_leaves_the_middle),
         cmocka_unit_test(numbers_and_durations_are_strict),
         cmocka_unit_test(every_byte_survives_armour_and_quoting),
         cmocka_unit_test(programs_are_found_as_a_shell_finds_them),
