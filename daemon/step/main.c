@@ -3,11 +3,9 @@
  * to its parent. It serves one launch at a time, and stays for the next unless a rank has talked
  * to its PMIx server, which can't be trusted to forget. */
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,10 +14,11 @@
 #include "daemon/step/keeper.h"
 #include "daemon/step/leaks.h"
 #include "daemon/step/pmix_host.h"
-#include "daemon/step/spawn.h"
 #include "daemon/step/sweep.h"
 #include "daemon/step/watch.h"
+#include "proto/base/process.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 #include "proto/launch/leash.h"
 #include "proto/wire/local.h"
 
@@ -172,7 +171,7 @@ static int open_signals(void)
 static char *make_folder(void)
 {
     const char *parents[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
-    for (size_t i = 0; i < sizeof parents / sizeof *parents; i++) {
+    for (size_t i = 0; i < COUNT_OF(parents); i++) {
         if (!parents[i] || parents[i][0] != '/')
             continue;
         char *folder = must_format("%s/rankenv-step.XXXXXX", parents[i]);
@@ -181,15 +180,6 @@ static char *make_folder(void)
         free(folder);
     }
     return NULL;
-}
-
-static void take_all_descriptors(void)
-{
-    struct rlimit files;
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
 }
 
 static bool has_leash(void)
@@ -204,9 +194,9 @@ int main(int argc, char **argv)
     static struct step step;
     if (argc != 1 || !has_leash())
         return complain("rankenv-step is started by rankenv launch, not by hand");
-    spawn_close_from(LEASH_FD + 1);
+    process_close_from(LEASH_FD + 1);
     block_signals();
-    take_all_descriptors();
+    process_allow_many_descriptors();
     if (chdir("/") < 0 || !(step.folder = make_folder()))
         return complain("can't make a folder in $TMPDIR, /tmp or /dev/shm: %s", strerror(errno));
     if (keeper_start(step.folder, argv[0]) < 0 || (step.signals = open_signals()) < 0) {

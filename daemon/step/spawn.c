@@ -7,26 +7,11 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/base/exec.h"
-
-enum {
-    MOST_CLOSED_BY_HAND = 65536
-};
-
-void spawn_close_from(int first)
-{
-#ifdef SYS_close_range
-    if (syscall(SYS_close_range, first, ~0U, 0) == 0)
-        return;
-#endif
-    /* Before Linux 5.9. Descriptors are handed out lowest first, so a long gap is the end. */
-    for (int fd = first, gap = 0; fd < MOST_CLOSED_BY_HAND && gap < 256; fd++)
-        gap = close(fd) == 0 ? 0 : gap + 1;
-}
+#include "proto/base/process.h"
 
 /* As far as this node's hard limits allow. */
 static void apply_limits(const struct spawn *spawn)
@@ -49,7 +34,7 @@ static int become_rank(const struct spawn *spawn, struct error *error)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     for (int fd = 0; fd <= SPAWN_PMI_FD; fd++)
         dup2(spawn->fds[fd], fd);
-    spawn_close_from(SPAWN_PMI_FD + 1);
+    process_close_from(SPAWN_PMI_FD + 1);
     if (spawn->cpus && sched_setaffinity(0, spawn->cpus_size, spawn->cpus) < 0) {
         error_set(error, "can't bind it to its CPUs: %s", strerror(errno));
         return EXIT_OWN_FAILURE;

@@ -24,5 +24,3 @@ struct spawn {
 
 /* Returns 0 once the program runs, or the exit status that says why it doesn't. */
 int spawn_run(const struct spawn *spawn, pid_t *pid, struct error *error);
-
-void spawn_close_from(int first);

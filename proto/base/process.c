@@ -1,5 +1,7 @@
 #include "proto/base/process.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,14 +68,47 @@ bool process_has_variable(pid_t pid, const char *name, const char *value)
     return found;
 }
 
+/* opendir would allocate. An entry's place is its number, so closing some skips no others. */
+static bool close_listed(int lowest)
+{
+    int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    struct dirent64 room[16];
+    long size;
+    while ((size = syscall(SYS_getdents64, folder, room, sizeof room)) > 0) {
+        for (long at = 0; at < size;) {
+            const struct dirent64 *entry = (const void *)((const char *)room + at);
+            int fd = (int)text_number(entry->d_name, INT32_MAX);
+            if (fd >= lowest && fd != folder)
+                close(fd);
+            at += entry->d_reclen;
+        }
+    }
+    close(folder);
+    return size == 0;
+}
+
 void process_close_from(int lowest)
 {
 #ifdef SYS_close_range
     if (syscall(SYS_close_range, lowest, ~0U, 0) == 0)
         return;
 #endif
+    /* Before Linux 5.9. Trying every number is the last resort: the limit may be a million. */
+    if (close_listed(lowest))
+        return;
     struct rlimit limit = {.rlim_cur = 1024};
     getrlimit(RLIMIT_NOFILE, &limit);
     for (int fd = lowest; (rlim_t)fd < limit.rlim_cur && fd < 1 << 20; fd++)
         close(fd);
+}
+
+void process_allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
 }

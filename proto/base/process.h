@@ -1,4 +1,4 @@
-/* What /proc says of a process of this node. */
+/* What /proc says of a process of this node, and this process's own descriptors. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,5 +16,8 @@ struct process {
 bool process_read(pid_t pid, struct process *process);
 /* Whether it was started with exactly this NAME=VALUE. False if we may not look. */
 bool process_has_variable(pid_t pid, const char *name, const char *value);
+
 /* Closes every descriptor from `lowest` up. Safe between fork and exec. */
 void process_close_from(int lowest);
+/* Raises the soft limit on open files to the hard one. */
+void process_allow_many_descriptors(void);
