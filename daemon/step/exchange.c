@@ -4,7 +4,7 @@
 
 #include "daemon/step/input.h"
 #include "daemon/step/names.h"
-#include "daemon/step/pmix_host.h"
+#include "daemon/step/pmix_modex.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
 
@@ -173,7 +173,7 @@ static void deliver(struct exchange *exchange, const Step__Routed *routed)
         input_add(exchange->job->input, routed->input);
         break;
     case STEP__ROUTED__BODY_MODEX_OF:
-        pmix_host_serve_modex(exchange->job, routed);
+        pmix_modex_serve(exchange->job, routed);
         break;
     case STEP__ROUTED__BODY_ANSWER:
         close_question(exchange, routed->id, routed->answer);

@@ -7,11 +7,13 @@
 #include "daemon/step/input.h"
 #include "daemon/step/pmi1_server.h"
 #include "daemon/step/pmix_host.h"
+#include "daemon/step/pmix_modex.h"
 #include "daemon/step/ranks.h"
 #include "daemon/step/relay.h"
 #include "daemon/step/start.h"
 #include "daemon/step/watch.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 #include "proto/launch/check.h"
 #include "proto/wire/frame.h"
 
@@ -149,7 +151,7 @@ void job_tick(struct job *job)
 {
     ranks_check_stranded(job);
     exchange_tick(job->exchange);
-    pmix_host_tick();
+    pmix_modex_tick();
 }
 
 static void end_child(struct job *job, uint32_t child, bool spent)
@@ -245,7 +247,7 @@ void job_receive(struct job *job, int from, const struct arrival *arrival)
         {STEP__MESSAGE__BODY_SIGNAL, true, take_signal},
         {STEP__MESSAGE__BODY_RELEASE, true, take_release},
     };
-    for (size_t i = 0; i < sizeof handlers / sizeof *handlers; i++)
+    for (size_t i = 0; i < COUNT_OF(handlers); i++)
         if (handlers[i].kind == arrival->message->body_case &&
             handlers[i].from_parent == (from == WAY_UP))
             handlers[i].take(job, from, arrival);

@@ -14,8 +14,10 @@
 #include "daemon/step/keeper.h"
 #include "daemon/step/leaks.h"
 #include "daemon/step/pmix_host.h"
+#include "daemon/step/pulse.h"
 #include "daemon/step/sweep.h"
 #include "daemon/step/watch.h"
+#include "daemon/step/wiring.h"
 #include "proto/base/process.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
@@ -82,18 +84,38 @@ static void begin_job(struct step *step, const struct arrival *arrival)
     job_start(step->job);
 }
 
-static void on_arrival(void *arg, int from, const struct arrival *arrival)
+static void from_parent(struct step *step, const struct arrival *arrival)
 {
-    struct step *step = arg;
     Step__Message__BodyCase kind = arrival->message->body_case;
-    if (from == WAY_UP && kind == STEP__MESSAGE__BODY_JOB)
+    if (kind == STEP__MESSAGE__BODY_WIRING)
+        wiring_take(&step->tree, arrival);
+    else if (kind == STEP__MESSAGE__BODY_JOB)
         begin_job(step, arrival);
-    else if (from == WAY_UP && kind == STEP__MESSAGE__BODY_FINISH)
+    else if (kind == STEP__MESSAGE__BODY_FINISH)
         finish(step);
-    else if (from != WAY_UP && kind == STEP__MESSAGE__BODY_FAILURE && !step->job)
-        tree_send_up(&step->tree, arrival->message);
     else if (step->job)
-        job_receive(step->job, from, arrival);
+        job_receive(step->job, WAY_UP, arrival);
+}
+
+static void from_child(struct step *step, int child, const struct arrival *arrival)
+{
+    const Step__Message *message = arrival->message;
+    if (message->body_case == STEP__MESSAGE__BODY_WIRED)
+        wiring_take_answer(&step->tree.children[child], message->wired);
+    else if (message->body_case == STEP__MESSAGE__BODY_PULSE)
+        pulse_take(&step->tree.children[child], message->pulse);
+    else if (step->job)
+        job_receive(step->job, child, arrival);
+    else if (message->body_case == STEP__MESSAGE__BODY_FAILURE)
+        tree_send_up(&step->tree, message);
+}
+
+static void on_arrival(void *step, int from, const struct arrival *arrival)
+{
+    if (from == WAY_UP)
+        from_parent(step, arrival);
+    else
+        from_child(step, from, arrival);
 }
 
 static void on_child_lost(void *arg, uint32_t child)
@@ -115,6 +137,7 @@ static void on_parent_lost(void *arg)
 static void on_tick(void *arg)
 {
     struct step *step = arg;
+    pulse_tick(&step->tree);
     if (step->job)
         job_tick(step->job);
 }

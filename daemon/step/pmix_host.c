@@ -6,11 +6,10 @@
 #include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/step/exchange.h"
+#include "daemon/step/mailbox.h"
 #include "daemon/step/pmix_keys.h"
 #include "daemon/step/pmix_upcalls.h"
 #include "daemon/step/sweep.h"
@@ -24,24 +23,11 @@ enum {
     PARTING_PATIENCE_S = 1,
 };
 
-/* Another node's question about one of our ranks. libpmix holds it until the rank commits. */
-struct modex {
-    struct modex *next;
-    const struct rank *rank;
-    uint32_t station;
-    uint32_t id;
-    bool answered;
-    bool overdue;
-    pmix_status_t status;
-    struct buffer data;
-};
-
 static struct {
     pmix_status_t status; /* of starting */
     const char *folder;
     char host[HOST_SIZE];
     struct job *job;
-    struct modex *modexes;
     sem_t finished;
     pmix_status_t outcome; /* the first failure of the calls that `finished` counts */
 } server;
@@ -84,7 +70,8 @@ void pmix_host_start(const char *folder)
         text_copy(options[count].key, sizeof options[count].key, PMIX_TOPOLOGY2);
         options[count++].value = (pmix_value_t){.type = PMIX_TOPO, .data.topo = &topology};
     }
-    server.status = PMIx_server_init(pmix_upcalls_start(), options, count);
+    mailbox_open();
+    server.status = PMIx_server_init(pmix_upcalls_module(), options, count);
 }
 
 static void on_finished(pmix_status_t status, void *unused)
@@ -112,21 +99,14 @@ static pmix_status_t await_finish(uint32_t calls, int seconds)
     return server.outcome;
 }
 
-static pmix_proc_t proc_of(const struct rank *rank)
-{
-    pmix_proc_t proc = {.rank = rank->number};
-    text_copy(proc.nspace, sizeof proc.nspace, rank->job->spec->name);
-    return proc;
-}
-
 static pmix_status_t register_job(struct job *job)
 {
     pmix_data_array_t keys = pmix_keys_describe(job, server.folder, server.host);
-    pmix_proc_t first = proc_of(&job->ranks[0]);
+    pmix_proc_t first = pmix_keys_proc_of(&job->ranks[0]);
     expect_finish(PMIx_server_register_nspace(first.nspace, (int)job->rank_count, keys.array,
                                               keys.size, on_finished, NULL));
     for (uint32_t i = 0; i < job->rank_count; i++) {
-        pmix_proc_t proc = proc_of(&job->ranks[i]);
+        pmix_proc_t proc = pmix_keys_proc_of(&job->ranks[i]);
         expect_finish(
             PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, on_finished, NULL));
     }
@@ -154,7 +134,7 @@ int pmix_host_begin_job(struct job *job, struct error *error)
 int pmix_host_add_variables(const struct rank *rank, struct env *env, struct error *error)
 {
     char **variables = NULL;
-    pmix_proc_t proc = proc_of(rank);
+    pmix_proc_t proc = pmix_keys_proc_of(rank);
     pmix_status_t status = PMIx_server_setup_fork(&proc, &variables);
     for (char **variable = variables; variable && *variable; variable++) {
         char *equals = strchr(*variable, '=');
@@ -172,7 +152,7 @@ int pmix_host_add_variables(const struct rank *rank, struct env *env, struct err
 
 static void deregister_job(void)
 {
-    pmix_proc_t first = proc_of(&server.job->ranks[0]);
+    pmix_proc_t first = pmix_keys_proc_of(&server.job->ranks[0]);
     PMIx_server_deregister_nspace(first.nspace, on_finished, NULL);
     await_finish(1, PARTING_PATIENCE_S);
     server.outcome = PMIX_SUCCESS;
@@ -192,71 +172,4 @@ void pmix_host_stop(void)
 {
     if (server.job)
         deregister_job();
-}
-
-void pmix_host_catch_up(void)
-{
-    pmix_upcalls_run();
-}
-
-static void answer_modex(struct modex *modex, bool found)
-{
-    Step__Answer answer = STEP__ANSWER__INIT;
-    answer.result = found ? STEP__RESULT__OK : STEP__RESULT__NOT_FOUND;
-    if (found)
-        answer.data = BYTES(modex->data.data, modex->data.size);
-    if (!modex->answered)
-        exchange_answer(modex->rank->job->exchange, modex->station, modex->id, &answer);
-    modex->answered = true;
-}
-
-static void finish_modex(void *arg)
-{
-    struct modex *modex = arg;
-    answer_modex(modex, modex->status == PMIX_SUCCESS && !modex->data.failed);
-    struct modex **place = &server.modexes;
-    while (*place != modex)
-        place = &(*place)->next;
-    *place = modex->next;
-    buffer_release(&modex->data);
-    free(modex);
-}
-
-/* On libpmix's thread. */
-static void on_modex(pmix_status_t status, char *data, size_t size, void *arg)
-{
-    struct modex *modex = arg;
-    modex->status = status;
-    buffer_append(&modex->data, data, size);
-    pmix_upcalls_defer(finish_modex, modex);
-}
-
-void pmix_host_serve_modex(struct job *job, const Step__Routed *question)
-{
-    const struct rank *rank = job_find_rank(job, question->modex_of);
-    if (!rank || !server.job) {
-        Step__Answer answer = STEP__ANSWER__INIT;
-        answer.result = STEP__RESULT__NOT_FOUND;
-        exchange_answer(job->exchange, question->from, question->id, &answer);
-        return;
-    }
-    job->spent = true;
-    struct modex *modex = must_calloc(1, sizeof *modex);
-    *modex = (struct modex){
-        .next = server.modexes, .rank = rank, .station = question->from, .id = question->id};
-    server.modexes = modex;
-    pmix_proc_t proc = proc_of(rank);
-    pmix_status_t status = PMIx_server_dmodex_request(&proc, on_modex, modex);
-    if (status != PMIX_SUCCESS)
-        on_modex(status, NULL, 0, modex);
-}
-
-/* A rank that has ended will commit nothing more. */
-void pmix_host_tick(void)
-{
-    for (struct modex *modex = server.modexes; modex; modex = modex->next) {
-        if (modex->overdue)
-            answer_modex(modex, false);
-        modex->overdue = modex->rank->ended;
-    }
 }

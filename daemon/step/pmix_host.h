@@ -13,8 +13,3 @@ void pmix_host_stop(void);
 int pmix_host_begin_job(struct job *job, struct error *error);
 int pmix_host_add_variables(const struct rank *rank, struct env *env, struct error *error);
 void pmix_host_end_job(void);
-
-/* Handles the upcalls that have been made so far. */
-void pmix_host_catch_up(void);
-void pmix_host_serve_modex(struct job *job, const Step__Routed *question);
-void pmix_host_tick(void);

@@ -17,6 +17,13 @@ enum {
     MOST_RANKS_DESCRIBED = 512
 };
 
+pmix_proc_t pmix_keys_proc_of(const struct rank *rank)
+{
+    pmix_proc_t proc = {.rank = rank->number};
+    text_copy(proc.nspace, sizeof proc.nspace, rank->job->spec->name);
+    return proc;
+}
+
 static pmix_info_t *append(struct buffer *list)
 {
     return memset(must(buffer_extend(list, sizeof(pmix_info_t))), 0, sizeof(pmix_info_t));

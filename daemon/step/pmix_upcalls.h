@@ -1,5 +1,5 @@
 /* What libpmix asks of its host. It asks on a thread of its own, where nothing may block, so each
- * upcall is copied and then handled on the step's loop. What has no upcall here (spawn, groups,
+ * upcall is copied into a request, for the step's loop. What has no upcall here (spawn, groups,
  * queries, allocation) libpmix itself answers with an error. */
 #pragma once
 
@@ -7,11 +7,6 @@
 
 #include "daemon/step/job.h"
 
-pmix_server_module_t *pmix_upcalls_start(void);
+pmix_server_module_t *pmix_upcalls_module(void);
 /* Before the job's first rank starts, and with NULL after its last has ended. */
 void pmix_upcalls_serve(struct job *job);
-
-/* From any thread. */
-void pmix_upcalls_defer(void (*work)(void *arg), void *arg);
-/* Does now what would be done at the loop's next turn. */
-void pmix_upcalls_run(void);

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/step/mailbox.h"
 #include "daemon/step/pmi1_server.h"
-#include "daemon/step/pmix_host.h"
 #include "daemon/step/relay.h"
 #include "daemon/step/sweep.h"
 #include "daemon/step/watch.h"
@@ -46,7 +46,7 @@ static struct rank *find_by_pid(const struct job *job, pid_t pid)
 static void end_rank(struct rank *rank, int status)
 {
     /* What it said last, such as "abort" or "finalize", counts first. */
-    pmix_host_catch_up();
+    mailbox_catch_up();
     pmi1_server_catch_up(rank->job->pmi1, rank);
     rank->ended = true;
     rank->job->running--;

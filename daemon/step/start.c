@@ -12,6 +12,7 @@
 #include "daemon/step/input.h"
 #include "daemon/step/pmi1_server.h"
 #include "daemon/step/pmix_host.h"
+#include "daemon/step/pulse.h"
 #include "daemon/step/relay.h"
 #include "daemon/step/spawn.h"
 #include "daemon/step/topology.h"
@@ -120,7 +121,7 @@ static int start_app(struct job *job, uint32_t *next, struct error *error)
         if (status)
             return status;
         job->running++;
-        tree_stay_alive(job->tree);
+        pulse_if_due(job->tree);
     }
     return 0;
 }

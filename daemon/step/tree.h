@@ -1,13 +1,13 @@
-/* This step's place in the tree: the links to its parent and children, how they are made, and the
- * pulses that show them alive. The links outlast a job, so a second launch on the same hosts dials
- * nobody. */
+/* This step's place in the tree: the links to its parent and children, and what follows when one is
+ * lost. The links outlast a job, so a second launch on the same hosts dials nobody. wiring.c gives
+ * the tree its shape, and pulse.c watches it. */
 #pragma once
 
 #include "daemon/step/link.h"
 #include "proto/launch/layout.h"
 
 struct tree_handler {
-    /* All but wiring and pulses. `from` is a child's number or WAY_UP. */
+    /* `from` is a child's number or WAY_UP. */
     void (*arrived)(void *arg, int from, const struct arrival *arrival);
     /* The failure has been sent up. */
     void (*child_lost)(void *arg, uint32_t child);
@@ -46,21 +46,33 @@ struct tree {
     bool busy; /* from a wiring or a job until its finish */
     bool children_busy;
     uint32_t silence_ms;
+    uint32_t tick_ms;
     int64_t pulsed_at;
     struct alarm *ticker;
 };
 
 void tree_init(struct tree *tree, const struct tree_handler *handler);
 void tree_take_parent(struct tree *tree, int stream);
-void tree_drop_children(struct tree *tree);
 
+/* The child's `tree` is set, and it has no link. */
+void tree_dial(struct tree_child *child, const Step__Station *station);
+/* These two close links without a word to anybody. */
+void tree_release_child(struct tree_child *child);
+void tree_drop_children(struct tree *tree);
+/* These two also tell the handler. */
+void tree_lose_child(struct tree_child *child, const char *cause);
+void tree_lose_parent(struct tree *tree);
+
+/* Starts the ticks. */
+void tree_become_busy(struct tree *tree);
+/* From now on the children are pulsed, and must not be silent. */
+void tree_make_children_busy(struct tree *tree);
 void tree_begin_job(struct tree *tree, const struct arrival *job);
 /* Tells the children that the launch is over, and stops watching them. */
 void tree_finish(struct tree *tree);
-/* For long work that keeps the loop from turning. */
-void tree_stay_alive(struct tree *tree);
 
 void tree_send_up(struct tree *tree, const Step__Message *message);
+void tree_send_down(struct tree *tree, const Step__Message *message);
 void tree_pass_down(struct tree *tree, const struct arrival *arrival);
 /* `way` is a child's number or WAY_UP. */
 struct link *tree_link(const struct tree *tree, int way);

@@ -1,0 +1,12 @@
+/* Signs of life along the tree's links during a launch. A link that stays silent is cut. Upwards, a
+ * pulse also names the stations that are being waited for, so that the CLI can show them. */
+#pragma once
+
+#include "daemon/step/tree.h"
+
+/* How long a link may stay silent. It also decides how often the tree ticks. */
+void pulse_set_patience(struct tree *tree, uint32_t silence_ms);
+void pulse_tick(struct tree *tree);
+/* For long work that keeps the loop from turning. */
+void pulse_if_due(struct tree *tree);
+void pulse_take(struct tree_child *child, const Step__Pulse *beat);
