@@ -88,11 +88,8 @@ static long extend(struct visit *visit)
 
 static long replace(struct visit *visit)
 {
-    const Wire__Status *status = maps_inspect(&visit->map, &visit->arena, visit->error);
     const Wire__Summary *summary =
-        status ? maps_replace(&visit->map, visit->rules, status->summary->version, &visit->arena,
-                              visit->error)
-               : NULL;
+        maps_overwrite(&visit->map, visit->rules, &visit->arena, visit->error);
     return summary ? (long)summary->version : -1;
 }
 

@@ -243,6 +243,35 @@ static void threads_agree_and_keep_their_own_errors(void **state)
     free(ticket);
 }
 
+enum {
+    REPLACEMENTS = 20
+};
+
+/* Returns NULL if one fails. */
+static void *keep_replacing(void *ticket)
+{
+    struct rankenv_map *map = map_of("A=2");
+    int done = 0;
+    while (done < REPLACEMENTS && rankenv_replace(ticket, map) > 0)
+        done++;
+    rankenv_map_free(map);
+    return done == REPLACEMENTS ? ticket : NULL;
+}
+
+static void replacements_at_once_all_succeed(void **state)
+{
+    pthread_t threads[PEERS];
+    void *results[PEERS];
+    char *ticket = publish("A=1", NULL);
+    for (int i = 0; i < PEERS; i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, keep_replacing, ticket), 0);
+    for (int i = 0; i < PEERS; i++)
+        pthread_join(threads[i], &results[i]);
+    for (int i = 0; i < PEERS; i++)
+        assert_non_null(results[i]);
+    free(ticket);
+}
+
 static void wrong_facts_are_refused(void **state)
 {
     const struct {
@@ -303,6 +332,7 @@ int main(void)
         cmocka_unit_test(maps_nest),
         cmocka_unit_test(lifetimes),
         cmocka_unit_test(threads_agree_and_keep_their_own_errors),
+        cmocka_unit_test(replacements_at_once_all_succeed),
         cmocka_unit_test(wrong_facts_are_refused),
         cmocka_unit_test(wrong_arguments_are_refused),
     };
