@@ -118,7 +118,7 @@ with rankenv.published({"TOKEN": "hunter" + "2"}) as env:
     assert [each for each in local.processes() if "hunter2" in " ".join(each.argv)] == []
     job.signal(signal.SIGKILL)
     wait_for(lambda: not maps(local), "the map to end")
-    assert len(local.processes("python")) == 1
+    wait_for(lambda: len(local.processes("python")) == 1, "only the forked child to be left")
 
 
 def test_pip_installs_it(local):

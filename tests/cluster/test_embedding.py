@@ -34,7 +34,7 @@ def test_values_reach_every_rank(lab, launcher, start):
 
 def test_a_failed_rank_is_named_and_ends_the_step(lab, start):
     lab.write("map.env", "[rank=1]\ntemplate A=$ABSENT")
-    result = start(["srun", "-N2", *lab.probe(hold=True).command], {}).wait()
+    result = start(["srun", "-N2", "-w", "n1,n2", *lab.probe(hold=True).command], {}).wait()
     assert result.status != 0
     assert "n2, rank 1: map.env:2: " in result.stdout + result.stderr
     wait_for(lambda: not lab.run("rankenv", "list").ok().stdout, "the map to end")

@@ -33,9 +33,12 @@ def test_the_master_is_where_rank_0_runs_and_not_the_first_host_by_name(lab, lau
 
 def test_two_launches_at_once_get_different_ports(lab, launcher):
     probes = [lab.probe(hold=True, linger=launcher.linger) for _ in range(2)]
-    jobs = [lab.start("rankenv", "--preset", "torch", *launcher.command({"n2": 1, "n3": 1}),
-                      *probe.command, env=launcher.env) for probe in probes]
-    ports = [{rank.env["MASTER_PORT"] for rank in probe.wait(2)} for probe in probes]
+    jobs, ports = [], []
+    # They overlap, but start in turn: two mpiruns can race to create Open MPI's session folder.
+    for probe in probes:
+        jobs.append(lab.start("rankenv", "--preset", "torch", *launcher.command({"n2": 1, "n3": 1}),
+                              *probe.command, env=launcher.env))
+        ports.append({rank.env["MASTER_PORT"] for rank in probe.wait(2)})
     assert [len(each) for each in ports] == [1, 1] and ports[0] != ports[1]
     for [port] in ports:
         with lab.socket(socket.AF_INET, node="n2") as listener:
