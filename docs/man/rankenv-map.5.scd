@@ -76,7 +76,8 @@ _NAME_=_VALUE_, *--set* _NAME_=_VALUE_
 *--on*, *--separator* and *--format* last to the end of their command line or
 file. *--except*, *--keep*, *--secret* and *--role* hold for the whole map.
 
-Globs take \*, ?, [a-z] and [!a]; a backslash makes the next character plain.
+An option takes one name or glob, and a line in a file takes several, with
+spaces between them. Globs take \*, ?, [a-z] and [!a]; a backslash makes the next character plain.
 No glob removes RANKENV\_\*.
 
 # TEMPLATES
@@ -205,8 +206,11 @@ file common.env
 	Ends a section.
 
 Nothing is expanded or run. $NAME stays as it is, and outside single quotes
-draws a warning. Lines may end with LF, CRLF or CR. The text may have a BOM, or
-be UTF-16 with one. Errors begin with the file and line, as "train.env:7:".
+draws a warning. So does a value without quotes that starts with ~/, or that
+follows *export* and has a shell's punctuation in it.
+
+Lines may end with LF, CRLF or CR. The text may have a BOM, or be UTF-16 with
+one. Errors begin with the file and line, as "train.env:7:".
 
 A file starts with the scope and separator that were in force where it was
 named, and its sections narrow that scope.

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proto/base/arena.h"
+#include "proto/base/array.h"
 #include "proto/base/table.h"
 
 struct entry {
@@ -21,23 +22,15 @@ struct env {
     bool failed;
 };
 
-static int make_room(struct env *env)
+static int add(struct env *env, const char *text, size_t name_length)
 {
-    if (env->count < env->allocated)
-        return 0;
-    size_t allocated = env->allocated ? env->allocated * 2 : 128;
-    struct entry **entries = reallocarray(env->entries, allocated, sizeof(struct entry *));
+    struct entry **entries =
+        array_with_room(env->entries, env->count, &env->allocated, sizeof(struct entry *));
     if (!entries)
         return -1;
     env->entries = entries;
-    env->allocated = allocated;
-    return 0;
-}
-
-static int add(struct env *env, const char *text, size_t name_length)
-{
     struct entry *entry = arena_alloc(&env->arena, sizeof *entry + name_length + 1);
-    if (!entry || make_room(env) < 0)
+    if (!entry)
         return -1;
     entry->text = text;
     entry->name_length = name_length;

@@ -9,7 +9,6 @@
 #include "proto/base/text.h"
 
 enum {
-    LONGEST_STRING = 128 * 1024,    /* the kernel's MAX_ARG_STRLEN, with the NUL */
     LARGEST_BLOCK = 6 * 1024 * 1024 /* however large the stack may be */
 };
 
@@ -62,7 +61,7 @@ int exec_check_size(char *const *argv, char *const *envp, struct error *error)
         total += strlen(*argv) + 1 + sizeof(char *);
     for (; *envp; envp++) {
         size_t size = strlen(*envp) + 1;
-        if (size > LONGEST_STRING)
+        if (size > EXEC_LONGEST_STRING)
             return error_set(error, "%.*s takes %zu bytes, over Linux's 128 KiB for one variable",
                              (int)strcspn(*envp, "="), *envp, size);
         total += size + sizeof(char *);

@@ -35,6 +35,12 @@ void must_succeed(int result)
         must(NULL);
 }
 
+const char *must_text(const struct buffer *buffer)
+{
+    must_succeed(buffer->failed ? -1 : 0);
+    return buffer_text(buffer);
+}
+
 void *must_calloc(size_t count, size_t size)
 {
     return must(calloc(count ? count : 1, size));

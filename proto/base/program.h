@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 
+#include "proto/base/buffer.h"
+
 /* Writes "rankenv: TEXT" to stderr as one line, in one write. Returns EXIT_OWN_FAILURE. */
 int complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -12,6 +14,8 @@ void *must(void *allocated) __attribute__((returns_nonnull));
 
 /* The same for a call that fails, with -1, only when memory runs out. */
 void must_succeed(int result);
+/* buffer_text, for a buffer that has no cap. */
+const char *must_text(const struct buffer *buffer) __attribute__((returns_nonnull));
 
 void *must_calloc(size_t count, size_t size) __attribute__((returns_nonnull));
 char *must_strdup(const char *text) __attribute__((returns_nonnull));

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define WHITE_SPACE " \t\n\v\f\r"
 
 static const char hex_digits[] = "0123456789abcdef";
@@ -84,7 +83,7 @@ int64_t text_duration(const char *text)
 
 int text_shell_quote(struct buffer *out, const char *word)
 {
-    if (*word && *word != '=' && !word[strspn(word, ALPHANUMERIC "-./_+,:=@")])
+    if (*word && *word != '=' && !word[strspn(word, TEXT_ALPHANUMERIC "-./_+,:=@")])
         return buffer_add_text(out, word);
     buffer_add_char(out, '\'');
     for (; *word; word++) {
@@ -99,7 +98,7 @@ int text_shell_quote(struct buffer *out, const char *word)
 int text_armour(struct buffer *out, const char *text)
 {
     for (;;) {
-        size_t plain = strspn(text, ALPHANUMERIC "-./");
+        size_t plain = strspn(text, TEXT_ALPHANUMERIC "-./");
         int result = buffer_append(out, text, plain);
         unsigned char byte = (unsigned char)text[plain];
         if (!byte)

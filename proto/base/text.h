@@ -9,6 +9,12 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
+/* For strspn, which no locale changes. */
+#define TEXT_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define TEXT_DIGITS "0123456789"
+#define TEXT_ALPHANUMERIC TEXT_LETTERS TEXT_DIGITS
+#define TEXT_NAME_BYTES TEXT_ALPHANUMERIC "_"
+
 /* What follows `prefix` in `text`, or NULL if it doesn't start so. */
 const char *text_after(const char *text, const char *prefix);
 /* What follows the last slash. */

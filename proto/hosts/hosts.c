@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
 #include "proto/base/table.h"
 #include "proto/hosts/name.h"
 
@@ -20,19 +21,6 @@ void hosts_release(struct hosts *hosts)
     *hosts = (struct hosts){0};
 }
 
-static int make_room(struct hosts *hosts)
-{
-    if (hosts->count < hosts->allocated)
-        return 0;
-    size_t allocated = hosts->allocated ? hosts->allocated * 2 : 16;
-    struct host *items = reallocarray(hosts->items, allocated, sizeof *items);
-    if (!items)
-        return -1;
-    hosts->items = items;
-    hosts->allocated = allocated;
-    return 0;
-}
-
 int hosts_add(struct hosts *hosts, const char *name, uint32_t slots, struct error *error)
 {
     if (!hosts_name_is_valid(name))
@@ -40,8 +28,11 @@ int hosts_add(struct hosts *hosts, const char *name, uint32_t slots, struct erro
     if (hosts->count == HOSTS_MOST)
         return error_set(error, HOSTS_TOO_MANY);
     const char *copy = arena_strdup(&hosts->names, name);
-    if (!copy || make_room(hosts) < 0)
+    struct host *items =
+        copy ? array_with_room(hosts->items, hosts->count, &hosts->allocated, sizeof *items) : NULL;
+    if (!items)
         return error_no_memory(error);
+    hosts->items = items;
     hosts->items[hosts->count++] = (struct host){.name = copy, .slots = slots};
     return 0;
 }

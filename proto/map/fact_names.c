@@ -34,3 +34,8 @@ enum fact fact_named(const char *name)
             return fact;
     return text_after(name, FACT_ROLE_SIZE_PREFIX) ? FACT_ROLE_SIZE : FACT_NONE;
 }
+
+bool fact_is_of_roles(enum fact fact)
+{
+    return fact == FACT_ROLE || fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
+}

@@ -1,6 +1,8 @@
 /* The variables that facts appear as. */
 #pragma once
 
+#include <stdbool.h>
+
 #define OWN_PREFIX "RANKENV_"
 #define FACT_ROLE_SIZE_PREFIX "RANKENV_SIZE_"
 
@@ -24,3 +26,5 @@ enum fact {
 
 const char *fact_name(enum fact fact);
 enum fact fact_named(const char *name);
+/* Whether it follows from a map's roles, and comes from no launcher. */
+bool fact_is_of_roles(enum fact fact);

@@ -1,4 +1,5 @@
 /* Forwarding: each variable that is copied from the head becomes a rule that holds its value. */
+#include <string.h>
 #include <unistd.h>
 
 #include "proto/base/suggest.h"
@@ -18,8 +19,10 @@ static int refuse_unset(const struct env *head, const char *name, struct error *
     size_t cursor = 0;
     for (struct env_variable variable; env_next(head, &cursor, &variable);)
         suggest_offer(&nearest, variable.name);
-    return error_set(error, "can't forward %.80s: it is not set here%s", name,
-                     *nearest.hint ? nearest.hint : "; export it first");
+    const char *remedy = strpbrk(name, ", ") ? "; forward each name by itself"
+                         : *nearest.hint     ? nearest.hint
+                                             : "; export it first";
+    return error_set(error, "can't forward %.80s: it is not set here%s", name, remedy);
 }
 
 int reader_forward_name(struct map_reader *reader, const char *name, bool required,

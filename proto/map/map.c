@@ -1,11 +1,11 @@
-/* Holds rules. Every way into a map ends at map_adopt, so a map has only rules that were checked.
- */
+/* Holds rules. Every way into a map ends at map_adopt, so all of them have been checked. */
 #include "proto/map/map.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/array.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/internal.h"
 #include "proto/map/roles.h"
@@ -73,18 +73,6 @@ int map_blame(struct map_origin origin, struct error *error)
     return origin.file ? error_set(error, "%s:%u: %s", origin.file, origin.line, error->text) : -1;
 }
 
-/* The array with room for one more, or NULL. */
-static void *with_room(void *items, size_t count, size_t *allocated, size_t size)
-{
-    if (count < *allocated)
-        return items;
-    size_t more = count ? count * 2 : 128;
-    items = reallocarray(items, more, size);
-    if (items)
-        *allocated = more;
-    return items;
-}
-
 static int charge(struct map *map, size_t bytes, struct error *error)
 {
     if (bytes > MAP_MOST_BYTES - map->text_bytes)
@@ -133,8 +121,8 @@ int map_number_scope(struct map *map, struct map_scope *scope, struct error *err
 {
     if (scope->number)
         return 0;
-    struct map_scope **scopes = with_room(map->scopes, map->scope_count, &map->scopes_allocated,
-                                          sizeof(struct map_scope *));
+    struct map_scope **scopes = array_with_room(map->scopes, map->scope_count,
+                                                &map->scopes_allocated, sizeof(struct map_scope *));
     if (!scopes)
         return error_no_memory(error);
     map->scopes = scopes;
@@ -158,7 +146,7 @@ static int check_variable(const struct map_rule *rule, struct error *error)
     if (size > MAP_LONGEST_VARIABLE)
         return error_set(error, MAP_TOO_LONG, rule->name, size);
     if (strlen(rule->separator) > MAP_LONGEST_SEPARATOR)
-        return error_set(error, "the separator is over the limit of 64 bytes");
+        return error_set(error, MAP_SEPARATOR_TOO_LONG);
     if (rule->kind == MAP_TEMPLATE && template_scan(rule->value, NULL, NULL, error) < 0)
         return error_set(error, "template %.80s: %s", rule->name, error->text);
     return 0;
@@ -216,7 +204,7 @@ int map_adopt(struct map *map, const struct map_rule *rule, struct error *error)
     if (check_rule(rule, error) < 0 || charge(map, bytes, error) < 0)
         return -1;
     struct map_rule *rules =
-        with_room(map->rules, map->rule_count, &map->rules_allocated, sizeof *rules);
+        array_with_room(map->rules, map->rule_count, &map->rules_allocated, sizeof *rules);
     if (!rules)
         return error_no_memory(error);
     map->rules = rules;

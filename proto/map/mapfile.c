@@ -8,7 +8,7 @@
 #include "proto/map/quoting.h"
 #include "proto/map/reading.h"
 
-#define NAME_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+#define JSON_REMEDY "for JSON, put --format json before the file"
 
 struct parser {
     struct map_reader *reader;
@@ -63,7 +63,7 @@ static int read_name(struct parser *parser)
 
 static bool starts_assignment(const char *text)
 {
-    size_t length = strspn(text, NAME_BYTES);
+    size_t length = strspn(text, TEXT_NAME_BYTES);
     return length > 0 && text[length] == '=';
 }
 
@@ -123,29 +123,48 @@ static int check_bare_name(struct parser *parser, const char *start)
     if (*name == ';' || text_after(name, "//"))
         return error_set(parser->error, "a comment starts with #");
     if (text_after(name, "$env:") || text_after(name, "--") || strpbrk(name, "\"{"))
-        return error_set(parser->error, "expected NAME=VALUE; put an unusual name in quotes, or "
-                                        "read JSON with --format json");
+        return error_set(parser->error,
+                         "expected NAME=VALUE; put an unusual name in quotes; " JSON_REMEDY);
     return 0;
+}
+
+/* Where the file is also sourced, or was written as if it were, the shell's value would differ. */
+static void warn_of_shell_syntax(struct parser *parser, enum map_kind kind, bool bare, bool shell)
+{
+    const char *name = buffer_text(&parser->name);
+    const char *value = buffer_text(&parser->value);
+    if (parser->scanner.saw_dollar && kind != MAP_TEMPLATE)
+        reader_warn(parser->reader,
+                    "the $ in the value of %.80s stays as it is; write 'template %.80s=...' to "
+                    "expand it, or use single quotes to say that it is meant",
+                    name, name);
+    else if (bare && text_after(value, "~/"))
+        reader_warn(parser->reader,
+                    "the ~ in the value of %.80s stays as it is; write the folder out, or use "
+                    "quotes to say that it is meant",
+                    name);
+    else if (bare && shell && strpbrk(value, ";&|<>`'\"\\"))
+        reader_warn(parser->reader,
+                    "the value of %.80s is taken as it stands, and not as a shell would take it; "
+                    "put all of it in quotes",
+                    name);
 }
 
 /* What follows a name that began at `start`: "=" and the value. */
 static int finish_assignment(struct parser *parser, enum map_kind kind, const char *start,
                              bool shell)
 {
-    parser->scanner.next++;
+    const char *value = ++parser->scanner.next;
+    bool bare = !quoting_starts(value + textfile_blanks(value));
     if (check_bare_name(parser, start) < 0 || read_value(parser, shell) < 0)
         return -1;
     bool more =
         shell && starts_assignment(parser->scanner.next + textfile_blanks(parser->scanner.next));
     if (!more && end_line(parser) < 0)
         return -1;
-    const char *name = buffer_text(&parser->name);
-    if (parser->scanner.saw_dollar && kind != MAP_TEMPLATE)
-        reader_warn(parser->reader,
-                    "the $ in the value of %.80s stays as it is; write 'template %.80s=...' to "
-                    "expand it, or use single quotes to say that it is meant",
-                    name, name);
-    return map_reader_add(parser->reader, kind, name, buffer_text(&parser->value), parser->error);
+    warn_of_shell_syntax(parser, kind, bare, shell);
+    return map_reader_add(parser->reader, kind, buffer_text(&parser->name),
+                          buffer_text(&parser->value), parser->error);
 }
 
 static int read_assignment(struct parser *parser, const struct map_word *word)
@@ -173,12 +192,26 @@ static int read_shell_line(struct parser *parser)
         } else if (*start == '-' && !bare_name) {
             if (strpbrk(buffer_text(&parser->name), "aAfn"))
                 return error_set(parser->error, "only plain variables can be exported here");
-        } else if (strspn(start, NAME_BYTES) < parser->name.size || !parser->name.size) {
+        } else if (strspn(start, TEXT_NAME_BYTES) < parser->name.size || !parser->name.size) {
             return error_set(parser->error, "expected NAME=VALUE, and the = is missing");
         } else {
             bare_name = true;
         }
     }
+    return 0;
+}
+
+/* For a name without quotes. As after a value in quotes, a ";" may end the line. */
+static int check_listed_name(struct parser *parser, const struct map_word *word)
+{
+    const char *name = buffer_text(&parser->name);
+    const char *mark = strpbrk(name, ",;");
+    if (!mark)
+        return 0;
+    if (mark == name || strcmp(mark, ";") != 0 || !at_line_end(parser))
+        return error_set(parser->error, "%s takes names with spaces between them, not %s",
+                         word->name, *mark == ',' ? "commas" : "semicolons");
+    buffer_truncate(&parser->name, parser->name.size - 1);
     return 0;
 }
 
@@ -193,9 +226,8 @@ static int read_names(struct parser *parser, const struct map_word *word)
         if (peek(parser) == '=')
             return error_set(parser->error, "%s takes names or globs, with no = or value",
                              word->name);
-        if (!quoting_starts(start) && strchr(buffer_text(&parser->name), ','))
-            return error_set(parser->error, "%s takes names with spaces between them, not commas",
-                             word->name);
+        if (!quoting_starts(start) && check_listed_name(parser, word) < 0)
+            return -1;
         if (map_reader_add(parser->reader, word->kind, buffer_text(&parser->name), NULL,
                            parser->error) < 0)
             return -1;
@@ -241,10 +273,10 @@ static int refuse_line(struct parser *parser, const char *first)
         return error_set(parser->error, "unknown rule '%s'%s", first, nearest.hint);
     const char *remedy = "write NAME=VALUE, or start a comment with #";
     if (*first == '{')
-        remedy = "read JSON with --format json";
+        remedy = JSON_REMEDY;
     else if (strcmp(first, "source") == 0 || strcmp(first, ".") == 0)
         remedy = "nothing is run here, so write file PATH";
-    else if (at_line_end(parser) && !first[strspn(first, NAME_BYTES)])
+    else if (at_line_end(parser) && !first[strspn(first, TEXT_NAME_BYTES)])
         remedy = "write NAME=VALUE, or forward NAME to copy this shell's value";
     return error_set(parser->error, "this line is neither a variable nor a rule; %s", remedy);
 }

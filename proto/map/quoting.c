@@ -5,9 +5,6 @@
 #include "proto/base/text.h"
 #include "proto/base/textfile.h"
 
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-#define DIGITS "0123456789"
-
 /* Pairs: what follows a backslash, and what the two mean. */
 static const char double_quote_escapes[] = "n\nt\tr\r\"\"\\\\$$``";
 static const char bash_escapes[] = "n\nt\tr\r\"\"\\\\''a\ab\be\033E\033f\fv\v";
@@ -19,7 +16,7 @@ bool quoting_starts(const char *text)
 
 bool quoting_is_reference(const char *text)
 {
-    return *text == '$' && text[1] && strchr(LETTERS "{(", text[1]);
+    return *text == '$' && text[1] && strchr(TEXT_LETTERS "_{(", text[1]);
 }
 
 static int digit_value(char digit, int base)
@@ -167,7 +164,7 @@ static void write_quoted(struct buffer *out, const char *text, bool expands)
 
 void quoting_write_name(struct buffer *out, const char *name)
 {
-    if (*name && strchr(LETTERS "*", *name) && !name[strspn(name, LETTERS DIGITS "*.%")])
+    if (*name && strchr(TEXT_LETTERS "_*", *name) && !name[strspn(name, TEXT_NAME_BYTES "*.%")])
         buffer_add_text(out, name);
     else
         write_quoted(out, name, false);
@@ -175,7 +172,7 @@ void quoting_write_name(struct buffer *out, const char *name)
 
 void quoting_write_value(struct buffer *out, const char *value, bool expands)
 {
-    const char *plain = expands ? LETTERS DIGITS "-+.,/:=@%^${}" : LETTERS DIGITS "-+.,/:=@%^";
+    const char *plain = expands ? TEXT_NAME_BYTES "-+.,/:=@%^${}" : TEXT_NAME_BYTES "-+.,/:=@%^";
     if (!value[strspn(value, plain)])
         buffer_add_text(out, value);
     else

@@ -162,7 +162,7 @@ static int set_scope(struct map_reader *reader, const char *text, struct error *
 static int set_separator(struct map_reader *reader, const char *text, struct error *error)
 {
     if (strlen(text) > MAP_LONGEST_SEPARATOR)
-        return error_set(error, "the separator is over the limit of 64 bytes");
+        return error_set(error, MAP_SEPARATOR_TOO_LONG);
     text_copy(reader->place.separator, sizeof reader->place.separator, text);
     return 0;
 }

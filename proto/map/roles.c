@@ -14,7 +14,7 @@ enum {
 
 size_t role_name_span(const char *text)
 {
-    return strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-");
+    return strspn(text, TEXT_NAME_BYTES "-");
 }
 
 const char *role_apps(const char *members)

@@ -4,12 +4,15 @@
 
 #include <stdint.h>
 
+#include "proto/base/exec.h"
 #include "proto/map/map.h"
 
 enum {
-    MAP_LONGEST_VARIABLE = 128 * 1024, /* "NAME=VALUE" and its NUL: Linux's MAX_ARG_STRLEN */
+    MAP_LONGEST_VARIABLE = EXEC_LONGEST_STRING, /* "NAME=VALUE" and its NUL */
     MAP_LONGEST_SEPARATOR = 64,
 };
+
+#define MAP_SEPARATOR_TOO_LONG "the separator is over the limit of 64 bytes"
 
 /* These numbers are stored: never change one. */
 enum map_kind {

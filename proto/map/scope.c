@@ -28,6 +28,11 @@ static const struct key *key_of(const char *term)
     return NULL;
 }
 
+bool scope_starts_term(const char *text)
+{
+    return key_of(text);
+}
+
 static int refuse_term(const char *term, struct error *error)
 {
     char typed[48];

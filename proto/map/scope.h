@@ -7,6 +7,8 @@
 
 /* Checks a scope and rewrites it in place with one space between terms and no others. */
 int scope_tidy(char *text, struct error *error);
+/* Whether `text` starts as a term does, with a key and "=". */
+bool scope_starts_term(const char *text);
 
 enum scope_verdict {
     SCOPE_FAILS,

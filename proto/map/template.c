@@ -5,9 +5,6 @@
 #include "proto/base/text.h"
 #include "proto/map/fact_names.h"
 
-#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-#define DIGITS "0123456789"
-
 struct token {
     enum {
         TOKEN_END,
@@ -37,8 +34,10 @@ static struct token read_reference(struct lexer *lexer)
     bool braced = lexer->next[1] == '{';
     const char *name = lexer->next + 1 + braced;
     bool role = braced && text_after(name, FACT_ROLE_SIZE_PREFIX);
-    size_t length = strspn(name, role ? LETTERS DIGITS "-" : LETTERS DIGITS);
-    if (!length || strchr(DIGITS, *name))
+    size_t length = strspn(name, role ? TEXT_NAME_BYTES "-" : TEXT_NAME_BYTES);
+    if (*name == '(')
+        return fault("nothing is run or computed, so $( means nothing; write $$ for a dollar sign");
+    if (!length || strchr(TEXT_DIGITS, *name))
         return fault("a $ has no name after it; write $$ for a dollar sign");
     if (length > TEMPLATE_LONGEST_NAME)
         return fault("a name in it is over the limit of 255 bytes");

@@ -14,11 +14,6 @@ static void set_number(struct view *view, const char *name, int32_t number)
     env_set(view->env, name, number == FACT_UNKNOWN ? NULL : text);
 }
 
-static bool is_of_roles(enum fact fact)
-{
-    return fact == FACT_ROLE || fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
-}
-
 /* Facts that were inherited are another process's, unless an outer map has just set them. */
 static void drop_stale_facts(struct view *view)
 {
@@ -27,7 +22,7 @@ static void drop_stale_facts(struct view *view)
     for (struct env_variable variable; env_next(view->env, &cursor, &variable);) {
         enum fact fact = fact_named(variable.name);
         if (fact != FACT_NONE &&
-            (!view->facts->follows_outer_map || (own_roles && is_of_roles(fact))))
+            (!view->facts->follows_outer_map || (own_roles && fact_is_of_roles(fact))))
             env_unset(view->env, variable.name);
     }
 }
@@ -104,22 +99,22 @@ void view_close(struct view *view)
 
 int view_explain_fact(const struct view *view, enum fact fact, struct error *error)
 {
-    if (is_of_roles(fact) && view->roles.missing != FACT_NONE)
+    if (fact_is_of_roles(fact) && view->roles.missing != FACT_NONE)
         fact = view->roles.missing;
-    else if (is_of_roles(fact) && fact != FACT_ROLE_SIZE && !*view->role)
+    else if (fact_is_of_roles(fact) && fact != FACT_ROLE_SIZE && !*view->role)
         return error_set(error, "needs %s, but this rank has no role; add --role NAME=RANKS",
                          fact_name(fact));
-    else if (is_of_roles(fact) && !view->roles.latest)
+    else if (fact_is_of_roles(fact) && !view->roles.latest)
         return error_set(error, "counts the ranks of a role that only an outer map defines; "
                                 "repeat its --role here");
 
     const char *launcher = view->facts->launcher ? view->facts->launcher : "the launcher";
-    if (is_of_roles(fact) && view->map->has_app_role && !view->facts->app_count)
+    if (fact_is_of_roles(fact) && view->map->has_app_role && !view->facts->app_count)
         return error_set(error,
                          "needs the size of each app, which %s doesn't give; "
                          "define the roles by rank",
                          launcher);
-    if (is_of_roles(fact))
+    if (fact_is_of_roles(fact))
         fact = view->facts->rank == FACT_UNKNOWN ? FACT_RANK : FACT_SIZE;
     return error_set(error, "needs %s, which %s doesn't give", fact_name(fact), launcher);
 }
@@ -144,9 +139,13 @@ int view_explain_unset(const struct view *view, const char *name, struct error *
     if (fact != FACT_NONE)
         return view_explain_fact(view, fact, error);
     struct suggestion nearest = {.typed = name};
-    if (text_after(name, OWN_PREFIX))
-        for (fact = 0; fact < FACT_ROLE_SIZE; fact++)
+    for (fact = 0; fact < FACT_ROLE_SIZE; fact++) {
+        if (strcmp(name, text_after(fact_name(fact), OWN_PREFIX)) == 0)
+            return error_set(error, "reads %s, which is not set; did you mean %s?", name,
+                             fact_name(fact));
+        if (text_after(name, OWN_PREFIX))
             suggest_offer(&nearest, fact_name(fact));
+    }
     if (*nearest.hint)
         return error_set(error, "reads %s, which is not set%s", name, nearest.hint);
     return error_set(error, "reads %s, which is not set; give a fallback with ${%s:-TEXT}", name,

@@ -108,6 +108,7 @@ static void any_rule_is_a_line(void **state)
         {"role=main\nforward = 1\nexport=2\nclean=3", "role=main\nforward=1\nexport=2\nclean=3\n"},
         {"export A=1 B='2 3' C=4", "A=1\nB='2 3'\nC=4\n"},
         {"unset A B_* # c\nclean\nkeep C\n", "keep C\nunset A\nunset B_*\nclean\n"},
+        {"unset A B; # c\nunset 'C;'", "unset A\nunset B\nunset 'C;'\n"},
         {"separator ' '\nappend F = -O2\nseparator :\nprepend P=/a",
          "separator ' '\nappend F=-O2\nseparator ':'\nprepend P=/a\n"},
         {"forward *\nexcept *_KEY", "except *_KEY\nWANDB_MODE=m  # forwarded\n"},
@@ -152,6 +153,8 @@ static void errors_give_line_and_cause_but_no_value(void **state)
         {"default hunter2", "default takes NAME=VALUE"},
         {"unset A=hunter2", "no = or value"},
         {"keep A,B", "not commas"},
+        {"unset A; unset B", "not semicolons"},
+        {"template A=$((RANKENV_RANK + 1))", "nothing is run or computed"},
         {"clean up", "clean takes no value"},
         {"declare -a A=(1 2)", "only plain variables"},
         {"RANKENV_RANK=hunter2", "RANKENV_RANK is a fact"},
@@ -183,6 +186,10 @@ static void likely_mistakes_draw_warnings(void **state)
         {"prepend A=\"${hunter2}\"", "m.env:1: the $ in the value of A"},
         {"A=1\ntemplate B=${C:-$A}", "m.env:2: template B reads A as it was before the map"},
         {"role worker=1-\n[role=wroker]\nA=1", "m.env:2: the map has no role wroker; did you mean"},
+        {"prepend A=~/hunter2", "m.env:1: the ~ in the value of A stays as it is"},
+        {"export A=hunter2; export B=2", "m.env:1: the value of A is taken as it stands"},
+        {"export A=--key=\"hunter2\"", "m.env:1: the value of A is taken as it stands"},
+        {"A='~/a'\nB=a;b\nexport C='a;b'; # c\nD=~1.2", ""},
         {"forward SLURM_*", "m.env:1: forward SLURM_* copies nothing"},
         {"A='$B'\nC=\"\\$B\"\nD=5$\ntemplate P=/a:$P\nforward NONE_*", ""},
     };
@@ -276,7 +283,7 @@ static void text_reads_back_as_the_same_rules(void **state)
         if (!again.map)
             fail_msg("%s\nin:\n%s", again.error.text, text);
         again.map = sent(again.map);
-        assert_null(strstr(buffer_text(&again.warnings), "the $ in"));
+        assert_null(strstr(buffer_text(&again.warnings), "the value of"));
         assert_int_equal(map_rule_count(again.map), map_rule_count(map));
         for (size_t i = 0; i < map_rule_count(map); i++)
             assert_same_rule(map_rule_at(map, i), map_rule_at(again.map, i));
