@@ -4,6 +4,7 @@
 #include "client/cli/explanation.h"
 #include "client/cli/head.h"
 #include "client/cli/imagined_rank.h"
+#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
 #include "client/common/chain.h"
 #include "client/common/maps.h"
@@ -49,7 +50,7 @@ static int fetch_maps(struct request *request, struct error *error)
     struct map_handle handle = {.ticket = ""};
     if (request->published || (carried && *carried)) {
         if (maps_open(&handle, request->published, head_env(), error) < 0)
-            return -1;
+            return error_set(error, "%s%s", error->text, slips_file_hint(request->published));
         daemon_close(&handle.daemon);
     }
     if (chain_fetch(&request->chain, handle.ticket, head_env(), error) < 0)

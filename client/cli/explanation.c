@@ -3,20 +3,15 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/cli/report.h"
+#include "client/cli/shown_variable.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/table.h"
 #include "proto/base/text.h"
 #include "proto/map/fact_names.h"
-#include "proto/map/quoting.h"
 #include "proto/map/secrets.h"
-
-enum {
-    REASON_COLUMN = 40
-};
 
 struct stage {
     const struct map *map;
@@ -42,15 +37,6 @@ struct explanation {
     struct decision *first;
     struct decision *last;
     struct globs secrets;
-};
-
-/* One variable as it is shown. */
-struct row {
-    const char *name;
-    const char *value;  /* NULL if it is removed or secret */
-    const char *reason; /* a kind of rule, "fact", "assumed fact" or "inherited" */
-    bool secret;
-    const struct decision *decision;
 };
 
 struct explanation *explanation_create(const struct facts *facts, const struct env *start)
@@ -90,7 +76,7 @@ static void note_change(void *arg, const struct map_change *change)
     if (!decision) {
         decision = must_calloc(1, sizeof *decision);
         decision->name = must_strdup(change->name);
-        must(table_put(&explanation->by_name, decision->name, decision) < 0 ? NULL : decision);
+        must_succeed(table_put(&explanation->by_name, decision->name, decision));
         *(explanation->last ? &explanation->last->next : &explanation->first) = decision;
         explanation->last = decision;
     }
@@ -139,85 +125,27 @@ static void find_secrets(struct explanation *explanation)
             map_collect_secrets(stage->map, &explanation->secrets);
 }
 
-static void print_row(const struct row *row)
-{
-    struct buffer line = {0};
-    if (!row->value && !row->secret)
-        buffer_add_text(&line, "unset ");
-    quoting_write_name(&line, row->name);
-    if (row->value) {
-        buffer_add_char(&line, '=');
-        quoting_write_value(&line, row->value, false);
-    } else if (row->secret) {
-        buffer_add_text(&line, "=<secret>");
-    }
-    printf("%-*s  # ", REASON_COLUMN - 2, (char *)must(line.failed ? NULL : line.data));
-    buffer_release(&line);
-    if (!row->decision) {
-        puts(row->reason);
-        return;
-    }
-
-    const struct map_rule *rule = row->decision->rule;
-    const char *label = row->decision->stage->label;
-    struct error reason; /* for its escaping: a file may be named anything */
-    error_set(&reason, "%s%s%s%s", rule->origin.file ? "" : "command line: ", row->reason,
-              rule->scope ? " on " : "", rule->scope ? rule->scope->text : "");
-    map_blame(rule->origin, &reason);
-    printf("%s%s%s\n", label ? label : "", label ? ": " : "", reason.text);
-}
-
-/* JSON holds only UTF-8, so other bytes go under KEY_hex. */
-static void put_bytes(json_t *object, const char *key, const char *text)
-{
-    json_t *string = text ? json_string(text) : NULL;
-    json_object_set_new(object, key, string ? string : json_null());
-    if (string || !text)
-        return;
-    struct buffer hex = {0};
-    for (; *text; text++)
-        buffer_format(&hex, "%02x", (unsigned char)*text);
-    char *hex_key = must_format("%s_hex", key);
-    json_object_set_new(object, hex_key, must(json_string(hex.failed ? NULL : hex.data)));
-    free(hex_key);
-    buffer_release(&hex);
-}
-
-static json_t *row_as_json(const struct row *row)
-{
-    const struct map_rule *rule = row->decision ? row->decision->rule : NULL;
-    const char *file = rule ? rule->origin.file : NULL;
-    json_t *object = must(json_object());
-    put_bytes(object, "name", row->name);
-    put_bytes(object, "value", row->value);
-    json_object_set_new(object, "secret", json_boolean(row->secret));
-    put_bytes(object, "rule", row->reason);
-    put_bytes(object, "scope", rule && rule->scope ? rule->scope->text : NULL);
-    put_bytes(object, "map", rule ? row->decision->stage->label : NULL);
-    put_bytes(object, "file", file);
-    json_object_set_new(object, "line", file ? json_integer(rule->origin.line) : json_null());
-    return object;
-}
-
 /* `rows` is the JSON array to add to, or NULL to print. */
 static void show(struct explanation *explanation, json_t *rows, const char *name,
                  const char *reason, const struct decision *decision)
 {
-    struct row row = {name, env_get(result_of(explanation), name), reason, .decision = decision};
-    row.secret = row.value &&
-                 (globs_match(&explanation->secrets, name) || globs_failed(&explanation->secrets));
-    if (row.secret)
-        row.value = NULL;
+    const char *value = env_get(result_of(explanation), name);
+    bool secret =
+        value && (globs_match(&explanation->secrets, name) || globs_failed(&explanation->secrets));
+    struct shown_variable shown = {name, secret ? NULL : value, secret, .reason = reason};
+    if (decision) {
+        shown.rule = decision->rule;
+        shown.map = decision->stage->label;
+    }
     if (rows)
-        json_array_append_new(rows, row_as_json(&row));
+        json_array_append_new(rows, shown_variable_json(&shown));
     else
-        print_row(&row);
+        shown_variable_print(&shown);
 }
 
 static const char *reason_for_fact(const char *name, const struct explanation_style *style)
 {
-    enum fact fact = fact_named(name);
-    bool derived = fact == FACT_ROLE || fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
+    bool derived = fact_is_of_roles(fact_named(name));
     return derived || text_is_one_of(name, style->given) ? "fact" : "assumed fact";
 }
 

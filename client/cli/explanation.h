@@ -1,4 +1,4 @@
-/* What some maps, applied in turn, do to one rank, and how that is shown. */
+/* What some maps, applied in turn, do to one rank, and which rule decides each variable. */
 #pragma once
 
 #include "proto/map/eval.h"

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "client/cli/options.h"
+#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
 #include "proto/base/program.h"
 #include "proto/hosts/hosts.h"
@@ -40,8 +41,12 @@ static int gather(struct request *request, char **args, struct error *error)
         options};
     while (*(args = options_read(&command, args, NULL))) {
         request->named = true;
-        if (hosts_expand(&request->hosts, *args++, error) < 0)
-            return -1;
+        const char *word = *args++;
+        const char *hint = slips_file_hint(word);
+        if (hosts_expand(&request->hosts, word, error) < 0)
+            return error_set(error, "%s%s", error->text, hint);
+        if (*hint)
+            complain("warning: '%s' is taken as a host's name%s", word, hint);
     }
     int found = request->named ? 1 : hosts_allocation(&request->hosts, NULL, error);
     if (found == 0)
@@ -61,7 +66,7 @@ static void print_fold(const struct host *first, size_t count)
 {
     struct buffer folded = {0};
     hosts_fold(&(struct hosts){.items = (struct host *)first, .count = count}, &folded);
-    fputs(must(folded.failed ? NULL : folded.data), stdout);
+    fputs(must_text(&folded), stdout);
     buffer_release(&folded);
 }
 

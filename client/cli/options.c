@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/cli/head.h"
+#include "client/cli/slips.h"
 #include "client/common/presets.h"
 #include "proto/base/program.h"
 #include "proto/base/suggest.h"
@@ -21,6 +22,7 @@ struct parse {
     char **next;
     char name[64];        /* of the option in hand */
     const char *attached; /* its value, where that is in the same word */
+    bool after_scope;     /* the latest rule was an --on */
     struct error error;
 };
 
@@ -102,7 +104,7 @@ static void split_option(struct parse *parse, const char *word)
     text_copy(parse->name, sizeof parse->name, word);
     *strchrnul(parse->name, '=') = '\0';
     parse->attached = equals ? equals + 1 : NULL;
-    if (word[1] == '-' || find_option(parse) || find_rule(parse))
+    if (word[1] == '-' || find_option(parse) || find_rule(parse) || slips_our_word(parse->name))
         return;
 
     /* A long option that lost a dash is a mistake, not "-f orward". */
@@ -145,12 +147,30 @@ static int take_rule(struct parse *parse, const struct map_word *word)
     const char *value;
     if (take_value(parse, word->argument, &value) < 0)
         return -1;
-    return map_reader_word(parse->reader, word->name, value, &parse->error);
+    struct error warning;
+    if (map_reader_word(parse->reader, word->name, value, &parse->error) < 0)
+        return -1;
+    if (slips_check_rule(word, value, &warning) < 0)
+        options_warn(NULL, warning.text);
+    parse->after_scope = strcmp(word->name, "on") == 0;
+    return 0;
+}
+
+static int take_assignment(struct parse *parse, const char *word)
+{
+    struct error warning;
+    if (map_reader_word(parse->reader, "set", word, &parse->error) < 0)
+        return -1;
+    if (slips_check_bare_assignment(word, parse->after_scope, &warning) < 0)
+        options_warn(NULL, warning.text);
+    parse->after_scope = false;
+    return 0;
 }
 
 static int refuse_option(struct parse *parse)
 {
-    struct suggestion nearest = {.typed = parse->name + strspn(parse->name, "-")};
+    const char *ours = slips_our_word(parse->name);
+    struct suggestion nearest = {.typed = ours ? ours : parse->name + strspn(parse->name, "-")};
     for (const struct option_spec *option = parse->command->options; option && option->name;
          option++)
         if (text_after(option->name, "--"))
@@ -158,7 +178,7 @@ static int refuse_option(struct parse *parse)
     for (const struct map_word *word = map_words; parse->reader && word->name; word++)
         suggest_offer(&nearest, word->name);
     suggest_offer(&nearest, "help");
-    if (*nearest.word)
+    if (*nearest.word && (!ours || nearest.distance == 0))
         return error_set(&parse->error, "unknown option %s; did you mean --%s?", parse->name,
                          nearest.word);
     return error_set(&parse->error, "unknown option %s; see rankenv %s --help", parse->name,
@@ -189,8 +209,7 @@ static int read_words(struct parse *parse)
         parse->next++;
         if (strcmp(word, "--") == 0)
             break;
-        if ((option ? read_option(parse, word)
-                    : map_reader_word(parse->reader, "set", word, &parse->error)) < 0)
+        if ((option ? read_option(parse, word) : take_assignment(parse, word)) < 0)
             return -1;
     }
     return 0;
@@ -204,6 +223,8 @@ char **options_read_part(const struct command_spec *command, char **args, struct
         parse.reader = must(map_reader_create(rules, &options));
     if (read_words(&parse) < 0)
         exit(complain("%s", parse.error.text));
+    if (parse.after_scope)
+        options_warn(NULL, "no rule follows the last --on; it limits only the rules after it");
     map_reader_destroy(parse.reader);
     return parse.next;
 }

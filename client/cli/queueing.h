@@ -1,5 +1,4 @@
-/* A command that only queues a job returns before any rank starts, and the map would end with it.
- */
+/* Refuses a command that only queues a job: the map would end with it, before any rank starts. */
 #pragma once
 
 #include "proto/base/env.h"

@@ -1,6 +1,7 @@
 /* rankenv update: a new version of a published map. */
 #include "client/cli/head.h"
 #include "client/cli/operand.h"
+#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
 #include "client/common/maps.h"
 #include "proto/base/program.h"
@@ -41,6 +42,8 @@ int verb_update(char **args)
         options};
     const char *name = operand_map_and_rules(&command, args, rules);
     int result = maps_open(&handle, name, head_env(), &error);
+    if (result < 0)
+        error_set(&error, "%s%s", error.text, slips_file_hint(name));
     if (result == 0 && map_rule_count(rules) == 0)
         result = error_set(&error, "update was given no rules; see rankenv update --help");
     if (result == 0)

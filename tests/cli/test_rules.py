@@ -26,6 +26,10 @@ def test_spellings_of_options(local):
     (["--prepnd", "A=hunter2"], "unknown option --prepnd; did you mean --prepend?"),
     (["--temp=A=hunter2"], "unknown option --temp; did you mean --template?"),
     (["-forward", "A"], "unknown option -forward; did you mean --forward?"),
+    (["--export=A=hunter2"], "unknown option --export; did you mean --set?"),
+    (["-u", "A"], "unknown option -u; did you mean --unset?"),
+    (["-np", "2"], "unknown option -np; see rankenv explain --help"),
+    (["-x", "HOME,PATH"], "forward each name by itself"),
     (["--set"], "--set needs NAME=VALUE after it"),
     (["--set", "hunter2"], "the = is missing"),
     (["--clean=yes"], "--clean takes no value"),
@@ -42,6 +46,33 @@ def test_spellings_of_options(local):
 def test_mistakes_get_one_line(local, words, cause):
     line = refusal(local, *words)
     assert cause in line and "hunter2" not in line
+
+
+@pytest.mark.parametrize("words, cause", [
+    (["PATH+=hunter2"], "use --append"),
+    (["A=hunter2.$RANKENV_RANK"], "put --template before it"),
+    (["--template", "A=hunter2."], "template A has no $ in it"),
+    (["--on", "rank=0", "host=hunter2", "A=1"], "host= sets a variable here"),
+    (["A=1", "--on", "rank=0"], "no rule follows the last --on"),
+    (["--secret", "A,B"], "--secret takes 'A,B' as one name"),
+    (["A=1", "-x", "A_* B_*"], "--forward takes 'A_* B_*' as one name"),
+])
+def test_habits_that_mean_something_else_draw_a_warning(local, words, cause):
+    [line] = local.run("rankenv", "explain", *words).ok().stderr.splitlines()
+    assert line.startswith("rankenv: warning: ") and cause in line and "hunter2" not in line
+
+
+def test_such_words_can_be_meant(local):
+    words = ["--set", "A+=$RANKENV_RANK", "host=a", "--unset", r"A\,B", "-x", "B=a,b", "-x", "C,D"]
+    assert local.run("rankenv", "explain", *words, env={"C,D": "1"}).ok().stderr == ""
+
+
+@pytest.mark.parametrize("words", [
+    "explain a.txt", "publish a.txt", "update a.txt", "hosts a.txt", "hosts ./a.txt"])
+def test_a_file_without_its_option_is_recognised(local, words):
+    local.write("a.txt", "")
+    [line] = local.run("rankenv", *words.split()).messages()
+    assert line.endswith("; to read the file, put -f before it")
 
 
 @pytest.mark.parametrize("shell, command, form", [
