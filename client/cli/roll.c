@@ -7,6 +7,7 @@
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/ranks.h"
 #include "proto/map/facts.h"
+#include "proto/wire/receipts.h"
 
 static int by_name(const void *left, const void *right)
 {
@@ -92,8 +93,7 @@ void roll_release(struct roll *roll)
 
 bool roll_is_complete(const Wire__LaunchStatus *launch)
 {
-    return launch->launch->size ? launch->took >= launch->launch->size
-                                : launch->took > 0 && !launch->failed;
+    return receipts_are_complete(launch->launch->size, launch->took, launch->failed);
 }
 
 const char *roll_noun(const struct roll *roll)

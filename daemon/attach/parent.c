@@ -45,18 +45,10 @@ const Wire__Post *parent_receive(struct arena *arena)
 
 void parent_tell(Wire__Post__Kind kind, const char *key, const void *value, size_t size)
 {
-    struct error error;
     struct buffer frame = {0};
-    Wire__Post post = WIRE__POST__INIT;
-    post.kind = kind;
-    post.key = (char *)key;
-    post.value = (ProtobufCBinaryData){.len = size, .data = (uint8_t *)value};
     /* A value too large for a frame is none of ours. */
-    if (frame_pack(&post.base, &frame, &error) < 0) {
-        buffer_release(&frame);
-        post.value.len = 0;
-        must_succeed(frame_pack(&post.base, &frame, &error));
-    }
+    if (post_pack(kind, key, value, size, &frame) < 0)
+        must_succeed(post_pack(kind, key, NULL, 0, &frame));
     pthread_mutex_lock(&writing);
     io_write_all(output, frame.data, frame.size);
     pthread_mutex_unlock(&writing);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/base/arena.h"
-#include "proto/wire/post.pb-c.h"
+#include "proto/wire/post.h"
 
 /* Takes standard output away from libpmix, which prints there what its server forwards. */
 void parent_open(void);

@@ -196,7 +196,6 @@ static char **take_keys(struct table *set)
     for (char **next = keys; (*next = table_next(set, &cursor));)
         next++;
     table_release(set);
-    *set = (struct table){0};
     return keys;
 }
 

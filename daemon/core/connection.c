@@ -70,12 +70,9 @@ struct bufferevent *connection_detach(struct connection *connection)
 static void refuse(struct bufferevent *stream, const struct peer *peer, Wire__Cause cause,
                    struct error *error)
 {
-    Wire__Failure failure = WIRE__FAILURE__INIT;
-    failure.cause = cause;
-    failure.text = error->text;
     node.counters.refusals++;
     log_limited(LOG_WARNING, "dropped a connection of uid %u: %s", peer->uid, error->text);
-    stream_send(stream, MESSAGE(FAILURE, failure, &failure), NULL);
+    stream_send(stream, FAILURE_MESSAGE(cause, error->text), NULL);
     stream_finish(stream);
 }
 
@@ -255,29 +252,18 @@ void connection_notify(struct connection *connection, Wire__Message *notice)
         stream_send(connection->stream, notice, NULL);
 }
 
-struct request *request_defer(struct request *request)
+/* Large answers count against the quota, or a user who asks much and reads nothing could fill the
+ * daemon's memory with them. */
+void connection_answer(struct connection *connection, const Wire__Message *reply,
+                       struct blob *shared)
 {
-    struct request *copy = must_calloc(1, sizeof *copy);
-    *copy = *request;
-    copy->message = NULL;
-    copy->connection->references++;
-    copy->connection->deferred++;
-    account_charge(copy->user, RESOURCE_BYTES, (int64_t)copy->size);
-    return copy;
-}
-
-/* Or a user who asks much and reads nothing could fill the daemon's memory with answers. */
-static void send_within_quota(struct connection *connection, const Wire__Message *reply,
-                              struct blob *shared)
-{
+    if (!connection->stream)
+        return;
     struct error error;
-    Wire__Failure failure = WIRE__FAILURE__INIT;
-    Wire__Message *busy = MESSAGE(FAILURE, failure, &failure);
+    Wire__Message *busy = FAILURE_MESSAGE(WIRE__CAUSE__BUSY, error.text);
     size_t size =
         shared || connection->peer.uid == node.uid ? 0 : wire__message__get_packed_size(reply);
     if (size > FREE_FRAME && account_check(connection->peer.uid, RESOURCE_BYTES, 0, &error) < 0) {
-        failure.cause = WIRE__CAUSE__BUSY;
-        failure.text = error.text;
         busy->id = reply->id;
         reply = busy;
     }
@@ -287,50 +273,17 @@ static void send_within_quota(struct connection *connection, const Wire__Message
         charge(connection, &connection->charged_out, unsent(connection));
 }
 
-void request_reply_sharing(struct request *request, Wire__Message *reply, struct blob *shared)
+void connection_owe(struct connection *connection)
 {
-    struct connection *connection = request->connection;
-    reply->id = request->id;
-    if (connection->stream)
-        send_within_quota(connection, reply, shared);
-    if (request->message)
-        return;
-    account_charge(request->user, RESOURCE_BYTES, -(int64_t)request->size);
-    free(request);
+    connection->references++;
+    connection->deferred++;
+}
+
+void connection_settle(struct connection *connection)
+{
     connection->deferred--;
     if (connection->stream && !connection->closed)
         timer_start(connection->silence, SILENCE_MS);
     resume(connection);
     unreference(connection);
-}
-
-void request_reply(struct request *request, Wire__Message *reply)
-{
-    request_reply_sharing(request, reply, NULL);
-}
-
-void request_fail(struct request *request, Wire__Cause cause, const char *format, ...)
-{
-    struct error error;
-    va_list args;
-    va_start(args, format);
-    error_vset(&error, format, args);
-    va_end(args);
-
-    Wire__Failure failure = WIRE__FAILURE__INIT;
-    failure.cause = cause;
-    failure.text = error.text;
-    node.counters.refusals++;
-    request_reply(request, MESSAGE(FAILURE, failure, &failure));
-}
-
-void requests_reply(struct requests *requests, const Wire__Message *reply)
-{
-    struct request *next = TAILQ_FIRST(requests);
-    TAILQ_INIT(requests);
-    for (struct request *request; (request = next);) {
-        next = TAILQ_NEXT(request, queue);
-        Wire__Message copy = *reply;
-        request_reply(request, &copy);
-    }
 }

@@ -1,7 +1,7 @@
 /* What rankenv status --daemon shows. */
 #pragma once
 
-#include "daemon/core/connection.h"
+#include "daemon/core/request.h"
 
 enum problem {
     PROBLEM_CONFIGURATION,

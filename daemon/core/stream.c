@@ -16,8 +16,8 @@ int stream_peek(struct bufferevent *stream, size_t most, size_t *size, struct er
     return frame_read_header(header, have < 0 ? 0 : (size_t)have, most, size, error);
 }
 
-int stream_receive(struct bufferevent *stream, size_t most, struct arena *arena,
-                   Wire__Message **message, struct error *error)
+int stream_receive_as(const ProtobufCMessageDescriptor *type, struct bufferevent *stream,
+                      size_t most, struct arena *arena, void **message, struct error *error)
 {
     struct evbuffer *input = bufferevent_get_input(stream);
     size_t size = 0;
@@ -28,10 +28,19 @@ int stream_receive(struct bufferevent *stream, size_t most, struct arena *arena,
     if (evbuffer_get_length(input) < whole)
         return 0;
     const uint8_t *frame = must(evbuffer_pullup(input, (ev_ssize_t)whole));
-    *message =
-        frame_unpack(&wire__message__descriptor, frame + FRAME_HEADER_SIZE, size, arena, error);
+    *message = frame_unpack(type, frame + FRAME_HEADER_SIZE, size, arena, error);
     evbuffer_drain(input, whole);
     return *message ? 1 : -1;
+}
+
+int stream_receive(struct bufferevent *stream, size_t most, struct arena *arena,
+                   Wire__Message **message, struct error *error)
+{
+    void *received = NULL;
+    int found =
+        stream_receive_as(&wire__message__descriptor, stream, most, arena, &received, error);
+    *message = received;
+    return found;
 }
 
 struct sink {

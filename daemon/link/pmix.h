@@ -1,7 +1,7 @@
 /* The transport that opens no port: links run through the PMIx servers of the user's PRRTE. */
 #pragma once
 
-#include "daemon/core/connection.h"
+#include "daemon/core/request.h"
 #include "daemon/link/link.h"
 
 /* A contact's hint is the daemon's id, which names its door, and then the name of the DVM that ran

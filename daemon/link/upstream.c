@@ -71,10 +71,7 @@ static void answer(struct call *call, const Wire__Message *reply, const char *tr
 
 static void fail(struct call *call, Wire__Cause cause)
 {
-    Wire__Failure failure = WIRE__FAILURE__INIT;
-    failure.cause = cause;
-    failure.text = call->trouble.text;
-    answer(call, MESSAGE(FAILURE, failure, &failure), "");
+    answer(call, FAILURE_MESSAGE(cause, call->trouble.text), "");
 }
 
 /* Decides what becomes of a call that its link has failed. */

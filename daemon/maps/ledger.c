@@ -49,9 +49,8 @@ struct launch *ledger_open(struct ledger *ledger, const Wire__Launch *wire, uint
 
 bool launch_is_complete(const struct launch *launch)
 {
-    uint32_t took = launch->count[WIRE__OUTCOME__TOOK];
-    return launch->wire.size ? took >= launch->wire.size
-                             : took > 0 && !launch->count[WIRE__OUTCOME__FAILED];
+    return receipts_are_complete(launch->wire.size, launch->count[WIRE__OUTCOME__TOOK],
+                                 launch->count[WIRE__OUTCOME__FAILED]);
 }
 
 const Wire__Receipt *launch_failure(const struct launch *launch)

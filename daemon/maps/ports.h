@@ -2,6 +2,6 @@
  */
 #pragma once
 
-#include "daemon/core/connection.h"
+#include "daemon/core/request.h"
 
 void ports_reserve(struct request *request);

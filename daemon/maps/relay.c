@@ -6,6 +6,7 @@
 #include "daemon/maps/cache.h"
 #include "daemon/maps/origin.h"
 #include "proto/base/program.h"
+#include "proto/wire/frame.h"
 
 typedef void answered_fn(void *launch, const Wire__Message *reply, const char *transport);
 
@@ -157,8 +158,7 @@ void relay_report(struct request *request, const struct ticket *ticket)
         return;
     if (report->version && launch->version && report->version != launch->version) {
         request_fail(request, WIRE__CAUSE__REFUSED,
-                     "the ranks of launch %s have different "
-                     "versions of the map; launch again",
+                     "the ranks of launch %s have different versions of the map; launch again",
                      launch->wire->id);
         return;
     }

@@ -4,7 +4,7 @@
  * report is on its way go up together in the next. Copies are kept for each user apart. */
 #pragma once
 
-#include "daemon/core/connection.h"
+#include "daemon/core/request.h"
 #include "proto/wire/ticket.h"
 
 void relay_pull(struct request *request, const struct ticket *ticket);

@@ -1,6 +1,7 @@
 /* The maps that are published here, and what ends each of them. */
 #pragma once
 
+#include "daemon/core/connection.h"
 #include "daemon/maps/ledger.h"
 #include "proto/wire/ticket.h"
 

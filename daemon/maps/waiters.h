@@ -2,7 +2,7 @@
  * than WIRE_AWAIT_MS without a word, so silence always means trouble. */
 #pragma once
 
-#include "daemon/core/connection.h"
+#include "daemon/core/request.h"
 
 struct waiters {
     TAILQ_HEAD(, waiter) queue;

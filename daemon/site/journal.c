@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "proto/base/program.h"
+#include "proto/wire/frame.h"
 #include "proto/wire/state.pb-c.h"
 
 static void add_entry(const State__Entry *entry, struct buffer *out)
@@ -93,18 +94,14 @@ size_t journal_replay(const struct record *record, const void *data, size_t size
     size_t at = 0;
     for (bool sound = true; sound && at < size;) {
         struct arena arena = {0};
-        struct error error;
-        size_t length;
-        if (frame_read_header(bytes + at, size - at, FRAME_MOST_BYTES, &length, &error) <= 0 ||
-            length > size - at - FRAME_HEADER_SIZE)
-            break;
-        const State__Entry *entry = frame_unpack(
-            &state__entry__descriptor, bytes + at + FRAME_HEADER_SIZE, length, &arena, &error);
+        size_t used = 0;
+        const State__Entry *entry =
+            frame_read(&state__entry__descriptor, bytes + at, size - at, &used, &arena);
         sound = entry && (!entry->report || replay_report(record, entry) == 0);
         if (sound && entry->totals)
             replay_totals(&record->map->ledger, entry->totals);
         if (sound)
-            at += FRAME_HEADER_SIZE + length;
+            at += used;
         arena_release(&arena);
     }
     return at;

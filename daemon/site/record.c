@@ -22,11 +22,11 @@ static struct header header_for(const void *body, size_t size)
 
 static void add_version(State__Map *stored, struct blob *rules, struct arena *arena)
 {
-    for (size_t i = 0; rules && i < stored->n_versions; i++)
-        if (stored->versions[i]->number == rules->version)
-            return;
     if (!rules)
         return;
+    for (size_t i = 0; i < stored->n_versions; i++)
+        if (stored->versions[i]->number == rules->version)
+            return;
     State__Version *version = must(arena_alloc(arena, sizeof *version));
     state__version__init(version);
     version->number = rules->version;

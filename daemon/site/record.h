@@ -5,7 +5,8 @@
 #include "daemon/maps/store.h"
 
 enum {
-    RECORD_FORMAT = 1
+    RECORD_FORMAT = 1,
+    RECORD_NEWER = -2,
 };
 
 struct record {
@@ -19,7 +20,3 @@ void record_write(const struct published *map, struct buffer *out);
 int record_read(const void *data, size_t size, struct record *record, struct error *error);
 /* Lets go of the older versions. */
 void record_release(struct record *record);
-
-enum {
-    RECORD_NEWER = -2
-};

@@ -76,6 +76,18 @@ void *frame_unpack(const ProtobufCMessageDescriptor *type, const void *data, siz
     return message;
 }
 
+void *frame_read(const ProtobufCMessageDescriptor *type, const void *data, size_t have,
+                 size_t *used, struct arena *arena)
+{
+    struct error error;
+    size_t size = 0;
+    if (frame_read_header(data, have, FRAME_MOST_BYTES, &size, &error) <= 0 ||
+        size > have - FRAME_HEADER_SIZE)
+        return NULL;
+    *used = FRAME_HEADER_SIZE + size;
+    return frame_unpack(type, (const uint8_t *)data + FRAME_HEADER_SIZE, size, arena, &error);
+}
+
 void *frame_copy(const ProtobufCMessage *message, struct arena *arena)
 {
     struct buffer packed = {0};

@@ -25,5 +25,9 @@ int frame_pack(const ProtobufCMessage *message, struct buffer *out, struct error
 /* Reads what follows a header. The message lives in the arena, and has no pointer into `data`. */
 void *frame_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
                    struct arena *arena, struct error *error);
+/* Reads the frame at the start of `data`, and gives its size with the header. NULL unless it is
+ * whole and sound. */
+void *frame_read(const ProtobufCMessageDescriptor *type, const void *data, size_t have,
+                 size_t *used, struct arena *arena);
 /* A deep copy in the arena, or NULL. */
 void *frame_copy(const ProtobufCMessage *message, struct arena *arena);

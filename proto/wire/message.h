@@ -14,6 +14,12 @@
 /* A message whose body has no fields. */
 #define BARE_MESSAGE(KIND, field) MESSAGE(KIND, field, &(Wire__Done)WIRE__DONE__INIT)
 
+#define FAILURE_MESSAGE(its_cause, its_text)                                                       \
+    MESSAGE(FAILURE, failure,                                                                      \
+            (&(Wire__Failure){.base = PROTOBUF_C_MESSAGE_INIT(&wire__failure__descriptor),         \
+                              .cause = (its_cause),                                                \
+                              .text = (its_text)}))
+
 #define MESSAGE_IS(message, KIND) ((message)->body_case == WIRE__MESSAGE__BODY_##KIND)
 
 enum {

@@ -122,6 +122,11 @@ void receipts_release(struct receipts *receipts)
     receipts->bytes = 0;
 }
 
+bool receipts_are_complete(uint32_t launch_size, uint32_t took, uint32_t failed)
+{
+    return launch_size ? took >= launch_size : took > 0 && !failed;
+}
+
 int receipts_merge_bits(struct buffer *into, const ProtobufCBinaryData *bits)
 {
     size_t shared = into->size < bits->len ? into->size : bits->len;

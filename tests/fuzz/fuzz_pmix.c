@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/link/pmix_seal.h"
+#include "daemon/link/pmix/seal.h"
 #include "proto/wire/rendezvous.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 #include "client/common/dvm.h"
-#include "daemon/link/pmix_seal.h"
+#include "daemon/link/pmix/seal.h"
 #include "proto/base/text.h"
 
 static void versions(void **state)

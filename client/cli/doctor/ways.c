@@ -1,7 +1,5 @@
 /* Publishes one empty map for each way between nodes: MUNGE, the key file, the site daemon. That
  * tries the head's half of each, and the nodes then try theirs by fetching the maps. */
-#include <pwd.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -13,16 +11,9 @@
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/wire/key_path.h"
 
 const char *const way_names[WAY_COUNT] = {"munge", "key", "site"};
-
-/* Where the daemon keeps it. */
-static char *key_path(void)
-{
-    const struct passwd *account = getpwuid(geteuid());
-    const char *home = account ? account->pw_dir : getenv("HOME");
-    return must_format("%s/.rankenv.key", home ? home : "");
-}
 
 static int publish_trial(struct doctor *doctor, enum way way, struct contact *contact,
                          struct error *error)
@@ -73,7 +64,8 @@ static void check_key(struct doctor *doctor, Wire__Auth wanted, struct contact *
 {
     struct error error;
     struct findings *findings = &doctor->findings;
-    char *path = key_path();
+    char path[PATH_MAX];
+    key_path_of_user(path);
     bool existed = access(path, F_OK) == 0;
     /* A home that can't be written matters only where the key is needed. */
     bool spare = !existed && *doctor->trials[WAY_MUNGE].ticket;
@@ -90,7 +82,6 @@ static void check_key(struct doctor *doctor, Wire__Auth wanted, struct contact *
         text_copy(doctor->new_key, sizeof doctor->new_key, contact->key);
         findings_add(findings, LEVEL_OK, "key", "%s can be made when it is needed", path);
     }
-    free(path);
 }
 
 static void tell_transport(struct doctor *doctor)
@@ -147,9 +138,9 @@ void release_ways(struct doctor *doctor)
     }
     arena_release(&arena);
     if (*doctor->new_key && !is_in_use(doctor->new_key)) {
-        char *path = key_path();
+        char path[PATH_MAX];
+        key_path_of_user(path);
         unlink(path);
-        free(path);
     }
     interrupt_allow();
 }

@@ -1,4 +1,4 @@
-/* The listening half of the PMIx transport, and how a daemon learns of servers. */
+/* Finds the PMIx server that a rank or a launcher of this node has told the daemon of. */
 #include "daemon/link/pmix.h"
 
 #include <dirent.h>
@@ -8,19 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/link/pmix_line.h"
-#include "daemon/link/pmix_servers.h"
-#include "daemon/link/tls.h"
+#include "daemon/link/pmix/servers.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
-#include "proto/base/text.h"
 
 enum {
     LOOK_AGAIN_MS = 10,
     LOOK_FOR_MS = 60000,
-    PREPARE_AFTER_MS = 2,
 };
 
 /* A launcher whose server isn't there yet. */
@@ -31,77 +26,6 @@ struct lookout {
     int64_t started_ms;
     struct event *timer;
 };
-
-static char own_id[TICKET_ID_LENGTH + 1];
-
-static void accepted(void *arg, struct bufferevent *stream)
-{
-    if (stream) {
-        node.counters.links_accepted++;
-        connection_serve(stream, &(struct peer){.uid = node.uid, .remote = true});
-    } else {
-        node.counters.handshakes_failed++;
-        log_limited(LOG_WARNING, "a caller through PMIx failed the handshake");
-    }
-}
-
-static void knocked(struct box *box, const uint8_t *knock, size_t size)
-{
-    struct key key;
-    struct error error;
-    if (keyfile_read(&key, &error) < 0) {
-        log_limited(LOG_WARNING, "can't answer through PMIx: %s", error.text);
-        return;
-    }
-    line_accept(box, knock, size, &key, accepted);
-    explicit_bzero(&key, sizeof key);
-}
-
-static void prepare(evutil_socket_t unused, short what, void *arg)
-{
-    tls_prepare();
-}
-
-static int open_door(struct error *error)
-{
-    static char door[BOX_KEY_SIZE];
-    if (ticket_new_id(own_id, error) < 0)
-        return -1;
-    snprintf(door, sizeof door, PMIX_DOOR_FORMAT, own_id);
-    servers_listen(door, knocked);
-    /* Once the answer has gone, while the launcher is still starting. */
-    return event_base_once(node.base, -1, EV_TIMEOUT, prepare, NULL,
-                           &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
-}
-
-static void add_dvm(void *arg, const struct rendezvous *server)
-{
-    struct contact *contact = arg;
-    if (!rendezvous_is_persistent(server))
-        return;
-    servers_add(server);
-    /* A name that is cut short matches no server, and only ranks will find their way. */
-    if (contact)
-        text_copy(contact->hint + TICKET_ID_LENGTH, sizeof contact->hint - TICKET_ID_LENGTH,
-                  server->dvm);
-}
-
-int pmix_listen(const Wire__Reach *reach, struct contact *contact, struct error *error)
-{
-    struct key key;
-    if (reach->auth == WIRE__AUTH__AUTH_MUNGE)
-        return error_set(error, "the PMIx transport needs the key file; unset RANKENV_AUTH, or use "
-                                "--transport tcp");
-    if (keyfile_ensure(&key, error) < 0)
-        return -1;
-    keyfile_fingerprint(&key, contact->key);
-    explicit_bzero(&key, sizeof key);
-    if (!*own_id && open_door(error) < 0)
-        return -1;
-    text_copy(contact->hint, sizeof contact->hint, own_id);
-    rendezvous_search(reach->hint, add_dvm, contact);
-    return 0;
-}
 
 static void add_if_launchers(void *arg, const struct rendezvous *server)
 {
@@ -171,8 +95,8 @@ void pmix_offered(struct request *request)
     const Wire__Offer *offer = request->message->offer;
     if (*offer->uri) {
         rendezvous_search(offer->folder, add_if_named, offer->uri);
-    } else if (*own_id) {
-        rendezvous_search(offer->folder, add_dvm, NULL);
+    } else if (servers_are_listened_to()) {
+        servers_add_dvms(offer->folder);
         look_out(offer->folder, (pid_t)offer->launcher);
     }
     request_reply(request, BARE_MESSAGE(DONE, done));

@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
-#include "daemon/link/pmix_line.h"
-#include "daemon/link/pmix_servers.h"
+#include "daemon/link/pmix/line.h"
+#include "daemon/link/pmix/servers.h"
 #include "proto/base/program.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/link/pmix_box.h"
+#include "daemon/link/pmix/box.h"
 #include "proto/base/error.h"
 
 struct server {
@@ -19,7 +19,9 @@ struct server {
 };
 
 /* Adds it if it is new, and in any case gives it another chance if it has failed. */
-void servers_add(const struct rendezvous *place);
+struct server *servers_add(const struct rendezvous *place);
+/* The same for each DVM that has its files in `folder`. Returns the last, or NULL. */
+struct server *servers_add_dvms(const char *folder);
 /* The latest that is still running, then the one before it, and so on. Start with NULL. */
 struct server *servers_next(struct server *after);
 /* Attaches if need be. NULL if that has failed too often. */
@@ -28,3 +30,4 @@ struct box *server_box(struct server *server);
 /* From now on, whatever is sent to `door` through any server goes to `knocked`. */
 void servers_listen(const char *door,
                     void (*knocked)(struct box *box, const uint8_t *knock, size_t size));
+bool servers_are_listened_to(void);

@@ -1,11 +1,11 @@
-#include "daemon/link/pmix_servers.h"
+#include "daemon/link/pmix/servers.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/link/pmix_parcel.h"
+#include "daemon/link/pmix/parcel.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
@@ -85,7 +85,7 @@ static void check(evutil_socket_t unused, short what, void *arg)
     free(server);
 }
 
-void servers_add(const struct rendezvous *place)
+struct server *servers_add(const struct rendezvous *place)
 {
     struct server *server = servers_next(NULL);
     while (server && strcmp(server->place.uri, place->uri) != 0)
@@ -100,6 +100,20 @@ void servers_add(const struct rendezvous *place)
     server->failures = 0;
     if (own_door)
         server_box(server);
+    return server;
+}
+
+static void add_if_dvm(void *last, const struct rendezvous *place)
+{
+    if (rendezvous_is_persistent(place))
+        *(struct server **)last = servers_add(place);
+}
+
+struct server *servers_add_dvms(const char *folder)
+{
+    struct server *last = NULL;
+    rendezvous_search(folder, add_if_dvm, &last);
+    return last;
 }
 
 struct server *servers_next(struct server *after)
@@ -121,4 +135,9 @@ void servers_listen(const char *door,
         else
             server_box(server);
     }
+}
+
+bool servers_are_listened_to(void)
+{
+    return own_door != NULL;
 }

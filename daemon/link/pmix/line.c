@@ -1,4 +1,4 @@
-#include "daemon/link/pmix_line.h"
+#include "daemon/link/pmix/line.h"
 
 #include <inttypes.h>
 #include <openssl/err.h>
@@ -9,8 +9,8 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/stream.h"
-#include "daemon/link/pmix_parcel.h"
-#include "daemon/link/pmix_seal.h"
+#include "daemon/link/pmix/parcel.h"
+#include "daemon/link/pmix/seal.h"
 #include "daemon/link/tls.h"
 #include "proto/base/program.h"
 #include "proto/base/table.h"
@@ -182,14 +182,9 @@ static int await_letter(struct line *line)
 
 static Wire__Message *unpack(const void *frame, size_t size, struct arena *arena)
 {
-    struct error error;
-    size_t body = 0;
-    if (frame_read_header(frame, size < FRAME_HEADER_SIZE ? size : FRAME_HEADER_SIZE,
-                          FRAME_MOST_BYTES, &body, &error) <= 0 ||
-        FRAME_HEADER_SIZE + body != size)
-        return NULL;
-    return frame_unpack(&wire__message__descriptor, (const uint8_t *)frame + FRAME_HEADER_SIZE,
-                        body, arena, &error);
+    size_t used = 0;
+    Wire__Message *message = frame_read(&wire__message__descriptor, frame, size, &used, arena);
+    return used == size ? message : NULL;
 }
 
 static void parcel_came(void *arg, const uint8_t *sealed, size_t size)

@@ -6,7 +6,7 @@
 #include <event2/bufferevent.h>
 
 #include "daemon/link/keyfile.h"
-#include "daemon/link/pmix_box.h"
+#include "daemon/link/pmix/box.h"
 
 struct line;
 

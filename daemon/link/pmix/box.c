@@ -1,5 +1,5 @@
 /* The helper is never killed, since that may crash its server. It ends when its input does. */
-#include "daemon/link/pmix_box.h"
+#include "daemon/link/pmix/box.h"
 
 #include <event2/buffer.h>
 #include <stdio.h>
@@ -15,7 +15,7 @@
 #include "proto/base/program.h"
 #include "proto/base/table.h"
 #include "proto/base/text.h"
-#include "proto/wire/post.pb-c.h"
+#include "proto/wire/post.h"
 
 struct box {
     struct rendezvous server;
@@ -115,20 +115,16 @@ static void heed(struct box *box, const Wire__Post *post)
 static void helper_readable(struct bufferevent *helper, void *arg)
 {
     struct box *box = arg;
-    struct evbuffer *input = bufferevent_get_input(helper);
-    size_t size = 0;
     int found;
-    while ((found = stream_peek(helper, FRAME_MOST_BYTES, &size, &box->why)) > 0 &&
-           evbuffer_get_length(input) >= FRAME_HEADER_SIZE + size) {
+    do {
         struct arena arena = {0};
-        const uint8_t *frame = must(evbuffer_pullup(input, (ev_ssize_t)(FRAME_HEADER_SIZE + size)));
-        const Wire__Post *post = frame_unpack(&wire__post__descriptor, frame + FRAME_HEADER_SIZE,
-                                              size, &arena, &box->why);
-        evbuffer_drain(input, FRAME_HEADER_SIZE + size);
-        if (post)
+        void *post = NULL;
+        found = stream_receive_as(&wire__post__descriptor, helper, FRAME_MOST_BYTES, &arena, &post,
+                                  &box->why);
+        if (found > 0)
             heed(box, post);
         arena_release(&arena);
-    }
+    } while (found > 0);
     if (found < 0)
         helper_ended(helper, 0, box);
 }
@@ -201,15 +197,10 @@ bool box_is_awaited(const struct box *box)
 static void order(struct box *box, Wire__Post__Kind kind, const char *key, const void *value,
                   size_t size)
 {
-    struct error error;
     struct buffer frame = {0};
-    Wire__Post post = WIRE__POST__INIT;
-    post.kind = kind;
-    post.key = (char *)key;
-    post.value = (ProtobufCBinaryData){.len = size, .data = (uint8_t *)value};
     struct evbuffer *output =
         box->attached && box->helper ? bufferevent_get_output(box->helper) : box->early_orders;
-    if (frame_pack(&post.base, &frame, &error) == 0)
+    if (post_pack(kind, key, value, size, &frame) == 0)
         must_succeed(evbuffer_add(output, frame.data, frame.size));
     buffer_release(&frame);
 }

@@ -1,4 +1,4 @@
-#include "daemon/link/pmix_parcel.h"
+#include "daemon/link/pmix/parcel.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 
 #include "daemon/core/node.h"
-#include "daemon/link/pmix_seal.h"
+#include "daemon/link/pmix/seal.h"
 #include "proto/base/program.h"
 
 enum {

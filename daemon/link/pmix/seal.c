@@ -1,4 +1,4 @@
-#include "daemon/link/pmix_seal.h"
+#include "daemon/link/pmix/seal.h"
 
 #include <limits.h>
 #include <openssl/evp.h>
