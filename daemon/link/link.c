@@ -11,8 +11,8 @@
 #include "proto/base/text.h"
 
 enum {
-    /* What a transport may take while there is another to try. */
-    FIRST_CHOICE_MS = 2000
+    /* How long a transport is tried alone, before the next joins it. */
+    HEAD_START_MS = 2000
 };
 
 static const struct transport transports[] = {
@@ -52,64 +52,93 @@ int link_listen(const Wire__Reach *reach, struct contact *contact, struct error 
     return count > 0 ? 0 : -1;
 }
 
+/* A transport can't be called off, so this lives until all that were started have ended. */
 struct dial {
     struct contact contact;
-    const char *letter; /* in contact.transports: the one to try next */
+    struct attempt {
+        struct dial *dial;
+        const struct transport *transport;
+    } attempts[COUNT_OF(transports)];
+    size_t started;
+    size_t under_way;
     int64_t deadline;
-    struct link_result result;
-    link_dialled *done;
+    struct event *next;
+    struct link_result failure; /* of the last choice */
+    link_dialled *done;         /* NULL once it has been called */
     void *arg;
 };
 
-static void finish(evutil_socket_t unused, short what, void *arg)
+static void conclude(struct dial *dial, const struct link_result *result)
 {
-    struct dial *dial = arg;
-    dial->done(dial->arg, &dial->result);
-    free(dial);
+    if (dial->done) {
+        evtimer_del(dial->next);
+        dial->done(dial->arg, result);
+        dial->done = NULL;
+    } else if (result->stream) {
+        bufferevent_free(result->stream);
+    }
+    if (dial->under_way == 0) {
+        event_free(dial->next);
+        free(dial);
+    }
 }
-
-static void try_next(struct dial *dial);
 
 static void tried(void *arg, const struct link_result *result)
 {
-    struct dial *dial = arg;
-    const char *transport = dial->result.transport;
-    dial->result = *result;
-    dial->result.transport = transport;
-    if (!result->stream) {
-        try_next(dial);
+    const struct attempt *attempt = arg;
+    struct dial *dial = attempt->dial;
+    struct link_result named = *result;
+    named.transport = attempt->transport->name;
+    dial->under_way--;
+    if (result->stream) {
+        node.counters.links_dialled++;
+        conclude(dial, &named);
         return;
     }
-    node.counters.links_dialled++;
-    finish(-1, 0, dial);
+    if (attempt == &dial->attempts[dial->started - 1])
+        dial->failure = named;
+    if (dial->done && dial->contact.transports[dial->started])
+        timer_start(dial->next, 0);
+    else if (dial->under_way == 0)
+        conclude(dial, &dial->failure);
 }
 
 static void try_next(struct dial *dial)
 {
-    while (*dial->letter) {
-        const struct transport *transport = find(*dial->letter++);
-        if (transport) {
-            int64_t left = dial->deadline - io_now_ms();
-            if (*dial->letter)
-                left = left / 2 < FIRST_CHOICE_MS ? left / 2 : FIRST_CHOICE_MS;
-            dial->result.transport = transport->name;
-            transport->dial(&dial->contact, left, tried, dial);
-            return;
-        }
-    }
-    must_succeed(event_base_once(node.base, -1, EV_TIMEOUT, finish, dial, NULL));
+    struct attempt *attempt = &dial->attempts[dial->started];
+    int64_t left = dial->deadline - io_now_ms();
+    *attempt = (struct attempt){dial, find(dial->contact.transports[dial->started++])};
+    dial->under_way++;
+    if (dial->contact.transports[dial->started])
+        timer_start(dial->next, left / 2 < HEAD_START_MS ? left / 2 : HEAD_START_MS);
+    attempt->transport->dial(&dial->contact, left, tried, attempt);
+}
+
+static void go_on(evutil_socket_t unused, short what, void *arg)
+{
+    struct dial *dial = arg;
+    if (dial->contact.transports[dial->started])
+        try_next(dial);
+    else
+        conclude(dial, &dial->failure);
 }
 
 void link_dial(const struct contact *contact, int64_t patience_ms, link_dialled *done, void *arg)
 {
     struct dial *dial = must_calloc(1, sizeof *dial);
-    *dial = (struct dial){
-        .contact = *contact, .deadline = io_now_ms() + patience_ms, .done = done, .arg = arg};
-    dial->letter = dial->contact.transports;
-    dial->result.trouble = LINK_DENIED;
-    error_set(&dial->result.error, "the daemon on %s offers no transport that this one has",
+    *dial = (struct dial){.contact = *contact,
+                          .deadline = io_now_ms() + patience_ms,
+                          .next = timer_new(go_on, dial),
+                          .done = done,
+                          .arg = arg};
+    if (*contact->transports) {
+        try_next(dial);
+        return;
+    }
+    dial->failure.trouble = LINK_DENIED;
+    error_set(&dial->failure.error, "the daemon on %s offers no transport that this one has",
               contact->host);
-    try_next(dial);
+    timer_start(dial->next, 0);
 }
 
 bool link_is_self(const struct contact *contact)

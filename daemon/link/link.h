@@ -32,7 +32,8 @@ struct transport {
 
 /* Makes this daemon reachable, and says how. `reach` may be NULL for the defaults. */
 int link_listen(const Wire__Reach *reach, struct contact *contact, struct error *error);
-/* Tries the contact's transports in their order. */
+/* Starts the contact's transports in their order, each when the one before has failed or is slow.
+ * The first to get through wins. */
 void link_dial(const struct contact *contact, int64_t patience_ms, link_dialled *done, void *arg);
 /* Whether dialling this contact could reach nobody but this daemon. */
 bool link_is_self(const struct contact *contact);
