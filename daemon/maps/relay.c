@@ -102,12 +102,14 @@ static void pulled(void *arg, const Wire__Message *reply, const char *transport)
     if (!was_first)
         return;
     map->first_pull_under_way = false;
+    /* A refusal may be of this launch alone. Any other failure would meet each of them in turn. */
+    bool shared = !granted && as_failure(reply)->failure->cause != WIRE__CAUSE__REFUSED;
     size_t cursor = 0;
     for (struct cached_launch *other; (other = table_next(&map->launches, &cursor));) {
-        if (granted)
-            pull_if_due(other);
+        if (shared)
+            requests_reply(&other->pulls, reply);
         else
-            requests_reply(&other->pulls, as_failure(reply));
+            pull_if_due(other);
     }
 }
 

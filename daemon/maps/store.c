@@ -138,9 +138,9 @@ void store_add(struct published *map)
 
 void store_end(struct published *map, const char *why)
 {
+    state_remove(map);
     log_line(map->held ? LOG_DEBUG : LOG_INFO, "map %s of uid %u ended: %s", map->id, map->owner,
              why);
-    state_remove(map);
     for (struct watcher *next = LIST_FIRST(&map->watchers), *watcher; (watcher = next);) {
         next = LIST_NEXT(watcher, list);
         connection_keep(watcher->connection, NULL, NULL);
