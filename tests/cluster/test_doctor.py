@@ -47,8 +47,10 @@ class Clinic:
             self.lab.sh(repair, node=node, user="root").ok()
         self.lab.reset()
 
-    def examine(self, *words, around=(), **options):
-        result = self.lab.run(*around, "rankenv", "doctor", "--json", *words, timeout=99, **options)
+    def examine(self, *words, around=(), limit=90, **options):
+        """`limit` is generous, because torchrun starts slowly on a busy machine."""
+        result = self.lab.run(*around, "rankenv", "doctor", "--json", f"--timeout={limit}", *words,
+                              timeout=300, **options)
         report = Report(result.stdout)
         assert result.status == bool(report.having("failed")) == (not report.healthy), result
         assert all(check["remedy"] for check in report.having("failed", "warning")), result
@@ -87,6 +89,7 @@ def clinic(ward):
     clinic = Clinic(ward)
     yield clinic
     clinic.mend()
+    assert not ward.take_sanitizer_reports()
 
 
 def test_a_sound_job_passes_and_nothing_is_left(clinic, get_launcher):
@@ -194,6 +197,21 @@ def test_files_are_missing_on_one_node(clinic, folder, missing):
     assert "n3" in report.passed("munge")
 
 
+def test_any_helper_is_missed(lab):
+    """Completion is a comfort, and the SPANK plugin is for the admin to switch on."""
+    optional = {"complete", "rankenv-spank.so", "rankenv-slurm"}
+    lab.sh("mkdir -p prefix/bin && cp /usr/local/bin/rankenv* prefix/bin && "
+           "cp -a /usr/local/libexec /usr/local/lib prefix").ok()
+    folder = lab.path("prefix/libexec/rankenv")
+    helpers = [path for path in folder.rglob("*") if path.is_file() and path.name not in optional]
+    assert helpers
+    for path in helpers:
+        path.rename(folder / "away")
+        report = Report(lab.run("prefix/bin/rankenv", "doctor", "--json", "--no-launchers").stdout)
+        report.only_fault("install", "n1", f"/{path.relative_to(folder)} (", "same path")
+        (folder / "away").rename(path)
+
+
 @pytest.mark.parametrize("part", ["bin/rankenv", "bin/rankenvd", "libexec/rankenv/rankenv-exec"])
 def test_one_node_has_another_version(clinic, part):
     clinic.replace("n3", f"/usr/local/{part}", f"echo {os.path.basename(part)} 0.0.1")
@@ -203,7 +221,7 @@ def test_one_node_has_another_version(clinic, part):
 def test_a_daemon_is_stuck(clinic):
     clinic.lab.run("rankenv", "publish").ok()
     clinic.lab.kill(clinic.lab.processes("rankenvd"), signal.SIGSTOP)
-    clinic.examine(*NODES, "--timeout=2").only_fault("daemon", "n1", "doesn't answer", "kill -CONT")
+    clinic.examine(*NODES).only_fault("daemon", "n1", "doesn't answer", "kill -CONT")
     clinic.lab.kill(clinic.lab.processes("rankenvd"), signal.SIGCONT)
 
 
@@ -214,7 +232,7 @@ def test_unknown_nodes_fold(clinic):
 
 def test_nodes_that_hang_cost_one_timeout_however_many(clinic):
     ssh = clinic.lab.script("hang", "exec sleep 600")
-    report = clinic.examine("-H", "x[1-5000]", "--ssh", ssh, "--timeout=1")
+    report = clinic.examine("-H", "x[1-5000]", "--ssh", ssh, limit=1)
     failures = report.having("failed")
     assert [check["detail"][:21] for check in failures] == \
         ["no answer through ssh", "not tried, because so"]
@@ -225,12 +243,13 @@ def test_nodes_that_hang_cost_one_timeout_however_many(clinic):
 @pytest.mark.parametrize("code, status, detail, remedy", [
     ('shift 2; "$@"', "warning", "only through rankenv exec", "mpirun ... rankenv exec"),
     ('shift 2; env -i "$@"', "failed", "gave the map to 0 of 1 ranks", "keeps the environment"),
-    ('[ -z "$RANKENV_TICKET" ] || exec yes no', "failed", "(no end within 2 s)", "with -H"),
+    ('[ -z "$RANKENV_TICKET" ] || exec yes no', "failed", "(no end within 4 s)", "with -H"),
     ("echo out of licences; exit 1", "warning", "even without rankenv (out of licences)", "use it"),
 ], ids=["no hook", "clears the environment", "hangs with a map", "broken anyway"])
 def test_a_launcher_fails(clinic, code, status, detail, remedy):
     clinic.lab.script("bin/mpirun", f'[ "$1" != --version ] || exit 0\nPATH=/usr/bin\n{code}')
-    report = clinic.examine("--timeout=2", env={"PATH": f"{clinic.lab.folder}/bin:/usr/local/bin"})
+    report = clinic.examine(limit=4 if "no end" in detail else 90,
+                            env={"PATH": f"{clinic.lab.folder}/bin:/usr/local/bin"})
     report.only_fault("launcher", "n1", detail, remedy, status)
 
 

@@ -16,7 +16,7 @@ enum way {
 struct doctor {
     struct findings findings;
     struct env *env;  /* ours, without hooks */
-    int64_t limit_ms; /* for one command */
+    int64_t limit_ms; /* for one node or launcher */
 
     struct map_handle trials[WAY_COUNT];      /* a ticket is empty where that way isn't tried */
     char new_key[KEY_FINGERPRINT_LENGTH + 1]; /* if the key file exists only because of us */

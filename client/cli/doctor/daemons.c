@@ -13,8 +13,8 @@ enum {
 };
 
 /* Not daemon_ask, which is patient with a daemon that is stuck or keeps dying. */
-static const Wire__Health *ask_health(const struct doctor *doctor, struct daemon *daemon,
-                                      struct arena *arena, struct error *error)
+static const Wire__Health *ask_health(struct daemon *daemon, struct arena *arena,
+                                      struct error *error)
 {
     struct buffer frame = {0};
     Wire__Message *request = BARE_MESSAGE(CHECK_HEALTH, check_health);
@@ -23,8 +23,7 @@ static const Wire__Health *ask_health(const struct doctor *doctor, struct daemon
         return NULL;
     send(daemon->fd, frame.data, frame.size, MSG_NOSIGNAL);
     buffer_release(&frame);
-    const Wire__Message *reply = daemon_receive(
-        daemon, doctor->limit_ms < ANSWER_MS ? doctor->limit_ms : ANSWER_MS, arena, error);
+    const Wire__Message *reply = daemon_receive(daemon, ANSWER_MS, arena, error);
     if (reply && MESSAGE_IS(reply, HEALTH))
         return reply->health;
     if (reply)
@@ -40,7 +39,7 @@ bool check_daemon(struct doctor *doctor, struct daemon *daemon)
 {
     struct error error;
     struct arena arena = {0};
-    const Wire__Health *health = ask_health(doctor, daemon, &arena, &error);
+    const Wire__Health *health = ask_health(daemon, &arena, &error);
     if (!health)
         findings_add(&doctor->findings, LEVEL_FAILED, "daemon", "%s", error.text);
     else if (strcmp(health->version, RANKENV_VERSION) != 0)
@@ -67,7 +66,7 @@ bool check_site_daemon(struct doctor *doctor)
     struct arena arena = {0};
     struct findings *findings = &doctor->findings;
     struct daemon site = daemon_running(DAEMON_SITE, 0);
-    const Wire__Health *health = ask_health(doctor, &site, &arena, &error);
+    const Wire__Health *health = ask_health(&site, &arena, &error);
     bool sound = health && !health->n_problems;
     if (!health)
         findings_add(findings, LEVEL_FAILED, "site", "%.*s; %s", (int)strcspn(error.text, ";"),

@@ -1,27 +1,15 @@
-/* Visits the other nodes, and folds those that say the same into one line. Each gets an srun or ssh
- * of its own, so that a dead one holds up no other. */
+/* Visits the other nodes. Each gets an srun or ssh of its own, so that a dead one holds up no
+ * other. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/doctor/groups.h"
 #include "client/cli/doctor/recipes.h"
 #include "client/cli/doctor/tasks.h"
 #include "proto/base/install.h"
 #include "proto/base/program.h"
-#include "proto/base/table.h"
 #include "proto/base/text.h"
-
-struct group {
-    char *key;
-    struct finding finding;
-    struct hosts hosts;
-};
-
-struct groups {
-    struct table by_key;
-    struct buffer list; /* of struct group *, in the order in which they came */
-    struct arena arena;
-};
 
 /* Goes to sh's stdin, so the login shell has nothing to misread. The version is compared before
  * the node's rankenv is asked anything that another version might not understand. */
@@ -71,24 +59,6 @@ static void prepare(const struct doctor *doctor, const char *host, struct task *
     }
     command_add(&task->command, "/bin/sh");
     task->env = doctor->env;
-}
-
-static void join(struct groups *groups, const char *host, const struct finding *finding)
-{
-    struct error error;
-    char *key = must_format("%d %s %s", (int)finding->level, finding->check, finding->text);
-    struct group *group = table_get(&groups->by_key, key);
-    if (!group) {
-        group = must(arena_alloc(&groups->arena, sizeof *group));
-        *group = (struct group){must(arena_strdup(&groups->arena, key)),
-                                {finding->level, must(arena_strdup(&groups->arena, finding->check)),
-                                 must(arena_strdup(&groups->arena, finding->text))},
-                                {0}};
-        must_succeed(table_put(&groups->by_key, group->key, group));
-        must_succeed(buffer_append(&groups->list, &group, sizeof(struct group *)));
-    }
-    must_succeed(hosts_add(&group->hosts, host, 0, &error));
-    free(key);
 }
 
 /* So that the same complaint about many nodes folds. */
@@ -149,7 +119,7 @@ static bool digest(const struct doctor *doctor, const char *host, const struct t
         struct finding finding;
         if (!findings_parse(line, &finding))
             continue;
-        join(groups, host, &finding);
+        groups_add(groups, host, &finding);
         began = true;
         failed |= finding.level == LEVEL_FAILED;
     }
@@ -158,23 +128,8 @@ static bool digest(const struct doctor *doctor, const char *host, const struct t
         return !failed;
     struct error error;
     explain_silence(doctor, host, task, began, &error);
-    join(groups, host, &(struct finding){LEVEL_FAILED, "node", error.text});
+    groups_add(groups, host, &(struct finding){LEVEL_FAILED, "node", error.text});
     return false;
-}
-
-static void show_and_release(struct groups *groups, struct findings *findings)
-{
-    struct group **list = (void *)groups->list.data;
-    for (size_t i = 0; i < groups->list.size / sizeof(struct group *); i++) {
-        struct buffer folded = {0};
-        must_succeed(hosts_fold(&list[i]->hosts, &folded));
-        findings_add_for(findings, buffer_text(&folded), &list[i]->finding);
-        buffer_release(&folded);
-        hosts_release(&list[i]->hosts);
-    }
-    table_release(&groups->by_key);
-    buffer_release(&groups->list);
-    arena_release(&groups->arena);
 }
 
 void check_nodes(struct doctor *doctor)
@@ -203,7 +158,7 @@ void check_nodes(struct doctor *doctor)
             must_succeed(hosts_add(&doctor->sound, visited[i], 0, &error));
         task_release(&tasks[i]);
     }
-    show_and_release(&groups, &doctor->findings);
+    groups_show(&groups, &doctor->findings);
     free(script);
     free(visited);
     free(tasks);

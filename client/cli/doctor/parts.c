@@ -13,6 +13,10 @@
 
 #define HELPER(name) INSTALL_HELPERS "/" name
 
+enum {
+    VERSION_MS = 20000
+};
+
 static const struct part {
     const char *path;
     int access;
@@ -41,7 +45,7 @@ static int check_part(struct doctor *doctor, const struct part *part, struct err
     if (!part->tells_version)
         return 0;
     char *expected = must_format("%s " RANKENV_VERSION, text_basename(path));
-    char *answer = task_ask_version(path, doctor->env, doctor->limit_ms);
+    char *answer = task_ask_version(path, doctor->env, VERSION_MS);
     int result = 0;
     if (strcmp(answer, expected) != 0)
         result = error_set(error,
@@ -53,14 +57,32 @@ static int check_part(struct doctor *doctor, const struct part *part, struct err
     return result;
 }
 
+static int check_wrapper(struct doctor *doctor, const char *name, struct error *error)
+{
+    char *path = must_format(HELPER(HOOKS_WRAPPERS "/%s/%s"), name, name);
+    int result = check_part(doctor, &(struct part){path, X_OK, false}, error);
+    free(path);
+    return result;
+}
+
+static int check_files(struct doctor *doctor, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        if (check_part(doctor, &parts[i], error) < 0)
+            return -1;
+    for (const struct launcher *const *each = launchers; *each; each++)
+        for (const char *const *name = (*each)->in_path; name && *name; name++)
+            if (check_wrapper(doctor, *name, error) < 0)
+                return -1;
+    return 0;
+}
+
 bool check_parts(struct doctor *doctor)
 {
     struct error error;
     struct hook hook;
-    int result = 0;
-    for (size_t i = 0; result == 0 && i < COUNT_OF(parts); i++)
-        result = check_part(doctor, &parts[i], &error);
-    if (result < 0 || hook_init(&hook, "", &error) < 0 || hook_check(&hook, &error) < 0) {
+    if (check_files(doctor, &error) < 0 || hook_init(&hook, "", &error) < 0 ||
+        hook_check(&hook, &error) < 0) {
         findings_add(&doctor->findings, LEVEL_FAILED, "install", "%s", error.text);
         return false;
     }
