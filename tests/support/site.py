@@ -69,6 +69,14 @@ class Site:
         while self.jobs:
             self.jobs.popitem()[1].wait()
 
+    def remove(self) -> None:
+        """Leaves the lab as it was, for the next test."""
+        self.stop_all()
+        self.lab.reset()
+        for node in self.lab.nodes:
+            self.lab.sh(f"umount {STATE}; rm -rf {STATE} /run/rankenv /etc/rankenv", node=node,
+                        user="root")
+
     def reload(self, node: str = "n1") -> None:
         def answers() -> int:
             return self.log(node).count("reloaded") + self.log(node).count("settings stay")
@@ -86,6 +94,9 @@ class Site:
         """Returns the ticket."""
         code = 'eval "$(rankenv publish "$@")" && printenv RANKENV_TICKET'
         return self.lab.sh(code, *words, **where).ok().stdout.strip()
+
+    def value_of(self, ticket: str, name: str = "A", **where: Any) -> Result:
+        return self.lab.run("rankenv", "exec", "--ticket", ticket, "printenv", name, **where)
 
     def python(self, code: str, *arguments: str, **where: Any) -> Job:
         """Starts Python code that has all of wire.py."""

@@ -10,7 +10,7 @@ from typing import Any, Union
 SITE_SOCKET = "/run/rankenv/rankenvd.sock"
 
 # Fields of wire.Message.
-ID, VOUCH, FAILURE, PUBLISH, UPDATE, FETCH, WITHDRAW, INSPECT = 1, 2, 3, 10, 11, 12, 13, 14
+ID, VOUCH, FAILURE, PUBLISH, UPDATE, FETCH, WITHDRAW, LIST = 1, 2, 3, 10, 11, 12, 13, 16
 PULL, REPORT, LAUNCH, SUMMARY, GRANT = 20, 21, 30, 40, 45
 
 Fields = dict[int, Any]

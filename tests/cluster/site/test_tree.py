@@ -5,26 +5,21 @@ import signal
 
 import pytest
 
-from support.site import Site
-
 # One launch with a rank on each node, whichever launcher: here srun's variables stand for it.
 RANK = ('SLURM_PROCID=$(($(hostname | tr -d n) - 1)) SLURM_STEP_NUM_TASKS=$2 SLURM_JOB_ID=1 '
         'SLURM_STEP_ID=$3 rankenv exec --launcher srun --ticket "$1" printenv A')
 
 
 @pytest.fixture(scope="module")
-def tree_lab(new_module_lab):
+def site_lab(new_module_lab):
     return new_module_lab(9, slurm=False, ssh=False)
 
 
 @pytest.fixture
-def site(tree_lab):
-    site = Site(tree_lab, "fanout = 2\n")
-    site.start(tree_lab.nodes)
-    yield site
-    site.stop_all()
-    tree_lab.reset()
-    assert not tree_lab.take_sanitizer_reports()
+def site(site):
+    site.configure("fanout = 2\n")
+    site.start(site.lab.nodes)
+    return site
 
 
 def launch(site, ticket, nodes, step=0):
@@ -63,7 +58,7 @@ def test_children_of_dead_or_slow_daemons_go_further_up(site, fault):
     assert launch(site, ticket, ["n8"]) == ["1"]
     site.kill("n4", fault)
     assert launch(site, ticket, ["n8", "n9"], step=1) == ["1", "1"]
-    assert "passing over n4" in site.log("n8")
+    site.await_log("n8", "passing over n4")
     site.kill("n2", fault)
     assert launch(site, ticket, ["n5", "n8", "n9"], step=2) == ["1"] * 3
     assert "n[5,8-9]: ranks 4,7-8 took" in site.lab.run("rankenv", "status", ticket).ok().stdout
