@@ -2,10 +2,10 @@
 
 #include <malloc.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "proto/base/io.h"
+#include "proto/base/process.h"
 #include "proto/base/program.h"
 
 /* Long enough for a script's next launch to find it warm, short enough to leave a node clean. */
@@ -40,23 +40,14 @@ void node_init(enum daemon_kind kind, uint32_t scope)
     signal(SIGXFSZ, SIG_IGN);
 }
 
-/* Each rank of a node, and each node of a launch, may hold a descriptor here at once. */
-static void allow_many_descriptors(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 void node_run(void)
 {
     struct event *terminate = must(evsignal_new(node.base, SIGTERM, stop, NULL));
     struct event *interrupt = must(evsignal_new(node.base, SIGINT, stop, NULL));
     evsignal_add(terminate, NULL);
     evsignal_add(interrupt, NULL);
-    allow_many_descriptors();
+    /* Each rank of a node, and each node of a launch, may hold one here at once. */
+    process_allow_many_descriptors();
     node_release();
     event_base_dispatch(node.base);
     event_free(terminate);

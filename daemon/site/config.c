@@ -52,14 +52,6 @@ struct parse {
     struct error *error;
 };
 
-static char *trim(char *text)
-{
-    text += strspn(text, " \t");
-    for (char *end = text + strlen(text); end > text && isspace((unsigned char)end[-1]);)
-        *--end = '\0';
-    return text;
-}
-
 /* inih takes lines of 200 bytes, and a site's peers can be longer. So it sees the start of each,
  * and values are taken from the whole. An indented line without "=" continues the one before. */
 static char *next_line(char *into, int size, void *arg)
@@ -73,7 +65,7 @@ static char *next_line(char *into, int size, void *arg)
         end++;
     *end = '\0';
     parse->number++;
-    parse->line = trim(line);
+    parse->line = text_trim(line);
     text_copy(into, (size_t)size, strpbrk(line, "=:") ? parse->line : line);
     return into;
 }
@@ -150,7 +142,7 @@ static int apply(struct parse *parse, const char *section, const char *name)
         char *mark = value + strlen(name) + strspn(value + strlen(name), " \t");
         value = *mark == '=' || *mark == ':' ? mark + 1 : value;
     }
-    return store(&settings[i], trim(value), parse->config, parse->error);
+    return store(&settings[i], text_trim(value), parse->config, parse->error);
 }
 
 static int take_setting(void *arg, const char *section, const char *name, const char *cut_value)

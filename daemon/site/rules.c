@@ -2,34 +2,12 @@
 
 #include <dirent.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "daemon/core/log.h"
-#include "proto/base/install.h"
 #include "proto/base/program.h"
+#include "proto/map/presets.h"
 #include "proto/map/reader.h"
-
-static int is_map_file(const struct dirent *entry)
-{
-    const char *ending = strrchr(entry->d_name, '.');
-    return *entry->d_name != '.' && ending && strcmp(ending, ".env") == 0;
-}
-
-static int find_preset(const char *name, char path[PATH_MAX], struct error *error)
-{
-    char ours[PATH_MAX];
-    if (install_path(INSTALL_PRESETS, ours, error) < 0)
-        return -1;
-    const char *const folders[] = {SITE_CONFIG_FOLDER "/presets", ours};
-    for (int i = 0; i < 2; i++)
-        if (snprintf(path, PATH_MAX, "%s/%s.env", folders[i], name) < PATH_MAX &&
-            access(path, F_OK) == 0)
-            return 0;
-    return error_set(error, "there is no preset '%s' in %s or %s", name, folders[0], folders[1]);
-}
 
 static void warn(void *unused, const char *text)
 {
@@ -39,14 +17,14 @@ static void warn(void *unused, const char *text)
 static int read_folder(struct map *map, const char *folder, struct error *error)
 {
     struct dirent **entries;
-    int count = scandir(folder, &entries, is_map_file, alphasort);
+    int count = scandir(folder, &entries, presets_filter, alphasort);
     if (count < 0)
         return error_set(error, "can't read %s: %m", folder);
     /* Nothing of the service's own environment can be forwarded to users. */
     struct env *nothing = must(env_create(NULL));
     struct map_reader *reader = must(map_reader_create(
-        map,
-        &(struct map_reader_options){.head = nothing, .find_preset = find_preset, .warn = warn}));
+        map, &(struct map_reader_options){
+                 .head = nothing, .find_preset = presets_find_shared, .warn = warn}));
     int result = 0;
     for (int i = 0; i < count; i++) {
         char *path = must_format("%s/%s", folder, entries[i]->d_name);
