@@ -20,12 +20,13 @@ static const struct transport transports[] = {
     {TRANSPORT_LETTER_PMIX, "pmix", pmix_listen, pmix_dial},
 };
 
+/* contact_parse lets in no letter but these. */
 static const struct transport *find(char letter)
 {
-    for (size_t i = 0; i < COUNT_OF(transports); i++)
-        if (transports[i].letter == letter)
-            return &transports[i];
-    return NULL;
+    const struct transport *transport = transports;
+    while (transport->letter != letter)
+        transport++;
+    return transport;
 }
 
 static const char *letters_for(const Wire__Reach *reach)
