@@ -17,3 +17,8 @@ def test_what_a_test_leaves_running_is_ended(local):
     assert len(local.processes()) > 1
     local.end_users_processes()
     assert [process.name for process in local.processes()] == ["cat"]
+
+
+def test_the_key_file_is_the_tests_own(local):
+    local.run("rankenv", "publish", "A=1", env={"RANKENV_AUTH": "key"}).ok()
+    assert local.path("home/.rankenv.key").exists()

@@ -1,11 +1,13 @@
 """This machine, as the user who runs the tests, with the build tree first in PATH.
 
 A user's daemon is found by an abstract socket, so each test gets a network namespace, and with it
-a daemon, of its own. That needs no root where the kernel allows user namespaces.
+a daemon, of its own. Its key file goes into the account's home, so each test also sees an
+/etc/passwd that names its own. That needs no root where the kernel allows user namespaces.
 """
 
 import contextlib
 import os
+import pwd
 import socket
 import subprocess
 from pathlib import Path
@@ -15,8 +17,8 @@ from support.build import Build
 from support.place import Place, Process
 from support.process import Job, Word
 
-HOLD_NETWORK = """PATH=/usr/sbin:/usr/bin
-ip link set lo up || exit
+HOLD_NAMESPACES = """PATH=/usr/sbin:/usr/bin
+ip link set lo up && mount --no-mtab --bind "$2" /etc/passwd || exit
 ip address replace "$1" dev lo
 echo ready
 exec cat"""
@@ -34,6 +36,13 @@ def own_address() -> str:
     return "127.0.0.1/8"
 
 
+def accounts_with_home(home: str) -> str:
+    """The first line for a user counts."""
+    user = pwd.getpwuid(os.geteuid())
+    own = f"{user.pw_name}:x:{user.pw_uid}:{user.pw_gid}::{home}:{user.pw_shell}\n"
+    return own + Path("/etc/passwd").read_text()
+
+
 class Local(Place):
     def __init__(self, build: Build, folder: Path):
         super().__init__(build)
@@ -41,17 +50,18 @@ class Local(Place):
         self.path("home").mkdir()
         self.env = {"PATH": f"{build.bin}:{build.test_programs}:/usr/bin:/bin",
                     "HOME": f"{folder}/home", "LANG": "C.UTF-8"}
+        accounts = self.write("home/.passwd", accounts_with_home(self.env["HOME"]))
         rootless = os.geteuid() != 0
         self._holder = subprocess.Popen(
-            ["unshare", "--net", *["--map-current-user", "--keep-caps"] * rootless,
-             "sh", "-c", HOLD_NETWORK, "sh", own_address()],
+            ["unshare", "--net", "--mount", *["--map-current-user", "--keep-caps"] * rootless,
+             "sh", "-c", HOLD_NAMESPACES, "sh", own_address(), accounts],
             stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         assert self._holder.stdout
         if (answer := self._holder.stdout.readline()) != "ready\n":
             self._holder.communicate()
-            raise NoNamespace(f"can't make a network namespace: {answer}")
-        self._enter = ["/usr/bin/nsenter", f"--target={self._holder.pid}", "--net",
-                       *["--user", "--preserve-credentials"] * rootless, "--"]
+            raise NoNamespace(f"can't make namespaces: {answer}")
+        self._enter = ["/usr/bin/nsenter", f"--target={self._holder.pid}", "--net", "--mount",
+                       *["--user", "--preserve-credentials"] * rootless]
         self._table = Path("/proc")
         self._nodes = {os.readlink(f"/proc/{self._holder.pid}/ns/net"): socket.gethostname()}
 
@@ -60,8 +70,9 @@ class Local(Place):
 
     def start(self, *argv: Word, **options: Any) -> Job:
         env = {**self.env, **options.pop("env", {})}
-        self._jobs.append(Job([*self._enter, *argv], title=argv, env=env,
-                              cwd=self.path(options.pop("cwd", ".")), **options))
+        folder = self.path(options.pop("cwd", "."))
+        self._jobs.append(Job([*self._enter, f"--wdns={folder}", "--", *argv], title=argv, env=env,
+                              **options))
         return self._jobs[-1]
 
     def _users_processes(self) -> list[Process]:
