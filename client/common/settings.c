@@ -23,6 +23,15 @@ int settings_daemon(const struct env *env, enum daemon_setting *setting, struct 
     return chosen < 0 ? -1 : 0;
 }
 
+int settings_srun(const struct env *env, enum srun_setting *setting, struct error *error)
+{
+    const char *word = env_get(env, "RANKENV_SRUN_HOOK");
+    *setting = word && strcmp(word, "prolog") == 0 ? SRUN_SETTING_PROLOG : SRUN_SETTING_AUTO;
+    if (*setting == SRUN_SETTING_AUTO && word && *word && strcmp(word, "auto") != 0)
+        return error_set(error, "RANKENV_SRUN_HOOK is auto or prolog, not '%s'", word);
+    return 0;
+}
+
 int settings_transport(const char *word, Wire__Transport *transport, struct error *error)
 {
     int chosen = choose("--transport", word, (const char *[]){"auto", "tcp", "pmix"}, error);

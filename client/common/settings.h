@@ -11,6 +11,13 @@ enum daemon_setting {
     DAEMON_SETTING_SITE,
 };
 
+enum srun_setting {
+    SRUN_SETTING_AUTO,
+    SRUN_SETTING_PROLOG,
+};
+
+/* RANKENV_SRUN_HOOK */
+int settings_srun(const struct env *env, enum srun_setting *setting, struct error *error);
 /* RANKENV_DAEMON */
 int settings_daemon(const struct env *env, enum daemon_setting *setting, struct error *error);
 /* RANKENV_AUTH and RANKENV_PORTS */

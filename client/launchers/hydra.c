@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "client/common/undo.h"
-#include "client/rank/shim.h"
+#include "client/rank/shim/variables.h"
 #include "proto/base/io.h"
 #include "proto/base/process.h"
 #include "proto/base/text.h"

@@ -19,8 +19,9 @@ struct launcher {
     const char *name;
     const char *const *programs; /* what users call it by; each is passed through `wrap` */
     const char *const *parents; /* the processes that start its ranks, by the kernel's short name */
-    const char *const *mentions; /* the words that give it away in a script, if not `programs` */
-    const char *const *in_path;  /* the programs that also get a wrapper at the front of PATH */
+    const char *const *mentions;    /* the words that give it away in a script, if not `programs` */
+    const char *const *in_path;     /* the programs that also get a wrapper at the front of PATH */
+    const char *const *spawn_calls; /* a rank that makes one needs the shim, for what it starts */
     const char *file;  /* what its programs are links to, where other launchers share their names */
     bool searches_cwd; /* it finds a rank's program in the working directory too */
     bool by_variables; /* its ranks can't be told by their parents, but its variables are its own */

@@ -38,7 +38,16 @@ static bool names_launcher(const char *text)
     return false;
 }
 
-static bool script_names_launcher(const char *path)
+static bool names_any(const char *bytes, size_t size, const char *const *calls)
+{
+    for (; calls && *calls; calls++)
+        if (memmem(bytes, size, *calls, strlen(*calls)))
+            return true;
+    return false;
+}
+
+/* A binary names the functions that it calls near its start. */
+static bool file_gives_away(const char *path, const char *const *calls)
 {
     static char text[SCRIPT_BYTES + 1];
     struct stat status;
@@ -47,13 +56,13 @@ static bool script_names_launcher(const char *path)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return false;
-    /* A binary gives itself away by an early NUL. */
+    /* An early NUL shows a binary. */
     ssize_t size = pread(fd, text, 64, 0);
-    if (size > 0 && !memchr(text, '\0', (size_t)size))
+    if (size > 0 && (calls || !memchr(text, '\0', (size_t)size)))
         size = pread(fd, text, SCRIPT_BYTES, 0);
     close(fd);
     text[size > 0 ? size : 0] = '\0';
-    return names_launcher(text);
+    return names_launcher(text) || (size > 0 && names_any(text, (size_t)size, calls));
 }
 
 /* Ranks open only what is about to be read anyway: thousands of them may share a file system. */
@@ -68,12 +77,13 @@ static bool looks_like_script(char *const *argv, size_t at)
            text_after(before, "python");
 }
 
-bool nesting_likely(char *const *argv, const char *program, const struct env *env)
+bool nesting_or_spawn_likely(char *const *argv, const char *program, const char *const *calls,
+                             const struct env *env)
 {
     const char *forced = env_get(env, "RANKENV_NESTED");
     if (forced && *forced)
         return strcmp(forced, "0") != 0;
-    if (program && script_names_launcher(program))
+    if (program && file_gives_away(program, calls))
         return true;
     for (size_t i = 0; argv[i] && i < MOST_WORDS; i++) {
         char path[PATH_MAX];
@@ -82,11 +92,16 @@ bool nesting_likely(char *const *argv, const char *program, const struct env *en
             return true;
         if (*argv[i] == '-' || (program && (i == 0 || !looks_like_script(argv, i))))
             continue;
-        if (script_names_launcher(argv[i]) ||
+        if (file_gives_away(argv[i], calls) ||
             (!program && !strchr(argv[i], '/') &&
              exec_find(argv[i], env_get(env, "PATH"), path, &absent) == 0 &&
-             script_names_launcher(path)))
+             file_gives_away(path, calls)))
             return true;
     }
     return false;
+}
+
+bool nesting_likely(char *const *argv, const char *program, const struct env *env)
+{
+    return nesting_or_spawn_likely(argv, program, NULL, env);
 }

@@ -1,4 +1,4 @@
-/* Slurm's srun. The hook is a task prolog, client/rank/prolog.c. */
+/* Slurm's srun. The hook is a task prolog, for which the shim has a quicker stand-in. */
 #include "client/launchers/srun.h"
 
 #include <stdio.h>
@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/common/settings.h"
 #include "client/common/undo.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/nesting.h"
@@ -150,14 +151,17 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
                 struct error *error)
 {
     struct command_app app = {0};
-    hooks_arm(env, hook, HOOKS_VARIABLES);
+    enum srun_setting setting;
+    if (settings_srun(env, &setting, error) < 0)
+        return -1;
     if (!command_next_app(command, srun_syntax, &app))
         return 0;
     /* That is salloc's shell, which is no rank but goes on to start some. */
     bool shell = has_flag(command, &app, "--interactive");
-    if (shell)
-        hooks_arm(env, hook, HOOKS_ALL);
-    if (shell || launcher_is_daemon(command->argv + 1)) {
+    bool daemons = !shell && launcher_is_daemon(command->argv + 1);
+    if (shell || daemons || setting == SRUN_SETTING_PROLOG)
+        hooks_arm(env, hook, shell ? HOOKS_ALL : HOOKS_VARIABLES);
+    if (shell || daemons) {
         disarm(env);
         return 0;
     }

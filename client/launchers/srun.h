@@ -1,15 +1,8 @@
-/* What srun's wrapper leaves for the task prolog. Variables that start with SLURM_ reach it
- * whatever --export says. */
+/* What srun's wrapper shares with the code that runs for its tasks. */
 #pragma once
 
 #include "client/launchers/launcher.h"
-
-#define SRUN_PROLOG "rankenv-prolog"
-#define SRUN_TICKET_VARIABLE "SLURM_RANKENV_TICKET"
-#define SRUN_OWN_PROLOG_VARIABLE "SLURM_RANKENV_PROLOG" /* the user's, which ours runs first */
-#define SRUN_NESTED_VARIABLE "SLURM_RANKENV_NESTED"
-#define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS"   /* their sizes */
-#define SRUN_SEEDS_VARIABLE "SLURM_RANKENV_SEEDS" /* an undo record */
+#include "client/launchers/srun_variables.h"
 
 extern const struct launcher launcher_srun;
 command_syntax srun_syntax;

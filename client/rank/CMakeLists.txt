@@ -1,5 +1,5 @@
 # What the CLI shares with the helper: it too starts launchers and single processes.
-add_library(rankenv_rank STATIC start.c wrap.c)
+add_library(rankenv_rank STATIC srun_task.c start.c wrap.c)
 target_link_libraries(rankenv_rank PUBLIC rankenv_client)
 
 add_executable(rankenv-exec main.c prolog.c flux_task.c)
@@ -19,15 +19,8 @@ install(PROGRAMS rankenv-scancel DESTINATION libexec/rankenv)
 rankenv_data(libexec/rankenv/flux rankenv.lua)
 
 add_executable(rankenv-facts pmix_facts.c)
-target_link_libraries(rankenv-facts PkgConfig::PMIX)
+target_link_libraries(rankenv-facts rankenv_proto PkgConfig::PMIX)
 rankenv_program(rankenv-facts libexec/rankenv)
 
-add_library(rankenv-shim MODULE shim.c)
-set_target_properties(rankenv-shim PROPERTIES PREFIX "")
-target_link_libraries(rankenv-shim ${CMAKE_DL_LIBS})
-# It is loaded into programs that have no sanitizer runtime.
-target_compile_options(rankenv-shim PRIVATE -fno-sanitize=all)
-target_link_options(rankenv-shim PRIVATE -fno-sanitize=all)
-rankenv_program(rankenv-shim libexec/rankenv)
-
+add_subdirectory(shim)
 add_subdirectory(spank)

@@ -1,6 +1,7 @@
 /* rankenv-exec: the small static program behind every hook. Launchers and the shim call it:
  *
  *     rankenv-exec --hook LAUNCHER TICKET PROGRAM...   as a rank starts
+ *     rankenv-exec --task PROGRAM...                   as a task of srun starts
  *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT  as the remote command of ssh
  *     rankenv-exec --flux FILE                         from Flux's job shell, for one task
  *     rankenv-exec --program PROGRAM...                behind the user's own agent
@@ -20,7 +21,8 @@
 #include "client/launchers/ssh.h"
 #include "client/rank/flux_task.h"
 #include "client/rank/prolog.h"
-#include "client/rank/shim.h"
+#include "client/rank/shim/variables.h"
+#include "client/rank/srun_task.h"
 #include "client/rank/start.h"
 #include "client/rank/wrap.h"
 #include "proto/base/exec.h"
@@ -101,6 +103,8 @@ static int dispatch(int argc, char **argv, struct env *env)
         return prolog_main(env);
     if (argc > 4 && strcmp(argv[1], "--hook") == 0)
         return hook_main(argv[2], argv[3], agent_undefer(argv + 4, env), env);
+    if (argc > 2 && strcmp(argv[1], SRUN_TASK_FLAG) == 0)
+        return srun_task_main(argv + 2, env);
     if (argc == 6 && strcmp(argv[1], SSH_REMOTE_FLAG) == 0)
         return remote_main(argv[2], argv[3], argv[4], argv[5], env);
     if (argc == 3 && strcmp(argv[1], "--flux") == 0)

@@ -1,13 +1,43 @@
 /* rankenv-facts: prints a rank's size, local rank, local size and app, a line each, as its PMIx
  * server tells them. A line is empty where it doesn't. It is a program of its own so that
- * rankenv-exec can stay static, and is only for PRRTE, which lets the rank connect again after. */
+ * rankenv-exec can stay static, and is only for PRRTE, which lets the rank connect again after.
+ *
+ * When a client's connection closes, even after PMIx_Finalize, the server strikes that rank from
+ * any fence that its peers have begun, and the job hangs. So the connection outlives the rank. */
 #include <pmix.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "proto/base/process.h"
+
 enum {
-    PATIENCE_SECONDS = 60
+    PATIENCE_SECONDS = 60,
+    RECHECK_MS = 1000,
 };
+
+/* libpmix calls this as it closes its connection, of which a copy stays open instead. */
+__attribute__((visibility("default"))) int shutdown(int fd, int how)
+{
+    return dup(fd) < 0 ? -1 : 0;
+}
+
+/* In a grandchild, so that the rank finds no child that it didn't start. */
+static void outlive(pid_t rank)
+{
+    int ended = (int)syscall(SYS_pidfd_open, rank, 0);
+    if (fork() != 0)
+        return;
+    /* PRRTE waits for the end of a rank's output. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        close(fd);
+    while (kill(rank, 0) == 0 &&
+           poll(&(struct pollfd){.fd = ended, .events = POLLIN}, 1, RECHECK_MS) <= 0)
+        ;
+}
 
 static void print(const pmix_proc_t *proc, const char *key)
 {
@@ -25,6 +55,7 @@ static void print(const pmix_proc_t *proc, const char *key)
 int main(void)
 {
     pmix_proc_t rank;
+    process_close_from(STDERR_FILENO + 1);
     alarm(PATIENCE_SECONDS);
     if (PMIx_Init(&rank, NULL, 0) != PMIX_SUCCESS)
         _exit(1);
@@ -36,5 +67,7 @@ int main(void)
     print(&rank, PMIX_APPNUM);
     fflush(stdout);
     /* PRRTE ends the job if a client leaves without this. */
-    _exit(PMIx_Finalize(NULL, 0) != PMIX_SUCCESS);
+    PMIx_Finalize(NULL, 0);
+    outlive(getppid());
+    _exit(0);
 }

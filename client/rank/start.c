@@ -44,15 +44,10 @@ void start_arm(struct env *env, const struct hook *hook, bool nested)
 
 void start_list_changes(const struct env *given, const struct env *wanted, struct buffer *out)
 {
-    struct env_variable variable;
-    for (size_t cursor = 0; env_next(given, &cursor, &variable);)
-        if (!env_get(wanted, variable.name))
-            buffer_format(out, "%s%c", variable.name, '\0');
-    for (size_t cursor = 0; env_next(wanted, &cursor, &variable);) {
-        const char *now = env_get(given, variable.name);
-        if (!now || strcmp(now, variable.value) != 0)
-            buffer_format(out, "%s=%s%c", variable.name, variable.value, '\0');
-    }
+    struct env_variable change;
+    for (size_t cursor = 0; env_next_change(given, wanted, &cursor, &change);)
+        buffer_format(out, "%s%s%s%c", change.name, change.value ? "=" : "",
+                      change.value ? change.value : "", '\0');
 }
 
 static int find_program(const struct start *start, const struct env *env, char path[PATH_MAX],
@@ -86,8 +81,10 @@ int start_rank(const struct start *start, struct take *take, struct env *env)
         return start_refuse(start->launcher, take, env, &error);
 
     int status = find_program(start, after, path, &missing);
+    const char *const *calls = start->launcher ? start->launcher->spawn_calls : NULL;
     if (start->ticket)
-        start_arm(after, &hook, status == 0 && nesting_likely(start->argv, path, after));
+        start_arm(after, &hook,
+                  status == 0 && nesting_or_spawn_likely(start->argv, path, calls, after));
     char **envp = must(env_array(after));
     if (exec_check_size(start->argv, envp, &error) < 0 || take_confirm(take, &error) < 0)
         return start_refuse(start->launcher, take, env, &error);

@@ -6,7 +6,7 @@
 
 #include "client/common/maps.h"
 #include "client/launchers/hooks.h"
-#include "client/rank/shim.h"
+#include "client/rank/shim/variables.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"

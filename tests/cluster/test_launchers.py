@@ -6,6 +6,7 @@ from support import launchers
 from support.hooks import (ALL_RULES, ONCE, TORCH_OPTIONS, assert_all_rules, assert_once, facts,
                            install_standin, published)
 from support.lab import PATH
+from support.process import wait_for
 
 MARKER = "/usr/local/bin/libmarker.so"
 TWO_BY_TWO = ["0 4 0 2 n1", "1 4 1 2 n1", "2 4 0 2 n2", "3 4 1 2 n2"]
@@ -62,6 +63,85 @@ def test_several_programs(lab, launcher):
     assert [rank.env.get("SECOND") for rank in ranks] == [None, "yes", "yes", "yes"]
 
 
+@pytest.mark.parametrize("hook", ["auto", "prolog"])
+@pytest.mark.parametrize("export", ["ALL", "NONE"])
+def test_either_of_sruns_hooks_carries_the_map(lab, hook, export):
+    probe = lab.probe()
+    program, *arguments = probe.command
+    lab.run("rankenv", *ALL_RULES, "srun", f"--export={export}", "-N2", "-n4",
+            f"/usr/local/bin/{program}", *arguments, env={"RANKENV_SRUN_HOOK": hook}).ok()
+    ranks = probe.ranks(4)
+    assert_all_rules(ranks)
+    assert not any("LD_PRELOAD" in rank.env for rank in ranks)
+    # Slurm sets it when it runs a prolog.
+    assert {"SLURM_SCRIPT_CONTEXT" in rank.env for rank in ranks} == {hook == "prolog"}
+
+
+def test_only_a_prolog_needs_a_value_with_a_newline_to_be_the_same_in_all_ranks(lab):
+    probe = lab.probe()
+    command = ["rankenv", "--template", "LINES=rank\n$RANKENV_RANK", "srun", "-n2", *probe.command]
+    refused = lab.run(*command, env={"RANKENV_SRUN_HOOK": "prolog"})
+    assert refused.status == 125 and "can't carry LINES" in refused.stderr, refused
+    assert probe.ranks() == []
+    lab.run(*command).ok()
+    assert sorted(rank.env["LINES"] for rank in probe.ranks()) == ["rank\n0", "rank\n1"]
+
+
+def test_an_unknown_hook_for_srun_is_refused(lab):
+    result = lab.run("rankenv", "A=1", "srun", "echo", "ran", env={"RANKENV_SRUN_HOOK": "prologue"})
+    assert (result.status, result.stdout) == (125, "")
+    assert "auto or prolog, not 'prologue'" in result.stderr
+
+
+@pytest.mark.parametrize("program", ["shell", "./shell", "bin/shell", "sh", "absent", "./plain"])
+def test_srun_names_the_step_and_finds_the_program_as_without_us(lab, program):
+    for name in "shell", "bin/shell":
+        lab.write(name, lab.path("/usr/bin/dash").read_bytes(), 0o755)
+    lab.write("plain", "echo ran")
+    code = "echo $0 $SLURM_JOB_NAME; squeue -h -s -j $SLURM_JOB_ID -o %j"
+    bare, mapped = (lab.run(*before, "srun", program, "-c", code)
+                    for before in ([], ["rankenv", "A=1"]))
+    assert (mapped.status, mapped.stdout) == (bare.status, bare.stdout), mapped
+    assert (bare.status == 0) == ("sh" in program), bare
+
+
+def test_the_sites_task_prolog_runs_before_the_map_and_without_the_shim(new_lab):
+    lab = new_lab(1, ssh=False)
+    prolog = lab.script("site", 'echo "export P=site${LD_PRELOAD:-}"')
+    with lab.path("/etc/slurm/slurm.conf").open("a") as settings:
+        settings.write(f"TaskProlog={prolog}\n")
+    lab.run("scontrol", "reconfigure", user="root").ok()
+    wait_for(lambda: lab.run("srun", "printenv", "P").stdout == "site\n", "the new settings")
+    assert lab.run("rankenv", *ONCE, "srun", "printenv", "P").ok().stdout == "map:site\n"
+
+
+@these("prterun", "prun")
+def test_prrte_gives_its_facts_with_no_connection_and_no_variable_of_open_mpi(lab, launcher):
+    probe = lab.probe(hold=True, linger=launcher.linger)
+    where = places(launcher)
+    job = lab.start("rankenv", "A=1", *where, "-n", "1", *probe.command, ":", *where[-2:], "-n",
+                    "3", *probe.command, env=launcher.env)
+    ranks = probe.wait(4)
+    assert lab.processes("rankenv-facts") == []
+    probe.release()
+    job.wait().ok()
+    assert facts(ranks, "SIZE", "APP", "LAUNCHER") == ["4 0 prrte", *["4 1 prrte"] * 3]
+    assert {name for rank in ranks for name in rank.env
+            if name.startswith("OMPI_") or "BORROWED" in name} == {"OMPI_MCA_orte_fork_agent"}
+
+
+@these("prun")
+def test_a_late_rank_that_asks_pmix_for_its_facts_spoils_no_fence(lab, launcher):
+    """Its peers are in MPI_Init by then, and stay there alone for a while."""
+    late = lab.script("late", """[ $PMIX_RANK != 3 ] || sleep 2
+        exec /usr/local/bin/rankenv exec --template 'ADDEND=$RANKENV_SIZE' \\
+          bash -c '[ $PMIX_RANK != 3 ] || sleep 1; exec "$@"' bash "$@" """)
+    lab.run(*launcher.command(), late, *launcher.mpi_program("allreduce"), f"{lab.folder}/sum",
+            env=launcher.env).ok()
+    assert lab.read("sum") == "size 4 sum 26\n"
+    lab.assert_nothing_left()
+
+
 def test_srun_multi_prog(lab):
     probe = lab.probe()
     lab.write("programs", f"0 {' '.join(probe.command)} one\n* {' '.join(probe.command)} rest\n")
@@ -87,10 +167,12 @@ def test_a_heterogeneous_job_is_one_launch(lab):
 
 @pytest.mark.parametrize("how, around", [("run", ""), ("publish", ""),
                                          ("run", "salloc -N3 --ntasks-per-node=2")])
-def test_one_failing_rank_ends_all_components(lab, how, around):
+@pytest.mark.parametrize("hook", ["auto", "prolog"])
+def test_one_failing_rank_ends_all_components(lab, how, around, hook):
     rules = ["--on", "rank=2", "--template", "X=$NOT_SET"]
     line = "srun -n1 -N1 sleep 99 : -n2 -N1 sleep 99 : -n1 -N1 sleep 99"
-    result = lab.run(*around.split(), *carrier(how, rules), *line.split(), timeout=30)
+    result = lab.run(*around.split(), *carrier(how, rules), *line.split(), timeout=30,
+                     env={"RANKENV_SRUN_HOOK": hook})
     assert result.status != 0, result
     assert_reason_shown(result, "rank 2")
 
@@ -104,13 +186,13 @@ def test_a_programs_own_arguments_are_not_taken_for_the_launchers(lab, launcher)
     assert probe.ranks(1)[0].argv[-len(words):] == words
 
 
-@these("openmpi4", "openmpi5", "hydra4", "hydra5", "intel")
+@these("openmpi4", "openmpi5", "prun", "hydra4", "hydra5", "intel")
 def test_each_spawn_is_a_launch(lab, launcher):
     probe = lab.probe(hold=True, linger=launcher.linger)
     # These builds of MPICH can't spawn over UCX, with or without a map.
     program = ["pmi_spawn"] if "hydra" in launcher.name else launcher.mpi_program("spawn")
     # Across nodes, PRRTE 3.0.14 fails in each MPI_Comm_spawn by itself, and at times crashes of it.
-    slots = {"n1": 6} if launcher.name == "openmpi5" else {"n1": 3, "n2": 3}
+    slots = {"n1": 6} if launcher.mpi == "openmpi5" else {"n1": 3, "n2": 3}
     job = lab.start("rankenv", *ONCE, *launcher.command(slots)[:-1], "1", *program,
                     *probe.command, env=launcher.env)
     ranks = probe.wait(5)

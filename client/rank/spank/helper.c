@@ -11,12 +11,10 @@
 
 #include "client/common/maps.h"
 #include "client/common/presets.h"
-#include "client/common/undo.h"
 #include "client/launchers/hooks.h"
-#include "client/launchers/nesting.h"
 #include "client/launchers/srun.h"
+#include "client/rank/srun_task.h"
 #include "client/rank/start.h"
-#include "proto/base/exec.h"
 #include "proto/base/io.h"
 #include "proto/base/process.h"
 #include "proto/base/program.h"
@@ -46,43 +44,15 @@ static int write_changes(const struct env *given, const struct env *wanted)
     return written ? 0 : complain("can't pass the environment to Slurm: %m");
 }
 
-static struct env *apply(struct take *take, struct env *env, char **argv, struct error *error)
-{
-    struct hook hook;
-    char program[PATH_MAX];
-    const char *ticket = env_get(env, SRUN_TICKET_VARIABLE);
-    const char *nested = env_get(env, SRUN_NESTED_VARIABLE);
-    if (launcher_srun.identify(env, take, error) < 0 || hook_init(&hook, ticket, error) < 0)
-        return NULL;
-    hooks_disarm(env);
-    undo_revert(env, SRUN_SEEDS_VARIABLE);
-    struct env *wanted = take_apply(take, ticket, NULL, env, error);
-    if (!wanted)
-        return NULL;
-    bool may_launch = nested ? strcmp(nested, "0") != 0
-                             : *argv &&
-                                   exec_find(*argv, env_get(wanted, "PATH"), program, error) == 0 &&
-                                   nesting_likely(argv, program, wanted);
-    start_arm(wanted, &hook, may_launch);
-    if (exec_check_size(argv, must(env_array(wanted)), error) < 0 || take_confirm(take, error) < 0)
-        return NULL;
-    return wanted;
-}
-
 static int task_main(const struct env *given, struct env *env, char **argv)
 {
-    static struct take take;
+    static struct srun_task task;
     struct error error;
-    const struct env *wanted = apply(&take, env, argv, &error);
-    if (wanted)
+    const struct env *wanted =
+        srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
+    if (wanted && take_confirm(&task.take, &error) == 0)
         return write_changes(given, wanted);
-    if (take_refuse(&take, &error))
-        return EXIT_OWN_FAILURE;
-    start_explain(&take, &error, &error);
-    complain("%s", error.text);
-    if (*take.launch)
-        launcher_cancel(&launcher_srun, take.launch, given, START_LAST_WORDS_MS, &error);
-    return EXIT_OWN_FAILURE;
+    return srun_task_refuse(&task, given, &error) ? complain("%s", error.text) : EXIT_OWN_FAILURE;
 }
 
 static void warn(void *unused, const char *text)

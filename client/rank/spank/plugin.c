@@ -19,7 +19,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/launchers/srun.h"
+#include "client/launchers/srun_variables.h"
+#include "proto/base/error.h"
 
 SPANK_PLUGIN(rankenv, 1)
 

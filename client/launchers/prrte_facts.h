@@ -1,0 +1,9 @@
+/* Who a rank of PRRTE's is. Its facts are in Open MPI's variables, which are its own under mpirun
+ * and otherwise borrowed by the shim. Without them, only its PMIx server knows. */
+#pragma once
+
+#include "client/launchers/launcher.h"
+
+int prrte_identify(const struct env *env, struct take *take, struct error *error);
+/* Takes out what was only borrowed. */
+void prrte_return_variables(struct env *env);

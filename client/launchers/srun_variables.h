@@ -1,0 +1,11 @@
+/* What srun's wrapper leaves for the shim, the SPANK plugin and the tasks. Variables that start
+ * with SLURM_ reach a task whatever --export says. */
+#pragma once
+
+#define SRUN_PROLOG "rankenv-prolog"
+#define SRUN_TASK_FLAG "--task"
+#define SRUN_TICKET_VARIABLE "SLURM_RANKENV_TICKET"
+#define SRUN_OWN_PROLOG_VARIABLE "SLURM_RANKENV_PROLOG" /* the user's, which ours runs first */
+#define SRUN_NESTED_VARIABLE "SLURM_RANKENV_NESTED"
+#define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS"   /* their sizes */
+#define SRUN_SEEDS_VARIABLE "SLURM_RANKENV_SEEDS" /* an undo record */

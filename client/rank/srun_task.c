@@ -1,0 +1,86 @@
+#include "client/rank/srun_task.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/common/undo.h"
+#include "client/launchers/hooks.h"
+#include "client/launchers/nesting.h"
+#include "client/launchers/srun.h"
+#include "client/rank/start.h"
+#include "proto/base/exec.h"
+#include "proto/base/program.h"
+
+int srun_task_begin(struct srun_task *task, struct env *env, struct error *error)
+{
+    const char *ticket = env_get(env, SRUN_TICKET_VARIABLE);
+    task->nested = env_get(env, SRUN_NESTED_VARIABLE);
+    if (launcher_srun.identify(env, &task->take, error) < 0)
+        return -1;
+    if (!ticket)
+        return error_set(error, SRUN_TICKET_VARIABLE " was lost on the way; leave it set");
+    hooks_disarm(env);
+    undo_revert(env, SRUN_SEEDS_VARIABLE);
+    return hook_init(&task->hook, ticket, error);
+}
+
+static bool may_launch(const struct srun_task *task, char *const *argv, const struct env *env)
+{
+    if (task->nested)
+        return strcmp(task->nested, "0") != 0;
+    /* Where nobody has seen the command, it may be anything. */
+    return !argv || nesting_likely(argv, NULL, env);
+}
+
+struct env *srun_task_apply(struct srun_task *task, const struct env *env, char *const *argv,
+                            struct error *error)
+{
+    struct env *wanted = take_apply(&task->take, task->hook.ticket, NULL, env, error);
+    if (!wanted)
+        return NULL;
+    start_arm(wanted, &task->hook, may_launch(task, argv, wanted));
+    return exec_check_size(argv, must(env_array(wanted)), error) < 0 ? NULL : wanted;
+}
+
+bool srun_task_refuse(struct srun_task *task, const struct env *env, struct error *error)
+{
+    if (take_refuse(&task->take, error))
+        return false;
+    start_explain(&task->take, error, error);
+    /* The task's MPI peers would wait for it for ever. */
+    if (*task->take.launch)
+        launcher_cancel(&launcher_srun, task->take.launch, env, START_LAST_WORDS_MS,
+                        &(struct error){0});
+    return true;
+}
+
+/* As Slurm does it, since the program sees the result as its argv[0]. */
+static char *locate(char *name, const struct env *env)
+{
+    char path[PATH_MAX];
+    if (*name == '.')
+        return getcwd(path, sizeof path) ? must_format("%s/%s", path, name) : name;
+    const char *search = env_get(env, "PATH");
+    return search && exec_find(name, search, path, &(struct error){0}) == 0 ? must_strdup(path)
+                                                                            : name;
+}
+
+int srun_task_main(char **argv, struct env *env)
+{
+    static struct srun_task task;
+    struct error error;
+    struct env *wanted =
+        srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
+    if (!wanted || take_confirm(&task.take, &error) < 0)
+        return srun_task_refuse(&task, env, &error) ? complain("%s", error.text) : EXIT_OWN_FAILURE;
+
+    argv[0] = locate(argv[0], wanted);
+    execve(argv[0], argv, must(env_array(wanted)));
+    int status = errno; /* Slurm's own for this */
+    error_set(&error, "can't run %s: %m", argv[0]);
+    start_explain(&task.take, &error, &error);
+    complain("%s", error.text);
+    return status;
+}
