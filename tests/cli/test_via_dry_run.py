@@ -82,6 +82,13 @@ def test_what_cannot_work_is_refused_with_a_remedy(launch, line, env, message):
     assert re.fullmatch(f"rankenv: .*{message}.*\n", result.stderr)
 
 
+def test_a_launcher_that_is_killed_at_the_time_limit_gives_124(local):
+    local.script("bin/mpiexec.hydra", "trap 'kill -9 $$' TERM; while :; do sleep 0.05; done")
+    result = local.run("rankenv", "launch", "--via", "hydra", "--time", 1, "app",
+                       env={"PATH": f"{local.folder}/bin:{local.env['PATH']}"})
+    assert result.status == 124, result
+
+
 def test_another_mpis_mpirun_is_not_taken_for_open_mpis(local, launch):
     local.script("mpirun", "exit 0")
     assert "install Open MPI" in launch("--via openmpi app").stderr

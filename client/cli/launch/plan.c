@@ -9,7 +9,6 @@
 #include "client/cli/run.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
-#include "proto/launch/layout.h"
 #include "proto/launch/pattern.h"
 #include "proto/map/facts.h"
 
@@ -265,15 +264,24 @@ void plan_release(struct plan *plan)
     arena_release(&plan->arena);
 }
 
-uint32_t *plan_ranks_by_host(const struct plan *plan)
+struct layout plan_layout(const struct plan *plan)
 {
     uint32_t nodes = (uint32_t)plan->hosts.count;
-    uint32_t *next = must_calloc(nodes, sizeof *next);
+    uint32_t *counts = must_calloc(nodes, sizeof *counts);
     for (uint32_t node = 0; node < nodes; node++)
-        next[node] = plan->hosts.items[node].slots;
+        counts[node] = plan->hosts.items[node].slots;
     struct layout layout;
-    must_succeed(layout_init(&layout, next, nodes, plan->cyclic, nodes));
-    for (uint32_t node = 0, first = 0; node < nodes; first += plan->hosts.items[node++].slots)
+    must_succeed(layout_init(&layout, counts, nodes, plan->cyclic, nodes));
+    free(counts);
+    return layout;
+}
+
+uint32_t *plan_ranks_by_host(const struct plan *plan)
+{
+    struct layout layout = plan_layout(plan);
+    uint32_t *next = must_calloc(layout.nodes, sizeof *next);
+    for (uint32_t node = 0, first = 0; node < layout.nodes;
+         first += plan->hosts.items[node++].slots)
         next[node] = first;
     uint32_t *ranks = must_calloc(plan->size, sizeof *ranks);
     for (uint32_t rank = 0; rank < plan->size; rank++)

@@ -7,7 +7,12 @@
 
 #include "client/cli/launch/reach.h"
 #include "proto/hosts/hosts.h"
+#include "proto/launch/layout.h"
 #include "proto/map/map.h"
+
+enum {
+    EXIT_TIME_LIMIT = 124 /* as timeout(1) has it */
+};
 
 struct plan_app {
     uint32_t size;      /* its ranks follow those of the app before it */
@@ -34,7 +39,7 @@ struct plan {
     size_t app_count;
     uint32_t size;
     /* Each host once, in the order of its lowest rank. `slots` is how many ranks it gets, never 0.
-     * layout_init in proto/launch/layout.h says which. */
+     * plan_layout says which. */
     struct hosts hosts;
     enum plan_source source;
     bool cyclic;
@@ -65,5 +70,7 @@ struct plan {
 void plan_read(struct plan *plan, char **args);
 void plan_release(struct plan *plan);
 
+/* The host of each rank. It knows of no head node. The caller releases it. */
+struct layout plan_layout(const struct plan *plan);
 /* The first host's ranks, rising, then the second's, and so on. The caller frees them. */
 uint32_t *plan_ranks_by_host(const struct plan *plan);

@@ -6,10 +6,6 @@
 #include "client/cli/launch/printer.h"
 #include "client/cli/launch/root.h"
 
-enum {
-    EXIT_TIME_LIMIT = 124 /* as timeout(1) has it */
-};
-
 struct session_setup {
     const struct plan *plan;
     struct root *root;

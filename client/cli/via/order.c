@@ -37,7 +37,7 @@ static struct order_files select_files(const struct plan *plan, int per_rank)
 int order_init(struct order *order, const struct plan *plan, bool launcher_writes_files,
                struct error *error)
 {
-    *order = (struct order){.plan = plan};
+    *order = (struct order){.plan = plan, .layout = plan_layout(plan)};
     if (launcher_writes_files && suits_any_launcher(plan->output) &&
         suits_any_launcher(plan->error)) {
         order->by_launcher = (struct order_files){plan->output, plan->error};
@@ -45,14 +45,7 @@ int order_init(struct order *order, const struct plan *plan, bool launcher_write
         order->on_head = select_files(plan, 0);
         order->in_rank = select_files(plan, 1);
     }
-
-    uint32_t nodes = (uint32_t)plan->hosts.count;
-    uint32_t *counts = must_calloc(nodes, sizeof *counts);
-    for (uint32_t node = 0; node < nodes; node++)
-        counts[node] = plan->hosts.items[node].slots;
-    int status = layout_init(&order->layout, counts, nodes, plan->cyclic, nodes);
-    free(counts);
-    return status < 0 ? error_no_memory(error) : install_path(ADAPT_PROGRAM, order->adapter, error);
+    return install_path(ADAPT_PROGRAM, order->adapter, error);
 }
 
 void order_release(struct order *order)

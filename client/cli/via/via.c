@@ -1,6 +1,7 @@
 #include "client/cli/via/via.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -99,16 +100,23 @@ static void announce_app_sizes(const struct plan *plan, struct env *env)
     env_set_buffer(env, APP_SIZES_VARIABLE, &sizes);
 }
 
+/* timeout(1) says 137, not 124, if the launcher had to be killed. */
+static bool was_killed_at_limit(const struct plan *plan, int status, int64_t elapsed_ms)
+{
+    return status == 128 + SIGKILL && plan->time_limit_s && elapsed_ms / 1000 >= plan->time_limit_s;
+}
+
 static int run(const struct plan *plan, struct invocation *call)
 {
     if (plan->no_stdin && !freopen("/dev/null", "r", stdin))
         return complain("can't open /dev/null: %s", strerror(errno));
     struct env *env = must(env_copy(head_env()));
     announce_app_sizes(plan, env);
+    int64_t began = io_now_ms();
     int status =
         run_command(&(struct run){.map = plan->map, .argv = invocation_argv(call), .env = env});
     env_destroy(env);
-    return status;
+    return was_killed_at_limit(plan, status, io_now_ms() - began) ? EXIT_TIME_LIMIT : status;
 }
 
 static int launch_by(const struct way *way, const struct plan *plan)
