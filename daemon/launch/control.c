@@ -8,11 +8,11 @@
 #include <unistd.h>
 
 #include "daemon/core/node.h"
+#include "daemon/launch/access.h"
 #include "daemon/launch/boot.h"
 #include "daemon/launch/members.h"
 #include "daemon/launch/splice.h"
 #include "daemon/launch/steps.h"
-#include "daemon/link/credential.h"
 #include "daemon/link/tls.h"
 #include "proto/base/program.h"
 #include "proto/launch/control.h"
@@ -83,7 +83,6 @@ static void on_leash_closed(struct bufferevent *leash, short what, void *boot)
     boot_end(boot, let_go, leash);
 }
 
-/* The head settles how the daemons prove themselves, since only it may create the key file. */
 static void start_boot(struct request *request, const Wire__Boot *asked)
 {
     struct contact offer = {0};
@@ -93,12 +92,9 @@ static void start_boot(struct request *request, const Wire__Boot *asked)
     request_reply(request, LAUNCH_MESSAGE(ROSTER, roster, &(Wire__Roster)WIRE__ROSTER__INIT));
     struct bufferevent *leash = connection_detach(connection);
     struct boot *boot = NULL;
-    if (credential_offer(access.auth, &offer, &error) < 0) {
+    if (access_settle(&access, &offer, &error) < 0) {
         boot_report(leash, &(struct report){"-", true, error.text});
     } else {
-        if (!offer.munge || !*offer.key)
-            access.auth = offer.munge ? WIRE__AUTH__AUTH_MUNGE : WIRE__AUTH__AUTH_KEY;
-        access.key_fingerprint = offer.munge ? "" : offer.key;
         Wire__Boot order = *asked;
         order.access = &access;
         order.scope = node.scope;

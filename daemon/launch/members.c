@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
+#include "daemon/launch/access.h"
 #include "daemon/launch/boot.h"
 #include "daemon/launch/call.h"
 #include "daemon/launch/spread.h"
 #include "daemon/launch/steps.h"
-#include "daemon/link/link.h"
 #include "daemon/link/tree.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
@@ -241,15 +241,8 @@ static void on_mustered(void *request, Wire__Roster *outcome)
 
 static int found(const Wire__Roster *recruits, Wire__Member *founder, struct error *error)
 {
-    Wire__Reach reach = WIRE__REACH__INIT;
-    reach.transport = WIRE__TRANSPORT__TRANSPORT_TCP;
-    reach.auth = recruits->access->auth;
-    reach.first_port = recruits->access->first_port;
-    reach.last_port = recruits->access->last_port;
-    struct contact contact;
-    if (link_listen(&reach, &contact, error) < 0)
+    if (access_listen(recruits->access, 0, self.contact, error) < 0)
         return -1;
-    contact_format(&contact, self.contact);
     founder->host = node.host;
     founder->contact = self.contact;
     founder->outside_step = recruits->by_srun;

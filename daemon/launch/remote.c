@@ -2,23 +2,19 @@
  * output are its leash: an order comes down it, and its report and those of the daemons below go
  * up. It ends when the leash closes or its one launch is over, unless it has been mustered by then.
  */
-#include <errno.h>
 #include <event2/buffer.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "daemon/core/account.h"
 #include "daemon/core/listener.h"
 #include "daemon/core/node.h"
+#include "daemon/launch/access.h"
 #include "daemon/launch/boot.h"
 #include "daemon/launch/control.h"
 #include "daemon/launch/members.h"
 #include "daemon/launch/steps.h"
-#include "daemon/link/keyfile.h"
-#include "daemon/link/link.h"
-#include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/launch/control.h"
 
@@ -27,7 +23,6 @@ enum {
     UNUSED_LIFE_MS = 10 * 60 * 1000,
     /* For a last reply or report to leave. */
     PARTING_MS = 20,
-    KEY_RETRY_MS = 200,
 };
 
 static struct {
@@ -90,35 +85,6 @@ static void take_local_name(void)
         close(fd);
 }
 
-/* NFS may hide a new file for a while. */
-static int await_key(const Wire__Boot *order, struct error *error)
-{
-    struct key key;
-    int64_t deadline = io_now_ms() + order->patience_ms / 2;
-    while (keyfile_read_matching(order->access->key_fingerprint, &key, error) < 0) {
-        if (errno != ENOENT || io_now_ms() >= deadline)
-            return -1;
-        io_sleep_ms(KEY_RETRY_MS);
-    }
-    explicit_bzero(&key, sizeof key);
-    return 0;
-}
-
-static int open_port(const Wire__Boot *order, char text[TICKET_TEXT_SIZE], struct error *error)
-{
-    Wire__Reach reach = WIRE__REACH__INIT;
-    reach.transport = WIRE__TRANSPORT__TRANSPORT_TCP;
-    reach.auth = order->access->auth;
-    reach.first_port = order->access->first_port;
-    reach.last_port = order->access->last_port;
-    struct contact contact;
-    if ((*order->access->key_fingerprint && await_key(order, error) < 0) ||
-        link_listen(&reach, &contact, error) < 0)
-        return -1;
-    contact_format(&contact, text);
-    return 0;
-}
-
 static void obey(const Wire__Boot *order)
 {
     const char *by_slurm = getenv("SLURMD_NODENAME");
@@ -126,7 +92,7 @@ static void obey(const Wire__Boot *order)
     char contact[TICKET_TEXT_SIZE];
     struct error error;
     node.scope = order->scope;
-    if (open_port(order, contact, &error) < 0) {
+    if (access_listen(order->access, order->patience_ms / 2, contact, &error) < 0) {
         boot_report(leash.up, &(struct report){name, true, error.text});
         return;
     }

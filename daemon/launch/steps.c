@@ -179,7 +179,9 @@ void steps_end_all(void)
 {
     struct step *step;
     TAILQ_FOREACH(step, &pool.all, order)
-    shutdown(step->leash, SHUT_WR);
+    {
+        shutdown(step->leash, SHUT_WR);
+    }
     int64_t deadline = io_now_ms() + PARTING_MS;
     step = TAILQ_FIRST(&pool.all);
     for (struct step *next; step; step = next) {

@@ -69,6 +69,7 @@ static const char *const of_a_node[] = {
     NULL,
 };
 
+/* Building a set of globs would add a tenth of a millisecond to every launch. */
 static bool fits(const char *name, const char *pattern)
 {
     if (*pattern != '*') {

@@ -55,6 +55,16 @@ const char *directory_find(const struct directory *directory, const char *host)
     return table_get(&directory->contacts, host);
 }
 
+int directory_list_missing(const struct directory *directory, const struct hosts *hosts,
+                           uint32_t head, struct hosts *missing, struct error *error)
+{
+    for (size_t i = 0; i < hosts->count; i++)
+        if (i != head && !directory_find(directory, hosts->items[i].name) &&
+            hosts_add(missing, hosts->items[i].name, 0, error) < 0)
+            return -1;
+    return 0;
+}
+
 static void directory_add(struct directory *directory, const char *host, const char *contact)
 {
     must_succeed(table_put(&directory->contacts, must(arena_strdup(&directory->arena, host)),
@@ -85,6 +95,12 @@ int daemons_ask(Wire__Message *request, bool may_start, struct directory *direct
     if (roster)
         *roster = answer;
     return fd;
+}
+
+int daemons_muster(Wire__Roster *recruits, struct directory *directory, struct error *error)
+{
+    int fd = daemons_ask(LAUNCH_MESSAGE(MUSTER, muster, recruits), true, directory, NULL, error);
+    return fd < 0 ? -1 : close(fd);
 }
 
 bool daemons_are_up(struct directory *directory)

@@ -13,6 +13,9 @@ struct directory {
 };
 
 const char *directory_find(const struct directory *directory, const char *host);
+/* Adds to `missing` the hosts that need a daemon: all that have none but host number `head`. */
+int directory_list_missing(const struct directory *directory, const struct hosts *hosts,
+                           uint32_t head, struct hosts *missing, struct error *error);
 void directory_release(struct directory *directory);
 
 enum {
@@ -24,6 +27,10 @@ enum {
  * Returns the connection, -1 or DAEMONS_ABSENT. */
 int daemons_ask(Wire__Message *request, bool may_start, struct directory *directory,
                 const Wire__Roster **roster, struct error *error);
+
+/* Has the daemons that are up take in the recruits, which may be none, and drop those that have
+ * died. The directory gets those that are left. */
+int daemons_muster(Wire__Roster *recruits, struct directory *directory, struct error *error);
 
 /* Fills in the directory if they are. It starts nothing. */
 bool daemons_are_up(struct directory *directory);

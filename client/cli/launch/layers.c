@@ -54,8 +54,8 @@ static int add_in_force(struct layers *layers, struct error *error)
 static int take_back(struct layers *layers, struct error *error)
 {
     for (size_t i = layers->chain.count; i-- > 0;) {
-        char label[sizeof "RANKENV_UNDO_" + TICKET_ID_LENGTH];
-        snprintf(label, sizeof label, "RANKENV_UNDO_%s", layers->chain.layers[i].id);
+        char label[sizeof UNDO_PREFIX + TICKET_ID_LENGTH];
+        snprintf(label, sizeof label, UNDO_PREFIX "%s", layers->chain.layers[i].id);
         if (undo_revert(layers->env, label) < 0)
             return error_set(
                 error, "%s was changed on the way here; leave it as it is, or unset it", label);

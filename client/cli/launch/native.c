@@ -174,10 +174,14 @@ int native_launch(const struct plan *plan)
 bool native_is_warm(const struct plan *plan)
 {
     struct directory directory = {0};
-    bool is_warm = daemons_are_up(&directory);
-    uint32_t head = is_warm ? root_head_node(&plan->hosts, &plan->reach) : 0;
-    for (size_t i = 0; is_warm && i < plan->hosts.count; i++)
-        is_warm = i == head || directory_find(&directory, plan->hosts.items[i].name);
+    struct hosts cold = {0};
+    struct error ignored;
+    bool is_warm =
+        daemons_are_up(&directory) &&
+        directory_list_missing(&directory, &plan->hosts, root_head_node(&plan->hosts, &plan->reach),
+                               &cold, &ignored) == 0 &&
+        cold.count == 0;
+    hosts_release(&cold);
     directory_release(&directory);
     return is_warm;
 }

@@ -104,12 +104,8 @@ static int64_t boot_missing(struct root *root, const struct root_request *reques
                             struct directory *directory, struct error *error)
 {
     struct hosts cold = {0};
-    int result = 0;
-    for (uint32_t node = 0; result == 0 && node < root->layout.nodes; node++) {
-        const char *host = root->hosts->items[node].name;
-        if (node != root->layout.head_node && !directory_find(directory, host))
-            result = hosts_add(&cold, host, 0, error);
-    }
+    int result =
+        directory_list_missing(directory, root->hosts, root->layout.head_node, &cold, error);
     if (request->verbose)
         say_plan(root, request, &cold);
     if (result == 0 && cold.count)
@@ -211,10 +207,9 @@ static int attempt(struct root *root, const struct root_request *request, struct
 static int drop_dead_daemons(struct error *error)
 {
     struct directory directory = {0};
-    Wire__Roster nobody = WIRE__ROSTER__INIT;
-    int fd = daemons_ask(LAUNCH_MESSAGE(MUSTER, muster, &nobody), true, &directory, NULL, error);
+    int result = daemons_muster(&(Wire__Roster)WIRE__ROSTER__INIT, &directory, error);
     directory_release(&directory);
-    return fd < 0 ? -1 : close(fd);
+    return result;
 }
 
 int root_open(struct root *root, const struct root_request *request, struct error *error)

@@ -14,12 +14,6 @@ static const char about[] =
     "milliseconds. The default is the allocation's hosts, or this machine. Under Slurm\n"
     "the daemons run in a step of their own, and end with the job. rankenv down ends them.";
 
-static int muster(Wire__Roster *recruits, struct directory *directory, struct error *error)
-{
-    int fd = daemons_ask(LAUNCH_MESSAGE(MUSTER, muster, recruits), true, directory, NULL, error);
-    return fd < 0 ? -1 : close(fd);
-}
-
 static int enrol(const struct hosts *fresh, const struct reach *reach, struct directory *directory,
                  struct error *error)
 {
@@ -38,22 +32,10 @@ static int enrol(const struct hosts *fresh, const struct reach *reach, struct di
     recruits.fanout = reach_fanout(reach, directory->fanout);
     recruits.access = &access;
     recruits.by_srun = reach_uses_srun(reach);
-    int result = muster(&recruits, directory, error);
+    int result = daemons_muster(&recruits, directory, error);
     free(recruits.members);
     free(members);
     return result;
-}
-
-static int list_missing(const struct hosts *hosts, const struct reach *reach,
-                        const struct directory *directory, struct hosts *missing,
-                        struct error *error)
-{
-    uint32_t head = root_head_node(hosts, reach);
-    for (size_t i = 0; i < hosts->count; i++)
-        if (i != head && !directory_find(directory, hosts->items[i].name) &&
-            hosts_add(missing, hosts->items[i].name, 0, error) < 0)
-            return -1;
-    return 0;
 }
 
 static int check_enrolled(const struct hosts *fresh, const struct directory *directory,
@@ -73,9 +55,10 @@ static int start_daemons(const struct hosts *hosts, const struct reach *reach, s
     struct directory directory = {0};
     struct hosts fresh = {0};
     int leash = -1;
-    int result = muster(&(Wire__Roster)WIRE__ROSTER__INIT, &directory, error);
+    int result = daemons_muster(&(Wire__Roster)WIRE__ROSTER__INIT, &directory, error);
     if (result == 0)
-        result = list_missing(hosts, reach, &directory, &fresh, error);
+        result =
+            directory_list_missing(&directory, hosts, root_head_node(hosts, reach), &fresh, error);
     if (result == 0 && fresh.count)
         result = leash = daemons_boot(&fresh, reach, true, &directory, error);
     if (result >= 0)

@@ -56,15 +56,10 @@ static int compose(const struct order *order, struct invocation *call, struct er
     return 0;
 }
 
-static bool writes_files(const struct plan *plan)
-{
-    return true;
-}
-
 const struct way way_hydra = {
     .name = "hydra",
     .program = "mpiexec.hydra",
     .remedy = "install MPICH (mpich) or Intel MPI, or load its module",
-    .writes_files = writes_files,
+    .writes_files = way_writes_any_files,
     .compose = compose,
 };

@@ -106,15 +106,10 @@ static int compose(const struct order *order, struct invocation *call, struct er
     return add_programs(order, call, error);
 }
 
-static bool writes_files(const struct plan *plan)
-{
-    return true;
-}
-
 const struct way way_srun = {
     .name = "srun",
     .program = "srun",
     .remedy = "install Slurm's client (slurm-client) or load its module",
-    .writes_files = writes_files,
+    .writes_files = way_writes_any_files,
     .compose = compose,
 };

@@ -6,6 +6,11 @@
 
 #include "proto/base/text.h"
 
+bool way_writes_any_files(const struct plan *plan)
+{
+    return true;
+}
+
 bool way_comes_with(const char *program, const char *name)
 {
     char real[PATH_MAX], sibling[PATH_MAX];

@@ -17,6 +17,8 @@ struct way {
     int (*compose)(const struct order *order, struct invocation *call, struct error *error);
 };
 
+/* For `writes_files`. */
+bool way_writes_any_files(const struct plan *plan);
 /* Whether the folder that `program` really is in has a program `name` too: it tells makes apart. */
 bool way_comes_with(const char *program, const char *name);
 
