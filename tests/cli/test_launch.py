@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from support.launch import (ESCAPER, LAUNCH, PIECEMEAL, assert_piecemeal, await_sleepers, lines,
-                            sleepers)
+                            read_until, sleepers)
 from support.process import wait_for
 from support.values import VALUES, assignments, wrong_names
 
@@ -219,7 +219,8 @@ def test_output_that_cannot_be_written_fails_the_launch(local):
 
 
 def test_a_helper_may_finish_writing_after_its_rank(local):
-    assert lines(launch(local, "bash", "-c", "exec > >(sleep 0.05; cat); echo late")) == ["late"]
+    helper = "read -r line; while kill -0 $$; do :; done; echo $line"
+    assert lines(launch(local, "bash", "-c", f"exec > >({helper}); echo late")) == ["late"]
 
 
 def test_a_helper_that_writes_for_ever_does_not_keep_the_job(local):
@@ -246,25 +247,30 @@ def test_time_limit(local):
     assert sleepers(local) == []
 
 
-def start_trapping(local, traps, *words):
-    job = local.start(*LAUNCH, "-n", 2, *words, "bash", "-c",
-                      f"{traps}; echo ready; while :; do sleep 1000 & wait; done")
+def start_listening(local):
+    """Each rank has a child, prints the signals that it gets, and lives on until SIGRTMAX."""
+    job = local.start(*LAUNCH, "-n", 2, "--grace", "1h", "sh", "-c", "sleep 1000 & exec signals")
     wait_for(lambda: job.stdout.count("ready") == 2, "the ranks")
+    await_sleepers(local, 2)
     return job
 
 
-def test_signals_are_passed_on(local):
-    job = start_trapping(local, "trap 'echo usr1' USR1; trap 'echo saved; exit 0' TERM")
-    job.signal(signal.SIGUSR1)
-    wait_for(lambda: job.stdout.count("usr1") == 2, "SIGUSR1")
-    job.signal(signal.SIGTERM)
-    assert job.wait().ok().stdout.count("saved") == 2
+def pass_on(job, number):
+    job.signal(number)
+    wait_for(lambda: job.stdout.splitlines().count(str(number.value)) == 2, number.name)
+
+
+def test_signals_are_passed_on_and_the_status_is_the_ranks(local):
+    job = start_listening(local)
+    pass_on(job, signal.SIGUSR1)
+    pass_on(job, signal.SIGTERM)
+    local.kill(local.processes("signals"), signal.SIGRTMAX)
+    assert job.wait().ok().stderr == ""
 
 
 def test_a_second_ctrl_c_does_not_wait(local):
-    job = start_trapping(local, "trap 'echo no' INT", "--grace", "1h")
-    job.signal(signal.SIGINT)
-    wait_for(lambda: job.stdout.count("no") == 2, "SIGINT")
+    job = start_listening(local)
+    pass_on(job, signal.SIGINT)
     job.signal(signal.SIGINT)
     assert job.wait().status == 130 and sleepers(local) == []
 
@@ -297,9 +303,11 @@ def test_nothing_survives_kill_9(local, victims):
     local.path("tmp").mkdir()
     job = local.start(*LAUNCH, "-n", 2, "sh", "-c", ESCAPER, env={"TMPDIR": f"{local.folder}/tmp"})
     await_sleepers(local, 4)
-    local.kill([process for process in local.processes() if process.name in victims])
+    # In this order, or rankenv might end by itself before it is killed.
+    running = local.processes()
+    local.kill([process for name in victims for process in running if process.name == name])
     assert job.wait().status == (137 if "rankenv" in victims else 125)
-    wait_for(lambda: not local.processes("rank") and not sleepers(local), "all to end", 10)
+    wait_for(lambda: not local.processes("rank") and not sleepers(local), "all to end")
     assert os.listdir(local.path("tmp")) == []
 
 
@@ -309,10 +317,10 @@ def test_a_prompt_shows_on_a_terminal(local):
                       '[ $RANKENV_RANK = 1 ] || { printf "Name? "; read x; echo "hi $x"; }',
                       stdin=theirs)
     with open(ours, "r+b", buffering=0) as terminal, open(theirs, "rb"):
-        assert select.select([terminal], [], [], 30)[0] and terminal.read(100) == b"Name? "
+        assert read_until(terminal, b"? ") == b"Name? "
         terminal.write(b"Al\n")
         job.wait().ok()
-        assert terminal.read(100) == b"Al\r\nhi Al\r\n"
+        assert read_until(terminal, b"hi Al\r\n") == b"Al\r\nhi Al\r\n"
 
 
 def test_pmi1_answers_what_it_serves_and_refuses_the_rest(local):
@@ -336,5 +344,5 @@ def test_up_on_this_machine_keeps_one_step_for_many_launches(local):
     parents = {shell(local, "echo $PPID").ok().stdout for _ in range(6)}
     assert len(parents) < 6
     local.run("rankenv", "down").ok()
-    wait_for(lambda: not local.processes("rank"), "the daemon to end", 10)
+    wait_for(lambda: not local.processes("rank"), "the daemon to end")
     local.run("rankenv", "down").ok()

@@ -7,11 +7,12 @@ import random
 
 import pytest
 
-from support.launch import LAUNCH, PIECEMEAL, assert_piecemeal, lines
+from support.launch import LAUNCH, PATIENTLY, PIECEMEAL, assert_piecemeal, lines, read_until
 from support.process import wait_for
 from support.values import VALUES, assignments, wrong_names
 
 WHERE = ("sh", "-c", "echo $RANKENV_RANK $(hostname)")
+ESTABLISHED = "01"
 
 
 def daemons(lab):
@@ -65,7 +66,7 @@ def test_a_host_that_cannot_be_reached_starts_nothing(lab):
     assert result.status == 125 and len(result.stderr.splitlines()) == 1
     assert "on nowhere: ssh: Could not resolve" in result.stderr
     assert not lab.path("ran").exists()
-    wait_for(lambda: not daemons(lab), "the daemon on n2 to end", 10)
+    wait_for(lambda: not daemons(lab), "the daemon on n2 to end")
 
 
 def test_a_chatty_login_does_no_harm(lab):
@@ -75,16 +76,20 @@ def test_a_chatty_login_does_no_harm(lab):
 
 
 def test_a_long_wait_shows_on_a_terminal_only(lab):
-    slow = lab.script("slow-ssh", '[ "$1" = n2 ] || sleep 1.5; exec ssh "$@"')
-    command = (*LAUNCH, "-H", "n2,n3", "--ssh", slow, "true")
+    slow = lab.script("slow-ssh", f'cd {lab.folder}; touch asked; while [ "$1" = n3 -a ! -e go ]; '
+                      'do sleep 0.05; done; exec ssh "$@"')
+    command = (*LAUNCH, *PATIENTLY, "-H", "n2,n3", "--ssh", slow, "true")
     piped = lab.start(*command)
+    wait_for(lab.path("asked").exists, "the first launch to wait")
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as terminal, open(theirs, "rb"):
-        lab.run("sh", "-c", 'exec "$@" 2>&0', "sh", *command, stdin=theirs,
-                env={"NO_COLOR": "1"}).ok()
-        shown = terminal.read(4096)
-    assert b"n3 to start" in shown or b"3] to start" in shown
-    assert shown.endswith(b"\r\033[K") and b"\033[2m" not in shown
+        job = lab.start("sh", "-c", '"$@" 2>&0 && echo ended >&0', "sh", *command, stdin=theirs,
+                        env={"NO_COLOR": "1"})
+        shown = read_until(terminal, b"waiting for n3 to start")
+        lab.write("go", "")
+        job.wait().ok()
+        shown += read_until(terminal, b"ended")
+    assert shown.endswith(b"\r\033[Kended") and b"\033[2m" not in shown
     assert piped.wait().ok().stderr == ""
 
 
@@ -109,17 +114,22 @@ def test_up_and_down(lab):
 def test_a_warm_daemon_that_died_is_replaced(lab):
     lab.run("rankenv", "up", "-H", "n[1-3]").ok()
     lab.kill(lab.processes("rankenvd", "n2"))
-    assert lines(lab.run(*LAUNCH, "-H", "n[1-3]", *WHERE)) == ["0 n1", "1 n2", "2 n3"]
+    wait_for(lambda: not lab.processes("rank", "n2"), "its steps to end")
+    assert lines(lab.run(*LAUNCH, *PATIENTLY, "-H", "n[1-3]", *WHERE)) == ["0 n1", "1 n2", "2 n3"]
     lab.run("rankenv", "up", "-H", "n[1-3]").ok()
     lab.run(*LAUNCH, "--ssh", "false", "-H", "n[1-3]", "true").ok()
 
 
 def test_warm_launches_leak_no_descriptor(lab):
-    def most_descriptors():
-        return max(len(os.listdir(lab.path(f"/proc/{p.pid}/fd"))) for p in lab.processes("rankenv"))
+    def count_descriptors(process):
+        try:
+            return len(os.listdir(lab.path(f"/proc/{process.pid}/fd")))
+        except (FileNotFoundError, ProcessLookupError):  # a spare step was ended
+            return 0
+
     lab.run("rankenv", "up", "-H", "n[1-3]").ok()
     lab.sh('for i in {1..60}; do "$@" -H "n$((i % 3 + 1)):2,n2" echo || exit; done', *LAUNCH).ok()
-    assert most_descriptors() < 40
+    assert 0 < max(map(count_descriptors, lab.processes("rankenv"))) < 40
 
 
 @pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
@@ -160,7 +170,7 @@ def test_daemons_that_are_up_end_with_their_slurm_job(lab):
 def test_a_deep_tree(new_lab):
     """With a fan-out of 2, nine nodes stand three deep below the head."""
     lab = new_lab(9, slurm=False)
-    hosts = ("-H", "n[1-9]", "--fanout", 2)
+    hosts = ("-H", "n[1-9]", "--fanout", 2, *PATIENTLY)
     values = " ".join(str(rank + 100) for rank in range(9))
     result = lab.run(*LAUNCH, *hosts, "pmix_client", "fence", "modex", "pair", "names")
     assert lines(result) == sorted(
@@ -175,9 +185,9 @@ def test_a_deep_tree(new_lab):
     assert len(starters) == 8 and max(map(starters.count, starters)) == 2
     assert_piecemeal(lab.run(*LAUNCH, "-H", "n[1-9]", "/usr/bin/python3", "-Sc", PIECEMEAL)
                      .ok().stdout, 9)
-    established = [line for line in lab.sh("cat /proc/net/tcp*").stdout.splitlines()
-                   if line.split()[3] == "01"]
-    assert len(established) == 2
+    # The daemons' checks on each other come and go beside the links to the head's two children.
+    wait_for(lambda: [line.split()[3] for line in lab.sh("cat /proc/net/tcp*").stdout.splitlines()]
+             .count(ESTABLISHED) == 2, "the head to have two connections")
 
     lab.kill(lab.processes("rankenvd", "n2"))
     assert "no answer from n2;" in lab.run("rankenv", "down").ok().stderr

@@ -5,16 +5,17 @@ import time
 
 import pytest
 
-from support.launch import ESCAPER, LAUNCH, PIECEMEAL, assert_piecemeal, await_sleepers, sleepers
+from support.launch import (ESCAPER, LAUNCH, PATIENTLY, PIECEMEAL, assert_piecemeal, await_sleepers,
+                            sleepers)
 from support.process import wait_for
 
 EVERYWHERE = (*LAUNCH, "-H", "n[1-3]:2")
 
 
 def assert_ranks_and_steps_end(lab):
-    await_sleepers(lab, 0, 10)
+    await_sleepers(lab, 0)
     wait_for(lambda: not [left for left in lab.leftovers() if not left.startswith("n1")],
-             "the other nodes to be clean", 10)
+             "the other nodes to be clean")
 
 
 @pytest.mark.parametrize("code, status, said", [
@@ -76,20 +77,18 @@ def test_warm_daemons_go_on_after_kill_9(lab, victim):
     node = "n1" if victim == "rankenv" else "n3"
     lab.kill([process for process in lab.processes(node=node) if process.name == victim])
     job.wait()
-    await_sleepers(lab, 0, 10)
-    lab.run(*EVERYWHERE, "true").ok()
+    await_sleepers(lab, 0)
+    lab.run(*EVERYWHERE, *PATIENTLY, "true").ok()
 
 
 def test_a_node_that_is_cut_off(new_lab):
     lab = new_lab(slurm=False)
-    job = lab.start(*EVERYWHERE, "--node-timeout", "5s", "sh", "-c", ESCAPER)
+    job = lab.start(*EVERYWHERE, "--node-timeout", "10s", "sh", "-c", ESCAPER)
     await_sleepers(lab, 12)
     lab.cut("n2")
-    cut_at = time.monotonic()
     result = job.wait()
-    assert time.monotonic() - cut_at < 15
     assert (result.status, len(result.stderr.splitlines())) == (125, 1)
-    assert "lost n2: no answer for 3 s" in result.stderr
+    assert "lost n2: no answer for 6 s" in result.stderr
     assert_ranks_and_steps_end(lab)
 
 

@@ -1,9 +1,15 @@
 """What the tests of rankenv launch share."""
 
+import select
+from typing import IO
+
 from support.place import Place, Process
 from support.process import Result, wait_for
 
 LAUNCH = ("rankenv", "launch", "--via", "native")
+
+# A launch replaces a dead daemon only if it learns of it within a small part of this.
+PATIENTLY = ("--node-timeout", "5m")
 
 # Leaves a child in a session of its own, says so, and stays.
 ESCAPER = "setsid sleep 1000 </dev/null >/dev/null 2>&1 & echo started; exec sleep 1001"
@@ -35,5 +41,14 @@ def sleepers(place: Place) -> list[Process]:
     return [p for p in place.processes("sleep") if p.argv[1:] in (["1000"], ["1001"])]
 
 
-def await_sleepers(place: Place, count: int, timeout: float = 30) -> None:
-    wait_for(lambda: len(sleepers(place)) == count, f"{count} sleepers", timeout)
+def await_sleepers(place: Place, count: int) -> None:
+    wait_for(lambda: len(sleepers(place)) == count, f"{count} sleepers")
+
+
+def read_until(terminal: IO[bytes], end: bytes) -> bytes:
+    """A terminal passes its output on in pieces, and some time after it was written."""
+    shown = b""
+    while not shown.endswith(end):
+        assert len(shown) < 65536 and select.select([terminal], [], [], 30)[0], shown
+        shown += terminal.read(1)
+    return shown

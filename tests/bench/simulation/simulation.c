@@ -50,7 +50,7 @@ struct world {
     double last_answer;
 };
 
-static double cpu_seconds(void)
+static double now_seconds(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -112,14 +112,14 @@ static void flush(struct world *world, size_t node)
     struct future future = {.what = REPORT_ARRIVES, .node = parent_of(world, node)};
     if (self->reporting || self->batch.by_key.count == 0)
         return;
-    double start = cpu_seconds();
+    double start = now_seconds();
     Wire__Report report = report_of(world, &self->batch);
     if ((node == 0
              ? ledger_record(&world->ledger, world->launch, &report, &error)
              : frame_pack(&MESSAGE(REPORT, report, &report)->base, &future.frame, &error)) < 0)
         exit(complain("%s", error.text));
     receipts_release(&self->batch);
-    spend(world, node, cpu_seconds() - start);
+    spend(world, node, now_seconds() - start);
     if (node == 0) {
         answer_all(world, node, &self->unreported, ANSWER_ARRIVES, FRAME_HEADER_SIZE + 8);
         return;
@@ -158,7 +158,7 @@ static void merge(struct world *world, struct future *future)
 {
     struct arena arena = {0};
     struct error error;
-    double start = cpu_seconds();
+    double start = now_seconds();
     const Wire__Message *message =
         frame_unpack(&wire__message__descriptor, future->frame.data + FRAME_HEADER_SIZE,
                      future->frame.size - FRAME_HEADER_SIZE, &arena, &error);
@@ -168,7 +168,7 @@ static void merge(struct world *world, struct future *future)
         must_succeed(receipts_add(&world->nodes[future->node].batch, message->report->receipts[i]));
     arena_release(&arena);
     buffer_release(&future->frame);
-    spend(world, future->node, cpu_seconds() - start);
+    spend(world, future->node, now_seconds() - start);
     remember(&world->nodes[future->node].unreported, future->from);
 }
 
