@@ -13,20 +13,34 @@
 
 enum {
     SWEEP_MS = 15000,
+    /* After the last order. Each pause is four times the one before, until the sweep's is shorter.
+     */
+    FIRST_NUDGE_MS = 25,
     LEAVING_SECONDS = 5,
 };
+
+/* False once the daemon has gone. */
+static bool obey(void)
+{
+    struct arena arena = {0};
+    const Wire__Post *order = parent_receive(&arena);
+    if (order)
+        tool_do(order);
+    arena_release(&arena);
+    return order != NULL;
+}
 
 static void serve(void)
 {
     int64_t sweep_at = io_now_ms() + SWEEP_MS;
+    int pause_ms = SWEEP_MS;
     for (bool open = true; open;) {
-        if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, SWEEP_MS) > 0) {
-            struct arena arena = {0};
-            const Wire__Post *order = parent_receive(&arena);
-            open = order != NULL;
-            if (order)
-                tool_do(order);
-            arena_release(&arena);
+        if (poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, pause_ms) > 0) {
+            open = obey();
+            pause_ms = FIRST_NUDGE_MS;
+        } else if (pause_ms < SWEEP_MS) {
+            tool_nudge();
+            pause_ms = 4 * pause_ms < SWEEP_MS ? 4 * pause_ms : SWEEP_MS;
         }
         if (io_now_ms() >= sweep_at) {
             tool_sweep();

@@ -115,7 +115,8 @@ static void published(pmix_status_t status, void *arg)
     check(status, "it has ended, or takes no data");
 }
 
-static void publish(const char *key, ProtobufCBinaryData value, pmix_persistence_t persistence)
+static void publish(const char *key, ProtobufCBinaryData value, pmix_persistence_t persistence,
+                    bool wait)
 {
     pmix_info_t info[3] = {0};
     text_copy(info[0].key, sizeof info[0].key, key);
@@ -123,14 +124,18 @@ static void publish(const char *key, ProtobufCBinaryData value, pmix_persistence
     info[0].value.data.bo = (pmix_byte_object_t){.bytes = (char *)value.data, .size = value.len};
     PMIx_Info_load(&info[1], PMIX_RANGE, &range, PMIX_DATA_RANGE);
     PMIx_Info_load(&info[2], PMIX_PERSISTENCE, &persistence, PMIX_PERSIST);
-    check(PMIx_Publish_nb(info, COUNT_OF(info), published, NULL), "it has ended, or takes no data");
+    if (wait)
+        published(PMIx_Publish(info, COUNT_OF(info)), NULL);
+    else
+        check(PMIx_Publish_nb(info, COUNT_OF(info), published, NULL),
+              "it has ended, or takes no data");
 }
 
 static void send_once(const char *key, ProtobufCBinaryData value)
 {
     free(table_remove(&sent_earlier, key));
     remember(&sent_lately, key);
-    publish(key, value, PMIX_PERSIST_FIRST_READ);
+    publish(key, value, PMIX_PERSIST_FIRST_READ, false);
 }
 
 static void looked_up(pmix_status_t status, pmix_pdata_t *found, size_t count, void *key)
@@ -220,8 +225,10 @@ void tool_check_store(void)
     if (ticket_new_id(id, &error) < 0)
         parent_fail("%s", error.text);
     snprintf(found.key, sizeof found.key, "rankenv.probe.%s", id);
-    for (int i = 0; i < 2; i++)
-        send_once(found.key, (ProtobufCBinaryData){.len = 1, .data = (uint8_t *)"?"});
+    ProtobufCBinaryData byte = {.len = 1, .data = (uint8_t *)"?"};
+    send_once(found.key, byte);
+    /* Waited for, because nobody would nudge the server during the lookup. */
+    publish(found.key, byte, PMIX_PERSIST_FIRST_READ, true);
     PMIx_Info_load(&info, PMIX_RANGE, &range, PMIX_DATA_RANGE);
     pmix_status_t status = PMIx_Lookup(&found, 1, &info, 1);
     acknowledge();
@@ -241,7 +248,7 @@ void tool_do(const Wire__Post *order)
         break;
     case WIRE__POST__KIND__KEEP:
         remember(&kept, order->key);
-        publish(order->key, order->value, PMIX_PERSIST_SESSION);
+        publish(order->key, order->value, PMIX_PERSIST_SESSION, false);
         break;
     case WIRE__POST__KIND__REMOVE:
         free(table_remove(&kept, order->key));
@@ -257,6 +264,14 @@ void tool_do(const Wire__Post *order)
     default:
         parent_fail("rankenv-pmix is older than rankenvd");
     }
+}
+
+/* Any reply will do. This request changes nothing, and doesn't leave the node. */
+void tool_nudge(void)
+{
+    pmix_info_t info = {0};
+    PMIx_Info_load(&info, PMIX_RANGE, &(pmix_data_range_t){PMIX_RANGE_LOCAL}, PMIX_DATA_RANGE);
+    PMIx_Unpublish_nb((char *[]){"rankenv.nudge", NULL}, &info, 1, unpublished, NULL);
 }
 
 void tool_sweep(void)

@@ -194,6 +194,12 @@ def test_an_old_prrte_is_refused(lab, get_launcher):
     assert_one_line(published.print_on("n2", "A"), "PRRTE 3.0.9", "--transport tcp")
 
 
+def test_an_answer_that_the_server_leaves_queued_is_fetched(lab, get_launcher):
+    start_stand_in(lab, STORE_DOZES="1")
+    published = Published(lab, get_launcher("srun"), "pmix", "A=1")
+    assert published.print_on("n2", "A").ok().stdout == "1\n"
+
+
 @pytest.mark.parametrize("version", [4, 5, 6])
 def test_the_servers_own_libpmix_is_used(lab, get_launcher, build, version):
     folder = library_folder(build, version)

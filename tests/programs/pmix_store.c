@@ -1,6 +1,8 @@
 /* pmix_store FOLDER: a PMIx server that stands in for prte where no PRRTE is packaged for a
  * libpmix. It takes tools from any node, keeps what they publish, and prints its counts at each
- * change. With STORE_IS_OLD set, it answers the first lookup as PRRTE before 3.0.9 does. */
+ * change. With STORE_IS_OLD set, it answers the first lookup as PRRTE before 3.0.9 does. With
+ * STORE_DOZES, a waiting lookup is answered only at the next unpublish, as when libpmix leaves an
+ * answer queued. */
 #include <pmix_server.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -83,7 +85,8 @@ static pmix_status_t publish(const pmix_proc_t *tool, const pmix_info_t info[], 
     entry->data.proc = *tool;
     entry->once = persistence && persistence->data.persist == PMIX_PERSIST_FIRST_READ;
     PMIx_Value_xfer(&entry->data.value, &info[0].value);
-    match(info[0].key);
+    if (!getenv("STORE_DOZES"))
+        match(info[0].key);
     done(PMIX_SUCCESS, arg);
     return PMIX_SUCCESS;
 }
@@ -102,9 +105,22 @@ static pmix_status_t look_up(const pmix_proc_t *tool, char **keys, const pmix_in
     return PMIX_SUCCESS;
 }
 
+static void wake(void)
+{
+    for (struct entry *entry = entries; entry;) {
+        if (entry->answer && find(entry->data.key, false)) {
+            match(entry->data.key);
+            entry = entries;
+        } else {
+            entry = entry->next;
+        }
+    }
+}
+
 static pmix_status_t unpublish(const pmix_proc_t *tool, char **keys, const pmix_info_t info[],
                                size_t count, pmix_op_cbfunc_t done, void *arg)
 {
+    wake();
     for (; keys && *keys; keys++)
         for (struct entry *entry; (entry = find(*keys, false));)
             drop(entry);
