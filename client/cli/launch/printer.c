@@ -126,13 +126,13 @@ static void *run(void *arg)
     return NULL;
 }
 
-static void submit(struct printer *printer, struct item header, const void *data)
+static void submit(struct printer *printer, const struct item *header, const void *data)
 {
-    struct item *item = must(malloc(sizeof *item + header.size + 1));
-    *item = header;
-    if (header.size)
-        memcpy(item->data, data, header.size);
-    item->data[header.size] = '\0';
+    struct item *item = must(malloc(sizeof *item + header->size + 1));
+    *item = *header;
+    if (header->size)
+        memcpy(item->data, data, header->size);
+    item->data[header->size] = '\0';
     if (!printer->lines) {
         printer->lines = lines_create(&printer->options);
         printer->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -150,19 +150,19 @@ void printer_add(struct printer *printer, const Step__Output *output, size_t cos
     struct item item = {.kind = OUTPUT, .cost = cost, .size = output->data.len};
     item.rank = output->rank;
     item.is_error = output->is_error;
-    submit(printer, item, output->data.data);
+    submit(printer, &item, output->data.data);
 }
 
 void printer_say(struct printer *printer, const char *text)
 {
-    submit(printer, (struct item){.kind = REMARK, .size = strlen(text)}, text);
+    submit(printer, &(struct item){.kind = REMARK, .size = strlen(text)}, text);
 }
 
 void printer_finish(struct printer *printer, const char *last_words)
 {
     size_t size = last_words ? strlen(last_words) : 0;
     if (printer->lines || size)
-        submit(printer, (struct item){.kind = LAST_WORDS, .size = size}, last_words);
+        submit(printer, &(struct item){.kind = LAST_WORDS, .size = size}, last_words);
     else
         printer->news.finished = true;
 }
