@@ -68,12 +68,9 @@ static void dismiss_witness(struct child *child)
 {
     if (child->witness >= 0)
         close(child->witness);
-    if (child->witness_pid > 0) {
+    if (child->witness_pid > 0)
         kill(child->witness_pid, SIGKILL);
-        waitpid(child->witness_pid, NULL, 0);
-    }
     child->witness = -1;
-    child->witness_pid = 0;
 }
 
 static bool went_to_group(struct child *child, const struct signalfd_siginfo *info)
@@ -189,6 +186,13 @@ int child_start(struct child *child, uv_loop_t *loop, int (*become)(void *arg), 
     child->poll.data = child;
     uv_poll_init(loop, &child->poll, child->signals);
     return uv_poll_start(&child->poll, UV_READABLE, signalled);
+}
+
+void child_release(struct child *child)
+{
+    if (child->witness_pid > 0)
+        TEMP_FAILURE_RETRY(waitpid(child->witness_pid, NULL, 0));
+    child->witness_pid = 0;
 }
 
 int child_status(const struct child *child)

@@ -24,6 +24,9 @@ struct child {
  * has ended, the loop is stopped. */
 int child_start(struct child *child, uv_loop_t *loop, int (*become)(void *arg), void *arg);
 
+/* After its end, and best late: it waits for a process that is ending meanwhile. */
+void child_release(struct child *child);
+
 /* As a shell would give it. */
 int child_status(const struct child *child);
 /* If Ctrl-C ended the child, it ends us the same way, so that a shell's loop stops too. */

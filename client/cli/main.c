@@ -4,6 +4,7 @@
 
 #include "client/cli/head.h"
 #include "client/cli/options.h"
+#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
@@ -30,6 +31,19 @@ static const struct verb {
     {"hosts", verb_hosts, "expand a host list or the current allocation"},
     {"doctor", verb_doctor, "check the daemon, authentication, nodes and launchers"},
 };
+
+static const struct verb *find_verb(const char *word)
+{
+    for (size_t i = 0; word && i < COUNT_OF(verbs); i++)
+        if (strcmp(word, verbs[i].name) == 0)
+            return &verbs[i];
+    return NULL;
+}
+
+bool verbs_include(const char *word)
+{
+    return find_verb(word) != NULL;
+}
 
 static void print_help(void)
 {
@@ -62,7 +76,10 @@ static int run_or_suggest(char **args)
         return verb_run(args);
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         suggest_offer(&nearest, verbs[i].name);
-    complain("%s%s", error.text, nearest.hint);
+    if (text_is_one_of(args[0], (const char *[]){"help", "version", NULL}))
+        complain("%s; did you mean --%s?", error.text, args[0]);
+    else
+        complain("%s%s", error.text, *nearest.hint ? nearest.hint : slips_file_hint(args[0]));
     return EXIT_NOT_FOUND;
 }
 
@@ -78,10 +95,8 @@ static int dispatch(char **args)
         puts("rankenv " RANKENV_VERSION);
         return 0;
     }
-    for (size_t i = 0; i < COUNT_OF(verbs); i++)
-        if (strcmp(args[0], verbs[i].name) == 0)
-            return verbs[i].main(args + 1);
-    return run_or_suggest(args);
+    const struct verb *verb = find_verb(args[0]);
+    return verb ? verb->main(args + 1) : run_or_suggest(args);
 }
 
 int main(int argc, char **argv)

@@ -6,6 +6,7 @@
 #include "client/cli/head.h"
 #include "client/cli/options.h"
 #include "client/cli/queueing.h"
+#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
 #include "client/cli/verdict.h"
 #include "client/cli/watch.h"
@@ -75,7 +76,11 @@ static int publish_and_run(struct running *running, struct arena *arena)
     if (!summary)
         return complain("%s", error.text);
     text_copy(running->map.ticket, sizeof running->map.ticket, summary->ticket);
-    if (hooks_turn_on(running->env, summary->ticket, &error) < 0 || supervise(running, &error) < 0)
+    /* The search along PATH for launchers to wrap is slow, and a launcher itself needs none. */
+    bool launcher = wrap_is_launcher(text_basename(running->path));
+    if (hooks_turn_on_to(launcher ? HOOKS_VARIABLES : HOOKS_ALL, running->env, summary->ticket,
+                         &error) < 0 ||
+        supervise(running, &error) < 0)
         return complain("%s", error.text);
     return judge(running, arena);
 }
@@ -90,7 +95,9 @@ int run_command(const struct run *run)
         return complain("%s", error.text);
     int status = exec_find(run->argv[0], env_get(env, "PATH"), running.path, &error);
     if (status != 0) {
-        complain("%s", error.text);
+        complain("%s%s", error.text,
+                 verbs_include(run->argv[0]) ? "; a verb comes before the rules"
+                                             : slips_file_hint(run->argv[0]));
         return status;
     }
     running.env = must(env_copy(env));
@@ -98,6 +105,7 @@ int run_command(const struct run *run)
     daemon_close(&running.map.daemon);
     env_destroy(running.env);
     arena_release(&arena);
+    child_release(&running.child);
     child_share_fate(&running.child);
     return status;
 }

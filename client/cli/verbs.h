@@ -1,6 +1,8 @@
 /* The commands. Each gets the words after its verb, ended by NULL, and returns the exit status. */
 #pragma once
 
+#include <stdbool.h>
+
 int verb_run(char **args);
 int verb_exec(char **args);
 int verb_publish(char **args);
@@ -15,3 +17,5 @@ int verb_list(char **args);
 int verb_status(char **args);
 int verb_hosts(char **args);
 int verb_doctor(char **args);
+
+bool verbs_include(const char *word);

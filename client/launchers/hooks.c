@@ -47,8 +47,7 @@ bool hooks_own_path(const char *path, size_t length)
            memmem(path, length, wrappers, sizeof wrappers - 1);
 }
 
-/* Each entry of ours goes with one separator, so that an empty or unset list comes back as it was.
- */
+/* Each entry goes with one separator, so that an empty or unset list comes back as it was. */
 void hooks_remove_entries(struct env *env, const char *name, const char *separators)
 {
     const char *list = env_get(env, name);
@@ -134,11 +133,17 @@ void hooks_arm(struct env *env, const struct hook *hook, enum hooks_level level)
         add_wrappers(env, hook);
 }
 
-int hooks_turn_on(struct env *env, const char *ticket, struct error *error)
+int hooks_turn_on_to(enum hooks_level level, struct env *env, const char *ticket,
+                     struct error *error)
 {
     struct hook hook;
     if (hook_init(&hook, ticket, error) < 0 || hook_check(&hook, error) < 0)
         return -1;
-    hooks_arm(env, &hook, HOOKS_ALL);
+    hooks_arm(env, &hook, level);
     return env_failed(env) ? error_no_memory(error) : 0;
+}
+
+int hooks_turn_on(struct env *env, const char *ticket, struct error *error)
+{
+    return hooks_turn_on_to(HOOKS_ALL, env, ticket, error);
 }

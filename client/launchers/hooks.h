@@ -24,8 +24,10 @@ int hook_check(const struct hook *hook, struct error *error);
 void hooks_arm(struct env *env, const struct hook *hook, enum hooks_level level);
 void hooks_disarm(struct env *env);
 
-/* hook_init, hook_check and hooks_arm with HOOKS_ALL. */
+/* hook_init, hook_check and hooks_arm; the first with HOOKS_ALL. */
 int hooks_turn_on(struct env *env, const char *ticket, struct error *error);
+int hooks_turn_on_to(enum hooks_level level, struct env *env, const char *ticket,
+                     struct error *error);
 
 /* An entry of ours in a list such as PATH or LD_PRELOAD, from whichever installation. */
 bool hooks_own_path(const char *path, size_t length);

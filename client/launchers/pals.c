@@ -1,6 +1,5 @@
 /* HPE Cray's PALS, called as mpiexec or aprun. It has no hook, so its ranks start with rankenv
- * exec.
- */
+ * exec. */
 #include "client/launchers/launcher.h"
 #include "proto/base/text.h"
 
@@ -11,8 +10,7 @@ static int identify(const struct env *env, struct take *take, struct error *erro
         return -1;
     facts->local_rank = launcher_fact(env, "PALS_LOCAL_RANKID");
     facts->local_size = launcher_fact(env, "PALS_LOCAL_SIZE");
-    /* Only its Cray PMI tells the size. Hydra, whose PMI_SIZE might linger, sets no local rank so.
-     */
+    /* Only its Cray PMI tells the size. Hydra's PMI_SIZE may linger, but not the other. */
     if (env_get(env, "PMI_LOCAL_RANK") && launcher_fact(env, "PMI_SIZE") > facts->rank)
         facts->size = launcher_fact(env, "PMI_SIZE");
     const char *id = env_get(env, "PALS_APID");

@@ -165,6 +165,10 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
         disarm(env);
         return 0;
     }
+    /* Slurm spends time on each variable, and the hook arms them again in the task. */
+    for (const struct launcher *const *other = launchers; *other; other++)
+        if (*other != &launcher_srun && (*other)->disarm)
+            (*other)->disarm(env);
     env_set(env, SRUN_NESTED_VARIABLE,
             nesting_likely(command->argv + app.program, NULL, env) ? "1" : "0");
     note_apps(command, env);

@@ -26,6 +26,7 @@
 #include "client/rank/start.h"
 #include "client/rank/wrap.h"
 #include "proto/base/exec.h"
+#include "proto/base/install.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
@@ -97,6 +98,9 @@ static int proxy_main(const char *ticket, const char *note, char **argv, struct 
 static int dispatch(int argc, char **argv, struct env *env)
 {
     const char *called = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
+    /* Launchers call it by its whole path, which is quicker to read than /proc. */
+    if (called && *called == '/' && strstr(called, "/" INSTALL_HELPERS "/"))
+        install_anchor(called, &(struct error){0});
     if (called && argc > 0 && hooks_own_path(called, strlen(called)))
         return wrap_exec(called, argv, env);
     if (called && strcmp(text_basename(called), SRUN_PROLOG) == 0)

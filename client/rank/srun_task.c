@@ -60,6 +60,8 @@ bool srun_task_refuse(struct srun_task *task, const struct env *env, struct erro
 static char *locate(char *name, const struct env *env)
 {
     char path[PATH_MAX];
+    if (*name == '/')
+        return name;
     if (*name == '.')
         return getcwd(path, sizeof path) ? must_format("%s/%s", path, name) : name;
     const char *search = env_get(env, "PATH");

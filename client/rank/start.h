@@ -24,8 +24,7 @@ void start_arm(struct env *env, const struct hook *hook, bool nested);
 /* For a hook that can't exec: appends "NAME=VALUE" or, for a removal, "NAME", each with a NUL. */
 void start_list_changes(const struct env *given, const struct env *wanted, struct buffer *out);
 
-/* Tells the user, by the map's watcher or else here, and ends the launch. Returns the exit status.
- */
+/* Tells the user, by the map's watcher or else here, ends the launch, and returns the status. */
 int start_refuse(const struct launcher *launcher, struct take *take, const struct env *env,
                  const struct error *reason);
 

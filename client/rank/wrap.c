@@ -16,7 +16,7 @@ static bool is_called(const struct launcher *launcher, const char *name)
     return launcher->programs && text_is_one_of(name, launcher->programs);
 }
 
-static bool is_launcher(const char *name)
+bool wrap_is_launcher(const char *name)
 {
     for (const struct launcher *const *each = launchers; *each; each++)
         if (is_called(*each, name))
@@ -68,7 +68,7 @@ int wrap_exec(const char *path, char *const *argv, struct env *env)
         status = find_real(name, env, real, &error);
         path = real;
     }
-    if (status == 0 && is_launcher(name)) {
+    if (status == 0 && wrap_is_launcher(name)) {
         status = mend(name, path, &command, env, &error) < 0 ? EXIT_OWN_FAILURE : 0;
         snprintf(pid, sizeof pid, "%d", (int)getpid());
         env_set(env, SHIM_WRAPPED_VARIABLE, env_get(env, SHIM_PROGRAMS_VARIABLE) ? pid : NULL);

@@ -118,9 +118,7 @@ static void hello_came(struct bufferevent *stream, void *arg)
         send_plain(handshake, BARE_MESSAGE(DONE, done));
         start_tls(handshake, true);
     } else if (found < 0) {
-        Wire__Failure failure = WIRE__FAILURE__INIT;
-        failure.text = error.text;
-        send_plain(handshake, MESSAGE(FAILURE, failure, &failure));
+        send_plain(handshake, FAILURE_MESSAGE(WIRE__CAUSE__REFUSED, error.text));
         fail(handshake, LINK_DENIED, error.text);
     }
 }

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,23 +13,18 @@
 #include "daemon/core/node.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
+#include "proto/wire/key_path.h"
 
 enum {
     KEY_DIGITS = 2 * KEY_SIZE
 };
 
-/* The account's home comes before $HOME, which a launcher may set differently on each node. */
 static const char *key_path(void)
 {
-    static char *path;
-    if (node.key_file)
-        return node.key_file;
-    if (!path) {
-        const struct passwd *account = getpwuid(node.uid);
-        const char *home = account ? account->pw_dir : getenv("HOME");
-        path = must_format("%s/.rankenv.key", home ? home : "");
-    }
-    return path;
+    static char path[PATH_MAX];
+    if (!node.key_file && !*path)
+        key_path_of_user(path);
+    return node.key_file ? node.key_file : path;
 }
 
 static void to_hex(const uint8_t *bytes, size_t size, char *text)

@@ -7,6 +7,10 @@
 #include "proto/base/array.h"
 #include "proto/base/table.h"
 
+enum {
+    ROOM_TO_GROW = 24 /* about what the facts and the hooks add */
+};
+
 struct entry {
     const char *text; /* "NAME=VALUE", or NULL while unset */
     size_t name_length;
@@ -44,9 +48,26 @@ static int add(struct env *env, const char *text, size_t name_length)
     return 0;
 }
 
-struct env *env_create(char *const *envp)
+/* Sized once, since each rank makes several, and pays for every page that it touches. */
+static struct env *create(size_t count)
 {
     struct env *env = calloc(1, sizeof *env);
+    if (!env || count == 0)
+        return env;
+    env->allocated = count + ROOM_TO_GROW;
+    env->entries = reallocarray(NULL, env->allocated, sizeof(struct entry *));
+    if (env->entries && table_reserve(&env->by_name, env->allocated) == 0)
+        return env;
+    env_destroy(env);
+    return NULL;
+}
+
+struct env *env_create(char *const *envp)
+{
+    size_t count = 0;
+    while (envp && envp[count])
+        count++;
+    struct env *env = create(count);
     for (; env && envp && *envp; envp++) {
         const char *equals = strchr(*envp, '=');
         if (equals && add(env, *envp, (size_t)(equals - *envp)) < 0) {
@@ -59,7 +80,7 @@ struct env *env_create(char *const *envp)
 
 struct env *env_copy(const struct env *original)
 {
-    struct env *env = env_create(NULL);
+    struct env *env = create(original->count);
     for (size_t i = 0; env && i < original->count; i++) {
         const struct entry *entry = original->entries[i];
         if (entry->text && add(env, entry->text, entry->name_length) < 0) {

@@ -28,10 +28,13 @@ static struct table_slot *probe(const struct table *table, const char *key, uint
     }
 }
 
-static int grow(struct table *table)
+int table_reserve(struct table *table, size_t count)
 {
-    struct table larger = {.slot_count = table->slot_count ? table->slot_count * 2 : 8,
-                           .count = table->count};
+    if (count * 4 <= table->slot_count * 3)
+        return 0;
+    struct table larger = {.slot_count = 8, .count = table->count};
+    while (count * 4 > larger.slot_count * 3)
+        larger.slot_count *= 2;
     larger.slots = calloc(larger.slot_count, sizeof *larger.slots);
     if (!larger.slots)
         return -1;
@@ -52,7 +55,7 @@ void *table_get(const struct table *table, const char *key)
 
 int table_put(struct table *table, const char *key, void *value)
 {
-    if (table->count * 4 >= table->slot_count * 3 && grow(table) < 0)
+    if (table_reserve(table, table->count + 1) < 0)
         return -1;
     uint64_t hash = table_hash(key);
     struct table_slot *slot = probe(table, key, hash);

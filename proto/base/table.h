@@ -12,6 +12,8 @@ struct table {
 };
 
 void *table_get(const struct table *table, const char *key);
+/* Makes room for this many entries in all. Returns -1 when memory runs out. */
+int table_reserve(struct table *table, size_t count);
 /* Adds or replaces. `value` is not NULL. Returns -1 when memory runs out. */
 int table_put(struct table *table, const char *key, void *value);
 /* Returns the value that was there, or NULL. */

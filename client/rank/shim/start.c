@@ -73,18 +73,22 @@ static void wrap_self(const char *path, char **argv)
         shim_exec_wrapped(path, argv + start, environ);
 }
 
+static bool sets(const char *entry, const char *name)
+{
+    return strncmp(entry, name, strlen(name)) == 0 && entry[strlen(name)] == '=';
+}
+
 /* The wrapper has just put the shim last in LD_PRELOAD, for this process alone. By hand, because
  * bash has an unsetenv of its own, which isn't ready yet. */
 static void leave_environment(void)
 {
-    static const char preload[] = "LD_PRELOAD=";
     char **kept = environ;
     for (char **entry = environ; *entry; entry++) {
-        bool is_preload = strncmp(*entry, preload, strlen(preload)) == 0;
-        char *ours = is_preload ? strrchr(*entry, ':') : NULL;
-        if (ours)
-            *ours = '\0';
-        if (ours || !is_preload)
+        char *after_users = sets(*entry, "LD_PRELOAD") ? strrchr(*entry, ':') : NULL;
+        if (after_users)
+            *after_users = '\0';
+        if (after_users || !(sets(*entry, "LD_PRELOAD") || sets(*entry, SHIM_PROGRAMS_VARIABLE) ||
+                             sets(*entry, SHIM_WRAPPED_VARIABLE)))
             *kept++ = *entry;
     }
     *kept = NULL;
