@@ -13,13 +13,31 @@
 #include <unistd.h>
 
 #include "proto/base/install.h"
-#include "proto/base/io.h"
 #include "proto/base/process.h"
 
 enum {
-    REPORT_FD = LOCAL_LISTENER_FD + 1,
-    SPARE_FDS = 10,
+    SPARE_FDS = 10
 };
+
+struct daemon_start {
+    char **argv;
+    char **envp;
+    const char *log;
+    int listener;
+    volatile int cause; /* why it didn't start */
+};
+
+static void forget_caller(void)
+{
+    sigset_t none;
+    cpu_set_t all;
+    sigemptyset(&none);
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    memset(&all, 0xff, sizeof all);
+    sched_setaffinity(0, sizeof all, &all);
+}
 
 int spawn_detached(void)
 {
@@ -32,68 +50,79 @@ int spawn_detached(void)
     setsid();
     if (fork() != 0)
         _exit(0);
-
-    sigset_t none;
-    cpu_set_t all;
-    sigemptyset(&none);
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    memset(&all, 0xff, sizeof all);
-    sched_setaffinity(0, sizeof all, &all);
+    forget_caller();
     return 0;
 }
 
-/* The caller may have threads, so nothing here allocates. */
-static _Noreturn void become_daemon(char **argv, char **envp, const char *log, int listener,
-                                    int report)
+/* It shares the caller's memory, so nothing here allocates. */
+static _Noreturn void become_daemon(struct daemon_start *start)
 {
-    listener = fcntl(listener, F_DUPFD, SPARE_FDS);
-    report = fcntl(report, F_DUPFD, SPARE_FDS);
+    forget_caller();
+    int listener = fcntl(start->listener, F_DUPFD, SPARE_FDS);
     umask(077);
     int null = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(null, fd);
-    if (log)
-        dup2(open(log, O_WRONLY | O_CREAT | O_APPEND, 0600), STDERR_FILENO);
+    if (start->log)
+        dup2(open(start->log, O_WRONLY | O_CREAT | O_APPEND, 0600), STDERR_FILENO);
     dup2(listener, LOCAL_LISTENER_FD);
-    dup3(report, REPORT_FD, O_CLOEXEC);
-    process_close_from(REPORT_FD + 1);
+    process_close_from(LOCAL_LISTENER_FD + 1);
     if (chdir("/") == 0)
-        execve(argv[0], argv, envp);
-    int cause = errno;
-    io_write_all(REPORT_FD, &cause, sizeof cause);
+        execve(start->argv[0], start->argv, start->envp);
+    start->cause = errno;
     _exit(EXIT_OWN_FAILURE);
 }
+
+/* As spawn_detached, but by vfork: a cold launch waits for this, and the caller may be large. */
+// NOLINTBEGIN(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
+static _Noreturn __attribute__((noinline)) void become_middle(struct daemon_start *start)
+{
+    setsid();
+    pid_t daemon = vfork();
+    if (daemon == 0)
+        become_daemon(start);
+    if (daemon < 0)
+        start->cause = errno;
+    _exit(0);
+}
+
+static void start_detached(struct daemon_start *start)
+{
+    sigset_t all;
+    sigset_t before;
+    /* The caller's handlers must not run in a process that has its memory. */
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, &before);
+    pid_t middle = vfork();
+    if (middle == 0)
+        become_middle(start);
+    if (middle < 0)
+        start->cause = errno;
+    else
+        waitpid(middle, NULL, 0);
+    sigprocmask(SIG_SETMASK, &before, NULL);
+}
+// NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
 
 int spawn_daemon(enum daemon_kind kind, uint32_t scope, int listener, struct error *error)
 {
     char path[PATH_MAX];
     char home[PATH_MAX];
     char scope_text[16];
-    int report[2];
     if (install_path(INSTALL_DAEMON, path, error) < 0)
         return -1;
-    if (pipe2(report, O_CLOEXEC) < 0)
-        return error_set(error, "can't start %s: %m", path);
     const char *home_folder = getenv("HOME");
     snprintf(home, sizeof home, "HOME=%s", home_folder ? home_folder : "/");
     snprintf(scope_text, sizeof scope_text, "%" PRIu32, scope);
-    char *argv[] = {path, kind == DAEMON_HOME ? "--home" : "--cache", scope_text, NULL};
-    char *envp[] = {home, "PATH=/usr/local/bin:/usr/bin:/bin", NULL};
-    const char *log = getenv("RANKENV_LOG");
-
-    int side = spawn_detached();
-    if (side == 0)
-        become_daemon(argv, envp, log, listener, report[1]);
-    int cause = side < 0 ? errno : 0;
-    close(report[1]);
-    if (side > 0 && TEMP_FAILURE_RETRY(read(report[0], &cause, sizeof cause)) != sizeof cause)
-        cause = 0;
-    close(report[0]);
-    if (cause)
+    struct daemon_start start = {
+        .argv = (char *[]){path, kind == DAEMON_HOME ? "--home" : "--cache", scope_text, NULL},
+        .envp = (char *[]){home, "PATH=/usr/local/bin:/usr/bin:/bin", NULL},
+        .log = getenv("RANKENV_LOG"),
+        .listener = listener};
+    start_detached(&start);
+    if (start.cause)
         return error_set(error,
                          "can't start %s (%s); install rankenv at the same path on every node",
-                         path, strerror(cause));
+                         path, strerror(start.cause));
     return 0;
 }

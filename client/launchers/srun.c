@@ -14,8 +14,6 @@
 #include "proto/base/install.h"
 #include "proto/base/text.h"
 
-#define PROLOG_VARIABLE "SLURM_TASK_PROLOG"
-
 static bool is_our_prolog(const char *path)
 {
     return path && strcmp(text_basename(path), SRUN_PROLOG) == 0;
@@ -25,15 +23,15 @@ static void arm(struct env *env, const struct hook *hook)
 {
     struct buffer prolog = {0};
     buffer_format(&prolog, "%s/" SRUN_PROLOG, hook->helpers);
-    env_set(env, SRUN_OWN_PROLOG_VARIABLE, env_get(env, PROLOG_VARIABLE));
-    env_set_buffer(env, PROLOG_VARIABLE, &prolog);
+    env_set(env, SRUN_OWN_PROLOG_VARIABLE, env_get(env, SRUN_PROLOG_VARIABLE));
+    env_set_buffer(env, SRUN_PROLOG_VARIABLE, &prolog);
     env_set(env, SRUN_TICKET_VARIABLE, hook->ticket);
 }
 
 static void disarm(struct env *env)
 {
-    if (is_our_prolog(env_get(env, PROLOG_VARIABLE)))
-        env_set(env, PROLOG_VARIABLE, env_get(env, SRUN_OWN_PROLOG_VARIABLE));
+    if (is_our_prolog(env_get(env, SRUN_PROLOG_VARIABLE)))
+        env_set(env, SRUN_PROLOG_VARIABLE, env_get(env, SRUN_OWN_PROLOG_VARIABLE));
     env_unset(env, SRUN_OWN_PROLOG_VARIABLE);
     env_unset(env, SRUN_TICKET_VARIABLE);
     env_unset(env, SRUN_NESTED_VARIABLE);
@@ -135,7 +133,7 @@ static int take_over_prolog(struct command *command, struct env *env, struct err
     const char *inherited = env_get(env, SRUN_OWN_PROLOG_VARIABLE);
     const char *own = NULL;
     for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);) {
-        const char *named = replace_prologs(command, &app, env_get(env, PROLOG_VARIABLE),
+        const char *named = replace_prologs(command, &app, env_get(env, SRUN_PROLOG_VARIABLE),
                                             own         ? own
                                             : inherited ? inherited
                                                         : "");

@@ -4,6 +4,7 @@
 
 #define SRUN_PROLOG "rankenv-prolog"
 #define SRUN_TASK_FLAG "--task"
+#define SRUN_PROLOG_VARIABLE "SLURM_TASK_PROLOG"
 #define SRUN_TICKET_VARIABLE "SLURM_RANKENV_TICKET"
 #define SRUN_OWN_PROLOG_VARIABLE "SLURM_RANKENV_PROLOG" /* the user's, which ours runs first */
 #define SRUN_NESTED_VARIABLE "SLURM_RANKENV_NESTED"

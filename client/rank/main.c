@@ -1,7 +1,7 @@
 /* rankenv-exec: the small static program behind every hook. Launchers and the shim call it:
  *
  *     rankenv-exec --hook LAUNCHER TICKET PROGRAM...   as a rank starts
- *     rankenv-exec --task PROGRAM...                   as a task of srun starts
+ *     rankenv-exec --task NAME=VALUE... -- PROGRAM...  as a task of srun starts
  *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT  as the remote command of ssh
  *     rankenv-exec --flux FILE                         from Flux's job shell, for one task
  *     rankenv-exec --program PROGRAM...                behind the user's own agent

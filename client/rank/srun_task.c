@@ -69,10 +69,23 @@ static char *locate(char *name, const struct env *env)
                                                                             : name;
 }
 
+/* Returns the command. */
+static char **take_variables(char **words, struct env *env)
+{
+    for (char *equals; *words && (equals = strchr(*words, '=')); words++) {
+        *equals = '\0';
+        env_set(env, *words, equals + 1);
+    }
+    return *words && strcmp(*words, "--") == 0 && words[1] ? words + 1 : NULL;
+}
+
 int srun_task_main(char **argv, struct env *env)
 {
     static struct srun_task task;
     struct error error;
+    argv = take_variables(argv, env);
+    if (!argv)
+        return complain("this task came with no program; install one version on every node");
     struct env *wanted =
         srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
     if (!wanted || take_confirm(&task.take, &error) < 0)

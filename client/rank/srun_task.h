@@ -20,5 +20,6 @@ struct env *srun_task_apply(struct srun_task *task, const struct env *env, char 
  */
 bool srun_task_refuse(struct srun_task *task, const struct env *env, struct error *error);
 
-/* Becomes the task. Returns only if it must not or can't start, with the exit status. */
+/* Becomes the task. `argv` has the hook's own variables, "--", and the command.
+ * Returns only if it must not or can't start, with the exit status. */
 int srun_task_main(char **argv, struct env *env);

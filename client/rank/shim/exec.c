@@ -80,10 +80,10 @@ static int exec_searching(const char *file, char *const *argv, char *const *envp
     return next_execvpe(file, argv, envp);
 }
 
-static bool has_variable(char *const *envp, const char *assignment)
+static bool has_variable(char *const *envp, const char *name)
 {
     for (; envp && *envp; envp++)
-        if (strncmp(*envp, assignment, strlen(assignment)) == 0)
+        if (shim_sets(*envp, name))
             return true;
     return false;
 }
@@ -92,10 +92,10 @@ static bool has_variable(char *const *envp, const char *assignment)
  * by the variables that it gives its workers and lacks itself. */
 static const char *rank_of(char *const *envp)
 {
-    if (in_proxy() && (has_variable(envp, "PMI_RANK=") || has_variable(envp, "PMI_ID=")))
+    if (in_proxy() && (has_variable(envp, "PMI_RANK") || has_variable(envp, "PMI_ID")))
         return "hydra";
-    if (!shim.in_worker && has_variable(envp, SHIM_WORKER_VARIABLE "=") &&
-        has_variable(envp, "TORCHELASTIC_RUN_ID=") && has_variable(envp, "RANK="))
+    if (!shim.in_worker && has_variable(envp, SHIM_WORKER_VARIABLE) &&
+        has_variable(envp, "TORCHELASTIC_RUN_ID") && has_variable(envp, "RANK"))
         return "torchrun";
     return NULL;
 }

@@ -21,6 +21,8 @@ extern struct shim {
 
 const char *shim_basename(const char *path);
 size_t shim_count_words(char *const *words);
+/* Whether the entry of an environment is NAME=VALUE. */
+bool shim_sets(const char *entry, const char *name);
 bool shim_is_launcher(const char *path);
 
 /* From exec.c. */

@@ -29,9 +29,32 @@ static bool is_plain_program(const slurm_step_launch_params_t *request)
 
 static bool may_swap(const slurm_step_launch_params_t *request)
 {
-    return *shim.helper && is_our_release() && request->task_prolog &&
+    return *shim.helper && is_our_release() && request->env && request->task_prolog &&
            strcmp(shim_basename(request->task_prolog), SRUN_PROLOG) == 0 &&
            !getenv(SRUN_OWN_PROLOG_VARIABLE) && is_plain_program(request);
+}
+
+/* Slurm copies each variable many times over, so ours travel as words before the program. Those
+ * that only led here are dropped; the hook sets them again. */
+static void swap(slurm_step_launch_params_t *request, char **argv, char **env)
+{
+    size_t count = 0;
+    size_t kept = 0;
+    argv[count++] = shim.helper;
+    argv[count++] = SRUN_TASK_FLAG;
+    for (char **entry = request->env; *entry; entry++) {
+        if (shim_sets(*entry, SRUN_TICKET_VARIABLE) || shim_sets(*entry, SRUN_NESTED_VARIABLE) ||
+            shim_sets(*entry, SRUN_APPS_VARIABLE))
+            argv[count++] = *entry;
+        else if (!shim_sets(*entry, SRUN_PROLOG_VARIABLE) && !shim_sets(*entry, "RANKENV_TICKET"))
+            env[kept++] = *entry;
+    }
+    argv[count++] = "--";
+    memcpy(argv + count, request->argv, request->argc * sizeof *argv);
+    request->argc += (uint32_t)count;
+    request->argv = argv;
+    request->env = env;
+    request->task_prolog = NULL;
 }
 
 EXPORTED int slurm_step_launch(slurm_step_ctx_t *step, const slurm_step_launch_params_t *request,
@@ -42,17 +65,18 @@ EXPORTED int slurm_step_launch(slurm_step_ctx_t *step, const slurm_step_launch_p
         errno = ENOSYS;
         return SLURM_ERROR;
     }
-    char **argv = may_swap(request) ? calloc(request->argc + 3, sizeof *argv) : NULL;
-    if (!argv)
+    if (!may_swap(request))
         return launch(step, request, callbacks);
-    argv[0] = shim.helper;
-    argv[1] = SRUN_TASK_FLAG;
-    memcpy(argv + 2, request->argv, request->argc * sizeof *argv);
+    size_t variables = shim_count_words(request->env);
+    size_t most_words = variables + request->argc + 4;
+    char **lists = calloc(most_words + variables + 1, sizeof *lists);
+    if (!lists)
+        return SLURM_ERROR;
     slurm_step_launch_params_t swapped = *request;
-    swapped.argv = argv;
-    swapped.argc += 2;
-    swapped.task_prolog = NULL;
+    swap(&swapped, lists, lists + most_words);
     int result = launch(step, &swapped, callbacks);
-    free(argv);
+    /* libslurm may free this name and put another there, const or not. */
+    ((slurm_step_launch_params_t *)request)->mpi_plugin_name = swapped.mpi_plugin_name;
+    free(lists);
     return result;
 }

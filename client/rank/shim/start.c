@@ -73,7 +73,7 @@ static void wrap_self(const char *path, char **argv)
         shim_exec_wrapped(path, argv + start, environ);
 }
 
-static bool sets(const char *entry, const char *name)
+bool shim_sets(const char *entry, const char *name)
 {
     return strncmp(entry, name, strlen(name)) == 0 && entry[strlen(name)] == '=';
 }
@@ -84,11 +84,12 @@ static void leave_environment(void)
 {
     char **kept = environ;
     for (char **entry = environ; *entry; entry++) {
-        char *after_users = sets(*entry, "LD_PRELOAD") ? strrchr(*entry, ':') : NULL;
+        char *after_users = shim_sets(*entry, "LD_PRELOAD") ? strrchr(*entry, ':') : NULL;
         if (after_users)
             *after_users = '\0';
-        if (after_users || !(sets(*entry, "LD_PRELOAD") || sets(*entry, SHIM_PROGRAMS_VARIABLE) ||
-                             sets(*entry, SHIM_WRAPPED_VARIABLE)))
+        if (after_users ||
+            !(shim_sets(*entry, "LD_PRELOAD") || shim_sets(*entry, SHIM_PROGRAMS_VARIABLE) ||
+              shim_sets(*entry, SHIM_WRAPPED_VARIABLE)))
             *kept++ = *entry;
     }
     *kept = NULL;

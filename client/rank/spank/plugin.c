@@ -161,12 +161,12 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
 {
     static struct spank_option option = {
         "rankenv", "FILE", "give the environment map in FILE to every rank", 1, 0, take_option};
-    const char *prolog = getenv("SLURM_TASK_PROLOG");
+    const char *prolog = getenv(SRUN_PROLOG_VARIABLE);
     const char *name = prolog ? strrchr(prolog, '/') : NULL;
     /* Ours stays only to run the user's own before the map. */
     if (spank_context() == S_CTX_LOCAL && name && strcmp(name + 1, SRUN_PROLOG) == 0 &&
         !getenv(SRUN_OWN_PROLOG_VARIABLE))
-        unsetenv("SLURM_TASK_PROLOG");
+        unsetenv(SRUN_PROLOG_VARIABLE);
     if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_REMOTE ||
         (spank_context() == S_CTX_ALLOCATOR &&
          strcmp(program_invocation_short_name, "sbatch") == 0))
