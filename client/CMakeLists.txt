@@ -8,7 +8,18 @@ add_subdirectory(completion)
 
 rankenv_sources(sources cli cli/launch cli/via cli/doctor)
 add_executable(rankenv ${sources})
-target_link_libraries(rankenv rankenv_rank PkgConfig::UV PkgConfig::JANSSON)
+if(UV_ARCHIVE AND JANSSON_ARCHIVE AND NOT RANKENV_SANITIZE)
+  # Static where it can be: every launch waits for it, and behind jsrun or PALS every rank runs it.
+  target_include_directories(rankenv SYSTEM PRIVATE ${UV_INCLUDE_DIRS} ${JANSSON_INCLUDE_DIRS})
+  target_link_libraries(rankenv rankenv_rank rankenv_client rankenv_proto ${UV_ARCHIVE}
+                        ${JANSSON_ARCHIVE} -pthread ${CMAKE_DL_LIBS} -static)
+  # Parts of libuv that we never call name these, which can't work in a static program.
+  foreach(name getpwuid_r getgrgid_r)
+    target_link_options(rankenv PRIVATE LINKER:--wrap=${name},--defsym=__wrap_${name}=abort)
+  endforeach()
+else()
+  target_link_libraries(rankenv rankenv_rank PkgConfig::UV PkgConfig::JANSSON)
+endif()
 rankenv_program(rankenv bin)
 
 file(GLOB presets CONFIGURE_DEPENDS presets/*.env)

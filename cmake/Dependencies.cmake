@@ -9,6 +9,8 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(INIH REQUIRED IMPORTED_TARGET inih)
 pkg_check_modules(PMIX REQUIRED IMPORTED_TARGET pmix>=4.2)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2)
+find_library(UV_ARCHIVE NAMES libuv.a libuv_a.a HINTS ${UV_LIBRARY_DIRS})
+find_library(JANSSON_ARCHIVE libjansson.a HINTS ${JANSSON_LIBRARY_DIRS})
 
 option(RANKENV_WITH_MUNGE "Use MUNGE where its headers are found" ON)
 option(RANKENV_WITH_SYSTEMD "Use libsystemd where its headers are found" ON)

@@ -1,30 +1,48 @@
 /* rankenv list: the maps that the user has published on this node. */
 #include <inttypes.h>
-#include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "client/cli/name_service.h"
 #include "client/cli/options.h"
 #include "client/cli/report.h"
 #include "client/cli/verbs.h"
 #include "client/common/maps.h"
 #include "proto/base/program.h"
+#include "proto/base/table.h"
 
 #define ROW "%-16s  %-16s  %7s  %8s  %4s  %s%s"
 
-static void print_row(const Wire__Summary *map, bool with_owner)
+struct owner {
+    char uid[16];
+    char column[48];
+};
+
+/* Each is looked up once: there may be thousands of maps. */
+static const char *owner_column(uid_t uid, struct table *known, struct arena *arena)
+{
+    struct owner wanted;
+    snprintf(wanted.uid, sizeof wanted.uid, "%u", uid);
+    struct owner *owner = table_get(known, wanted.uid);
+    if (!owner) {
+        char *name = name_service_user(uid);
+        snprintf(wanted.column, sizeof wanted.column, "%-10s  ", name ? name : wanted.uid);
+        free(name);
+        owner = must(arena_alloc(arena, sizeof *owner));
+        *owner = wanted;
+        must_succeed(table_put(known, owner->uid, owner));
+    }
+    return owner->column;
+}
+
+static void print_row(const Wire__Summary *map, const char *owner)
 {
     char version[16];
     char launches[24];
     char age[24];
     char ending[48];
-    char owner[48] = "";
-    const struct passwd *account = with_owner ? getpwuid(map->owner) : NULL;
-    if (account)
-        snprintf(owner, sizeof owner, "%-10s  ", account->pw_name);
-    else if (with_owner)
-        snprintf(owner, sizeof owner, "%-10u  ", map->owner);
     snprintf(version, sizeof version, "%u", map->version);
     snprintf(launches, sizeof launches, "%" PRIu64, map->launches);
     report_duration(time(NULL) - map->published_at, age, sizeof age);
@@ -37,11 +55,16 @@ static void print_row(const Wire__Summary *map, bool with_owner)
 static void print_table(const Wire__Listing *listing)
 {
     bool with_owner = geteuid() == 0;
+    struct table owners = {0};
+    struct arena arena = {0};
     if (listing->n_maps)
         report_line(ROW, "ID", "NAME", "VERSION", "LAUNCHES", "AGE",
                     with_owner ? "OWNER       " : "", "ENDS");
     for (size_t i = 0; i < listing->n_maps; i++)
-        print_row(listing->maps[i], with_owner);
+        print_row(listing->maps[i],
+                  with_owner ? owner_column(listing->maps[i]->owner, &owners, &arena) : "");
+    table_release(&owners);
+    arena_release(&arena);
 }
 
 static void print_json(const Wire__Listing *listing)

@@ -92,7 +92,7 @@ static void start_detached(struct daemon_start *start)
     sigset_t before;
     /* The caller's handlers must not run in a process that has its memory. */
     sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &before);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
     pid_t middle = vfork();
     if (middle == 0)
         become_middle(start);
@@ -100,7 +100,7 @@ static void start_detached(struct daemon_start *start)
         start->cause = errno;
     else
         waitpid(middle, NULL, 0);
-    sigprocmask(SIG_SETMASK, &before, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 // NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,8 +23,10 @@ enum {
 static const char *key_path(void)
 {
     static char path[PATH_MAX];
-    if (!node.key_file && !*path)
-        key_path_of_user(path);
+    if (!node.key_file && !*path) {
+        const struct passwd *account = getpwuid(node.uid);
+        key_path_in(account ? account->pw_dir : NULL, path);
+    }
     return node.key_file ? node.key_file : path;
 }
 

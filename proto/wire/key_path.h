@@ -3,6 +3,6 @@
 
 #include <limits.h>
 
-/* The account's home comes before $HOME, which a launcher may set differently on each node. It asks
- * the name service, so a static program can't call it. */
-void key_path_of_user(char path[PATH_MAX]);
+/* `home` is that of the user's account, or NULL if there is no such entry. It comes before $HOME,
+ * which a launcher may set differently on each node. */
+void key_path_in(const char *home, char path[PATH_MAX]);

@@ -62,7 +62,7 @@ def test_it_builds_and_works_without_munge_systemd_and_slurms_headers(new_lab, t
     compile_rankenv(SOURCE, tmp_path, "-DRANKENV_WERROR=ON", "-DRANKENV_WITH_MUNGE=OFF",
                     "-DRANKENV_WITH_SYSTEMD=OFF", "-DRANKENV_WITH_SLURM=OFF")
     Job(["cmake", "--install", tmp_path, "--prefix", lab.path("/usr/local")]).wait().ok()
-    libraries = lab.run("ldd", "/usr/local/bin/rankenv", "/usr/local/bin/rankenvd").ok().stdout
+    libraries = lab.run("ldd", "/usr/local/bin/rankenvd").ok().stdout
     assert "libssl" in libraries
     assert "munge" not in libraries and "systemd" not in libraries
     assert_main_job(lab, names=("srun", "openmpi4"))

@@ -1,13 +1,14 @@
 /* Which of the head's addresses a node can connect to. The daemon races them and keeps quiet about
  * the losers, so each is tried here. */
+#include <arpa/inet.h>
 #include <errno.h>
-#include <netdb.h>
 #include <poll.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/cli/doctor/checks.h"
+#include "client/cli/name_service.h"
 #include "proto/base/io.h"
 
 enum {
@@ -23,20 +24,25 @@ struct attempts {
     int causes[CONTACT_MOST_ADDRESSES + 1]; /* 0 once connected */
 };
 
-static void dial(struct attempts *attempts, const char *address, uint16_t port)
+/* Returns 0 if it has connected already, or errno. */
+static int start_connecting(const char *figures, uint16_t port, int *fd)
 {
-    char service[8];
-    struct addrinfo *found;
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    bool is_v4 = inet_pton(AF_INET, figures, &v4.sin_addr) == 1;
+    if (!is_v4 && inet_pton(AF_INET6, figures, &v6.sin6_addr) != 1)
+        return EHOSTUNREACH;
+    const void *address = is_v4 ? (void *)&v4 : &v6;
+    *fd = socket(is_v4 ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return *fd < 0 || connect(*fd, address, is_v4 ? sizeof v4 : sizeof v6) < 0 ? errno : 0;
+}
+
+/* `figures` is NULL for a name that stands for no address. */
+static void dial(struct attempts *attempts, const char *address, const char *figures, uint16_t port)
+{
     size_t at = attempts->count++;
     int fd = -1;
-    int cause = EHOSTUNREACH;
-    snprintf(service, sizeof service, "%u", port);
-    if (getaddrinfo(address, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found) ==
-        0) {
-        fd = socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        cause = fd < 0 || connect(fd, found->ai_addr, found->ai_addrlen) < 0 ? errno : 0;
-        freeaddrinfo(found);
-    }
+    int cause = figures ? start_connecting(figures, port, &fd) : EHOSTUNREACH;
     if (cause != EINPROGRESS && fd >= 0)
         close(fd);
     attempts->addresses[at] = address;
@@ -90,11 +96,13 @@ bool check_addresses(struct doctor *doctor, const struct contact *head)
 {
     struct attempts attempts = {0};
     for (size_t i = 0; i < head->address_count; i++)
-        dial(&attempts, head->addresses[i], head->port);
+        dial(&attempts, head->addresses[i], head->addresses[i], head->port);
     bool reached = settle(&attempts);
     /* As the daemon does, the name is looked up last. */
     if (!reached) {
-        dial(&attempts, head->host, head->port);
+        char *figures = name_service_address(head->host);
+        dial(&attempts, head->host, figures, head->port);
+        free(figures);
         reached = settle(&attempts);
     }
     struct buffer open = {0};

@@ -1,10 +1,12 @@
 /* Publishes one empty map for each way between nodes: MUNGE, the key file, the site daemon. That
  * tries the head's half of each, and the nodes then try theirs by fetching the maps. */
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/cli/doctor/checks.h"
 #include "client/cli/doctor/interrupt.h"
+#include "client/cli/name_service.h"
 #include "client/cli/report.h"
 #include "client/common/dvm.h"
 #include "client/common/settings.h"
@@ -60,12 +62,19 @@ static void check_munge(struct doctor *doctor, Wire__Auth wanted, struct contact
         findings_add(findings, LEVEL_FAILED, "munge", "%s", error.text);
 }
 
+static void find_key_file(char path[PATH_MAX])
+{
+    char *home = name_service_home(geteuid());
+    key_path_in(home, path);
+    free(home);
+}
+
 static void check_key(struct doctor *doctor, Wire__Auth wanted, struct contact *contact)
 {
     struct error error;
     struct findings *findings = &doctor->findings;
     char path[PATH_MAX];
-    key_path_of_user(path);
+    find_key_file(path);
     bool existed = access(path, F_OK) == 0;
     /* A home that can't be written matters only where the key is needed. */
     bool spare = !existed && *doctor->trials[WAY_MUNGE].ticket;
@@ -139,7 +148,7 @@ void release_ways(struct doctor *doctor)
     arena_release(&arena);
     if (*doctor->new_key && !is_in_use(doctor->new_key)) {
         char path[PATH_MAX];
-        key_path_of_user(path);
+        find_key_file(path);
         unlink(path);
     }
     interrupt_allow();

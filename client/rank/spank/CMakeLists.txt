@@ -13,7 +13,6 @@ rankenv_program(rankenv-spank libexec/rankenv)
 
 add_executable(rankenv-slurm helper.c)
 # It runs for every task, so it is static where it can be.
-find_library(JANSSON_ARCHIVE libjansson.a HINTS ${JANSSON_LIBRARY_DIRS})
 if(JANSSON_ARCHIVE AND NOT RANKENV_SANITIZE)
   target_link_libraries(rankenv-slurm rankenv_rank rankenv_client rankenv_proto ${JANSSON_ARCHIVE} -static)
 else()
