@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "proto/base/install.h"
+#include "proto/base/io.h"
 #include "proto/base/process.h"
 
 enum {

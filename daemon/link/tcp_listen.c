@@ -25,7 +25,7 @@ enum {
     HANDSHAKE_MS = 10000,
     /* When there is no room, one that has taken this long gives way. */
     CROWDED_HANDSHAKE_MS = 2000,
-    PREPARE_AFTER_MS = 2,
+    PREPARE_AFTER_MS = 6,
 };
 
 struct caller {
@@ -195,7 +195,7 @@ int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *
     if (!tcp_port_within(reach->first_port, last)) {
         if (tcp_open(reach->first_port, reach->last_port, error) < 0)
             return -1;
-        /* Once the answer has gone, while the launcher is still starting. */
+        /* Once its wrapper has been answered too, while the launcher is still starting. */
         event_base_once(node.base, -1, EV_TIMEOUT, prepare, NULL,
                         &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
     }

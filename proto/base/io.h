@@ -1,10 +1,22 @@
 /* Blocking reads and writes that finish their job, and the clock that deadlines use. */
 #pragma once
 
+#include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <unistd.h>
 
 #include "proto/base/buffer.h"
+
+#ifndef TEMP_FAILURE_RETRY /* musl lacks it */
+#define TEMP_FAILURE_RETRY(call)                                                                   \
+    ({                                                                                             \
+        long retried_;                                                                             \
+        while ((retried_ = (call)) == -1 && errno == EINTR)                                        \
+            ;                                                                                      \
+        retried_;                                                                                  \
+    })
+#endif
 
 /* These return 0, or -1 with errno set. */
 int io_write_all(int fd, const void *data, size_t size);

@@ -21,9 +21,6 @@ HEADLINES = [
     ("job", names.SRUN_COLD, names.SRUN, "`rankenv A=1 srun` ÷ srun, 4×4, cold"),
     ("srun", names.SRUN_COLD, names.SRUN, "The same inside an allocation"),
     ("srun", names.SRUN_WARM, names.SRUN, "The same with warm daemons"),
-    ("srun", names.SRUN_PROLOG, names.SRUN, "Slurm's own share: an empty task prolog ÷ none"),
-    ("spank", names.SRUN_COLD, names.SRUN, "With the SPANK plugin in place of the prolog, cold"),
-    ("spank", names.SRUN_WARM, names.SRUN, "The same with warm daemons"),
     ("srun", names.SRUN, names.LAUNCH_WARM, "srun ÷ warm `rankenv launch`, 4×4"),
     ("srun", names.LAUNCH_WARM, names.FLOOR, "Warm `rankenv launch` ÷ the fork floor, 4×4"),
     ("32x1", names.SRUN, names.LAUNCH_WARM, "srun ÷ warm `rankenv launch`, 32×1"),
@@ -36,7 +33,7 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__,
                                      allow_abbrev=False)
     parser.add_argument("cases", nargs="*", metavar="CASE",
-                        help=f"{', '.join(CASES)}; all of them take about seven minutes")
+                        help=f"{', '.join(CASES)}; all of them take about twelve minutes")
     parser.add_argument("--build", type=Path, default=SOURCE / "build", metavar="FOLDER")
     parser.add_argument("--time", type=float, default=1, metavar="FACTOR",
                         help="spend this many times the usual time on each case")

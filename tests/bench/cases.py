@@ -7,6 +7,7 @@ from typing import Callable
 
 from bench import cluster as names
 from bench.cluster import WARM, Cluster, Contender
+from bench.hooks import each_hook
 from bench.race import race
 from bench.report import Section, figure, race_section
 from bench.transports import cold_node
@@ -34,11 +35,19 @@ def beside_srun(cluster: Cluster, seconds: float) -> Section:
     """Few contenders and so many rounds, since the differences are small."""
     everyone = cluster.contenders(TRUE)
     chosen = (names.FLOOR, names.SRUN, names.SRUN_COLD, names.SRUN_WARM, names.LAUNCH_WARM)
-    bare = everyone[names.SRUN]
-    empty_prolog = replace(bare, name=names.SRUN_PROLOG, against=bare.name,
-                           env={**bare.env, "SLURM_TASK_PROLOG": "/bin/true"})
     return race_section(f"/bin/true on {shape(cluster)}, beside srun alone", race(
-        cluster, [*(everyone[name] for name in chosen), empty_prolog], seconds))
+        cluster, [everyone[name] for name in chosen], seconds))
+
+
+def with_prolog(cluster: Cluster, seconds: float) -> Section:
+    everyone = cluster.contenders(TRUE)
+    bare = everyone[names.SRUN]
+    empty = replace(bare, name=names.SRUN_PROLOG, against=bare.name,
+                    env={**bare.env, "SLURM_TASK_PROLOG": "/bin/true"})
+    ours = [replace(everyone[name], env={**everyone[name].env, "RANKENV_SRUN_HOOK": "prolog"})
+            for name in (names.SRUN_COLD, names.SRUN_WARM)]
+    return race_section("Inside an allocation, where the hook is a task prolog",
+                        race(cluster, [bare, empty, *ours], seconds))
 
 
 def own_job(cluster: Cluster, seconds: float) -> Section:
@@ -180,8 +189,9 @@ class Case:
 # Idle comes first: a daemon that has carried 10,000 variables is not the one to ask.
 CASES = {
     "idle": Case(idle, 8),
-    "srun": Case(beside_srun, 30),
-    "job": Case(own_job, 20),
+    "srun": Case(beside_srun, 120),
+    "job": Case(own_job, 50),
+    "prolog": Case(with_prolog, 20),
     "spank": Case(with_spank, 15),
     "rank": Case(rank, 30),
     "memory": Case(memory, 0),
@@ -191,5 +201,6 @@ CASES = {
     "rate": Case(rate, 15),
     "map": Case(map_size, 30),
     "transports": Case(cold_node, 10, nodes=2, per_node=1),
+    "hooks": Case(each_hook, 90, nodes=2, per_node=1),
     "32x1": Case(true, 60, nodes=32, per_node=1),
 }

@@ -26,7 +26,7 @@ class Section:
 
 def figure(value: float) -> str:
     """Three significant digits, and no exponent."""
-    return f"{value:,.{max(2 - math.floor(math.log10(value)), 0)}f}" if value > 0 else "0"
+    return f"{value:,.{max(2 - math.floor(math.log10(abs(value))), 0)}f}" if value else "0"
 
 
 def spread(values: Optional[Spread], unit: str = "", scale: float = 1) -> str:

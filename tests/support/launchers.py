@@ -61,11 +61,11 @@ class Launcher:
         """What follows command() to run tests/programs/mpi_NAME.c."""
         return [*self.mpi_options, f"{name}-{self.mpi}"]
 
-    def prepare(self, lab: Lab) -> None:
+    def prepare(self, lab: Lab, user: str = "alice") -> None:
         """prun needs a DVM, which gets 16 slots on each node and lives until the lab is reset."""
         if self.name == "prun":
             dvm = lab.start(Path(self.program).with_name("prte"), "-H",
-                            _hosts(dict.fromkeys(lab.nodes, 16)), env=self.env)
+                            _hosts(dict.fromkeys(lab.nodes, 16)), env=self.env, user=user)
             wait_for(lambda: "DVM ready" in dvm.stdout or not dvm.running(), "the DVM", 60)
             assert dvm.running(), dvm.wait()
 

@@ -1,0 +1,81 @@
+"""What each launcher's hook adds to a rank, from the launcher's fork to the rank's main."""
+
+import socket
+import struct
+import time
+from dataclasses import replace
+from typing import Iterator
+
+from bench.cluster import WARM, Cluster, Contender
+from bench.race import FEWEST_ROUNDS, Lane, Spread
+from bench.report import Section, spread
+from support.hooks import TORCH_OPTIONS
+from support.launchers import ALL, launchers
+
+# From linux/connector.h and linux/cn_proc.h.
+NETLINK_CONNECTOR, SO_RCVBUFFORCE = 11, 33
+LISTEN = struct.pack("=IHHII IIIIHH I", 40, 3, 0, 0, 0, 1, 1, 0, 0, 4, 0, 1)
+EVENT, EVENT_AT = struct.Struct("=IIQII16s"), 36
+FORKED, RENAMED = 0x1, 0x200
+
+PROGRAM = "/usr/local/bin/announce"
+
+
+def events(listener: socket.socket) -> Iterator[tuple[int, int, int, int, int, bytes]]:
+    try:
+        while True:
+            yield EVENT.unpack_from(listener.recv(256), EVENT_AT)
+    except BlockingIOError:
+        return
+
+
+def time_rank(cluster: Cluster, contender: Contender) -> float:
+    """By the kernel's process events, so that every launcher is timed in the same way."""
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK,
+                       NETLINK_CONNECTOR) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 1 << 25)
+        listener.bind((0, 1))
+        listener.send(LISTEN)
+        cluster.lab.run(*contender.argv, env=contender.env, user=WARM).ok()
+        born = {}
+        for kind, _, nanoseconds, pid, _, rest in events(listener):
+            if kind == FORKED:
+                born[struct.unpack_from("=I", rest)[0]] = nanoseconds
+            elif kind == RENAMED and rest.startswith(b"rank-started"):
+                return (nanoseconds - born[pid]) / 1e9
+    raise RuntimeError(f"the kernel reported no rank of {contender.name}")
+
+
+def one_rank_each(cluster: Cluster) -> list[Contender]:
+    lab, table = cluster.lab, launchers(cluster.lab.build.mpi_root)
+    found = []
+    for launcher in (table[name] for name in ALL if table[name].installed()):
+        launcher.prepare(lab, user=WARM)
+        linger = str(int(launcher.linger * 1000))
+        found.append(Contender(launcher.name, [*launcher.command({"n2": 1}), PROGRAM, linger],
+                               launcher.env))
+    commands = {"ssh": ["ssh", "n2"], "pdsh": ["pdsh", "-R", "ssh", "-w", "n2"],
+                "clush": ["clush", "-w", "n2"],
+                "torchrun": ["torchrun", *TORCH_OPTIONS, "--no_python"]}
+    return [*found, *(Contender(name, [*words, PROGRAM, "0"]) for name, words in commands.items()),
+            replace(found[0], name="srun, by a task prolog", env={"RANKENV_SRUN_HOOK": "prolog"})]
+
+
+def each_hook(cluster: Cluster, seconds: float) -> Section:
+    cluster.lab.run("rankenv", "up", "-H", "n1,n2", user=WARM).ok()
+    rows = [["", "Without rankenv, ms", "With it, ms", "Added, ms", "Runs"]]
+    contenders = one_rank_each(cluster)
+    for contender in contenders:
+        bare = Lane(contender)
+        hooked = Lane(replace(contender, argv=["rankenv", "--transport", "tcp", "A=1",
+                                               *contender.argv]))
+        time_rank(cluster, hooked.contender)  # which links the two daemons
+        deadline = time.monotonic() + seconds / len(contenders)
+        while len(bare.seconds) < FEWEST_ROUNDS or time.monotonic() < deadline:
+            for lane in bare, hooked:
+                lane.seconds.append(time_rank(cluster, lane.contender))
+        added = Spread.of([b - a for a, b in zip(bare.seconds, hooked.seconds) if a and b])
+        rows.append([contender.name, *(spread(each, scale=1000)
+                                       for each in (bare.time(), hooked.time(), added)),
+                     str(len(bare.seconds))])
+    return Section("What each hook adds to a rank", rows)
