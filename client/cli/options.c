@@ -22,7 +22,7 @@ struct parse {
     char **next;
     char name[64];        /* of the option in hand */
     const char *attached; /* its value, where that is in the same word */
-    bool after_scope;     /* the latest rule was an --on */
+    bool after_scope;     /* the latest rule was an --on that limits */
     struct error error;
 };
 
@@ -152,7 +152,7 @@ static int take_rule(struct parse *parse, const struct map_word *word)
         return -1;
     if (slips_check_rule(word, value, &warning) < 0)
         options_warn(NULL, warning.text);
-    parse->after_scope = strcmp(word->name, "on") == 0;
+    parse->after_scope = strcmp(word->name, "on") == 0 && strcmp(value, "all") != 0;
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/common/dvm.h"
+#include "client/common/undo.h"
 #include "proto/base/text.h"
 
 /* What a daemon says of a map, besides the layer's own fields. */
@@ -154,6 +155,18 @@ bool chain_report_failure(struct chain *chain, const Wire__Launch *launch, Wire_
             return true;
     }
     return false;
+}
+
+int chain_revert(const struct chain *chain, struct env *env, struct error *error)
+{
+    for (size_t i = chain->count; i-- > 0;) {
+        struct undo_label label = undo_label(chain->layers[i].id);
+        if (undo_revert_carried(env, label.text) < 0)
+            return error_set(error,
+                             "%s was changed on the way here; leave it as it is, or unset it",
+                             label.text);
+    }
+    return 0;
 }
 
 void chain_release(struct chain *chain)

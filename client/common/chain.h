@@ -44,4 +44,7 @@ bool chain_report_failure(struct chain *chain, const Wire__Launch *launch, Wire_
 int layer_report(struct layer *layer, const Wire__Launch *launch, Wire__Receipt **receipts,
                  size_t count, struct error *error);
 
+/* Takes back what an earlier hook made of these maps in `env`, innermost first. */
+int chain_revert(const struct chain *chain, struct env *env, struct error *error);
+
 void chain_release(struct chain *chain);

@@ -15,17 +15,6 @@ struct application {
     struct buffer record;
 };
 
-struct label {
-    char text[sizeof UNDO_PREFIX + TICKET_ID_LENGTH];
-};
-
-static struct label label_of(const struct layer *layer)
-{
-    struct label label;
-    snprintf(label.text, sizeof label.text, UNDO_PREFIX "%s", layer->id);
-    return label;
-}
-
 static Wire__Launch launch_of(const struct take *take)
 {
     Wire__Launch launch = WIRE__LAUNCH__INIT;
@@ -84,7 +73,7 @@ static struct env *apply_layer(struct take *take, struct layer *layer, const str
     struct map_observer observer = {note_change, note_scope, &application};
     struct env *after =
         add_stage(take, map_eval(layer->map, &take->facts, before, &observer, error));
-    struct label label = label_of(layer);
+    struct undo_label label = undo_label(layer->id);
     if (after)
         undo_store(after, label.text, &application.record);
     if (after && application.record.failed) {
@@ -104,15 +93,7 @@ static struct env *revert_layers(struct take *take, const struct env *before, st
         return NULL;
     }
     env_unset(env, APP_SIZES_VARIABLE);
-    for (size_t i = take->chain.count; i-- > 0;) {
-        struct label label = label_of(&take->chain.layers[i]);
-        if (undo_revert_carried(env, label.text) < 0) {
-            error_set(error, "%s was changed on the way here; leave it as it is, or unset it",
-                      label.text);
-            return NULL;
-        }
-    }
-    return env;
+    return chain_revert(&take->chain, env, error) < 0 ? NULL : env;
 }
 
 static int learn_facts(struct take *take, const struct map *own, struct error *error)

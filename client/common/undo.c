@@ -24,6 +24,13 @@ static uint64_t hash_of(const char *value)
     return value ? table_hash(value) | 1 : 0;
 }
 
+struct undo_label undo_label(const char *id)
+{
+    struct undo_label label;
+    snprintf(label.text, sizeof label.text, UNDO_PREFIX "%s", id);
+    return label;
+}
+
 void undo_note(struct buffer *record, const char *name, const char *before, const char *after,
                bool extended)
 {

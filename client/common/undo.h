@@ -5,11 +5,19 @@
 
 #include "proto/base/buffer.h"
 #include "proto/base/env.h"
+#include "proto/wire/ticket.h"
 
 #define UNDO_PREFIX "RANKENV_UNDO_"
 /* Prefixes that get a variable past a launcher which passes on only some. */
 #define UNDO_BY_SLURM "SLURM_"
 #define UNDO_BY_OPEN_MPI "OMPI_"
+
+struct undo_label {
+    char text[sizeof UNDO_PREFIX + TICKET_ID_LENGTH];
+};
+
+/* The variable that holds the record of the map with this id. */
+struct undo_label undo_label(const char *id);
 
 /* Appends one change to a record. NULL stands for unset. `extended` says that the new value is a
  * list around the old one, which can be taken back even after a script has extended it further. */

@@ -101,6 +101,21 @@ int ssh_remote_command(struct command *shell, const char *armoured, const struct
     return shell->failed ? error_no_memory(error) : result;
 }
 
+void ssh_skip_shell(struct command *shell, struct env *env)
+{
+    char *text = shell->argv[shell->count - 1];
+    size_t first = strcspn(text, " ");
+    /* zsh expands a word that starts with an equals sign. */
+    if (text[strspn(text, TEXT_ALPHANUMERIC " +,-./:=@_")] || !memchr(text, '/', first) ||
+        memchr(text, '=', first) || strstr(text, " ="))
+        return;
+    shell->count = 0;
+    shell->argv[0] = NULL;
+    for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        command_add(shell, word);
+    env_set(env, "_", text);
+}
+
 int ssh_identify(const char *launcher, const struct env *env, struct take *take,
                  struct error *error)
 {

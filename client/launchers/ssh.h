@@ -28,6 +28,9 @@ struct ssh_line ssh_read_line(const struct command *command);
 /* Makes the command that runs `armoured` in the user's shell, without its rc files. */
 int ssh_remote_command(struct command *shell, const char *armoured, const struct env *env,
                        struct error *error);
+/* If that command is only a program's path and plain words, which every shell reads alike, it is
+ * run as it stands, and the shell doesn't start a second time. */
+void ssh_skip_shell(struct command *shell, struct env *env);
 
 /* For pdsh and clush: a launcher's `identify` and `wrap`. */
 int ssh_identify(const char *launcher, const struct env *env, struct take *take,

@@ -54,6 +54,9 @@ static int remote_main(const char *name, const char *ticket, const char *note, c
     struct error error;
     if (ssh_remote_command(&shell, text, env, &error) < 0)
         return complain("%s", error.text);
+    ssh_skip_shell(&shell, env);
+    if (shell.failed)
+        return complain("out of memory");
     env_set(env, SSH_NOTE_VARIABLE, note);
     return hook_main(name, ticket, shell.argv, env);
 }

@@ -349,6 +349,9 @@ doesn't apply is null.
 	and LD_PRELOAD. By default that is guessed from the rank's command and
 	script.
 
+*RANKENV_SRUN_HOOK*=auto|prolog
+	With prolog, srun's tasks always take the map in a task prolog.
+
 *RANKENV_START*, *RANKENV_SSH*, *RANKENV_FANOUT*, *RANKENV_NODE_TIMEOUT*
 	Defaults for *--start*, *--ssh*, *--fanout* and *--node-timeout*.
 

@@ -19,6 +19,8 @@ EVENT, EVENT_AT = struct.Struct("=IIQII16s"), 36
 FORKED, RENAMED = 0x1, 0x200
 
 PROGRAM = "/usr/local/bin/announce"
+TITLES = {"openmpi4": "Open MPI 4", "openmpi5": "Open MPI 5", "hydra4": "Hydra 4",
+          "hydra5": "Hydra 5", "intel": "Intel MPI"}
 
 
 def events(listener: socket.socket) -> Iterator[tuple[int, int, int, int, int, bytes]]:
@@ -52,12 +54,13 @@ def one_rank_each(cluster: Cluster) -> list[Contender]:
     for launcher in (table[name] for name in ALL if table[name].installed()):
         launcher.prepare(lab, user=WARM)
         linger = str(int(launcher.linger * 1000))
-        found.append(Contender(launcher.name, [*launcher.command({"n2": 1}), PROGRAM, linger],
-                               launcher.env))
+        found.append(Contender(TITLES.get(launcher.name, launcher.name),
+                               [*launcher.command({"n2": 1}), PROGRAM, linger], launcher.env))
     commands = {"ssh": ["ssh", "n2"], "pdsh": ["pdsh", "-R", "ssh", "-w", "n2"],
                 "clush": ["clush", "-w", "n2"],
                 "torchrun": ["torchrun", *TORCH_OPTIONS, "--no_python"]}
     return [*found, *(Contender(name, [*words, PROGRAM, "0"]) for name, words in commands.items()),
+            Contender("ssh, with shell syntax", ["ssh", "n2", f"'{PROGRAM}' 0"]),
             replace(found[0], name="srun, by a task prolog", env={"RANKENV_SRUN_HOOK": "prolog"})]
 
 

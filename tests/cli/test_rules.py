@@ -63,7 +63,8 @@ def test_habits_that_mean_something_else_draw_a_warning(local, words, cause):
 
 
 def test_such_words_can_be_meant(local):
-    words = ["--set", "A+=$RANKENV_RANK", "host=a", "--unset", r"A\,B", "-x", "B=a,b", "-x", "C,D"]
+    words = ["--set", "A+=$RANKENV_RANK", "host=a", "--unset", r"A\,B", "-x", "B=a,b", "-x", "C,D",
+             "--on", "all"]
     assert local.run("rankenv", "explain", *words, env={"C,D": "1"}).ok().stderr == ""
 
 

@@ -142,15 +142,21 @@ def test_a_late_rank_that_asks_pmix_for_its_facts_spoils_no_fence(lab, launcher)
     lab.assert_nothing_left()
 
 
-def test_srun_multi_prog(lab):
+@pytest.mark.parametrize("gap, more, by_prolog", [
+    (" ", 0, False), (" \\\n", 0, True), (" ", 121, True)], ids=["plain", "continued", "long"])
+def test_srun_multi_prog(lab, gap, more, by_prolog):
     probe = lab.probe()
-    lab.write("programs", f"0 {' '.join(probe.command)} one\n* {' '.join(probe.command)} rest\n")
+    command = " ".join(probe.command)
+    lab.write("programs", f"# 1 no\n\n  0\t{command} 'one %t'\n* {command}{gap}rest%t")
     lab.run("rankenv", *ALL_RULES, "srun", "-N2", "-n4", "--ntasks-per-node=2", "--multi-prog",
-            "programs").ok()
+            "programs", "all", *["word"] * more).ok()
     ranks = probe.ranks(4)
     assert_all_rules(ranks)
     assert facts(ranks, *PLACE) == TWO_BY_TWO
     assert facts(ranks, "APP") == ["?"] * 4
+    assert [rank.argv[2:] for rank in ranks] == [
+        [first, "all", *["word"] * more] for first in ("one %t", "rest1", "rest2", "rest3")]
+    assert {"SLURM_SCRIPT_CONTEXT" in rank.env for rank in ranks} == {by_prolog}
 
 
 def test_a_heterogeneous_job_is_one_launch(lab):
@@ -271,6 +277,12 @@ def test_the_users_preload_replaces_ours_and_both_work(lab, launcher, how):
     assert_once(probe.ranks(2))
     for rank in probe.ranks():
         assert (rank.env["MARKED"], rank.env["LD_PRELOAD"]) == ("probe", MARKER)
+
+
+def test_a_hook_runs_a_script_that_names_no_interpreter(lab):
+    script = lab.write("bare", 'echo "$A" "$@"\n', 0o755)
+    result = lab.run("rankenv", "A=1", "mpiexec.hydra", "-n", "1", script, "two words", "3")
+    assert result.ok().stdout == "1 two words 3\n"
 
 
 def test_a_program_with_address_sanitizer_runs_under_the_shim(lab):

@@ -22,6 +22,16 @@ def test_each_part_of_a_compound_command_gets_the_map(lab):
     lab.assert_nothing_left()
 
 
+@pytest.mark.parametrize("words", ["a  b=c", "a{1,2} ~", "'a b'", "a #b", "a; true"])
+def test_a_plain_command_and_one_that_only_looks_so_get_what_a_shell_gives(lab, words):
+    bare, mapped = lab.probe(), lab.probe()
+    for before, probe in ([], bare), (["rankenv", "A=1"], mapped):
+        lab.run(*before, "ssh", "n2", f"/usr/local/bin/{shlex.join(probe.command)} {words}").ok()
+    [expected], [rank] = bare.ranks(1), mapped.ranks(1)
+    assert rank.argv[2:] == expected.argv[2:] and rank.env["A"] == "1"
+    assert all(rank.env[name] == expected.env[name] for name in ("_", "SHLVL", "PWD"))
+
+
 def test_any_login_shell_reads_its_rc_file_once_and_before_the_map(new_lab):
     lab = new_lab(2, slurm=False)
     export = "echo rc; export P=rc"

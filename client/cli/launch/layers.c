@@ -6,7 +6,6 @@
 #include "client/cli/head.h"
 #include "client/common/maps.h"
 #include "client/common/take.h"
-#include "client/common/undo.h"
 #include "proto/base/program.h"
 #include "proto/wire/receipts.h"
 
@@ -53,13 +52,8 @@ static int add_in_force(struct layers *layers, struct error *error)
 /* Inside a rank, a hook has applied these maps already, with that rank's facts. */
 static int take_back(struct layers *layers, struct error *error)
 {
-    for (size_t i = layers->chain.count; i-- > 0;) {
-        char label[sizeof UNDO_PREFIX + TICKET_ID_LENGTH];
-        snprintf(label, sizeof label, UNDO_PREFIX "%s", layers->chain.layers[i].id);
-        if (undo_revert(layers->env, label) < 0)
-            return error_set(
-                error, "%s was changed on the way here; leave it as it is, or unset it", label);
-    }
+    if (chain_revert(&layers->chain, layers->env, error) < 0)
+        return -1;
     env_unset(layers->env, TAKEN_VARIABLE);
     env_set(layers->env, LAUNCH_VARIABLE, layers->name);
     return 0;
