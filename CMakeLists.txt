@@ -10,7 +10,6 @@ add_subdirectory(proto)
 add_subdirectory(daemon)
 add_subdirectory(client)
 add_subdirectory(docs/man)
-add_subdirectory(client/cli/via/adapt)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

@@ -5,6 +5,7 @@ target_link_libraries(rankenv_client PUBLIC rankenv_proto)
 add_subdirectory(rank)
 add_subdirectory(lib)
 add_subdirectory(completion)
+add_subdirectory(cli/via/adapt)
 
 rankenv_sources(sources cli cli/launch cli/via cli/doctor)
 add_executable(rankenv ${sources})

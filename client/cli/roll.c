@@ -63,17 +63,50 @@ struct roll roll_of_receipt(const Wire__Receipt *receipt)
     return roll_of(&one, receipt->outcome, NULL);
 }
 
+bool roll_is_answer(const Wire__Receipt *receipt)
+{
+    return receipt->outcome == WIRE__OUTCOME__TOOK || receipt->outcome == WIRE__OUTCOME__FAILED;
+}
+
+static int by_number(const void *left, const void *right)
+{
+    uint32_t a = *(const uint32_t *)left;
+    uint32_t b = *(const uint32_t *)right;
+    return (a > b) - (a < b);
+}
+
+static struct roll roll_of_awaited(const Wire__LaunchStatus *launch)
+{
+    Wire__LaunchStatus silent = WIRE__LAUNCH_STATUS__INIT;
+    uint32_t *heard = must_calloc(launch->n_receipts, sizeof *heard);
+    size_t count = 0;
+    for (size_t i = 0; i < launch->n_receipts; i++)
+        if (roll_is_answer(launch->receipts[i]))
+            heard[count++] = launch->receipts[i]->app;
+    qsort(heard, count, sizeof *heard, by_number);
+    silent.receipts = must_calloc(launch->n_receipts, sizeof(Wire__Receipt *));
+    for (size_t i = 0; i < launch->n_receipts; i++)
+        if (!bsearch(&launch->receipts[i]->app, heard, count, sizeof *heard, by_number))
+            silent.receipts[silent.n_receipts++] = launch->receipts[i];
+    struct roll roll = roll_of(&silent, WIRE__OUTCOME__AWAITED, NULL);
+    free(silent.receipts);
+    free(heard);
+    return roll;
+}
+
 struct roll roll_of_missing(const Wire__LaunchStatus *launch)
 {
     struct roll roll = {0};
     struct buffer ranks = {0};
     uint32_t size = launch->launch->size;
+    if (size == 0)
+        return roll_of_awaited(launch);
     if (size > FACTS_MOST_RANKS || (launch->took && !launch->n_receipts))
         return roll;
     bool *heard = must_calloc(size, sizeof *heard);
     for (size_t i = 0; i < launch->n_receipts; i++) {
         const Wire__Receipt *receipt = launch->receipts[i];
-        for (size_t j = 0; receipt->outcome != WIRE__OUTCOME__JOINED && j < receipt->n_ranks; j++)
+        for (size_t j = 0; roll_is_answer(receipt) && j < receipt->n_ranks; j++)
             if (receipt->ranks[j] < size)
                 heard[receipt->ranks[j]] = true;
     }
@@ -93,7 +126,8 @@ void roll_release(struct roll *roll)
 
 bool roll_is_complete(const Wire__LaunchStatus *launch)
 {
-    return receipts_are_complete(launch->launch->size, launch->took, launch->failed);
+    return receipts_are_complete(launch->launch->size, launch->awaited, launch->took,
+                                 launch->failed);
 }
 
 const char *roll_noun(const struct roll *roll)

@@ -66,7 +66,9 @@ static void print_launch(const Wire__LaunchStatus *launch)
         print_roll(roll_of(launch, WIRE__OUTCOME__TOOK, NULL), "took version ", version);
     print_failures(launch);
     struct roll missing = roll_of_missing(launch);
-    if (missing.rank_count)
+    if (missing.hosts.size)
+        report_line("  no word from %s", buffer_text(&missing.hosts));
+    else if (missing.rank_count)
         report_line("  no word from %s %s", roll_noun(&missing), buffer_text(&missing.ranks));
     roll_release(&missing);
 }
@@ -95,7 +97,7 @@ static json_t *receipts_json(const Wire__LaunchStatus *launch)
     for (size_t i = 0; i < launch->n_receipts; i++) {
         const Wire__Receipt *receipt = launch->receipts[i];
         bool failed = receipt->outcome == WIRE__OUTCOME__FAILED;
-        if (receipt->outcome == WIRE__OUTCOME__JOINED)
+        if (!roll_is_answer(receipt))
             continue;
         struct roll roll = roll_of_receipt(receipt);
         json_array_append_new(

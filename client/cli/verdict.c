@@ -12,6 +12,11 @@ static int blame(const Wire__LaunchStatus *launch, struct error *error)
     if (launch->failed)
         error_set(error, "%u rank%s of %s launch %s could not take the map", launch->failed,
                   launch->failed == 1 ? "" : "s", name->launcher, name->id);
+    else if (missing.hosts.size)
+        error_set(
+            error,
+            "only %u of %u hosts of %s launch %s took the map, not %.300s; run rankenv doctor",
+            launch->took, launch->awaited, name->launcher, name->id, buffer_text(&missing.hosts));
     else if (!missing.rank_count)
         error_set(error, "not all ranks of %s launch %s took the map; run rankenv doctor",
                   name->launcher, name->id);

@@ -21,8 +21,7 @@ const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
                                   const struct publication *publication, const struct env *env,
                                   struct arena *arena, struct error *error);
 
-/* The user's maps in every daemon of this node, oldest first; for root, all of the site daemon's.
- */
+/* The user's maps in every daemon of this node, oldest first; for root, all the site's. */
 const Wire__Listing *maps_list(struct arena *arena, struct error *error);
 
 /* One published map. */

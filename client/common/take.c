@@ -141,9 +141,24 @@ static Wire__Receipt receipt_of(struct take *take, Wire__Outcome outcome, uint32
     *rank = (uint32_t)take->facts.rank;
     receipt.outcome = outcome;
     receipt.host = (char *)take->facts.host;
+    receipt.app = take->seat;
     receipt.ranks = rank;
     receipt.n_ranks = take->facts.rank >= 0;
     return receipt;
+}
+
+int take_announce(struct take *take, const char *ticket, const struct env *env, struct error *error)
+{
+    uint32_t rank;
+    struct ticket parsed;
+    if (ticket_parse(ticket, &parsed, error) < 0)
+        return -1;
+    Wire__Launch launch = launch_of(take);
+    Wire__Receipt receipt = receipt_of(take, WIRE__OUTCOME__AWAITED, &rank);
+    struct layer layer = {.ticket = (char *)ticket, .daemon = daemon_for_ticket(&parsed, env)};
+    int result = layer_report(&layer, &launch, &(Wire__Receipt *){&receipt}, 1, error);
+    daemon_close(&layer.daemon);
+    return result < 0 ? -1 : 0;
 }
 
 int take_confirm(struct take *take, struct error *error)

@@ -17,6 +17,7 @@ struct take {
     char launch[WIRE_LONGEST_NAME + 1]; /* the same in all its ranks, and in no other launch */
     bool taken;                         /* the ticket's map is in the environment already */
     bool partial;           /* the launch holds only some of the ranks that `facts.size` counts */
+    uint32_t seat;          /* by which the head awaits it, where a launch has no size */
     uint32_t only_app_size; /* for `facts.app_sizes` to point to */
 
     char host[HOST_SIZE];
@@ -27,6 +28,11 @@ struct take {
 
 /* Gives the launch an id of its own, for a launcher that has none. */
 int take_new_launch(struct take *take, struct error *error);
+
+/* On the head, for a launch that has no size: tells the publisher that this rank, on `facts.host`,
+ * is being started, so that it is missed if it never comes. */
+int take_announce(struct take *take, const char *ticket, const struct env *env,
+                  struct error *error);
 
 /* Returns the rank's environment, which `take` owns, or NULL. `before` must outlive `take`.
  * `ticket` or `own` may be NULL; `own` applies last, and is this process's alone. */

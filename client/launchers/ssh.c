@@ -2,11 +2,15 @@
 #include "client/launchers/ssh.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/launchers/hooks.h"
 #include "client/launchers/hydra.h"
 #include "proto/base/text.h"
+
+_Static_assert(TICKET_ID_LENGTH == 16, "a format below spells it out");
 
 static void disarm(struct env *env)
 {
@@ -21,23 +25,47 @@ static bool is_someone_else(const struct ssh_line *line, const struct env *env)
            (strlen(me) != line->user_length || strncmp(me, line->user, line->user_length) != 0);
 }
 
+static void read_note(const char *launcher, const char *note, struct take *take)
+{
+    const char *dot = strchr(note, '.');
+    take->facts = FACTS_NONE;
+    take->facts.launcher = launcher;
+    take->facts.rank = dot ? (int32_t)text_number(dot + 1, FACTS_MOST_RANKS - 1) : FACT_UNKNOWN;
+    take->facts.local_rank = take->facts.app = 0;
+    take->facts.local_size = 1;
+    take->seat = dot ? (uint32_t)strtoul(dot + 1, NULL, 10) : 0;
+    snprintf(take->launch, sizeof take->launch, "%.*s", (int)strcspn(note, "."), note);
+}
+
+/* pdsh and clush don't say how many hosts there are, so each ssh has its own counted. */
+static int announce(const char *launcher, const char *note, const char *host, const struct env *env,
+                    const struct hook *hook, struct error *error)
+{
+    static struct take take;
+    read_note(launcher, note, &take);
+    text_copy(take.host, sizeof take.host, host);
+    take.facts.host = take.host;
+    return take_announce(&take, hook->ticket, env, error);
+}
+
 /* "LAUNCHER TICKET NOTE" */
-static int describe_launch(struct buffer *out, const struct ssh_line *line, const char *fanout,
+static int describe_launch(struct buffer *out, const struct ssh_line *line, const struct env *env,
                            const struct hook *hook, struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];
-    size_t name = fanout ? strspn(fanout, "abcdefghijklmnopqrstuvwxyz") : 0;
-    if (name == 0 || fanout[name] != '.') {
+    char launcher[16];
+    char note[sizeof id + 16];
+    const char *fanout = env_get(env, SSH_FANOUT_VARIABLE);
+    if (!fanout || sscanf(fanout, "%15[a-z].%16[0-9a-f]", launcher, id) != 2) {
         if (ticket_new_id(id, error) < 0)
             return -1;
         buffer_format(out, "ssh %s %s.0", hook->ticket, id);
         return 0;
     }
-    buffer_format(out, "%.*s %s ", (int)name, fanout, hook->ticket);
-    text_armour(out, fanout + name + 1);
-    if (line->rank >= 0)
-        buffer_format(out, ".%d", line->rank);
-    return 0;
+    snprintf(note, sizeof note, line->rank >= 0 ? "%s.%d" : "%s.+%d", id,
+             line->rank >= 0 ? line->rank : (int)getpid());
+    buffer_format(out, "%s %s %s", launcher, hook->ticket, note);
+    return announce(launcher, note, line->host, env, hook, error);
 }
 
 static int wrap(struct command *command, struct env *env, const struct hook *hook,
@@ -53,7 +81,7 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
         return 0;
     text_shell_quote(&remote, hook->helper);
     buffer_add_text(&remote, " " SSH_REMOTE_FLAG " ");
-    int result = describe_launch(&remote, &line, env_get(env, SSH_FANOUT_VARIABLE), hook, error);
+    int result = describe_launch(&remote, &line, env, hook, error);
     for (size_t i = line.command; i < command->count; i++) {
         if (i == line.command)
             buffer_add_char(&remote, ' ');
@@ -122,13 +150,7 @@ int ssh_identify(const char *launcher, const struct env *env, struct take *take,
     const char *note = env_get(env, SSH_NOTE_VARIABLE);
     if (!note)
         return error_set(error, "this process was not started by %s through rankenv", launcher);
-    const char *dot = strchr(note, '.');
-    take->facts = FACTS_NONE;
-    take->facts.launcher = launcher;
-    take->facts.rank = dot ? (int32_t)text_number(dot + 1, FACTS_MOST_RANKS - 1) : FACT_UNKNOWN;
-    take->facts.local_rank = take->facts.app = 0;
-    take->facts.local_size = 1;
-    snprintf(take->launch, sizeof take->launch, "%.*s", (int)strcspn(note, "."), note);
+    read_note(launcher, note, take);
     return 0;
 }
 

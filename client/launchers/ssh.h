@@ -9,10 +9,10 @@
 #include "client/launchers/launcher.h"
 
 #define SSH_REMOTE_FLAG "--remote"
-/* On the other side: the launch's id, then a dot and the rank where there is one. */
-#define SSH_NOTE_VARIABLE "RANKENV_SSH"
+/* On the other side: the launch's id, a dot, and the rank or else "+" and the seat. */
+#define SSH_NOTE_VARIABLE "RANKENV_REMOTE_NOTE"
 /* From the wrapper of pdsh or clush to that of each ssh: its name, a dot and the launch's id. */
-#define SSH_FANOUT_VARIABLE "RANKENV_FANOUT"
+#define SSH_FANOUT_VARIABLE "RANKENV_REMOTE_LAUNCH"
 /* An option that means nothing to ssh. pdsh puts the host's number after it. */
 #define SSH_RANK_OPTION "SendEnv=RANKENV_NUMBER_"
 
@@ -20,6 +20,7 @@ struct ssh_line {
     size_t command;   /* the first word of the remote command; 0 if ssh is to be left alone */
     const char *user; /* the login name, up to user_length; NULL if it names none */
     size_t user_length;
+    const char *host;
     int32_t rank;
 };
 

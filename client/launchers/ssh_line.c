@@ -61,6 +61,7 @@ static void read_destination(struct reading *reading, const char *destination)
     const char *at = strrchr(destination, '@');
     if (at)
         name_user(&reading->line, destination, (size_t)(at - destination));
+    reading->line.host = at ? at + 1 : destination;
 }
 
 /* The far end of a program that uses ssh as its pipe. */

@@ -49,7 +49,8 @@ struct launch *ledger_open(struct ledger *ledger, const Wire__Launch *wire, uint
 
 bool launch_is_complete(const struct launch *launch)
 {
-    return receipts_are_complete(launch->wire.size, launch->count[WIRE__OUTCOME__TOOK],
+    return receipts_are_complete(launch->wire.size, launch->count[WIRE__OUTCOME__AWAITED],
+                                 launch->count[WIRE__OUTCOME__TOOK],
                                  launch->count[WIRE__OUTCOME__FAILED]);
 }
 
@@ -188,6 +189,7 @@ static Wire__LaunchStatus *describe(const struct launch *launch, bool whole, str
     status->launch = (Wire__Launch *)&launch->wire;
     status->version = launch->version;
     status->started_at = launch->started_at;
+    status->awaited = launch->count[WIRE__OUTCOME__AWAITED];
     status->took = launch->count[WIRE__OUTCOME__TOOK];
     status->failed = launch->count[WIRE__OUTCOME__FAILED];
     if (whole) {

@@ -9,7 +9,7 @@
 #include "proto/wire/receipts.h"
 
 enum {
-    OUTCOMES = WIRE__OUTCOME__JOINED + 1
+    OUTCOMES = WIRE__OUTCOME__AWAITED + 1
 };
 
 struct launch {

@@ -30,7 +30,7 @@ int receipts_check_launch(const Wire__Launch *launch, struct error *error)
 
 static int check_receipt(const Wire__Receipt *receipt, uint32_t size, struct error *error)
 {
-    if ((unsigned)receipt->outcome > WIRE__OUTCOME__JOINED || !is_name(receipt->host) ||
+    if ((unsigned)receipt->outcome > WIRE__OUTCOME__AWAITED || !is_name(receipt->host) ||
         strlen(receipt->reason) > WIRE_LONGEST_REASON || receipt->port > UINT16_MAX ||
         strlen(receipt->transport) > WIRE_LONGEST_NAME || (size && receipt->app >= size))
         return error_set(error, "a malformed receipt");
@@ -122,9 +122,9 @@ void receipts_release(struct receipts *receipts)
     receipts->bytes = 0;
 }
 
-bool receipts_are_complete(uint32_t launch_size, uint32_t took, uint32_t failed)
+bool receipts_are_complete(uint32_t launch_size, uint32_t awaited, uint32_t took, uint32_t failed)
 {
-    return launch_size ? took >= launch_size : took > 0 && !failed;
+    return launch_size ? took >= launch_size : took > 0 && took >= awaited && !failed;
 }
 
 int receipts_merge_bits(struct buffer *into, const ProtobufCBinaryData *bits)

@@ -1,6 +1,7 @@
 """Remote commands of ssh, pdsh and clush get the map; whatever else uses ssh is left alone."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -59,6 +60,24 @@ def test_a_fan_out_is_one_launch(lab, command, ranks):
     assert [rank.host for rank in got if "HERE" in rank.env] == ["n2"]
     assert len(set(facts(got, "LAUNCH", "LAUNCHER", "SIZE"))) == 1
     assert facts(got, "LAUNCHER", "SIZE")[0] == f"{command.split()[0]} ?"
+
+
+@pytest.mark.parametrize("command", ["pdsh -R ssh", "clush"])
+def test_a_host_of_a_fan_out_that_never_takes_the_map_is_missed(lab, command):
+    # Both exit 0 all the same. The address is n2's, which so takes the map twice.
+    whole = lab.run("rankenv", "A=1", *command.split(), "-w", "n2,10.77.0.3", "true").ok()
+    assert whole.messages() == []
+    result = lab.run("rankenv", "A=1", *command.split(), "-w", "n2,gone[1-2],n3", "true")
+    assert result.status == 125, result
+    assert re.search(r"only 2 of 4 hosts .* not gone\[1-2\];", result.messages()[-1]), result
+    status = lab.run(*published("A=1"), "eval", f"{command} -w n2,gone true; rankenv status").ok()
+    assert "  no word from gone\n" in status.stdout
+
+
+def test_the_settings_for_launch_are_not_taken_for_the_hooks_own(lab):
+    settings = {"RANKENV_SSH": "ssh -x", "RANKENV_FANOUT": "8"}
+    result = lab.run("rankenv", "A=1", "srun", "printenv", *settings, env=settings).ok()
+    assert result.stdout == "ssh -x\n8\n"
 
 
 def test_a_fact_that_clush_lacks_is_an_error(lab):
