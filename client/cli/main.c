@@ -76,10 +76,11 @@ static int run_or_suggest(char **args)
         return verb_run(args);
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         suggest_offer(&nearest, verbs[i].name);
+    const char *file_hint = slips_file_hint(args[0]);
     if (text_is_one_of(args[0], (const char *[]){"help", "version", NULL}))
         complain("%s; did you mean --%s?", error.text, args[0]);
     else
-        complain("%s%s", error.text, *nearest.hint ? nearest.hint : slips_file_hint(args[0]));
+        complain("%s%s", error.text, *file_hint ? file_hint : nearest.hint);
     return EXIT_NOT_FOUND;
 }
 

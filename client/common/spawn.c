@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,9 +56,12 @@ int spawn_detached(void)
     return 0;
 }
 
-/* It shares the caller's memory, so nothing here allocates. */
-static _Noreturn void become_daemon(struct daemon_start *start)
+/* Sets itself up as the daemon must find things, starts that, and leaves it an orphan. It shares
+ * the caller's memory, so nothing here allocates. */
+static _Noreturn void become_middle(struct daemon_start *start)
 {
+    pid_t daemon;
+    setsid();
     forget_caller();
     int listener = fcntl(start->listener, F_DUPFD, SPARE_FDS);
     umask(077);
@@ -68,25 +72,14 @@ static _Noreturn void become_daemon(struct daemon_start *start)
         dup2(open(start->log, O_WRONLY | O_CREAT | O_APPEND, 0600), STDERR_FILENO);
     dup2(listener, LOCAL_LISTENER_FD);
     process_close_from(LOCAL_LISTENER_FD + 1);
-    if (chdir("/") == 0)
-        execve(start->argv[0], start->argv, start->envp);
-    start->cause = errno;
-    _exit(EXIT_OWN_FAILURE);
+    start->cause = chdir("/") < 0
+                       ? errno
+                       : posix_spawn(&daemon, start->argv[0], NULL, NULL, start->argv, start->envp);
+    _exit(0);
 }
 
 /* As spawn_detached, but by vfork: a cold launch waits for this, and the caller may be large. */
 // NOLINTBEGIN(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
-static _Noreturn __attribute__((noinline)) void become_middle(struct daemon_start *start)
-{
-    setsid();
-    pid_t daemon = vfork();
-    if (daemon == 0)
-        become_daemon(start);
-    if (daemon < 0)
-        start->cause = errno;
-    _exit(0);
-}
-
 static void start_detached(struct daemon_start *start)
 {
     sigset_t all;
