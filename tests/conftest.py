@@ -4,6 +4,7 @@ A sanitizer report fails the test during which it appears, and under CI=true so 
 """
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.umask(0o022)
+    # After & or nohup these are ignored, and commands would inherit that. A handler they don't.
+    for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     try:
         config.build = Build(config.getoption("--build"))
     except FileNotFoundError as error:

@@ -4,7 +4,7 @@ import socket
 import struct
 import time
 from dataclasses import replace
-from typing import Iterator
+from typing import Any, Iterator
 
 from bench.cluster import WARM, Cluster, Contender
 from bench.race import FEWEST_ROUNDS, Lane, Spread
@@ -23,7 +23,7 @@ TITLES = {"openmpi4": "Open MPI 4", "openmpi5": "Open MPI 5", "hydra4": "Hydra 4
           "hydra5": "Hydra 5", "intel": "Intel MPI"}
 
 
-def events(listener: socket.socket) -> Iterator[tuple[int, int, int, int, int, bytes]]:
+def events(listener: socket.socket) -> Iterator[tuple[Any, ...]]:
     try:
         while True:
             yield EVENT.unpack_from(listener.recv(256), EVENT_AT)
@@ -44,7 +44,7 @@ def time_rank(cluster: Cluster, contender: Contender) -> float:
             if kind == FORKED:
                 born[struct.unpack_from("=I", rest)[0]] = nanoseconds
             elif kind == RENAMED and rest.startswith(b"rank-started"):
-                return (nanoseconds - born[pid]) / 1e9
+                return float(nanoseconds - born[pid]) / 1e9
     raise RuntimeError(f"the kernel reported no rank of {contender.name}")
 
 

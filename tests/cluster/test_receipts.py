@@ -63,7 +63,9 @@ def test_a_node_without_helpers_is_never_a_silent_miss(bare_n2, get_launcher, na
     probe = bare_n2.probe(linger=launcher.linger)
     result = bare_n2.run("rankenv", "A=1", *launcher.command(slots), *probe.command,
                          env=launcher.env)
-    assert result.status != 0 and "/usr/local/libexec/rankenv/" in result.stderr
+    assert result.status != 0, result
+    # Open MPI 5 may end before the node's own message, which has the path, has come.
+    assert ("n2" if name == "openmpi5" else "/usr/local/libexec/rankenv/") in result.stderr, result
     assert all(rank.env.get("A") == "1" for rank in probe.ranks())
     if name == "openmpi4":  # whose own status is 0
         assert result.status == 125

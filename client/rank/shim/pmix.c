@@ -102,6 +102,7 @@ static void *find_real(const char *name, void *caller)
     return library ? dlsym(library, name) : real;
 }
 
+// NOLINTBEGIN(clang-analyzer-unix.Malloc)
 EXPORTED pmix_status_t PMIx_Spawn(const pmix_info_t job_info[], size_t ninfo,
                                   const pmix_app_t apps[], size_t napps, pmix_nspace_t nspace)
 {
@@ -122,3 +123,4 @@ EXPORTED pmix_status_t PMIx_Spawn_nb(const pmix_info_t job_info[], size_t ninfo,
         return spawn ? PMIX_ERR_NOMEM : PMIX_ERR_NOT_SUPPORTED;
     return spawn(job.info, job.info_count, job.apps, napps, cbfunc, cbdata);
 }
+// NOLINTEND(clang-analyzer-unix.Malloc)
