@@ -125,6 +125,21 @@ def test_the_daemons_outlive_helpers_and_the_dvm(lab, launcher):
 
 
 @under("prun")
+def test_a_knock_that_a_dead_helpers_lookup_takes_is_made_again(lab, launcher):
+    published = Published(lab, launcher, "pmix", "A=1")
+    assert published.print_on("n3", "A").ok().stdout == "1\n"
+    head = lab.processes("rankenvd", "n1")
+    lab.kill(head, signal.SIGSTOP)
+    lab.kill(lab.processes("rankenv-pmix", "n1"))
+    log = lab.write("log", "", 0o666)
+    job = lab.start("rankenv", "exec", "--ticket", published.ticket, "printenv", "A", node="n2",
+                    env={"RANKENV_LOG": log})
+    wait_for(lambda: "attached" in lab.read(log), "n2's knock")
+    lab.kill(head, signal.SIGCONT)
+    assert job.wait().ok().stdout == "1\n"
+
+
+@under("prun")
 def test_a_caller_with_another_key_gets_nothing(lab, launcher):
     published = Published(lab, launcher, "pmix", "A=1")
     lab.path(KEY_FILE).write_text("0" * 64 + "\n")

@@ -13,7 +13,8 @@
 #include "proto/base/program.h"
 
 enum {
-    MOST_KNOCKS = 8
+    MOST_KNOCKS = 16,
+    FIRST_AGAIN_MS = 1000,
 };
 
 struct knock {
@@ -23,8 +24,13 @@ struct knock {
 
 struct race {
     char host[HOST_SIZE];
+    char door[BOX_KEY_SIZE];
+    struct key key;
     struct knock knocks[MOST_KNOCKS];
+    size_t made;
     size_t waiting;
+    int64_t again_ms;
+    struct event *again;
     struct event *deadline;
     struct link_result result;
     link_dialled *done;
@@ -64,7 +70,9 @@ static void finish(evutil_socket_t unused, short what, void *arg)
     for (size_t i = 0; i < MOST_KNOCKS; i++)
         if (race->knocks[i].line)
             line_cancel(race->knocks[i].line);
+    event_free(race->again);
     event_free(race->deadline);
+    explicit_bzero(&race->key, sizeof race->key);
     if (!race->result.stream && !*race->result.error.text)
         explain_silence(race);
     race->done(race->arg, &race->result);
@@ -90,40 +98,54 @@ static void add_if_of_dvm(void *dvm, const struct rendezvous *server)
         servers_add(server);
 }
 
-static void knock_everywhere(struct race *race, const struct contact *contact,
-                             const struct key *key)
+/* And again later, each time after twice as long: the lookup of a helper that died on the other
+ * side still waits in the server, and may take a knock. */
+static void knock_everywhere(evutil_socket_t unused, short what, void *arg)
 {
-    char door[BOX_KEY_SIZE];
-    snprintf(door, sizeof door, PMIX_DOOR_FORMAT, contact->hint);
+    struct race *race = arg;
+    size_t before = race->made;
+    for (struct server *server = NULL;
+         race->made < MOST_KNOCKS && (server = servers_next(server));) {
+        struct knock *knock = &race->knocks[race->made];
+        struct box *box = server_box(server);
+        *knock = (struct knock){race,
+                                box ? line_dial(box, race->door, &race->key, opened, knock) : NULL};
+        race->made += knock->line != NULL;
+    }
+    race->waiting += race->made - before;
+    if (race->made > before)
+        timer_start(race->again, race->again_ms);
+    race->again_ms *= 2;
+}
+
+static void start_knocking(struct race *race, const struct contact *contact)
+{
+    snprintf(race->door, sizeof race->door, PMIX_DOOR_FORMAT, contact->hint);
     /* A command that PRRTE didn't start has no server to offer. */
     if (!servers_next(NULL) && !strchr(contact->transports, TRANSPORT_LETTER_TCP))
         rendezvous_search("/tmp", add_if_of_dvm, (char *)contact->hint + TICKET_ID_LENGTH);
-    for (struct server *server = NULL;
-         race->waiting < MOST_KNOCKS && (server = servers_next(server));) {
-        struct knock *knock = &race->knocks[race->waiting];
-        struct box *box = server_box(server);
-        *knock = (struct knock){race, box ? line_dial(box, door, key, opened, knock) : NULL};
-        race->waiting += knock->line != NULL;
-    }
+    knock_everywhere(-1, 0, race);
     if (race->waiting == 0)
         race->result.trouble = LINK_DENIED;
 }
 
 void pmix_dial(const struct contact *contact, int64_t patience_ms, link_dialled *done, void *arg)
 {
-    struct key key;
     struct race *race = must_calloc(1, sizeof *race);
-    *race = (struct race){.deadline = timer_new(finish, race), .done = done, .arg = arg};
+    *race = (struct race){.again_ms = FIRST_AGAIN_MS,
+                          .again = timer_new(knock_everywhere, race),
+                          .deadline = timer_new(finish, race),
+                          .done = done,
+                          .arg = arg};
     memcpy(race->host, contact->host, sizeof race->host);
     if (node.kind == DAEMON_SITE || strlen(contact->hint) < TICKET_ID_LENGTH) {
         race->result.trouble = LINK_DENIED;
         error_set(&race->result.error, "the daemon on %s can't be reached through PMIx",
                   race->host);
-    } else if (keyfile_read_matching(contact->key, &key, &race->result.error) < 0) {
+    } else if (keyfile_read_matching(contact->key, &race->key, &race->result.error) < 0) {
         race->result.trouble = errno == ENOENT ? LINK_SILENT : LINK_DENIED;
     } else {
-        knock_everywhere(race, contact, &key);
+        start_knocking(race, contact);
     }
-    explicit_bzero(&key, sizeof key);
     timer_start(race->deadline, race->waiting ? patience_ms : 0);
 }

@@ -13,7 +13,7 @@
 #include "proto/base/text.h"
 
 enum {
-    PREPARE_AFTER_MS = 2
+    PREPARE_AFTER_MS = 6
 };
 
 static char own_id[TICKET_ID_LENGTH + 1];
