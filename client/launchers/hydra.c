@@ -210,7 +210,8 @@ void hydra_guard_remote(struct command *command, const struct hook *hook)
             strcmp(words[5], "--control-port") != 0)
             continue;
         struct buffer otherwise = {0};
-        buffer_add_char(&otherwise, ';');
+        /* The pause is for the shell's own complaint, which mpiexec's end would overtake. */
+        buffer_add_text(&otherwise, "; sleep 1;");
         add_stranger(&otherwise, words + 4);
         command_replace(command, at, "%s --check && exec %s", hook->helper, hook->helper);
         command_add(command, buffer_text(&otherwise));

@@ -27,12 +27,11 @@ int start_refuse(const struct launcher *launcher, struct take *take, const struc
     bool shown = take_refuse(take, reason);
     if (!shown)
         complain("%s", line.text);
-    if (!launcher || !launcher->abort)
-        return EXIT_OWN_FAILURE;
-    /* An abort overtakes the output that the launcher hasn't passed on yet. */
-    if (!shown)
+    /* The end of the launch overtakes the output that the launcher hasn't passed on yet. */
+    if (launcher && !shown)
         io_sleep_ms(START_LAST_WORDS_MS);
-    launcher->abort(env);
+    if (launcher && launcher->abort)
+        launcher->abort(env);
     return EXIT_OWN_FAILURE;
 }
 
