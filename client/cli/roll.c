@@ -68,13 +68,6 @@ bool roll_is_answer(const Wire__Receipt *receipt)
     return receipt->outcome == WIRE__OUTCOME__TOOK || receipt->outcome == WIRE__OUTCOME__FAILED;
 }
 
-static int by_number(const void *left, const void *right)
-{
-    uint32_t a = *(const uint32_t *)left;
-    uint32_t b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
-}
-
 static struct roll roll_of_awaited(const Wire__LaunchStatus *launch)
 {
     Wire__LaunchStatus silent = WIRE__LAUNCH_STATUS__INIT;
@@ -83,10 +76,10 @@ static struct roll roll_of_awaited(const Wire__LaunchStatus *launch)
     for (size_t i = 0; i < launch->n_receipts; i++)
         if (roll_is_answer(launch->receipts[i]))
             heard[count++] = launch->receipts[i]->app;
-    qsort(heard, count, sizeof *heard, by_number);
+    qsort(heard, count, sizeof *heard, ranks_compare);
     silent.receipts = must_calloc(launch->n_receipts, sizeof(Wire__Receipt *));
     for (size_t i = 0; i < launch->n_receipts; i++)
-        if (!bsearch(&launch->receipts[i]->app, heard, count, sizeof *heard, by_number))
+        if (!bsearch(&launch->receipts[i]->app, heard, count, sizeof *heard, ranks_compare))
             silent.receipts[silent.n_receipts++] = launch->receipts[i];
     struct roll roll = roll_of(&silent, WIRE__OUTCOME__AWAITED, NULL);
     free(silent.receipts);

@@ -1,40 +1,43 @@
 #include "client/common/settings.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "proto/base/text.h"
 
-/* The first of the three words is the default. */
-static int choose(const char *what, const char *word, const char *const words[3],
-                  struct error *error)
+/* `words` ends with NULL, and the first is the default. */
+static int choose(const char *what, const char *word, const char *const *words, struct error *error)
 {
-    for (int i = 0; i < 3; i++)
+    char offer[64] = "";
+    for (int i = 0; words[i]; i++) {
         if (!word || !*word || strcmp(word, words[i]) == 0)
             return i;
-    return error_set(error, "%s is %s, %s or %s, not '%s'", what, words[0], words[1], words[2],
-                     word);
+        const char *joint = words[i + 1] ? ", " : " or ";
+        size_t used = strlen(offer);
+        snprintf(offer + used, sizeof offer - used, "%s%s", i ? joint : "", words[i]);
+    }
+    return error_set(error, "%s is %s, not '%s'", what, offer, word);
 }
 
 int settings_daemon(const struct env *env, enum daemon_setting *setting, struct error *error)
 {
     int chosen = choose("RANKENV_DAEMON", env_get(env, "RANKENV_DAEMON"),
-                        (const char *[]){"auto", "private", "site"}, error);
+                        (const char *[]){"auto", "private", "site", NULL}, error);
     *setting = (enum daemon_setting)chosen;
     return chosen < 0 ? -1 : 0;
 }
 
 int settings_srun(const struct env *env, enum srun_setting *setting, struct error *error)
 {
-    const char *word = env_get(env, "RANKENV_SRUN_HOOK");
-    *setting = word && strcmp(word, "prolog") == 0 ? SRUN_SETTING_PROLOG : SRUN_SETTING_AUTO;
-    if (*setting == SRUN_SETTING_AUTO && word && *word && strcmp(word, "auto") != 0)
-        return error_set(error, "RANKENV_SRUN_HOOK is auto or prolog, not '%s'", word);
-    return 0;
+    int chosen = choose("RANKENV_SRUN_HOOK", env_get(env, "RANKENV_SRUN_HOOK"),
+                        (const char *[]){"auto", "prolog", NULL}, error);
+    *setting = (enum srun_setting)chosen;
+    return chosen < 0 ? -1 : 0;
 }
 
 int settings_transport(const char *word, Wire__Transport *transport, struct error *error)
 {
-    int chosen = choose("--transport", word, (const char *[]){"auto", "tcp", "pmix"}, error);
+    int chosen = choose("--transport", word, (const char *[]){"auto", "tcp", "pmix", NULL}, error);
     *transport = (Wire__Transport)chosen;
     return chosen < 0 ? -1 : 0;
 }
@@ -58,7 +61,7 @@ int settings_reach(const struct env *env, Wire__Reach *reach, struct error *erro
 {
     const char *ports = env_get(env, "RANKENV_PORTS");
     int auth = choose("RANKENV_AUTH", env_get(env, "RANKENV_AUTH"),
-                      (const char *[]){"auto", "munge", "key"}, error);
+                      (const char *[]){"auto", "munge", "key", NULL}, error);
     if (auth < 0)
         return -1;
     reach->auth = (Wire__Auth)auth;

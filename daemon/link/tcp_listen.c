@@ -25,7 +25,6 @@ enum {
     HANDSHAKE_MS = 10000,
     /* When there is no room, one that has taken this long gives way. */
     CROWDED_HANDSHAKE_MS = 2000,
-    PREPARE_AFTER_MS = 6,
 };
 
 struct caller {
@@ -182,11 +181,6 @@ void tcp_own_addresses(struct contact *contact)
     freeifaddrs(interfaces);
 }
 
-static void prepare(evutil_socket_t unused, short what, void *arg)
-{
-    tls_prepare();
-}
-
 int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *error)
 {
     if (credential_offer(reach->auth, contact, error) < 0)
@@ -195,9 +189,7 @@ int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *
     if (!tcp_port_within(reach->first_port, last)) {
         if (tcp_open(reach->first_port, reach->last_port, error) < 0)
             return -1;
-        /* Once its wrapper has been answered too, while the launcher is still starting. */
-        event_base_once(node.base, -1, EV_TIMEOUT, prepare, NULL,
-                        &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
+        tls_prepare_soon();
     }
     contact->port = tcp_port_within(reach->first_port, last);
     tcp_own_addresses(contact);

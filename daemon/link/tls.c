@@ -7,6 +7,10 @@
 #include "daemon/core/node.h"
 #include "proto/base/program.h"
 
+enum {
+    PREPARE_AFTER_MS = 6
+};
+
 static const unsigned char identity[] = {'r', 'a', 'n', 'k', 'e', 'n', 'v'};
 static const unsigned char aes_128_gcm_sha256[] = {0x13, 0x01};
 
@@ -62,6 +66,17 @@ void tls_prepare(void)
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
     SSL_CTX_set_psk_use_session_callback(context, use_session);
     SSL_CTX_set_psk_find_session_callback(context, find_session);
+}
+
+static void prepare_now(evutil_socket_t unused, short what, void *arg)
+{
+    tls_prepare();
+}
+
+int tls_prepare_soon(void)
+{
+    return event_base_once(node.base, -1, EV_TIMEOUT, prepare_now, NULL,
+                           &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
 }
 
 SSL *tls_create(bool accepting, struct key *key)

@@ -9,6 +9,9 @@
 
 /* Does OpenSSL's slow set-up ahead of the first connection. */
 void tls_prepare(void);
+/* The same once a publisher and its launcher's wrapper have had their answers, while the launcher
+ * is still starting. Returns -1 if it can't be arranged. */
+int tls_prepare_soon(void);
 
 /* A session for a caller that moves the bytes itself; `key` must live until its handshake ends. */
 SSL *tls_create(bool accepting, struct key *key);

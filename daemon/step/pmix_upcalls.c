@@ -10,6 +10,7 @@
 #include "daemon/step/pmix_request.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/hosts/ranks.h"
 
 static struct {
     pthread_mutex_t lock;
@@ -99,13 +100,6 @@ static pmix_status_t on_abort(const pmix_proc_t *proc, void *object, int code, c
     return post(request, done);
 }
 
-static int compare_ranks(const void *left, const void *right)
-{
-    uint32_t first = *(const uint32_t *)left;
-    uint32_t second = *(const uint32_t *)right;
-    return (first > second) - (first < second);
-}
-
 /* NULL if it names a process of another job. */
 static struct pmix_request *begin_fence(const pmix_proc_t *procs, size_t count,
                                         const pmix_info_t *info, size_t info_count, void *cbdata)
@@ -123,7 +117,7 @@ static struct pmix_request *begin_fence(const pmix_proc_t *procs, size_t count,
     request->fence.n_ranks = count;
     for (size_t i = 0; i < count; i++)
         request->fence.ranks[i] = procs[i].rank;
-    qsort(request->fence.ranks, count, sizeof(uint32_t), compare_ranks);
+    qsort(request->fence.ranks, count, sizeof(uint32_t), ranks_compare);
     return request;
 }
 

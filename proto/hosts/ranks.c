@@ -51,7 +51,7 @@ bool ranks_contain(const char *list, int32_t rank)
     return false;
 }
 
-static int compare(const void *a, const void *b)
+int ranks_compare(const void *a, const void *b)
 {
     uint32_t left = *(const uint32_t *)a;
     uint32_t right = *(const uint32_t *)b;
@@ -61,7 +61,7 @@ static int compare(const void *a, const void *b)
 int ranks_fold(uint32_t *ranks, size_t count, struct buffer *out)
 {
     if (count > 0)
-        qsort(ranks, count, sizeof *ranks, compare);
+        qsort(ranks, count, sizeof *ranks, ranks_compare);
     for (size_t first = 0, last = 0; first < count; first = ++last) {
         while (last + 1 < count && ranks[last + 1] - ranks[last] <= 1)
             last++;

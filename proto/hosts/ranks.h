@@ -24,3 +24,5 @@ bool ranks_contain(const char *list, int32_t rank);
 
 /* Sorts `ranks` in place and appends them folded. Repeats count once. */
 int ranks_fold(uint32_t *ranks, size_t count, struct buffer *out);
+/* Orders two uint32_t, for qsort and bsearch. */
+int ranks_compare(const void *a, const void *b);

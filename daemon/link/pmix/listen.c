@@ -12,10 +12,6 @@
 #include "daemon/link/tls.h"
 #include "proto/base/text.h"
 
-enum {
-    PREPARE_AFTER_MS = 6
-};
-
 static char own_id[TICKET_ID_LENGTH + 1];
 
 static void accepted(void *arg, struct bufferevent *stream)
@@ -41,11 +37,6 @@ static void knocked(struct box *box, const uint8_t *knock, size_t size)
     explicit_bzero(&key, sizeof key);
 }
 
-static void prepare(evutil_socket_t unused, short what, void *arg)
-{
-    tls_prepare();
-}
-
 static int open_door(struct error *error)
 {
     static char door[BOX_KEY_SIZE];
@@ -53,9 +44,7 @@ static int open_door(struct error *error)
         return -1;
     snprintf(door, sizeof door, PMIX_DOOR_FORMAT, own_id);
     servers_listen(door, knocked);
-    /* Once the answer has gone, while the launcher is still starting. */
-    return event_base_once(node.base, -1, EV_TIMEOUT, prepare, NULL,
-                           &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
+    return tls_prepare_soon();
 }
 
 int pmix_listen(const Wire__Reach *reach, struct contact *contact, struct error *error)
