@@ -136,7 +136,8 @@ def test_warm_launches_leak_no_descriptor(lab):
 def test_ranks_stay_inside_a_slurm_step(lab, warm):
     probe = lab.probe(hold=True)
     script = 'rankenv up && "$@" && srun -N3 true && rankenv down' if warm else '"$@"'
-    script += " && squeue --noheader --steps"
+    # slurmstepd tells srun of a step's end before it tells slurmctld, so squeue may lag.
+    script += ' && while squeue --noheader --steps | grep -q rankenv; do sleep 0.02; done'
     job = lab.start("salloc", "-Q", "-N3", "--ntasks-per-node=2", "sh", "-c", script, "sh", *LAUNCH,
                     "--ssh", "false", *probe.command)
     ranks = probe.wait(6)
@@ -149,9 +150,9 @@ def test_ranks_stay_inside_a_slurm_step(lab, warm):
             pid = int(rest.split()[1])
         assert "slurmstepd" in ancestors
         assert rank.env["SLURMD_NODENAME"] == rank.host and "SLURM_PROCID" not in rank.env
+    assert "rankenv" in lab.run("squeue", "--noheader", "--steps").ok().stdout
     probe.release()
-    result = job.wait().ok()
-    assert result.stderr == "" and "rankenv" not in result.stdout
+    assert job.wait().ok().stderr == ""
     lab.assert_nothing_left()
 
 
