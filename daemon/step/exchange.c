@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/step/blame.h"
 #include "daemon/step/input.h"
 #include "daemon/step/names.h"
 #include "daemon/step/pmix_modex.h"
@@ -126,7 +127,7 @@ static void arrive(struct exchange *exchange, uint32_t source, const Step__Fence
     struct tree *tree = exchange->job->tree;
     struct fence *fence = fences_arrive(&exchange->fences, source, part, &error);
     if (!fence) {
-        job_fail(exchange->job, EXIT_OWN_FAILURE, "%s: %s", exchange->job->host, error.text);
+        blame_failure(exchange->job, EXIT_OWN_FAILURE, "%s: %s", exchange->job->host, error.text);
         return;
     }
     if (request)
@@ -160,9 +161,10 @@ void exchange_check_fences(struct exchange *exchange)
         bool has_ended = source == own ? job->running == 0 : job->child_done[source];
         int64_t rank = has_ended ? fences_awaited_rank(&exchange->fences, source) : -1;
         if (rank >= 0)
-            job_fail(job, 1,
-                     "rank %u on %s has ended, but other ranks wait for it; did it call MPI_Init?",
-                     (uint32_t)rank, job_host_of(job, (uint32_t)rank));
+            blame_failure(
+                job, 1,
+                "rank %u on %s has ended, but other ranks wait for it; did it call MPI_Init?",
+                (uint32_t)rank, job_host_of(job, (uint32_t)rank));
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/step/blame.h"
 #include "daemon/step/environment.h"
 #include "daemon/step/exchange.h"
 #include "daemon/step/input.h"
@@ -54,6 +55,7 @@ struct job *job_create(struct tree *tree, const struct arrival *arrival, const c
     job->child_done = must_calloc(tree->child_count, sizeof *job->child_done);
     job->unstarted = tree->child_count;
     job->killer = alarm_create(ranks_on_alarm, job);
+    job->blame = blame_create(job);
     job->environment = environment_create(job);
     job->relay = relay_create(job);
     job->exchange = exchange_create(job);
@@ -71,6 +73,7 @@ void job_destroy(struct job *job)
     input_destroy(job->input);
     relay_destroy(job->relay);
     environment_destroy(job->environment);
+    blame_destroy(job->blame);
     alarm_destroy(job->killer);
     free(job->child_done);
     free(job->ranks);
@@ -94,8 +97,8 @@ void job_start(struct job *job)
 {
     for (uint32_t i = 0; i < job->tree->child_count; i++) {
         if (!job->tree->children[i].link) {
-            job_fail(job, EXIT_OWN_FAILURE, "lost %s as the job began",
-                     job->tree->children[i].host);
+            blame_failure(job, EXIT_OWN_FAILURE, "lost %s as the job began",
+                          job->tree->children[i].host);
             job_lose_child(job, i);
         }
     }
@@ -103,27 +106,6 @@ void job_start(struct job *job)
         start_ranks(job);
     report_if_started(job);
     job_reap(job);
-}
-
-void job_fail(struct job *job, int status, const char *format, ...)
-{
-    if (job->failed)
-        return;
-    job->failed = true;
-    struct error error;
-    va_list args;
-    va_start(args, format);
-    error_vset(&error, format, args);
-    va_end(args);
-    tree_send_failure(job->tree, status, error.text);
-}
-
-void job_abort(const struct rank *rank, int code, const char *reason)
-{
-    /* A code such as 256 must not look like success. */
-    int status = code && !(code & 0xff) ? 1 : code & 0xff;
-    job_fail(rank->job, status, "rank %u on %s aborted the job with code %d%s%.300s", rank->number,
-             rank->job->host, code, *reason ? ": " : "", reason);
 }
 
 void job_check_done(struct job *job)
@@ -135,6 +117,7 @@ void job_check_done(struct job *job)
         if (!job->child_done[i])
             return;
     job->done = true;
+    blame_close_roll(job->blame);
     Step__Done done = STEP__DONE__INIT;
     done.spent = job->spent;
     tree_send_up(job->tree, STEP_MESSAGE(DONE, done, &done));
@@ -159,6 +142,7 @@ static void end_child(struct job *job, uint32_t child, bool spent)
     job->spent |= spent;
     job->child_done[child] = true;
     job->tree->children[child].awaited = false;
+    blame_take_answer(job->blame, child);
     exchange_check_fences(job->exchange);
     job_check_done(job);
 }
@@ -173,6 +157,8 @@ static void take_signal(struct job *job, int from, const struct arrival *arrival
 {
     const Step__Signal *signal = arrival->message->signal;
     tree_pass_down(job->tree, arrival);
+    if (signal->ends_job)
+        blame_answer_aborts(job->blame);
     ranks_signal(job, signal);
     for (uint32_t i = 0; signal->ends_job && i < job->tree->child_count; i++)
         job->tree->children[i].awaited = !job->child_done[i];
@@ -213,9 +199,17 @@ static void take_fence(struct job *job, int from, const struct arrival *arrival)
 
 static void take_failure(struct job *job, int from, const struct arrival *arrival)
 {
-    if (!job->failed || arrival->message->failure->lost)
-        tree_send_up(job->tree, arrival->message);
-    job->failed = true;
+    blame_take_failure(job->blame, arrival->message->failure);
+}
+
+static void take_roll_call(struct job *job, int from, const struct arrival *arrival)
+{
+    blame_call_roll(job->blame);
+}
+
+static void take_roll_answer(struct job *job, int from, const struct arrival *arrival)
+{
+    blame_take_answer(job->blame, (uint32_t)from);
 }
 
 static void take_done(struct job *job, int from, const struct arrival *arrival)
@@ -239,12 +233,14 @@ void job_receive(struct job *job, int from, const struct arrival *arrival)
         {STEP__MESSAGE__BODY_STARTED, false, take_started},
         {STEP__MESSAGE__BODY_FENCE, false, take_fence},
         {STEP__MESSAGE__BODY_FAILURE, false, take_failure},
+        {STEP__MESSAGE__BODY_ROLL_ANSWER, false, take_roll_answer},
         {STEP__MESSAGE__BODY_DONE, false, take_done},
         {STEP__MESSAGE__BODY_INPUT_TAKEN, false, pass_up},
         {STEP__MESSAGE__BODY_ROUTED, false, take_routed},
         {STEP__MESSAGE__BODY_ROUTED, true, take_routed},
         {STEP__MESSAGE__BODY_CREDIT, true, take_credit},
         {STEP__MESSAGE__BODY_SIGNAL, true, take_signal},
+        {STEP__MESSAGE__BODY_ROLL_CALL, true, take_roll_call},
         {STEP__MESSAGE__BODY_RELEASE, true, take_release},
     };
     for (size_t i = 0; i < COUNT_OF(handlers); i++)

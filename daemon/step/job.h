@@ -17,6 +17,7 @@ struct rank {
     bool signalled;
     bool joined; /* it spoke PMIx or PMI-1 */
     bool finalized;
+    bool aborted;
 };
 
 struct job {
@@ -32,6 +33,7 @@ struct job {
     uint32_t rank_count;
     uint32_t running;
 
+    struct blame *blame;
     struct environment *environment;
     struct relay *relay;
     struct input *input;
@@ -61,11 +63,6 @@ void job_lose_child(struct job *job, uint32_t child);
 void job_reap(struct job *job);
 void job_tick(struct job *job);
 
-/* Only the first failure of a subtree is sent up. The CLI answers it by ending the job. */
-void job_fail(struct job *job, int status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
-/* For MPI_Abort. `reason` may be empty. */
-void job_abort(const struct rank *rank, int code, const char *reason);
 /* Reports to the parent if nothing is left to wait for. */
 void job_check_done(struct job *job);
 

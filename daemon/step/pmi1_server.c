@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/step/blame.h"
 #include "daemon/step/exchange.h"
 #include "daemon/step/watch.h"
 #include "proto/base/program.h"
@@ -134,7 +135,7 @@ static void store_all(struct pmi1_server *server, ProtobufCBinaryData data)
     for (size_t key = 0, value; key < data.len && (value = key + strlen(text + key) + 1) < data.len;
          key = value + strlen(text + value) + 1)
         if (store(server, text + key, text + value) < 0)
-            job_fail(server->job, EXIT_OWN_FAILURE, "the ranks put over 256 MiB into PMI");
+            blame_failure(server->job, EXIT_OWN_FAILURE, "the ranks put over 256 MiB into PMI");
 }
 
 static void leave_barrier(void *arg, const Step__Answer *answer)
@@ -171,7 +172,7 @@ static void serve_finalize(struct client *client, const struct pmi1_request *req
 
 static void serve_abort(struct client *client, const struct pmi1_request *request)
 {
-    job_abort(client->rank, (int)strtol(pmi1_field(request, "exitcode"), NULL, 10), "");
+    blame_abort(client->rank, (int)strtol(pmi1_field(request, "exitcode"), NULL, 10), "", NULL);
 }
 
 static void ask_root(struct client *client, const struct pmi1_request *request,
@@ -235,9 +236,9 @@ static void serve_lookup(struct client *client, const struct pmi1_request *reque
 static void refuse(struct client *client, const char *what)
 {
     const struct rank *rank = client->rank;
-    job_fail(rank->job, EXIT_OWN_FAILURE,
-             "rank %u on %s asked PMI-1 for %.40s, which isn't served; try --via hydra",
-             rank->number, rank->job->host, what);
+    blame_failure(rank->job, EXIT_OWN_FAILURE,
+                  "rank %u on %s asked PMI-1 for %.40s, which isn't served; try --via hydra",
+                  rank->number, rank->job->host, what);
     hang_up(client);
 }
 

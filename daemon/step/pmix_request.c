@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/step/blame.h"
 #include "daemon/step/exchange.h"
 #include "daemon/step/relay.h"
 #include "proto/base/program.h"
@@ -108,8 +109,6 @@ static void take_note(const struct pmix_request *request, struct rank *rank)
         rank->finalized = false;
     } else if (request->kind == REQUEST_FINALIZED) {
         rank->finalized = true;
-    } else if (request->kind == REQUEST_ABORT) {
-        job_abort(rank, request->code, request->text);
     } else {
         relay_log(request);
     }
@@ -123,13 +122,15 @@ void pmix_request_serve(struct pmix_request *request, struct job *job)
     }
     job->spent = true;
     request->job = job;
+    struct rank *rank = job_find_rank(job, request->rank);
     struct asker asker = {on_answer, request, request->timeout_s};
     if (request->kind == REQUEST_FENCE) {
         exchange_fence(job->exchange, &request->fence, asker);
     } else if (request->kind == REQUEST_QUESTION) {
         exchange_ask(job->exchange, &request->question, asker);
+    } else if (request->kind == REQUEST_ABORT && rank) {
+        blame_abort(rank, request->code, request->text, &asker);
     } else {
-        struct rank *rank = job_find_rank(job, request->rank);
         if (rank)
             take_note(request, rank);
         on_answer(request, &(Step__Answer)STEP__ANSWER__INIT);

@@ -1,10 +1,13 @@
 #include "daemon/step/ranks.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/step/blame.h"
 #include "daemon/step/mailbox.h"
 #include "daemon/step/pmi1_server.h"
 #include "daemon/step/relay.h"
@@ -24,15 +27,15 @@ static void judge(struct rank *rank, int status)
 {
     struct job *job = rank->job;
     if (WIFSIGNALED(status))
-        job_fail(job, 128 + WTERMSIG(status), "rank %u on %s was killed by signal %d (%s)%s",
-                 rank->number, job->host, WTERMSIG(status), strsignal(WTERMSIG(status)),
-                 WCOREDUMP(status) ? ", and dumped core" : "");
+        blame_death(rank, 128 + WTERMSIG(status), "rank %u on %s was killed by signal %d (%s)%s",
+                    rank->number, job->host, WTERMSIG(status), strsignal(WTERMSIG(status)),
+                    WCOREDUMP(status) ? ", and dumped core" : "");
     else if (WEXITSTATUS(status))
-        job_fail(job, WEXITSTATUS(status), "rank %u on %s exited with status %d", rank->number,
-                 job->host, WEXITSTATUS(status));
+        blame_death(rank, WEXITSTATUS(status), "rank %u on %s exited with status %d", rank->number,
+                    job->host, WEXITSTATUS(status));
     else if (rank->joined && !rank->finalized && !job->ending)
-        job_fail(job, 1, "rank %u on %s exited without calling MPI_Finalize or PMIx_Finalize",
-                 rank->number, job->host);
+        blame_death(rank, 1, "rank %u on %s exited without calling MPI_Finalize or PMIx_Finalize",
+                    rank->number, job->host);
 }
 
 static struct rank *find_by_pid(const struct job *job, pid_t pid)
@@ -96,6 +99,19 @@ void ranks_reap(struct job *job)
         wait_for_leftovers(job);
 }
 
+/* A process loses its program first, then its sockets, and only then can it be reaped. */
+bool ranks_any_is_dying(const struct job *job)
+{
+    for (const struct rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
+        char path[32];
+        char first;
+        snprintf(path, sizeof path, "/proc/%d/exe", (int)rank->pid);
+        if (rank->pid && !rank->ended && readlink(path, &first, 1) < 0 && errno == ENOENT)
+            return true;
+    }
+    return false;
+}
+
 static void signal_all(struct job *job, int number)
 {
     for (uint32_t i = 0; i < job->rank_count; i++) {
@@ -151,6 +167,7 @@ void ranks_check_stranded(struct job *job)
     else if (!job->stranded_since)
         job->stranded_since = io_now_ms();
     else if (io_now_ms() - job->stranded_since >= STRANDED_MS)
-        job_fail(job, 1, "rank %u on %s ended without calling MPI_Init, which rank %u has called",
-                 absent->number, job->host, waiting->number);
+        blame_failure(job, 1,
+                      "rank %u on %s ended without calling MPI_Init, which rank %u has called",
+                      absent->number, job->host, waiting->number);
 }

@@ -5,6 +5,7 @@
 #include "daemon/step/job.h"
 
 void ranks_reap(struct job *job);
+bool ranks_any_is_dying(const struct job *job);
 void ranks_signal(struct job *job, const Step__Signal *signal);
 /* For job->killer. */
 void ranks_on_alarm(void *job);

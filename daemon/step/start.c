@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/step/blame.h"
 #include "daemon/step/environment.h"
 #include "daemon/step/input.h"
 #include "daemon/step/pmi1_server.h"
@@ -141,5 +142,6 @@ void start_ranks(struct job *job)
     if (chdir("/") < 0)
         job->spent = true;
     if (status)
-        job_fail(job, status, "rank %u on %s: %s", job->ranks[next].number, job->host, error.text);
+        blame_failure(job, status, "rank %u on %s: %s", job->ranks[next].number, job->host,
+                      error.text);
 }

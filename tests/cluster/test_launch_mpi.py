@@ -1,8 +1,12 @@
 """MPI libraries and plain PMIx clients under a native launch, across nodes."""
 
+import signal
+import time
+
 import pytest
 
-from support.launch import LAUNCH, lines
+from support.launch import LAUNCH, PATIENTLY, lines
+from support.process import wait_for
 
 # The launcher that each library comes with, for the settings that it needs in a lab.
 LIBRARIES = ("openmpi4", "openmpi5", "hydra4", "hydra5", "intel")
@@ -72,6 +76,46 @@ def test_a_plain_client_under_each_version_of_the_server(lab, prefix, major):
 def test_a_rank_that_leaves_hangs_nobody(lab, programs, status, said):
     result = lab.run(*LAUNCH, "-H", "n1,n2", *programs.split())
     assert (result.status, len(result.messages())) == (status, 1) and said in result.stderr
+
+
+def start_with_a_slow_last_node(lab, first, last):
+    """Runs bash code on n1 and on n5, a leaf whose news waits for the returned function."""
+    wait = "echo ready; until [ -e {} ]; do sleep 0.02; done; "
+    job = lab.start(*LAUNCH, *PATIENTLY, "--fanout", 2, "-H", "n[1-5]",
+                    "-n", 1, "bash", "-c", wait.format("gone") + first, ":", "-n", 3, "true", ":",
+                    "-n", 1, "bash", "-c", wait.format("go") + last)
+    wait_for(lambda: job.stdout.count("ready") == 2, "the ranks")
+    daemon = lab.processes("rankenvd", "n5")
+    lab.kill(daemon, signal.SIGSTOP)
+    lab.write("go", "")
+    return job, lambda: lab.kill(daemon, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("code, status, said", [
+    ("exit 3", 3, "rank 4 on n5 exited with status 3"),
+    ("kill -9 $$", 137, "rank 4 on n5 was killed by signal 9 (Killed)"),
+    ("exit 0", 15, "rank 0 on n1 aborted the job with code 15"),
+])
+def test_a_death_is_blamed_and_not_the_abort_that_outran_it(new_lab, code, status, said):
+    lab = new_lab(5, slurm=False)
+    job, catch_up = start_with_a_slow_last_node(
+        lab, "echo cmd=abort exitcode=15 >&$PMI_FD; echo aborted; exit 1", code)
+    wait_for(lambda: not lab.processes("bash", "n5"), "the last rank to end")
+    lab.write("gone", "")
+    wait_for(lambda: "aborted" in job.stdout, "the abort")
+    catch_up()
+    result = job.wait()
+    assert (result.status, result.stderr) == (status, f"rankenv: {said}\n")
+
+
+def test_an_aborting_rank_stays_until_its_abort_is_known(new_lab):
+    lab = new_lab(5, slurm=False)
+    job, catch_up = start_with_a_slow_last_node(lab, "exit 14", "pmix_client abort; touch gone")
+    time.sleep(0.5)  # for what must not happen
+    catch_up()
+    result = job.wait()
+    assert (result.status, result.messages()) == \
+        (7, ["rankenv: rank 4 on n5 aborted the job with code 7: gave up"])
 
 
 def test_a_lookup_keeps_to_its_timeout(lab):

@@ -155,8 +155,10 @@ static void unserved(void)
 
 static void abort_job(void)
 {
-    if (self.rank == size - 1)
+    if (self.rank == size - 1) {
         PMIx_Abort(7, "gave up", NULL, 0);
+        exit(7);
+    }
     PMIx_Fence(NULL, 0, NULL, 0);
 }
 
