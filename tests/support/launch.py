@@ -20,7 +20,8 @@ import os
 rank = os.environ["RANKENV_RANK"].encode()
 for number in range(200):
     for piece in (b"%s %d " % (rank, number), rank * 5000, b"\\n"):
-        os.write(1, piece)
+        while piece:
+            piece = piece[os.write(1, piece):]
 """
 
 
