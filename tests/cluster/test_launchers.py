@@ -183,6 +183,27 @@ def test_one_failing_rank_ends_all_components(lab, how, around, hook):
     assert_reason_shown(result, "rank 2")
 
 
+def test_a_failed_step_is_signalled_and_not_terminated_which_could_drain_its_node(new_lab):
+    lab = new_lab(1, ssh=False)
+    with lab.path("/etc/slurm/slurm.conf").open("a") as settings:
+        settings.write("SlurmdDebug=debug2\n")
+    lab.run("scontrol", "reconfigure", user="root").ok()
+    log = lab.outside / "log/slurmd-n1.log"
+    wait_for(lambda: lab.run("srun", "true").ok() and "RPC: REQUEST_LAUNCH" in log.read_text(),
+             "the new settings")
+    result = lab.run("rankenv", "--on", "rank=1", "--template", "X=$NOT_SET", "srun", "-n2",
+                     "sleep", "99")
+    assert result.status == 125, result
+    assert "RPC: REQUEST_SIGNAL_TASKS" in log.read_text()
+    assert "RPC: REQUEST_TERMINATE_TASKS" not in log.read_text()
+
+
+def test_the_users_defaults_for_scancel_do_not_spare_a_failed_step(lab):
+    result = lab.run("rankenv", "--on", "rank=1", "--template", "X=$NOT_SET", "srun", "-n2",
+                     "sleep", "99", env={"SCANCEL_PARTITION": "other", "SQUEUE_NAMES": "other"})
+    assert result.status == 125, result
+
+
 @these("srun", "openmpi4", "prun", "hydra4")
 def test_a_programs_own_arguments_are_not_taken_for_the_launchers(lab, launcher):
     words = ["--task-prolog", "x", "--export=NONE", "--rtos", "y", "-genvlist", "A", "orted"]
