@@ -337,7 +337,9 @@ def test_hydra_ends_when_a_node_lacks_the_helpers(new_lab, get_launcher):
         result = lab.run("rankenv", "A=1", *launcher.command({"n2": 1}), "echo", "ran",
                          env=launcher.env, timeout=30)
         assert result.status != 0 and "ran\n" not in result.stdout, result
-        assert ("n2" if launcher.name == "intel" else "rankenv-exec") in result.stderr, result
+        # Intel's passes on nothing from the node, and names it only if it is reading as it goes.
+        said = "[mpiexec@n1] " if launcher.name == "intel" else "rankenv-exec"
+        assert said in result.stderr, result
 
 
 def test_torchrun_with_and_without_python(lab):
