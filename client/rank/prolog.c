@@ -99,8 +99,11 @@ int prolog_main(const struct env *given)
     struct buffer out = {0};
     struct env *env = must(env_copy(given));
     bool ready = prepare(&task, given, env, &out, &error) == 0;
-    if (!ready && srun_task_refuse(&task, given, &error))
+    /* Slurm prints the line only when we have ended, so we can't stay for the cancelling. */
+    if (!ready && srun_task_refuse(&task, &error)) {
         buffer_format(&out, "print rankenv: %s\n", error.text);
+        srun_task_cancel_peers(&task, given);
+    }
     if (out.failed || io_write_all(STDOUT_FILENO, out.data, out.size) < 0)
         ready = false;
     buffer_release(&out);

@@ -11,7 +11,14 @@
 #include "client/launchers/srun.h"
 #include "client/rank/start.h"
 #include "proto/base/exec.h"
+#include "proto/base/io.h"
 #include "proto/base/program.h"
+
+enum {
+    CANCEL_TURNS = 1000,
+    CANCEL_TURN_MS = 5,
+    AWAIT_CANCEL_MS = 15000,
+};
 
 int srun_task_begin(struct srun_task *task, struct env *env, struct error *error)
 {
@@ -44,16 +51,33 @@ struct env *srun_task_apply(struct srun_task *task, const struct env *env, char 
     return exec_check_size(argv, must(env_array(wanted)), error) < 0 ? NULL : wanted;
 }
 
-bool srun_task_refuse(struct srun_task *task, const struct env *env, struct error *error)
+bool srun_task_refuse(struct srun_task *task, struct error *error)
 {
     if (take_refuse(&task->take, error))
         return false;
     start_explain(&task->take, error, error);
-    /* The task's MPI peers would wait for it for ever. */
-    if (*task->take.launch)
-        launcher_cancel(&launcher_srun, task->take.launch, env, START_LAST_WORDS_MS,
-                        &(struct error){0});
     return true;
+}
+
+/* Nodes take turns, so that where all fail the first spares slurmctld the rest. */
+bool srun_task_cancel_peers(const struct srun_task *task, const struct env *env)
+{
+    int32_t node = launcher_fact(env, "SLURM_NODEID");
+    int64_t delay_ms = START_LAST_WORDS_MS + (node > 0 ? node % CANCEL_TURNS * CANCEL_TURN_MS : 0);
+    return *task->take.launch && task->take.facts.size != 1 &&
+           launcher_cancel(&launcher_srun, task->take.launch, env, delay_ms, &(struct error){0}) ==
+               0;
+}
+
+int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error)
+{
+    if (!srun_task_refuse(task, error))
+        return EXIT_OWN_FAILURE;
+    complain("%s", error->text);
+    /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
+    if (srun_task_cancel_peers(task, env))
+        io_sleep_ms(AWAIT_CANCEL_MS);
+    return EXIT_OWN_FAILURE;
 }
 
 /* As Slurm does it, since the program sees the result as its argv[0]. */
@@ -89,7 +113,7 @@ int srun_task_main(char **argv, struct env *env)
     struct env *wanted =
         srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
     if (!wanted || take_confirm(&task.take, &error) < 0)
-        return srun_task_refuse(&task, env, &error) ? complain("%s", error.text) : EXIT_OWN_FAILURE;
+        return srun_task_fail(&task, env, &error);
 
     argv[0] = locate(argv[0], wanted);
     execve(argv[0], argv, must(env_array(wanted)));

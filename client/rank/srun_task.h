@@ -16,9 +16,13 @@ int srun_task_begin(struct srun_task *task, struct env *env, struct error *error
  */
 struct env *srun_task_apply(struct srun_task *task, const struct env *env, char *const *argv,
                             struct error *error);
-/* Sees to it that the step ends. True if the caller has to show the line that `error` then holds.
- */
-bool srun_task_refuse(struct srun_task *task, const struct env *env, struct error *error);
+/* Reports the failure. False if a rankenv run has heard of it, which shows it and ends the step.
+ * Else both are left to the caller, and `error` holds the line to show. */
+bool srun_task_refuse(struct srun_task *task, struct error *error);
+/* Has the step ended shortly, or MPI peers would wait for ever. False if it has no need or way. */
+bool srun_task_cancel_peers(const struct srun_task *task, const struct env *env);
+/* All of that, with the line on stderr. Returns the exit status, unless the step's end kills it. */
+int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error);
 
 /* Becomes the task. `argv` has the hook's own variables, "--", and the command.
  * Returns only if it must not or can't start, with the exit status. */

@@ -5,7 +5,7 @@
 
 /* Time for a launcher to pass a rank's message on, before its launch is ended. */
 enum {
-    START_LAST_WORDS_MS = 300
+    START_LAST_WORDS_MS = 1000
 };
 
 struct start {

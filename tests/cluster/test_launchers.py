@@ -183,6 +183,24 @@ def test_one_failing_rank_ends_all_components(lab, how, around, hook):
     assert_reason_shown(result, "rank 2")
 
 
+@pytest.mark.parametrize("around, line", [
+    ("", "-N3 sleep 99"), ("", "-n1 sleep 99 : -n1 sleep 99 : -n1 sleep 99"),
+    ("salloc -N3", "-N1 -n1 sleep 99 : -N1 -n1 sleep 99 : -N1 -n1 sleep 99")])
+def test_a_failed_rank_ends_its_step_where_nothing_outlives_a_task(lab, around, line):
+    """As under proctrack/cgroup, scancel gets nowhere once the task that started it has gone."""
+    lab.script("bin/scancel", 'kill -0 "$SLURM_TASK_PID" && exec /usr/bin/scancel "$@"')
+    result = lab.run(*around.split(), *published("--on", "rank=1", "--template", "X=$NOT_SET"),
+                     "srun", *line.split(), env={"PATH": f"{lab.folder}/bin:{PATH}"})
+    assert result.status != 0, result
+    assert_reason_shown(result, "rank 1")
+
+
+def test_a_failed_rank_that_is_alone_just_exits(lab):
+    result = lab.run(*published("--template", "X=$NOT_SET"), "srun", "-n1", "true")
+    assert result.status == 125, result
+    assert_reason_shown(result, "rank 0")
+
+
 def test_a_failed_step_is_signalled_and_not_terminated_which_could_drain_its_node(new_lab):
     lab = new_lab(1, ssh=False)
     with lab.path("/etc/slurm/slurm.conf").open("a") as settings:

@@ -52,7 +52,7 @@ static int task_main(const struct env *given, struct env *env, char **argv)
         srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
     if (wanted && take_confirm(&task.take, &error) == 0)
         return write_changes(given, wanted);
-    return srun_task_refuse(&task, given, &error) ? complain("%s", error.text) : EXIT_OWN_FAILURE;
+    return srun_task_fail(&task, given, &error);
 }
 
 static void warn(void *unused, const char *text)
