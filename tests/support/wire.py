@@ -64,9 +64,11 @@ def connect() -> socket.socket:
 
 
 def _read(connection: socket.socket, size: int) -> bytes:
-    data = connection.recv(size, socket.MSG_WAITALL) if size else b""
-    if len(data) < size:
-        raise ConnectionResetError("the daemon hung up")
+    data = b""
+    while len(data) < size:
+        if not (more := connection.recv(size - len(data), socket.MSG_WAITALL)):
+            raise ConnectionResetError("the daemon hung up")
+        data += more
     return data
 
 
