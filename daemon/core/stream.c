@@ -108,5 +108,7 @@ void stream_finish(struct bufferevent *stream)
     bufferevent_disable(stream, EV_READ);
     bufferevent_setcb(stream, NULL, drained, broken, NULL);
     bufferevent_set_timeouts(stream, NULL, &(struct timeval){.tv_sec = FINISH_SECONDS});
+    /* A failed write has turned this off, and then no callback would ever come. */
+    bufferevent_enable(stream, EV_WRITE);
     drained(stream, NULL);
 }
