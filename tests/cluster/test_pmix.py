@@ -70,8 +70,14 @@ def test_a_launcher_is_found_wherever_its_files_are(lab, launcher):
 def test_mpi_and_its_launcher_are_undisturbed(lab, launcher):
     command = ["rankenv", "--transport", "pmix", "A=1", *launcher.command({"n1": 1, "n2": 2})]
     lab.run(*command, *launcher.mpi_program("allreduce"), env=launcher.env).ok()
-    failed = lab.run(*command, "sh", "-c", "sleep 0.3; exit 7", env=launcher.env)
-    assert failed.status == 7 and "non-zero status" in failed.stderr, failed
+
+    def explains_a_failure():
+        failed = lab.run(*command, "sh", "-c", "sleep 0.3; exit 7", env=launcher.env)
+        assert failed.status == 7, failed
+        return "non-zero status" in failed.stderr
+
+    # On a busy machine mpirun now and then ends before it has said this, also without us.
+    wait_for(explains_a_failure, "mpirun's own message", 60)
 
 
 @under("openmpi5")
