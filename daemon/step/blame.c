@@ -42,16 +42,6 @@ static void send_up(struct blame *blame, Step__Failure *failure)
     tree_send_up(blame->job->tree, STEP_MESSAGE(FAILURE, failure, failure));
 }
 
-static Step__Failure describe(const struct job *job, Step__Fault fault, int status, char *text)
-{
-    Step__Failure failure = STEP__FAILURE__INIT;
-    failure.fault = fault;
-    failure.status = (uint32_t)status;
-    failure.text = text;
-    failure.station = job->tree->range.first;
-    return failure;
-}
-
 void blame_close_roll(struct blame *blame)
 {
     bool was_called = blame->roll == ROLL_CALLED;
@@ -61,8 +51,8 @@ void blame_close_roll(struct blame *blame)
     if (!is_root(blame)) {
         tree_send_up(blame->job->tree, STEP_MESSAGE(ROLL_ANSWER, roll_answer, true));
     } else if (!blame->is_final) {
-        Step__Failure kept = describe(blame->job, STEP__FAULT__FAULT_ABORT, blame->abort_status,
-                                      blame->abort_text.text);
+        Step__Failure kept = tree_failure(blame->job->tree, STEP__FAULT__FAULT_ABORT,
+                                          blame->abort_status, blame->abort_text.text);
         blame->is_final = true;
         send_up(blame, &kept);
     }
@@ -115,7 +105,7 @@ void blame_take_failure(struct blame *blame, const Step__Failure *failure)
 
 static void take_own(struct job *job, Step__Fault fault, int status, struct error *error)
 {
-    Step__Failure failure = describe(job, fault, status, error->text);
+    Step__Failure failure = tree_failure(job->tree, fault, status, error->text);
     blame_take_failure(job->blame, &failure);
 }
 

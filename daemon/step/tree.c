@@ -37,13 +37,23 @@ void tree_pass_down(struct tree *tree, const struct arrival *arrival)
         send_to_children(tree, must(packet_copy(arrival->frame, arrival->frame_size)));
 }
 
-static void report(struct tree *tree, int status, const char *text, const struct tree_child *lost)
+Step__Failure tree_failure(const struct tree *tree, Step__Fault fault, int status, const char *text)
 {
     Step__Failure failure = STEP__FAILURE__INIT;
+    failure.fault = fault;
     failure.status = (uint32_t)status;
     failure.text = (char *)text;
-    failure.lost = lost != NULL;
-    failure.station = lost ? lost->range.first : tree->range.first;
+    failure.station = tree->range.first;
+    return failure;
+}
+
+static void report(struct tree *tree, int status, const char *text, const struct tree_child *lost)
+{
+    Step__Failure failure = tree_failure(tree, STEP__FAULT__FAULT_OTHER, status, text);
+    if (lost) {
+        failure.lost = true;
+        failure.station = lost->range.first;
+    }
     tree_send_up(tree, STEP_MESSAGE(FAILURE, failure, &failure));
 }
 

@@ -76,4 +76,7 @@ void tree_send_down(struct tree *tree, const Step__Message *message);
 void tree_pass_down(struct tree *tree, const struct arrival *arrival);
 /* `way` is a child's number or WAY_UP. */
 struct link *tree_link(const struct tree *tree, int way);
+/* A failure at this station. It points to `text`. */
+Step__Failure tree_failure(const struct tree *tree, Step__Fault fault, int status,
+                           const char *text);
 void tree_send_failure(struct tree *tree, int status, const char *text);

@@ -26,6 +26,13 @@ def carrier(how, rules):
     return published(*rules) if how == "publish" else ["rankenv", *rules]
 
 
+def configure_slurm(lab, setting):
+    """The nodes take it up a little later."""
+    with lab.path("/etc/slurm/slurm.conf").open("a") as settings:
+        settings.write(f"{setting}\n")
+    lab.run("scontrol", "reconfigure", user="root").ok()
+
+
 def assert_reason_shown(result, who):
     lines = [line for line in (result.stdout + result.stderr).splitlines() if "NOT_SET" in line]
     assert len(lines) == 1 and "rankenv: " in lines[0] and f"{who}: " in lines[0], result
@@ -108,9 +115,7 @@ def test_srun_names_the_step_and_finds_the_program_as_without_us(lab, program):
 def test_the_sites_task_prolog_runs_before_the_map_and_without_the_shim(new_lab):
     lab = new_lab(1, ssh=False)
     prolog = lab.script("site", 'echo "export P=site${LD_PRELOAD:-}"')
-    with lab.path("/etc/slurm/slurm.conf").open("a") as settings:
-        settings.write(f"TaskProlog={prolog}\n")
-    lab.run("scontrol", "reconfigure", user="root").ok()
+    configure_slurm(lab, f"TaskProlog={prolog}")
     wait_for(lambda: lab.run("srun", "printenv", "P").stdout == "site\n", "the new settings")
     assert lab.run("rankenv", *ONCE, "srun", "printenv", "P").ok().stdout == "map:site\n"
 
@@ -203,9 +208,7 @@ def test_a_failed_rank_that_is_alone_just_exits(lab):
 
 def test_a_failed_step_is_signalled_and_not_terminated_which_could_drain_its_node(new_lab):
     lab = new_lab(1, ssh=False)
-    with lab.path("/etc/slurm/slurm.conf").open("a") as settings:
-        settings.write("SlurmdDebug=debug2\n")
-    lab.run("scontrol", "reconfigure", user="root").ok()
+    configure_slurm(lab, "SlurmdDebug=debug2")
     log = lab.outside / "log/slurmd-n1.log"
     wait_for(lambda: lab.run("srun", "true").ok() and "RPC: REQUEST_LAUNCH" in log.read_text(),
              "the new settings")
