@@ -85,7 +85,12 @@ class Lab(Place):
         return self._node_proc[node] / "root" / os.path.join(self.folder, name).lstrip("/")
 
     def start(self, *argv: Word, **options: Any) -> Job:
-        """Also takes `node` (n1) and `user` (alice; or bob, root)."""
+        """Also takes `node` (n1) and `user` (alice; or bob, root).
+
+        Unless it is given, stdin stays open and silent, as at a terminal. Hydra's mpiexec dies of
+        SIGPIPE if its ranks have ended before it passes on the end of its input.
+        """
+        options.setdefault("stdin", subprocess.PIPE)
         where = [options.pop("node", "n1"), options.pop("user", "alice")]
         setting = ["env", "-C", os.path.join(self.folder, options.pop("cwd", ".")),
                    *assignments(options.pop("env", {}))]

@@ -112,6 +112,8 @@ class Job:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+        if self.process.stdin:
+            self.process.stdin.close()
 
     def wait(self, timeout: float = TIME_LIMIT) -> Result:
         """Waits until the command has ended and its output is closed, as $(...) in a shell does."""
