@@ -59,9 +59,11 @@ srun printenv P FROM_SHELL
 mpiexec.hydra -n 2 printenv P
 rankenv list --names | wc -l
 touch ended""")
-    lab.run("sbatch", "-N2", "-o", "out", script, env={"FROM_SHELL": "sent"}).ok()
+    lab.run("sbatch", "-N2", "-o", "out", "-e", "err", script, env={"FROM_SHELL": "sent"}).ok()
     wait_for(lab.path("ended").exists, "the job", 120)
     assert sorted(lab.read("out").splitlines()) == [*["/once"] * 4, "1", "script: ", "sent", "sent"]
+    # srun may say there that it waits for the step before it.
+    assert "rankenv" not in lab.read("err")
     lab.assert_nothing_left()
 
 
