@@ -85,7 +85,8 @@ def test_a_rank_starts_a_launcher_and_forwards_what_the_map_gave_it(lab, launche
     ("pdsh -S -R ssh -w n1,n2", "mpiexec.hydra -n 2"),
 ])
 def test_each_rank_starts_its_own_launcher(lab, outer, inner):
-    probe = lab.probe()
+    # Open MPI gives rank 1 an empty stdin, whose end Hydra must pass on before its ranks exit.
+    probe = lab.probe(linger=1 if outer.startswith("mpirun") else 0)
     lab.run("rankenv", *ONCE, *outer.split(), *inner.split(), *probe.command).ok()
     ranks = probe.ranks(4)
     assert_once(ranks)
