@@ -33,3 +33,22 @@ def test_a_lab_ends_with_its_owner(lab):
         assert Job([SCRIPT, "on", folder.name, "n1", "bob", "whoami"]).wait().stdout == "bob\n"
         owner.kill()
     wait_for(lambda: not folder.exists(), "the lab to go")
+
+
+def test_a_barrier_under_srun_waits_for_a_late_rank(lab):
+    code = """from mpi4py import MPI
+import os, time
+if MPI.COMM_WORLD.rank == 1:
+    time.sleep(1)
+    open("came", "w").close()
+MPI.Finalize()
+print(os.path.exists("came"))"""
+    result = lab.run("srun", "--mpi=pmix", "-N2", "/usr/bin/python3", "-c", code)
+    assert result.ok().stdout.split() == ["True", "True"]
+
+
+def test_prrte_forks_ranks_from_its_main_thread(lab, get_launcher):
+    prterun = get_launcher("prterun")
+    lab.run(*prterun.command({"n2": 1}), "sh", "-c", "ls /proc/$PPID/task >threads",
+            env=prterun.env).ok()
+    assert 0 < len(lab.read("threads").split()) < 16, "it has its pool of 16"

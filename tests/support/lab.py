@@ -21,6 +21,8 @@ NODE_FOLDERS = ("/tmp", "/run", "/dev/shm")
 
 # All nodes share a few cores and have no fast network, so Open MPI must not spin or look for one.
 OPEN_MPI_SETTINGS = "pml = ob1\nbtl = self,tcp\nosc = ^ucx\nmpi_yield_when_idle = 1\n"
+# PRRTE 3.0 hangs if it reaps a rank before the thread that forked it has stored its pid.
+PRRTE_SETTINGS = "odls_base_max_threads = 0\n"
 
 _lab_numbers = itertools.count(1)
 
@@ -66,9 +68,13 @@ class Lab(Place):
             self.down()
             raise
 
-    def _furnish(self, install: bool) -> None:
+    def _write_users_settings(self) -> None:
         for user in USERS:
             self.write(f"/home/{user}/.openmpi/mca-params.conf", OPEN_MPI_SETTINGS)
+            self.write(f"/home/{user}/.prte/mca-params.conf", PRRTE_SETTINGS)
+
+    def _furnish(self, install: bool) -> None:
+        self._write_users_settings()
         shutil.copytree(self.build.test_programs, self.path("/usr/local/bin"), dirs_exist_ok=True)
         if install:
             self.build.install(self.path("/usr/local"))
@@ -139,8 +145,9 @@ class Lab(Place):
         litter = [path for node in self.nodes for folder in NODE_FOLDERS
                   for path in self.path(folder, node).iterdir() if self._is_users(path)]
         litter += [path for user in USERS for path in self.path(f"/home/{user}").iterdir()
-                   if path.name not in (".ssh", ".openmpi")]
+                   if path.name != ".ssh"]
         subprocess.run(["rm", "-rf", "--", self.path("."), *litter], check=True)
+        self._write_users_settings()
         self.new_folder()
 
     def _is_users(self, path: Path) -> bool:
