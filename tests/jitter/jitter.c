@@ -88,3 +88,9 @@ WRAP(pid_t, fork, (void), (), , dawdle(ONE_WAIT_IN))
 WAITS(int, poll, (struct pollfd * fds, nfds_t count, int ms), (fds, count, ms))
 WAITS(int, epoll_wait, (int fd, struct epoll_event *events, int count, int ms),
       (fd, events, count, ms))
+
+/* A program that has no such options of its own would refuse to start behind this library. */
+const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}
