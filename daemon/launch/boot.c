@@ -24,7 +24,9 @@
 
 enum {
     /* For srun to end its step in good order once its tasks' input has ended. */
-    SRUN_PARTING_MS = 3000
+    SRUN_PARTING_MS = 3000,
+    /* ssh misses a signal that comes just before it polls, so it gets more. */
+    SSH_PARTING_MS = 200,
 };
 
 /* One ssh or srun. It and its boot last until it has been reaped. */
@@ -154,7 +156,7 @@ static void on_parting(evutil_socket_t unused, short what, void *arg)
     struct starter *starter = arg;
     if (!(starter->may_stay && members_are_up()))
         child_signal(starter->child, SIGTERM);
-    timer_start(starter->parting, SRUN_PARTING_MS);
+    timer_start(starter->parting, starter->is_srun ? SRUN_PARTING_MS : SSH_PARTING_MS);
 }
 
 static struct starter *spawn(struct boot *boot, char **argv, char **envp, struct error *error)
@@ -262,7 +264,7 @@ void boot_end(struct boot *boot, void (*ended)(void *arg), void *arg)
         if (starter->is_srun)
             timer_start(starter->parting, SRUN_PARTING_MS);
         else
-            child_signal(starter->child, SIGTERM);
+            on_parting(-1, 0, starter);
     }
     free_if_ended(boot);
 }

@@ -168,6 +168,16 @@ def test_daemons_that_are_up_end_with_their_slurm_job(lab):
     lab.assert_nothing_left()
 
 
+def test_up_leaves_no_ssh_that_has_missed_a_signal(lab):
+    """OpenSSH's misses one that comes just before it polls."""
+    deaf_once = lab.script("ssh", """trap 'trap "kill $!" TERM' TERM
+        setsid ssh "$@" <&0 &
+        while kill -0 $!; do wait; done""")
+    lab.run("rankenv", "up", "-H", "n2", "--ssh", deaf_once).ok()
+    wait_for(lambda: "ssh" not in [process.name for process in lab.processes()], "ssh to end")
+    assert lines(lab.run(*LAUNCH, "-H", "n2", "--ssh", "false", *WHERE)) == ["0 n2"]
+
+
 def test_a_deep_tree(new_lab):
     """With a fan-out of 2, nine nodes stand three deep below the head."""
     lab = new_lab(9, slurm=False)
