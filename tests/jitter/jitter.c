@@ -88,8 +88,20 @@ WRAP(pid_t, fork, (void), (), , dawdle(ONE_WAIT_IN))
 WAITS(int, poll, (struct pollfd * fds, nfds_t count, int ms), (fds, count, ms))
 WAITS(int, epoll_wait, (int fd, struct epoll_event *events, int count, int ms),
       (fd, events, count, ms))
+WAITS(int, epoll_pwait,
+      (int fd, struct epoll_event *events, int count, int ms, const sigset_t *mask),
+      (fd, events, count, ms, mask))
+WAITS(int, ppoll,
+      (struct pollfd * fds, nfds_t count, const struct timespec *limit, const sigset_t *mask),
+      (fds, count, limit, mask))
+
+__attribute__((constructor, destructor)) static void start_or_end_late(void)
+{
+    dawdle(ONE_WAIT_IN);
+}
 
 /* A program that has no such options of its own would refuse to start behind this library. */
+const char *__asan_default_options(void);
 const char *__asan_default_options(void)
 {
     return "verify_asan_link_order=0";

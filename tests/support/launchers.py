@@ -48,7 +48,7 @@ class Launcher:
     mpi: str  # which build of an MPI program runs under it
     mpi_options: tuple[str, ...] = ()  # what it needs to be told for that
     env: dict[str, str] = field(default_factory=dict)  # pass it to whatever runs the launcher
-    linger: float = 0  # Open MPI 5 may hang when its ranks exit at once
+    linger: float = 0  # Open MPI 5 may lose the output of ranks that exit at once
 
     def installed(self) -> bool:
         return "/" not in self.program or Path(self.program).exists()
