@@ -3,6 +3,7 @@
 import subprocess
 
 from support.lab import SCRIPT
+from support.launch import lines
 from support.process import Job, wait_for
 
 
@@ -36,15 +37,8 @@ def test_a_lab_ends_with_its_owner(lab):
 
 
 def test_a_barrier_under_srun_waits_for_a_late_rank(lab):
-    code = """from mpi4py import MPI
-import os, time
-if MPI.COMM_WORLD.rank == 1:
-    time.sleep(1)
-    open("came", "w").close()
-MPI.Finalize()
-print(os.path.exists("came"))"""
-    result = lab.run("srun", "--mpi=pmix", "-N2", "/usr/bin/python3", "-c", code)
-    assert result.ok().stdout.split() == ["True", "True"]
+    result = lab.run("srun", "--mpi=pmix", "-N2", "pmix_client", "barrier")
+    assert lines(result) == ["0 barrier waited", "1 barrier waited"]
 
 
 def test_prrte_forks_ranks_from_its_main_thread(lab, get_launcher):

@@ -51,7 +51,7 @@ def test_a_plain_client_under_each_version_of_the_server(lab, prefix, major):
         env = {"LD_LIBRARY_PATH": str(folder)}
         lab.write("/home/alice/.bashrc", f"export LD_LIBRARY_PATH={folder}\n")
     client = ("sh", "-c", 'echo server ${PMIX_VERSION%%.*}; exec pmix_client "$@"', "sh",
-              "keys", "last", "fence", "modex", "pair", "names", "unserved", "map")
+              "keys", "last", "fence", "modex", "pair", "names", "unserved", "map", "barrier")
     result = lab.run(*LAUNCH, "-H", "n2:2,n3:1", "--unset", "LD_LIBRARY_PATH", "-n", 2, *client,
                      ":", "-n", 1, *client, env=env)
     found = lines(result)
@@ -63,7 +63,8 @@ def test_a_plain_client_under_each_version_of_the_server(lab, prefix, major):
         "0 pair 102", "1 pair", "2 pair 100",
         *(f"{rank} {text}" for rank in range(3) for text in (
             "last n3 0 1", "fence 100 101 102", "modex 100 101 102", f"map {map_id} 1",
-            "names at the last rank, 2; duplicate; not-found", "unserved error error"))])
+            "names at the last rank, 2; duplicate; not-found", "unserved error error",
+            "barrier waited"))])
     assert result.stderr == ""
 
 

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static pmix_proc_t self;
 static uint32_t size;
@@ -103,6 +105,18 @@ static void modex(void)
         print_value(rank, "fetched");
 }
 
+/* The last rank comes late, and leaves a mark in the working directory as it does. */
+static void barrier(void)
+{
+    if (self.rank == size - 1) {
+        sleep(1);
+        if (mkdir("came", 0700) < 0)
+            err(2, "came");
+    }
+    need(PMIx_Fence(NULL, 0, NULL, 0), "barrier");
+    printf(access("came", F_OK) == 0 ? " waited" : " did not wait");
+}
+
 /* Only the first and the last rank meet. */
 static void pair(void)
 {
@@ -177,7 +191,7 @@ int main(int argc, char **argv)
     } actions[] = {{"keys", keys},         {"last", last_rank}, {"map", map},
                    {"fence", fence},       {"modex", modex},    {"pair", pair},
                    {"names", names},       {"never", never},    {"abort", abort_job},
-                   {"unserved", unserved}, {"vanish", vanish}};
+                   {"unserved", unserved}, {"vanish", vanish},  {"barrier", barrier}};
     need(PMIx_Init(&self, NULL, 0), "init");
     pmix_proc_t job = peer(PMIX_RANK_WILDCARD);
     pmix_value_t *value = NULL;
