@@ -351,16 +351,16 @@ def test_one_failing_rank_ends_its_peers_in_mpi_init(lab, launcher, options, how
 
 
 def test_hydra_ends_when_a_node_lacks_the_helpers(new_lab, get_launcher):
-    lab = new_lab(2, slurm=False)
+    lab = new_lab(3, slurm=False)
     lab.run("mount", "-t", "tmpfs", "none", "/usr/local/libexec/rankenv", node="n2",
             user="root").ok()
     for launcher in map(get_launcher, ("hydra4", "hydra5", "intel")):
-        result = lab.run("rankenv", "A=1", *launcher.command({"n2": 1}), "echo", "ran",
-                         env=launcher.env, timeout=30)
-        assert result.status != 0 and "ran\n" not in result.stdout, result
-        # Intel's passes on nothing from the node, and names it only if it is reading as it goes.
-        said = "[mpiexec@n1] " if launcher.name == "intel" else "rankenv-exec"
-        assert said in result.stderr, result
+        sound, bare = (lab.run("rankenv", "A=1", *launcher.command({node: 1}), "echo", "ran",
+                               env=launcher.env, timeout=30) for node in ("n3", "n2"))
+        assert sound.ok().stdout == "ran\n"
+        assert bare.status != 0 and "ran\n" not in bare.stdout, bare
+        # Intel's passes on nothing from the node, and dies of SIGPIPE if it was writing to it.
+        assert launcher.name == "intel" or "rankenv-exec" in bare.stderr, bare
 
 
 def test_torchrun_with_and_without_python(lab):
