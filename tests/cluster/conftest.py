@@ -17,7 +17,7 @@ def fail_on_reports(lab):
 def running_lab(build, *arguments, **options):
     if reason := why_no_lab():
         pytest.skip(reason)
-    lab = Lab(build, *arguments, **options)
+    lab = Lab(build, *arguments, quick_ssh=True, **options)
     try:
         yield lab
         lab.end_users_processes()

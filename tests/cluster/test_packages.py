@@ -88,6 +88,7 @@ def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, tmp_path
     lab = new_lab(2, install=False, packages=True)
     package = lab.write("rankenv.deb", build_package(tmp_path / "clone"))
     hide(lab, lab.build.path, SOURCE)
+    hide(lab, "/var/lib/man-db")  # or dpkg has every manual page of the machine indexed
 
     depends = lab.run("dpkg-deb", "--field", package, "Depends").ok().stdout
     assert {"libc6", "libmunge2", "libpmix2", "libprotobuf-c1", "libssl3", "libuv1"} \

@@ -47,14 +47,15 @@ class LabJob(Job):
 
 class Lab(Place):
     def __init__(self, build: Build, nodes: int = 3, *, slurm: bool = True, ssh: bool = True,
-                 install: bool = True, packages: bool = False):
+                 install: bool = True, packages: bool = False, quick_ssh: bool = False):
         super().__init__(build)
         self.name = f"test-{os.getpid()}-{next(_lab_numbers)}"
         self.nodes = [f"n{number}" for number in range(1, nodes + 1)]
         self.outside = Path(os.environ.get("LAB_ROOT", "/var/lib/labs"), self.name)
         self._slurm = slurm
         self._control("up", nodes, f"--owner={os.getpid()}", *["--packages"] * packages,
-                      *["--no-slurm"] * (not slurm), *["--no-ssh"] * (not ssh))
+                      *["--no-slurm"] * (not slurm), *["--no-ssh"] * (not ssh),
+                      *["--quick-ssh"] * quick_ssh)
         self._root = Path("/proc", (self.outside / "init").read_text().split()[0], "root")
         self._table = self._root / "proc"
         self._node_proc = {node: self._table / (self.outside / f"pid.{node}").read_text().strip()
