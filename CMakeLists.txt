@@ -4,7 +4,6 @@ project(rankenv VERSION 0.1.0 DESCRIPTION "env(1) for parallel jobs" LANGUAGES C
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layout.cmake)
-include(cmake/Musl.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(daemon)

@@ -4,7 +4,7 @@ set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
 configure_file(${templates}/modulefile.in share/modulefiles/rankenv/${PROJECT_VERSION} @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/share/modulefiles/rankenv/${PROJECT_VERSION}
         DESTINATION share/modulefiles/rankenv)
-install(FILES README.md DESTINATION share/doc/rankenv OPTIONAL)
+install(FILES README.md CHANGELOG.md DESTINATION share/doc/rankenv OPTIONAL)
 install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN *.svg
         PATTERN man EXCLUDE)
 

@@ -3,12 +3,7 @@ add_library(rankenv_rank STATIC flux_task.c prolog.c srun_task.c start.c wrap.c)
 target_link_libraries(rankenv_rank PUBLIC rankenv_client)
 
 add_executable(rankenv-exec main.c)
-if(MUSL_WORKS)
-  target_sources(rankenv-exec PRIVATE brief_heap.c)
-  rankenv_link_with_musl(rankenv-exec rankenv_rank rankenv_client rankenv_proto)
-else()
-  target_link_libraries(rankenv-exec rankenv_rank)
-endif()
+target_link_libraries(rankenv-exec rankenv_rank)
 if(NOT RANKENV_SANITIZE)
   # Static, so that it starts fast and the user's LD_* variables don't touch it.
   target_link_options(rankenv-exec PRIVATE -static)

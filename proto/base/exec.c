@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -55,16 +55,6 @@ int exec_find(const char *name, const char *search, char path[PATH_MAX], struct 
     return EXIT_NOT_FOUND;
 }
 
-/* As the kernel works it out. musl's sysconf gives only the least. */
-static long largest_block(void)
-{
-    struct rlimit stack;
-    if (getrlimit(RLIMIT_STACK, &stack) < 0 || stack.rlim_cur / 4 > LARGEST_BLOCK)
-        return LARGEST_BLOCK;
-    return stack.rlim_cur / 4 > EXEC_LONGEST_STRING ? (long)(stack.rlim_cur / 4)
-                                                    : EXEC_LONGEST_STRING;
-}
-
 int exec_check_size(char *const *argv, char *const *envp, struct error *error)
 {
     size_t total = 0;
@@ -77,7 +67,7 @@ int exec_check_size(char *const *argv, char *const *envp, struct error *error)
                              (int)strcspn(*envp, "="), *envp, size);
         total += size + sizeof(char *);
     }
-    long most = largest_block();
+    long most = MIN(sysconf(_SC_ARG_MAX), LARGEST_BLOCK);
     if (total > (size_t)most)
         return error_set(error,
                          "the environment and arguments take %zu bytes, over ARG_MAX (%ld); "
@@ -86,26 +76,10 @@ int exec_check_size(char *const *argv, char *const *envp, struct error *error)
     return 0;
 }
 
-/* As glibc's execvpe does, and musl's doesn't. It may run after vfork, so it allocates nothing. */
-static void exec_script(const char *path, char *const *argv, char *const *envp)
-{
-    size_t count = 1;
-    while (argv[0] && argv[count])
-        count++;
-    char *words[count + 2];
-    words[0] = "/bin/sh";
-    words[1] = (char *)path;
-    memcpy(words + 2, argv + 1, (count - 1) * sizeof *words);
-    words[count + 1] = NULL;
-    execvpe(words[0], words, envp);
-}
-
 int exec_file(const char *path, char *const *argv, char *const *envp, struct error *error)
 {
     /* Not execve, which the shim would catch in a dynamic build. The path has a slash. */
     execvpe(path, argv, envp);
-    if (errno == ENOEXEC)
-        exec_script(path, argv, envp);
     int cause = errno;
     if (cause != E2BIG)
         return refuse(argv[0], cause, error);

@@ -8,16 +8,6 @@
 
 #include "proto/base/buffer.h"
 
-#ifndef TEMP_FAILURE_RETRY /* musl lacks it */
-#define TEMP_FAILURE_RETRY(call)                                                                   \
-    ({                                                                                             \
-        long retried_;                                                                             \
-        while ((retried_ = (call)) == -1 && errno == EINTR)                                        \
-            ;                                                                                      \
-        retried_;                                                                                  \
-    })
-#endif
-
 /* These return 0, or -1 with errno set. */
 int io_write_all(int fd, const void *data, size_t size);
 /* Appends up to end of file. EFBIG means that the buffer's cap was reached first. */

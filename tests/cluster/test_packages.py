@@ -60,8 +60,7 @@ def test_a_moved_prefix_works_through_its_modulefile(new_lab):
 def test_it_builds_and_works_without_its_optional_parts(new_lab, tmp_path):
     lab = new_lab(2, install=False)
     compile_rankenv(SOURCE, tmp_path, "-DRANKENV_WERROR=ON", "-DRANKENV_WITH_MUNGE=OFF",
-                    "-DRANKENV_WITH_SYSTEMD=OFF", "-DRANKENV_WITH_SLURM=OFF",
-                    "-DRANKENV_WITH_MUSL=OFF")
+                    "-DRANKENV_WITH_SYSTEMD=OFF", "-DRANKENV_WITH_SLURM=OFF")
     Job(["cmake", "--install", tmp_path, "--prefix", lab.path("/usr/local")]).wait().ok()
     libraries = lab.run("ldd", "/usr/local/bin/rankenvd").ok().stdout
     assert "libssl" in libraries
