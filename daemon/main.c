@@ -8,6 +8,7 @@
 #include "daemon/launch/control.h"
 #include "daemon/site/service.h"
 #include "proto/base/install.h"
+#include "proto/base/rlimits.h"
 #include "proto/base/text.h"
 
 static const char help[] =
@@ -26,12 +27,13 @@ static int setup_private(enum daemon_kind kind, char **args, struct error *error
 {
     int listening = 0;
     socklen_t size = sizeof listening;
-    int64_t scope = text_number(args[0], UINT32_MAX);
+    int64_t scope = text_number(args[0], INT64_MAX);
     if (scope < 0 || args[1] ||
         getsockopt(LOCAL_LISTENER_FD, SOL_SOCKET, SO_ACCEPTCONN, &listening, &size) < 0 ||
         !listening)
         return error_set(error, "rankenv starts private daemons by itself; see rankenvd --help");
-    node_init(kind, (uint32_t)scope);
+    rlimits_raise_propagated();
+    node_init(kind, (uint64_t)scope);
     listener_start_local(LOCAL_LISTENER_FD);
     return 0;
 }

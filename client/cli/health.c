@@ -6,7 +6,7 @@
 #include "client/cli/head.h"
 #include "client/cli/report.h"
 #include "client/common/daemon.h"
-#include "client/common/job.h"
+#include "client/common/daemon_scope.h"
 #include "client/common/settings.h"
 #include "proto/base/program.h"
 
@@ -58,6 +58,25 @@ static void print_prometheus(const Wire__Health *health)
                      health->metrics[i]->help, health->metrics[i]->value);
 }
 
+/* This process's own daemon, or else another of its job. */
+static uint64_t nearest_scope(void)
+{
+    uint64_t scope = daemon_scope_home(head_env());
+    enum daemon_distance nearest = DAEMON_FOREIGN;
+    struct buffer running = {0};
+    daemon_scope_list(&running);
+    const uint64_t *scopes = (const void *)running.data;
+    for (size_t i = 0; i < running.size / sizeof *scopes; i++) {
+        enum daemon_distance distance = daemon_scope_distance(scopes[i], head_env());
+        if (distance < nearest) {
+            nearest = distance;
+            scope = scopes[i];
+        }
+    }
+    buffer_release(&running);
+    return scope;
+}
+
 int health_show(enum health_format format)
 {
     struct error error;
@@ -65,7 +84,7 @@ int health_show(enum health_format format)
     enum daemon_setting wanted;
     if (settings_daemon(head_env(), &wanted, &error) < 0)
         return complain("%s", error.text);
-    struct daemon daemon = daemon_running(DAEMON_HOME, job_scope(head_env()));
+    struct daemon daemon = daemon_running(DAEMON_HOME, nearest_scope());
     daemon.choice.site = wanted != DAEMON_SETTING_PRIVATE;
     daemon.choice.home = wanted != DAEMON_SETTING_SITE;
     const Wire__Message *reply = daemon_ask(&daemon, BARE_MESSAGE(CHECK_HEALTH, check_health),

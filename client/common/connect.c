@@ -38,7 +38,7 @@ static int new_socket(void)
 }
 
 /* Most names have no listener, and a socket that was refused can try the next. */
-static int connect_among(enum daemon_kind kind, uint32_t scope, int first, int end)
+static int connect_among(enum daemon_kind kind, uint64_t scope, int first, int end)
 {
     int fd = -1;
     int cause = 0;
@@ -64,13 +64,13 @@ static int connect_among(enum daemon_kind kind, uint32_t scope, int first, int e
     return -1;
 }
 
-int connect_running(enum daemon_kind kind, uint32_t scope)
+int connect_running(enum daemon_kind kind, uint64_t scope)
 {
     return connect_among(kind, scope, 0, kind == DAEMON_SITE ? 1 : LOCAL_NAMES);
 }
 
 /* Returns 1 if this process bound the name and started the daemon, 0 if the name is taken. */
-static int try_to_start(enum daemon_kind kind, uint32_t scope, int choice, struct error *error)
+static int try_to_start(enum daemon_kind kind, uint64_t scope, int choice, struct error *error)
 {
     struct local_address local = local_address(kind, scope, choice);
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -85,7 +85,7 @@ static int try_to_start(enum daemon_kind kind, uint32_t scope, int choice, struc
     return result;
 }
 
-int connect_starting(enum daemon_kind kind, uint32_t scope, struct error *error)
+int connect_starting(enum daemon_kind kind, uint64_t scope, struct error *error)
 {
     int fd = connect_running(kind, scope);
     for (int choice = 0; fd < 0 && choice < LOCAL_NAMES; choice++) {

@@ -4,8 +4,8 @@
 #include "proto/wire/local.h"
 
 /* A blocking socket, or -1. For the site daemon, errno is ECONNREFUSED if it may be restarting. */
-int connect_running(enum daemon_kind kind, uint32_t scope);
+int connect_running(enum daemon_kind kind, uint64_t scope);
 
 /* Starts the private daemon if none runs. However many ask at once, only the one who binds the name
  * starts it, and the others' connections queue for it. */
-int connect_starting(enum daemon_kind kind, uint32_t scope, struct error *error);
+int connect_starting(enum daemon_kind kind, uint64_t scope, struct error *error);

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "client/common/connect.h"
-#include "client/common/job.h"
+#include "client/common/daemon_scope.h"
 #include "proto/base/io.h"
 #include "proto/wire/frame.h"
 
@@ -19,7 +19,7 @@ enum {
     RETRY_MS = 40,
 };
 
-struct daemon daemon_running(enum daemon_kind kind, uint32_t scope)
+struct daemon daemon_running(enum daemon_kind kind, uint64_t scope)
 {
     return (struct daemon){
         .choice = {.site = kind == DAEMON_SITE, .home = kind == DAEMON_HOME, .home_scope = scope},
@@ -29,7 +29,7 @@ struct daemon daemon_running(enum daemon_kind kind, uint32_t scope)
 struct daemon daemon_private(const struct env *env)
 {
     return (struct daemon){
-        .choice = {.start = true, .start_kind = DAEMON_HOME, .start_scope = job_scope(env)},
+        .choice = {.start = true, .start_kind = DAEMON_HOME, .start_scope = daemon_scope_home(env)},
         .fd = -1};
 }
 
@@ -42,7 +42,7 @@ struct daemon daemon_for_ticket(const struct ticket *ticket, const struct env *e
                                       .home_scope = ticket->scope,
                                       .start = true,
                                       .start_kind = DAEMON_CACHE,
-                                      .start_scope = job_scope(env)},
+                                      .start_scope = daemon_scope_cache(env)},
                            .fd = -1};
 }
 

@@ -12,10 +12,10 @@ struct daemon_choice {
     bool site;       /* the site daemon, if one answers */
     bool await_site; /* and wait for one that seems to be restarting */
     bool home;       /* or else the private daemon of home_scope, if it runs */
-    uint32_t home_scope;
+    uint64_t home_scope;
     bool start; /* or else this one, which is started if need be */
     enum daemon_kind start_kind;
-    uint32_t start_scope;
+    uint64_t start_scope;
 };
 
 struct daemon {
@@ -31,8 +31,8 @@ struct daemon {
 };
 
 /* These only choose, and can't fail. `env` says which job this process is in. */
-struct daemon daemon_running(enum daemon_kind kind, uint32_t scope);
-/* The user's own, started if need be. */
+struct daemon daemon_running(enum daemon_kind kind, uint64_t scope);
+/* This process's own (daemon_scope.h), started if need be. */
 struct daemon daemon_private(const struct env *env);
 /* The one that can best serve this ticket. */
 struct daemon daemon_for_ticket(const struct ticket *ticket, const struct env *env);

@@ -1,11 +1,10 @@
-/* Finds the user's maps in all the daemons of this node: the site's, and one for each job. */
+/* Finds the user's maps in all the daemons of this node: the site's, and every private one. */
 #include "client/common/maps.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/text.h"
+#include "client/common/daemon_scope.h"
 
 static int add_maps(struct daemon daemon, struct buffer *maps, struct arena *arena,
                     struct error *error)
@@ -23,26 +22,6 @@ static int add_maps(struct daemon daemon, struct buffer *maps, struct arena *are
     return buffer_append(maps, reply->listing->maps, size) < 0 ? error_no_memory(error) : 0;
 }
 
-/* Each connection shows the listener's name too, so a scope comes many times. */
-static void find_scopes(struct buffer *scopes)
-{
-    char line[512];
-    FILE *sockets = fopen("/proc/net/unix", "re");
-    while (sockets && fgets(line, sizeof line, sockets)) {
-        const char *name = strchr(line, '@');
-        uint32_t scope;
-        if (!name || !local_is_home(name, &scope))
-            continue;
-        size_t at = 0;
-        while (at < scopes->size && memcmp(scopes->data + at, &scope, sizeof scope) != 0)
-            at += sizeof scope;
-        if (at == scopes->size)
-            buffer_append(scopes, &scope, sizeof scope);
-    }
-    if (sockets)
-        fclose(sockets);
-}
-
 static int by_age(const void *left, const void *right)
 {
     const Wire__Summary *a = *(Wire__Summary *const *)left;
@@ -56,10 +35,10 @@ const Wire__Listing *maps_list(struct arena *arena, struct error *error)
 {
     struct buffer maps = {0};
     struct buffer scopes = {0};
-    find_scopes(&scopes);
+    daemon_scope_list(&scopes);
     int result = add_maps(daemon_running(DAEMON_SITE, 0), &maps, arena, error);
-    for (size_t at = 0; result == 0 && at < scopes.size; at += sizeof(uint32_t)) {
-        uint32_t scope;
+    for (size_t at = 0; result == 0 && at < scopes.size; at += sizeof(uint64_t)) {
+        uint64_t scope;
         memcpy(&scope, scopes.data + at, sizeof scope);
         result = add_maps(daemon_running(DAEMON_HOME, scope), &maps, arena, error);
     }

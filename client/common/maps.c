@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/common/daemon_scope.h"
 #include "client/common/dvm.h"
-#include "client/common/job.h"
 #include "proto/base/io.h"
 #include "proto/base/text.h"
 
@@ -13,11 +13,12 @@ enum {
     UPDATE_RETRY_MS = 10,
 };
 
-/* Two jobs on one node may use one name: this job's own map wins. */
-static int look_up(const Wire__Listing *listing, const char *name, uint32_t scope,
+/* Several jobs on one node may use one name: the nearest map wins. */
+static int look_up(const Wire__Listing *listing, const char *name, const struct env *env,
                    char text[TICKET_TEXT_SIZE], struct error *error)
 {
     size_t found = 0;
+    enum daemon_distance nearest = DAEMON_FOREIGN;
     for (size_t i = 0; i < listing->n_maps; i++) {
         const Wire__Summary *map = listing->maps[i];
         struct ticket ticket;
@@ -25,10 +26,13 @@ static int look_up(const Wire__Listing *listing, const char *name, uint32_t scop
             (strcmp(ticket.id, name) != 0 &&
              (strcmp(map->name, name) != 0 || map->owner != geteuid())))
             continue;
+        enum daemon_distance distance =
+            ticket.origin.site ? DAEMON_FOREIGN : daemon_scope_distance(ticket.scope, env);
+        if (distance > nearest)
+            continue;
+        found = distance == nearest ? found + 1 : 1;
+        nearest = distance;
         text_copy(text, TICKET_TEXT_SIZE, map->ticket);
-        if (!ticket.origin.site && ticket.scope == scope)
-            return 0;
-        found++;
     }
     if (found == 1)
         return 0;
@@ -76,7 +80,7 @@ int maps_open(struct map_handle *handle, const char *name, const struct env *env
     char ticket[TICKET_TEXT_SIZE] = "";
     struct arena arena = {0};
     const Wire__Listing *listing = maps_list(&arena, error);
-    int result = listing && look_up(listing, name, job_scope(env), ticket, error) == 0
+    int result = listing && look_up(listing, name, env, ticket, error) == 0
                      ? open_ticket(handle, ticket, env, error)
                      : -!open_carried(handle, name, env, &arena);
     arena_release(&arena);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/common/chain.h"
+#include "client/common/daemon_scope.h"
 #include "client/common/dvm.h"
 #include "client/common/job.h"
 #include "client/common/settings.h"
@@ -49,6 +50,24 @@ static int look_outward(struct chain *outer, Wire__Publish *publish, struct daem
     return 0;
 }
 
+/* A daemon refuses a name that it has. The user's other logins have daemons of their own, and a
+ * name must be unique among those too. */
+static int check_name(const char *name, const struct env *env, struct arena *arena,
+                      struct error *error)
+{
+    const Wire__Listing *listing = *name ? maps_list(arena, &(struct error){0}) : NULL;
+    for (size_t i = 0; listing && i < listing->n_maps; i++) {
+        struct ticket ticket;
+        if (strcmp(listing->maps[i]->name, name) != 0 ||
+            ticket_parse(listing->maps[i]->ticket, &ticket, error) < 0 || ticket.origin.site)
+            continue;
+        if (daemon_scope_distance(ticket.scope, env) == DAEMON_SAME_STEP)
+            return error_set(error, "you already have a map named '%s'; update or withdraw it",
+                             name);
+    }
+    return 0;
+}
+
 /* The process with which the map ends, if there is one. */
 static bool find_ending(const struct publication *publication, const struct env *env,
                         struct process *process)
@@ -81,6 +100,7 @@ const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
     struct chain outer = {0};
     const Wire__Message *reply = NULL;
     if (choose_daemon(daemon, &reach, env, error) == 0 && settings_reach(env, &reach, error) == 0 &&
+        check_name(publish.name, env, arena, error) == 0 &&
         look_outward(&outer, &publish, daemon, env, error) == 0 &&
         map_encode(map, &encoded, error) == 0) {
         publish.rules = message_bytes(&encoded);

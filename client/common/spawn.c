@@ -98,16 +98,16 @@ static void start_detached(struct daemon_start *start)
 }
 // NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
 
-int spawn_daemon(enum daemon_kind kind, uint32_t scope, int listener, struct error *error)
+int spawn_daemon(enum daemon_kind kind, uint64_t scope, int listener, struct error *error)
 {
     char path[PATH_MAX];
     char home[PATH_MAX];
-    char scope_text[16];
+    char scope_text[24];
     if (install_path(INSTALL_DAEMON, path, error) < 0)
         return -1;
     const char *home_folder = getenv("HOME");
     snprintf(home, sizeof home, "HOME=%s", home_folder ? home_folder : "/");
-    snprintf(scope_text, sizeof scope_text, "%" PRIu32, scope);
+    snprintf(scope_text, sizeof scope_text, "%" PRIu64, scope);
     struct daemon_start start = {
         .argv = (char *[]){path, kind == DAEMON_HOME ? "--home" : "--cache", scope_text, NULL},
         .envp = (char *[]){home, "PATH=/usr/local/bin:/usr/bin:/bin", NULL},

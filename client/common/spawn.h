@@ -5,7 +5,7 @@
 #include "proto/wire/local.h"
 
 /* Hands it `listener`, which the caller still has to close. */
-int spawn_daemon(enum daemon_kind kind, uint32_t scope, int listener, struct error *error);
+int spawn_daemon(enum daemon_kind kind, uint64_t scope, int listener, struct error *error);
 
 /* Forks a child that is nobody's to wait for, in a session of its own, with default signals and
  * every CPU. Returns 0 in that child, 1 in the caller, or -1. */

@@ -23,7 +23,7 @@ static void stop(evutil_socket_t unused, short what, void *arg)
     node_stop();
 }
 
-void node_init(enum daemon_kind kind, uint32_t scope)
+void node_init(enum daemon_kind kind, uint64_t scope)
 {
     node = (struct node){.base = must(event_base_new()),
                          .kind = kind,

@@ -25,7 +25,7 @@ struct counters {
 struct node {
     struct event_base *base;
     enum daemon_kind kind;
-    uint32_t scope;
+    uint64_t scope;
     uid_t uid;
     char host[HOST_SIZE];
     const char *key_file; /* NULL: the one in the user's home */
@@ -35,7 +35,7 @@ struct node {
 
 extern struct node node;
 
-void node_init(enum daemon_kind kind, uint32_t scope);
+void node_init(enum daemon_kind kind, uint64_t scope);
 /* Runs the loop until node_stop, SIGTERM or SIGINT, or until a private daemon has gone unheld for
  * a few seconds. */
 void node_run(void);

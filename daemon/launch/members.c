@@ -266,8 +266,10 @@ void members_muster(struct request *request, const Wire__Roster *recruits)
         must_calloc(next.n_members + 1 + recruits->n_members, sizeof(Wire__Member *));
     for (size_t i = 0; i < next.n_members; i++)
         members[i] = next.members[i];
-    if (!self.roster)
+    if (!self.roster) {
         members[next.n_members++] = &founder;
+        next.heritage = recruits->heritage;
+    }
     for (size_t i = 0; i < recruits->n_members; i++)
         members[next.n_members++] = recruits->members[i];
     next.members = members;

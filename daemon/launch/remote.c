@@ -16,6 +16,7 @@
 #include "daemon/launch/members.h"
 #include "daemon/launch/steps.h"
 #include "proto/base/program.h"
+#include "proto/base/rlimits.h"
 #include "proto/launch/control.h"
 
 enum {
@@ -73,7 +74,8 @@ static void on_leash_closed(struct bufferevent *stream, short what, void *arg)
     end_soon();
 }
 
-/* So that the node's ranks and clients use this daemon. If another has the name, they use that. */
+/* Under the founder's scope, this node's ranks find this daemon by the founder's tickets, and its
+ * launches by their job. On the founder's own node the name is taken, and they use the founder. */
 static void take_local_name(void)
 {
     struct local_address name = local_address(DAEMON_HOME, node.scope, 0);
@@ -141,6 +143,7 @@ int launch_node_setup(char **args, struct error *error)
 {
     if (args[0] || isatty(STDIN_FILENO) || lseek(STDIN_FILENO, 0, SEEK_CUR) >= 0 || chdir("/") < 0)
         return error_set(error, "rankenv starts --node daemons by itself; see rankenvd --help");
+    rlimits_raise_propagated();
     node_init(DAEMON_HOME, 0);
     node_hold();
     leash.down = take_standard(STDIN_FILENO);

@@ -11,7 +11,12 @@ struct table_slot {
 
 uint64_t table_hash(const char *key)
 {
-    uint64_t hash = 0xcbf29ce484222325U; /* FNV-1a, folded so that the low bits mix too */
+    return table_hash_more(0, key);
+}
+
+uint64_t table_hash_more(uint64_t hash, const char *key)
+{
+    hash ^= 0xcbf29ce484222325U; /* FNV-1a, folded so that the low bits mix too */
     for (; *key; key++)
         hash = (hash ^ (unsigned char)*key) * 0x100000001b3U;
     return hash ^ (hash >> 32);

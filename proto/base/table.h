@@ -24,3 +24,5 @@ void table_release(struct table *table);
 
 /* The table's hash. It is the same on every host, and is not cryptographic. */
 uint64_t table_hash(const char *key);
+/* The hash of several texts in order. Start with 0. */
+uint64_t table_hash_more(uint64_t hash, const char *key);

@@ -11,31 +11,31 @@
 
 #define NAME_START "rankenv/%d/%s/%u/"
 
-struct local_address local_address(enum daemon_kind kind, uint32_t scope, int choice)
+struct local_address local_address(enum daemon_kind kind, uint64_t scope, int choice)
 {
     struct local_address local = {.address.sun_family = AF_UNIX};
     char *path = local.address.sun_path;
     size_t room = sizeof local.address.sun_path - 1;
     int length = kind == DAEMON_SITE
                      ? snprintf(path, room, SITE_SOCKET)
-                     : snprintf(path + 1, room, NAME_START "%" PRIu32 "/%d", WIRE_VERSION,
+                     : snprintf(path + 1, room, NAME_START "%" PRIu64 "/%d", WIRE_VERSION,
                                 kind == DAEMON_HOME ? "home" : "cache", geteuid(), scope, choice);
     local.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return local;
 }
 
-bool local_is_home(const char *name, uint32_t *scope)
+bool local_is_home(const char *name, uint64_t *scope)
 {
     char start[64];
-    char digits[16];
+    char digits[24];
     snprintf(start, sizeof start, "@" NAME_START, WIRE_VERSION, "home", geteuid());
     const char *rest = text_after(name, start);
     if (!rest)
         return false;
     text_copy(digits, sizeof digits, rest);
     digits[strcspn(digits, "/")] = '\0';
-    int64_t number = text_number(digits, UINT32_MAX);
-    *scope = (uint32_t)number;
+    int64_t number = text_number(digits, INT64_MAX);
+    *scope = (uint64_t)number;
     return number >= 0;
 }
 

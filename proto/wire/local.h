@@ -31,10 +31,10 @@ struct local_address {
 };
 
 /* `choice` is below LOCAL_NAMES. The site daemon has one name, whatever the scope and choice. */
-struct local_address local_address(enum daemon_kind kind, uint32_t scope, int choice);
+struct local_address local_address(enum daemon_kind kind, uint64_t scope, int choice);
 
 /* Whether `name`, as /proc/net/unix prints it, is that of a home daemon of this user. */
-bool local_is_home(const char *name, uint32_t *scope);
+bool local_is_home(const char *name, uint64_t *scope);
 
 /* The kernel's word on who is at the other end. Returns -1 if it has none. */
 int local_peer(int fd, struct ucred *peer);

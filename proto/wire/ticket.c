@@ -53,7 +53,7 @@ void contact_format(const struct contact *contact, char text[TICKET_TEXT_SIZE])
 void ticket_format(const struct ticket *ticket, char text[TICKET_TEXT_SIZE])
 {
     struct buffer out = {0};
-    buffer_format(&out, TICKET_MARK "%s+%" PRIu32 "+", ticket->id, ticket->scope);
+    buffer_format(&out, TICKET_MARK "%s+%" PRIu64 "+", ticket->id, ticket->scope);
     add_contact(&out, &ticket->origin);
     finish(&out, text);
 }
@@ -145,8 +145,8 @@ int ticket_new_id(char id[TICKET_ID_LENGTH + 1], struct error *error)
 static bool read_ticket(char *rest, struct ticket *ticket)
 {
     const char *id = strsep(&rest, "+");
-    int64_t scope = text_number(strsep(&rest, "+"), UINT32_MAX);
-    ticket->scope = (uint32_t)scope;
+    int64_t scope = text_number(strsep(&rest, "+"), INT64_MAX);
+    ticket->scope = (uint64_t)scope;
     return is_hex(id, TICKET_ID_LENGTH) && text_copy(ticket->id, sizeof ticket->id, id) &&
            scope >= 0 && read_contact(rest, &ticket->origin);
 }

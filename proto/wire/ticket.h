@@ -39,7 +39,7 @@ struct contact {
 
 struct ticket {
     char id[TICKET_ID_LENGTH + 1];
-    uint32_t scope; /* which of the user's private daemons on that host: a job's, or 0 */
+    uint64_t scope; /* which of the user's private daemons on that host; 0 for the site's */
     struct contact origin;
 };
 

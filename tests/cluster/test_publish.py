@@ -71,10 +71,10 @@ def test_a_map_ends_with_its_batch_job(lab, cancelled):
 
 def test_a_launch_keeps_its_version_and_the_next_gets_the_new_one(lab, launcher):
     """Rank 1's node is held back at its door, so that the update falls within the launch."""
+    # A cache would be one step's; a daemon that is up serves every rank there.
+    lab.run("rankenv", "up", "-H", "n2").ok()
     env = {**publish(lab, "A=1"), **launcher.env}
     first, second = lab.probe(hold=True), lab.probe(linger=launcher.linger)
-    # A cache would be one job's; a daemon that has a map of its own serves every rank there.
-    lab.run("rankenv", "publish", "B=1", node="n2").ok()
     held = wait_for(lambda: lab.processes("rankenvd", "n2"), "n2's daemon")
     lab.kill(held, signal.SIGSTOP)
     running = lab.start(*launcher.command({"n1": 1, "n2": 1}), *first.command, env=env)

@@ -91,7 +91,7 @@ static void the_longest_ticket_fits(void **state)
     struct error error;
     char text[TICKET_TEXT_SIZE];
     ticket_parse(TICKET, &ticket, &error);
-    ticket.scope = UINT32_MAX;
+    ticket.scope = INT64_MAX;
     memset(ticket.origin.host, '$', sizeof ticket.origin.host - 1);
     memset(ticket.origin.hint, ' ', sizeof ticket.origin.hint - 1);
     for (ticket.origin.address_count = 0; ticket.origin.address_count < CONTACT_MOST_ADDRESSES;)
@@ -102,6 +102,7 @@ static void the_longest_ticket_fits(void **state)
     assert_memory_equal(again.origin.addresses, ticket.origin.addresses,
                         sizeof again.origin.addresses);
     assert_string_equal(again.origin.host, ticket.origin.host);
+    assert_int_equal(again.scope, INT64_MAX);
 }
 
 static void malformed_tickets_are_refused(void **state)

@@ -8,8 +8,8 @@
 
 #include "client/cli/head.h"
 #include "client/cli/launch/progress.h"
+#include "client/cli/launch/warm.h"
 #include "client/common/daemon.h"
-#include "client/common/job.h"
 #include "client/common/settings.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
@@ -31,15 +31,31 @@ int daemons_access(Wire__Access *access, struct error *error)
     return result;
 }
 
+/* One command makes several requests, which must all go to one daemon. */
+static bool find_warm_once(uint64_t *scope)
+{
+    static bool has_looked;
+    static bool found;
+    static uint64_t found_scope;
+    if (!has_looked)
+        found = warm_find(&found_scope);
+    has_looked = true;
+    *scope = found_scope;
+    return found;
+}
+
+/* The one that is up and fit for this process, or else its own. */
+static struct daemon choose_daemon(void)
+{
+    struct daemon daemon = daemon_private(head_env());
+    daemon.choice.home = find_warm_once(&daemon.choice.home_scope);
+    return daemon;
+}
+
 /* Returns the connection, and a reply that holds a roster. */
-static int ask(Wire__Message *request, bool may_start, struct arena *arena,
+static int ask(struct daemon daemon, Wire__Message *request, struct arena *arena,
                const Wire__Roster **roster, struct error *error)
 {
-    const struct env *env = head_env();
-    struct daemon daemon =
-        may_start ? daemon_private(env) : daemon_running(DAEMON_HOME, job_scope(env));
-    if (daemon_open(&daemon, error) < 0)
-        return may_start ? -1 : DAEMONS_ABSENT;
     const Wire__Message *reply =
         daemon_ask(&daemon, request, WIRE__MESSAGE__BODY_LAUNCH, SPREAD_PATIENCE_MS, arena, error);
     if (reply && (*roster = launch_roster_in(reply)))
@@ -78,12 +94,12 @@ void directory_release(struct directory *directory)
     directory->fanout = 0;
 }
 
-int daemons_ask(Wire__Message *request, bool may_start, struct directory *directory,
-                const Wire__Roster **roster, struct error *error)
+static int fill_directory(struct daemon daemon, Wire__Message *request, struct directory *directory,
+                          struct error *error)
 {
     const Wire__Roster *answer = NULL;
     struct arena arena = {0};
-    int fd = ask(request, may_start, &arena, &answer, error);
+    int fd = ask(daemon, request, &arena, &answer, error);
     directory_release(directory);
     directory->arena = arena;
     if (fd < 0 || !answer)
@@ -92,22 +108,38 @@ int daemons_ask(Wire__Message *request, bool may_start, struct directory *direct
     for (size_t i = 0; i < answer->n_members; i++)
         if (!answer->members[i]->outside_step)
             directory_add(directory, answer->members[i]->host, answer->members[i]->contact);
-    if (roster)
-        *roster = answer;
     return fd;
+}
+
+int daemons_ask(Wire__Message *request, struct directory *directory, struct error *error)
+{
+    return fill_directory(choose_daemon(), request, directory, error);
+}
+
+const Wire__Roster *daemons_dismiss(uint64_t scope, struct arena *arena, struct error *error)
+{
+    const Wire__Roster *outcome = NULL;
+    int fd = ask(daemon_running(DAEMON_HOME, scope), LAUNCH_MESSAGE(DISMISS, dismiss, true), arena,
+                 &outcome, error);
+    if (fd >= 0)
+        close(fd);
+    return outcome;
 }
 
 int daemons_muster(Wire__Roster *recruits, struct directory *directory, struct error *error)
 {
-    int fd = daemons_ask(LAUNCH_MESSAGE(MUSTER, muster, recruits), true, directory, NULL, error);
+    int fd = daemons_ask(LAUNCH_MESSAGE(MUSTER, muster, recruits), directory, error);
     return fd < 0 ? -1 : close(fd);
 }
 
 bool daemons_are_up(struct directory *directory)
 {
     struct error ignored;
-    int fd =
-        daemons_ask(LAUNCH_MESSAGE(ASK_ROSTER, ask_roster, true), false, directory, NULL, &ignored);
+    uint64_t scope;
+    if (!find_warm_once(&scope))
+        return false;
+    int fd = fill_directory(daemon_running(DAEMON_HOME, scope),
+                            LAUNCH_MESSAGE(ASK_ROSTER, ask_roster, true), directory, &ignored);
     if (fd >= 0)
         close(fd);
     return directory->fanout > 0;
@@ -138,7 +170,7 @@ static int order_boot(const struct hosts *hosts, const struct reach *reach, bool
     boot.may_stay = may_stay;
     struct arena arena = {0};
     const Wire__Roster *unused;
-    int leash = ask(LAUNCH_MESSAGE(BOOT, boot, &boot), true, &arena, &unused, error);
+    int leash = ask(choose_daemon(), LAUNCH_MESSAGE(BOOT, boot, &boot), &arena, &unused, error);
     arena_release(&arena);
     free(boot.environment);
     env_destroy(plain);

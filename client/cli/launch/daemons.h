@@ -18,15 +18,13 @@ int directory_list_missing(const struct directory *directory, const struct hosts
                            uint32_t head, struct hosts *missing, struct error *error);
 void directory_release(struct directory *directory);
 
-enum {
-    DAEMONS_ABSENT = -2 /* no daemon runs here, and none was to be started */
-};
+/* Sends the request on a connection of its own, to the daemon that is up and fit for this process
+ * (warm.h), or else to its own, which is started if need be. Puts the roster that answers it in the
+ * directory, in place of what was there. Returns the connection, or -1. */
+int daemons_ask(Wire__Message *request, struct directory *directory, struct error *error);
 
-/* Sends the request on a connection of its own, and puts the roster that answers it in the
- * directory, in place of what was there. `roster` may be NULL; it lives as long as the directory.
- * Returns the connection, -1 or DAEMONS_ABSENT. */
-int daemons_ask(Wire__Message *request, bool may_start, struct directory *directory,
-                const Wire__Roster **roster, struct error *error);
+/* Ends the daemons that are up with that of `scope`. Returns who didn't answer, or NULL. */
+const Wire__Roster *daemons_dismiss(uint64_t scope, struct arena *arena, struct error *error);
 
 /* Has the daemons that are up take in the recruits, which may be none, and drop those that have
  * died. The directory gets those that are left. */

@@ -1,8 +1,6 @@
 /* rankenv down: ends the daemons that rankenv up started. */
-#include <stdio.h>
-#include <unistd.h>
-
 #include "client/cli/launch/daemons.h"
+#include "client/cli/launch/warm.h"
 #include "client/cli/verbs.h"
 #include "proto/base/program.h"
 #include "proto/wire/ticket.h"
@@ -35,15 +33,20 @@ int verb_down(char **args)
     if (*args)
         return complain("down takes no '%s'; it ends all the daemons that are up", *args);
 
-    struct directory directory = {0};
-    const Wire__Roster *outcome = NULL;
-    struct error error;
-    int fd =
-        daemons_ask(LAUNCH_MESSAGE(DISMISS, dismiss, true), false, &directory, &outcome, &error);
-    if (fd >= 0) {
-        close(fd);
-        warn_of_missing(outcome);
+    int status = 0;
+    struct arena arena = {0};
+    struct buffer up = {0};
+    warm_list(&up);
+    const uint64_t *scopes = (const void *)up.data;
+    for (size_t i = 0; i < up.size / sizeof *scopes; i++) {
+        struct error error;
+        const Wire__Roster *outcome = daemons_dismiss(scopes[i], &arena, &error);
+        if (outcome)
+            warn_of_missing(outcome);
+        else
+            status = complain("%s", error.text);
     }
-    directory_release(&directory);
-    return fd == -1 ? complain("%s", error.text) : 0;
+    buffer_release(&up);
+    arena_release(&arena);
+    return status;
 }

@@ -12,6 +12,7 @@
 #include "client/cli/launch/layers.h"
 #include "client/cli/launch/session.h"
 #include "proto/base/program.h"
+#include "proto/base/rlimits.h"
 #include "proto/base/text.h"
 #include "proto/hosts/ranks.h"
 #include "proto/launch/pattern.h"
@@ -51,19 +52,16 @@ static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena
     }
 }
 
-/* Not locked memory or processes: a login node's limits on those would cripple a compute node. */
 static void describe_process(Step__Job *job, struct env *env, struct arena *arena)
 {
-    static const int resources[] = {RLIMIT_STACK, RLIMIT_CORE,  RLIMIT_NOFILE, RLIMIT_AS,
-                                    RLIMIT_DATA,  RLIMIT_FSIZE, RLIMIT_CPU};
-    job->limits = must(arena_alloc(arena, COUNT_OF(resources) * sizeof(Step__Limit *)));
-    for (size_t i = 0; i < COUNT_OF(resources); i++) {
+    job->limits = must(arena_alloc(arena, RLIMIT_NLIMITS * sizeof(Step__Limit *)));
+    for (int resource = 0; resource < RLIMIT_NLIMITS; resource++) {
         struct rlimit own;
-        if (getrlimit(resources[i], &own) < 0)
+        if (!rlimits_is_propagated(resource) || getrlimit(resource, &own) < 0)
             continue;
         Step__Limit *limit = job->limits[job->n_limits++] = must(arena_alloc(arena, sizeof *limit));
         step__limit__init(limit);
-        limit->resource = (uint32_t)resources[i];
+        limit->resource = (uint32_t)resource;
         limit->soft = own.rlim_cur;
     }
     job->umask = umask(0);

@@ -80,7 +80,7 @@ static int reach_step(struct root *root, struct directory *directory, struct err
 {
     if (layout_stations(&root->layout) == 1 && !daemons_are_up(directory))
         return start_own_step(root, error);
-    root->channel.fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), true, directory, NULL, error);
+    root->channel.fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), directory, error);
     return root->channel.fd < 0 ? -1 : 0;
 }
 

@@ -6,6 +6,7 @@
 
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/root.h"
+#include "client/cli/launch/warm.h"
 #include "client/cli/verbs.h"
 #include "proto/base/program.h"
 
@@ -20,6 +21,9 @@ static int enrol(const struct hosts *fresh, const struct reach *reach, struct di
     Wire__Access access;
     if (daemons_access(&access, error) < 0)
         return -1;
+    Wire__Heritage heritage;
+    uint64_t limits[RLIMITS_COUNT];
+    warm_describe_caller(&heritage, limits);
     Wire__Roster recruits = WIRE__ROSTER__INIT;
     Wire__Member *members = must_calloc(fresh->count, sizeof *members);
     recruits.members = must_calloc(fresh->count, sizeof(Wire__Member *));
@@ -31,6 +35,7 @@ static int enrol(const struct hosts *fresh, const struct reach *reach, struct di
     }
     recruits.fanout = reach_fanout(reach, directory->fanout);
     recruits.access = &access;
+    recruits.heritage = &heritage;
     recruits.by_srun = reach_uses_srun(reach);
     int result = daemons_muster(&recruits, directory, error);
     free(recruits.members);
