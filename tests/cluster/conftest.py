@@ -77,6 +77,15 @@ def get_launcher(build):
     return get
 
 
+@pytest.fixture(scope="session")
+def frameworks(build):
+    """The folder of conda-forge's PyTorch, Accelerate and Lightning; its programs are in bin/."""
+    folder = build.mpi_root / "frameworks"
+    if not (folder / "bin/torchrun").exists():
+        pytest.skip(f"{folder} is missing; run scripts/install-deps test")
+    return folder
+
+
 @pytest.fixture(params=launchers.MAIN)
 def launcher(request, lab, get_launcher):
     """Each of the four main launchers in turn, ready for use in `lab`.
