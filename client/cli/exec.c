@@ -6,8 +6,8 @@
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
 #include "client/common/maps.h"
+#include "client/launchers/start.h"
 #include "client/launchers/whoami.h"
-#include "client/rank/start.h"
 #include "proto/base/program.h"
 
 static bool has_taken(const struct env *env, const char *ticket)

@@ -12,7 +12,7 @@
 #include "client/cli/watch.h"
 #include "client/common/settings.h"
 #include "client/launchers/hooks.h"
-#include "client/rank/wrap.h"
+#include "client/launchers/wrap.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "client/common/maps.h"
-#include "client/rank/shim/variables.h"
+#include "client/shim/variables.h"
 #include "proto/base/exec.h"
 #include "proto/base/install.h"
 

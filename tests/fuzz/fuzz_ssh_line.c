@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/launchers/agent.h"
-#include "client/launchers/srun.h"
-#include "client/launchers/ssh.h"
+#include "client/launchers/openmpi/agent.h"
+#include "client/launchers/slurm/srun.h"
+#include "client/launchers/ssh/ssh.h"
 #include "tests/fuzz/fuzz.h"
 
 static const struct hook hook = {"rk1+a", "/libexec/rankenv", "/libexec/rankenv/rankenv-exec",

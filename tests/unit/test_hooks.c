@@ -7,10 +7,10 @@
 
 #include <cmocka.h>
 
-#include "client/launchers/agent.h"
 #include "client/launchers/hooks.h"
-#include "client/launchers/srun.h"
-#include "client/launchers/ssh.h"
+#include "client/launchers/openmpi/agent.h"
+#include "client/launchers/slurm/srun.h"
+#include "client/launchers/ssh/ssh.h"
 #include "proto/base/text.h"
 
 #define HELPERS "/opt/r/libexec/rankenv"

@@ -6,7 +6,7 @@
 #include "client/cli/doctor/checks.h"
 #include "client/cli/doctor/tasks.h"
 #include "client/launchers/hooks.h"
-#include "client/launchers/srun.h"
+#include "client/launchers/slurm/srun.h"
 #include "proto/base/install.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"

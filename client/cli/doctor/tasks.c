@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "client/cli/doctor/interrupt.h"
-#include "client/rank/wrap.h"
+#include "client/launchers/wrap.h"
 #include "proto/base/exec.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"

@@ -1,0 +1,21 @@
+add_executable(rankenv-exec main.c)
+target_link_libraries(rankenv-exec rankenv_client)
+if(NOT RANKENV_SANITIZE)
+  # Static, so that it starts fast and the user's LD_* variables don't touch it.
+  target_link_options(rankenv-exec PRIVATE -static)
+endif()
+rankenv_program(rankenv-exec libexec/rankenv)
+rankenv_symlink(libexec/rankenv/rankenv-prolog rankenv-exec)
+# A folder each, so that PATH shows only those that are installed.
+foreach(name srun prun mpiexec mpirun mpiexec.hydra mpiexec.mpich mpirun.mpich ssh torchrun)
+  rankenv_symlink(libexec/rankenv/wrappers/${name}/${name} ../../rankenv-exec)
+endforeach()
+configure_file(slurm/rankenv-scancel ${PROJECT_BINARY_DIR}/libexec/rankenv COPYONLY)
+install(PROGRAMS slurm/rankenv-scancel DESTINATION libexec/rankenv)
+rankenv_data(libexec/rankenv/flux flux/rankenv.lua)
+
+add_executable(rankenv-facts openmpi/pmix_facts.c)
+target_link_libraries(rankenv-facts rankenv_proto PkgConfig::PMIX)
+rankenv_program(rankenv-facts libexec/rankenv)
+
+add_subdirectory(slurm/spank)

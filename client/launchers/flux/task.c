@@ -1,0 +1,110 @@
+#include "client/launchers/flux/task.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "client/common/maps.h"
+#include "client/launchers/hooks.h"
+#include "client/launchers/nesting.h"
+#include "client/launchers/start.h"
+#include "proto/base/exec.h"
+#include "proto/base/io.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+
+enum {
+    MOST_BYTES = 32 * 1024 * 1024
+};
+
+struct task {
+    struct buffer fields;
+    size_t read;
+    int32_t node_rank;
+    int32_t nodes;
+    int32_t local_size;
+    struct command command;
+    struct env *env;
+};
+
+static char *next_field(struct task *task)
+{
+    if (task->read >= task->fields.size)
+        return NULL;
+    char *field = task->fields.data + task->read;
+    task->read += strlen(field) + 1;
+    return field;
+}
+
+static int32_t next_number(struct task *task)
+{
+    return (int32_t)text_number(next_field(task), FACTS_MOST_RANKS);
+}
+
+static int read_task(const char *path, struct task *task, struct error *error)
+{
+    char *field;
+    task->fields.cap = MOST_BYTES;
+    if (io_read_file(path, &task->fields) < 0)
+        return error_set(error, "can't read %s: %m", path);
+    task->node_rank = next_number(task);
+    task->nodes = next_number(task);
+    task->local_size = next_number(task);
+    for (int32_t words = next_number(task); words > 0 && (field = next_field(task)); words--)
+        command_add(&task->command, field);
+    if (!task->command.count)
+        return error_set(error, "Flux's job shell gave no command for the task");
+    task->env = must(env_create(NULL));
+    while ((field = next_field(task))) {
+        const char *name = strsep(&field, "=");
+        if (*name)
+            env_set(task->env, name, field);
+    }
+    return 0;
+}
+
+static int prepare(const struct task *task, struct take *take, struct buffer *out,
+                   struct error *error)
+{
+    static struct env *env;
+    struct hook hook;
+    const char *ticket = env_get(task->env, TICKET_VARIABLE);
+    if (launcher_named("flux")->identify(task->env, take, error) < 0)
+        return -1;
+    if (!ticket)
+        return error_set(error, TICKET_VARIABLE " was lost on the way; let flux pass it on");
+    /* The shell starts its tasks one by one, so they could never all meet to count themselves. */
+    take->facts.node_rank = task->node_rank;
+    take->facts.nodes = task->nodes;
+    take->facts.local_size = task->local_size;
+    env = must(env_copy(task->env));
+    hooks_disarm(env);
+    struct env *wanted = take_apply(take, ticket, NULL, env, error);
+    if (!wanted || hook_init(&hook, ticket, error) < 0)
+        return -1;
+    start_arm(wanted, &hook, nesting_likely(task->command.argv, NULL, wanted));
+    if (exec_check_size(task->command.argv, must(env_array(wanted)), error) < 0)
+        return -1;
+    start_list_changes(task->env, wanted, out);
+    return out->failed ? error_no_memory(error) : take_confirm(take, error);
+}
+
+int flux_task_main(const char *path)
+{
+    static struct task task;
+    static struct take take;
+    struct error error;
+    struct buffer out = {0};
+    bool ready = read_task(path, &task, &error) == 0 && prepare(&task, &take, &out, &error) == 0;
+    if (ready) {
+        buffer_format(&out, "=%c", 0);
+    } else {
+        take_refuse(&take, &error);
+        start_explain(&take, &error, &error);
+        buffer_release(&out);
+        buffer_format(&out, "=%s%c", error.text, 0);
+    }
+    if (io_write_all(STDOUT_FILENO, out.data, out.size) < 0)
+        ready = false;
+    buffer_release(&out);
+    return ready ? 0 : EXIT_OWN_FAILURE;
+}

@@ -1,0 +1,237 @@
+/* Hydra, of MPICH and of Intel MPI. It has no agent, so the shim catches its proxy's exec of each
+ * rank. Intel's -gtool would do, but runs only one tool for a rank, so it stays the user's.
+ *
+ * The proxy could tell a rank its app and launch on PMI_FD, but would then take it for an MPI
+ * program, and kill the job when it exits without MPI_Finalize. So the wrapper leaves a note: an id
+ * for the launch, then the size of each app that the command line gives, joined by dashes. */
+#include "client/launchers/hydra/hydra.h"
+
+#include <netinet/in.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "client/common/undo.h"
+#include "client/shim/variables.h"
+#include "proto/base/io.h"
+#include "proto/base/process.h"
+#include "proto/base/text.h"
+
+#define PROXY "hydra_pmi_proxy"
+#define STRANGER "2000000000"
+
+enum {
+    VALUE_SIZE = 100
+};
+
+static void disarm(struct env *env)
+{
+    env_unset(env, SHIM_NOTE_VARIABLE);
+}
+
+static size_t syntax(char *const *words)
+{
+    static const char with_one[] =
+        "arch bind-to binding bootstrap bootstrap-exec bootstrap-exec-args configfile cpu-bind "
+        "demux envexcl envlist errfile errfile-pattern f g gdb-args genvexcl genvlist gpath "
+        "gpus-per-proc grr gtool gtoolfile gumask gwdir host hostfile hostlist hosts hosts-group "
+        "iface initial-errhandler launcher launcher-exec localhost machine machinefile map-by "
+        "membind memory-alloc-kinds n nameserver np order-nodes outfile outfile-pattern path "
+        "perhost ppn prepend-pattern rmk s soft topolib tune umask usize wdir";
+    if (command_is_option(*words, "env genv"))
+        return words[1] && strchr(words[1], '=') ? 2 : 3;
+    return command_is_option(*words, with_one) ? 2 : 1;
+}
+
+static int64_t size_of(char *const *option)
+{
+    return command_is_option(*option, "n np") ? text_number(option[1], FACTS_MOST_RANKS) : -1;
+}
+
+/* Hydra passes everything on, unless it is given a list. */
+static void forward_records(struct command *command, struct env *env)
+{
+    struct buffer names = {0};
+    for (struct command_app app = {0}; command_next_app(command, syntax, &app);) {
+        for (size_t i = app.first; i + 1 < app.program; i += syntax(command->argv + i)) {
+            if (!command_is_option(command->argv[i], "envlist genvlist"))
+                continue;
+            if (!names.size)
+                undo_carry(env, UNDO_BY_SLURM, &names);
+            command_replace(command, i + 1, "%s%s", buffer_text(&names), command->argv[i + 1]);
+        }
+    }
+    command->failed |= names.failed;
+    buffer_release(&names);
+}
+
+static int wrap(struct command *command, struct env *env, const struct hook *hook,
+                struct error *error)
+{
+    char id[TICKET_ID_LENGTH + 1];
+    struct buffer note = {0};
+    if (ticket_new_id(id, error) < 0)
+        return -1;
+    buffer_add_text(&note, id);
+    launcher_note_apps(command, syntax, size_of, &note);
+    forward_records(command, env);
+    env_unset(env, "PMI_SPAWNED");
+    return env_set_buffer(env, SHIM_NOTE_VARIABLE, &note) < 0 ? error_no_memory(error) : 0;
+}
+
+/* From the command line of the proxy that started this rank. Empty if it has no such option. */
+static const char *proxy_option(const char *name, char value[VALUE_SIZE])
+{
+    char path[64];
+    struct buffer words = {.cap = 1 << 20};
+    struct process proxy = {.parent = getppid()};
+    *value = '\0';
+    while (strcmp(proxy.name, PROXY) != 0)
+        if (proxy.parent <= 1 || !process_read(proxy.parent, &proxy))
+            return value;
+    snprintf(path, sizeof path, "/proc/%d/cmdline", (int)proxy.pid);
+    io_read_file(path, &words);
+    for (size_t at = 0, next; at < words.size; at = next) {
+        next = at + strlen(words.data + at) + 1;
+        if (next < words.size && strcmp(words.data + at, name) == 0)
+            text_copy(value, VALUE_SIZE, words.data + next);
+    }
+    buffer_release(&words);
+    return value;
+}
+
+/* One PMI-1 request, and the value of `key` in its answer. Empty if there is none. */
+static const char *ask_proxy(int fd, const char *request, const char *key, char value[VALUE_SIZE])
+{
+    char line[512];
+    size_t length = 0;
+    bool sent = send(fd, request, strlen(request), MSG_NOSIGNAL) > 0;
+    while (sent && length < sizeof line - 1 && read(fd, line + length, 1) == 1 &&
+           line[length] != '\n')
+        length++;
+    line[length] = '\0';
+    const char *found = strstr(line, key);
+    found = found ? found + strlen(key) : "";
+    snprintf(value, VALUE_SIZE, "%.*s", (int)strcspn(found, " "), found);
+    return value;
+}
+
+/* Each MPI_Comm_spawn is a launch of its own. What it starts is an MPI program, so here the proxy
+ * may be asked. */
+static int identify_spawned(const struct env *env, struct take *take, struct error *error)
+{
+    char value[VALUE_SIZE];
+    int fd = launcher_fact(env, "PMI_FD");
+    if (fd < 0 || !*ask_proxy(fd, "cmd=get_my_kvsname\n", "kvsname=", value))
+        return error_set(error, "Hydra doesn't say which MPI_Comm_spawn started this rank; "
+                                "run it without -pmi-port");
+    text_copy(take->launch, sizeof take->launch, value);
+    ask_proxy(fd, "cmd=get_appnum\n", "appnum=", value);
+    take->facts.app = (int32_t)text_number(value, FACTS_MOST_RANKS);
+    return 0;
+}
+
+/* rankenv exec may run under an mpiexec that no wrapper has seen. */
+static int name_launch(const struct env *env, const char *note, struct take *take,
+                       struct error *error)
+{
+    char port[VALUE_SIZE];
+    const char *id = note ? note : proxy_option("--control-port", port);
+    if (!*id)
+        id = env_get(env, "I_MPI_HYDRA_UUID");
+    if (!id)
+        return error_set(error, "can't tell which of Hydra's launches this is; call it as mpiexec");
+    snprintf(take->launch, sizeof take->launch, "%.*s", note ? TICKET_ID_LENGTH : VALUE_SIZE, id);
+    return 0;
+}
+
+static int identify(const struct env *env, struct take *take, struct error *error)
+{
+    const char *note = env_get(env, SHIM_NOTE_VARIABLE);
+    const char *name = env_get(env, "HYDRA_BSTRAP_PGID") ? "intel" : "hydra";
+    bool by_port = env_get(env, "PMI_PORT") && env_get(env, "PMI_ID");
+    bool spawned = launcher_fact(env, "PMI_SPAWNED") > 0;
+    const char *sizes = note && !spawned ? strchr(note, '-') : NULL;
+    if (launcher_begin_facts(env, name, by_port ? "PMI_ID" : "PMI_RANK",
+                             by_port ? NULL : "PMI_SIZE", take, error) < 0)
+        return -1;
+    if (by_port)
+        take->facts.size = launcher_size_of(sizes);
+    take->facts.local_rank = launcher_fact(env, "MPI_LOCALRANKID");
+    take->facts.local_size = launcher_fact(env, "MPI_LOCALNRANKS");
+    if (spawned)
+        return identify_spawned(env, take, error);
+    take->facts.app = launcher_app_of(sizes, take->facts.rank);
+    launcher_take_app(env, &take->facts);
+    return name_launch(env, note, take, error);
+}
+
+/* With -pmi-port the proxy, which is on this node, waits to be called. */
+static int call_proxy(const struct env *env)
+{
+    const char *colon = env_get(env, "PMI_PORT") ? strrchr(env_get(env, "PMI_PORT"), ':') : NULL;
+    int64_t port = colon ? text_number(colon + 1, UINT16_MAX) : -1;
+    struct sockaddr_in proxy = {.sin_family = AF_INET,
+                                .sin_port = htons((uint16_t)port),
+                                .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int fd = port > 0 ? socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0) : -1;
+    if (fd >= 0 && connect(fd, (struct sockaddr *)&proxy, sizeof proxy) < 0) {
+        close(fd);
+        return -1;
+    }
+    return fd;
+}
+
+/* Hydra lets the others wait for ever for a rank that merely exits. */
+static void abort_launch(const struct env *env)
+{
+    static const char line[] = "cmd=abort exitcode=125\n";
+    int fd = call_proxy(env);
+    if (fd < 0)
+        fd = launcher_fact(env, "PMI_FD");
+    if (fd >= 0)
+        send(fd, line, sizeof line - 1, MSG_NOSIGNAL);
+}
+
+/* Hydra waits for ever for a proxy that never calls, but gives up on one that it doesn't know. */
+static void add_stranger(struct buffer *line, char *const *proxy)
+{
+    for (size_t i = 0; proxy[i]; i++)
+        buffer_format(line, " %s",
+                      i > 0 && strcmp(proxy[i - 1], "--proxy-id") == 0 ? STRANGER : proxy[i]);
+}
+
+void hydra_guard_remote(struct command *command, const struct hook *hook)
+{
+    for (size_t at = 1; at + 4 < command->count; at++) {
+        char **words = command->argv + at;
+        if (strcmp(words[0], hook->helper) != 0 || strcmp(words[1], "--proxy") != 0 || !words[5] ||
+            strcmp(words[5], "--control-port") != 0)
+            continue;
+        struct buffer otherwise = {0};
+        /* The pause is for the shell's own complaint, which mpiexec's end would overtake. */
+        buffer_add_text(&otherwise, "; sleep 1;");
+        add_stranger(&otherwise, words + 4);
+        command_replace(command, at, "%s --check && exec %s", hook->helper, hook->helper);
+        command_add(command, buffer_text(&otherwise));
+        command->failed |= otherwise.failed;
+        buffer_release(&otherwise);
+        return;
+    }
+}
+
+static const char *const programs[] = {"mpiexec",       "mpirun",       "mpiexec.hydra",
+                                       "mpiexec.mpich", "mpirun.mpich", NULL};
+
+const struct launcher launcher_hydra = {
+    .name = "hydra",
+    .programs = programs,
+    .parents = (const char *const[]){PROXY, NULL},
+    .in_path = programs,
+    .file = "mpiexec.hydra",
+    .disarm = disarm,
+    .wrap = wrap,
+    .identify = identify,
+    .abort = abort_launch,
+};

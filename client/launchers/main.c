@@ -1,0 +1,137 @@
+/* rankenv-exec: the small static program behind every hook. Launchers and the shim call it:
+ *
+ *     rankenv-exec --hook LAUNCHER TICKET PROGRAM...   as a rank starts
+ *     rankenv-exec --task NAME=VALUE... -- PROGRAM...  as a task of srun starts
+ *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT  as the remote command of ssh
+ *     rankenv-exec --flux FILE                         from Flux's job shell, for one task
+ *     rankenv-exec --program PROGRAM...                behind the user's own agent
+ *     rankenv-exec --proxy TICKET NOTE PROGRAM...      as a launcher's daemon starts on a node
+ *     rankenv-exec --check                             before that, over ssh
+ *     rankenv-exec --wrap PATH ARGV0 ARGUMENT...       as a launcher starts
+ *
+ * Through its links it is also Slurm's task prolog, and the wrappers in PATH. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "client/launchers/flux/task.h"
+#include "client/launchers/hooks.h"
+#include "client/launchers/openmpi/agent.h"
+#include "client/launchers/slurm/prolog.h"
+#include "client/launchers/slurm/srun.h"
+#include "client/launchers/slurm/task.h"
+#include "client/launchers/ssh/ssh.h"
+#include "client/launchers/start.h"
+#include "client/launchers/wrap.h"
+#include "client/shim/variables.h"
+#include "proto/base/exec.h"
+#include "proto/base/install.h"
+#include "proto/base/program.h"
+#include "proto/base/text.h"
+
+static int hook_main(const char *name, const char *ticket, char **argv, struct env *env)
+{
+    static struct take take;
+    struct error error;
+    const struct launcher *launcher = launcher_named(name);
+    if (!launcher || !launcher->identify) {
+        error_set(&error,
+                  "this rankenv has no hook for '%s'; install the same version on every node",
+                  name);
+        return start_refuse(NULL, &take, env, &error);
+    }
+    if (launcher->identify(env, &take, &error) < 0)
+        return start_refuse(launcher, &take, env, &error);
+    return start_rank(&(struct start){.launcher = launcher, .ticket = ticket, .argv = argv}, &take,
+                      env);
+}
+
+static int remote_main(const char *name, const char *ticket, const char *note, const char *text,
+                       struct env *env)
+{
+    static struct command shell;
+    struct error error;
+    if (ssh_remote_command(&shell, text, env, &error) < 0)
+        return complain("%s", error.text);
+    ssh_skip_shell(&shell, env);
+    if (shell.failed)
+        return complain("out of memory");
+    env_set(env, SSH_NOTE_VARIABLE, note);
+    return hook_main(name, ticket, shell.argv, env);
+}
+
+static int run_program(char **argv, struct env *env)
+{
+    struct error error;
+    char path[PATH_MAX];
+    char host[HOST_SIZE];
+    int status = exec_find(argv[0], env_get(env, "PATH"), path, &error);
+    if (status == EXIT_NOT_FOUND && exec_find(argv[0], ".", path, &(struct error){0}) == 0)
+        status = 0;
+    if (status == 0)
+        status = exec_file(path, argv, must(env_array(env)), &error);
+    local_host(host);
+    complain("%s: %s", host, error.text);
+    return status;
+}
+
+static int find_helpers(struct hook *hook, const char *ticket)
+{
+    struct error error;
+    char host[HOST_SIZE];
+    if (hook_init(hook, ticket, &error) == 0 && hook_check(hook, &error) == 0)
+        return 0;
+    local_host(host);
+    return complain("%s: %s", host, error.text);
+}
+
+static int proxy_main(const char *ticket, const char *note, char **argv, struct env *env)
+{
+    struct hook hook;
+    if (find_helpers(&hook, ticket) != 0)
+        return EXIT_OWN_FAILURE;
+    hooks_arm(env, &hook, HOOKS_PRELOAD);
+    env_set(env, SHIM_NOTE_VARIABLE, strcmp(note, "-") != 0 ? note : NULL);
+    /* The remote shell would have set it, had it started the proxy itself. */
+    env_set(env, "_", argv[0]);
+    return run_program(argv, env);
+}
+
+static int dispatch(int argc, char **argv, struct env *env)
+{
+    const char *called = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
+    /* Launchers call it by its whole path, which is quicker to read than /proc. */
+    if (called && *called == '/' && strstr(called, "/" INSTALL_HELPERS "/"))
+        install_anchor(called, &(struct error){0});
+    if (called && argc > 0 && hooks_own_path(called, strlen(called)))
+        return wrap_exec(called, argv, env);
+    if (called && strcmp(text_basename(called), SRUN_PROLOG) == 0)
+        return prolog_main(env);
+    if (argc > 4 && strcmp(argv[1], "--hook") == 0)
+        return hook_main(argv[2], argv[3], agent_undefer(argv + 4, env), env);
+    if (argc > 2 && strcmp(argv[1], SRUN_TASK_FLAG) == 0)
+        return srun_task_main(argv + 2, env);
+    if (argc == 6 && strcmp(argv[1], SSH_REMOTE_FLAG) == 0)
+        return remote_main(argv[2], argv[3], argv[4], argv[5], env);
+    if (argc == 3 && strcmp(argv[1], "--flux") == 0)
+        return flux_task_main(argv[2]);
+    if (argc > 2 && strcmp(argv[1], AGENT_DEFER_FLAG) == 0)
+        return run_program(agent_undefer(argv, env), env);
+    if (argc > 4 && strcmp(argv[1], "--proxy") == 0)
+        return proxy_main(argv[2], argv[3], argv + 4, env);
+    if (argc > 3 && strcmp(argv[1], "--wrap") == 0)
+        return wrap_exec(argv[2], argv + 3, env);
+    if (argc == 2 && strcmp(argv[1], "--check") == 0)
+        return find_helpers(&(struct hook){0}, NULL);
+    if (argc == 2 && strcmp(argv[1], "--version") == 0)
+        return puts(HOOKS_HELPER " " RANKENV_VERSION) < 0;
+    return complain(HOOKS_HELPER " is for launchers to call; by hand, use rankenv exec");
+}
+
+int main(int argc, char **argv)
+{
+    static struct env *env;
+    env = must(env_create(environ));
+    return dispatch(argc, argv, env);
+}

@@ -1,0 +1,144 @@
+/* PRRTE, which is prterun and prun. Open MPI 5's mpirun execs prterun, and so comes by here. */
+#include <string.h>
+
+#include "client/common/dvm.h"
+#include "client/common/undo.h"
+#include "client/launchers/hooks.h"
+#include "client/launchers/openmpi/agent.h"
+#include "client/launchers/openmpi/prrte_facts.h"
+#include "proto/base/text.h"
+
+#define PARAMETER "odls_base_exec_agent"
+#define VARIABLE "PRTE_MCA_" PARAMETER
+#define OPTIONS_VARIABLE "PRTE_MCA_runtime_options"
+
+static void arm(struct env *env, const struct hook *hook)
+{
+    agent_arm(env, VARIABLE, hook, "prrte");
+}
+
+static void disarm(struct env *env)
+{
+    agent_disarm(env, VARIABLE);
+    prrte_return_variables(env);
+}
+
+/* Runtime options are a list with commas, and an exec-agent in it outranks the MCA parameter. */
+static void merge_options(struct buffer *out, const char *options, const struct hook *hook,
+                          bool always)
+{
+    struct buffer own = {0};
+    for (const char *item = options; item && *item; item += *item == ',') {
+        size_t length = strcspn(item, ",");
+        size_t name = strcspn(item, ",=");
+        if (name >= strlen("ex") && name < length && strncasecmp(item, "exec-agent", name) == 0) {
+            buffer_truncate(&own, 0);
+            buffer_append(&own, item + name + 1, length - name - 1);
+        } else {
+            buffer_format(out, "%s%.*s", out->size ? "," : "", (int)length, item);
+        }
+        item += length;
+    }
+    if (own.size || always) {
+        buffer_format(out, "%sexec-agent=", out->size ? "," : "");
+        agent_compose(out, hook, "prrte", own.size ? own.data : NULL);
+    }
+    out->failed |= own.failed;
+    buffer_release(&own);
+}
+
+static const char *find_options(const struct command *command, size_t *holder)
+{
+    for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
+        for (size_t i = app.first; i < app.program; i += agent_syntax(command->argv + i)) {
+            const char *value = command_option(command, i, "--rtos", strlen("--rt"), holder);
+            if (!value)
+                value = command_option(command, i, "--runtime-options", strlen("--run"), holder);
+            if (value)
+                return value;
+        }
+    }
+    return NULL;
+}
+
+/* The daemons of a DVM are running already, so only its options can name an agent. */
+static void wrap_options(struct command *command, struct env *env, const struct hook *hook,
+                         bool always)
+{
+    size_t holder;
+    struct buffer merged = {0};
+    const char *flag = find_options(command, &holder);
+    merge_options(&merged, flag ? flag : env_get(env, OPTIONS_VARIABLE), hook, always);
+    if (flag) {
+        command_set_option(command, holder, flag, buffer_text(&merged));
+    } else if (merged.size) {
+        command_insert(command, 1, buffer_text(&merged));
+        command_insert(command, 1, "--runtime-options");
+    }
+    command->failed |= merged.failed;
+    buffer_release(&merged);
+}
+
+static bool uses_dvm(const struct command *command, const char *name)
+{
+    struct command_app app = {0};
+    size_t holder;
+    command_next_app(command, agent_syntax, &app);
+    for (size_t i = app.first; i < app.program; i += agent_syntax(command->argv + i))
+        if (command_option(command, i, "--dvm", strlen("--dvm"), &holder))
+            return true;
+    return strcmp(name, "prun") == 0;
+}
+
+static void forward_records(struct command *command, struct env *env)
+{
+    struct buffer names = {0};
+    undo_carry(env, UNDO_BY_OPEN_MPI, &names);
+    for (struct command_app app = {0};
+         names.size && command_next_app(command, agent_syntax, &app);) {
+        if (!command_has_program(command, &app))
+            continue;
+        command_insert(command, app.first, UNDO_BY_OPEN_MPI UNDO_PREFIX "*");
+        command_insert(command, app.first, "-x");
+        app.program += 2;
+    }
+    buffer_release(&names);
+}
+
+static int wrap(struct command *command, struct env *env, const struct hook *hook,
+                struct error *error)
+{
+    struct command_app app = {0};
+    const char *name = text_basename(hook->launcher_path);
+    /* A DVM outlives the map, and serves others too. */
+    if (strcmp(name, "prte") == 0) {
+        hooks_disarm(env);
+        return 0;
+    }
+    dvm_announce_launcher(hook->ticket, env);
+    /* Left by an enclosing launch, it would pass for this one's. */
+    env_unset(env, "OMPI_COMM_WORLD_RANK");
+    agent_wrap_mca(command, PARAMETER, hook, "prrte");
+    /* Not for a lone option such as --version. */
+    if (command_next_app(command, agent_syntax, &app) &&
+        (command_has_program(command, &app) || app.program > app.first + 1))
+        wrap_options(command, env, hook, uses_dvm(command, name));
+    forward_records(command, env);
+    return agent_defer_search(command, env, hook, error);
+}
+
+static const char *const spawn_calls[] = {"MPI_Comm_spawn", "mpi_comm_spawn",  "PMIx_Spawn",
+                                          ".Spawn",         "MPIPoolExecutor", NULL};
+
+const struct launcher launcher_prrte = {
+    .name = "prrte",
+    .programs = (const char *const[]){"prterun", "prun", "prte", NULL},
+    .parents = (const char *const[]){"prted", "prterun", "prte", NULL},
+    .in_path = (const char *const[]){"prun", NULL},
+    .spawn_calls = spawn_calls,
+    .searches_cwd = true,
+    .arm = arm,
+    .disarm = disarm,
+    .wrap = wrap,
+    .identify = prrte_identify,
+};

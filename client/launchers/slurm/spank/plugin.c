@@ -1,0 +1,229 @@
+/* rankenv-spank.so, a SPANK plugin: Slurm delivers maps with no task prolog, and srun and sbatch
+ * take --rankenv=FILE.
+ *
+ * It is loaded into root's slurmstepd, so it links nothing of ours and parses nothing. It acts only
+ * in task_init, where the process is already the user's, by running rankenv-slurm: the task's
+ * environment goes in on stdin, and NAME=VALUE or NAME to unset comes back, each ended by a NUL. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <slurm/spank.h>
+#include <spawn.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/launchers/slurm/variables.h"
+#include "proto/base/error.h"
+
+SPANK_PLUGIN(rankenv, 1)
+
+#define HELPER "rankenv-slurm"
+#define CLI "../../bin/rankenv"
+/* The pid of the rankenv run that an srun has turned itself into. */
+#define RUN_VARIABLE "RANKENV_SPANK_RUN"
+/* Slurm passes an option on in these, and the next srun would take it as its own. */
+#define OPTION_VARIABLE "_SLURM_SPANK_OPTION_rankenv_rankenv"
+
+/* Steps from here up are Slurm's own, not a launch of the user's. */
+#define FIRST_SPECIAL_STEP 0xfffffff0U
+#define BATCH_STEP 0xfffffffbU
+
+static char *map_file;
+
+static int take_option(int value, const char *argument, int remote)
+{
+    free(map_file);
+    map_file = strdup(argument ? argument : "");
+    return map_file ? 0 : -1;
+}
+
+static _Noreturn void give_up(const char *what)
+{
+    dprintf(STDERR_FILENO, "rankenv: the SPANK plugin can't %s: %s\n", what, strerror(errno));
+    _exit(EXIT_OWN_FAILURE);
+}
+
+static void find_beside_plugin(const char *name, char path[PATH_MAX])
+{
+    Dl_info self;
+    char plugin[PATH_MAX];
+    if (!dladdr((void *)&map_file, &self) || !realpath(self.dli_fname, plugin))
+        give_up("find itself");
+    *strrchr(plugin, '/') = '\0';
+    if (snprintf(path, PATH_MAX, "%s/%s", plugin, name) >= PATH_MAX)
+        give_up("find its helper");
+}
+
+/* A list of strings, each ended by a NUL, from the rest of a file. It is never freed, because the
+ * process is about to exec. */
+static char **read_words(int fd, size_t spare)
+{
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+    char **words = calloc(spare + 1, sizeof *words);
+    char *word = NULL;
+    size_t size = 0;
+    if (!file || !words)
+        give_up("read");
+    for (size_t count = spare; getdelim(&word, &size, '\0', file) > 0; word = NULL) {
+        words = reallocarray(words, count + 2, sizeof *words); /* NOLINT: failure exits */
+        if (!words)
+            give_up("read");
+        words[count++] = word;
+        words[count] = NULL;
+    }
+    free(word);
+    fclose(file);
+    return words;
+}
+
+/* Not by fork, which would copy all of slurmstepd once more for each task. */
+static pid_t start_helper(char **argv, int in, int out)
+{
+    pid_t child;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, in, STDIN_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
+    int cause = posix_spawn(&child, argv[0], &actions, NULL, argv, (char *[]){NULL});
+    posix_spawn_file_actions_destroy(&actions);
+    errno = cause;
+    return cause ? -1 : child;
+}
+
+/* Returns the helper's output. If it fails, it has said why, and so does this process: for an
+ * "optional" plugin Slurm would ignore an error, and start the task without its map. */
+static char **ask_helper(const char *mode, char *const *words, char *const *env)
+{
+    char helper[PATH_MAX];
+    size_t count = 0;
+    int status = 0;
+    int in = memfd_create("rankenv", MFD_CLOEXEC);
+    int out = memfd_create("rankenv", MFD_CLOEXEC);
+    while (words[count])
+        count++;
+    char **argv = calloc(count + 3, sizeof *argv);
+    find_beside_plugin(HELPER, helper);
+    for (; in >= 0 && *env; env++)
+        if (write(in, *env, strlen(*env) + 1) != (ssize_t)strlen(*env) + 1)
+            give_up("write");
+    if (!argv || in < 0 || out < 0 || lseek(in, 0, SEEK_SET) < 0)
+        give_up("run " HELPER);
+    argv[0] = helper;
+    argv[1] = (char *)mode;
+    memcpy(argv + 2, words, count * sizeof *words);
+    pid_t child = start_helper(argv, in, out);
+    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+        give_up("run " HELPER);
+    if (status != 0)
+        _exit(EXIT_OWN_FAILURE);
+    free(argv);
+    close(in);
+    lseek(out, 0, SEEK_SET);
+    return read_words(out, 0);
+}
+
+static void discard(char **words)
+{
+    for (char **word = words; *word; word++)
+        free(*word);
+    free(words);
+}
+
+static void change_task(spank_t spank, const char *mode, char *const *words)
+{
+    char **env = NULL;
+    uid_t owner = 0;
+    errno = EPERM;
+    if (spank_get_item(spank, S_JOB_ENV, &env) != ESPANK_SUCCESS ||
+        spank_get_item(spank, S_JOB_UID, &owner) != ESPANK_SUCCESS || getuid() != owner ||
+        geteuid() != owner)
+        give_up("act as the job's user");
+    char **changes = ask_helper(mode, words, env);
+    for (char **change = changes; *change; change++) {
+        char *equals = strchr(*change, '=');
+        if (equals)
+            *equals = '\0';
+        if ((equals ? spank_setenv(spank, *change, equals + 1, 1)
+                    : spank_unsetenv(spank, *change)) != ESPANK_SUCCESS)
+            give_up("set a variable");
+    }
+    discard(changes);
+}
+
+int slurm_spank_init(spank_t spank, int count, char **arguments)
+{
+    static struct spank_option option = {
+        "rankenv", "FILE", "give the environment map in FILE to every rank", 1, 0, take_option};
+    const char *prolog = getenv(SRUN_PROLOG_VARIABLE);
+    const char *name = prolog ? strrchr(prolog, '/') : NULL;
+    /* Ours stays only to run the user's own before the map. */
+    if (spank_context() == S_CTX_LOCAL && name && strcmp(name + 1, SRUN_PROLOG) == 0 &&
+        !getenv(SRUN_OWN_PROLOG_VARIABLE))
+        unsetenv(SRUN_PROLOG_VARIABLE);
+    if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_REMOTE ||
+        (spank_context() == S_CTX_ALLOCATOR &&
+         strcmp(program_invocation_short_name, "sbatch") == 0))
+        return spank_option_register(spank, &option);
+    return 0;
+}
+
+/* srun --rankenv=FILE is rankenv -f FILE srun. */
+static void become_run(void)
+{
+    char cli[PATH_MAX];
+    char srun[PATH_MAX];
+    char pid[16];
+    const char *runner = getenv(RUN_VARIABLE);
+    if (runner && strtol(runner, NULL, 10) == getppid()) {
+        unsetenv(RUN_VARIABLE);
+        return;
+    }
+    char *front[] = {cli, "run", "--file", map_file, "--", srun};
+    size_t count = sizeof front / sizeof *front;
+    char **argv = read_words(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC), count - 1);
+    find_beside_plugin(CLI, cli);
+    snprintf(pid, sizeof pid, "%d", (int)getpid());
+    if (!argv[count - 1] || !realpath("/proc/self/exe", srun) || setenv(RUN_VARIABLE, pid, 1) < 0)
+        give_up("find srun");
+    memcpy(argv, front, sizeof front);
+    execv(cli, argv);
+    give_up("run rankenv");
+}
+
+int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
+{
+    if (map_file && spank_context() == S_CTX_LOCAL)
+        become_run();
+    /* A mistake is better found now than when the job leaves the queue. */
+    if (map_file && spank_context() == S_CTX_ALLOCATOR)
+        discard(ask_helper("check", (char *[]){map_file, NULL}, environ));
+    return 0;
+}
+
+int slurm_spank_task_init(spank_t spank, int count, char **arguments)
+{
+    char unused[1];
+    uint32_t step = FIRST_SPECIAL_STEP;
+    int argc = 0;
+    char **argv = NULL;
+    spank_get_item(spank, S_JOB_STEPID, &step);
+    if (map_file) {
+        spank_unsetenv(spank, OPTION_VARIABLE);
+        spank_unsetenv(spank, "SLURM_SPANK_" OPTION_VARIABLE);
+    }
+    if (step == BATCH_STEP && map_file)
+        change_task(spank, "batch", (char *[]){map_file, NULL});
+    if (step >= FIRST_SPECIAL_STEP ||
+        spank_getenv(spank, SRUN_TICKET_VARIABLE, unused, sizeof unused) == ESPANK_ENV_NOEXIST)
+        return 0;
+    spank_get_item(spank, S_JOB_ARGV, &argc, &argv);
+    change_task(spank, "task", argv ? argv : (char *[]){NULL});
+    return 0;
+}

@@ -1,0 +1,241 @@
+/* Slurm's srun. The hook is a task prolog, for which the shim has a quicker stand-in. */
+#include "client/launchers/slurm/srun.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/common/settings.h"
+#include "client/common/undo.h"
+#include "client/launchers/hooks.h"
+#include "client/launchers/nesting.h"
+#include "proto/base/exec.h"
+#include "proto/base/install.h"
+#include "proto/base/text.h"
+
+static bool is_our_prolog(const char *path)
+{
+    return path && strcmp(text_basename(path), SRUN_PROLOG) == 0;
+}
+
+static void arm(struct env *env, const struct hook *hook)
+{
+    struct buffer prolog = {0};
+    buffer_format(&prolog, "%s/" SRUN_PROLOG, hook->helpers);
+    env_set(env, SRUN_OWN_PROLOG_VARIABLE, env_get(env, SRUN_PROLOG_VARIABLE));
+    env_set_buffer(env, SRUN_PROLOG_VARIABLE, &prolog);
+    env_set(env, SRUN_TICKET_VARIABLE, hook->ticket);
+}
+
+static void disarm(struct env *env)
+{
+    if (is_our_prolog(env_get(env, SRUN_PROLOG_VARIABLE)))
+        env_set(env, SRUN_PROLOG_VARIABLE, env_get(env, SRUN_OWN_PROLOG_VARIABLE));
+    env_unset(env, SRUN_OWN_PROLOG_VARIABLE);
+    env_unset(env, SRUN_TICKET_VARIABLE);
+    env_unset(env, SRUN_NESTED_VARIABLE);
+    env_unset(env, SRUN_APPS_VARIABLE);
+}
+
+/* Long options may be abbreviated. All but these take a value, which may be the next word. */
+static bool is_long_flag(const char *name)
+{
+    static const char flags[] =
+        " bcast compress contiguous disable-status exact exclusive external-launcher help hold"
+        " immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill"
+        " oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet"
+        " quit-on-interrupt reboot resv-ports send-libs spread-job stepmgr test-only unbuffered"
+        " usage use-min-nodes verbose version wait-for-children whole x11";
+    for (const char *at = flags; *name && (at = strstr(at + 1, name));)
+        if (at[-1] == ' ')
+            return strcmp(name, "wait") != 0;
+    return false;
+}
+
+size_t srun_syntax(char *const *words)
+{
+    const char *word = words[0];
+    /* A plugin may have added flags of its own. */
+    if (word[1] == '-')
+        return strchr(word, '=') || is_long_flag(word + 2) || !words[1] || *words[1] == '-' ? 1 : 2;
+    const char *letter = word + 1 + strspn(word + 1, "EhHlOQsuvVXZ");
+    return *letter && !letter[1] && !strchr("IkK", *letter) ? 2 : 1;
+}
+
+static int64_t size_of(char *const *option)
+{
+    const char *attached = text_after(*option, option[0][1] == '-' ? "--ntasks" : "-n");
+    if (!attached)
+        return -1;
+    return text_number(*attached ? attached + (*attached == '=') : option[1], FACTS_MOST_RANKS);
+}
+
+static bool has_flag(const struct command *command, const struct command_app *app,
+                     const char *start)
+{
+    for (size_t i = app->first; i < app->program; i += srun_syntax(command->argv + i))
+        if (text_after(command->argv[i], start))
+            return true;
+    return false;
+}
+
+/* srun tells a task nothing of which component of a heterogeneous step it is in. */
+static void note_apps(const struct command *command, struct env *env)
+{
+    struct buffer note = {0};
+    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);)
+        if (has_flag(command, &app, "--mu"))
+            return;
+    launcher_note_apps(command, srun_syntax, size_of, &note);
+    env_set_buffer(env, SRUN_APPS_VARIABLE, &note);
+}
+
+/* srun looks in the working directory and then along PATH, on the head. */
+static int keep_own_prolog(struct env *env, const char *prolog, struct error *error)
+{
+    char found[PATH_MAX];
+    char folder[PATH_MAX];
+    struct buffer path = {0};
+    if (!*prolog || strcasecmp(prolog, "none") == 0) {
+        env_unset(env, SRUN_OWN_PROLOG_VARIABLE);
+        return 0;
+    }
+    if (*prolog == '/')
+        return env_set(env, SRUN_OWN_PROLOG_VARIABLE, prolog);
+    if (access(prolog, X_OK) == 0)
+        text_copy(found, sizeof found, prolog);
+    else if (exec_find(prolog, env_get(env, "PATH"), found, error) != 0)
+        return error_set(error, "srun's task prolog: %s", error->text);
+    if (*found != '/' && getcwd(folder, sizeof folder))
+        buffer_format(&path, "%s/", folder);
+    buffer_add_text(&path, found);
+    return env_set_buffer(env, SRUN_OWN_PROLOG_VARIABLE, &path);
+}
+
+/* Returns the last that the app's options name, or `own`. */
+static const char *replace_prologs(struct command *command, const struct command_app *app,
+                                   const char *ours, const char *own)
+{
+    for (size_t i = app->first, holder; i < app->program; i += srun_syntax(command->argv + i)) {
+        const char *value =
+            command_option(command, i, "--task-prolog", strlen("--task-p"), &holder);
+        if (!value || is_our_prolog(value))
+            continue;
+        own = value;
+        command_set_option(command, holder, value, ours);
+    }
+    return own;
+}
+
+static int take_over_prolog(struct command *command, struct env *env, struct error *error)
+{
+    const char *inherited = env_get(env, SRUN_OWN_PROLOG_VARIABLE);
+    const char *own = NULL;
+    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);) {
+        const char *named = replace_prologs(command, &app, env_get(env, SRUN_PROLOG_VARIABLE),
+                                            own         ? own
+                                            : inherited ? inherited
+                                                        : "");
+        if (own && strcmp(own, named) != 0)
+            return error_set(error, "the components of this srun have different task prologs; "
+                                    "give one before the first program, for all of them");
+        own = named;
+    }
+    return own ? keep_own_prolog(env, own, error) : 0;
+}
+
+static int wrap(struct command *command, struct env *env, const struct hook *hook,
+                struct error *error)
+{
+    struct command_app app = {0};
+    enum srun_setting setting;
+    if (settings_srun(env, &setting, error) < 0)
+        return -1;
+    if (!command_next_app(command, srun_syntax, &app))
+        return 0;
+    /* That is salloc's shell, which is no rank but goes on to start some. */
+    bool shell = has_flag(command, &app, "--interactive");
+    bool daemons = !shell && launcher_is_daemon(command->argv + 1);
+    if (shell || daemons || setting == SRUN_SETTING_PROLOG)
+        hooks_arm(env, hook, shell ? HOOKS_ALL : HOOKS_VARIABLES);
+    if (shell || daemons) {
+        disarm(env);
+        return 0;
+    }
+    /* Slurm spends time on each variable, and the hook arms them again in the task. */
+    for (const struct launcher *const *other = launchers; *other; other++)
+        if (*other != &launcher_srun && (*other)->disarm)
+            (*other)->disarm(env);
+    env_set(env, SRUN_NESTED_VARIABLE,
+            nesting_likely(command->argv + app.program, NULL, env) ? "1" : "0");
+    note_apps(command, env);
+    undo_carry(env, UNDO_BY_SLURM, NULL);
+    if (take_over_prolog(command, env, error) < 0)
+        return -1;
+    return srun_seed(command, env, hook->ticket, error);
+}
+
+/* A launch is JOB.STEP[@RESTARTS]. */
+static int cancel(const char *launch, struct command *command, struct error *error)
+{
+    char script[PATH_MAX];
+    char job[21];
+    char step[21];
+    if (sscanf(launch, "%20[0-9].%20[0-9]", job, step) != 2)
+        return error_set(error, "that is no step of Slurm's");
+    if (install_path(INSTALL_HELPERS "/rankenv-scancel", script, error) < 0)
+        return -1;
+    command_add(command, script);
+    command_add(command, job);
+    command_add(command, step);
+    return 0;
+}
+
+/* From a list such as "2(x3),1". */
+static int32_t tasks_on_node(const char *counts, int32_t node)
+{
+    for (long first = 0; counts && *counts && node >= 0;) {
+        char *next;
+        long tasks = strtol(counts, &next, 10);
+        if (next == counts || tasks < 0 || tasks > FACTS_MOST_RANKS)
+            break;
+        first += text_after(next, "(x") ? strtol(next + 2, &next, 10) % FACTS_MOST_RANKS : 1;
+        if (node < first)
+            return (int32_t)tasks;
+        counts = next + strspn(next, "),");
+    }
+    return FACT_UNKNOWN;
+}
+
+static int identify(const struct env *env, struct take *take, struct error *error)
+{
+    if (launcher_begin_facts(env, "srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", take, error) < 0)
+        return -1;
+    take->facts.local_rank = launcher_fact(env, "SLURM_LOCALID");
+    take->facts.local_size = tasks_on_node(env_get(env, "SLURM_STEP_TASKS_PER_NODE"),
+                                           launcher_fact(env, "SLURM_NODEID"));
+    take->facts.app = launcher_app_of(env_get(env, SRUN_APPS_VARIABLE), take->facts.rank);
+    launcher_take_app(env, &take->facts);
+    const char *job = env_get(env, "SLURM_JOB_ID");
+    const char *step = env_get(env, "SLURM_STEP_ID");
+    const char *restarts = env_get(env, "SLURM_RESTART_COUNT");
+    if (!job || !step)
+        return error_set(error, "srun gave no SLURM_JOB_ID or SLURM_STEP_ID");
+    /* A requeued job numbers its steps from 0 again. */
+    snprintf(take->launch, sizeof take->launch, "%.20s.%.20s%s%.20s", job, step,
+             restarts ? "@" : "", restarts ? restarts : "");
+    return 0;
+}
+
+const struct launcher launcher_srun = {
+    .name = "srun",
+    .programs = (const char *const[]){"srun", NULL},
+    .parents = (const char *const[]){"slurmstepd", NULL},
+    .in_path = (const char *const[]){"srun", NULL},
+    .arm = arm,
+    .disarm = disarm,
+    .wrap = wrap,
+    .cancel = cancel,
+    .identify = identify,
+};

@@ -1,0 +1,15 @@
+/* What srun's wrapper shares with the code that runs for its tasks. */
+#pragma once
+
+#include "client/launchers/launcher.h"
+#include "client/launchers/slurm/variables.h"
+
+extern const struct launcher launcher_srun;
+command_syntax srun_syntax;
+
+/* Whether a prolog's "export NAME=VALUE" line arrives exactly. With a NULL value, "unset NAME". */
+bool srun_prolog_carries(const char *name, const char *value);
+
+/* A prolog can't set a value that has a newline, but srun passes on what it inherits. This puts
+ * such values into srun's own environment, and their names into a restrictive --export. */
+int srun_seed(struct command *command, struct env *env, const char *ticket, struct error *error);

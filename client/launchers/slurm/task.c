@@ -1,0 +1,125 @@
+#include "client/launchers/slurm/task.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/common/undo.h"
+#include "client/launchers/hooks.h"
+#include "client/launchers/nesting.h"
+#include "client/launchers/slurm/srun.h"
+#include "client/launchers/start.h"
+#include "proto/base/exec.h"
+#include "proto/base/io.h"
+#include "proto/base/program.h"
+
+enum {
+    CANCEL_TURNS = 1000,
+    CANCEL_TURN_MS = 5,
+    AWAIT_CANCEL_MS = 15000,
+};
+
+int srun_task_begin(struct srun_task *task, struct env *env, struct error *error)
+{
+    const char *ticket = env_get(env, SRUN_TICKET_VARIABLE);
+    task->nested = env_get(env, SRUN_NESTED_VARIABLE);
+    if (launcher_srun.identify(env, &task->take, error) < 0)
+        return -1;
+    if (!ticket)
+        return error_set(error, SRUN_TICKET_VARIABLE " was lost on the way; leave it set");
+    hooks_disarm(env);
+    undo_revert(env, SRUN_SEEDS_VARIABLE);
+    return hook_init(&task->hook, ticket, error);
+}
+
+static bool may_launch(const struct srun_task *task, char *const *argv, const struct env *env)
+{
+    if (task->nested)
+        return strcmp(task->nested, "0") != 0;
+    /* Where nobody has seen the command, it may be anything. */
+    return !argv || nesting_likely(argv, NULL, env);
+}
+
+struct env *srun_task_apply(struct srun_task *task, const struct env *env, char *const *argv,
+                            struct error *error)
+{
+    struct env *wanted = take_apply(&task->take, task->hook.ticket, NULL, env, error);
+    if (!wanted)
+        return NULL;
+    start_arm(wanted, &task->hook, may_launch(task, argv, wanted));
+    return exec_check_size(argv, must(env_array(wanted)), error) < 0 ? NULL : wanted;
+}
+
+bool srun_task_refuse(struct srun_task *task, struct error *error)
+{
+    if (take_refuse(&task->take, error))
+        return false;
+    start_explain(&task->take, error, error);
+    return true;
+}
+
+/* Nodes take turns, so that where all fail the first spares slurmctld the rest. */
+bool srun_task_cancel_peers(const struct srun_task *task, const struct env *env)
+{
+    int32_t node = launcher_fact(env, "SLURM_NODEID");
+    int64_t delay_ms = START_LAST_WORDS_MS + (node > 0 ? node % CANCEL_TURNS * CANCEL_TURN_MS : 0);
+    return *task->take.launch && task->take.facts.size != 1 &&
+           launcher_cancel(&launcher_srun, task->take.launch, env, delay_ms, &(struct error){0}) ==
+               0;
+}
+
+int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error)
+{
+    if (!srun_task_refuse(task, error))
+        return EXIT_OWN_FAILURE;
+    complain("%s", error->text);
+    /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
+    if (srun_task_cancel_peers(task, env))
+        io_sleep_ms(AWAIT_CANCEL_MS);
+    return EXIT_OWN_FAILURE;
+}
+
+/* As Slurm does it, since the program sees the result as its argv[0]. */
+static char *locate(char *name, const struct env *env)
+{
+    char path[PATH_MAX];
+    if (*name == '/')
+        return name;
+    if (*name == '.')
+        return getcwd(path, sizeof path) ? must_format("%s/%s", path, name) : name;
+    const char *search = env_get(env, "PATH");
+    return search && exec_find(name, search, path, &(struct error){0}) == 0 ? must_strdup(path)
+                                                                            : name;
+}
+
+/* Returns the command. */
+static char **take_variables(char **words, struct env *env)
+{
+    for (char *equals; *words && (equals = strchr(*words, '=')); words++) {
+        *equals = '\0';
+        env_set(env, *words, equals + 1);
+    }
+    return *words && strcmp(*words, "--") == 0 && words[1] ? words + 1 : NULL;
+}
+
+int srun_task_main(char **argv, struct env *env)
+{
+    static struct srun_task task;
+    struct error error;
+    argv = take_variables(argv, env);
+    if (!argv)
+        return complain("this task came with no program; install one version on every node");
+    struct env *wanted =
+        srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
+    if (!wanted || take_confirm(&task.take, &error) < 0)
+        return srun_task_fail(&task, env, &error);
+
+    argv[0] = locate(argv[0], wanted);
+    execve(argv[0], argv, must(env_array(wanted)));
+    int status = errno; /* Slurm's own for this */
+    error_set(&error, "can't run %s: %m", argv[0]);
+    start_explain(&task.take, &error, &error);
+    complain("%s", error.text);
+    return status;
+}

@@ -1,0 +1,187 @@
+/* OpenSSH's ssh. Each remote command is a launch of one rank, unless pdsh or clush joins them. */
+#include "client/launchers/ssh/ssh.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/launchers/hooks.h"
+#include "client/launchers/hydra/hydra.h"
+#include "proto/base/text.h"
+
+_Static_assert(TICKET_ID_LENGTH == 16, "a format below spells it out");
+
+static void disarm(struct env *env)
+{
+    env_unset(env, SSH_NOTE_VARIABLE);
+}
+
+/* A map goes only to its owner. */
+static bool is_someone_else(const struct ssh_line *line, const struct env *env)
+{
+    const char *me = env_get(env, env_get(env, "USER") ? "USER" : "LOGNAME");
+    return line->user && me &&
+           (strlen(me) != line->user_length || strncmp(me, line->user, line->user_length) != 0);
+}
+
+static void read_note(const char *launcher, const char *note, struct take *take)
+{
+    const char *dot = strchr(note, '.');
+    take->facts = FACTS_NONE;
+    take->facts.launcher = launcher;
+    take->facts.rank = dot ? (int32_t)text_number(dot + 1, FACTS_MOST_RANKS - 1) : FACT_UNKNOWN;
+    take->facts.local_rank = take->facts.app = 0;
+    take->facts.local_size = 1;
+    take->seat = dot ? (uint32_t)strtoul(dot + 1, NULL, 10) : 0;
+    snprintf(take->launch, sizeof take->launch, "%.*s", (int)strcspn(note, "."), note);
+}
+
+/* pdsh and clush don't say how many hosts there are, so each ssh has its own counted. */
+static int announce(const char *launcher, const char *note, const char *host, const struct env *env,
+                    const struct hook *hook, struct error *error)
+{
+    static struct take take;
+    read_note(launcher, note, &take);
+    text_copy(take.host, sizeof take.host, host);
+    take.facts.host = take.host;
+    return take_announce(&take, hook->ticket, env, error);
+}
+
+/* "LAUNCHER TICKET NOTE" */
+static int describe_launch(struct buffer *out, const struct ssh_line *line, const struct env *env,
+                           const struct hook *hook, struct error *error)
+{
+    char id[TICKET_ID_LENGTH + 1];
+    char launcher[16];
+    char note[sizeof id + 16];
+    const char *fanout = env_get(env, SSH_FANOUT_VARIABLE);
+    if (!fanout || sscanf(fanout, "%15[a-z].%16[0-9a-f]", launcher, id) != 2) {
+        if (ticket_new_id(id, error) < 0)
+            return -1;
+        buffer_format(out, "ssh %s %s.0", hook->ticket, id);
+        return 0;
+    }
+    snprintf(note, sizeof note, line->rank >= 0 ? "%s.%d" : "%s.+%d", id,
+             line->rank >= 0 ? line->rank : (int)getpid());
+    buffer_format(out, "%s %s %s", launcher, hook->ticket, note);
+    return announce(launcher, note, line->host, env, hook, error);
+}
+
+static int wrap(struct command *command, struct env *env, const struct hook *hook,
+                struct error *error)
+{
+    struct ssh_line line = ssh_read_line(command);
+    struct buffer remote = {0};
+    /* What ssh itself starts, such as a ProxyCommand, is none of the user's ranks. */
+    hooks_disarm(env);
+    if (!line.command)
+        hydra_guard_remote(command, hook);
+    if (!line.command || is_someone_else(&line, env))
+        return 0;
+    text_shell_quote(&remote, hook->helper);
+    buffer_add_text(&remote, " " SSH_REMOTE_FLAG " ");
+    int result = describe_launch(&remote, &line, env, hook, error);
+    for (size_t i = line.command; i < command->count; i++) {
+        if (i == line.command)
+            buffer_add_char(&remote, ' ');
+        else
+            text_armour(&remote, " ");
+        text_armour(&remote, command->argv[i]);
+    }
+    command->count = line.command;
+    command_add(command, buffer_text(&remote));
+    command->failed |= remote.failed;
+    buffer_release(&remote);
+    return result;
+}
+
+/* The login shell has read them already, and the map must come after. */
+static const char *skip_rc_files(const char *shell)
+{
+    static const struct {
+        const char *shell;
+        const char *flag;
+    } flags[] = {
+        {"bash", "--norc"}, {"zsh", "-f"}, {"tcsh", "-f"}, {"csh", "-f"}, {"fish", "--no-config"}};
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        if (strcmp(text_basename(shell), flags[i].shell) == 0)
+            return flags[i].flag;
+    return NULL;
+}
+
+int ssh_remote_command(struct command *shell, const char *armoured, const struct env *env,
+                       struct error *error)
+{
+    struct buffer text = {0};
+    const char *path = env_get(env, "SHELL");
+    int result = 0;
+    if (!path || !*path)
+        path = "/bin/sh";
+    if (text_unarmour(&text, armoured, strlen(armoured)) < 0)
+        result = error_set(error, "the remote command was changed on its way through ssh");
+    command_add(shell, path);
+    if (skip_rc_files(path))
+        command_add(shell, skip_rc_files(path));
+    command_add(shell, "-c");
+    command_add(shell, buffer_text(&text));
+    buffer_release(&text);
+    return shell->failed ? error_no_memory(error) : result;
+}
+
+void ssh_skip_shell(struct command *shell, struct env *env)
+{
+    char *text = shell->argv[shell->count - 1];
+    size_t first = strcspn(text, " ");
+    /* zsh expands a word that starts with an equals sign. */
+    if (text[strspn(text, TEXT_ALPHANUMERIC " +,-./:=@_")] || !memchr(text, '/', first) ||
+        memchr(text, '=', first) || strstr(text, " ="))
+        return;
+    shell->count = 0;
+    shell->argv[0] = NULL;
+    for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        command_add(shell, word);
+    env_set(env, "_", text);
+}
+
+int ssh_identify(const char *launcher, const struct env *env, struct take *take,
+                 struct error *error)
+{
+    const char *note = env_get(env, SSH_NOTE_VARIABLE);
+    if (!note)
+        return error_set(error, "this process was not started by %s through rankenv", launcher);
+    read_note(launcher, note, take);
+    return 0;
+}
+
+int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
+                     struct error *error)
+{
+    char id[TICKET_ID_LENGTH + 1];
+    struct buffer fanout = {0};
+    if (ticket_new_id(id, error) < 0)
+        return -1;
+    /* pdsh may be setuid, and then has no shim. */
+    hooks_arm(env, hook, HOOKS_ALL);
+    buffer_format(&fanout, "%s.%s", launcher, id);
+    return env_set_buffer(env, SSH_FANOUT_VARIABLE, &fanout) < 0 ? error_no_memory(error) : 0;
+}
+
+static int identify(const struct env *env, struct take *take, struct error *error)
+{
+    if (ssh_identify("ssh", env, take, error) < 0)
+        return -1;
+    take->facts.size = 1;
+    return 0;
+}
+
+static const char *const programs[] = {"ssh", NULL};
+
+const struct launcher launcher_ssh = {
+    .name = "ssh",
+    .programs = programs,
+    .in_path = programs,
+    .disarm = disarm,
+    .wrap = wrap,
+    .identify = identify,
+};

@@ -1,0 +1,97 @@
+#include "client/launchers/start.h"
+
+#include <string.h>
+
+#include "client/launchers/hooks.h"
+#include "client/launchers/nesting.h"
+#include "client/launchers/whoami.h"
+#include "proto/base/exec.h"
+#include "proto/base/io.h"
+#include "proto/base/program.h"
+
+void start_explain(const struct take *take, const struct error *reason, struct error *line)
+{
+    char host[HOST_SIZE];
+    char who[2 * HOST_SIZE];
+    local_host(host);
+    take_describe(host, take->facts.launcher ? take->facts.rank : FACT_UNKNOWN, who, sizeof who);
+    error_set(line, "%s: %s", who, reason->text);
+}
+
+int start_refuse(const struct launcher *launcher, struct take *take, const struct env *env,
+                 const struct error *reason)
+{
+    struct error line = *reason;
+    if (launcher)
+        start_explain(take, reason, &line);
+    bool shown = take_refuse(take, reason);
+    if (!shown)
+        complain("%s", line.text);
+    /* The end of the launch overtakes the output that the launcher hasn't passed on yet. */
+    if (launcher && !shown)
+        io_sleep_ms(START_LAST_WORDS_MS);
+    if (launcher && launcher->abort)
+        launcher->abort(env);
+    return EXIT_OWN_FAILURE;
+}
+
+void start_arm(struct env *env, const struct hook *hook, bool nested)
+{
+    hooks_arm(env, hook, nested ? HOOKS_ALL : HOOKS_VARIABLES);
+    whoami_mark(env);
+}
+
+void start_list_changes(const struct env *given, const struct env *wanted, struct buffer *out)
+{
+    struct env_variable change;
+    for (size_t cursor = 0; env_next_change(given, wanted, &cursor, &change);)
+        buffer_format(out, "%s%s%s%c", change.name, change.value ? "=" : "",
+                      change.value ? change.value : "", '\0');
+}
+
+static int find_program(const struct start *start, const struct env *env, char path[PATH_MAX],
+                        struct error *error)
+{
+    const char *name = start->argv[0];
+    struct error elsewhere;
+    const char *first = start->launcher && start->launcher->search_first
+                            ? start->launcher->search_first(env)
+                            : NULL;
+    if (first && exec_find(name, first, path, &elsewhere) == 0)
+        return 0;
+    int status = exec_find(name, env_get(env, "PATH"), path, error);
+    if (status == EXIT_NOT_FOUND && start->launcher && start->launcher->searches_cwd &&
+        exec_find(name, ".", path, &elsewhere) == 0)
+        return 0;
+    return status;
+}
+
+int start_rank(const struct start *start, struct take *take, struct env *env)
+{
+    struct error error;
+    struct error missing;
+    struct hook hook;
+    char path[PATH_MAX];
+    /* Rules apply to what the rank would have had without us. */
+    if (start->ticket)
+        hooks_disarm(env);
+    struct env *after = take_apply(take, start->ticket, start->own, env, &error);
+    if (!after || (start->ticket && hook_init(&hook, start->ticket, &error) < 0))
+        return start_refuse(start->launcher, take, env, &error);
+
+    int status = find_program(start, after, path, &missing);
+    const char *const *calls = start->launcher ? start->launcher->spawn_calls : NULL;
+    if (start->ticket)
+        start_arm(after, &hook,
+                  status == 0 && nesting_or_spawn_likely(start->argv, path, calls, after));
+    char **envp = must(env_array(after));
+    if (exec_check_size(start->argv, envp, &error) < 0 || take_confirm(take, &error) < 0)
+        return start_refuse(start->launcher, take, env, &error);
+
+    if (status == 0)
+        status = exec_file(path, start->argv, envp, &missing);
+    if (start->launcher)
+        start_explain(take, &missing, &missing);
+    complain("%s", missing.text);
+    return status;
+}

@@ -1,0 +1,13 @@
+add_library(rankenv-shim MODULE start.c exec.c ../launchers/openmpi/shim.c)
+set_target_properties(rankenv-shim PROPERTIES PREFIX "")
+target_include_directories(rankenv-shim SYSTEM PRIVATE ${PMIX_INCLUDE_DIRS})
+if(SLURM_ABI)
+  target_sources(rankenv-shim PRIVATE ../launchers/slurm/shim.c)
+  target_compile_definitions(rankenv-shim PRIVATE SLURM_ABI=${SLURM_ABI})
+  target_include_directories(rankenv-shim SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
+endif()
+target_link_libraries(rankenv-shim ${CMAKE_DL_LIBS})
+# It is loaded into programs that have no sanitizer runtime.
+target_compile_options(rankenv-shim PRIVATE -fno-sanitize=all)
+target_link_options(rankenv-shim PRIVATE -fno-sanitize=all)
+rankenv_program(rankenv-shim libexec/rankenv)
