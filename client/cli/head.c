@@ -11,8 +11,10 @@
 const struct env *head_env(void)
 {
     static struct env *env;
-    if (!env)
+    if (!env) {
         env = must(env_create(environ));
+        hooks_reveal(env);
+    }
     return env;
 }
 

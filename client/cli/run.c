@@ -29,7 +29,10 @@ struct running {
 static int become_command(void *arg)
 {
     const struct running *running = arg;
-    return wrap_exec(running->path, running->run->argv, running->env);
+    struct error error;
+    int status = wrap_exec(running->path, running->run->argv, running->env, &error);
+    complain("%s", error.text);
+    return status;
 }
 
 static int supervise(struct running *running, struct error *error)
@@ -76,11 +79,7 @@ static int publish_and_run(struct running *running, struct arena *arena)
     if (!summary)
         return complain("%s", error.text);
     text_copy(running->map.ticket, sizeof running->map.ticket, summary->ticket);
-    /* The search along PATH for launchers to wrap is slow, and a launcher itself needs none. */
-    bool launcher = wrap_is_launcher(text_basename(running->path));
-    if (hooks_turn_on_to(launcher ? HOOKS_VARIABLES : HOOKS_ALL, running->env, summary->ticket,
-                         &error) < 0 ||
-        supervise(running, &error) < 0)
+    if (hooks_turn_on(running->env, summary->ticket, &error) < 0 || supervise(running, &error) < 0)
         return complain("%s", error.text);
     return judge(running, arena);
 }

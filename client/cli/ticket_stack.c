@@ -27,8 +27,9 @@ int ticket_stack_pop(struct env *env, struct error *error)
     const char *earlier = env_get(env, EARLIER_VARIABLE);
     char ticket[TICKET_TEXT_SIZE];
     hooks_disarm(env);
+    /* A shell that has the shim would put a missing ticket back, as it does after env -i. */
     if (!earlier)
-        return 0;
+        return getenv(PRELOAD_MARK) ? env_set(env, TICKET_VARIABLE, "") : 0;
     const char *comma = strchr(earlier, ',');
     text_copy(ticket, sizeof ticket, earlier);
     ticket[strcspn(ticket, ",")] = '\0';

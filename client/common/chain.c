@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "client/common/dvm.h"
-#include "client/common/undo.h"
 #include "proto/base/text.h"
+#include "proto/map/undo.h"
 
 /* What a daemon says of a map, besides the layer's own fields. */
 struct surroundings {

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "client/common/agree.h"
-#include "client/common/undo.h"
 #include "proto/map/eval.h"
+#include "proto/map/undo.h"
 
 struct application {
     struct take *take;
@@ -25,8 +25,12 @@ static Wire__Launch launch_of(const struct take *take)
     return launch;
 }
 
-int take_new_launch(struct take *take, struct error *error)
+int take_alone(struct take *take, struct error *error)
 {
+    take->facts = FACTS_NONE;
+    take->facts.launcher = "none";
+    take->facts.rank = take->facts.local_rank = take->facts.app = 0;
+    take->facts.size = take->facts.local_size = 1;
     return ticket_new_id(take->launch, error);
 }
 
@@ -107,6 +111,22 @@ static int learn_facts(struct take *take, const struct map *own, struct error *e
                  &take->facts, &chain->arena, error);
 }
 
+static void release_stages(struct take *take)
+{
+    while (take->stage_count > 0)
+        env_destroy(take->stages[--take->stage_count]);
+}
+
+struct env *take_apply_again(struct take *take, const struct env *before, struct error *error)
+{
+    release_stages(take);
+    take->facts.follows_outer_map = take->taken;
+    struct env *env = revert_layers(take, before, error);
+    for (size_t i = 0; env && i < take->chain.count; i++)
+        env = apply_layer(take, &take->chain.layers[i], env, error);
+    return env;
+}
+
 struct env *take_apply(struct take *take, const char *ticket, const struct map *own,
                        const struct env *before, struct error *error)
 {
@@ -116,16 +136,13 @@ struct env *take_apply(struct take *take, const char *ticket, const struct map *
     Wire__Launch launch = launch_of(take);
     /* To agree through the map takes a launch's place in it, and then applying it anew is harmless.
      */
-    take->facts.follows_outer_map = take->taken;
     if (take->taken && !(own && map_needs(own)))
         ticket = NULL;
     if ((ticket && chain_pull(&take->chain, ticket, &launch, before, error) < 0) ||
         learn_facts(take, own, error) < 0)
         return NULL;
 
-    struct env *env = revert_layers(take, before, error);
-    for (size_t i = 0; env && i < take->chain.count; i++)
-        env = apply_layer(take, &take->chain.layers[i], env, error);
+    struct env *env = take_apply_again(take, before, error);
     if (env && own)
         env = add_stage(take, map_eval(own, &take->facts, env, NULL, error));
     if (env && ticket) {
@@ -180,8 +197,7 @@ bool take_refuse(struct take *take, const struct error *reason)
 
 void take_release(struct take *take)
 {
-    while (take->stage_count > 0)
-        env_destroy(take->stages[--take->stage_count]);
+    release_stages(take);
     chain_release(&take->chain);
 }
 

@@ -26,8 +26,8 @@ struct take {
     size_t stage_count;
 };
 
-/* Gives the launch an id of its own, for a launcher that has none. */
-int take_new_launch(struct take *take, struct error *error);
+/* For a process under no launcher: rank 0 of 1, in a launch of its own. */
+int take_alone(struct take *take, struct error *error);
 
 /* On the head, for a launch that has no size: tells the publisher that this rank, on `facts.host`,
  * is being started, so that it is missed if it never comes. */
@@ -38,6 +38,8 @@ int take_announce(struct take *take, const char *ticket, const struct env *env,
  * `ticket` or `own` may be NULL; `own` applies last, and is this process's alone. */
 struct env *take_apply(struct take *take, const char *ticket, const struct map *own,
                        const struct env *before, struct error *error);
+/* After take_apply: the environment for other `facts`. Earlier results are freed. */
+struct env *take_apply_again(struct take *take, const struct env *before, struct error *error);
 /* Returns once the publisher has the receipt, so that no launcher can end ahead of it. */
 int take_confirm(struct take *take, struct error *error);
 /* Tells the publisher why not. Returns whether somebody there will show it to the user. */

@@ -6,13 +6,13 @@ if(NOT RANKENV_SANITIZE)
 endif()
 rankenv_program(rankenv-exec libexec/rankenv)
 rankenv_symlink(libexec/rankenv/rankenv-prolog rankenv-exec)
-# A folder each, so that PATH shows only those that are installed.
-foreach(name srun prun mpiexec mpirun mpiexec.hydra mpiexec.mpich mpirun.mpich ssh torchrun)
+# A folder each, so that PATH shows only those that are needed.
+foreach(name pdsh ssh)
   rankenv_symlink(libexec/rankenv/wrappers/${name}/${name} ../../rankenv-exec)
 endforeach()
 configure_file(slurm/rankenv-scancel ${PROJECT_BINARY_DIR}/libexec/rankenv COPYONLY)
 install(PROGRAMS slurm/rankenv-scancel DESTINATION libexec/rankenv)
-rankenv_data(libexec/rankenv/flux flux/rankenv.lua)
+rankenv_data(libexec/rankenv/flux flux/rankenv.lua flux/rankenv_env.py)
 
 add_executable(rankenv-facts openmpi/pmix_facts.c)
 target_link_libraries(rankenv-facts rankenv_proto PkgConfig::PMIX)

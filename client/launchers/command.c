@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/exec.h"
+
 void command_init(struct command *command, char *const *argv)
 {
     *command = (struct command){0};
@@ -107,9 +109,32 @@ bool command_is_option(const char *word, const char *names)
     if (*word != '-')
         return false;
     word += word[1] == '-' ? 2 : 1;
-    size_t length = strlen(word);
-    for (const char *at = names; length && (at = strstr(at, word)); at++)
-        if ((at == names || at[-1] == ' ') && (at[length] == ' ' || !at[length]))
+    size_t length = strcspn(word, "=");
+    for (const char *at = names; *at; at += *at == ' ') {
+        size_t size = strcspn(at, " ");
+        if (size == length && strncmp(at, word, length) == 0)
             return true;
+        at += size;
+    }
     return false;
+}
+
+static bool can_run(const char *word)
+{
+    char path[PATH_MAX];
+    struct error absent;
+    return exec_find(word, getenv("PATH"), path, &absent) == 0 ||
+           exec_find(word, ".", path, &absent) == 0;
+}
+
+size_t command_option_words(char *const *words, const struct command_options *options)
+{
+    size_t attached = strchr(*words, '=') != NULL;
+    if (command_is_option(*words, options->with_two))
+        return 3 - attached;
+    if (attached || command_is_option(*words, options->flags))
+        return 1;
+    if (command_is_option(*words, options->with_one))
+        return 2;
+    return !words[1] || *words[1] == '-' || strcmp(words[1], ":") == 0 || can_run(words[1]) ? 1 : 2;
 }

@@ -44,5 +44,16 @@ typedef size_t command_syntax(char *const *words);
 bool command_next_app(const struct command *command, command_syntax *syntax,
                       struct command_app *app);
 bool command_has_program(const struct command *command, const struct command_app *app);
-/* Whether the word is one of `names`, which are parted by spaces, after one dash or two. */
+/* A launcher's options, as lists for command_is_option, by how many values follow. */
+struct command_options {
+    const char *flags;
+    const char *with_one;
+    const char *with_two;
+};
+
+/* A command_syntax by those lists. An option that is in none may be a newer release's or a
+ * plugin's: the next word is its value, unless that is an option or a program that can be run. */
+size_t command_option_words(char *const *words, const struct command_options *options);
+/* Whether the word is one of `names`, which are parted by spaces, after one dash or two and before
+ * any equals sign. */
 bool command_is_option(const char *word, const char *names);

@@ -1,10 +1,14 @@
 /* What the launchers' files share in working out a rank's facts. */
 #include "client/launchers/launcher.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/base/table.h"
 #include "proto/base/text.h"
+#include "proto/launch/shim.h"
 
 enum {
     LONGEST_NOTE = 900
@@ -13,6 +17,54 @@ enum {
 int32_t launcher_fact(const struct env *env, const char *name)
 {
     return (int32_t)text_number(env_get(env, name), FACTS_MOST_RANKS);
+}
+
+bool launcher_recall(const struct env *env, struct take *take)
+{
+    if (!env_get(env, LAUNCH_VARIABLE) || !env_get(env, "RANKENV_LAUNCHER"))
+        return false;
+    take->facts = FACTS_NONE;
+    take->facts.launcher = env_get(env, "RANKENV_LAUNCHER");
+    const struct launcher *launcher = launcher_named(take->facts.launcher);
+    take->facts.own_variables = launcher ? launcher->own_variables : NULL;
+    take->facts.rank = launcher_fact(env, "RANKENV_RANK");
+    take->facts.size = launcher_fact(env, "RANKENV_SIZE");
+    take->facts.local_rank = launcher_fact(env, "RANKENV_LOCAL_RANK");
+    take->facts.local_size = launcher_fact(env, "RANKENV_LOCAL_SIZE");
+    take->facts.app = launcher_fact(env, "RANKENV_APP");
+    text_copy(take->launch, sizeof take->launch, env_get(env, LAUNCH_VARIABLE));
+    return true;
+}
+
+bool launcher_is_new(const struct env *env, const char *name)
+{
+    char digest[SHIM_DIGEST_SIZE];
+    const char *seen = env_get(env, SHIM_SEEN_VARIABLE);
+    const char *value = env_get(env, name);
+    if (!value)
+        return false;
+    shim_digest(name, value, digest);
+    return !seen || !strstr(seen, digest);
+}
+
+enum exec_verdict launcher_judge_by_variables(const struct launcher *launcher,
+                                              const struct env *env)
+{
+    struct take scratch = {0};
+    struct error not_its_rank;
+    for (const char *const *name = launcher->exec.variables; *name; name++)
+        if (launcher_is_new(env, *name))
+            return launcher->identify(env, &scratch, &not_its_rank) == 0 ? EXEC_RANK
+                                                                         : EXEC_NOT_MINE;
+    return EXEC_NOT_MINE;
+}
+
+void launcher_name_launch(const struct env *env, const char *const *names, uint64_t seed,
+                          struct take *take)
+{
+    for (; *names; names++)
+        seed = seed * 31 + table_hash(env_get(env, *names) ? env_get(env, *names) : "");
+    snprintf(take->launch, sizeof take->launch, "%016" PRIx64, seed);
 }
 
 int launcher_begin_facts(const struct env *env, const char *launcher, const char *rank_name,

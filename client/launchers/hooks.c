@@ -6,17 +6,34 @@
 #include <unistd.h>
 
 #include "client/common/maps.h"
-#include "client/shim/variables.h"
 #include "proto/base/exec.h"
 #include "proto/base/install.h"
+#include "proto/base/text.h"
 
-int hook_init(struct hook *hook, const char *ticket, struct error *error)
+/* Before a ticket. Not every launcher passes RANKENV_NESTED on, but each passes the ticket. */
+#define UNNESTED "0+"
+
+static bool wants_shim(const struct env *env)
 {
-    hook->ticket = ticket;
-    hook->launcher_path = NULL;
+    const char *nested = env_get(env, HOOKS_NESTED_VARIABLE);
+    return !nested || strcmp(nested, "0") != 0;
+}
+
+int hook_init(struct hook *hook, const char *ticket, const struct env *env, struct error *error)
+{
+    *hook = (struct hook){.ticket = ticket};
+    snprintf(hook->word, sizeof hook->word, "%s%s", wants_shim(env) ? "" : UNNESTED, ticket);
     if (install_path(INSTALL_HELPERS, hook->helpers, error) < 0)
         return -1;
     return install_path(INSTALL_HELPERS "/" HOOKS_HELPER, hook->helper, error);
+}
+
+const char *hook_read_word(const char *word, struct env *env)
+{
+    const char *ticket = text_after(word, UNNESTED);
+    if (ticket)
+        env_set(env, HOOKS_NESTED_VARIABLE, "0");
+    return ticket ? ticket : word;
 }
 
 int hook_check(const struct hook *hook, struct error *error)
@@ -70,80 +87,131 @@ void hooks_remove_entries(struct env *env, const char *name, const char *separat
         env_unset(env, name);
 }
 
+static void remove_shim(struct env *env)
+{
+    struct env_variable variable;
+    hooks_remove_entries(env, "LD_AUDIT", ":");
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);)
+        if (text_after(variable.name, PRELOAD_HIDDEN))
+            env_unset(env, variable.name);
+    env_unset(env, PRELOAD_MARK);
+}
+
+bool hooks_reveal(struct env *env)
+{
+    struct env_variable variable;
+    if (!env_get(env, PRELOAD_MARK))
+        return false;
+    const char *audit = env_get(env, PRELOAD_VISIBLE);
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
+        const char *name = text_after(variable.name, PRELOAD_HIDDEN);
+        if (name && *name && !env_get(env, name))
+            env_set(env, name, variable.value);
+    }
+    remove_shim(env);
+    if (audit)
+        env_set(env, "LD_AUDIT", audit);
+    return true;
+}
+
 void hooks_disarm(struct env *env)
 {
     for (const struct launcher *const *each = launchers; *each; each++)
         if ((*each)->disarm)
             (*each)->disarm(env);
+    remove_shim(env);
     hooks_remove_entries(env, "PATH", ":");
-    hooks_remove_entries(env, "LD_PRELOAD", ": ");
-    env_unset(env, SHIM_PROGRAMS_VARIABLE);
-    env_unset(env, SHIM_WRAPPED_VARIABLE);
+    env_unset(env, SHIM_DAEMONS_VARIABLE);
+    env_unset(env, SHIM_SEEN_VARIABLE);
     env_unset(env, TICKET_VARIABLE);
 }
 
-/* After the user's own, some of which insist on being first. */
+void hooks_mark_seen(struct env *env)
+{
+    struct buffer seen = {0};
+    char digest[SHIM_DIGEST_SIZE];
+    for (const struct launcher *const *each = launchers; *each; each++) {
+        for (const char *const *name = (*each)->exec.variables; name && *name; name++) {
+            if (!env_get(env, *name))
+                continue;
+            shim_digest(*name, env_get(env, *name), digest);
+            buffer_add_text(&seen, digest);
+        }
+    }
+    /* What env -i has dropped stays out of sight. */
+    const char *name =
+        env_get(env, TICKET_VARIABLE) ? SHIM_SEEN_VARIABLE : PRELOAD_HIDDEN SHIM_SEEN_VARIABLE;
+    if (seen.size || seen.failed)
+        env_set_buffer(env, name, &seen);
+    else
+        env_unset(env, name);
+}
+
 static void add_shim(struct env *env, const struct hook *hook)
 {
     struct buffer value = {0};
-    const char *preload = env_get(env, "LD_PRELOAD");
-    buffer_format(&value, "%s%s%s/" HOOKS_SHIM, preload ? preload : "", preload ? ":" : "",
-                  hook->helpers);
-    env_set_buffer(env, "LD_PRELOAD", &value);
-
-    for (const struct launcher *const *each = launchers; *each; each++)
-        for (const char *const *name = (*each)->programs; name && *name; name++)
-            buffer_format(&value, "%s%s", value.size ? ":" : "", *name);
-    env_set_buffer(env, SHIM_PROGRAMS_VARIABLE, &value);
+    const char *own = env_get(env, "LD_AUDIT");
+    buffer_format(&value, "%s/" HOOKS_SHIM "%s%s", hook->helpers, own ? ":" : "", own ? own : "");
+    env_set_buffer(env, "LD_AUDIT", &value);
 }
 
-/* Only for a program that is there: scripts tell the scheduler by whether srun is found. */
-static void add_wrapper(struct buffer *wrappers, const struct launcher *launcher,
-                        const char *program, const char *path, const struct hook *hook)
-{
-    struct error absent;
-    char found[PATH_MAX];
-    if (exec_find(program, path, found, &absent) == 0 && launcher_is_at(launcher, found))
-        buffer_format(wrappers, "%s/" HOOKS_WRAPPERS "/%s:", hook->helpers, program);
-}
-
-static void add_wrappers(struct env *env, const struct hook *hook)
+void hooks_add_wrapper(struct env *env, const struct hook *hook, const char *program)
 {
     struct buffer value = {0};
     const char *path = env_get(env, "PATH");
     if (!path)
         return;
-    for (const struct launcher *const *each = launchers; *each; each++)
-        for (const char *const *name = (*each)->in_path; name && *name; name++)
-            add_wrapper(&value, *each, *name, path, hook);
-    buffer_add_text(&value, path);
+    buffer_format(&value, "%s/" HOOKS_WRAPPERS "/%s:%s", hook->helpers, program, path);
     env_set_buffer(env, "PATH", &value);
+}
+
+/* A shell that has no shim runs a set-id or static program unseen. */
+static void add_needed_wrappers(struct env *env, const struct hook *hook)
+{
+    struct error absent;
+    struct preload_target target;
+    char path[PATH_MAX];
+    for (const struct launcher *const *each = launchers; *each; each++) {
+        for (const char *const *name = (*each)->in_path; name && *name; name++) {
+            if (exec_find(*name, env_get(env, "PATH"), path, &absent) != 0)
+                continue;
+            preload_inspect(&target, path, hook->helper);
+            if (target.way != PRELOAD_DIRECT)
+                hooks_add_wrapper(env, hook, *name);
+        }
+    }
 }
 
 void hooks_arm(struct env *env, const struct hook *hook, enum hooks_level level)
 {
     hooks_disarm(env);
     env_set(env, TICKET_VARIABLE, hook->ticket);
+    hooks_mark_seen(env);
     for (const struct launcher *const *each = launchers; *each; each++)
         if ((*each)->arm)
             (*each)->arm(env, hook);
-    if (level >= HOOKS_PRELOAD)
+    if (level != HOOKS_VARIABLES)
         add_shim(env, hook);
-    if (level >= HOOKS_ALL)
-        add_wrappers(env, hook);
+    if (level == HOOKS_HIDDEN)
+        env_set(env, PRELOAD_MARK, "");
+    if (level == HOOKS_VISIBLE)
+        add_needed_wrappers(env, hook);
 }
 
-int hooks_turn_on_to(enum hooks_level level, struct env *env, const char *ticket,
-                     struct error *error)
+int hooks_arm_rank(struct env *env, const char *ticket, struct error *error)
 {
     struct hook hook;
-    if (hook_init(&hook, ticket, error) < 0 || hook_check(&hook, error) < 0)
+    if (hook_init(&hook, ticket, env, error) < 0)
         return -1;
-    hooks_arm(env, &hook, level);
+    hooks_arm(env, &hook, wants_shim(env) ? HOOKS_HIDDEN : HOOKS_VARIABLES);
     return env_failed(env) ? error_no_memory(error) : 0;
 }
 
 int hooks_turn_on(struct env *env, const char *ticket, struct error *error)
 {
-    return hooks_turn_on_to(HOOKS_ALL, env, ticket, error);
+    struct hook hook;
+    if (hook_init(&hook, ticket, env, error) < 0 || hook_check(&hook, error) < 0)
+        return -1;
+    hooks_arm(env, &hook, HOOKS_VISIBLE);
+    return env_failed(env) ? error_no_memory(error) : 0;
 }

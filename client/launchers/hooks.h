@@ -3,32 +3,45 @@
 #pragma once
 
 #include "client/launchers/launcher.h"
+#include "proto/base/preload.h"
+#include "proto/launch/shim.h"
 
-#define HOOKS_HELPER "rankenv-exec"
-#define HOOKS_SHIM "rankenv-shim.so"
+#define HOOKS_HELPER SHIM_HELPER
+#define HOOKS_SHIM PRELOAD_SHIM
 #define HOOKS_WRAPPERS "wrappers"
 #define HOOKS_FLUX_PLUGINS "flux"
+/* Set by the user to 0, it keeps the shim out of ranks. */
+#define HOOKS_NESTED_VARIABLE "RANKENV_NESTED"
 
-/* Each level includes those before it. */
 enum hooks_level {
     HOOKS_VARIABLES, /* only what launchers alone read */
-    HOOKS_PRELOAD,   /* the shim in LD_PRELOAD, which sees launchers start */
-    HOOKS_ALL,       /* wrappers in PATH, for when LD_PRELOAD is overwritten */
+    HOOKS_HIDDEN,    /* and the shim, out of sight */
+    HOOKS_VISIBLE,   /* and the shim in LD_AUDIT, for an environment that may be saved or sent on */
 };
 
-int hook_init(struct hook *hook, const char *ticket, struct error *error);
+/* `env` says whether ranks are to have the shim. */
+int hook_init(struct hook *hook, const char *ticket, const struct env *env, struct error *error);
+/* In a rank: returns the ticket in a hook's `word`, and puts what else it says into `env`. */
+const char *hook_read_word(const char *word, struct env *env);
 /* The head checks once that the files are there. */
 int hook_check(const struct hook *hook, struct error *error);
 
 /* Replaces whatever hooks are there. */
 void hooks_arm(struct env *env, const struct hook *hook, enum hooks_level level);
+/* hook_init and hooks_arm for the environment that a rank gets. */
+int hooks_arm_rank(struct env *env, const char *ticket, struct error *error);
+/* hook_init, hook_check and hooks_arm with HOOKS_VISIBLE. */
+int hooks_turn_on(struct env *env, const char *ticket, struct error *error);
 void hooks_disarm(struct env *env);
 
-/* hook_init, hook_check and hooks_arm; the first with HOOKS_ALL. */
-int hooks_turn_on(struct env *env, const char *ticket, struct error *error);
-int hooks_turn_on_to(enum hooks_level level, struct env *env, const char *ticket,
-                     struct error *error);
+/* Puts the wrapper of one of `in_path` at the front of PATH. */
+void hooks_add_wrapper(struct env *env, const struct hook *hook, const char *program);
+/* Notes the launchers' watched variables as seen. */
+void hooks_mark_seen(struct env *env);
+/* For our own programs, which get the shim's marks: makes the environment what their caller had,
+ * with the variables back that env -i took from it. Returns whether the caller has the shim. */
+bool hooks_reveal(struct env *env);
 
-/* An entry of ours in a list such as PATH or LD_PRELOAD, from whichever installation. */
+/* An entry of ours in a list such as PATH, from whichever installation. */
 bool hooks_own_path(const char *path, size_t length);
 void hooks_remove_entries(struct env *env, const char *name, const char *separators);

@@ -1,5 +1,5 @@
-/* What rankenv knows of one launcher. Each has a file here and a row in table.c. Any of the
- * functions and lists may be NULL. None of them prints or exits. */
+/* What rankenv knows of one launcher. Each has a file or a folder here, and a row in table.c. Any
+ * of the functions and lists may be NULL. None of them prints or exits. */
 #pragma once
 
 #include <limits.h>
@@ -10,29 +10,66 @@
 /* What hooks point to. */
 struct hook {
     const char *ticket;
-    char helpers[PATH_MAX];    /* the folder */
-    char helper[PATH_MAX];     /* rankenv-exec in it */
-    const char *launcher_path; /* in `wrap`: the file that is about to run */
+    /* The ticket as a launcher is to pass it to the hook, which reads it with hook_read_word. */
+    char word[TICKET_TEXT_SIZE + 2];
+    char helpers[PATH_MAX]; /* the folder */
+    char helper[PATH_MAX];  /* rankenv-exec in it */
+
+    /* Only in `rewrite_argv`: */
+    const char *launcher_path; /* the file that is about to run */
+    const char *launcher_name; /* which of `programs` that is */
+    bool starts_daemons;       /* it was called by an MPI's launcher, to start that one's daemons */
+};
+
+/* An exec that the shim has sent to rankenv-exec. */
+struct exec_call {
+    const char *caller;       /* the name of the program that made it */
+    char *const *callers_own; /* its own NAME=VALUE for watched variables, where they differ */
+    struct command *command;
+};
+
+enum exec_verdict {
+    EXEC_REFUSED = -1,
+    EXEC_NOT_MINE,
+    EXEC_RANK,
+    EXEC_DAEMON, /* on the way to this launcher's ranks; `command` may have been changed */
+};
+
+/* For a launcher that has no hook of its own: how its exec of a rank is told from any other. */
+struct exec_rule {
+    /* The shim watches these. It asks `judge` about an exec in which one of them has a value that
+     * the last hook didn't see. */
+    const char *const *variables;
+    /* Then the program need not exist, for it may be in the map's PATH alone. */
+    bool certain;
+    /* A process that sets this one in itself may be becoming a rank, with no exec. */
+    const char *in_process;
+    enum exec_verdict (*judge)(const struct exec_call *call, const struct env *env,
+                               const struct hook *hook, struct error *error);
 };
 
 struct launcher {
     const char *name;
-    const char *const *programs; /* what users call it by; each is passed through `wrap` */
+    const char *const *aliases;  /* other names that its ranks may find in RANKENV_LAUNCHER */
+    const char *const *programs; /* what users call it by; each goes through `rewrite_argv` */
     const char *const *parents; /* the processes that start its ranks, by the kernel's short name */
-    const char *const *mentions;    /* the words that give it away in a script, if not `programs` */
-    const char *const *in_path;     /* the programs that also get a wrapper at the front of PATH */
-    const char *const *spawn_calls; /* a rank that makes one needs the shim, for what it starts */
-    const char *file;  /* what its programs are links to, where other launchers share their names */
-    bool searches_cwd; /* it finds a rank's program in the working directory too */
-    bool by_variables; /* its ranks can't be told by their parents, but its variables are its own */
+    /* Its daemons. A program of `programs` that is a binary, and has one of these in its folder or
+     * is one, is the real launcher: the srun and ssh that it calls start no ranks. */
+    const char *const *daemons;
+    const char *const *own_variables; /* what it tells a rank, beyond what --clean always keeps */
+    const char *const *in_path; /* programs that may be set-id or static, and then need a wrapper */
+    bool searches_cwd;          /* it finds a rank's program in the working directory too */
+    bool by_variables; /* its ranks can't be told by their parents, but `exec.variables` are its own
+                        */
+    struct exec_rule exec;
 
     /* On the head: sets the variables that make it call us, keeping the user's own in force. */
     void (*arm)(struct env *env, const struct hook *hook);
     /* Leaves them as they were before. */
     void (*disarm)(struct env *env);
-    /* As it starts, with the hooks armed: mends whatever in its command line would bypass them. */
-    int (*wrap)(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error);
+    /* As it starts, with the hooks armed: changes whatever would bypass them. */
+    int (*rewrite_argv)(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error);
     /* On the head: the command that ends a launch in which a rank has failed. */
     int (*cancel)(const char *launch, struct command *command, struct error *error);
 
@@ -46,7 +83,12 @@ struct launcher {
 
 /* Ended by NULL. */
 extern const struct launcher *const launchers[];
+/* Whether this is its name or an alias. Two launchers may share an alias. */
+bool launcher_goes_by(const struct launcher *launcher, const char *name);
+/* The first that goes by the name, or NULL. */
 const struct launcher *launcher_named(const char *name);
+/* Whether the program at `path` is the launcher itself, by its `daemons`. */
+bool launcher_is_at(const struct launcher *launcher, const char *path);
 
 /* Runs the launcher's `cancel` command, if it has one, after a delay and apart from this process.
  * Of those who ask on one node meanwhile, one does. `launcher` may be NULL. */
@@ -57,11 +99,6 @@ int launcher_cancel(const struct launcher *launcher, const char *launch, const s
 int32_t launcher_fact(const struct env *env, const char *name);
 /* The app that holds this rank, from a list of their sizes, which may be NULL. */
 int32_t launcher_app_of(const char *sizes, int32_t rank);
-/* Whether the file at `path` is, or links to, the launcher's `file`. */
-bool launcher_is_at(const struct launcher *launcher, const char *path);
-/* Whether this command, which one launcher is to run, starts a daemon of another. Those are no
- * ranks, and must not pass one task's values on to all of theirs. */
-bool launcher_is_daemon(char *const *words);
 
 /* Appends "-SIZE" for each app of the command line, as far as `size_of` knows them; it returns -1
  * where it doesn't. A last app of unknown size takes all the ranks that are left. */
@@ -73,6 +110,16 @@ int32_t launcher_size_of(const char *sizes);
 void launcher_take_app(const struct env *env, struct facts *facts);
 /* For a launcher whose launches have one app. */
 void launcher_only_app(struct take *take);
+/* The facts that the last hook left in the environment, if one has run. */
+bool launcher_recall(const struct env *env, struct take *take);
+/* Whether the variable is set, and not as the last hook saw it. */
+bool launcher_is_new(const struct env *env, const char *name);
+/* EXEC_RANK if one of the launcher's `exec.variables` is new, and it can identify a rank. */
+enum exec_verdict launcher_judge_by_variables(const struct launcher *launcher,
+                                              const struct env *env);
+/* Makes the launch's id from these variables, which may be unset, and from `seed`. */
+void launcher_name_launch(const struct env *env, const char *const *names, uint64_t seed,
+                          struct take *take);
 /* Starts the facts afresh with these two, which the launcher must give. */
 int launcher_begin_facts(const struct env *env, const char *launcher, const char *rank_name,
                          const char *size_name, struct take *take, struct error *error);

@@ -7,9 +7,11 @@
  *     rankenv-exec --program PROGRAM...                behind the user's own agent
  *     rankenv-exec --proxy TICKET NOTE PROGRAM...      as a launcher's daemon starts on a node
  *     rankenv-exec --check                             before that, over ssh
- *     rankenv-exec --wrap PATH ARGV0 ARGUMENT...       as a launcher starts
+ *     rankenv-exec --exec ... and --in-process         from the shim
+ *     rankenv-exec --hold                              from the Python package
  *
  * Through its links it is also Slurm's task prolog, and the wrappers in PATH. */
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -17,6 +19,8 @@
 
 #include "client/launchers/flux/task.h"
 #include "client/launchers/hooks.h"
+#include "client/launchers/hydra/hydra.h"
+#include "client/launchers/intercept.h"
 #include "client/launchers/openmpi/agent.h"
 #include "client/launchers/slurm/prolog.h"
 #include "client/launchers/slurm/srun.h"
@@ -24,13 +28,12 @@
 #include "client/launchers/ssh/ssh.h"
 #include "client/launchers/start.h"
 #include "client/launchers/wrap.h"
-#include "client/shim/variables.h"
 #include "proto/base/exec.h"
 #include "proto/base/install.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
-static int hook_main(const char *name, const char *ticket, char **argv, struct env *env)
+static int hook_main(const char *name, const char *word, char **argv, struct env *env)
 {
     static struct take take;
     struct error error;
@@ -43,6 +46,7 @@ static int hook_main(const char *name, const char *ticket, char **argv, struct e
     }
     if (launcher->identify(env, &take, &error) < 0)
         return start_refuse(launcher, &take, env, &error);
+    const char *ticket = hook_read_word(word, env);
     return start_rank(&(struct start){.launcher = launcher, .ticket = ticket, .argv = argv}, &take,
                       env);
 }
@@ -70,32 +74,53 @@ static int run_program(char **argv, struct env *env)
     if (status == EXIT_NOT_FOUND && exec_find(argv[0], ".", path, &(struct error){0}) == 0)
         status = 0;
     if (status == 0)
-        status = exec_file(path, argv, must(env_array(env)), &error);
+        status = wrap_exec(path, argv, env, &error);
     local_host(host);
     complain("%s: %s", host, error.text);
     return status;
 }
 
-static int find_helpers(struct hook *hook, const char *ticket)
+static int find_helpers(struct hook *hook, const char *ticket, const struct env *env)
 {
     struct error error;
     char host[HOST_SIZE];
-    if (hook_init(hook, ticket, &error) == 0 && hook_check(hook, &error) == 0)
+    if (hook_init(hook, ticket, env, &error) == 0 && hook_check(hook, &error) == 0)
         return 0;
     local_host(host);
     return complain("%s: %s", host, error.text);
 }
 
-static int proxy_main(const char *ticket, const char *note, char **argv, struct env *env)
+static int proxy_main(const char *word, const char *note, char **argv, struct env *env)
 {
     struct hook hook;
-    if (find_helpers(&hook, ticket) != 0)
+    if (find_helpers(&hook, hook_read_word(word, env), env) != 0)
         return EXIT_OWN_FAILURE;
-    hooks_arm(env, &hook, HOOKS_PRELOAD);
-    env_set(env, SHIM_NOTE_VARIABLE, strcmp(note, "-") != 0 ? note : NULL);
+    hooks_arm(env, &hook, HOOKS_HIDDEN);
+    env_set(env, SHIM_DAEMONS_VARIABLE, "1");
+    env_set(env, HYDRA_NOTE_VARIABLE, note);
     /* The remote shell would have set it, had it started the proxy itself. */
     env_set(env, "_", argv[0]);
     return run_program(argv, env);
+}
+
+static int wrapper_main(const char *called, char **argv, struct env *env)
+{
+    struct error error;
+    int status = wrap_exec(called, argv, env, &error);
+    complain("%s", error.text);
+    return status;
+}
+
+/* Sends its environment to the socket on stdout, an empty entry last, and waits for that to close.
+ */
+static int hold_main(void)
+{
+    char nothing;
+    for (char **entry = environ; *entry; entry++)
+        fwrite(*entry, 1, strlen(*entry) + 1, stdout);
+    if (putchar('\0') == EOF || fflush(stdout) != 0)
+        return complain("can't send the environment: %m");
+    return TEMP_FAILURE_RETRY(read(STDOUT_FILENO, &nothing, 1)) > 0;
 }
 
 static int dispatch(int argc, char **argv, struct env *env)
@@ -105,7 +130,7 @@ static int dispatch(int argc, char **argv, struct env *env)
     if (called && *called == '/' && strstr(called, "/" INSTALL_HELPERS "/"))
         install_anchor(called, &(struct error){0});
     if (called && argc > 0 && hooks_own_path(called, strlen(called)))
-        return wrap_exec(called, argv, env);
+        return wrapper_main(called, argv, env);
     if (called && strcmp(text_basename(called), SRUN_PROLOG) == 0)
         return prolog_main(env);
     if (argc > 4 && strcmp(argv[1], "--hook") == 0)
@@ -120,10 +145,14 @@ static int dispatch(int argc, char **argv, struct env *env)
         return run_program(agent_undefer(argv, env), env);
     if (argc > 4 && strcmp(argv[1], "--proxy") == 0)
         return proxy_main(argv[2], argv[3], argv + 4, env);
-    if (argc > 3 && strcmp(argv[1], "--wrap") == 0)
-        return wrap_exec(argv[2], argv + 3, env);
+    if (argc > 2 && strcmp(argv[1], SHIM_EXEC_FLAG) == 0)
+        return intercept_exec(argv + 2, env);
+    if (argc == 2 && strcmp(argv[1], SHIM_IN_PROCESS_FLAG) == 0)
+        return intercept_in_process(env);
+    if (argc == 2 && strcmp(argv[1], "--hold") == 0)
+        return hold_main();
     if (argc == 2 && strcmp(argv[1], "--check") == 0)
-        return find_helpers(&(struct hook){0}, NULL);
+        return find_helpers(&(struct hook){0}, "", env);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return puts(HOOKS_HELPER " " RANKENV_VERSION) < 0;
     return complain(HOOKS_HELPER " is for launchers to call; by hand, use rankenv exec");

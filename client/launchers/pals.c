@@ -1,7 +1,9 @@
-/* HPE Cray's PALS, called as mpiexec or aprun. It has no hook, so its ranks start with rankenv
- * exec. */
+/* HPE Cray's PALS, called as mpiexec or aprun. It has no hook. The shim sees a rank that
+ * inherits LD_AUDIT and isn't static; any other must start with rankenv exec. */
 #include "client/launchers/launcher.h"
 #include "proto/base/text.h"
+
+extern const struct launcher launcher_pals;
 
 static int identify(const struct env *env, struct take *take, struct error *error)
 {
@@ -20,9 +22,16 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     return 0;
 }
 
+static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
+                               const struct hook *hook, struct error *error)
+{
+    return launcher_judge_by_variables(&launcher_pals, env);
+}
+
 const struct launcher launcher_pals = {
     .name = "pals",
     .parents = (const char *const[]){"palsd", NULL},
     .by_variables = true,
+    .exec = {.variables = (const char *const[]){"PALS_APID", "PALS_RANKID", NULL}, .judge = judge},
     .identify = identify,
 };

@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "client/launchers/hooks.h"
-#include "client/launchers/nesting.h"
-#include "client/launchers/whoami.h"
+#include "client/launchers/wrap.h"
 #include "proto/base/exec.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
@@ -35,12 +34,6 @@ int start_refuse(const struct launcher *launcher, struct take *take, const struc
     return EXIT_OWN_FAILURE;
 }
 
-void start_arm(struct env *env, const struct hook *hook, bool nested)
-{
-    hooks_arm(env, hook, nested ? HOOKS_ALL : HOOKS_VARIABLES);
-    whoami_mark(env);
-}
-
 void start_list_changes(const struct env *given, const struct env *wanted, struct buffer *out)
 {
     struct env_variable change;
@@ -52,7 +45,7 @@ void start_list_changes(const struct env *given, const struct env *wanted, struc
 static int find_program(const struct start *start, const struct env *env, char path[PATH_MAX],
                         struct error *error)
 {
-    const char *name = start->argv[0];
+    const char *name = start->path ? start->path : start->argv[0];
     struct error elsewhere;
     const char *first = start->launcher && start->launcher->search_first
                             ? start->launcher->search_first(env)
@@ -70,26 +63,21 @@ int start_rank(const struct start *start, struct take *take, struct env *env)
 {
     struct error error;
     struct error missing;
-    struct hook hook;
     char path[PATH_MAX];
     /* Rules apply to what the rank would have had without us. */
     if (start->ticket)
         hooks_disarm(env);
     struct env *after = take_apply(take, start->ticket, start->own, env, &error);
-    if (!after || (start->ticket && hook_init(&hook, start->ticket, &error) < 0))
+    if (!after || (start->ticket && hooks_arm_rank(after, start->ticket, &error) < 0))
         return start_refuse(start->launcher, take, env, &error);
 
     int status = find_program(start, after, path, &missing);
-    const char *const *calls = start->launcher ? start->launcher->spawn_calls : NULL;
-    if (start->ticket)
-        start_arm(after, &hook,
-                  status == 0 && nesting_or_spawn_likely(start->argv, path, calls, after));
-    char **envp = must(env_array(after));
-    if (exec_check_size(start->argv, envp, &error) < 0 || take_confirm(take, &error) < 0)
+    if (exec_check_size(start->argv, must(env_array(after)), &error) < 0 ||
+        take_confirm(take, &error) < 0)
         return start_refuse(start->launcher, take, env, &error);
 
     if (status == 0)
-        status = exec_file(path, start->argv, envp, &missing);
+        status = wrap_exec(path, start->argv, after, &missing);
     if (start->launcher)
         start_explain(take, &missing, &missing);
     complain("%s", missing.text);

@@ -12,6 +12,7 @@ struct start {
     const struct launcher *launcher; /* NULL for a process that is on its own */
     const char *ticket;              /* may be NULL */
     const struct map *own;           /* may be NULL */
+    const char *path; /* the program, where its caller named it apart from argv[0]; or NULL */
     char **argv;
 };
 
@@ -19,8 +20,6 @@ struct start {
  * the rank must not or can't start, with the exit status, having said why. */
 int start_rank(const struct start *start, struct take *take, struct env *env);
 
-/* Puts the hooks back into a rank's environment; all of them if it may start a launcher. */
-void start_arm(struct env *env, const struct hook *hook, bool nested);
 /* For a hook that can't exec: appends "NAME=VALUE" or, for a removal, "NAME", each with a NUL. */
 void start_list_changes(const struct env *given, const struct env *wanted, struct buffer *out);
 

@@ -1,60 +1,136 @@
-/* PyTorch's torchrun. The shim catches its exec of each worker.
+/* PyTorch's torchrun, by whatever name or library it is called. The shim sees its exec of each
+ * worker.
  *
  * Each node has an agent of its own, and each may well run under its own map. So a launch is one
- * agent's workers, and the facts that ranks agree on are those of torchrun's rendezvous. */
-#include <inttypes.h>
-#include <stdio.h>
+ * agent's workers, unless the agents are themselves the ranks of one launch. The facts that ranks
+ * agree on are those of torchrun's rendezvous. */
 #include <string.h>
 
-#include "client/launchers/launcher.h"
+#include "client/launchers/hooks.h"
 #include "proto/base/table.h"
+#include "proto/base/text.h"
 
-/* Each agent has a fresh folder for logs, with ATTEMPT/LOCAL_RANK/error.json in it. */
-static uint64_t hash_agent(const struct env *env)
+#define ERROR_FILE "TORCHELASTIC_ERROR_FILE"
+
+extern const struct launcher launcher_torchrun;
+
+/* Each agent has a fresh folder for logs, with attempt_N/LOCAL_RANK/error.json in it. Returns that
+ * local rank, and leaves the attempt's folder in `folder`. */
+static int32_t read_error_file(const struct env *env, char folder[PATH_MAX])
 {
-    static const char *const names[] = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
-                                        "MASTER_PORT",         "WORLD_SIZE",
-                                        "GROUP_RANK",          NULL};
-    char folder[PATH_MAX];
-    const char *file = env_get(env, "TORCHELASTIC_ERROR_FILE");
-    snprintf(folder, sizeof folder, "%s", file ? file : "");
-    for (int up = 0; up < 2 && strrchr(folder, '/'); up++)
-        *strrchr(folder, '/') = '\0';
-    uint64_t hash = table_hash(folder);
-    for (const char *const *name = names; *name; name++)
-        hash = hash * 31 + table_hash(env_get(env, *name) ? env_get(env, *name) : "");
-    return hash;
+    const char *file = env_get(env, ERROR_FILE);
+    text_copy(folder, PATH_MAX, file ? file : "");
+    char *slash = strrchr(folder, '/');
+    if (!slash || strcmp(slash, "/error.json") != 0)
+        return FACT_UNKNOWN;
+    *slash = '\0';
+    int32_t local_rank = (int32_t)text_number(text_basename(folder), FACTS_MOST_RANKS);
+    folder[text_basename(folder) - folder] = '\0';
+    return local_rank;
+}
+
+/* Under --virtual-local-rank, LOCAL_RANK is 0 in every worker. */
+static int32_t true_local_rank(const struct env *env, const struct facts *facts, int32_t by_file)
+{
+    int32_t told = launcher_fact(env, "LOCAL_RANK");
+    if (told != 0 || facts->local_size <= 0)
+        return told;
+    if (by_file >= 0 && by_file < facts->local_size)
+        return by_file;
+    bool is_even = facts->size == (int64_t)facts->local_size * facts->nodes &&
+                   facts->rank / facts->local_size == facts->node_rank;
+    return is_even ? facts->rank % facts->local_size : told;
 }
 
 static int identify(const struct env *env, struct take *take, struct error *error)
 {
+    static const char *const of_job[] = {LAUNCH_VARIABLE, "TORCHELASTIC_RUN_ID", "WORLD_SIZE",
+                                         NULL};
+    static const char *const of_agent[] = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
+                                           "MASTER_PORT",         "WORLD_SIZE",
+                                           "GROUP_RANK",          NULL};
+    char folder[PATH_MAX];
     struct facts *facts = &take->facts;
     if (!env_get(env, "TORCHELASTIC_RUN_ID"))
         return error_set(error,
                          "there is no TORCHELASTIC_RUN_ID; did torchrun start this process?");
     if (launcher_begin_facts(env, "torchrun", "RANK", "WORLD_SIZE", take, error) < 0)
         return -1;
-    facts->local_rank = launcher_fact(env, "LOCAL_RANK");
+    facts->own_variables = launcher_torchrun.own_variables;
     facts->local_size = launcher_fact(env, "LOCAL_WORLD_SIZE");
     facts->node_rank = launcher_fact(env, "GROUP_RANK");
     facts->nodes = launcher_fact(env, "GROUP_WORLD_SIZE");
+    facts->local_rank = true_local_rank(env, facts, read_error_file(env, folder));
     facts->root_host = env_get(env, "MASTER_ADDR");
     facts->port = launcher_fact(env, "MASTER_PORT");
     launcher_only_app(take);
-    take->partial = facts->local_size != facts->size;
-    snprintf(take->launch, sizeof take->launch, "%016" PRIx64, hash_agent(env));
+
+    bool spans_nodes = facts->local_size != facts->size;
+    bool agents_are_ranks = spans_nodes && env_get(env, LAUNCH_VARIABLE) &&
+                            launcher_fact(env, "RANKENV_SIZE") == facts->nodes;
+    take->partial = spans_nodes && !agents_are_ranks;
+    launcher_name_launch(env, agents_are_ranks ? of_job : of_agent,
+                         agents_are_ranks ? 0 : table_hash(folder), take);
     return 0;
 }
 
-static const char *const programs[] = {"torchrun", NULL};
+/* A worker may choose an error file of its own, and is then the same rank still. */
+static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
+                               const struct hook *hook, struct error *error)
+{
+    char folder[PATH_MAX];
+    if (!launcher_is_new(env, "TORCHELASTIC_RUN_ID") &&
+        !launcher_is_new(env, "TORCHELASTIC_RESTART_COUNT") &&
+        (read_error_file(env, folder) < 0 || !strstr(folder, "/attempt_")))
+        return EXEC_NOT_MINE;
+    return launcher_judge_by_variables(&launcher_torchrun, env);
+}
+
+static bool runs_in_process(const struct command *command)
+{
+    for (size_t i = 1; i < command->count; i++)
+        if (command_is_option(command->argv[i], "run_path run-path"))
+            return true;
+    return false;
+}
+
+/* Workers that start with no exec can only inherit a map, so an agent that has none takes it. */
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
+{
+    static struct take take;
+    static struct env *plain;
+    struct env_variable change;
+    if (!runs_in_process(command) || env_get(env, LAUNCH_VARIABLE))
+        return 0;
+    hooks_disarm(env);
+    if (!(plain = env_copy(env)))
+        return error_no_memory(error);
+    const struct env *wanted =
+        take_alone(&take, error) < 0 ? NULL : take_apply(&take, hook->ticket, NULL, plain, error);
+    if (!wanted)
+        return -1;
+    for (size_t cursor = 0; env_next_change(plain, wanted, &cursor, &change);)
+        env_set(env, change.name, change.value);
+    hooks_arm(env, hook, HOOKS_HIDDEN);
+    return take_confirm(&take, error);
+}
 
 const struct launcher launcher_torchrun = {
     .name = "torchrun",
-    .programs = programs,
+    .programs = (const char *const[]){"torchrun", NULL},
     .parents = (const char *const[]){"torchrun", "pt_elastic", NULL},
-    .mentions = (const char *const[]){"torchrun", "torch.distributed.run",
-                                      "torch.distributed.launch", NULL},
-    .in_path = programs,
+    .own_variables =
+        (const char *const[]){"RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "ROLE_NAME",
+                              "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE",
+                              "ROLE_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", NULL},
     .by_variables = true,
+    .exec = {.variables = (const char *const[]){"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
+                                                ERROR_FILE, NULL},
+             .certain = true,
+             /* Under --run_path a worker sets its variables itself, and this one last. */
+             .in_process = ERROR_FILE,
+             .judge = judge},
+    .rewrite_argv = rewrite_argv,
     .identify = identify,
 };

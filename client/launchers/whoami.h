@@ -14,7 +14,3 @@ enum {
  * *launcher is NULL unless the result is WHOAMI_RANK. Returns one of the above, or -1. */
 int whoami(const struct env *env, const char *name, const struct launcher **launcher,
            struct take *take, struct error *error);
-
-/* For a hook, in the environment that its rank gets: notes which launchers' variables are there
- * already, so that whoami can tell when one starts new ranks from this one. */
-void whoami_mark(struct env *env);

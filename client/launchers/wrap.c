@@ -1,13 +1,12 @@
 #include "client/launchers/wrap.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "client/common/maps.h"
 #include "client/launchers/hooks.h"
-#include "client/shim/variables.h"
 #include "proto/base/exec.h"
+#include "proto/base/install.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
@@ -16,16 +15,19 @@ static bool is_called(const struct launcher *launcher, const char *name)
     return launcher->programs && text_is_one_of(name, launcher->programs);
 }
 
-bool wrap_is_launcher(const char *name)
+/* A site may have given a launcher any name, by a link. Returns NULL for any other program. */
+static const char *launcher_name(const struct preload_target *target)
 {
-    for (const struct launcher *const *each = launchers; *each; each++)
-        if (is_called(*each, name))
-            return true;
-    return false;
+    const char *const names[] = {text_basename(target->path), target->name};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        for (const struct launcher *const *each = launchers; *each; each++)
+            if (is_called(*each, names[i]))
+                return names[i];
+    return NULL;
 }
 
-static int find_real(const char *name, const struct env *env, char path[PATH_MAX],
-                     struct error *error)
+static int find_wrapped(const char *name, const struct env *env, char path[PATH_MAX],
+                        struct error *error)
 {
     struct env *plain = must(env_copy(env));
     hooks_disarm(plain);
@@ -34,48 +36,66 @@ static int find_real(const char *name, const struct env *env, char path[PATH_MAX
     return status;
 }
 
-/* The hooks are armed afresh, in case the user has set an agent or LD_PRELOAD since. Several
+/* The hooks are armed afresh, in case the user has set an agent or a prolog since. Several
  * launchers may go by one name, and each minds only its own flags. */
-static int mend(const char *name, const char *path, struct command *command, struct env *env,
-                struct error *error)
+static int prepare_launcher(const char *name, const char *path, struct command *command,
+                            struct env *env, struct error *error)
 {
     struct hook hook;
     struct ticket parsed;
+    hooks_reveal(env);
     const char *ticket = env_get(env, TICKET_VARIABLE);
     if (!ticket || !*ticket)
         return 0;
-    if (ticket_parse(ticket, &parsed, error) < 0 || hook_init(&hook, ticket, error) < 0)
+    if (ticket_parse(ticket, &parsed, error) < 0 || hook_init(&hook, ticket, env, error) < 0)
         return -1;
     hook.launcher_path = path;
-    hooks_arm(env, &hook, HOOKS_PRELOAD);
-    for (const struct launcher *const *each = launchers; *each; each++)
-        if (is_called(*each, name) && (*each)->wrap &&
-            (*each)->wrap(command, env, &hook, error) < 0)
+    hook.launcher_name = name;
+    hook.starts_daemons = env_get(env, SHIM_DAEMONS_VARIABLE) != NULL;
+    hooks_arm(env, &hook, HOOKS_HIDDEN);
+    for (const struct launcher *const *each = launchers; *each; each++) {
+        if (!is_called(*each, name))
+            continue;
+        if (launcher_is_at(*each, path))
+            env_set(env, SHIM_DAEMONS_VARIABLE, "1");
+        if ((*each)->rewrite_argv && (*each)->rewrite_argv(command, env, &hook, error) < 0)
             return -1;
+    }
     return command->failed ? error_no_memory(error) : 0;
 }
 
-int wrap_exec(const char *path, char *const *argv, struct env *env)
+static int exec_with_shim(const struct preload_target *target, const char *shim, char *const *argv,
+                          struct env *env, struct error *error)
 {
-    struct error error;
+    struct preload preload = {target, shim, must(env_array(env)), NULL};
+    if (!preload_is_on(preload.envp))
+        return exec_file(target->path, argv, preload.envp, error);
+    char **envp = preload_environment(&preload, must_calloc(1, preload_size(&preload)));
+    int status = exec_file(target->path, argv, envp, error);
+    free(envp);
+    return status;
+}
+
+int wrap_exec(const char *path, char *const *argv, struct env *env, struct error *error)
+{
     struct command command;
-    char real[PATH_MAX];
-    char pid[16];
-    const char *name = text_basename(path);
-    int status = 0;
-    command_init(&command, argv);
+    struct preload_target target;
+    char wrapped[PATH_MAX];
+    char shim[PATH_MAX];
+    if (install_path(INSTALL_HELPERS "/" HOOKS_SHIM, shim, error) < 0)
+        return EXIT_OWN_FAILURE;
     if (hooks_own_path(path, strlen(path))) {
-        status = find_real(name, env, real, &error);
-        path = real;
+        int status = find_wrapped(text_basename(path), env, wrapped, error);
+        if (status != 0)
+            return status;
+        path = wrapped;
     }
-    if (status == 0 && wrap_is_launcher(name)) {
-        status = mend(name, path, &command, env, &error) < 0 ? EXIT_OWN_FAILURE : 0;
-        snprintf(pid, sizeof pid, "%d", (int)getpid());
-        env_set(env, SHIM_WRAPPED_VARIABLE, env_get(env, SHIM_PROGRAMS_VARIABLE) ? pid : NULL);
-    }
-    if (status == 0)
-        status = exec_file(path, must(command.argv), must(env_array(env)), &error);
-    complain("%s", error.text);
+    preload_inspect(&target, path, shim);
+    const char *name = launcher_name(&target);
+    command_init(&command, argv);
+    int status = EXIT_OWN_FAILURE;
+    if (!name || prepare_launcher(name, path, &command, env, error) == 0)
+        status = exec_with_shim(&target, shim, must(command.argv), env, error);
     command_release(&command);
     return status;
 }

@@ -1,10 +1,11 @@
-/* Stands between a user and a launcher, and mends what would let a rank bypass its hook. */
+/* The exec by which our programs start anything under a map. If that is a launcher, whatever would
+ * let its ranks bypass their hook is changed first. */
 #pragma once
 
+#include "client/launchers/command.h"
 #include "proto/base/env.h"
+#include "proto/base/error.h"
 
-/* Execs the launcher at `path`, or the next one in PATH if that is our wrapper. Any other program
- * is run as it is. Returns only on failure, with the exit status, having said why. */
-int wrap_exec(const char *path, char *const *argv, struct env *env);
-/* Whether wrap_exec takes a program of this name for a launcher, and arms the hooks for it. */
-bool wrap_is_launcher(const char *name);
+/* Execs the program at `path`, or the next one in PATH if that is our wrapper, with the shim if
+ * `env` has it on. Returns only on failure, with the exit status. */
+int wrap_exec(const char *path, char *const *argv, struct env *env, struct error *error);

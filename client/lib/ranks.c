@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "client/launchers/hooks.h"
-#include "client/launchers/nesting.h"
 #include "client/launchers/whoami.h"
 #include "client/lib/facts.h"
 #include "client/lib/library.h"
@@ -22,15 +21,10 @@ char **rankenv_launcher_env(const char *ticket, char *const *envp)
 
 static char **apply(struct take *take, const char *ticket, struct env *env, struct error *error)
 {
-    struct hook hook;
     hooks_disarm(env);
     struct env *after = take_apply(take, ticket, NULL, env, error);
-    if (!after || hook_init(&hook, ticket, error) < 0)
+    if (!after || hooks_arm_rank(after, ticket, error) < 0)
         return NULL;
-    /* The rank's program is not known here, so only RANKENV_NESTED can say that it launches. */
-    bool nested = nesting_likely((char *[]){NULL}, NULL, after);
-    hooks_arm(after, &hook, nested ? HOOKS_ALL : HOOKS_VARIABLES);
-    whoami_mark(after);
     char **result = library_env_out(after);
     if (result && exec_check_size(NULL, result, error) == 0 && take_confirm(take, error) == 0)
         return result;

@@ -1,17 +1,25 @@
-/* What the shim does as it is loaded. */
+/* What the shim does as it is loaded: by LD_PRELOAD it hides, and by LD_AUDIT it starts the program
+ * again, to be loaded by LD_PRELOAD. */
 #include "client/shim/shim.h"
 
 #include <dlfcn.h>
+#include <errno.h>
+#include <link.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
-#include "client/launchers/slurm/variables.h"
-#include "client/shim/variables.h"
+#define OURS "RANKENV_"
 
-struct shim shim = {.note = "-"};
+struct shim shim;
+static char **own_argv;
+static char **own_envp;
+
+/* Only a program with Go's runtime has it. */
+extern void _cgo_topofstack(void) __attribute__((weak)); /* NOLINT: its name is Go's */
 
 const char *shim_basename(const char *path)
 {
@@ -27,14 +35,21 @@ size_t shim_count_words(char *const *words)
     return count;
 }
 
-bool shim_is_launcher(const char *path)
+bool shim_sets(const char *entry, const char *name)
 {
-    const char *name = shim_basename(path);
-    size_t length = strlen(name);
-    for (const char *at = shim.launchers; length && (at = strstr(at, name)); at++)
-        if ((at == shim.launchers || at[-1] == ':') && (at[length] == ':' || !at[length]))
-            return true;
-    return false;
+    return strncmp(entry, name, strlen(name)) == 0 && entry[strlen(name)] == '=';
+}
+
+bool shim_is_one_of(const char *word, const char *const *list)
+{
+    while (*list && strcmp(word, *list) != 0)
+        list++;
+    return *list != NULL;
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
 }
 
 /* ASan refuses to start a program if any other library is loaded ahead of it. */
@@ -44,77 +59,154 @@ EXPORTED const char *__asan_default_options(void) /* NOLINT: its name is ASan's 
     return "verify_asan_link_order=0";
 }
 
-static bool copy_variable(char *into, size_t size, const char *name)
+/* The entry without PRELOAD_HIDDEN, if it is a variable of ours. */
+static const char *as_ours(const char *entry)
 {
-    const char *value = getenv(name);
-    return value && snprintf(into, size, "%s", value) < (int)size;
+    if (starts_with(entry, PRELOAD_HIDDEN))
+        entry += strlen(PRELOAD_HIDDEN);
+    return starts_with(entry, OURS) && !shim_sets(entry, PRELOAD_MARK) ? entry : NULL;
 }
 
-static bool find_helper(void)
+/* A copy, because a program may clear its environment, or write its title over it. It is not from
+ * malloc, where a leak checker would count it. */
+static void keep_variables(char *const *envp)
 {
+    size_t count = 1;
+    size_t bytes = 0;
+    for (char *const *entry = envp; *entry; entry++) {
+        count += as_ours(*entry) != NULL;
+        bytes += as_ours(*entry) ? sizeof PRELOAD_HIDDEN + strlen(*entry) : 0;
+    }
+    char **list = mmap(NULL, count * sizeof *list + bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (list == MAP_FAILED)
+        return;
+    shim.variables = list;
+    for (char *text = (char *)(list + count); *envp; envp++) {
+        if (!as_ours(*envp))
+            continue;
+        *list++ = text;
+        text = stpcpy(stpcpy(text, PRELOAD_HIDDEN), as_ours(*envp)) + 1;
+    }
+}
+
+void shim_start(void)
+{
+    static bool started;
     Dl_info self;
+    if (started)
+        return;
+    started = true;
+    shim_find_libc();
     if (!dladdr(&shim, &self) || !self.dli_fname)
-        return false;
-    int folder = (int)(shim_basename(self.dli_fname) - self.dli_fname);
-    return snprintf(shim.helper, sizeof shim.helper, "%.*srankenv-exec", folder, self.dli_fname) <
-           (int)sizeof shim.helper;
+        return;
+    snprintf(shim.path, sizeof shim.path, "%s", self.dli_fname);
+    snprintf(shim.helper, sizeof shim.helper, "%.*s" SHIM_HELPER,
+             (int)(shim_basename(self.dli_fname) - self.dli_fname), self.dli_fname);
+    if (shim_is_on(environ) || preload_get(environ, PRELOAD_HIDDEN OURS "TICKET"))
+        keep_variables(environ);
 }
 
-/* For a launcher that was started by a process without the shim, or by posix_spawn. */
-static void wrap_self(const char *path, char **argv)
+/* Our LD_PRELOAD, which stands right after the mark; or NULL. */
+static char *find_own_preload(char *const *envp)
 {
-    /* The kernel has put a script's interpreter in front. */
-    size_t start = 0;
-    for (size_t i = 1;
-         i <= 2 && argv[0] && argv[i - 1] && argv[i] && strcmp(argv[0], path) != 0 && !start; i++)
-        if (strcmp(argv[i], path) == 0)
-            start = i;
-    if (argv[0])
-        shim_exec_wrapped(path, argv + start, environ);
+    for (; *envp && envp[1]; envp++)
+        if (shim_sets(*envp, PRELOAD_MARK) && shim_sets(envp[1], "LD_PRELOAD") &&
+            preload_is_shim(envp[1], strlen(envp[1])))
+            return envp[1];
+    return NULL;
 }
 
-bool shim_sets(const char *entry, const char *name)
+/* Go makes its system calls itself, so the shim never sees its execs, and must be inherited as by
+ * a static program. Apptainer would hand that on to a container that lacks the file. */
+static bool must_stay_in_sight(void)
 {
-    return strncmp(entry, name, strlen(name)) == 0 && entry[strlen(name)] == '=';
+    static const char *const containers[] = {"apptainer", "singularity", "starter", NULL};
+    return _cgo_topofstack && !shim_is_one_of(program_invocation_short_name, containers);
 }
 
-/* The wrapper has just put the shim last in LD_PRELOAD, for this process alone. By hand, because
- * bash has an unsetenv of its own, which isn't ready yet. */
-static void leave_environment(void)
+/* In place, because bash has an unsetenv of its own, which isn't ready yet, and main gets the same
+ * array. It only shrinks, and is filled with NULLs for those who look for what follows it. */
+static void hide(char **envp, const char *preload, char *audit, bool keep_marks)
 {
-    char **kept = environ;
-    for (char **entry = environ; *entry; entry++) {
-        char *after_users = shim_sets(*entry, "LD_PRELOAD") ? strrchr(*entry, ':') : NULL;
-        if (after_users)
-            *after_users = '\0';
-        if (after_users ||
-            !(shim_sets(*entry, "LD_PRELOAD") || shim_sets(*entry, SHIM_PROGRAMS_VARIABLE) ||
-              shim_sets(*entry, SHIM_WRAPPED_VARIABLE)))
+    char **kept = envp;
+    for (char **entry = envp; *entry; entry++) {
+        bool is_mark = shim_sets(*entry, PRELOAD_MARK) || starts_with(*entry, PRELOAD_HIDDEN);
+        if (*entry == preload && audit)
+            *kept++ = audit;
+        else if (*entry != preload && (!is_mark || keep_marks) &&
+                 !(audit && shim_sets(*entry, "LD_AUDIT")))
             *kept++ = *entry;
     }
-    *kept = NULL;
-    *shim.ticket = '\0';
+    while (*kept)
+        *kept++ = NULL;
+}
+
+static void leave_environment(char **envp)
+{
+    static char audit_text[2 * PATH_MAX];
+    char *preload = find_own_preload(envp);
+    if (!preload)
+        return;
+    char *audit = preload_get(envp, PRELOAD_VISIBLE);
+    const char *users = preload_get(envp, "LD_AUDIT");
+    bool keep_marks = !audit && must_stay_in_sight();
+    if (audit) {
+        audit -= strlen("LD_AUDIT=");
+    } else if (keep_marks) {
+        audit = audit_text;
+        snprintf(audit, sizeof audit_text, "LD_AUDIT=%s%s%s", shim.path, users ? ":" : "",
+                 users ? users : "");
+    }
+    /* An earlier constructor's setenv has made a copy of the array. */
+    if (environ && environ != envp)
+        hide(environ, preload, audit, keep_marks);
+    hide(envp, preload, audit, keep_marks);
+    /* /proc/PID/environ shows the strings as the kernel laid them out. Joined to the mark before
+     * it, ours is no LD_PRELOAD to whoever reads that. */
+    if (!keep_marks)
+        preload[-1] = ' ';
 }
 
 __attribute__((constructor)) static void start(int argc, char **argv)
 {
+    own_argv = argv;
+    own_envp = argv + argc + 1;
+    shim_start();
+    leave_environment(own_envp);
+}
+
+/* Not so under valgrind or an emulator, or when the loader itself was run as the program. An exec
+ * would escape from those. */
+static bool is_run_by_kernel(const char *path)
+{
+    char name[16] = "";
+    prctl(PR_GET_NAME, name);
+    return getauxval(AT_BASE) != 0 && strncmp(name, shim_basename(path), sizeof name - 1) == 0;
+}
+
+/* The kernel has put a script's interpreter, and perhaps its option, in front. */
+static char **without_interpreter(char **argv, const char *path)
+{
+    for (char **word = argv + 1; *word; word++)
+        if (strcmp(*word, path) == 0)
+            return word;
+    return NULL;
+}
+
+/* The loader calls this in a library of LD_AUDIT, before it loads the program's own libraries. */
+EXPORTED unsigned la_version(unsigned version)
+{
+    struct preload_target target;
     const char *path = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
-    shim_find_exec();
-    /* Our own helper is static, except in a sanitized build. */
-    if (!path || strstr(path, "/libexec/rankenv/") || !find_helper() ||
-        !copy_variable(shim.ticket, sizeof shim.ticket, "RANKENV_TICKET")) {
-        *shim.ticket = '\0';
-        return;
-    }
-    copy_variable(shim.launchers, sizeof shim.launchers, SHIM_PROGRAMS_VARIABLE);
-    copy_variable(shim.note, sizeof shim.note, SHIM_NOTE_VARIABLE);
-    shim.program = shim_basename(path);
-    shim.in_worker = getenv(SHIM_WORKER_VARIABLE) != NULL;
-    if (!shim_is_launcher(path))
-        return;
-    const char *wrapped = getenv(SHIM_WRAPPED_VARIABLE);
-    if (!wrapped || strtol(wrapped, NULL, 10) != getpid())
-        wrap_self(path, argv);
-    else if (strcmp(shim.program, "srun") == 0 && getenv(SRUN_TICKET_VARIABLE))
-        leave_environment(); /* or the site's prologs would inherit it */
+    if (!path || !own_argv[0] || !shim_is_on(own_envp) || !is_run_by_kernel(path))
+        return 1;
+    preload_inspect(&target, path, shim.path);
+    bool is_ours =
+        target.is_elf && target.way != PRELOAD_DIRECT && starts_with(target.name, "rankenv");
+    char **argv = target.is_elf || !*target.name ? own_argv : without_interpreter(own_argv, path);
+    if (argv && !is_ours)
+        shim_call_direct(&(struct shim_call){
+            .start = shim_execve, .file = path, .argv = argv, .envp = own_envp, .caller = "sh"});
+    return 1;
 }

@@ -28,10 +28,4 @@ const char *const builtin_kept[] = {
     "PSM2_*", "PSM3_*", "PAMI_*", "HFI_NO_BACKTRACE", "IPATH_NO_BACKTRACE",
     NULL,
 };
-
-const char *const builtin_kept_for_torchrun[] = {
-    "RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "ROLE_NAME", "WORLD_SIZE", "LOCAL_WORLD_SIZE",
-    "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT",
-    NULL,
-};
 // clang-format on

@@ -5,5 +5,3 @@
 extern const char *const builtin_never_forwarded[];
 /* What clean leaves. */
 extern const char *const builtin_kept[];
-/* What clean also leaves under torchrun, which speaks to its workers in common words. */
-extern const char *const builtin_kept_for_torchrun[];

@@ -88,8 +88,8 @@ void draft_clean(struct draft *draft, const struct map_rule *rule)
 {
     if (!draft->clean) {
         globs_add_all(&draft->kept, builtin_kept);
-        if (env_get(draft->env, "TORCHELASTIC_RUN_ID"))
-            globs_add_all(&draft->kept, builtin_kept_for_torchrun);
+        if (draft->own_variables)
+            globs_add_all(&draft->kept, draft->own_variables);
         map_collect_globs(draft->map, MAP_KEEP, &draft->kept);
     }
     if (!draft->clean || draft->clean->scope)

@@ -9,10 +9,11 @@
 #include "proto/map/globs.h"
 #include "proto/map/rule.h"
 
-/* Zeroed but for `map` and `env`. Rules must come in the map's order, clean first. */
+/* Zeroed but for its first three. Rules must come in the map's order, clean first. */
 struct draft {
     const struct map *map;
-    struct env *env; /* untouched until draft_commit */
+    struct env *env;                  /* untouched until draft_commit */
+    const char *const *own_variables; /* as in struct facts */
     struct arena arena;
     struct table by_name;
     struct variable *first;

@@ -161,7 +161,9 @@ static int evaluate(struct evaluation *run, const struct facts *facts, const str
 {
     if (view_open(&run->view, run->map, facts, before) < 0)
         return error_no_memory(run->error);
-    run->draft = (struct draft){.map = run->map, .env = run->view.env};
+    run->draft = (struct draft){.map = run->map,
+                                .env = run->view.env,
+                                .own_variables = facts ? facts->own_variables : NULL};
     if (judge_scopes(run) < 0 || apply_rules(run) < 0)
         return -1;
     report_facts(run, before);

@@ -5,6 +5,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The launcher of ranks that rankenv starts itself. */
+#define NATIVE_LAUNCHER "native"
+
 enum {
     FACT_UNKNOWN = -1,
     FACTS_MOST_RANKS = 1 << 24,
@@ -30,6 +33,7 @@ struct facts {
     /* The environment is an outer map's result for this same rank, so the facts in it aren't stale:
      * a map with no roles of its own keeps the outer map's. */
     bool follows_outer_map;
+    const char *const *own_variables; /* the launcher's, which a clean keeps too; may be NULL */
 };
 
 #define FACTS_NONE                                                                                 \

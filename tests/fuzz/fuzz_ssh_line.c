@@ -9,8 +9,10 @@
 #include "client/launchers/ssh/ssh.h"
 #include "tests/fuzz/fuzz.h"
 
-static const struct hook hook = {"rk1+a", "/libexec/rankenv", "/libexec/rankenv/rankenv-exec",
-                                 NULL};
+static const struct hook hook = {.ticket = "rk1+a",
+                                 .word = "rk1+a",
+                                 .helpers = "/libexec/rankenv",
+                                 .helper = "/libexec/rankenv/rankenv-exec"};
 
 static void check(bool holds)
 {
@@ -39,7 +41,7 @@ static void check_ssh(const struct command *original)
     struct env *env = env_create(NULL);
     size_t at = ssh_read_line(original).command;
     command_init(&command, original->argv);
-    check(launcher_named("ssh")->wrap(&command, env, &hook, &error) == 0);
+    check(launcher_named("ssh")->rewrite_argv(&command, env, &hook, &error) == 0);
     check(at ? command.count == at + 1 : command.count >= original->count);
     for (size_t i = 0; i < at; i++)
         check(command.argv[i] == original->argv[i]);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/common/undo.h"
+#include "proto/map/undo.h"
 #include "tests/fuzz/fuzz.h"
 
 #define LABEL UNDO_PREFIX "fuzz"

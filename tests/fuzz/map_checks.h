@@ -21,8 +21,8 @@ static inline void require_one_line(void *unused, const char *message)
 static inline void check_evaluation(const struct map *map)
 {
     static const uint32_t app_sizes[] = {2, 6};
-    const struct facts full = {"fuzz", "n02.site", 3, 8, 1,         2, 1,
-                               "n01",  4242,       1, 4, app_sizes, 2, 0};
+    const struct facts full = {"fuzz", "n02.site", 3, 8,         1, 2, 1,   "n01",
+                               4242,   1,          4, app_sizes, 2, 0, NULL};
     const struct facts *const kinds[] = {&full, &FACTS_NONE, NULL};
     struct env *before = env_create((char *[]){"A=a::b", "B=", "RANKENV_ROLE=old", NULL});
     for (size_t i = 0; i < 3; i++) {

@@ -15,8 +15,8 @@ static char *const node[] = {"PATH=/bin",        "OLD=old",
 static struct facts full_facts(void)
 {
     static const uint32_t app_sizes[] = {2, 6};
-    return (struct facts){"test",    "gpu02.example.org", 3,    8, 1, 2, 1, "gpu01", 4242, 1, 4,
-                          app_sizes, COUNT_OF(app_sizes), false};
+    return (struct facts){"test",    "gpu02.example.org", 3,     8,   1, 2, 1, "gpu01", 4242, 1, 4,
+                          app_sizes, COUNT_OF(app_sizes), false, NULL};
 }
 
 static struct facts rank_alone(void)

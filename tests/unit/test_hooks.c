@@ -8,6 +8,7 @@
 #include <cmocka.h>
 
 #include "client/launchers/hooks.h"
+#include "client/launchers/hydra/hydra.h"
 #include "client/launchers/openmpi/agent.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/ssh/ssh.h"
@@ -15,9 +16,12 @@
 
 #define HELPERS "/opt/r/libexec/rankenv"
 
-static const struct hook hook = {"rk1+one", HELPERS, HELPERS "/" HOOKS_HELPER, NULL};
-static const struct hook other = {"rk1+two", "/x/libexec/rankenv",
-                                  "/x/libexec/rankenv/" HOOKS_HELPER, NULL};
+static const struct hook hook = {
+    .ticket = "rk1+one", .word = "rk1+one", .helpers = HELPERS, .helper = HELPERS "/" HOOKS_HELPER};
+static const struct hook other = {.ticket = "rk1+two",
+                                  .word = "rk1+two",
+                                  .helpers = "/x/libexec/rankenv",
+                                  .helper = "/x/libexec/rankenv/" HOOKS_HELPER};
 
 /* A "~" stands for a space inside a word. */
 static struct command split(const char *line)
@@ -46,16 +50,16 @@ static void off_undoes_on(void **state)
 {
     char *const *environments[] = {
         (char *[]){NULL},
-        (char *[]){"PATH=", "LD_PRELOAD=", "FLUX_URI=x", "FLUX_SHELL_RC_PATH=", NULL},
-        (char *[]){"PATH=:/usr/bin::", "LD_PRELOAD=a.so b.so:", "SLURM_TASK_PROLOG=/my/prolog",
+        (char *[]){"PATH=", "LD_AUDIT=", "RANK=1", "FLUX_URI=x", "FLUX_SHELL_RC_PATH=", NULL},
+        (char *[]){"PATH=:/usr/bin::", "LD_AUDIT=a.so:b.so:", "SLURM_TASK_PROLOG=/my/prolog",
                    "OMPI_MCA_orte_fork_agent=my agent", "PRTE_MCA_odls_base_exec_agent=mine",
                    "FLUX_URI=x", "FLUX_SHELL_RC_PATH=/a:/b", NULL},
     };
     for (size_t i = 0; i < COUNT_OF(environments); i++) {
-        for (enum hooks_level level = HOOKS_VARIABLES; level <= HOOKS_ALL; level++) {
+        for (enum hooks_level level = HOOKS_VARIABLES; level <= HOOKS_VISIBLE; level++) {
             struct env *before = env_create(environments[i]);
             struct env *env = env_copy(before);
-            hooks_arm(env, &other, HOOKS_ALL);
+            hooks_arm(env, &other, HOOKS_VISIBLE);
             hooks_arm(env, &hook, level);
             assert_string_equal(env_get(env, "RANKENV_TICKET"), hook.ticket);
             for (char **entry = env_array(env); *entry; entry++)
@@ -69,14 +73,14 @@ static void off_undoes_on(void **state)
     }
 }
 
-static void ours_come_before_the_users_agent_and_after_the_users_preload(void **state)
+static void ours_come_before_the_users_agent_and_audit_library(void **state)
 {
     struct env *env = env_create(
-        (char *[]){"LD_PRELOAD=a.so", "PATH=/nowhere", "OMPI_MCA_orte_fork_agent=my agent", NULL});
+        (char *[]){"LD_AUDIT=a.so", "PATH=/nowhere", "OMPI_MCA_orte_fork_agent=my agent", NULL});
     hooks_arm(env, &hook, HOOKS_VARIABLES);
-    assert_string_equal(env_get(env, "LD_PRELOAD"), "a.so");
-    hooks_arm(env, &hook, HOOKS_ALL);
-    assert_string_equal(env_get(env, "LD_PRELOAD"), "a.so:" HELPERS "/" HOOKS_SHIM);
+    assert_string_equal(env_get(env, "LD_AUDIT"), "a.so");
+    hooks_arm(env, &hook, HOOKS_VISIBLE);
+    assert_string_equal(env_get(env, "LD_AUDIT"), HELPERS "/" HOOKS_SHIM ":a.so");
     assert_string_equal(env_get(env, "OMPI_MCA_orte_fork_agent"),
                         HELPERS "/rankenv-exec --hook orte rk1+one my agent");
     assert_string_equal(env_get(env, "PATH"), "/nowhere");
@@ -95,6 +99,9 @@ static void finds_each_program(void **state)
         {srun_syntax, "srun -lun 2 -K --wait 5 --overl a : --ntasks=2 -- b", "a,b,"},
         {srun_syntax, "srun --plugin-flag --pty -J a b", "b,"},
         {agent_syntax, "mpirun -np 2 --mca a b -x c --oversubscribe d e : -H f g", "d,g,"},
+        {srun_syntax, "srun --plugin-flag sh -c a", "sh,"},
+        {srun_syntax, "srun --plugin-option no-such-program -J sh b", "b,"},
+        {hydra_syntax, "mpiexec -rankmap 0,1 -n=1 a : -genv A=1 -env B 2 --new=1 b", "a,b,"},
         {agent_syntax, "mpirun --app file", ""},
         {agent_syntax, "mpirun --mca a", ""},
     };
@@ -118,7 +125,7 @@ static void assert_remote(const char *line, const char *expected)
     struct command command = split(line);
     struct command original = split(line);
     struct env *env = env_create((char *[]){"USER=me", "SHELL=/bin/zsh", NULL});
-    assert_int_equal(launcher_named("ssh")->wrap(&command, env, &hook, &error), 0);
+    assert_int_equal(launcher_named("ssh")->rewrite_argv(&command, env, &hook, &error), 0);
     const char *last = command.argv[command.count - 1];
     for (size_t i = 0; i < command.count - (*expected != '\0'); i++)
         assert_string_equal(command.argv[i], original.argv[i]);
@@ -149,6 +156,12 @@ static void ssh_commands_are_taken_whole(void **state)
     assert_remote("ssh n2 rsync -a b c", "rsync -a b c");
     assert_remote("ssh n2 scp a n3:", "scp a n3:");
     assert_remote("ssh n2 git pull", "git pull");
+    assert_remote("ssh n2 ./app --runtime prted --steps 5", "./app --runtime prted --steps 5");
+    assert_remote("ssh n2 orted -x", "orted -x");
+    assert_remote("ssh n2 rsync~--version;~./app~--server", "rsync --version; ./app --server");
+    assert_remote("ssh n2 rsync~--server~a~&&~./app", "rsync --server a && ./app");
+    assert_remote("ssh n2 scp a b -t c", "scp a b -t c");
+    assert_remote("ssh n2 svnserve~-d;~./app", "svnserve -d; ./app");
 }
 
 static void other_uses_of_ssh_are_left_alone(void **state)
@@ -171,12 +184,7 @@ static void other_uses_of_ssh_are_left_alone(void **state)
                                         "ssh ssh://root@n2:22 a",
                                         "ssh -- n2 scp~-r~-t~/tmp",
                                         "ssh n2 rsync --server -e.L . /tmp",
-                                        "ssh n2 sudo~/bin/rsync --server",
                                         "ssh n2 git-upload-pack~'/a'",
-                                        "ssh -x n2 PATH=/a:$PATH~;~~/a/orted -mca ess \"env\"",
-                                        "ssh n2 prted~--prtemca~a~b",
-                                        "ssh -x n2 \"/bin/hydra_pmi_proxy\" --control-port n1:1",
-                                        "ssh n2 exec~'/a~b/rankenvd'~--node",
                                         NULL};
     for (const char *const *line = lines; *line; line++)
         assert_remote(*line, "");
@@ -186,7 +194,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(off_undoes_on),
-        cmocka_unit_test(ours_come_before_the_users_agent_and_after_the_users_preload),
+        cmocka_unit_test(ours_come_before_the_users_agent_and_audit_library),
         cmocka_unit_test(finds_each_program),
         cmocka_unit_test(ssh_commands_are_taken_whole),
         cmocka_unit_test(other_uses_of_ssh_are_left_alone),

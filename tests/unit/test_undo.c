@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "client/common/undo.h"
+#include "proto/map/undo.h"
 
 #define LABEL UNDO_PREFIX "0123456789abcdef"
 

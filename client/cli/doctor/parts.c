@@ -81,7 +81,7 @@ bool check_parts(struct doctor *doctor)
 {
     struct error error;
     struct hook hook;
-    if (check_files(doctor, &error) < 0 || hook_init(&hook, "", &error) < 0 ||
+    if (check_files(doctor, &error) < 0 || hook_init(&hook, "", doctor->env, &error) < 0 ||
         hook_check(&hook, &error) < 0) {
         findings_add(&doctor->findings, LEVEL_FAILED, "install", "%s", error.text);
         return false;

@@ -42,7 +42,7 @@ static int become(const struct task *task, int output)
         return complain("can't prepare its input: %m");
     int status = exec_find(task->command.argv[0], env_get(task->env, "PATH"), path, &error);
     if (status == 0)
-        return wrap_exec(path, task->command.argv, task->env);
+        status = wrap_exec(path, task->command.argv, task->env, &error);
     dprintf(STDERR_FILENO, "%s\n", error.text);
     return status;
 }

@@ -1,6 +1,6 @@
 """Keeps a map published by keeping `rankenv run` running.
 
-Its command is a shell that sends back its own environment, with the hooks on, and then waits on a
+Its command is a helper that sends back its own environment, with the hooks on, and then waits on a
 socket. So rankenv watches the launches as ever, and the map ends when our end of the socket closes,
 however this process dies. The map goes in through stdin.
 """
@@ -19,8 +19,6 @@ from typing import IO, Any, Iterator, Mapping, Sequence
 
 from ._map import Map, Text
 
-# A shell drops variables with odd names from what it passes on, but /proc has them all.
-_HOLD = ("/bin/sh", "-c", r'command -p cat "/proc/$$/environ" && printf "\0" && read -r _ <&1; :')
 _PREFIX = "rankenv: "
 
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
@@ -45,13 +43,19 @@ def _find_program() -> str:
     return program
 
 
+def _find_helper(program: str) -> str:
+    prefix = os.path.dirname(os.path.dirname(os.path.realpath(program)))
+    return os.path.join(prefix, "libexec", "rankenv", "rankenv-exec")
+
+
 class Publication:
     """`env` has the hooks on. With `as_rank`, the map has also been applied to it."""
 
     def __init__(self, text: bytes, options: Sequence[str] = (),
                  env: Mapping[str, str] | None = None, as_rank: bool = False) -> None:
         program = _find_program()
-        command = [program, "exec", "--", *_HOLD] if as_rank else _HOLD
+        hold = [_find_helper(program), "--hold"]
+        command = [program, "exec", "--", *hold] if as_rank else hold
         self._owner = os.getpid()
         self._last_message = ""
         self._socket, theirs = socket.socketpair()
@@ -92,7 +96,7 @@ class Publication:
         while not data.endswith(b"\0\0"):
             more = self._socket.recv(1 << 16)
             if not more:
-                raise Error(self.end() or "can't read the environment from /proc; is it mounted?")
+                raise Error(self.end() or "rankenv sent no environment")
             data += more
         entries = (entry.partition("=") for entry in os.fsdecode(bytes(data[:-2])).split("\0"))
         return {name: value for name, _, value in entries}

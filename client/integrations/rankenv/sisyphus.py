@@ -120,15 +120,11 @@ class Environment:
 
     def modify_environment(self) -> None:
         """The worker calls this before it runs a task."""
-        nested = os.environ.get("RANKENV_NESTED")
         publication = Publication(b"", ["--allow-missing", f"--file={self._settle_file()}"],
-                                  {**os.environ, "RANKENV_NESTED": "1"}, as_rank=True)
+                                  as_rank=True)
         atexit.register(publication.end)
         os.environ.clear()
         os.environ.update(publication.env)
-        del os.environ["RANKENV_NESTED"]
-        if nested is not None:
-            os.environ["RANKENV_NESTED"] = nested
 
 
 def environment(job: Any, *, clean: bool | None = None) -> Environment:

@@ -1,40 +1,49 @@
-/* Flux. The hook is a plugin for its job shell, client/launchers/flux/rankenv.lua. */
+/* Flux. The hook is a plugin for its job shell, rankenv.lua. One for its commands, rankenv_env.py,
+ * keeps that in a job whatever --env says. */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "client/launchers/hooks.h"
 #include "proto/base/table.h"
+#include "proto/base/text.h"
 
-#define PLUGINS_VARIABLE "FLUX_SHELL_RC_PATH"
+#define SHELL_PLUGINS_VARIABLE "FLUX_SHELL_RC_PATH"
+
+/* The second takes the place of the first, where it is set. */
+static const char *const cli_plugins[] = {"FLUX_CLI_PLUGINPATH", "FLUX_CLI_PLUGINPATH_OVERRIDE"};
 
 static void disarm(struct env *env)
 {
-    hooks_remove_entries(env, PLUGINS_VARIABLE, ":");
+    hooks_remove_entries(env, SHELL_PLUGINS_VARIABLE, ":");
+    for (size_t i = 0; i < COUNT_OF(cli_plugins); i++)
+        hooks_remove_entries(env, cli_plugins[i], ":");
 }
 
 /* Last, so that the map applies after what other plugins set. */
-static void add_plugin(struct env *env, const struct hook *hook)
+static void add_plugins(struct env *env, const char *name, const struct hook *hook)
 {
     struct buffer path = {0};
-    disarm(env);
-    const char *own = env_get(env, PLUGINS_VARIABLE);
+    const char *own = env_get(env, name);
     buffer_format(&path, "%s%s%s/" HOOKS_FLUX_PLUGINS, own ? own : "", own ? ":" : "",
                   hook->helpers);
-    env_set_buffer(env, PLUGINS_VARIABLE, &path);
+    env_set_buffer(env, name, &path);
 }
 
-/* Where there is no Flux, ranks are spared the variable. */
+/* For those who submit by Flux's library. Where there is no Flux, ranks are spared the variable. */
 static void arm(struct env *env, const struct hook *hook)
 {
     if (env_get(env, "FLUX_URI"))
-        add_plugin(env, hook);
+        add_plugins(env, SHELL_PLUGINS_VARIABLE, hook);
 }
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+/* A batch script or an instance's first program gets this environment, and has no shim to hide. */
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
-    hooks_arm(env, hook, HOOKS_VARIABLES);
-    add_plugin(env, hook);
+    hooks_arm(env, hook, HOOKS_VISIBLE);
+    disarm(env);
+    add_plugins(env, SHELL_PLUGINS_VARIABLE, hook);
+    add_plugins(env, cli_plugins[env_get(env, cli_plugins[1]) != NULL], hook);
     return 0;
 }
 
@@ -60,9 +69,8 @@ const struct launcher launcher_flux = {
     .name = "flux",
     .programs = (const char *const[]){"flux", NULL},
     .parents = (const char *const[]){"flux-shell", NULL},
-    .mentions = (const char *const[]){"flux run", "flux submit", NULL},
     .arm = arm,
     .disarm = disarm,
-    .wrap = wrap,
+    .rewrite_argv = rewrite_argv,
     .identify = identify,
 };

@@ -5,7 +5,6 @@
 
 #include "client/common/maps.h"
 #include "client/launchers/hooks.h"
-#include "client/launchers/nesting.h"
 #include "client/launchers/start.h"
 #include "proto/base/exec.h"
 #include "proto/base/io.h"
@@ -66,7 +65,6 @@ static int prepare(const struct task *task, struct take *take, struct buffer *ou
                    struct error *error)
 {
     static struct env *env;
-    struct hook hook;
     const char *ticket = env_get(task->env, TICKET_VARIABLE);
     if (launcher_named("flux")->identify(task->env, take, error) < 0)
         return -1;
@@ -79,9 +77,8 @@ static int prepare(const struct task *task, struct take *take, struct buffer *ou
     env = must(env_copy(task->env));
     hooks_disarm(env);
     struct env *wanted = take_apply(take, ticket, NULL, env, error);
-    if (!wanted || hook_init(&hook, ticket, error) < 0)
+    if (!wanted || hooks_arm_rank(wanted, ticket, error) < 0)
         return -1;
-    start_arm(wanted, &hook, nesting_likely(task->command.argv, NULL, wanted));
     if (exec_check_size(task->command.argv, must(env_array(wanted)), error) < 0)
         return -1;
     start_list_changes(task->env, wanted, out);

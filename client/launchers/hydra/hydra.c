@@ -12,11 +12,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "client/common/undo.h"
-#include "client/shim/variables.h"
 #include "proto/base/io.h"
 #include "proto/base/process.h"
 #include "proto/base/text.h"
+#include "proto/map/undo.h"
 
 #define PROXY "hydra_pmi_proxy"
 #define STRANGER "2000000000"
@@ -27,57 +26,110 @@ enum {
 
 static void disarm(struct env *env)
 {
-    env_unset(env, SHIM_NOTE_VARIABLE);
+    env_unset(env, HYDRA_NOTE_VARIABLE);
 }
 
-static size_t syntax(char *const *words)
-{
-    static const char with_one[] =
+const struct command_options hydra_options = {
+    .flags = "aps disable-auto-cleanup disable-hostname-propagation disable-x enable-x envall "
+             "envnone gdb genvall genvnone hybrid-hosts info l mps nolocal pmi-port prepend-rank "
+             "prepend-timestamp print-all-exitcodes print-rank-map profile prot silent-abort "
+             "skip-launch-node v verbose",
+    .with_one =
         "arch bind-to binding bootstrap bootstrap-exec bootstrap-exec-args configfile cpu-bind "
         "demux envexcl envlist errfile errfile-pattern f g gdb-args genvexcl genvlist gpath "
         "gpus-per-proc grr gtool gtoolfile gumask gwdir host hostfile hostlist hosts hosts-group "
-        "iface initial-errhandler launcher launcher-exec localhost machine machinefile map-by "
-        "membind memory-alloc-kinds n nameserver np order-nodes outfile outfile-pattern path "
-        "perhost ppn prepend-pattern rmk s soft topolib tune umask usize wdir";
-    if (command_is_option(*words, "env genv"))
-        return words[1] && strchr(words[1], '=') ? 2 : 3;
-    return command_is_option(*words, with_one) ? 2 : 1;
+        "iface initial-errhandler launcher launcher-exec localhost machine machinefile machinelist "
+        "map-by membind memory-alloc-kinds n nameserver np order-nodes outfile outfile-pattern "
+        "path perhost ppn prepend-pattern rankmap rmk s soft topolib tune umask usize wdir",
+    .with_two = "env genv",
+};
+
+size_t hydra_syntax(char *const *words)
+{
+    if (command_is_option(*words, hydra_options.with_two) && words[1] && strchr(words[1], '='))
+        return 2;
+    return command_option_words(words, &hydra_options);
 }
 
 static int64_t size_of(char *const *option)
 {
-    return command_is_option(*option, "n np") ? text_number(option[1], FACTS_MOST_RANKS) : -1;
+    const char *equals = strchr(*option, '=');
+    if (!command_is_option(*option, "n np"))
+        return -1;
+    return text_number(equals ? equals + 1 : option[1], FACTS_MOST_RANKS);
 }
 
 /* Hydra passes everything on, unless it is given a list. */
 static void forward_records(struct command *command, struct env *env)
 {
     struct buffer names = {0};
-    for (struct command_app app = {0}; command_next_app(command, syntax, &app);) {
-        for (size_t i = app.first; i + 1 < app.program; i += syntax(command->argv + i)) {
-            if (!command_is_option(command->argv[i], "envlist genvlist"))
+    for (struct command_app app = {0}; command_next_app(command, hydra_syntax, &app);) {
+        for (size_t i = app.first; i < app.program; i += hydra_syntax(command->argv + i)) {
+            const char *equals = strchr(command->argv[i], '=');
+            const char *list = equals ? equals + 1 : command->argv[i + 1];
+            if (!list || !command_is_option(command->argv[i], "envlist genvlist"))
                 continue;
+            struct buffer longer = {0};
             if (!names.size)
                 undo_carry(env, UNDO_BY_SLURM, &names);
-            command_replace(command, i + 1, "%s%s", buffer_text(&names), command->argv[i + 1]);
+            buffer_format(&longer, "%s%s", buffer_text(&names), list);
+            command_set_option(command, equals ? i : i + 1, list, buffer_text(&longer));
+            command->failed |= longer.failed;
+            buffer_release(&longer);
         }
     }
     command->failed |= names.failed;
     buffer_release(&names);
 }
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];
     struct buffer note = {0};
+    if (!launcher_is_at(&launcher_hydra, hook->launcher_path))
+        return 0;
     if (ticket_new_id(id, error) < 0)
         return -1;
     buffer_add_text(&note, id);
-    launcher_note_apps(command, syntax, size_of, &note);
+    launcher_note_apps(command, hydra_syntax, size_of, &note);
     forward_records(command, env);
+    /* Left by an enclosing launch, they would pass for this one's. */
     env_unset(env, "PMI_SPAWNED");
-    return env_set_buffer(env, SHIM_NOTE_VARIABLE, &note) < 0 ? error_no_memory(error) : 0;
+    env_unset(env, "PMI_RANK");
+    env_unset(env, "PMI_ID");
+    return env_set_buffer(env, HYDRA_NOTE_VARIABLE, &note) < 0 ? error_no_memory(error) : 0;
+}
+
+/* A static proxy has no shim, and then its child comes by here only once it has been exec'd. */
+static bool is_by_proxy(const struct exec_call *call)
+{
+    struct process parent;
+    return strcmp(call->caller, PROXY) == 0 ||
+           (process_read(getppid(), &parent) && strcmp(parent.name, PROXY) == 0);
+}
+
+/* Whatever starts a proxy on another node has its path among its words, quoted for a remote shell.
+ * The helper goes before that, to give the proxy the shim. */
+static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
+                               const struct hook *hook, struct error *error)
+{
+    struct command *command = call->command;
+    const char *note = env_get(env, HYDRA_NOTE_VARIABLE);
+    if (!note)
+        return EXEC_NOT_MINE;
+    if ((env_get(env, "PMI_RANK") || env_get(env, "PMI_ID")) && is_by_proxy(call))
+        return EXEC_RANK;
+    for (size_t i = 1; i < command->count && strcmp(command->argv[i], hook->helper) != 0; i++) {
+        if (!text_is_one_of(text_basename(command->argv[i]),
+                            (const char *[]){PROXY, PROXY "\"", NULL}))
+            continue;
+        const char *const words[] = {hook->helper, "--proxy", hook->word, note};
+        for (size_t j = 0; j < COUNT_OF(words); j++)
+            command_insert(command, i + j, words[j]);
+        break;
+    }
+    return EXEC_DAEMON;
 }
 
 /* From the command line of the proxy that started this rank. Empty if it has no such option. */
@@ -148,7 +200,7 @@ static int name_launch(const struct env *env, const char *note, struct take *tak
 
 static int identify(const struct env *env, struct take *take, struct error *error)
 {
-    const char *note = env_get(env, SHIM_NOTE_VARIABLE);
+    const char *note = env_get(env, HYDRA_NOTE_VARIABLE);
     const char *name = env_get(env, "HYDRA_BSTRAP_PGID") ? "intel" : "hydra";
     bool by_port = env_get(env, "PMI_PORT") && env_get(env, "PMI_ID");
     bool spawned = launcher_fact(env, "PMI_SPAWNED") > 0;
@@ -221,17 +273,17 @@ void hydra_guard_remote(struct command *command, const struct hook *hook)
     }
 }
 
-static const char *const programs[] = {"mpiexec",       "mpirun",       "mpiexec.hydra",
-                                       "mpiexec.mpich", "mpirun.mpich", NULL};
-
 const struct launcher launcher_hydra = {
     .name = "hydra",
-    .programs = programs,
+    .aliases = (const char *const[]){"intel", NULL},
+    .programs = (const char *const[]){"mpiexec", "mpirun", "mpiexec.hydra", NULL},
     .parents = (const char *const[]){PROXY, NULL},
-    .in_path = programs,
-    .file = "mpiexec.hydra",
+    .daemons = (const char *const[]){PROXY, NULL},
+    .exec = {.variables = (const char *const[]){HYDRA_NOTE_VARIABLE, NULL},
+             .certain = true,
+             .judge = judge},
     .disarm = disarm,
-    .wrap = wrap,
+    .rewrite_argv = rewrite_argv,
     .identify = identify,
     .abort = abort_launch,
 };

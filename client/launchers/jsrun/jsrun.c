@@ -1,7 +1,10 @@
-/* IBM's jsrun. It has no hook, so its ranks start with rankenv exec. */
+/* IBM's jsrun. It has no hook. The shim sees a rank that inherits LD_AUDIT and isn't static; any
+ * other must start with rankenv exec. */
 #include <stdio.h>
 
 #include "client/launchers/launcher.h"
+
+extern const struct launcher launcher_jsrun;
 
 static int identify(const struct env *env, struct take *take, struct error *error)
 {
@@ -21,9 +24,17 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     return 0;
 }
 
+static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
+                               const struct hook *hook, struct error *error)
+{
+    return launcher_judge_by_variables(&launcher_jsrun, env);
+}
+
 const struct launcher launcher_jsrun = {
     .name = "jsrun",
     .parents = (const char *const[]){"jsmd", NULL},
     .by_variables = true,
+    .exec = {.variables = (const char *const[]){"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", NULL},
+             .judge = judge},
     .identify = identify,
 };

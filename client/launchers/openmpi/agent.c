@@ -6,11 +6,9 @@
 #include "proto/base/text.h"
 #include "proto/map/rule.h"
 
-#define MCA_FLAGS "mca gmca prtemca"
 #define MARK "/" HOOKS_HELPER " --hook "
 
-/* What is left without ours: NULL if that was all. */
-static const char *without_ours(const char *agent)
+const char *agent_without_ours(const char *agent)
 {
     const char *mark = agent ? strstr(agent, MARK) : NULL;
     if (!mark || memchr(agent, ' ', (size_t)(mark - agent)))
@@ -23,8 +21,8 @@ static const char *without_ours(const char *agent)
 void agent_compose(struct buffer *out, const struct hook *hook, const char *launcher,
                    const char *own)
 {
-    own = without_ours(own);
-    buffer_format(out, "%s --hook %s %s%s%s", hook->helper, launcher, hook->ticket, own ? " " : "",
+    own = agent_without_ours(own);
+    buffer_format(out, "%s --hook %s %s%s%s", hook->helper, launcher, hook->word, own ? " " : "",
                   own ? own : "");
 }
 
@@ -35,42 +33,79 @@ void agent_arm(struct env *env, const char *name, const struct hook *hook, const
     env_set_buffer(env, name, &agent);
 }
 
-void agent_disarm(struct env *env, const char *name)
+void agent_arm_with(struct env *env, const char *name, const struct hook *hook,
+                    const char *launcher, struct buffer *own)
 {
-    env_set(env, name, without_ours(env_get(env, name)));
+    if (own->size || own->failed) {
+        env_set_buffer(env, name, own);
+        agent_arm(env, name, hook, launcher);
+    }
+    buffer_release(own);
 }
 
-size_t agent_syntax(char *const *words)
+void agent_disarm(struct env *env, const char *name)
 {
-    static const char with_one[] =
+    env_set(env, name, agent_without_ours(env_get(env, name)));
+}
+
+const struct command_options agent_options = {
+    .flags =
+        "V allow-run-as-root bind-to-core bind-to-socket bycore bynode byslot continuous d "
+        "debug debug-daemons debug-daemons-file debug-devel disable-recovery "
+        "display-allocation display-devel-allocation display-devel-map display-diffable-map "
+        "display-map display-topo do-not-connect do-not-launch do-not-resolve "
+        "enable-instant-on-support enable-recovery fwd-mpirun-port get-stack-traces "
+        "hetero-nodes index-argv-by-rank leave-session-attached merge-stderr-to-stdout "
+        "no-app-prefix no-ready-msg nolocal nooversubscribe noprefix novm output-proctable "
+        "oversubscribe pernode preload-binary q quiet report-bindings "
+        "report-child-jobs-separately report-state-on-timeout s set-cwd-to-session-dir set-sid "
+        "show-progress stop-in-app stop-in-init stop-on-exec system-server system-server-first "
+        "system-server-only tag-output timestamp-output tv use-hwthread-cpus use-regexp v "
+        "verbose version xml",
+    .with_one =
         "H N add-host add-hostfile am amca app app-pmix-prefix arch bind-to bindto c cartofile cf "
         "cpu-list cpu-set cpus-per-proc cpus-per-rank debugger default-hostfile display "
-        "display-topo dvm dvm-master-uri dvm-uri exec-agent file forward-signals gpu-support hnp "
+        "dvm dvm-master-uri dvm-uri exec-agent file forward-signals gpu-support hnp "
         "host hostfile initial-errhandler keepalive launch-agent machinefile map-by mapby "
         "max-restarts max-vm-size memory-alloc-kinds n namespace np npernode npersocket "
         "num-connect-retries ompi-server output output-directory output-filename path personality "
         "pid pmix-prefix ppr prefix preload-files pset rank-by rankby rankfile report-events "
         "report-pid report-uri rf rtos runtime-options set-env singleton spawn-timeout stdin "
         "stream-buffering timeout tmpdir tune unset-env wait-to-connect wd wdir with-ft x xml-file "
-        "xterm";
-    static const char with_two[] = MCA_FLAGS " pmixmca gpmixmca omca gomca append-env prepend-env";
-    return command_is_option(*words, with_two) ? 3 : command_is_option(*words, with_one) ? 2 : 1;
+        "xterm",
+    .with_two = AGENT_MCA_FLAGS " pmixmca gpmixmca omca gomca append-env prepend-env",
+};
+
+size_t agent_syntax(char *const *words)
+{
+    return command_option_words(words, &agent_options);
 }
 
 /* The launchers look for these anywhere, even among the program's own arguments. */
+size_t agent_find_mca(const struct command *command, const char *const *parameters, size_t from)
+{
+    for (size_t i = from; i + 2 < command->count; i++)
+        if (command_is_option(command->argv[i], AGENT_MCA_FLAGS) &&
+            text_is_one_of(command->argv[i + 1], parameters))
+            return i + 2;
+    return 0;
+}
+
+void agent_insert(struct command *command, size_t holder, const char *value,
+                  const struct hook *hook, const char *launcher)
+{
+    struct buffer agent = {0};
+    agent_compose(&agent, hook, launcher, value);
+    command_set_option(command, holder, value, buffer_text(&agent));
+    command->failed |= agent.failed;
+    buffer_release(&agent);
+}
+
 void agent_wrap_mca(struct command *command, const char *parameter, const struct hook *hook,
                     const char *launcher)
 {
-    for (size_t i = 1; i + 2 < command->count; i++) {
-        if (!command_is_option(command->argv[i], MCA_FLAGS) ||
-            strcmp(command->argv[i + 1], parameter) != 0)
-            continue;
-        struct buffer agent = {0};
-        agent_compose(&agent, hook, launcher, command->argv[i + 2]);
-        command_replace(command, i + 2, "%s", buffer_text(&agent));
-        command->failed |= agent.failed;
-        buffer_release(&agent);
-    }
+    for (size_t at = 1; (at = agent_find_mca(command, (const char *[]){parameter, NULL}, at));)
+        agent_insert(command, at, command->argv[at], hook, launcher);
 }
 
 static int changes_path(const struct hook *hook, const struct env *env, struct error *error)

@@ -2,11 +2,13 @@
  * variables. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "client/common/dvm.h"
-#include "client/common/undo.h"
 #include "client/launchers/openmpi/agent.h"
+#include "client/launchers/openmpi/mca.h"
 #include "proto/base/table.h"
+#include "proto/map/undo.h"
 
 #define PARAMETER "orte_fork_agent"
 #define VARIABLE "OMPI_MCA_" PARAMETER
@@ -23,13 +25,21 @@ static void disarm(struct env *env)
     agent_disarm(env, VARIABLE);
 }
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
+    struct buffer own = {0};
+    bool is_real = launcher_is_at(&launcher_orte, hook->launcher_path);
     dvm_announce_launcher(hook->ticket, env);
     agent_wrap_mca(command, PARAMETER, hook, "orte");
-    if (!launcher_is_at(&launcher_orte, hook->launcher_path))
+    if (!is_real)
         return 0;
+    int result =
+        mca_find_for_orte((const char *[]){PARAMETER, NULL}, command, env, hook, &own, error);
+    agent_arm_with(env, VARIABLE, hook, "orte", &own);
+    /* A program that was started with no mpirun runs this one itself, to spawn. */
+    if (result < 0 || strcmp(hook->launcher_name, "orted") == 0)
+        return result;
     /* It sends every OMPI_ variable along. */
     undo_carry(env, UNDO_BY_OPEN_MPI, NULL);
     return agent_defer_search(command, env, hook, error);
@@ -43,6 +53,9 @@ static const char *search_first(const struct env *env)
 
 static int identify(const struct env *env, struct take *take, struct error *error)
 {
+    /* Open MPI 5 gives the same variables. */
+    if (env_get(env, "PRTE_LAUNCHED") && !env_get(env, "OMPI_MCA_orte_hnp_uri"))
+        return error_set(error, "this process was started by PRRTE, not by Open MPI 4");
     if (launcher_begin_facts(env, "openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", take,
                              error) < 0)
         return -1;
@@ -62,15 +75,15 @@ static int identify(const struct env *env, struct take *take, struct error *erro
 
 const struct launcher launcher_orte = {
     .name = "orte",
-    .programs = (const char *const[]){"mpirun", "mpiexec", "orterun", "oshrun", "mpirun.openmpi",
-                                      "mpiexec.openmpi", NULL},
+    .aliases = (const char *const[]){"openmpi", NULL},
+    .programs = (const char *const[]){"mpirun", "mpiexec", "orterun", "orted", NULL},
     .parents = (const char *const[]){"orted", "orterun", "mpirun", "mpiexec", "mpirun.openmpi",
                                      "mpiexec.openmpi", NULL},
-    .file = "orterun",
+    .daemons = (const char *const[]){"orted", NULL},
     .searches_cwd = true,
     .arm = arm,
     .disarm = disarm,
-    .wrap = wrap,
+    .rewrite_argv = rewrite_argv,
     .identify = identify,
     .search_first = search_first,
 };

@@ -2,15 +2,17 @@
 #include <string.h>
 
 #include "client/common/dvm.h"
-#include "client/common/undo.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/openmpi/agent.h"
+#include "client/launchers/openmpi/mca.h"
 #include "client/launchers/openmpi/prrte_facts.h"
 #include "proto/base/text.h"
+#include "proto/map/undo.h"
 
 #define PARAMETER "odls_base_exec_agent"
 #define VARIABLE "PRTE_MCA_" PARAMETER
-#define OPTIONS_VARIABLE "PRTE_MCA_runtime_options"
+
+static const char *const options_parameters[] = {"rtos", "runtime_options", NULL};
 
 static void arm(struct env *env, const struct hook *hook)
 {
@@ -34,6 +36,8 @@ static void merge_options(struct buffer *out, const char *options, const struct 
         if (name >= strlen("ex") && name < length && strncasecmp(item, "exec-agent", name) == 0) {
             buffer_truncate(&own, 0);
             buffer_append(&own, item + name + 1, length - name - 1);
+        } else if (name >= strlen("def") && strncasecmp(item, "default-exec-agent", name) == 0) {
+            buffer_truncate(&own, 0);
         } else {
             buffer_format(out, "%s%.*s", out->size ? "," : "", (int)length, item);
         }
@@ -58,7 +62,23 @@ static const char *find_options(const struct command *command, size_t *holder)
                 return value;
         }
     }
-    return NULL;
+    *holder = agent_find_mca(command, options_parameters, 1);
+    return *holder ? command->argv[*holder] : NULL;
+}
+
+/* The older spelling of the runtime option. Returns whether it was there. */
+static bool wrap_agent_flag(struct command *command, const struct hook *hook)
+{
+    bool found = false;
+    for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
+        for (size_t i = app.first, at; i < app.program; i += agent_syntax(command->argv + i)) {
+            const char *value = command_option(command, i, "--exec-agent", strlen("--exec"), &at);
+            if (value)
+                agent_insert(command, at, value, hook, "prrte");
+            found |= value != NULL;
+        }
+    }
+    return found;
 }
 
 /* The daemons of a DVM are running already, so only its options can name an agent. */
@@ -67,16 +87,22 @@ static void wrap_options(struct command *command, struct env *env, const struct 
 {
     size_t holder;
     struct buffer merged = {0};
+    struct buffer set = {0};
+    if (wrap_agent_flag(command, hook))
+        always = false;
     const char *flag = find_options(command, &holder);
-    merge_options(&merged, flag ? flag : env_get(env, OPTIONS_VARIABLE), hook, always);
+    if (!flag)
+        mca_find_for_prrte(options_parameters, command, env, hook, &set);
+    merge_options(&merged, flag ? flag : buffer_text(&set), hook, always);
     if (flag) {
         command_set_option(command, holder, flag, buffer_text(&merged));
     } else if (merged.size) {
         command_insert(command, 1, buffer_text(&merged));
         command_insert(command, 1, "--runtime-options");
     }
-    command->failed |= merged.failed;
+    command->failed |= merged.failed || set.failed;
     buffer_release(&merged);
+    buffer_release(&set);
 }
 
 static bool uses_dvm(const struct command *command, const char *name)
@@ -105,13 +131,24 @@ static void forward_records(struct command *command, struct env *env)
     buffer_release(&names);
 }
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+/* A program that was started with no mpirun starts one for itself, to spawn. */
+static bool is_for_singleton(const struct command *command)
+{
+    for (size_t i = 1; i < command->count; i++)
+        if (command_is_option(command->argv[i], "singleton"))
+            return true;
+    return false;
+}
+
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
     struct command_app app = {0};
-    const char *name = text_basename(hook->launcher_path);
+    struct buffer own = {0};
+    const char *name = hook->launcher_name;
+    bool is_dvm = strcmp(name, "prte") == 0;
     /* A DVM outlives the map, and serves others too. */
-    if (strcmp(name, "prte") == 0) {
+    if (is_dvm && !is_for_singleton(command)) {
         hooks_disarm(env);
         return 0;
     }
@@ -119,6 +156,10 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     /* Left by an enclosing launch, it would pass for this one's. */
     env_unset(env, "OMPI_COMM_WORLD_RANK");
     agent_wrap_mca(command, PARAMETER, hook, "prrte");
+    mca_find_for_prrte((const char *[]){PARAMETER, NULL}, command, env, hook, &own);
+    agent_arm_with(env, VARIABLE, hook, "prrte", &own);
+    if (is_dvm)
+        return 0;
     /* Not for a lone option such as --version. */
     if (command_next_app(command, agent_syntax, &app) &&
         (command_has_program(command, &app) || app.program > app.first + 1))
@@ -127,18 +168,15 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     return agent_defer_search(command, env, hook, error);
 }
 
-static const char *const spawn_calls[] = {"MPI_Comm_spawn", "mpi_comm_spawn",  "PMIx_Spawn",
-                                          ".Spawn",         "MPIPoolExecutor", NULL};
-
 const struct launcher launcher_prrte = {
     .name = "prrte",
+    .aliases = (const char *const[]){"openmpi", NULL},
     .programs = (const char *const[]){"prterun", "prun", "prte", NULL},
     .parents = (const char *const[]){"prted", "prterun", "prte", NULL},
-    .in_path = (const char *const[]){"prun", NULL},
-    .spawn_calls = spawn_calls,
+    .daemons = (const char *const[]){"prted", NULL},
     .searches_cwd = true,
     .arm = arm,
     .disarm = disarm,
-    .wrap = wrap,
+    .rewrite_argv = rewrite_argv,
     .identify = prrte_identify,
 };

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/shim/variables.h"
+#include "client/launchers/launcher.h"
 #include "proto/base/install.h"
 #include "proto/base/io.h"
 #include "proto/base/text.h"
@@ -55,7 +55,7 @@ int prrte_identify(const struct env *env, struct take *take, struct error *error
 {
     struct facts *facts = &take->facts;
     bool told = env_get(env, "OMPI_COMM_WORLD_RANK") != NULL;
-    bool open_mpi = told && !env_get(env, SHIM_BORROWED_VARIABLE);
+    bool open_mpi = told && !env_get(env, PRRTE_BORROWED_VARIABLE);
     if (launcher_begin_facts(env, open_mpi ? "openmpi" : "prrte", "PMIX_RANK",
                              told ? "OMPI_COMM_WORLD_SIZE" : NULL, take, error) < 0)
         return -1;
@@ -95,8 +95,8 @@ void prrte_return_variables(struct env *env)
                                            "OMPI_UNIVERSE_SIZE",
                                            "OMPI_WORLD_LOCAL_SIZE",
                                            "OMPI_WORLD_SIZE",
-                                           SHIM_BORROWED_VARIABLE};
-    if (!env_get(env, SHIM_BORROWED_VARIABLE))
+                                           PRRTE_BORROWED_VARIABLE};
+    if (!env_get(env, PRRTE_BORROWED_VARIABLE))
         return;
     for (size_t i = 0; i < COUNT_OF(borrowed); i++)
         env_unset(env, borrowed[i]);

@@ -2,7 +2,12 @@
  * and otherwise borrowed by the shim. Without them, only its PMIx server knows. */
 #pragma once
 
-#include "client/launchers/launcher.h"
+struct env;
+struct error;
+struct take;
+
+/* In a rank: Open MPI's variables are there only because the shim asked for them. */
+#define PRRTE_BORROWED_VARIABLE "RANKENV_BORROWED"
 
 int prrte_identify(const struct env *env, struct take *take, struct error *error);
 /* Takes out what was only borrowed. */

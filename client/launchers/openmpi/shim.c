@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/shim/variables.h"
+#include "client/launchers/openmpi/prrte_facts.h"
 
 struct job {
     pmix_info_t *info;
@@ -28,19 +28,23 @@ static const pmix_info_t *find(const pmix_info_t *info, size_t count, const char
     return NULL;
 }
 
+static bool in_launcher(void)
+{
+    return getenv(SHIM_DAEMONS_VARIABLE) != NULL;
+}
+
 static bool lacks_facts(const struct job *job)
 {
     const pmix_info_t *personality = find(job->info, job->info_count, PMIX_PERSONALITY);
     /* PMIx_Spawn goes on to call PMIx_Spawn_nb, so a job may come by twice. */
-    return shim_is_launcher(shim.program) && personality &&
-           personality->value.type == PMIX_STRING &&
+    return in_launcher() && personality && personality->value.type == PMIX_STRING &&
            strcmp(personality->value.data.string, "prte") == 0 &&
            !find(job->info, job->info_count, PMIX_PROGRAMMING_MODEL);
 }
 
 static char *missing_agent(const struct job *job)
 {
-    bool is_rank = !shim_is_launcher(shim.program) && getenv("PRTE_LAUNCHED");
+    bool is_rank = !in_launcher() && getenv("PRTE_LAUNCHED");
     return is_rank && !find(job->info, job->info_count, PMIX_EXEC_AGENT)
                ? getenv("PRTE_MCA_odls_base_exec_agent")
                : NULL;
@@ -76,14 +80,15 @@ static bool mark_borrowed(struct job *job)
         job->apps[i].env = lengthen(job->apps[i].env, count, 2, sizeof(char *));
         if (!job->apps[i].env)
             return false;
-        job->apps[i].env[count] = SHIM_BORROWED_VARIABLE "=1";
+        job->apps[i].env[count] = PRRTE_BORROWED_VARIABLE "=1";
     }
     return job->apps != NULL;
 }
 
 static bool complete(struct job *job)
 {
-    if (!*shim.ticket)
+    shim_start();
+    if (!shim_is_on(environ))
         return true;
     if (lacks_facts(job))
         return add_info(job, PMIX_PROGRAMMING_MODEL, "ompi") && mark_borrowed(job);

@@ -4,8 +4,8 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "client/common/undo.h"
 #include "proto/map/eval.h"
+#include "proto/map/undo.h"
 
 bool srun_prolog_carries(const char *name, const char *value)
 {

@@ -28,13 +28,13 @@ static bool is_our_release(void)
     return version && version() >> 16 == SLURM_ABI;
 }
 
-/* Not where Slurm hands the program to a container runtime or a debugger. */
+/* Not where Slurm hands the program to a container runtime or a debugger. A prolog that isn't ours
+ * has come by a flag that the wrapper took for part of the program; Slurm runs it before us. */
 static bool may_swap(const slurm_step_launch_params_t *request)
 {
-    return *shim.helper && is_our_release() && request->env && request->task_prolog &&
-           strcmp(shim_basename(request->task_prolog), SRUN_PROLOG) == 0 &&
-           !getenv(SRUN_OWN_PROLOG_VARIABLE) && request->argc > 0 && !request->container &&
-           !request->parallel_debug;
+    return getenv(SRUN_TICKET_VARIABLE) && is_our_release() && request->env &&
+           request->task_prolog && !getenv(SRUN_OWN_PROLOG_VARIABLE) && request->argc > 0 &&
+           !request->container && !request->parallel_debug;
 }
 
 /* The two below return what is to be freed afterwards, or NULL if they have changed nothing.
@@ -56,8 +56,7 @@ static void *prefix_program(slurm_step_launch_params_t *request)
     argv[count++] = shim.helper;
     argv[count++] = SRUN_TASK_FLAG;
     for (char **entry = request->env; *entry; entry++) {
-        if (shim_sets(*entry, SRUN_TICKET_VARIABLE) || shim_sets(*entry, SRUN_NESTED_VARIABLE) ||
-            shim_sets(*entry, SRUN_APPS_VARIABLE))
+        if (shim_sets(*entry, SRUN_TICKET_VARIABLE) || shim_sets(*entry, SRUN_APPS_VARIABLE))
             argv[count++] = *entry;
         else if (!shim_sets(*entry, SRUN_PROLOG_VARIABLE) && !shim_sets(*entry, "RANKENV_TICKET"))
             env[kept++] = *entry;
@@ -124,7 +123,7 @@ EXPORTED int slurm_step_launch(slurm_step_ctx_t *step, const slurm_step_launch_p
         return launch(step, request, callbacks);
     slurm_step_launch_params_t swapped = *request;
     void *made = request->multi_prog ? prefix_each_program(&swapped) : prefix_program(&swapped);
-    if (made)
+    if (made && strcmp(shim_basename(request->task_prolog), SRUN_PROLOG) == 0)
         swapped.task_prolog = NULL;
     int result = launch(step, &swapped, callbacks);
     /* libslurm may free this name and put another there, const or not. */

@@ -7,12 +7,13 @@
 #include <unistd.h>
 
 #include "client/common/settings.h"
-#include "client/common/undo.h"
 #include "client/launchers/hooks.h"
-#include "client/launchers/nesting.h"
 #include "proto/base/exec.h"
 #include "proto/base/install.h"
 #include "proto/base/text.h"
+#include "proto/map/undo.h"
+
+#define FLAG_LETTERS "EhHlOQsuvVXZ"
 
 static bool is_our_prolog(const char *path)
 {
@@ -25,7 +26,7 @@ static void arm(struct env *env, const struct hook *hook)
     buffer_format(&prolog, "%s/" SRUN_PROLOG, hook->helpers);
     env_set(env, SRUN_OWN_PROLOG_VARIABLE, env_get(env, SRUN_PROLOG_VARIABLE));
     env_set_buffer(env, SRUN_PROLOG_VARIABLE, &prolog);
-    env_set(env, SRUN_TICKET_VARIABLE, hook->ticket);
+    env_set(env, SRUN_TICKET_VARIABLE, hook->word);
 }
 
 static void disarm(struct env *env)
@@ -34,38 +35,57 @@ static void disarm(struct env *env)
         env_set(env, SRUN_PROLOG_VARIABLE, env_get(env, SRUN_OWN_PROLOG_VARIABLE));
     env_unset(env, SRUN_OWN_PROLOG_VARIABLE);
     env_unset(env, SRUN_TICKET_VARIABLE);
-    env_unset(env, SRUN_NESTED_VARIABLE);
     env_unset(env, SRUN_APPS_VARIABLE);
 }
 
-/* Long options may be abbreviated. All but these take a value, which may be the next word. */
-static bool is_long_flag(const char *name)
+const struct command_options srun_options = {
+    .flags =
+        "bcast compress contiguous disable-status exact exclusive external-launcher help hold "
+        "immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill "
+        "oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet "
+        "quit-on-interrupt reboot resv-ports send-libs spread-job stepmgr test-only unbuffered "
+        "usage use-min-nodes verbose version wait-for-children whole x11",
+    .with_one =
+        "account acctg-freq bb bbf bcast-exclude begin chdir cluster-constraint clusters comment "
+        "constraint container container-id core-spec cores-per-socket cpu-bind cpu-freq "
+        "cpus-per-gpu cpus-per-task deadline delay-boot dependency distribution epilog error "
+        "exclude export extra-node-info gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket "
+        "gpus-per-task gres gres-flags het-group hint input job-name jobid licenses mail-type "
+        "mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus mpi network nodelist "
+        "nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode "
+        "output partition power prefer priority profile prolog qos relative reservation signal "
+        "slurmd-debug sockets-per-node switches task-epilog task-prolog thread-spec threads "
+        "threads-per-core time time-min tmp wait wckey",
+    .with_two = "",
+};
+
+static bool abbreviates(const char *name, const char *names)
 {
-    static const char flags[] =
-        " bcast compress contiguous disable-status exact exclusive external-launcher help hold"
-        " immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill"
-        " oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet"
-        " quit-on-interrupt reboot resv-ports send-libs spread-job stepmgr test-only unbuffered"
-        " usage use-min-nodes verbose version wait-for-children whole x11";
-    for (const char *at = flags; *name && (at = strstr(at + 1, name));)
-        if (at[-1] == ' ')
-            return strcmp(name, "wait") != 0;
+    for (const char *at = names; *name && (at = strstr(at, name)); at++)
+        if (at == names || at[-1] == ' ')
+            return true;
     return false;
 }
 
 size_t srun_syntax(char *const *words)
 {
     const char *word = words[0];
-    /* A plugin may have added flags of its own. */
-    if (word[1] == '-')
-        return strchr(word, '=') || is_long_flag(word + 2) || !words[1] || *words[1] == '-' ? 1 : 2;
-    const char *letter = word + 1 + strspn(word + 1, "EhHlOQsuvVXZ");
-    return *letter && !letter[1] && !strchr("IkK", *letter) ? 2 : 1;
+    if (word[1] != '-') {
+        const char *letter = word + 1 + strspn(word + 1, FLAG_LETTERS);
+        return *letter && !letter[1] && !strchr("IkK", *letter) ? 2 : 1;
+    }
+    bool is_flag = abbreviates(word + 2, srun_options.flags);
+    if (is_flag != abbreviates(word + 2, srun_options.with_one))
+        return is_flag ? 1 : 2;
+    return command_option_words(words, &srun_options);
 }
 
 static int64_t size_of(char *const *option)
 {
-    const char *attached = text_after(*option, option[0][1] == '-' ? "--ntasks" : "-n");
+    const char *word = *option;
+    const char *attached = word[1] == '-'
+                               ? text_after(word, "--ntasks")
+                               : text_after(word + 1 + strspn(word + 1, FLAG_LETTERS), "n");
     if (!attached)
         return -1;
     return text_number(*attached ? attached + (*attached == '=') : option[1], FACTS_MOST_RANKS);
@@ -145,21 +165,25 @@ static int take_over_prolog(struct command *command, struct env *env, struct err
     return own ? keep_own_prolog(env, own, error) : 0;
 }
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
     struct command_app app = {0};
     enum srun_setting setting;
     if (settings_srun(env, &setting, error) < 0)
         return -1;
+    /* Its script gets this environment, and has no shim to hide. */
+    if (strcmp(hook->launcher_name, "sbatch") == 0) {
+        hooks_arm(env, hook, HOOKS_VISIBLE);
+        return 0;
+    }
     if (!command_next_app(command, srun_syntax, &app))
         return 0;
     /* That is salloc's shell, which is no rank but goes on to start some. */
     bool shell = has_flag(command, &app, "--interactive");
-    bool daemons = !shell && launcher_is_daemon(command->argv + 1);
-    if (shell || daemons || setting == SRUN_SETTING_PROLOG)
-        hooks_arm(env, hook, shell ? HOOKS_ALL : HOOKS_VARIABLES);
-    if (shell || daemons) {
+    if (shell || hook->starts_daemons || setting == SRUN_SETTING_PROLOG)
+        hooks_arm(env, hook, shell ? HOOKS_VISIBLE : HOOKS_VARIABLES);
+    if (shell || hook->starts_daemons) {
         disarm(env);
         return 0;
     }
@@ -167,8 +191,6 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
     for (const struct launcher *const *other = launchers; *other; other++)
         if (*other != &launcher_srun && (*other)->disarm)
             (*other)->disarm(env);
-    env_set(env, SRUN_NESTED_VARIABLE,
-            nesting_likely(command->argv + app.program, NULL, env) ? "1" : "0");
     note_apps(command, env);
     undo_carry(env, UNDO_BY_SLURM, NULL);
     if (take_over_prolog(command, env, error) < 0)
@@ -230,12 +252,11 @@ static int identify(const struct env *env, struct take *take, struct error *erro
 
 const struct launcher launcher_srun = {
     .name = "srun",
-    .programs = (const char *const[]){"srun", NULL},
+    .programs = (const char *const[]){"srun", "sbatch", NULL},
     .parents = (const char *const[]){"slurmstepd", NULL},
-    .in_path = (const char *const[]){"srun", NULL},
     .arm = arm,
     .disarm = disarm,
-    .wrap = wrap,
+    .rewrite_argv = rewrite_argv,
     .cancel = cancel,
     .identify = identify,
 };

@@ -6,6 +6,7 @@
 
 extern const struct launcher launcher_srun;
 command_syntax srun_syntax;
+extern const struct command_options srun_options; /* its long ones */
 
 /* Whether a prolog's "export NAME=VALUE" line arrives exactly. With a NULL value, "unset NAME". */
 bool srun_prolog_carries(const char *name, const char *value);

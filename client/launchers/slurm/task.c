@@ -5,14 +5,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/common/undo.h"
 #include "client/launchers/hooks.h"
-#include "client/launchers/nesting.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/start.h"
+#include "client/launchers/wrap.h"
 #include "proto/base/exec.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
+#include "proto/map/undo.h"
 
 enum {
     CANCEL_TURNS = 1000,
@@ -22,32 +22,23 @@ enum {
 
 int srun_task_begin(struct srun_task *task, struct env *env, struct error *error)
 {
-    const char *ticket = env_get(env, SRUN_TICKET_VARIABLE);
-    task->nested = env_get(env, SRUN_NESTED_VARIABLE);
+    const char *word = env_get(env, SRUN_TICKET_VARIABLE);
     if (launcher_srun.identify(env, &task->take, error) < 0)
         return -1;
-    if (!ticket)
+    if (!word)
         return error_set(error, SRUN_TICKET_VARIABLE " was lost on the way; leave it set");
     hooks_disarm(env);
     undo_revert(env, SRUN_SEEDS_VARIABLE);
-    return hook_init(&task->hook, ticket, error);
-}
-
-static bool may_launch(const struct srun_task *task, char *const *argv, const struct env *env)
-{
-    if (task->nested)
-        return strcmp(task->nested, "0") != 0;
-    /* Where nobody has seen the command, it may be anything. */
-    return !argv || nesting_likely(argv, NULL, env);
+    task->ticket = hook_read_word(word, env);
+    return 0;
 }
 
 struct env *srun_task_apply(struct srun_task *task, const struct env *env, char *const *argv,
                             struct error *error)
 {
-    struct env *wanted = take_apply(&task->take, task->hook.ticket, NULL, env, error);
-    if (!wanted)
+    struct env *wanted = take_apply(&task->take, task->ticket, NULL, env, error);
+    if (!wanted || hooks_arm_rank(wanted, task->ticket, error) < 0)
         return NULL;
-    start_arm(wanted, &task->hook, may_launch(task, argv, wanted));
     return exec_check_size(argv, must(env_array(wanted)), error) < 0 ? NULL : wanted;
 }
 
@@ -116,9 +107,10 @@ int srun_task_main(char **argv, struct env *env)
         return srun_task_fail(&task, env, &error);
 
     argv[0] = locate(argv[0], wanted);
-    execve(argv[0], argv, must(env_array(wanted)));
-    int status = errno; /* Slurm's own for this */
-    error_set(&error, "can't run %s: %m", argv[0]);
+    char *path = strchr(argv[0], '/') ? argv[0] : must_format("./%s", argv[0]);
+    int status = wrap_exec(path, argv, wanted, &error);
+    if (status != EXIT_OWN_FAILURE)
+        status = access(path, X_OK) < 0 ? errno : EACCES; /* Slurm's own for this */
     start_explain(&task.take, &error, &error);
     complain("%s", error.text);
     return status;

@@ -6,8 +6,7 @@
 
 struct srun_task {
     struct take take;
-    struct hook hook;
-    const char *nested; /* what srun's wrapper made of the command, if it saw it */
+    const char *ticket;
 };
 
 /* Learns who the task is, and leaves `env` as it would have been without us. */

@@ -7,6 +7,5 @@
 #define SRUN_PROLOG_VARIABLE "SLURM_TASK_PROLOG"
 #define SRUN_TICKET_VARIABLE "SLURM_RANKENV_TICKET"
 #define SRUN_OWN_PROLOG_VARIABLE "SLURM_RANKENV_PROLOG" /* the user's, which ours runs first */
-#define SRUN_NESTED_VARIABLE "SLURM_RANKENV_NESTED"
-#define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS"   /* their sizes */
-#define SRUN_SEEDS_VARIABLE "SLURM_RANKENV_SEEDS" /* an undo record */
+#define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS"         /* their sizes */
+#define SRUN_SEEDS_VARIABLE "SLURM_RANKENV_SEEDS"       /* an undo record */

@@ -1,8 +1,8 @@
 /* ClusterShell's clush, through ssh. It numbers no hosts, so there are no ranks. */
 #include "client/launchers/ssh/ssh.h"
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
     return ssh_begin_fanout("clush", env, hook, error);
 }
@@ -15,6 +15,6 @@ static int identify(const struct env *env, struct take *take, struct error *erro
 const struct launcher launcher_clush = {
     .name = "clush",
     .programs = (const char *const[]){"clush", NULL},
-    .wrap = wrap,
+    .rewrite_argv = rewrite_argv,
     .identify = identify,
 };

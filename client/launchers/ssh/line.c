@@ -64,6 +64,39 @@ static void read_destination(struct reading *reading, const char *destination)
     reading->line.host = at ? at + 1 : destination;
 }
 
+/* Whether a shell would run one program for these words, and nothing else. */
+static bool is_simple_command(char *const *words)
+{
+    bool quoted = false;
+    for (; *words; words++) {
+        for (const char *byte = *words; *byte; byte++) {
+            if (*byte == '\'')
+                quoted = !quoted;
+            else if (!quoted && *byte == '\\' && byte[1])
+                byte++;
+            else if (!quoted && strchr(";&|(`\"\n", *byte))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Copies the next word, as the remote shell will split them, without its quotes. */
+static bool next_word(char *const **words, const char **rest, char word[PATH_MAX])
+{
+    while (!*(*rest += strspn(*rest, " \t"))) {
+        if (!**words)
+            return false;
+        *rest = *(*words)++;
+    }
+    size_t length = 0;
+    for (; **rest && !strchr(" \t", **rest); ++*rest)
+        if (**rest != '\'' && length < PATH_MAX - 1)
+            word[length++] = **rest;
+    word[length] = '\0';
+    return true;
+}
+
 /* The far end of a program that uses ssh as its pipe. */
 static bool is_transfer(char *const *words)
 {
@@ -79,19 +112,18 @@ static bool is_transfer(char *const *words)
                                           "pdcp",
                                           "rpdcp",
                                           NULL};
-    char first[PATH_MAX];
-    text_copy(first, sizeof first, words[0] + strspn(words[0], " '\""));
-    first[strcspn(first, " '\"")] = '\0';
-    if (text_is_one_of(text_basename(first), servers))
+    char word[PATH_MAX];
+    const char *rest = "";
+    if (!is_simple_command(words) || !next_word(&words, &rest, word))
+        return false;
+    if (text_is_one_of(text_basename(word), servers))
         return true;
-    bool scp = strcmp(text_basename(first), "scp") == 0;
-    bool rsync = false;
-    for (; *words; words++) {
-        rsync |= strstr(*words, "rsync") != NULL;
-        if ((rsync && strstr(*words, "--server")) ||
-            (scp && (strstr(*words, " -t ") || strstr(*words, " -f "))))
+    bool rsync = strcmp(text_basename(word), "rsync") == 0;
+    bool scp = strcmp(text_basename(word), "scp") == 0;
+    while (next_word(&words, &rest, word) && *word == '-')
+        if (rsync ? strcmp(word, "--server") == 0
+                  : scp && (strcmp(word, "-t") == 0 || strcmp(word, "-f") == 0))
             return true;
-    }
     return false;
 }
 
@@ -118,8 +150,7 @@ struct ssh_line ssh_read_line(const struct command *command)
         }
     }
     char *const *remote = command->argv + at;
-    if (at < command->count && (**remote || remote[1]) && !reading.leave && !is_transfer(remote) &&
-        !launcher_is_daemon(remote))
+    if (at < command->count && (**remote || remote[1]) && !reading.leave && !is_transfer(remote))
         reading.line.command = at;
     return reading.line;
 }

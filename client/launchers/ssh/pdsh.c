@@ -1,12 +1,13 @@
 /* pdsh, through ssh. It can tell each ssh the number of its host, but not how many there are. */
 #include <string.h>
 
+#include "client/launchers/hooks.h"
 #include "client/launchers/ssh/ssh.h"
 
 #define ARGUMENTS_VARIABLE "PDSH_SSH_ARGS_APPEND"
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
     struct buffer arguments = {0};
     const char *own = env_get(env, ARGUMENTS_VARIABLE);
@@ -14,6 +15,8 @@ static int wrap(struct command *command, struct env *env, const struct hook *hoo
         buffer_format(&arguments, "-o" SSH_RANK_OPTION "%%n%s%s", own ? " " : "", own ? own : "");
         env_set_buffer(env, ARGUMENTS_VARIABLE, &arguments);
     }
+    /* pdsh may be set-id, and then has no shim. */
+    hooks_add_wrapper(env, hook, "ssh");
     return ssh_begin_fanout("pdsh", env, hook, error);
 }
 
@@ -25,6 +28,7 @@ static int identify(const struct env *env, struct take *take, struct error *erro
 const struct launcher launcher_pdsh = {
     .name = "pdsh",
     .programs = (const char *const[]){"pdsh", NULL},
-    .wrap = wrap,
+    .in_path = (const char *const[]){"pdsh", NULL},
+    .rewrite_argv = rewrite_argv,
     .identify = identify,
 };

@@ -8,6 +8,7 @@
 
 #include "client/launchers/hooks.h"
 #include "client/launchers/hydra/hydra.h"
+#include "proto/base/process.h"
 #include "proto/base/text.h"
 
 _Static_assert(TICKET_ID_LENGTH == 16, "a format below spells it out");
@@ -23,6 +24,14 @@ static bool is_someone_else(const struct ssh_line *line, const struct env *env)
     const char *me = env_get(env, env_get(env, "USER") ? "USER" : "LOGNAME");
     return line->user && me &&
            (strlen(me) != line->user_length || strncmp(me, line->user, line->user_length) != 0);
+}
+
+/* These use ssh as a pipe to their own far end, whatever they were told to call that. */
+static bool is_called_to_copy(void)
+{
+    static const char *const copiers[] = {"rsync", "scp", "sftp", "pdcp", "rpdcp", "unison", NULL};
+    struct process parent;
+    return process_read(getppid(), &parent) && text_is_one_of(parent.name, copiers);
 }
 
 static void read_note(const char *launcher, const char *note, struct take *take)
@@ -59,25 +68,25 @@ static int describe_launch(struct buffer *out, const struct ssh_line *line, cons
     if (!fanout || sscanf(fanout, "%15[a-z].%16[0-9a-f]", launcher, id) != 2) {
         if (ticket_new_id(id, error) < 0)
             return -1;
-        buffer_format(out, "ssh %s %s.0", hook->ticket, id);
+        buffer_format(out, "ssh %s %s.0", hook->word, id);
         return 0;
     }
     snprintf(note, sizeof note, line->rank >= 0 ? "%s.%d" : "%s.+%d", id,
              line->rank >= 0 ? line->rank : (int)getpid());
-    buffer_format(out, "%s %s %s", launcher, hook->ticket, note);
+    buffer_format(out, "%s %s %s", launcher, hook->word, note);
     return announce(launcher, note, line->host, env, hook, error);
 }
 
-static int wrap(struct command *command, struct env *env, const struct hook *hook,
-                struct error *error)
+static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
     struct ssh_line line = ssh_read_line(command);
     struct buffer remote = {0};
     /* What ssh itself starts, such as a ProxyCommand, is none of the user's ranks. */
     hooks_disarm(env);
-    if (!line.command)
+    if (hook->starts_daemons)
         hydra_guard_remote(command, hook);
-    if (!line.command || is_someone_else(&line, env))
+    if (!line.command || hook->starts_daemons || is_someone_else(&line, env) || is_called_to_copy())
         return 0;
     text_shell_quote(&remote, hook->helper);
     buffer_add_text(&remote, " " SSH_REMOTE_FLAG " ");
@@ -161,8 +170,6 @@ int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *h
     struct buffer fanout = {0};
     if (ticket_new_id(id, error) < 0)
         return -1;
-    /* pdsh may be setuid, and then has no shim. */
-    hooks_arm(env, hook, HOOKS_ALL);
     buffer_format(&fanout, "%s.%s", launcher, id);
     return env_set_buffer(env, SSH_FANOUT_VARIABLE, &fanout) < 0 ? error_no_memory(error) : 0;
 }
@@ -182,6 +189,6 @@ const struct launcher launcher_ssh = {
     .programs = programs,
     .in_path = programs,
     .disarm = disarm,
-    .wrap = wrap,
+    .rewrite_argv = rewrite_argv,
     .identify = identify,
 };

@@ -33,7 +33,7 @@ int ssh_remote_command(struct command *shell, const char *armoured, const struct
  * run as it stands, and the shell doesn't start a second time. */
 void ssh_skip_shell(struct command *shell, struct env *env);
 
-/* For pdsh and clush: a launcher's `identify` and `wrap`. */
+/* For pdsh and clush: a launcher's `identify` and `rewrite_argv`. */
 int ssh_identify(const char *launcher, const struct env *env, struct take *take,
                  struct error *error);
 int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,

@@ -1,4 +1,4 @@
-#include "client/common/undo.h"
+#include "proto/map/undo.h"
 
 #include <inttypes.h>
 #include <stdio.h>

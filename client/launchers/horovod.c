@@ -1,0 +1,40 @@
+/* horovodrun with Gloo. It starts each worker by a shell, here or over ssh, with the worker's place
+ * in variables. With MPI it calls mpirun, whose hook serves. */
+#include "client/launchers/launcher.h"
+
+extern const struct launcher launcher_horovod;
+
+static int identify(const struct env *env, struct take *take, struct error *error)
+{
+    static const char *const of_launch[] = {"HOROVOD_GLOO_RENDEZVOUS_ADDR",
+                                            "HOROVOD_GLOO_RENDEZVOUS_PORT", "HOROVOD_SIZE", NULL};
+    if (!env_get(env, "HOROVOD_HOSTNAME") || !env_get(env, of_launch[1]))
+        return error_set(error, "there is no HOROVOD_HOSTNAME or no rendezvous; did horovodrun "
+                                "start this process?");
+    if (launcher_begin_facts(env, "horovod", "HOROVOD_RANK", "HOROVOD_SIZE", take, error) < 0)
+        return -1;
+    take->facts.own_variables = launcher_horovod.own_variables;
+    take->facts.local_rank = launcher_fact(env, "HOROVOD_LOCAL_RANK");
+    take->facts.local_size = launcher_fact(env, "HOROVOD_LOCAL_SIZE");
+    launcher_only_app(take);
+    /* An elastic job's workers come and go. */
+    take->partial = env_get(env, "HOROVOD_ELASTIC") != NULL;
+    launcher_name_launch(env, of_launch, 0, take);
+    return 0;
+}
+
+static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
+                               const struct hook *hook, struct error *error)
+{
+    return launcher_judge_by_variables(&launcher_horovod, env);
+}
+
+const struct launcher launcher_horovod = {
+    .name = "horovod",
+    .own_variables = (const char *const[]){"HOROVOD_*", NULL},
+    .by_variables = true,
+    .exec = {.variables = (const char *const[]){"HOROVOD_RANK", "HOROVOD_HOSTNAME",
+                                                "HOROVOD_GLOO_RENDEZVOUS_PORT", NULL},
+             .judge = judge},
+    .identify = identify,
+};

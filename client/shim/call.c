@@ -1,0 +1,178 @@
+/* Decides what becomes of a request to start a program: it goes through rankenv-exec if it may
+ * start a launcher or a rank, and either way the new program gets the shim. This may run after
+ * vfork or in a signal handler, so nothing here uses malloc. */
+#include "client/shim/shim.h"
+
+#include <alloca.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define TICKET "RANKENV_TICKET"
+
+enum {
+    /* A thread's stack may be small. Beyond this, memory is mapped, which a successful exec after
+     * vfork leaves behind in the parent. */
+    MAX_STACK_BYTES = 48 * 1024,
+    HELPER_WORDS = 6,
+};
+
+/* Empty means off. Absent means that the caller has dropped it, as env -i does. */
+static const char *ticket_in(char *const *envp)
+{
+    const char *ticket = preload_get(envp, TICKET);
+    return ticket ? ticket : preload_get(envp, PRELOAD_HIDDEN TICKET);
+}
+
+bool shim_is_on(char *const *envp)
+{
+    const char *ticket = ticket_in(envp);
+    if (!ticket)
+        ticket = ticket_in(environ);
+    if (!ticket)
+        ticket = ticket_in(shim.variables);
+    return ticket && *ticket && *shim.path;
+}
+
+enum suspicion {
+    PLAIN,
+    IF_IT_EXISTS, /* a caller that tries each folder of PATH in turn must see the misses */
+    CERTAIN,
+};
+
+static enum suspicion judge_variables(char *const *envp, char *const *hidden)
+{
+    enum suspicion found = PLAIN;
+    const char *seen = preload_get(envp, SHIM_SEEN_VARIABLE);
+    if (!seen)
+        seen = preload_get(hidden ? hidden : envp, PRELOAD_HIDDEN SHIM_SEEN_VARIABLE);
+    for (const struct shim_watched *each = shim_watched; each->name && found != CERTAIN; each++) {
+        char digest[SHIM_DIGEST_SIZE];
+        const char *value = preload_get(envp, each->name);
+        if (!value)
+            continue;
+        shim_digest(each->name, value, digest);
+        if (!seen || !strstr(seen, digest))
+            found = each->certain ? CERTAIN : IF_IT_EXISTS;
+    }
+    return found;
+}
+
+static bool needs_helper(const struct preload *preload)
+{
+    const struct preload_target *target = preload->target;
+    const char *name = shim_basename(target->path);
+    if (strcmp(name, SHIM_HELPER) == 0 || strcmp(target->name, SHIM_HELPER) == 0)
+        return false;
+    enum suspicion suspicion = judge_variables(preload->envp, preload->hidden);
+    if (suspicion == CERTAIN)
+        return true;
+    return (suspicion == IF_IT_EXISTS || shim_is_one_of(name, shim_programs) ||
+            shim_is_one_of(target->name, shim_programs)) &&
+           access(target->path, X_OK) == 0;
+}
+
+static size_t count_watched(void)
+{
+    size_t count = 0;
+    while (shim_watched[count].name)
+        count++;
+    return count;
+}
+
+static char **helper_command(const struct shim_call *call, const char *path, char **argv)
+{
+    char **word = argv;
+    *word++ = shim.helper;
+    *word++ = SHIM_EXEC_FLAG;
+    *word++ = (char *)(call->caller ? call->caller : program_invocation_short_name);
+    for (const struct shim_watched *each = shim_watched; each->name; each++) {
+        char *own = preload_get(environ, each->name);
+        const char *given = preload_get(call->envp, each->name);
+        if (own && (!given || strcmp(own, given) != 0))
+            *word++ = own - strlen(each->name) - 1;
+    }
+    *word++ = "--";
+    *word++ = (char *)path;
+    memcpy(word, call->argv, (shim_count_words(call->argv) + 1) * sizeof *word);
+    return argv;
+}
+
+static bool is_too_big(int result)
+{
+    return result == E2BIG || (result < 0 && errno == E2BIG);
+}
+
+static int start_target(const struct shim_call *call, struct preload_target *target, bool judged)
+{
+    const char *path = target->path;
+    struct preload preload = {target, shim.path, call->envp,
+                              ticket_in(call->envp) ? NULL : shim.variables};
+    bool by_helper = !judged && needs_helper(&preload);
+    size_t words = by_helper ? HELPER_WORDS + count_watched() + shim_count_words(call->argv) : 0;
+    if (by_helper)
+        *target = (struct preload_target){.path = shim.helper, .way = PRELOAD_AUDIT};
+
+    size_t size = words * sizeof(char *) + preload_size(&preload);
+    char **room = size <= MAX_STACK_BYTES ? alloca(size)
+                                          : mmap(NULL, size, PROT_READ | PROT_WRITE,
+                                                 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return call->start(call, NULL, NULL, NULL);
+    int result =
+        call->start(call, target->path, by_helper ? helper_command(call, path, room) : call->argv,
+                    preload_environment(&preload, room + words));
+    int cause = errno;
+    if (size > MAX_STACK_BYTES)
+        munmap(room, size);
+    errno = cause;
+    /* xargs fills a command line to the brim. */
+    if (!by_helper && is_too_big(result))
+        return call->start(call, path, call->argv, call->envp);
+    return result;
+}
+
+/* As execvp would find it. */
+static bool search(const char *file, char path[PATH_MAX])
+{
+    const char *folders = preload_get(environ, "PATH");
+    for (const char *folder = folders ? folders : "/bin:/usr/bin";; folder++) {
+        int length = (int)strcspn(folder, ":");
+        int size = snprintf(path, PATH_MAX, "%.*s%s%s/", length, folder, length ? "/" : "./", file);
+        /* Only a folder is found with the slash at its end. */
+        if (size < PATH_MAX && access(path, F_OK) < 0 && errno == ENOTDIR) {
+            path[size - 1] = '\0';
+            if (access(path, X_OK) == 0)
+                return true;
+        }
+        folder += length;
+        if (!*folder)
+            return false;
+    }
+}
+
+int shim_call(const struct shim_call *call)
+{
+    char found[PATH_MAX];
+    struct preload_target target;
+    shim_start();
+    if (!call->file || shim_count_words(call->argv) == 0 || !shim_is_on(call->envp))
+        return call->start(call, call->file, call->argv, call->envp);
+    bool by_name = call->searches && !strchr(call->file, '/');
+    if (by_name && !search(call->file, found))
+        target = (struct preload_target){.path = call->file, .way = PRELOAD_AUDIT};
+    else
+        preload_inspect(&target, by_name ? found : call->file, shim.path);
+    return start_target(call, &target, false);
+}
+
+int shim_call_direct(const struct shim_call *call)
+{
+    struct preload_target target;
+    const char *judged = preload_get(call->envp, PRELOAD_MARK);
+    preload_inspect(&target, call->file, shim.path);
+    target.way = PRELOAD_DIRECT;
+    return start_target(call, &target, judged && strcmp(judged, call->file) == 0);
+}

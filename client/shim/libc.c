@@ -1,0 +1,262 @@
+/* The functions of libc that the shim stands in for. Inside libc they call each other directly, so
+ * each needs its own. */
+#include "client/shim/shim.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    EXIT_REFUSED = 125
+};
+
+static struct {
+    __typeof__(execve) *execve;
+    __typeof__(execvpe) *execvpe;
+    __typeof__(fexecve) *fexecve;
+    __typeof__(posix_spawn) *posix_spawn;
+    __typeof__(posix_spawnp) *posix_spawnp;
+    __typeof__(system) *system;
+    __typeof__(popen) *popen;
+    __typeof__(setenv) *setenv;
+    __typeof__(putenv) *putenv;
+} libc;
+
+#define FIND(name) (libc.name = (__typeof__(libc.name))dlsym(RTLD_NEXT, #name))
+
+void shim_find_libc(void)
+{
+    FIND(execve);
+    FIND(execvpe);
+    FIND(posix_spawn);
+    FIND(posix_spawnp);
+    FIND(fexecve);
+}
+
+/* In each `start`, no arguments at all mean that memory ran out. */
+static int out_of_memory(void)
+{
+    errno = ENOMEM;
+    return -1;
+}
+
+int shim_execve(const struct shim_call *call, const char *path, char *const *argv,
+                char *const *envp)
+{
+    if (!path && call->file)
+        return out_of_memory();
+    return (call->searches ? libc.execvpe : libc.execve)(path, argv, envp);
+}
+
+static int exec(const char *file, bool searches, char *const *argv, char *const *envp)
+{
+    return shim_call(&(struct shim_call){shim_execve, file, searches, argv, envp, NULL, NULL});
+}
+
+EXPORTED int execve(const char *path, char *const argv[], char *const envp[])
+{
+    return exec(path, false, argv, envp);
+}
+
+EXPORTED int execv(const char *path, char *const argv[])
+{
+    return exec(path, false, argv, environ);
+}
+
+EXPORTED int execvp(const char *file, char *const argv[])
+{
+    return exec(file, true, argv, environ);
+}
+
+EXPORTED int execvpe(const char *file, char *const argv[], char *const envp[])
+{
+    return exec(file, true, argv, envp);
+}
+
+static int exec_list(const char *file, bool searches, bool has_envp, const char *first,
+                     va_list rest)
+{
+    size_t count = 1;
+    va_list counted;
+    va_copy(counted, rest);
+    for (const char *word = first; word; word = va_arg(counted, const char *))
+        count++;
+    va_end(counted);
+    char *argv[count];
+    argv[0] = (char *)first;
+    for (size_t i = 1; i < count; i++)
+        argv[i] = va_arg(rest, char *);
+    return exec(file, searches, argv, has_envp ? va_arg(rest, char **) : environ);
+}
+
+EXPORTED int execl(const char *path, const char *arg, ...)
+{
+    va_list rest;
+    va_start(rest, arg);
+    int result = exec_list(path, false, false, arg, rest);
+    va_end(rest);
+    return result;
+}
+
+EXPORTED int execlp(const char *file, const char *arg, ...)
+{
+    va_list rest;
+    va_start(rest, arg);
+    int result = exec_list(file, true, false, arg, rest);
+    va_end(rest);
+    return result;
+}
+
+EXPORTED int execle(const char *path, const char *arg, ...)
+{
+    va_list rest;
+    va_start(rest, arg);
+    int result = exec_list(path, false, true, arg, rest);
+    va_end(rest);
+    return result;
+}
+
+/* The descriptor may close at the exec, so the helper is given the file's own path. */
+static int start_descriptor(const struct shim_call *call, const char *path, char *const *argv,
+                            char *const *envp)
+{
+    if (path == call->file)
+        return libc.fexecve(*(const int *)call->detail, argv, envp);
+    return shim_execve(call, path, argv, envp);
+}
+
+EXPORTED int fexecve(int fd, char *const argv[], char *const envp[])
+{
+    char link[32];
+    char real[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    ssize_t length = readlink(link, real, sizeof real - 1);
+    real[length > 0 ? length : 0] = '\0';
+    const char *path = access(real, X_OK) == 0 ? real : link;
+    return shim_call(&(struct shim_call){start_descriptor, path, false, argv, envp, NULL, &fd});
+}
+
+struct spawn {
+    pid_t *pid;
+    const posix_spawn_file_actions_t *actions;
+    const posix_spawnattr_t *attributes;
+};
+
+static int start_spawn(const struct shim_call *call, const char *path, char *const *argv,
+                       char *const *envp)
+{
+    const struct spawn *spawn = call->detail;
+    if (!path)
+        return ENOMEM;
+    return (call->searches ? libc.posix_spawnp : libc.posix_spawn)(spawn->pid, path, spawn->actions,
+                                                                   spawn->attributes, argv, envp);
+}
+
+EXPORTED int posix_spawn(pid_t *pid, const char *path,
+                         const posix_spawn_file_actions_t *file_actions,
+                         const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])
+{
+    struct spawn spawn = {pid, file_actions, attrp};
+    return shim_call(&(struct shim_call){start_spawn, path, false, argv, envp, NULL, &spawn});
+}
+
+EXPORTED int posix_spawnp(pid_t *pid, const char *file,
+                          const posix_spawn_file_actions_t *file_actions,
+                          const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])
+{
+    struct spawn spawn = {pid, file_actions, attrp};
+    return shim_call(&(struct shim_call){start_spawn, file, true, argv, envp, NULL, &spawn});
+}
+
+static void write_quoted(FILE *out, const char *word)
+{
+    fputs(" '", out);
+    for (; *word; word++)
+        if (*word == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*word, out);
+    fputc('\'', out);
+}
+
+/* system and popen hand `environ` to the shell, and other threads may be reading it. So the shell's
+ * first command turns the shim on for what it starts. Of a dropped environment only what is
+ * harmless in ps goes along. Returns NULL if the command needs nothing; else free it. */
+static char *with_shim(const char *command)
+{
+    static const char *const public[] = {PRELOAD_HIDDEN "RANKENV_TICKET",
+                                         PRELOAD_HIDDEN SHIM_SEEN_VARIABLE, NULL};
+    char *text = NULL;
+    size_t size;
+    shim_start();
+    if (!command || !shim_is_on(environ) || preload_is_on(environ) || access(shim.path, R_OK) < 0)
+        return NULL;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return NULL;
+    fprintf(out, "export " PRELOAD_MARK "= LD_AUDIT=\"%s${LD_AUDIT+:$LD_AUDIT}\"", shim.path);
+    for (size_t i = 0; public[i] && !preload_get(environ, "RANKENV_TICKET"); i++) {
+        const char *value = preload_get(shim.variables, public[i]);
+        if (value)
+            write_quoted(out, value - strlen(public[i]) - 1);
+    }
+    fprintf(out, "; %s", command);
+    fclose(out);
+    return text;
+}
+
+EXPORTED int system(const char *command)
+{
+    char *longer = with_shim(command);
+    int status = FIND(system)(longer ? longer : command);
+    free(longer);
+    return status;
+}
+
+EXPORTED FILE *popen(const char *command, const char *modes)
+{
+    char *longer = with_shim(command);
+    FILE *stream = FIND(popen)(longer ? longer : command, modes);
+    free(longer);
+    return stream;
+}
+
+/* The helper has said why, if it refuses. */
+static void check_in_process(void)
+{
+    pid_t child;
+    int status = 0;
+    char *argv[] = {shim.helper, SHIM_IN_PROCESS_FLAG, NULL};
+    if (posix_spawn(&child, shim.helper, NULL, NULL, argv, environ) != 0)
+        _exit(EXIT_REFUSED);
+    if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status != 0)
+        _exit(EXIT_REFUSED);
+}
+
+EXPORTED int setenv(const char *name, const char *value, int replace)
+{
+    if (!libc.setenv)
+        FIND(setenv);
+    int result = libc.setenv(name, value, replace);
+    if (result == 0 && shim_is_one_of(name, shim_in_process) && shim_is_on(environ))
+        check_in_process();
+    return result;
+}
+
+/* Python before 3.9 uses this one. */
+EXPORTED int putenv(char *string)
+{
+    if (!libc.putenv)
+        FIND(putenv);
+    int result = libc.putenv(string);
+    for (const char *const *name = shim_in_process; result == 0 && *name; name++)
+        if (shim_sets(string, *name) && shim_is_on(environ))
+            check_in_process();
+    return result;
+}

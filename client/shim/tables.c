@@ -1,0 +1,27 @@
+/* A tool of the build: prints, as C, what the shim must know of the launchers. The shim can't link
+ * their structs, which would bring all of the client with them. */
+#include <stdio.h>
+
+#include "client/launchers/launcher.h"
+
+static void print_names(const char *const *names, const char *after)
+{
+    for (; names && *names; names++)
+        printf(after ? "    {\"%s\", %s},\n" : "    \"%s\",\n", *names, after);
+}
+
+int main(void)
+{
+    const struct launcher *const *each;
+    puts("#include \"client/shim/shim.h\"\nconst char *const shim_programs[] = {");
+    for (each = launchers; *each; each++)
+        print_names((*each)->programs, NULL);
+    puts("    NULL};\nconst struct shim_watched shim_watched[] = {");
+    for (each = launchers; *each; each++)
+        if ((*each)->exec.judge)
+            print_names((*each)->exec.variables, (*each)->exec.certain ? "true" : "false");
+    puts("    {NULL, false}};\nconst char *const shim_in_process[] = {");
+    for (each = launchers; *each; each++)
+        print_names((const char *[]){(*each)->exec.in_process, NULL}, NULL);
+    return puts("    NULL};") < 0;
+}

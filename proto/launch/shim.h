@@ -1,0 +1,36 @@
+/* What the shim and rankenv-exec say to each other. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SHIM_HELPER "rankenv-exec"
+/* rankenv-exec --exec CALLER NAME=VALUE... -- PATH ARGV0 ARGUMENT...: an exec that may start a
+ * launcher or a rank. The entries are watched variables of the caller's that the program lacks. */
+#define SHIM_EXEC_FLAG "--exec"
+/* rankenv-exec --in-process: its parent is about to become a rank without an exec. */
+#define SHIM_IN_PROCESS_FLAG "--in-process"
+
+/* The watched variables as the last hook saw them, each as shim_digest of "NAME=VALUE". An exec
+ * that has any other value of one may be starting a rank. */
+#define SHIM_SEEN_VARIABLE "RANKENV_WITHIN"
+
+/* Set for an MPI's launcher. All that it starts inherits it, up to each rank's hook. */
+#define SHIM_DAEMONS_VARIABLE "RANKENV_STARTS_DAEMONS"
+
+enum {
+    SHIM_DIGEST_SIZE = sizeof "/01234567"
+};
+
+/* FNV-1a. */
+static inline void shim_digest(const char *name, const char *value, char digest[SHIM_DIGEST_SIZE])
+{
+    uint32_t hash = 2166136261U;
+    for (const char *const *part = (const char *[]){name, "=", value, 0}; *part; part++)
+        for (const char *byte = *part; *byte; byte++)
+            hash = (hash ^ (uint8_t)*byte) * 16777619U;
+    *digest++ = '/';
+    for (int shift = 28; shift >= 0; shift -= 4)
+        *digest++ = "0123456789abcdef"[hash >> shift & 15];
+    *digest = '\0';
+}
