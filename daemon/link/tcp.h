@@ -14,6 +14,3 @@ void tcp_adopt(int fd);
 uint16_t tcp_port(void);
 /* One in this range that it listens on, or 0. Each RANKENV_PORTS may have added one. */
 uint16_t tcp_port_within(uint32_t first, uint32_t last);
-
-/* Adds this node's addresses, less loopback and link-local ones. */
-void tcp_own_addresses(struct contact *contact);

@@ -8,12 +8,16 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
+#include "daemon/link/addresses.h"
 #include "daemon/link/handshake.h"
 #include "proto/base/program.h"
 
 enum {
     STAGGER_MS = 100,
-    MOST_ATTEMPTS = 2 * CONTACT_MOST_ADDRESSES,
+    /* The likeliest come first. The rest follow quickly, so that all start within a second. */
+    LIKELY_ATTEMPTS = 4,
+    QUICK_STAGGER_MS = 10,
+    MOST_ATTEMPTS = CONTACT_MOST_ADDRESSES + 16, /* the stated ones, and those of the host's name */
 };
 
 struct attempt {
@@ -100,17 +104,11 @@ static int add_addresses(struct race *race, const char *host, int flags)
 /* An address that both nodes have, such as a container bridge's, leads back here. */
 static void add_stated_addresses(struct race *race)
 {
-    const struct contact *contact = &race->contact;
-    struct contact own = {0};
-    if (contact->address_count > 1 && strcmp(contact->host, node.host) != 0)
-        tcp_own_addresses(&own);
-    for (size_t i = 0; i < contact->address_count; i++) {
-        bool ours = false;
-        for (size_t j = 0; j < own.address_count; j++)
-            ours |= strcmp(contact->addresses[i], own.addresses[j]) == 0;
-        if (!ours)
-            add_addresses(race, contact->addresses[i], AI_NUMERICHOST);
-    }
+    struct contact stated = race->contact;
+    if (stated.address_count > 1 && strcmp(stated.host, node.host) != 0)
+        addresses_drop_own(&stated);
+    for (size_t i = 0; i < stated.address_count; i++)
+        add_addresses(race, stated.addresses[i], AI_NUMERICHOST);
 }
 
 static void attempt_ended(void *arg, const struct link_result *result, uid_t peer);
@@ -124,12 +122,21 @@ static void start(struct attempt *attempt)
                                         &contact, attempt_ended, attempt);
 }
 
-/* The host's name is looked up only when the stated addresses have failed: a lookup blocks. */
+/* A lookup blocks, so it waits until the stated addresses have failed. If the contact had no room
+ * for all, it waits only until each has been started: they may stay silent to the end. */
+static bool is_lookup_due(const struct race *race)
+{
+    if (race->resolved || race->started < race->count)
+        return false;
+    if (!contact_has_room(&race->contact))
+        return true;
+    return !race->running && race->result.trouble == LINK_SILENT;
+}
+
 static void start_next(evutil_socket_t unused, short what, void *arg)
 {
     struct race *race = arg;
-    if (race->started == race->count && !race->running && !race->resolved &&
-        race->result.trouble == LINK_SILENT) {
+    if (is_lookup_due(race)) {
         race->resolved = true;
         int cause = add_addresses(race, race->contact.host, 0);
         if (cause && !race->count)
@@ -137,7 +144,7 @@ static void start_next(evutil_socket_t unused, short what, void *arg)
     }
     if (race->started < race->count) {
         start(&race->attempts[race->started++]);
-        timer_start(race->stagger, STAGGER_MS);
+        timer_start(race->stagger, race->started < LIKELY_ATTEMPTS ? STAGGER_MS : QUICK_STAGGER_MS);
     } else if (!race->running) {
         finish(-1, 0, race);
     }

@@ -3,8 +3,6 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,6 +11,7 @@
 #include "daemon/core/listener.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
+#include "daemon/link/addresses.h"
 #include "daemon/link/credential.h"
 #include "daemon/link/handshake.h"
 #include "daemon/link/tls.h"
@@ -152,35 +151,6 @@ uint16_t tcp_port(void)
     return tcp_port_within(1, UINT16_MAX);
 }
 
-static const void *routable(const struct ifaddrs *interface, int family)
-{
-    if (!interface->ifa_addr || interface->ifa_addr->sa_family != family ||
-        !(interface->ifa_flags & IFF_UP) || interface->ifa_flags & IFF_LOOPBACK)
-        return NULL;
-    if (family == AF_INET)
-        return &((const struct sockaddr_in *)(void *)interface->ifa_addr)->sin_addr;
-    const struct in6_addr *address =
-        &((const struct sockaddr_in6 *)(void *)interface->ifa_addr)->sin6_addr;
-    return IN6_IS_ADDR_LINKLOCAL(address) ? NULL : address;
-}
-
-void tcp_own_addresses(struct contact *contact)
-{
-    static const int families[] = {AF_INET, AF_INET6};
-    struct ifaddrs *interfaces;
-    if (getifaddrs(&interfaces) < 0)
-        return;
-    for (int i = 0; i < 2; i++) {
-        for (const struct ifaddrs *each = interfaces; each; each = each->ifa_next) {
-            const void *address = routable(each, families[i]);
-            if (address && contact->address_count < CONTACT_MOST_ADDRESSES)
-                inet_ntop(families[i], address, contact->addresses[contact->address_count++],
-                          INET6_ADDRSTRLEN);
-        }
-    }
-    freeifaddrs(interfaces);
-}
-
 int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *error)
 {
     if (credential_offer(reach->auth, contact, error) < 0)
@@ -192,6 +162,6 @@ int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *
         tls_prepare_soon();
     }
     contact->port = tcp_port_within(reach->first_port, last);
-    tcp_own_addresses(contact);
+    addresses_offer(contact);
     return 0;
 }

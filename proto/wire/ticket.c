@@ -10,6 +10,11 @@
 
 #define TICKET_MARK "rk1+"
 
+enum {
+    LONGEST_OTHER_FIELDS = 64, /* of a ticket: all but its hint, host and addresses */
+    LONGEST_ARMOURED_BYTE = 3,
+};
+
 static bool is_hex(const char *text, size_t length)
 {
     return strlen(text) == length && strspn(text, "0123456789abcdef") == length;
@@ -19,6 +24,16 @@ static void replace(char *text, char from, char to)
 {
     for (; (text = strchr(text, from)); text++)
         *text = to;
+}
+
+bool contact_has_room(const struct contact *contact)
+{
+    size_t length = LONGEST_OTHER_FIELDS +
+                    LONGEST_ARMOURED_BYTE * (strlen(contact->hint) + strlen(contact->host));
+    for (size_t i = 0; i < contact->address_count; i++)
+        length += strlen("+") + strlen(contact->addresses[i]);
+    return contact->address_count < CONTACT_MOST_ADDRESSES &&
+           length + INET6_ADDRSTRLEN < TICKET_TEXT_SIZE;
 }
 
 static void add_contact(struct buffer *out, const struct contact *contact)
@@ -90,7 +105,7 @@ static bool read_address(char *field, struct contact *contact)
 {
     struct in6_addr parsed;
     replace(field, '-', ':');
-    return contact->address_count < CONTACT_MOST_ADDRESSES &&
+    return contact_has_room(contact) &&
            inet_pton(strchr(field, ':') ? AF_INET6 : AF_INET, field, &parsed) == 1 &&
            text_copy(contact->addresses[contact->address_count++], INET6_ADDRSTRLEN, field);
 }

@@ -14,7 +14,7 @@
 enum {
     TICKET_ID_LENGTH = 16,
     KEY_FINGERPRINT_LENGTH = 8,
-    CONTACT_MOST_ADDRESSES = 8,
+    CONTACT_MOST_ADDRESSES = 64,
     HOST_SIZE = 65,
     TICKET_TEXT_SIZE = 1152,
 };
@@ -42,6 +42,10 @@ struct ticket {
     uint64_t scope; /* which of the user's private daemons on that host; 0 for the site's */
     struct contact origin;
 };
+
+/* Whether one more address of any length would fit, in the contact and in a ticket made of it. The
+ * host and the hint must be set already. */
+bool contact_has_room(const struct contact *contact);
 
 void contact_format(const struct contact *contact, char text[TICKET_TEXT_SIZE]);
 int contact_parse(const char *text, struct contact *contact, struct error *error);

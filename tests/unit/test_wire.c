@@ -92,9 +92,10 @@ static void the_longest_ticket_fits(void **state)
     char text[TICKET_TEXT_SIZE];
     ticket_parse(TICKET, &ticket, &error);
     ticket.scope = INT64_MAX;
+    ticket.origin.port = UINT16_MAX;
     memset(ticket.origin.host, '$', sizeof ticket.origin.host - 1);
     memset(ticket.origin.hint, ' ', sizeof ticket.origin.hint - 1);
-    for (ticket.origin.address_count = 0; ticket.origin.address_count < CONTACT_MOST_ADDRESSES;)
+    for (ticket.origin.address_count = 0; contact_has_room(&ticket.origin);)
         text_copy(ticket.origin.addresses[ticket.origin.address_count++], INET6_ADDRSTRLEN,
                   "ffff:ffff:ffff:ffff:ffff:ffff:255.255.255.255");
     ticket_format(&ticket, text);
@@ -103,6 +104,25 @@ static void the_longest_ticket_fits(void **state)
                         sizeof again.origin.addresses);
     assert_string_equal(again.origin.host, ticket.origin.host);
     assert_int_equal(again.scope, INT64_MAX);
+}
+
+static void a_ticket_with_more_addresses_than_fit_is_refused(void **state)
+{
+    static const char *const addresses[] = {"+1.2.3.4", "+2001-db8-1-2-3-4-5-6"};
+    for (size_t i = 0; i < COUNT_OF(addresses); i++) {
+        struct ticket ticket;
+        struct error error;
+        struct buffer text = {0};
+        buffer_add_text(&text, "rk1+0123456789abcdef+0+pt+m++n1+1");
+        while (ticket_parse(buffer_text(&text), &ticket, &error) == 0) {
+            char again[TICKET_TEXT_SIZE];
+            ticket_format(&ticket, again);
+            assert_string_equal(again, buffer_text(&text));
+            buffer_add_text(&text, addresses[i]);
+        }
+        assert_in_range(ticket.origin.address_count, 48, CONTACT_MOST_ADDRESSES);
+        buffer_release(&text);
+    }
 }
 
 static void malformed_tickets_are_refused(void **state)
@@ -152,6 +172,7 @@ int main(void)
         cmocka_unit_test(few_bytes_cannot_unpack_into_many),
         cmocka_unit_test(the_frozen_ticket_reads_and_writes_the_same),
         cmocka_unit_test(the_longest_ticket_fits),
+        cmocka_unit_test(a_ticket_with_more_addresses_than_fit_is_refused),
         cmocka_unit_test(malformed_tickets_are_refused),
         cmocka_unit_test(every_member_reaches_the_root_and_none_has_too_many_children),
     };
