@@ -20,9 +20,11 @@ struct request {
 
 static int read_request(struct request *request, char **args, struct error *error)
 {
-    struct option_spec options[IMAGINED_RANK_OPTIONS + 3] = {
+    struct option_spec options[IMAGINED_RANK_OPTIONS + 4] = {
         [IMAGINED_RANK_OPTIONS] = {"--all", NULL, NULL, "also show what no rule names",
                                    .flag = &request->style.all},
+        {"--show-secrets", NULL, NULL, "show secrets, but for those that --secret names",
+         .flag = &request->style.show_secrets},
         {"--json", NULL, NULL, "print JSON", .flag = &request->style.json},
     };
     imagined_rank_options(&request->rank, options);

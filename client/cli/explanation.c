@@ -3,9 +3,11 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/cli/report.h"
 #include "client/cli/shown_variable.h"
+#include "client/common/undo.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/table.h"
@@ -36,7 +38,9 @@ struct explanation {
     struct table by_name;
     struct decision *first;
     struct decision *last;
-    struct globs secrets;
+    struct secrets secrets;
+    bool shows_guessed;
+    bool masked_guessed;
 };
 
 struct explanation *explanation_create(const struct facts *facts, const struct env *start)
@@ -62,7 +66,7 @@ void explanation_destroy(struct explanation *explanation)
         free(decision);
     }
     table_release(&explanation->by_name);
-    globs_release(&explanation->secrets);
+    secrets_release(&explanation->secrets);
     env_destroy(explanation->start);
     free(explanation);
 }
@@ -122,7 +126,20 @@ static void find_secrets(struct explanation *explanation)
     /* Twice, since an outer template may read what only an inner map calls secret. */
     for (int pass = 0; pass < 2; pass++)
         for (const struct stage *stage = explanation->outermost; stage; stage = stage->inner)
-            map_collect_secrets(stage->map, &explanation->secrets);
+            secrets_collect(&explanation->secrets, stage->map);
+}
+
+static bool must_mask(struct explanation *explanation, const char *name, const char *value)
+{
+    enum secrecy secrecy = secrets_judge(&explanation->secrets, name, value);
+    if (secrecy == SECRECY_DECLARED)
+        return true;
+    /* An undo record holds the earlier values of other variables. */
+    bool guessed = secrecy == SECRECY_GUESSED || strstr(name, UNDO_PREFIX);
+    if (!guessed || explanation->shows_guessed)
+        return false;
+    explanation->masked_guessed = true;
+    return true;
 }
 
 /* `rows` is the JSON array to add to, or NULL to print. */
@@ -130,8 +147,7 @@ static void show(struct explanation *explanation, json_t *rows, const char *name
                  const char *reason, const struct decision *decision)
 {
     const char *value = env_get(result_of(explanation), name);
-    bool secret =
-        value && (globs_match(&explanation->secrets, name) || globs_failed(&explanation->secrets));
+    bool secret = value && must_mask(explanation, name, value);
     struct shown_variable shown = {name, secret ? NULL : value, secret, .reason = reason};
     if (decision) {
         shown.rule = decision->rule;
@@ -198,6 +214,7 @@ static json_int_t count_cleaned(const struct explanation *explanation)
 void explanation_print(struct explanation *explanation, const struct explanation_style *style)
 {
     find_secrets(explanation);
+    explanation->shows_guessed = style->show_secrets;
     json_t *rows = style->json ? must(json_array()) : NULL;
     json_t *scopes = style->json ? must(json_array()) : NULL;
     json_int_t cleaned = count_cleaned(explanation);
@@ -206,6 +223,8 @@ void explanation_print(struct explanation *explanation, const struct explanation
     if (!style->json) {
         if (cleaned > 0 && !style->all)
             printf("# clean removes %lld more; --all lists them\n", cleaned);
+        if (explanation->masked_guessed)
+            puts("# values that look like secrets are masked; --show-secrets shows them");
         return;
     }
     json_t *whole = must(json_pack("{s:i, s:o, s:o, s:I}", "rank", explanation->facts.rank,

@@ -18,6 +18,7 @@ int explanation_check_size(struct explanation *explanation, struct error *error)
 struct explanation_style {
     bool json;
     bool all;                 /* also the variables that no rule names */
+    bool show_secrets;        /* those that no secret rule names */
     const char *const *given; /* the facts that were not assumed; ends with NULL */
 };
 

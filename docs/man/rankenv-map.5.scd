@@ -61,8 +61,7 @@ _NAME_=_VALUE_, *--set* _NAME_=_VALUE_
 	Sets it for the role server, or worker. Only the first colon separates.
 
 *--secret* _GLOB_
-	*rankenv explain* masks these values, and those of templates that read
-	them. Errors show no values at all.
+	*rankenv explain* always masks these values. See *SECRETS*.
 
 *-f*, *--file* _FILE_
 	The rules of a map file; "-" is standard input. See *MAP FILES*.
@@ -164,6 +163,20 @@ names it.
 
 *RANKENV_SIZE_worker*
 	The number of ranks with the role worker, and likewise for each role.
+
+# SECRETS
+
+*rankenv explain* masks what *--secret* names, and the values of templates that
+read it. Unless it is given *--show-secrets*, it does the same for what looks
+like a secret:
+
+- A name with a word such as TOKEN, KEY, SECRET, PASSWORD, AUTH or CREDENTIALS,
+  in capitals or not: HF_TOKEN, PGPASSWORD, apiKey. Look-alikes such as
+  TOKENIZERS_PARALLELISM, MAX_TOKENS, EOS_TOKEN and HF_TOKEN_PATH are shown.
+- A value that holds a URL with a password.
+
+Errors show no values at all. *rankenv edit* shows them all, since what is
+saved becomes the map.
 
 # MAP FILES
 

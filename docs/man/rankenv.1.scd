@@ -195,6 +195,10 @@ node's. Facts that you don't give are assumed, and marked so.
 *--all*
 	Also shows what is inherited, and what *--clean* removes.
 
+*--show-secrets*
+	Shows the values that are masked because they look like secrets; see
+	*SECRETS* in *rankenv-map*(5). Those that *--secret* names stay masked.
+
 *--json*
 	See *JSON*.
 
@@ -316,8 +320,8 @@ doesn't apply is null.
 	*rank*, *variables*, *other_scopes* (those that don't hold for this rank),
 	and *cleaned* (how many variables *--clean* removes). A variable has *name*,
 	*value*, *secret*, *rule*, *scope*, *map*, *file* and *line*. Its *value* is
-	null if it is removed or secret. Text that is not UTF-8 is null too, and
-	stands in *name_hex* or *value_hex*.
+	null if it is removed, or masked as a *secret*. Text that is not UTF-8 is
+	null too, and stands in *name_hex* or *value_hex*.
 
 *hosts*
 	*folded*, and *hosts*, each with *name* and *slots*.

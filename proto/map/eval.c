@@ -7,6 +7,7 @@
 #include "proto/map/draft.h"
 #include "proto/map/internal.h"
 #include "proto/map/scope.h"
+#include "proto/map/secrets.h"
 #include "proto/map/template.h"
 #include "proto/map/view.h"
 
@@ -63,7 +64,8 @@ static int explain_unset(struct evaluation *run, const struct map_rule *rule, co
 {
     struct globs secrets = {0};
     map_collect_globs(run->map, MAP_SECRET, &secrets);
-    bool secret = fact_named(name) == FACT_NONE && globs_match(&secrets, rule->name);
+    bool secret = fact_named(name) == FACT_NONE &&
+                  (globs_match(&secrets, rule->name) || looks_like_secret(rule->name, rule->value));
     if (globs_release(&secrets) < 0 || secret)
         return error_set(run->error,
                          "reads a variable that is not set; write $$ for a dollar sign");

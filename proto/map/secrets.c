@@ -1,30 +1,151 @@
+/* A name is judged by its words, not by its letters: HF_TOKEN is a secret, and
+ * TOKENIZERS_PARALLELISM is not. In doubt it is one, since a flag shows what was masked. */
 #include "proto/map/secrets.h"
 
+#include <string.h>
+
+#include "proto/base/text.h"
+#include "proto/map/fact_names.h"
 #include "proto/map/internal.h"
 #include "proto/map/template.h"
 
-static int stop_at_secret(void *secrets, const char *name, struct error *error)
+#define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define SMALL_LETTERS "abcdefghijklmnopqrstuvwxyz"
+
+/* These count even when they are run together with another word, as in PGPASSWORD. */
+static const char *const secret_endings[] = {"TOKEN",      "SECRET",     "PASSWORD", "PASSWD",
+                                             "PASSPHRASE", "APIKEY",     "AUTHKEY",  "ACCESSKEY",
+                                             "SECRETKEY",  "PRIVATEKEY", "SSHPASS",  NULL};
+
+/* These also end innocent words, such as PKEY, BYPASS and COMPAT. */
+static const char *const secret_words[] = {
+    "KEY",         "KEYS", "SECRETS", "PASS",          "PWD",    "PAT",
+    "JWT",         "AUTH", "BEARER",  "AUTHORIZATION", "COOKIE", "CREDENTIAL",
+    "CREDENTIALS", "DSN",  "CREDS",   "WEBHOOK",       NULL};
+
+/* After one of these, a token is a language model's, or the name is that of a switch. */
+static const char *const innocent_before[] = {"BOS",  "EOS", "PAD", "UNK", "SEP",      "CLS",
+                                              "MASK", "PER", "USE", "NO",  "IMPLICIT", NULL};
+
+/* A name that ends so tells something about a secret, such as where it is kept. */
+static const char *const innocent_last[] = {
+    "FILE", "PATH",  "DIR",   "SOCK",    "NAME", "TYPE",   "METHOD",  "MODE", "SIZE",
+    "LEN",  "COUNT", "LIMIT", "TIMEOUT", "TTL",  "LENGTH", "ENABLED", NULL};
+
+struct word {
+    const char *start;
+    size_t length;
+};
+
+/* Words end at anything but a letter, and where a capital follows a small letter. After the last,
+ * the length is 0. */
+static struct word next_word(struct word word)
 {
-    return globs_match(secrets, name) ? -1 : 0;
+    const char *start = word.start + word.length;
+    start += strcspn(start, TEXT_LETTERS);
+    size_t capitals = strspn(start, CAPITALS);
+    return (struct word){start, capitals + strspn(start + capitals, SMALL_LETTERS)};
 }
 
-static void add_name(struct globs *secrets, const char *name)
+static bool is_one_of(struct word word, const char *const *list)
+{
+    for (; *list; list++)
+        if (strlen(*list) == word.length && strncasecmp(word.start, *list, word.length) == 0)
+            return true;
+    return false;
+}
+
+static bool ends_with_one_of(struct word word, const char *const *list)
+{
+    for (; *list; list++) {
+        size_t length = strlen(*list);
+        if (length <= word.length &&
+            strncasecmp(word.start + word.length - length, *list, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_secret_name(const char *name)
+{
+    if (strcmp(name, "PWD") == 0 || text_after(name, OWN_PREFIX))
+        return false;
+    bool found = strcasestr(name, "CONNECTION_STRING");
+    struct word before = {name, 0};
+    for (struct word word; (word = next_word(before)).length > 0; before = word)
+        if (is_one_of(word, secret_words) || ends_with_one_of(word, secret_endings))
+            found |= !is_one_of(before, innocent_before);
+    return found && !is_one_of(before, innocent_last);
+}
+
+/* SCHEME://USER:PASSWORD@HOST, as in the address of a proxy or a database. */
+static bool has_url_with_password(const char *text)
+{
+    while ((text = strstr(text, "://"))) {
+        text += strlen("://");
+        size_t length = strcspn(text, "/?# ");
+        const char *at = memrchr(text, '@', length);
+        if (at && memchr(text, ':', (size_t)(at - text)))
+            return true;
+    }
+    return false;
+}
+
+bool looks_like_secret(const char *name, const char *value)
+{
+    return is_secret_name(name) || (value && has_url_with_password(value));
+}
+
+enum secrecy secrets_judge(struct secrets *secrets, const char *name, const char *value)
+{
+    bool declared = globs_match(&secrets->declared, name);
+    bool guessed = globs_match(&secrets->guessed, name) || looks_like_secret(name, value);
+    if (declared || globs_failed(&secrets->declared) || globs_failed(&secrets->guessed))
+        return SECRECY_DECLARED;
+    return guessed ? SECRECY_GUESSED : SECRECY_NONE;
+}
+
+struct template_sources {
+    struct secrets *secrets;
+    enum secrecy greatest;
+};
+
+static int judge_source(void *arg, const char *name, struct error *error)
+{
+    struct template_sources *sources = arg;
+    enum secrecy secrecy = secrets_judge(sources->secrets, name, NULL);
+    if (secrecy > sources->greatest)
+        sources->greatest = secrecy;
+    return 0;
+}
+
+static void add_name(struct globs *globs, const char *name)
 {
     struct buffer glob = {0};
     for (; *name; name++)
         buffer_append(&glob, (char[]){'\\', *name}, 2);
-    globs_add(secrets, glob.failed ? "*" : buffer_text(&glob), 1);
+    globs_add(globs, glob.failed ? "*" : buffer_text(&glob), 1);
     buffer_release(&glob);
 }
 
-void map_collect_secrets(const struct map *map, struct globs *secrets)
+void secrets_collect(struct secrets *secrets, const struct map *map)
 {
-    map_collect_globs(map, MAP_SECRET, secrets);
-    struct error unused;
+    map_collect_globs(map, MAP_SECRET, &secrets->declared);
     for (size_t i = 0; i < map->rule_count; i++) {
         const struct map_rule *rule = &map->rules[i];
-        if (rule->kind == MAP_TEMPLATE &&
-            template_scan(rule->value, stop_at_secret, secrets, &unused) < 0)
-            add_name(secrets, rule->name);
+        struct template_sources sources = {secrets, SECRECY_NONE};
+        struct error unused;
+        if (rule->kind == MAP_TEMPLATE)
+            template_scan(rule->value, judge_source, &sources, &unused);
+        if (sources.greatest == SECRECY_DECLARED)
+            add_name(&secrets->declared, rule->name);
+        else if (sources.greatest == SECRECY_GUESSED)
+            add_name(&secrets->guessed, rule->name);
     }
+}
+
+void secrets_release(struct secrets *secrets)
+{
+    globs_release(&secrets->declared);
+    globs_release(&secrets->guessed);
 }

@@ -37,6 +37,7 @@ CASES = [
     ("--vers", "ion "),
     ("A=1 B=a:b --allow", "-missing "),
     ("launch --dry", "-run "),
+    ("explain --show", "-secrets "),
     ("list --prep", ""),
     ("--preset tor", "ch "),
     ("explain --preset=ja", "x "),

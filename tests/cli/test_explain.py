@@ -44,13 +44,41 @@ def test_every_value_is_shown_exactly_and_on_one_line(local):
 
 
 @pytest.mark.parametrize("form", [[], ["--json"]])
-def test_secrets_and_what_is_made_of_them_are_masked(local, form):
+def test_what_looks_like_a_secret_is_masked_unless_asked_for(local, form):
+    env = {"HF_TOKEN": "hunter2", "https_proxy": "http://me:hunter2@proxy"}
+    words = ["rankenv", "explain", "--all", *form, "AWS_SECRET_ACCESS_KEY=hunter2",
+             "--template", "HEADER=Bearer $HF_TOKEN", "TOKENIZERS_PARALLELISM=shown"]
+    masked = local.run(*words, env=env).ok().stdout
+    assert "hunter2" not in masked and "shown" in masked
+    assert masked.count('"secret": true' if form else "<secret>") == 4
+    assert form or "--show-secrets" in masked.splitlines()[-1]
+    assert local.run(*words, "--show-secrets", env=env).ok().stdout.count("hunter2") == 4
+
+
+def test_a_rank_shows_no_secret_that_its_map_replaced(local):
+    shown = local.run("rankenv", "exec", "HF_TOKEN=new", "rankenv", "explain", "--all", "A=1",
+                      env={"HF_TOKEN": "hunter2"}).ok().stdout
+    assert "HF_TOKEN=<secret>" in shown and "hunter2" not in shown
+
+
+@pytest.mark.parametrize("words", [
+    ["explain", "train"], ["list"], ["list", "--json"], ["status", "train"],
+    ["status", "--json", "train"], ["update", "train", "HF_TOKEN=hunter2"],
+    ["launch", "--dry-run", "-n", "1", "HF_TOKEN=hunter2", "true"]], ids=" ".join)
+def test_no_report_shows_a_secret(local, words):
+    local.run("rankenv", "publish", "--name", "train", "HF_TOKEN=hunter2").ok()
+    result = local.run("rankenv", *words).ok()
+    assert "hunter2" not in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("form", [[], ["--json"], ["--show-secrets"]])
+def test_declared_secrets_and_what_is_made_of_them_are_masked(local, form):
     result = local.run("rankenv", "explain", "--all", *form, "A_TOKEN=hunter2", "PLAIN=shown",
                        "--template", "URL=https://${B_TOKEN}@host", "--secret", "*_TOKEN",
                        env={"B_TOKEN": "hunter2"}).ok()
     assert "hunter2" not in result.stdout + result.stderr
     assert "shown" in result.stdout
-    assert result.stdout.count('"secret": true' if form else "<secret>") == 3
+    assert result.stdout.count('"secret": true' if "--json" in form else "<secret>") == 3
 
 
 def test_all_shows_the_rest(local):

@@ -92,6 +92,7 @@ static void templates_read_what_was_there_before(void **state)
         {"\ntemplate A=$NO", "A", "!m.env:2: template A reads NO, which is not set"},
         {"template A=$RANKENV_RNAK", "A", "!did you mean RANKENV_RANK?"},
         {"template A=$LOCAL_RANK", "A", "!did you mean RANKENV_LOCAL_RANK?"},
+        {"template DB_PASS=ab$cd", "DB_PASS", "!template DB_PASS reads a variable that is not set"},
         {"template A=ab$cd\nsecret A", "A", "!template A reads a variable that is not set"},
         {"[rank=0]\ntemplate A=$NO", "A", NULL},
         {"template A=$RANKENV_ROOT_HOST:$RANKENV_PORT/$RANKENV_NODE_RANK/$RANKENV_NODES", "A",
