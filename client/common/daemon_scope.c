@@ -27,11 +27,11 @@ static uint64_t add_number(uint64_t hash, uint64_t number)
     return table_hash_more(hash, text);
 }
 
-static uint64_t add_limits(uint64_t hash)
+static uint64_t add_limits(uint64_t hash, size_t count)
 {
     uint64_t limits[RLIMITS_COUNT];
     rlimits_read_inherited(limits);
-    for (size_t i = 0; i < RLIMITS_COUNT; i++)
+    for (size_t i = 0; i < count; i++)
         hash = add_number(hash, limits[i]);
     return hash;
 }
@@ -55,7 +55,7 @@ static uint64_t add_pid_namespace(uint64_t hash)
 uint64_t daemon_scope_home(const struct env *env)
 {
     uint64_t step = job_identify(env).step;
-    uint64_t hash = add_pid_namespace(add_cgroups(add_limits(step)));
+    uint64_t hash = add_pid_namespace(add_cgroups(add_limits(step, RLIMITS_COUNT)));
 
     /* When a native launch ends, it kills all that its ranks have left. */
     const char *launch = env_get(env, "PMIX_NAMESPACE");
@@ -68,11 +68,13 @@ uint64_t daemon_scope_home(const struct env *env)
     return make_scope(step, table_hash_more(hash, host));
 }
 
-/* Not by the exact cgroup: Slurm can give each task its own, and a node needs only one cache. */
+/* Not by the exact cgroup: Slurm can give each task its own, and a node needs only one cache.
+ * Nor by standing: no rank descends from a cache. */
 uint64_t daemon_scope_cache(const struct env *env)
 {
     uint64_t step = job_identify(env).step;
-    return make_scope(step, add_number(add_limits(step), daemon_scope_unnamed_job(env)));
+    uint64_t hash = add_limits(step, RLIMITS_OF_RESOURCES);
+    return make_scope(step, add_number(hash, daemon_scope_unnamed_job(env)));
 }
 
 enum daemon_distance daemon_scope_distance(uint64_t scope, const struct env *env)

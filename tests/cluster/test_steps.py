@@ -54,9 +54,9 @@ def test_a_map_outlasts_an_earlier_step(lab, job):
     assert later.wait().ok().stdout == "2\n"
 
 
-@pytest.mark.parametrize("prefix", [("rankenv", "--allow-missing", "A=1"),
-                                    ("sh", "-c", 'rankenv up --start ssh -H n2 && exec "$@"', "sh")],
-                         ids=["map", "up"])
+@pytest.mark.parametrize("prefix", [
+    ("rankenv", "--allow-missing", "A=1"),
+    ("sh", "-c", 'rankenv up --start ssh -H n2 && exec "$@"', "sh")], ids=["map", "up"])
 def test_a_launch_outlasts_an_earlier_step(lab, job, prefix):
     earlier = EarlierStep(lab, job, *prefix)
     probe = lab.probe(hold=True)
@@ -123,6 +123,18 @@ def test_ranks_have_no_limit_of_an_earlier_caller(lab, first, limit):
     assert lines(shown)[0] == "0: " + lab.run(*SHOW_LIMITS).ok().stdout.strip()
     lab.run("rankenv", "down").ok()
     wait_for(lambda: not lab.processes("rankenvd", "n2"), "the daemons on n2 to end")
+
+
+SHOW_STANDING = ("sh", "-c", "echo $(nice; ps -o cls= $$; ionice; cat /proc/self/oom_score_adj; "
+                 "grep NoNewPrivs /proc/self/status)")
+
+
+@pytest.mark.parametrize("lowered", ["nice", "chrt --idle 0", "ionice -c idle", "choom -n 900 --",
+                                     "setpriv --no-new-privs"])
+def test_ranks_have_no_priority_of_an_earlier_caller(lab, lowered):
+    lab.sh(f"{lowered} rankenv up -H n1,n2").ok()
+    shown = lab.run(*LAUNCH, "-H", "n1,n2", "--label", *SHOW_STANDING)
+    assert lines(shown)[0] == "0: " + lab.run(*SHOW_STANDING).ok().stdout.strip()
 
 
 def test_limits_that_do_no_harm_leave_a_launch_warm(lab):
