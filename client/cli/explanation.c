@@ -7,13 +7,13 @@
 
 #include "client/cli/report.h"
 #include "client/cli/shown_variable.h"
-#include "client/common/undo.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/table.h"
 #include "proto/base/text.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/secrets.h"
+#include "proto/map/undo.h"
 
 struct stage {
     const struct map *map;

@@ -6,6 +6,7 @@
 #include "client/cli/options.h"
 #include "client/cli/slips.h"
 #include "client/cli/verbs.h"
+#include "client/launchers/command.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/suggest.h"
@@ -100,10 +101,26 @@ static int dispatch(char **args)
     return verb ? verb->main(args + 1) : run_or_suggest(args);
 }
 
+/* Returns a copy of the words, and blots out the values in those that ps shows. All words are
+ * treated so, since a command may be another rankenv with rules of its own. */
+static char **take_words(char **shown)
+{
+    static struct command copy;
+    command_init(&copy, (char *[]){NULL});
+    for (; *shown; shown++) {
+        command_add(&copy, *shown);
+        /* MXNet's spelling has a colon in place of the equals sign. */
+        char *mark = strpbrk(*shown, "=:");
+        if (mark)
+            memset(mark + 1, '*', strlen(mark + 1));
+    }
+    return must(copy.failed ? NULL : copy.argv);
+}
+
 int main(int argc, char **argv)
 {
     head_guard_descriptors();
-    int status = dispatch(argv + (argc > 0));
+    int status = dispatch(take_words(argv + (argc > 0)));
     if (fflush(stdout) != 0 || ferror(stdout))
         return complain("can't write to standard output: %m");
     return status;

@@ -109,16 +109,6 @@ int run_command(const struct run *run)
     return status;
 }
 
-void run_hide_values(char **first, char **end)
-{
-    for (; first < end; first++) {
-        /* MXNet's spelling has a colon in place of the equals sign. */
-        char *mark = strpbrk(*first, "=:");
-        if (mark)
-            memset(mark + 1, '*', strlen(mark + 1));
-    }
-}
-
 int verb_run(char **args)
 {
     struct error error;
@@ -144,7 +134,6 @@ int verb_run(char **args)
     } else if (settings_transport(transport, &run.transport, &error) < 0) {
         status = complain("%s", error.text);
     } else {
-        run_hide_values(args, run.argv);
         status = run_command(&run);
     }
     map_destroy(map);

@@ -16,6 +16,3 @@ struct run {
 /* Publishes the map, runs the command with the hooks on, withdraws the map and checks the receipts.
  * Returns the exit status, having said what went wrong. Stdin and stdout go to the command. */
 int run_command(const struct run *run);
-
-/* Blanks the values among the words from `first` up to `end`, so that ps doesn't show them. */
-void run_hide_values(char **first, char **end);

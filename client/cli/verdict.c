@@ -30,7 +30,7 @@ static int blame(const Wire__LaunchStatus *launch, struct error *error)
     return -1;
 }
 
-int verdict_check(const Wire__Status *status, const char *command, struct error *error)
+int verdict_check_launches(const Wire__Status *status, struct error *error)
 {
     for (size_t i = 0; i < status->n_launches; i++)
         if (!roll_is_complete(status->launches[i]))
@@ -39,6 +39,13 @@ int verdict_check(const Wire__Status *status, const char *command, struct error 
         return error_set(error,
                          "in %" PRIu64 " launches not all ranks took the map; run rankenv doctor",
                          status->incomplete);
+    return 0;
+}
+
+int verdict_check(const Wire__Status *status, const char *command, struct error *error)
+{
+    if (verdict_check_launches(status, error) < 0)
+        return -1;
     if (!status->took)
         return error_set(
             error,

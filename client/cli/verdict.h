@@ -8,5 +8,8 @@
  * no launch fell short. */
 int verdict_check(const Wire__Status *status, const char *command, struct error *error);
 
+/* The same, but content if there was no launch. */
+int verdict_check_launches(const Wire__Status *status, struct error *error);
+
 /* Warns of each scope of `map` that matched no rank, going by the bits in `matched`. */
 void verdict_warn_of_scopes(const struct map *map, const ProtobufCBinaryData *matched);

@@ -7,6 +7,7 @@
 #include "client/cli/shell.h"
 #include "client/cli/ticket_stack.h"
 #include "client/cli/verbs.h"
+#include "client/cli/verdict.h"
 #include "client/common/maps.h"
 #include "proto/base/program.h"
 
@@ -33,7 +34,10 @@ static int withdraw(const char *name, const struct shell *shell, struct error *e
     const char *carried = env_get(head_env(), TICKET_VARIABLE);
     bool opened = maps_open(&map, name, head_env(), error) == 0;
     bool ours = carried && (!name || (opened && strcmp(carried, map.ticket) == 0));
-    int result = opened && maps_withdraw(&map, &arena, error) ? 0 : -1;
+    const Wire__Status *last = opened ? maps_withdraw(&map, &arena, error) : NULL;
+    int result = last ? 0 : -1;
+    if (last && verdict_check_launches(last, error) < 0)
+        complain("warning: %s", error->text);
     if (result < 0 && opened && map.daemon.cause == WIRE__CAUSE__NO_SUCH_MAP &&
         (ours || map.daemon.resent)) {
         if (!map.daemon.resent)

@@ -99,7 +99,7 @@ static int load(struct chain *chain, const char *innermost, const Wire__Launch *
     if (around.site_rules.len == 0)
         return 0;
     struct layer *layer = add_outer_layer(chain);
-    text_copy(layer->id, sizeof layer->id, "site");
+    text_copy(layer->id, sizeof layer->id, UNDO_SITE_ID);
     layer->encoded = around.site_rules;
     return decode(layer, error);
 }

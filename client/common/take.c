@@ -5,15 +5,7 @@
 #include <string.h>
 
 #include "client/common/agree.h"
-#include "proto/map/eval.h"
-#include "proto/map/undo.h"
-
-struct application {
-    struct take *take;
-    struct layer *layer;
-    const struct env *before;
-    struct buffer record;
-};
+#include "proto/map/apply.h"
 
 static Wire__Launch launch_of(const struct take *take)
 {
@@ -34,35 +26,6 @@ int take_alone(struct take *take, struct error *error)
     return ticket_new_id(take->launch, error);
 }
 
-static bool is_read(const struct chain *chain, const char *name)
-{
-    for (size_t i = 0; i < chain->count; i++)
-        if (map_reads(chain->layers[i].map, name))
-            return true;
-    return false;
-}
-
-/* An old value that can't matter is left out, so that what --unset or --clean removed is gone. */
-static void note_change(void *arg, const struct map_change *change)
-{
-    struct application *application = arg;
-    if (!change->rule || (change->settled && !is_read(&application->take->chain, change->name)))
-        return;
-    const char *before = env_get(application->before, change->name);
-    if (before && change->value ? strcmp(before, change->value) != 0 : before != change->value)
-        undo_note(&application->record, change->name, before, change->value,
-                  change->rule->kind == MAP_PREPEND || change->rule->kind == MAP_APPEND);
-}
-
-static void note_scope(void *arg, size_t scope)
-{
-    struct buffer *bits = &((struct application *)arg)->layer->matched_scopes;
-    while (bits->size <= scope / 8 && buffer_add_char(bits, 0) == 0)
-        ;
-    if (!bits->failed)
-        bits->data[scope / 8] = (char)(bits->data[scope / 8] | 1 << scope % 8);
-}
-
 static struct env *add_stage(struct take *take, struct env *stage)
 {
     if (stage)
@@ -70,21 +33,16 @@ static struct env *add_stage(struct take *take, struct env *stage)
     return stage;
 }
 
-static struct env *apply_layer(struct take *take, struct layer *layer, const struct env *before,
+static struct env *apply_layer(struct take *take, size_t which, const struct env *before,
                                struct error *error)
 {
-    struct application application = {.take = take, .layer = layer, .before = before};
-    struct map_observer observer = {note_change, note_scope, &application};
-    struct env *after =
-        add_stage(take, map_eval(layer->map, &take->facts, before, &observer, error));
-    struct undo_label label = undo_label(layer->id);
-    if (after)
-        undo_store(after, label.text, &application.record);
-    if (after && application.record.failed) {
-        error_no_memory(error);
-        after = NULL;
-    }
-    buffer_release(&application.record);
+    struct layer *layers = take->chain.layers;
+    const struct map *maps[CHAIN_MOST_MAPS + 1];
+    for (size_t i = 0; i < take->chain.count; i++)
+        maps[i] = layers[i].map;
+    struct application application = {maps, take->chain.count, which, layers[which].id,
+                                      &layers[which].matched_scopes};
+    struct env *after = add_stage(take, map_apply(&application, &take->facts, before, error));
     take->facts.follows_outer_map = true;
     return after;
 }
@@ -123,7 +81,7 @@ struct env *take_apply_again(struct take *take, const struct env *before, struct
     take->facts.follows_outer_map = take->taken;
     struct env *env = revert_layers(take, before, error);
     for (size_t i = 0; env && i < take->chain.count; i++)
-        env = apply_layer(take, &take->chain.layers[i], env, error);
+        env = apply_layer(take, i, env, error);
     return env;
 }
 

@@ -15,8 +15,7 @@
 
 static bool wants_shim(const struct env *env)
 {
-    const char *nested = env_get(env, HOOKS_NESTED_VARIABLE);
-    return !nested || strcmp(nested, "0") != 0;
+    return shim_is_wanted(env_get(env, SHIM_NESTED_VARIABLE));
 }
 
 int hook_init(struct hook *hook, const char *ticket, const struct env *env, struct error *error)
@@ -32,7 +31,7 @@ const char *hook_read_word(const char *word, struct env *env)
 {
     const char *ticket = text_after(word, UNNESTED);
     if (ticket)
-        env_set(env, HOOKS_NESTED_VARIABLE, "0");
+        env_set(env, SHIM_NESTED_VARIABLE, "0");
     return ticket ? ticket : word;
 }
 

@@ -10,8 +10,6 @@
 #define HOOKS_SHIM PRELOAD_SHIM
 #define HOOKS_WRAPPERS "wrappers"
 #define HOOKS_FLUX_PLUGINS "flux"
-/* Set by the user to 0, it keeps the shim out of ranks. */
-#define HOOKS_NESTED_VARIABLE "RANKENV_NESTED"
 
 enum hooks_level {
     HOOKS_VARIABLES, /* only what launchers alone read */

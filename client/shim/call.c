@@ -10,8 +10,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define TICKET "RANKENV_TICKET"
-
 enum {
     /* A thread's stack may be small. Beyond this, memory is mapped, which a successful exec after
      * vfork leaves behind in the parent. */
@@ -22,8 +20,8 @@ enum {
 /* Empty means off. Absent means that the caller has dropped it, as env -i does. */
 static const char *ticket_in(char *const *envp)
 {
-    const char *ticket = preload_get(envp, TICKET);
-    return ticket ? ticket : preload_get(envp, PRELOAD_HIDDEN TICKET);
+    const char *ticket = preload_get(envp, SHIM_TICKET_VARIABLE);
+    return ticket ? ticket : preload_get(envp, PRELOAD_HIDDEN SHIM_TICKET_VARIABLE);
 }
 
 bool shim_is_on(char *const *envp)

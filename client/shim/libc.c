@@ -190,7 +190,7 @@ static void write_quoted(FILE *out, const char *word)
  * harmless in ps goes along. Returns NULL if the command needs nothing; else free it. */
 static char *with_shim(const char *command)
 {
-    static const char *const public[] = {PRELOAD_HIDDEN "RANKENV_TICKET",
+    static const char *const public[] = {PRELOAD_HIDDEN SHIM_TICKET_VARIABLE,
                                          PRELOAD_HIDDEN SHIM_SEEN_VARIABLE, NULL};
     char *text = NULL;
     size_t size;
@@ -201,7 +201,7 @@ static char *with_shim(const char *command)
     if (!out)
         return NULL;
     fprintf(out, "export " PRELOAD_MARK "= LD_AUDIT=\"%s${LD_AUDIT+:$LD_AUDIT}\"", shim.path);
-    for (size_t i = 0; public[i] && !preload_get(environ, "RANKENV_TICKET"); i++) {
+    for (size_t i = 0; public[i] && !preload_get(environ, SHIM_TICKET_VARIABLE); i++) {
         const char *value = preload_get(shim.variables, public[i]);
         if (value)
             write_quoted(out, value - strlen(public[i]) - 1);

@@ -103,7 +103,7 @@ void shim_start(void)
     snprintf(shim.path, sizeof shim.path, "%s", self.dli_fname);
     snprintf(shim.helper, sizeof shim.helper, "%.*s" SHIM_HELPER,
              (int)(shim_basename(self.dli_fname) - self.dli_fname), self.dli_fname);
-    if (shim_is_on(environ) || preload_get(environ, PRELOAD_HIDDEN OURS "TICKET"))
+    if (shim_is_on(environ))
         keep_variables(environ);
 }
 

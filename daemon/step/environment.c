@@ -10,11 +10,11 @@
 #include "daemon/step/topology.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
-#include "proto/map/eval.h"
+#include "proto/map/apply.h"
+#include "proto/map/undo.h"
 #include "proto/wire/receipts.h"
 
 struct layer {
-    struct map *map;
     struct buffer matched;
     struct env *result; /* for the latest rank */
 };
@@ -23,6 +23,7 @@ struct environment {
     struct job *job;
     struct env *shared;
     struct env *unmapped; /* of the latest rank */
+    const struct map **maps;
     struct layer *layers;
     uint32_t *app_sizes;
 };
@@ -150,6 +151,7 @@ struct environment *environment_create(struct job *job)
     struct environment *environment = must_calloc(1, sizeof *environment);
     environment->job = job;
     environment->layers = must_calloc(job->spec->n_maps, sizeof *environment->layers);
+    environment->maps = must_calloc(job->spec->n_maps, sizeof(struct map *));
     environment->app_sizes = must_calloc(job->spec->n_apps, sizeof *environment->app_sizes);
     for (size_t i = 0; i < job->spec->n_apps; i++)
         environment->app_sizes[i] = job->spec->apps[i]->size;
@@ -170,11 +172,12 @@ void environment_destroy(struct environment *environment)
 {
     forget_rank(environment);
     for (size_t i = 0; i < environment->job->spec->n_maps; i++) {
-        map_destroy(environment->layers[i].map);
+        map_destroy((struct map *)environment->maps[i]);
         buffer_release(&environment->layers[i].matched);
     }
     env_destroy(environment->shared);
     free(environment->app_sizes);
+    free(environment->maps);
     free(environment->layers);
     free(environment);
 }
@@ -184,7 +187,7 @@ int environment_prepare(struct environment *environment, struct error *error)
     struct job *job = environment->job;
     for (size_t i = 0; i < job->spec->n_maps; i++) {
         ProtobufCBinaryData rules = job->spec->maps[i]->rules;
-        if (!(environment->layers[i].map = map_decode(rules.data, rules.len, error)))
+        if (!(environment->maps[i] = map_decode(rules.data, rules.len, error)))
             return -1;
     }
     bool is_head = job->tree->range.first == 0;
@@ -201,7 +204,7 @@ static struct facts facts_of(const struct environment *environment, const struct
 {
     const struct job *job = rank->job;
     return (struct facts){
-        .launcher = "native",
+        .launcher = NATIVE_LAUNCHER,
         .host = job->host,
         .rank = (int32_t)rank->number,
         .size = (int32_t)job->layout.size,
@@ -215,14 +218,6 @@ static struct facts facts_of(const struct environment *environment, const struct
         .app_sizes = environment->app_sizes,
         .app_count = job->spec->n_apps,
     };
-}
-
-static void note_scope(void *arg, size_t scope)
-{
-    struct buffer *matched = arg;
-    while (matched->size <= scope / 8)
-        must_succeed(buffer_add_char(matched, 0));
-    ((unsigned char *)matched->data)[scope / 8] |= 1U << scope % 8;
 }
 
 struct env *environment_for_rank(struct environment *environment, const struct rank *rank,
@@ -240,8 +235,9 @@ struct env *environment_for_rank(struct environment *environment, const struct r
     struct facts facts = facts_of(environment, rank);
     for (size_t i = 0; env && i < spec->n_maps; i++) {
         struct layer *layer = &environment->layers[i];
-        struct map_observer observer = {.scope_matched = note_scope, .arg = &layer->matched};
-        env = layer->result = map_eval(layer->map, &facts, env, &observer, error);
+        const char *id = *spec->maps[i]->id ? spec->maps[i]->id : UNDO_SITE_ID;
+        struct application application = {environment->maps, spec->n_maps, i, id, &layer->matched};
+        env = layer->result = map_apply(&application, &facts, env, error);
         facts.follows_outer_map = true;
     }
     return env;

@@ -85,7 +85,7 @@ void job_destroy(struct job *job)
 
 static void report_if_started(struct job *job)
 {
-    if (!job->spec->wants_started || job->unstarted || job->failed)
+    if (job->unstarted || job->failed)
         return;
     Step__Started started = STEP__STARTED__INIT;
     started.matched_scopes = environment_matched_scopes(job->environment);

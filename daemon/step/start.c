@@ -15,6 +15,7 @@
 #include "daemon/step/pmix_host.h"
 #include "daemon/step/pulse.h"
 #include "daemon/step/relay.h"
+#include "daemon/step/shim.h"
 #include "daemon/step/spawn.h"
 #include "daemon/step/topology.h"
 #include "proto/base/exec.h"
@@ -78,19 +79,21 @@ static int run(struct rank *rank, const char *path, char **argv, struct env *env
     struct spawn spawn = {
         .path = path,
         .argv = argv,
-        .envp = must(env_array(env)),
         .limits = spec->limits,
         .limit_count = spec->n_limits,
     };
     hwloc_bitmap_t cpus = topology_place(spec, rank->local);
     cpu_set_t *mask = cpus ? topology_to_mask(cpus, &spawn.cpus_size) : NULL;
     spawn.cpus = mask;
-    int status = open_descriptors(rank, spawn.fds, error) < 0
+    struct arena arena = {0};
+    int status = shim_prepare(&spawn, spec->shim, env, &arena, error) < 0 ||
+                         open_descriptors(rank, spawn.fds, error) < 0
                      ? EXIT_OWN_FAILURE
                      : spawn_run(&spawn, &rank->pid, error);
     for (int i = 0; i <= SPAWN_PMI_FD; i++)
         if (spawn.fds[i] > 0)
             close(spawn.fds[i]);
+    arena_release(&arena);
     CPU_FREE(mask);
     hwloc_bitmap_free(cpus);
     return status;

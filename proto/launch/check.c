@@ -66,6 +66,8 @@ int check_job(const Step__Job *job, struct subtree tree, struct error *error)
 {
     if (!is_plain_name(job->name))
         return refuse(error, "a bad name");
+    if (!job->shim)
+        return refuse(error, "no ticket");
     if (job->environment.len && !is_word_list(job->environment))
         return refuse(error, "a torn environment");
     if ((unsigned)job->binding > STEP__BINDING__BIND_SOCKET ||

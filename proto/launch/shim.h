@@ -1,10 +1,14 @@
-/* What the shim and rankenv-exec say to each other. */
+/* What the shim shares with those who give it to a rank: rankenv-exec, and a native launch's step.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #define SHIM_HELPER "rankenv-exec"
+#define SHIM_TICKET_VARIABLE "RANKENV_TICKET"
+#define SHIM_NESTED_VARIABLE "RANKENV_NESTED"
 /* rankenv-exec --exec CALLER NAME=VALUE... -- PATH ARGV0 ARGUMENT...: an exec that may start a
  * launcher or a rank. The entries are watched variables of the caller's that the program lacks. */
 #define SHIM_EXEC_FLAG "--exec"
@@ -21,6 +25,12 @@
 enum {
     SHIM_DIGEST_SIZE = sizeof "/01234567"
 };
+
+/* By the value of RANKENV_NESTED, which may be NULL. */
+static inline bool shim_is_wanted(const char *nested)
+{
+    return !nested || strcmp(nested, "0") != 0;
+}
 
 /* FNV-1a. */
 static inline void shim_digest(const char *name, const char *value, char digest[SHIM_DIGEST_SIZE])

@@ -8,15 +8,24 @@
 #include "proto/base/table.h"
 #include "proto/base/text.h"
 
-/* An entry is NAME:HASH:LENGTH[:BEFORE] and a comma, with names and values armoured. HASH is 0 for
- * a removal. LENGTH is that of an extended list, or 0. */
+/* An entry is NAME:HASH:LENGTH:SEPARATOR[:BEFORE] and a comma, with all text armoured. HASH is 0
+ * for a removal. LENGTH is that of a value built around the old one, or 0. Where the new value
+ * holds the old one, BEFORE is @OFFSET+LENGTH. */
 
 enum {
     PART_SIZE = 100000, /* under the limit for one variable */
     LONGEST_ID = 32,
     COPY_SIZE = 64,
     LABEL_SIZE = 96,
-    MOST_ELEMENTS_TRIED = 256,
+    MAX_BYTES_HASHED = 64 * 1024 * 1024, /* in the search for one value */
+};
+
+struct entry {
+    struct buffer name;
+    uint64_t hash;
+    size_t length;
+    struct buffer separator;
+    const char *before; /* as it is written; NULL for unset */
 };
 
 static uint64_t hash_of(const char *value)
@@ -31,13 +40,18 @@ struct undo_label undo_label(const char *id)
     return label;
 }
 
-void undo_note(struct buffer *record, const char *name, const char *before, const char *after,
-               bool extended)
+void undo_note(struct buffer *record, const struct undo_change *change)
 {
-    text_armour(record, name);
-    buffer_format(record, ":%" PRIx64 ":%zu", hash_of(after),
-                  extended && after ? strlen(after) : 0);
-    if (before) {
+    const char *before = change->before;
+    const char *after = change->after;
+    const char *within = before && *before && after ? strstr(after, before) : NULL;
+    text_armour(record, change->name);
+    buffer_format(record, ":%" PRIx64 ":%zu:", hash_of(after),
+                  change->separator && after ? strlen(after) : 0);
+    text_armour(record, change->separator ? change->separator : "");
+    if (within) {
+        buffer_format(record, ":@%td+%zu", within - after, strlen(before));
+    } else if (before && (!change->secret || !*before)) {
         buffer_add_char(record, ':');
         text_armour(record, before);
     }
@@ -62,66 +76,103 @@ void undo_store(struct env *env, const char *label, const struct buffer *record)
     }
 }
 
-/* Where, among the elements of `list`, the `length` bytes with this hash stand; or NULL. */
-static char *find_span(char *list, size_t length, uint64_t hash)
+static bool is_whole_elements(const char *value, size_t start, size_t end, const char *separator)
 {
-    char *start = list;
-    for (int tried = 0; start && strlen(start) >= length && tried < MOST_ELEMENTS_TRIED; tried++) {
-        char kept = start[length];
-        start[length] = '\0';
-        bool found = (kept == ':' || !kept) && hash_of(start) == hash;
-        start[length] = kept;
+    size_t size = strlen(separator);
+    return (start == 0 || (start >= size && memcmp(value + start - size, separator, size) == 0)) &&
+           (!value[end] || text_after(value + end, separator));
+}
+
+/* Where in `value` the text stands that the map made, or NULL. With nothing of an old value in it,
+ * it may be short enough to occur by chance, so then only whole elements count. */
+static char *find_span(char *value, const struct entry *entry)
+{
+    bool anywhere = entry->before && *entry->before;
+    size_t size = strlen(value);
+    size_t hashed = 0;
+    for (size_t at = 0; at + entry->length <= size && hashed < MAX_BYTES_HASHED; at++) {
+        size_t end = at + entry->length;
+        if (!anywhere && !is_whole_elements(value, at, end, buffer_text(&entry->separator)))
+            continue;
+        char kept = value[end];
+        value[end] = '\0';
+        bool found = hash_of(value + at) == entry->hash;
+        value[end] = kept;
         if (found)
-            return start;
-        start = strchr(start, ':');
-        if (start)
-            start++;
+            return value + at;
+        hashed += entry->length;
     }
     return NULL;
 }
 
-static int revert_within(struct env *env, const char *name, size_t length, uint64_t hash,
-                         const char *before)
+/* `made` is the text that the map made, of `size` bytes. */
+static int add_before(struct buffer *out, const struct entry *entry, const char *made, size_t size)
 {
-    struct buffer value = {0};
-    char *list = strdup(env_get(env, name));
-    const char *span = list ? find_span(list, length, hash) : NULL;
+    char *plus;
+    if (!entry->before)
+        return 0;
+    if (*entry->before != '@')
+        return text_unarmour(out, entry->before, strlen(entry->before));
+    size_t offset = strtoul(entry->before + 1, &plus, 10);
+    int64_t length = *plus == '+' ? text_number(plus + 1, INT32_MAX) : -1;
+    if (length < 0 || offset > size || (size_t)length > size - offset)
+        return -1;
+    return buffer_append(out, made + offset, (size_t)length);
+}
+
+static int revert_within(struct env *env, const struct entry *entry)
+{
+    struct buffer reverted = {0};
+    char *value = strdup(env_get(env, entry->name.data));
+    const char *span = value ? find_span(value, entry) : NULL;
+    int result = value ? 0 : -1;
     if (span) {
-        const char *after = span + length;
-        size_t kept = (size_t)(span - list);
-        if (!*before && *after)
-            after++;
-        else if (!*before)
-            kept--;
-        buffer_format(&value, "%.*s%s%s", (int)kept, list, before, after);
-        env_set(env, name, buffer_text(&value));
+        const char *rest = span + entry->length;
+        size_t kept = (size_t)(span - value);
+        /* Where nothing takes its place, one separator goes with it. */
+        if ((!entry->before || !*entry->before) && *rest)
+            rest += entry->separator.size;
+        else if (!entry->before || !*entry->before)
+            kept -= entry->separator.size;
+        buffer_append(&reverted, value, kept);
+        result = add_before(&reverted, entry, span, entry->length);
+        buffer_add_text(&reverted, rest);
+        env_set_buffer(env, entry->name.data, &reverted);
     }
-    int result = !list || value.failed ? -1 : 0;
-    buffer_release(&value);
-    free(list);
+    free(value);
     return result;
 }
 
-static int revert_entry(struct env *env, char *entry)
+static int revert_entry(struct env *env, const struct entry *entry)
 {
-    struct buffer name = {0};
     struct buffer before = {0};
-    const char *armoured_name = strsep(&entry, ":");
-    const char *hash_text = strsep(&entry, ":");
-    int64_t length = text_number(strsep(&entry, ":"), INT32_MAX);
-    int result = -1;
-    if (length >= 0 && text_unarmour(&name, armoured_name, strlen(armoured_name)) == 0 &&
-        name.size && (!entry || text_unarmour(&before, entry, strlen(entry)) == 0)) {
-        uint64_t hash = strtoull(hash_text, NULL, 16);
-        const char *now = env_get(env, name.data);
-        result = 0;
-        if (hash_of(now) == hash)
-            env_set(env, name.data, entry ? buffer_text(&before) : NULL);
-        else if (now && length > 0)
-            result = revert_within(env, name.data, (size_t)length, hash, buffer_text(&before));
-    }
-    buffer_release(&name);
+    const char *now = env_get(env, entry->name.data);
+    if (hash_of(now) != entry->hash)
+        return now && entry->length > 0 ? revert_within(env, entry) : 0;
+    int result = add_before(&before, entry, now ? now : "", now ? strlen(now) : 0);
+    if (result == 0)
+        env_set(env, entry->name.data, entry->before ? buffer_text(&before) : NULL);
     buffer_release(&before);
+    return result;
+}
+
+static int read_and_revert(struct env *env, char *text)
+{
+    struct entry entry = {0};
+    const char *name = strsep(&text, ":");
+    const char *hash = strsep(&text, ":");
+    int64_t length = text_number(strsep(&text, ":"), INT32_MAX);
+    const char *separator = strsep(&text, ":");
+    int result = -1;
+    if (length >= 0 && separator && text_unarmour(&entry.name, name, strlen(name)) == 0 &&
+        entry.name.size && text_unarmour(&entry.separator, separator, strlen(separator)) == 0) {
+        entry.hash = strtoull(hash, NULL, 16);
+        entry.length = (size_t)length;
+        entry.before = text;
+        result = revert_entry(env, &entry);
+    }
+    buffer_release(&entry.name);
+    buffer_release(&entry.separator);
     return result;
 }
 
@@ -148,7 +199,7 @@ int undo_revert(struct env *env, const char *label)
     int result = record.failed ? -1 : 0;
     for (char *rest = record.data; result == 0 && rest && *rest;) {
         char *entry = strsep(&rest, ",");
-        result = rest ? revert_entry(env, entry) : -1;
+        result = rest ? read_and_revert(env, entry) : -1;
     }
     buffer_release(&record);
     return result;

@@ -1,6 +1,7 @@
 /* What makes a map apply exactly once however launchers nest. A hook leaves a record of what it
  * changed in the environment; the next hook takes back the changes that still stand, and applies
- * the map afresh with its own facts. The record holds old values, and only hashes of new ones. */
+ * the map afresh with its own facts. The record holds old values, but no secret's, and only hashes
+ * of new ones. */
 #pragma once
 
 #include "proto/base/buffer.h"
@@ -8,6 +9,7 @@
 #include "proto/wire/ticket.h"
 
 #define UNDO_PREFIX "RANKENV_UNDO_"
+#define UNDO_SITE_ID "site" /* in place of a map's id, for the site's rules */
 /* Prefixes that get a variable past a launcher which passes on only some. */
 #define UNDO_BY_SLURM "SLURM_"
 #define UNDO_BY_OPEN_MPI "OMPI_"
@@ -19,10 +21,18 @@ struct undo_label {
 /* The variable that holds the record of the map with this id. */
 struct undo_label undo_label(const char *id);
 
-/* Appends one change to a record. NULL stands for unset. `extended` says that the new value is a
- * list around the old one, which can be taken back even after a script has extended it further. */
-void undo_note(struct buffer *record, const char *name, const char *before, const char *after,
-               bool extended);
+/* NULL stands for unset. */
+struct undo_change {
+    const char *name;
+    const char *before;
+    const char *after;
+    /* Not NULL if `after` was built around `before`: it can then be taken back even after a script
+     * has extended it further. It is what parts the elements of the list, or "" for plain text. */
+    const char *separator;
+    bool secret; /* `before` is not to be stored, and is lost unless it is part of `after` */
+};
+
+void undo_note(struct buffer *record, const struct undo_change *change);
 /* Puts the record into the variable `label`, and into further ones if it is long. */
 void undo_store(struct env *env, const char *label, const struct buffer *record);
 /* Takes back the changes recorded under `label`, and removes the record. */

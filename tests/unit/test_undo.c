@@ -24,7 +24,8 @@ static struct env *changed(const struct change *changes)
     struct env *env = env_create(NULL);
     struct buffer record = {0};
     for (; changes->name; changes++) {
-        undo_note(&record, changes->name, changes->before, changes->after, changes->extended);
+        undo_note(&record, &(struct undo_change){changes->name, changes->before, changes->after,
+                                                 changes->extended ? ":" : NULL, false});
         env_set(env, changes->name, changes->after);
     }
     undo_store(env, LABEL, &record);

@@ -2,11 +2,14 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "client/cli/head.h"
-#include "client/common/maps.h"
-#include "client/common/take.h"
+#include "client/cli/verdict.h"
+#include "client/launchers/launcher.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 #include "proto/wire/receipts.h"
 
 enum {
@@ -17,7 +20,7 @@ static Wire__Launch describe_launch(const struct layers *layers)
 {
     Wire__Launch launch = WIRE__LAUNCH__INIT;
     launch.id = (char *)layers->name;
-    launch.launcher = "native";
+    launch.launcher = NATIVE_LAUNCHER;
     launch.size = layers->plan->size;
     return launch;
 }
@@ -35,57 +38,87 @@ static void add(struct layers *layers, const struct map *map, ProtobufCBinaryDat
     layers->needs |= map_needs(map);
 }
 
-static int add_in_force(struct layers *layers, struct error *error)
-{
-    Wire__Launch launch = describe_launch(layers);
-    if (chain_pull(&layers->chain, env_get(head_env(), TICKET_VARIABLE), &launch, head_env(),
-                   error) < 0)
-        return -1;
-    for (size_t i = 0; i < layers->chain.count; i++) {
-        const struct layer *layer = &layers->chain.layers[i];
-        add(layers, layer->map, layer->encoded, layer->ticket ? layer->id : "", layer->version);
-        layers->wants_started |= layer->ticket != NULL;
-    }
-    return 0;
-}
-
-/* Inside a rank, a hook has applied these maps already, with that rank's facts. */
-static int take_back(struct layers *layers, struct error *error)
-{
-    if (chain_revert(&layers->chain, layers->env, error) < 0)
-        return -1;
-    env_unset(layers->env, TAKEN_VARIABLE);
-    env_set(layers->env, LAUNCH_VARIABLE, layers->name);
-    return 0;
-}
-
-static int add_own(struct layers *layers, const char *id, struct error *error)
+static int publish_own(struct layers *layers, struct error *error)
 {
     const struct map *map = layers->plan->map;
-    struct buffer rules = {0};
-    int result = map_encode(map, &rules, error);
-    char *kept = must(arena_copy(&layers->arena, buffer_text(&rules), rules.size));
-    bool adds_nothing = layers->wants_started && map_rule_count(map) == 0;
-    add(layers, map, BYTES(kept, rules.size), adds_nothing ? "" : id, 1);
-    layers->wants_started |= map_scope_count(map) > 0;
-    buffer_release(&rules);
-    return result;
+    layers->ticket = env_get(head_env(), TICKET_VARIABLE);
+    if (layers->ticket && *layers->ticket && map_rule_count(map) == 0)
+        return 0;
+    const Wire__Summary *summary =
+        maps_publish(&layers->own.daemon, map, &(struct publication){.ends_with = getpid()},
+                     head_env(), &layers->arena, error);
+    if (!summary)
+        return -1;
+    text_copy(layers->own.ticket, sizeof layers->own.ticket, summary->ticket);
+    layers->ticket = layers->own.ticket;
+    return 0;
 }
 
 int layers_gather(struct layers *layers, const struct plan *plan, struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];
-    *layers = (struct layers){.plan = plan, .env = must(env_copy(head_plain_env()))};
-    if (ticket_new_id(id, error) < 0)
+    struct chain *chain = &layers->chain;
+    *layers =
+        (struct layers){.plan = plan, .own.daemon.fd = -1, .env = must(env_copy(head_plain_env()))};
+    if (ticket_new_id(id, error) < 0 || publish_own(layers, error) < 0)
         return -1;
     snprintf(layers->name, sizeof layers->name, "rankenv-%s", id);
-    if (add_in_force(layers, error) < 0 || take_back(layers, error) < 0)
+    Wire__Launch launch = describe_launch(layers);
+    /* Inside a rank, a hook has applied some of these maps already, with that rank's facts. */
+    if (chain_pull(chain, layers->ticket, &launch, head_env(), error) < 0 ||
+        chain_revert(chain, layers->env, error) < 0)
         return -1;
-    return add_own(layers, id, error);
+    for (const struct layer *layer = chain->layers; layer < chain->layers + chain->count; layer++)
+        add(layers, layer->map, layer->encoded, layer->ticket ? layer->id : "", layer->version);
+    env_set(layers->env, TAKEN_VARIABLE, chain->layers[chain->count - 1].id);
+    env_set(layers->env, LAUNCH_VARIABLE, layers->name);
+    return 0;
+}
+
+static void add_names(struct buffer *list, const char *const *names)
+{
+    for (; names && *names; names++)
+        must_succeed(buffer_append(list, names, sizeof *names));
+}
+
+static char **keep_names(struct buffer *list, size_t *count, struct arena *arena)
+{
+    char **kept = must(arena_alloc(arena, list->size));
+    memcpy(kept, buffer_text(list), list->size);
+    *count = list->size / sizeof *kept;
+    buffer_release(list);
+    return kept;
+}
+
+Step__Shim *layers_shim(struct layers *layers)
+{
+    struct buffer watched = {0};
+    struct buffer programs = {0};
+    Step__Shim *shim = must(arena_alloc(&layers->arena, sizeof *shim));
+    step__shim__init(shim);
+    for (const struct launcher *const *each = launchers; *each; each++) {
+        add_names(&watched, (*each)->exec.variables);
+        add_names(&programs, (*each)->programs);
+    }
+    shim->ticket = (char *)layers->ticket;
+    shim->watched = keep_names(&watched, &shim->n_watched, &layers->arena);
+    shim->programs = keep_names(&programs, &shim->n_programs, &layers->arena);
+    return shim;
+}
+
+int layers_finish(struct layers *layers, struct error *error)
+{
+    struct error ended_anyway;
+    const Wire__Status *last =
+        *layers->own.ticket ? maps_withdraw(&layers->own, &layers->arena, &ended_anyway) : NULL;
+    *layers->own.ticket = '\0';
+    return last && last->n_launches > 1 ? verdict_check_launches(last, error) : 0;
 }
 
 void layers_release(struct layers *layers)
 {
+    layers_finish(layers, &(struct error){0});
+    daemon_close(&layers->own.daemon);
     chain_release(&layers->chain);
     env_destroy(layers->env);
     arena_release(&layers->arena);
@@ -138,7 +171,7 @@ void layers_on_started(void *arg, const Step__Started *started, struct printer *
     for (size_t i = 0; i < layers->chain.count; i++)
         must_succeed(receipts_merge_bits(&layers->chain.layers[i].matched_scopes,
                                          &started->matched_scopes[i]));
-    if (layers->chain.count && send_receipts(layers, &error) < 0) {
+    if (send_receipts(layers, &error) < 0) {
         error_set(&error, "warning: the ranks have their maps, but no receipts: %s", error.text);
         printer_say(printer, error.text);
     }

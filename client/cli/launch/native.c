@@ -101,7 +101,7 @@ static int run(const struct plan *plan, struct layers *layers, struct root *root
     job.name = layers->name;
     job.maps = layers->maps;
     job.n_maps = layers->count;
-    job.wants_started = layers->wants_started;
+    job.shim = layers_shim(layers);
     job.head_node = root->layout.head_node;
     job.port = root->port;
     job.has_input = !plan->no_stdin && has_input();
@@ -165,6 +165,8 @@ int native_launch(const struct plan *plan)
             status = run(plan, &layers, &root, &error);
         root_close(&root);
     }
+    if (status == 0)
+        status = layers_finish(&layers, &error);
     layers_release(&layers);
     return status < 0 ? complain("%s", error.text) : status;
 }

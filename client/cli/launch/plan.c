@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "client/cli/launch/deal.h"
-#include "client/cli/run.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 #include "proto/launch/pattern.h"
@@ -28,8 +27,6 @@ static const char about[] =
 struct draft {
     struct plan *plan;
     struct deal deal;
-    char **typed; /* what ps shows */
-    char **words; /* our copy of that */
     uint32_t app_size;
     const char *app_folder;
     const char *first_folder;
@@ -121,7 +118,6 @@ static char **read_app(struct draft *draft, const struct command_spec *command, 
     draft->app_size = 0;
     draft->app_folder = number ? draft->first_folder : ".";
     char **words = options_read(command, args, rules);
-    run_hide_values(draft->typed + (args - draft->words), draft->typed + (words - draft->words));
     if (number == 0) {
         draft->first_folder = draft->app_folder;
     } else {
@@ -227,23 +223,12 @@ static int place(struct draft *draft, struct error *error)
     return 0;
 }
 
-static char **copy_words(char **words, struct arena *arena)
-{
-    size_t count = 0;
-    while (words[count])
-        count++;
-    char **copy = must(arena_alloc(arena, (count + 1) * sizeof *copy));
-    for (size_t i = 0; i <= count; i++)
-        copy[i] = words[i] ? must(arena_strdup(arena, words[i])) : NULL;
-    return copy;
-}
-
 void plan_read(struct plan *plan, char **args)
 {
     *plan = (struct plan){.map = must(map_create()), .grace_s = DEFAULT_GRACE_S, .via = "auto"};
-    struct draft draft = {.plan = plan, .typed = args, .words = copy_words(args, &plan->arena)};
+    struct draft draft = {.plan = plan};
     struct error error;
-    read_apps(&draft, draft.words);
+    read_apps(&draft, args);
     plan->app_count = draft.apps.size / sizeof *plan->apps;
     plan->apps = must(buffer_take(&draft.apps));
     take_launcher_arg(&draft.launcher_args, NULL, &error);

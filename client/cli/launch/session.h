@@ -11,7 +11,7 @@ struct session_setup {
     struct root *root;
     Step__Job *job;
     int fds[2]; /* where output and errors go */
-    /* Called once every rank runs, if the job has wants_started. */
+    /* Called once every rank runs. */
     void (*started)(void *arg, const Step__Started *started, struct printer *printer);
     void *arg;
 };

@@ -12,7 +12,7 @@
 #include "client/cli/run.h"
 #include "client/cli/via/choose.h"
 #include "client/cli/via/way.h"
-#include "client/common/take.h"
+#include "client/launchers/launcher.h"
 #include "proto/base/exec.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
@@ -146,11 +146,14 @@ int via_launch(const struct plan *plan)
 {
     struct choice choice = choose(plan);
     const struct way *way = NULL;
-    for (size_t i = 0; i < COUNT_OF(ways); i++)
-        if (strcmp(ways[i]->name, choice.via) == 0)
+    const struct launcher *launcher = launcher_named(choice.via);
+    for (size_t i = 0; launcher && i < COUNT_OF(ways); i++)
+        if (launcher_goes_by(launcher, ways[i]->name))
             way = ways[i];
-    if (!way && strcmp(choice.via, "native") != 0)
-        return complain("--via %s: choose native, srun, openmpi, hydra, jsrun or auto", choice.via);
+    if (!way && strcmp(choice.via, NATIVE_LAUNCHER) != 0)
+        return complain(
+            "--via %s: %schoose native, srun, openmpi, hydra, jsrun or auto", choice.via,
+            launcher ? "launch can't write its command line; run it under rankenv, or " : "");
     if (plan->verbose)
         complain("via %s, because %s", choice.via, choice.reason);
     return way ? launch_by(way, plan) : launch_natively(plan);

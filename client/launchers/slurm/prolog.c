@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@
 
 enum {
     MOST_PROLOG_OUTPUT = 16 * 1024 * 1024,
+    MAX_VARIABLE_BYTES = 128 * 1024 - 3, /* with "=" and a NUL, less than Slurm's own limit */
 };
 
 static void obey(char *line, struct env *env, struct buffer *out)
@@ -71,6 +73,11 @@ static int write_directives(const struct env *given, const struct env *wanted, s
                              "newline must be the same in all ranks that have one, and srun must "
                              "be started through rankenv's hooks",
                              change.name);
+        if (change.value && strlen(change.name) + strlen(change.value) > MAX_VARIABLE_BYTES)
+            return error_set(error,
+                             "Slurm would drop %s, since a task prolog can set no name and value "
+                             "of over %d bytes; shorten it",
+                             change.name, MAX_VARIABLE_BYTES);
         if (change.value)
             buffer_format(out, "export %s=%s\n", change.name, change.value);
         else
@@ -99,10 +106,11 @@ int prolog_main(const struct env *given)
     struct buffer out = {0};
     struct env *env = must(env_copy(given));
     bool ready = prepare(&task, given, env, &out, &error) == 0;
-    /* Slurm prints the line only when we have ended, so we can't stay for the cancelling. */
     if (!ready && srun_task_refuse(&task, &error)) {
         buffer_format(&out, "print rankenv: %s\n", error.text);
-        srun_task_cancel_peers(&task, given);
+        /* Slurm prints that only once we have ended, and we must stay until the step has. */
+        setenv(SRUN_NOTICE_VARIABLE, error.text, 1);
+        srun_task_end_step(&task, given);
     }
     if (out.failed || io_write_all(STDOUT_FILENO, out.data, out.size) < 0)
         ready = false;

@@ -127,8 +127,9 @@ static void plant(struct command *command, struct env *env, const struct env *se
     struct buffer record = {0};
     struct env_variable seed;
     for (size_t cursor = 0; env_next(seeds, &cursor, &seed);) {
-        undo_note(&record, seed.name, is_exported(list, seed.name) ? env_get(env, seed.name) : NULL,
-                  seed.value, false);
+        const char *before = is_exported(list, seed.name) ? env_get(env, seed.name) : NULL;
+        undo_note(&record,
+                  &(struct undo_change){.name = seed.name, .before = before, .after = seed.value});
         env_set(env, seed.name, seed.value);
     }
     undo_store(env, SRUN_SEEDS_VARIABLE, &record);

@@ -50,24 +50,24 @@ bool srun_task_refuse(struct srun_task *task, struct error *error)
     return true;
 }
 
-/* Nodes take turns, so that where all fail the first spares slurmctld the rest. */
-bool srun_task_cancel_peers(const struct srun_task *task, const struct env *env)
+void srun_task_end_step(const struct srun_task *task, const struct env *env)
 {
+    /* Nodes take turns, so that where all fail the first spares slurmctld the rest. */
     int32_t node = launcher_fact(env, "SLURM_NODEID");
     int64_t delay_ms = START_LAST_WORDS_MS + (node > 0 ? node % CANCEL_TURNS * CANCEL_TURN_MS : 0);
-    return *task->take.launch && task->take.facts.size != 1 &&
-           launcher_cancel(&launcher_srun, task->take.launch, env, delay_ms, &(struct error){0}) ==
-               0;
+    if (!*task->take.launch || task->take.facts.size == 1)
+        return;
+    /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
+    if (launcher_cancel(&launcher_srun, task->take.launch, env, delay_ms, &(struct error){0}) == 0)
+        io_sleep_ms(AWAIT_CANCEL_MS);
 }
 
 int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error)
 {
-    if (!srun_task_refuse(task, error))
-        return EXIT_OWN_FAILURE;
-    complain("%s", error->text);
-    /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
-    if (srun_task_cancel_peers(task, env))
-        io_sleep_ms(AWAIT_CANCEL_MS);
+    if (srun_task_refuse(task, error)) {
+        complain("%s", error->text);
+        srun_task_end_step(task, env);
+    }
     return EXIT_OWN_FAILURE;
 }
 

@@ -18,8 +18,9 @@ struct env *srun_task_apply(struct srun_task *task, const struct env *env, char 
 /* Reports the failure. False if a rankenv run has heard of it, which shows it and ends the step.
  * Else both are left to the caller, and `error` holds the line to show. */
 bool srun_task_refuse(struct srun_task *task, struct error *error);
-/* Has the step ended shortly, or MPI peers would wait for ever. False if it has no need or way. */
-bool srun_task_cancel_peers(const struct srun_task *task, const struct env *env);
+/* Has the step ended, or MPI peers would wait for ever, and waits to be killed with it. It returns
+ * if there is no need or no way. */
+void srun_task_end_step(const struct srun_task *task, const struct env *env);
 /* All of that, with the line on stderr. Returns the exit status, unless the step's end kills it. */
 int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error);
 

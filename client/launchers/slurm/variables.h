@@ -9,3 +9,5 @@
 #define SRUN_OWN_PROLOG_VARIABLE "SLURM_RANKENV_PROLOG" /* the user's, which ours runs first */
 #define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS"         /* their sizes */
 #define SRUN_SEEDS_VARIABLE "SLURM_RANKENV_SEEDS"       /* an undo record */
+/* For rankenv-scancel: a reason for srun to show. */
+#define SRUN_NOTICE_VARIABLE "RANKENV_NOTICE"

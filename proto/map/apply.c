@@ -1,0 +1,84 @@
+#include "proto/map/apply.h"
+
+#include <string.h>
+
+#include "proto/map/secrets.h"
+#include "proto/map/undo.h"
+
+struct recording {
+    const struct application *application;
+    const struct env *before;
+    struct buffer record;
+    struct secrets secrets;
+    bool knows_secrets;
+};
+
+static bool is_read(const struct application *application, const char *name)
+{
+    for (size_t i = 0; i < application->count; i++)
+        if (map_reads(application->maps[i], name))
+            return true;
+    return false;
+}
+
+static bool is_secret(struct recording *recording, const char *name)
+{
+    const struct application *application = recording->application;
+    for (size_t i = 0; !recording->knows_secrets && i < 2 * application->count; i++)
+        secrets_collect(&recording->secrets, application->maps[i % application->count]);
+    recording->knows_secrets = true;
+    return secrets_judge(&recording->secrets, name, NULL) == SECRECY_DECLARED;
+}
+
+static const char *separator_of(const struct application *application,
+                                const struct map_change *change)
+{
+    if (change->rule->kind == MAP_PREPEND || change->rule->kind == MAP_APPEND)
+        return change->rule->separator;
+    return change->rule->kind == MAP_TEMPLATE && is_read(application, change->name) ? "" : NULL;
+}
+
+/* An old value that can't matter is left out, so that what --unset or --clean removed is gone. */
+static void note_change(void *arg, const struct map_change *change)
+{
+    struct recording *recording = arg;
+    if (!change->rule || (change->settled && !is_read(recording->application, change->name)))
+        return;
+    const char *before = env_get(recording->before, change->name);
+    if (before && change->value ? strcmp(before, change->value) == 0 : before == change->value)
+        return;
+    undo_note(&recording->record,
+              &(struct undo_change){.name = change->name,
+                                    .before = before,
+                                    .after = change->value,
+                                    .separator = separator_of(recording->application, change),
+                                    .secret = before && is_secret(recording, change->name)});
+}
+
+static void note_scope(void *arg, size_t scope)
+{
+    struct buffer *bits = ((struct recording *)arg)->application->matched_scopes;
+    while (bits->size <= scope / 8 && buffer_add_char(bits, 0) == 0)
+        ;
+    if (!bits->failed)
+        bits->data[scope / 8] = (char)(bits->data[scope / 8] | 1 << scope % 8);
+}
+
+struct env *map_apply(const struct application *application, const struct facts *facts,
+                      const struct env *before, struct error *error)
+{
+    struct recording recording = {.application = application, .before = before};
+    struct map_observer observer = {note_change, note_scope, &recording};
+    struct env *after =
+        map_eval(application->maps[application->which], facts, before, &observer, error);
+    if (after)
+        undo_store(after, undo_label(application->id).text, &recording.record);
+    if (after && recording.record.failed) {
+        error_no_memory(error);
+        env_destroy(after);
+        after = NULL;
+    }
+    buffer_release(&recording.record);
+    secrets_release(&recording.secrets);
+    return after;
+}
