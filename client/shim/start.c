@@ -98,7 +98,8 @@ void shim_start(void)
         return;
     started = true;
     shim_find_libc();
-    if (!dladdr(&shim, &self) || !self.dli_fname)
+    if (!dladdr(&shim, &self) || !self.dli_fname ||
+        !preload_is_shim(self.dli_fname, strlen(self.dli_fname)))
         return;
     snprintf(shim.path, sizeof shim.path, "%s", self.dli_fname);
     snprintf(shim.helper, sizeof shim.helper, "%.*s" SHIM_HELPER,
@@ -158,13 +159,14 @@ static void leave_environment(char **envp)
         snprintf(audit, sizeof audit_text, "LD_AUDIT=%s%s%s", shim.path, users ? ":" : "",
                  users ? users : "");
     }
+    char *mark = preload_get(envp, PRELOAD_MARK);
     /* An earlier constructor's setenv has made a copy of the array. */
     if (environ && environ != envp)
         hide(environ, preload, audit, keep_marks);
     hide(envp, preload, audit, keep_marks);
     /* /proc/PID/environ shows the strings as the kernel laid them out. Joined to the mark before
      * it, ours is no LD_PRELOAD to whoever reads that. */
-    if (!keep_marks)
+    if (!keep_marks && mark + strlen(mark) + 1 == preload)
         preload[-1] = ' ';
 }
 
@@ -176,7 +178,7 @@ __attribute__((constructor)) static void start(int argc, char **argv)
     leave_environment(own_envp);
 }
 
-/* Not so under valgrind or an emulator, or when the loader itself was run as the program. An exec
+/* Not so under an emulator, or when the loader itself was run as the program. An exec
  * would escape from those. */
 static bool is_run_by_kernel(const char *path)
 {

@@ -311,6 +311,19 @@ LOCAL_WORLD_SIZE GROUP_WORLD_SIZE ROLE_WORLD_SIZE MASTER_ADDR
 MASTER_PORT
 ```
 
+In the workers of other frameworks, it keeps:
+
+```
+RANK LOCAL_RANK NODE_RANK CROSS_RANK WORLD_SIZE LOCAL_WORLD_SIZE
+LOCAL_SIZE CROSS_SIZE MASTER_ADDR MASTER_PORT PL_*
+```
+
+Under horovodrun, it keeps:
+
+```
+HOROVOD_*
+```
+
 # LIMITS
 
 - One variable, with its name: 128 KiB, which is Linux's own limit.

@@ -106,6 +106,11 @@ static void read_name(struct preload_target *target, int fd)
         target->way = PRELOAD_NONE;
     else if (ends_with(real, (size_t)length, "/bin/rankenv") || strstr(real, "/libexec/rankenv/"))
         target->way = PRELOAD_AUDIT;
+    /* Its tools are static, but run the program in their own process, by glibc's loader. The second
+     * libc that LD_AUDIT brings would fill their reports with errors. */
+    else if (target->way == PRELOAD_AUDIT && strstr(real, "/valgrind/") &&
+             ends_with(real, (size_t)length, "-linux"))
+        target->way = PRELOAD_DIRECT;
 }
 
 /* Returns the interpreter, in `head`, if the file is a script. */

@@ -76,23 +76,28 @@ void undo_store(struct env *env, const char *label, const struct buffer *record)
     }
 }
 
-static bool is_whole_elements(const char *value, size_t start, size_t end, const char *separator)
+/* A script may extend a list by another separator than the map's. That is believed only around a
+ * text with the old value in it, since a short one may occur by chance. */
+static bool is_whole_elements(const char *value, size_t start, size_t end,
+                              const struct entry *entry)
 {
-    size_t size = strlen(separator);
-    return (start == 0 || (start >= size && memcmp(value + start - size, separator, size) == 0)) &&
-           (!value[end] || text_after(value + end, separator));
+    const char *others = entry->before && *entry->before ? ":;, \t\n" : "";
+    const char *separator = buffer_text(&entry->separator);
+    size_t size = entry->separator.size;
+    bool begins = start == 0 || strchr(others, value[start - 1]) ||
+                  (start >= size && memcmp(value + start - size, separator, size) == 0);
+    return begins &&
+           (!value[end] || strchr(others, value[end]) || text_after(value + end, separator));
 }
 
-/* Where in `value` the text stands that the map made, or NULL. With nothing of an old value in it,
- * it may be short enough to occur by chance, so then only whole elements count. */
+/* Where in `value` the text stands that the map made, or NULL. */
 static char *find_span(char *value, const struct entry *entry)
 {
-    bool anywhere = entry->before && *entry->before;
     size_t size = strlen(value);
     size_t hashed = 0;
     for (size_t at = 0; at + entry->length <= size && hashed < MAX_BYTES_HASHED; at++) {
         size_t end = at + entry->length;
-        if (!anywhere && !is_whole_elements(value, at, end, buffer_text(&entry->separator)))
+        if (!is_whole_elements(value, at, end, entry))
             continue;
         char kept = value[end];
         value[end] = '\0';

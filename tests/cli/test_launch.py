@@ -34,7 +34,8 @@ def test_every_value_and_fact_reaches_every_rank(local):
             **VALUES, "INHERITED": "yes", "RANKENV_RANK": str(number), "RANKENV_SIZE": "3",
             "RANKENV_LOCAL_RANK": str(number), "RANKENV_LOCAL_SIZE": "3", "RANKENV_HOST": HOST,
             "RANKENV_APP": "0", "RANKENV_LAUNCHER": "native"}) == []
-    assert local.processes("rank") == []
+    assert local.processes("rankenv-") == []
+    assert local.run("rankenv", "list", "--json").ok().stdout.strip() == "[]"
 
 
 def test_each_program_has_its_own_rules_and_folder(local):

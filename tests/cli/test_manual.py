@@ -59,6 +59,8 @@ def test_rules(local, page):
 def test_presets_and_built_in_lists(page):
     manual = page("rankenv-map.5")
     source = (SOURCE / "proto/map/builtin.c").read_text()
+    for launcher in SOURCE.glob("client/launchers/**/*.c"):
+        source += "".join(re.findall(r"^ {4}\.own_variables =[^}]*", launcher.read_text(), re.M))
     listed = re.findall(r"^ {11}(.*)", section(manual, "BUILT-IN LISTS"), re.MULTILINE)
     assert set(" ".join(listed).split()) == set(re.findall(r'"([A-Z0-9_*]+)"', source))
     presets = "".join(file.read_text() for file in SOURCE.glob("client/presets/*.env"))

@@ -60,8 +60,7 @@ def test_withdraw_leaves_the_shell_as_it_was(local, shell, kind):
     before, one, two, one_again, after = in_shell(
         local, shell, ["publish A=1", "publish B=2", "withdraw", "withdraw"], env)
     assert one["RANKENV_TICKET"] != two["RANKENV_TICKET"]
-    assert two["PATH"].endswith(before["PATH"])
-    assert two["LD_PRELOAD"].startswith(before.get("LD_PRELOAD", ""))
+    assert (two["PATH"], two.get("LD_PRELOAD")) == (before["PATH"], before.get("LD_PRELOAD"))
     assert "A" not in two and "B" not in two
     assert one_again == one
     assert after == before
@@ -116,7 +115,7 @@ def test_stacked_maps_can_be_withdrawn_in_any_order(local):
 
 def test_what_the_user_changes_meanwhile_stays(local):
     result = local.sh("""eval "$(rankenv publish A=1)"; PATH=/first:$PATH:/last
-        LD_PRELOAD=libm.so.6:$LD_PRELOAD; eval "$(rankenv withdraw)"; printenv PATH LD_PRELOAD""")
+        export LD_PRELOAD=libm.so.6; eval "$(rankenv withdraw)"; printenv PATH LD_PRELOAD""")
     assert result.ok().stdout.split() == [f"/first:{local.env['PATH']}:/last", "libm.so.6"]
 
 

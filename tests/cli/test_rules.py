@@ -151,9 +151,8 @@ def test_our_presets(local, preset, expected):
 
 def test_forwarding_copies_nothing_of_our_hooks(local):
     script = """
-        path=$PATH
         eval "$(rankenv publish A=1)"
-        test "$PATH" != "$path" -a -n "$LD_PRELOAD" && rankenv explain --json -x '*'
+        test -n "$LD_AUDIT" && rankenv explain --json -x '*'
     """
     forwarded = {row["name"]: row["value"] for row in
                  json.loads(local.sh(script).ok().stdout)["variables"] if row["rule"] == "forward"}

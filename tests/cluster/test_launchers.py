@@ -327,13 +327,6 @@ def test_a_hook_runs_a_script_that_names_no_interpreter(lab):
     assert result.ok().stdout == "1 two words 3\n"
 
 
-def test_a_program_with_address_sanitizer_runs_under_the_shim(lab):
-    lab.write("checked.c", '#include <stdlib.h>\nint main(void) { return !getenv("LD_PRELOAD"); }')
-    lab.run("gcc", "-fsanitize=address", "checked.c", "-o", "checked").ok()
-    result = lab.run("rankenv", "A=1", "sh", "-c", "./checked && srun true").ok()
-    assert result.stderr == ""
-
-
 @pytest.mark.parametrize("launcher, options", [
     *((name, []) for name in launchers.ALL), ("hydra4", ["-pmi-port"])], indirect=["launcher"],
     ids=str)

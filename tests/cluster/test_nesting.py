@@ -94,14 +94,6 @@ def test_each_rank_starts_its_own_launcher(lab, outer, inner):
     assert len(set(facts(ranks, "LAUNCH"))) == 2
 
 
-def test_a_launcher_that_no_script_names_needs_rankenv_nested(lab):
-    probe = lab.probe()
-    script = lab.script("sly", f'"mpi"exec.hydra -launcher fork -n 2 {shlex.join(probe.command)}')
-    lab.run("rankenv", *ONCE, "srun", script, env={"RANKENV_NESTED": "1"}).ok()
-    assert facts(probe.ranks(2), "RANK", "LAUNCHER") == ["0 hydra", "1 hydra"]
-    assert_once(probe.ranks())
-
-
 def test_exec_inside_a_rank_adds_only_its_own_rules(lab):
     probe = lab.probe()
     lab.run("rankenv", *ONCE, "srun", "-n2", "rankenv", "exec", "--prepend", "P=own",

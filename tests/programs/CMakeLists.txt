@@ -4,8 +4,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_compile_options(-fno-sanitize=all)
 add_link_options(-fno-sanitize=all)
 
-add_executable(probe-static probe.c)
-target_link_options(probe-static PRIVATE -static)
+foreach(name probe starter)
+  add_executable(${name}-static ${name}.c)
+  target_link_options(${name}-static PRIVATE -static)
+endforeach()
 
 # The headers and the library of each MPI. Intel's runtime has no headers, but has MPICH's ABI.
 set(system /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})

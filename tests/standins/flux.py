@@ -1,16 +1,19 @@
 #!/usr/bin/python3
-"""Stands in for `flux run -N NODES -n TASKS COMMAND...`, with every "node" on this machine.
+"""Stands in for `flux run -N NODES -n TASKS [--env=-*] COMMAND...`, with every "node" on this machine.
 
 Like Flux's job shell, each node runs the Lua plugins in FLUX_SHELL_RC_PATH for one task after
-another, and starts each task with the environment that they leave.
+another, and starts each task with the environment that they leave. Like Flux's commands, it first
+lets the Python plugins in FLUX_CLI_PLUGINPATH change the job.
 """
 
 import argparse
 import os
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
 # The part of the shell's Lua interface that flux-shell-initrc(5) documents and rankenv uses.
 SHELL = """
@@ -46,9 +49,23 @@ def lua(value: object) -> str:
     return str(value)
 
 
+def job_environment(options: argparse.Namespace) -> dict[str, str]:
+    jobspec = SimpleNamespace(environment={} if options.env == "-*" else dict(os.environ))
+    base = type("CLIPlugin", (), {})
+    sys.modules["flux.cli.plugin"] = ModuleType("plugin")
+    vars(sys.modules["flux.cli.plugin"])["CLIPlugin"] = base
+    for folder in filter(None, os.environ.get("FLUX_CLI_PLUGINPATH", "").split(":")):
+        for path in Path(folder).glob("*.py"):
+            for entry in runpy.run_path(str(path)).values():
+                if isinstance(entry, type) and base in entry.__bases__:
+                    entry().modify_jobspec(options, jobspec)
+    return dict(jobspec.environment)
+
+
 def run_node(node: int, options: argparse.Namespace) -> int:
     share = options.n // options.N
-    job_env = {**os.environ, "FLUX_JOB_SIZE": str(options.n), "FLUX_JOB_ID": f"ƒ{os.getpid()}"}
+    job_env = {**options.environment, "FLUX_JOB_SIZE": str(options.n),
+               "FLUX_JOB_ID": f"ƒ{os.getpid()}"}
     folders = filter(None, job_env.get("FLUX_SHELL_RC_PATH", "").split(":"))
     given: dict[str, object] = {
         "plugins": [str(path) for folder in folders for path in Path(folder).glob("*.lua")],
@@ -73,9 +90,11 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("-N", type=int, default=1)
     parser.add_argument("-n", type=int, required=True)
+    parser.add_argument("--env", choices=["-*"])
     parser.add_argument("command", nargs=argparse.REMAINDER)
     assert sys.argv[1] == "run"
     options = parser.parse_args(sys.argv[2:])
+    options.environment = job_environment(options)
     with ThreadPoolExecutor(options.N) as nodes:
         return max(nodes.map(run_node, range(options.N), [options] * options.N))
 

@@ -90,6 +90,39 @@ static void finds_a_list_that_a_script_extended(void **state)
     }
 }
 
+static void reverts(struct undo_change change, const char *now, const char *expected)
+{
+    struct env *env = env_create(NULL);
+    struct buffer record = {0};
+    change.name = "F";
+    undo_note(&record, &change);
+    assert_null(change.secret ? strstr(buffer_text(&record), change.before) : NULL);
+    undo_store(env, LABEL, &record);
+    env_set(env, "F", now);
+    assert_int_equal(undo_revert(env, LABEL), 0);
+    assert_string_equal(env_get(env, "F") ? env_get(env, "F") : "unset", expected);
+    buffer_release(&record);
+    env_destroy(env);
+}
+
+static void finds_a_list_by_its_own_separator(void **state)
+{
+    reverts((struct undo_change){.after = "a", .separator = " "}, "banana a -g", "banana -g");
+    reverts((struct undo_change){.after = "a", .separator = ", "}, "b, a", "b");
+    reverts((struct undo_change){.after = "a", .separator = " "}, "banana", "banana");
+    reverts((struct undo_change){.before = "x", .after = "a x", .separator = " "}, "a x y", "x y");
+    reverts((struct undo_change){.before = "x", .after = "a:x", .separator = ":"}, "a:x y", "x y");
+    reverts((struct undo_change){.before = "x", .after = "a-x", .separator = ""}, "a-x-y", "x-y");
+}
+
+static void holds_no_secret(void **state)
+{
+    reverts((struct undo_change){.before = "s3cr3t", .secret = true}, NULL, "unset");
+    reverts((struct undo_change){.before = "s3cr3t", .after = "b", .secret = true}, "b", "unset");
+    reverts((struct undo_change){.before = "s3cr3t", .after = "a:s3cr3t", .secret = true},
+            "a:s3cr3t", "s3cr3t");
+}
+
 static void a_long_record_is_split_and_holds_no_new_value(void **state)
 {
     static char big[100001];
@@ -146,6 +179,8 @@ int main(void)
         cmocka_unit_test(takes_back_each_kind_of_change),
         cmocka_unit_test(leaves_what_a_script_changed_since),
         cmocka_unit_test(finds_a_list_that_a_script_extended),
+        cmocka_unit_test(finds_a_list_by_its_own_separator),
+        cmocka_unit_test(holds_no_secret),
         cmocka_unit_test(a_long_record_is_split_and_holds_no_new_value),
         cmocka_unit_test(a_damaged_record_is_refused),
         cmocka_unit_test(a_carried_copy_reverts_only_what_arrived),

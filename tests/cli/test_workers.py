@@ -1,0 +1,94 @@
+"""Workers that a program starts by itself, told apart by RANK and LOCAL_RANK."""
+
+import json
+import shlex
+
+import pytest
+
+from support.hooks import facts
+
+GPU = ["--template", "GPU=$RANKENV_LOCAL_RANK", "--prepend", "P=map"]
+DRIVER = """import json, os, subprocess, sys
+own, *workers = json.loads(sys.argv[1])
+os.environ.update(own)
+sys.exit(max(subprocess.run(sys.argv[2:], env={**os.environ, **w}).returncode for w in workers))
+"""
+HYDRA = ["mpiexec.hydra", "-launcher", "fork", "-n"]
+
+
+def driver(own, *workers):
+    return ["/usr/bin/python3", "-c", DRIVER, json.dumps([own, *workers])]
+
+
+def values(probe, count, *names):
+    return sorted(" ".join(rank.env.get(name, "?") for name in names)
+                  for rank in probe.ranks(count))
+
+
+@pytest.mark.parametrize("outer", [[], ["rankenv", "exec"], ["rankenv", "launch", "-n", "1"],
+                                   ["--preset", "torch", *HYDRA, "1"]], ids=str)
+@pytest.mark.parametrize("static", [False, True])
+def test_as_deepspeed_starts_them(local, outer, static):
+    probe = local.probe(static=static)
+    shared = {"WORLD_SIZE": "2", "LOCAL_SIZE": "2", "CROSS_RANK": "0", "CROSS_SIZE": "1",
+              "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+    workers = [{**shared, "RANK": n, "LOCAL_RANK": n} for n in "01"]
+    local.run("rankenv", *GPU, *outer, *driver({}, *workers), *probe.command).ok()
+    assert values(probe, 2, "GPU", "P") == ["0 map", "1 map"]
+    assert facts(probe.ranks(), "RANK", "SIZE", "LOCAL_SIZE", "LAUNCHER") == [
+        "0 2 2 worker", "1 2 2 worker"]
+
+
+@pytest.mark.parametrize("outer", [[], ["rankenv", "exec"]], ids=str)
+def test_a_loop_in_a_script(local, outer):
+    probe = local.probe()
+    code = f"for n in 0 1 2; do LOCAL_RANK=$n {shlex.join(probe.command)}; done"
+    local.run("rankenv", *GPU, *outer, "sh", "-c", code).ok()
+    assert values(probe, 3, "GPU", "P") == ["0 map", "1 map", "2 map"]
+
+
+def test_by_rank_alone(local):
+    probe = local.probe()
+    local.run("rankenv", "--on", "rank=1", "A=1", "rankenv", "exec",
+              *driver({"WORLD_SIZE": "2"}, {"RANK": "0"}, {"RANK": "1"}), *probe.command).ok()
+    assert values(probe, 2, "RANK", "A") == ["0 ?", "1 1"]
+
+
+@pytest.mark.parametrize("exports", [
+    "RANK=$PMI_RANK WORLD_SIZE=$PMI_SIZE LOCAL_RANK=$MPI_LOCALRANKID", "LOCAL_RANK=0",
+    "RANK=$PMI_RANK LOCAL_RANK=0", "RANK=8", "RANK=0 WORLD_SIZE=4", "LOCAL_RANK=none"])
+def test_a_rank_that_describes_itself_stays_what_it_is(local, exports):
+    probe = local.probe()
+    local.run("rankenv", *GPU, *HYDRA, "2", "sh", "-c",
+              f"export {exports}; {shlex.join(probe.command)}").ok()
+    assert facts(probe.ranks(2), "RANK", "LAUNCHER") == ["0 hydra", "1 hydra"]
+    assert values(probe, 2, "GPU", "P") == ["0 map", "1 map"]
+
+
+def test_variables_that_were_there_before_start_no_worker(local):
+    result = local.run("rankenv", "--allow-missing", "A=1", "sh", "-c", "printenv A; :",
+                       env={"LOCAL_RANK": "1", "RANK": "1", "WORLD_SIZE": "2"})
+    assert result.ok().stdout == ""
+
+
+def test_a_fact_that_the_framework_does_not_give_is_refused(local):
+    probe = local.probe()
+    result = local.run("rankenv", "--template", "N=$RANKENV_SIZE", *driver({}, {"LOCAL_RANK": "1"}),
+                       *probe.command)
+    assert result.status == 125 and "RANKENV_SIZE" in result.stderr
+    assert probe.ranks() == []
+
+
+def test_a_first_worker_that_has_no_map_is_refused(local):
+    probe = local.probe()
+    result = local.run("rankenv", *GPU, *driver({"LOCAL_RANK": "0"}, {"LOCAL_RANK": "1"}),
+                       *probe.command)
+    assert result.status == 125 and "put 'rankenv exec' before it" in result.stderr
+    assert probe.ranks() == []
+
+
+def test_a_clean_keeps_what_the_framework_told_the_worker(local):
+    probe = local.probe()
+    local.run("rankenv", "--clean", *driver({"B": "1"}, {"LOCAL_RANK": "1", "NODE_RANK": "0"}),
+              *probe.command).ok()
+    assert values(probe, 1, "LOCAL_RANK", "NODE_RANK", "B") == ["1 0 ?"]
