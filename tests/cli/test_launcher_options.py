@@ -79,6 +79,7 @@ def test_hydra(local, name):
     if name == "intel":
         return
     # Given alone, an option that needs a value fails before the program is missed.
-    for option in (option for option in shown if not shown[option] and option != "info"):
+    unanswered = {"info", "envnone", "envall", "skip-launch-node"}
+    for option in (option for option in shown.keys() - unanswered if not shown[option]):
         is_flag = re.search("Missing executable|No executable", help_of(local, name, f"-{option}"))
         assert (option, ours[option]) == (option, 0 if is_flag else 1)

@@ -3,8 +3,8 @@
 import pytest
 
 from support import launchers
-from support.hooks import (ALL_RULES, ONCE, TORCH_OPTIONS, assert_all_rules, assert_once, facts,
-                           install_standin, published)
+from support.hooks import (ALL_RULES, ONCE, TORCH_OPTIONS, assert_all_rules, assert_once,
+                           carrier, facts, install_standin, published)
 from support.lab import PATH
 from support.process import wait_for
 
@@ -20,10 +20,6 @@ def these(*names):
 def places(launcher):
     """The command line with two slots on each of two nodes, up to -n."""
     return launcher.command()[:-2]
-
-
-def carrier(how, rules):
-    return published(*rules) if how == "publish" else ["rankenv", *rules]
 
 
 def configure_slurm(lab, setting):

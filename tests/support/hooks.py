@@ -35,5 +35,10 @@ def published(*rules: str) -> list[str]:
     return ["bash", "-c", code, "bash", str(len(rules)), *rules]
 
 
+def carrier(how: str, rules: list[str]) -> list[str]:
+    """The words before a command, by "run" or by "publish"."""
+    return published(*rules) if how == "publish" else ["rankenv", *rules]
+
+
 def install_standin(place: Place, source: str, name: str) -> str:
     return place.write(f"standins/{name}", (SOURCE / "tests/standins" / source).read_text(), 0o755)
