@@ -46,7 +46,7 @@ def test_an_option_does_not_hide_the_apps(lab, launcher, options):
     ("openmpi5", "", "", "PRTE_MCA_rtos=exec-agent=AGENT"),
     ("openmpi5", "", "", "OMPI_MCA_odls_base_exec_agent=AGENT"),
     ("openmpi5", "", "", "--prtemca runtime_options exec-agent=AGENT"),
-    ("prterun", "", "", "--exec-agent AGENT"),
+    ("prun", "~/.prte/mca-params.conf", "odls_base_exec_agent = AGENT", ""),
     ("prun", "", "", "PRTE_MCA_rtos=exec-agent=AGENT"),
     ("prun", "", "", "--prtemca rtos exec-agent=AGENT"),
 ], indirect=["launcher"])

@@ -25,9 +25,10 @@ static void disarm(struct env *env)
     prrte_return_variables(env);
 }
 
-/* Runtime options are a list with commas, and an exec-agent in it outranks the MCA parameter. */
+/* Runtime options are a list with commas, and an exec-agent in it outranks the MCA parameter. If
+ * they name none, `otherwise` is added, unless that is NULL. */
 static void merge_options(struct buffer *out, const char *options, const struct hook *hook,
-                          bool always)
+                          const char *otherwise)
 {
     struct buffer own = {0};
     for (const char *item = options; item && *item; item += *item == ',') {
@@ -43,9 +44,9 @@ static void merge_options(struct buffer *out, const char *options, const struct 
         }
         item += length;
     }
-    if (own.size || always) {
+    if (own.size || otherwise) {
         buffer_format(out, "%sexec-agent=", out->size ? "," : "");
-        agent_compose(out, hook, "prrte", own.size ? own.data : NULL);
+        agent_compose(out, hook, "prrte", own.size ? own.data : otherwise);
     }
     out->failed |= own.failed;
     buffer_release(&own);
@@ -66,21 +67,6 @@ static const char *find_options(const struct command *command, size_t *holder)
     return *holder ? command->argv[*holder] : NULL;
 }
 
-/* The older spelling of the runtime option. Returns whether it was there. */
-static bool wrap_agent_flag(struct command *command, const struct hook *hook)
-{
-    bool found = false;
-    for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
-        for (size_t i = app.first, at; i < app.program; i += agent_syntax(command->argv + i)) {
-            const char *value = command_option(command, i, "--exec-agent", strlen("--exec"), &at);
-            if (value)
-                agent_insert(command, at, value, hook, "prrte");
-            found |= value != NULL;
-        }
-    }
-    return found;
-}
-
 /* The daemons of a DVM are running already, so only its options can name an agent. */
 static void wrap_options(struct command *command, struct env *env, const struct hook *hook,
                          bool always)
@@ -88,12 +74,11 @@ static void wrap_options(struct command *command, struct env *env, const struct 
     size_t holder;
     struct buffer merged = {0};
     struct buffer set = {0};
-    if (wrap_agent_flag(command, hook))
-        always = false;
     const char *flag = find_options(command, &holder);
     if (!flag)
         mca_find_for_prrte(options_parameters, command, env, hook, &set);
-    merge_options(&merged, flag ? flag : buffer_text(&set), hook, always);
+    merge_options(&merged, flag ? flag : buffer_text(&set), hook,
+                  always ? env_get(env, VARIABLE) : NULL);
     if (flag) {
         command_set_option(command, holder, flag, buffer_text(&merged));
     } else if (merged.size) {
