@@ -19,4 +19,6 @@ class RankenvPlugin(CLIPlugin):  # type: ignore[misc]
         folders = [folder for folder in env.get(SHELL_PLUGINS, "").split(":") if folder]
         if ours not in folders:
             env[SHELL_PLUGINS] = ":".join([*folders, ours])
+        # A batch script is no rank, so no hook gives it the shim.
+        env.setdefault("LD_AUDIT", os.path.join(os.path.dirname(ours), "rankenv-shim.so"))
         jobspec.environment = env
