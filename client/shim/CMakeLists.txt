@@ -12,15 +12,13 @@ if(SLURM_ABI)
   target_include_directories(rankenv-shim SYSTEM PRIVATE ${SLURM_INCLUDE_DIR})
 endif()
 
-# It must load under glibc 2.17, which has dlsym in libdl, in the architecture's first version.
-set(libdl_version_x86_64 GLIBC_2.2.5)
-set(libdl_version_aarch64 GLIBC_2.17)
-set(libdl_version_ppc64le GLIBC_2.17)
-if(libdl_version_${CMAKE_SYSTEM_PROCESSOR})
-  target_compile_definitions(rankenv-shim PRIVATE
-    SHIM_LIBDL_VERSION="${libdl_version_${CMAKE_SYSTEM_PROCESSOR}}")
-endif()
-target_link_libraries(rankenv-shim -Wl,--push-state,--no-as-needed,-l:libdl.so.2,--pop-state)
+add_library(shim-libdl SHARED libdl.c)
+set_target_properties(shim-libdl PROPERTIES NO_SONAME ON C_VISIBILITY_PRESET default)
+target_compile_options(shim-libdl PRIVATE -fno-sanitize=all)
+target_link_options(shim-libdl PRIVATE -fno-sanitize=all LINKER:-soname,libdl.so.2)
+target_link_libraries(rankenv-shim $<TARGET_FILE:shim-libdl>)
+add_dependencies(rankenv-shim shim-libdl)
+set_target_properties(rankenv-shim PROPERTIES SKIP_BUILD_RPATH ON INSTALL_RPATH_USE_LINK_PATH OFF)
 
 # It is loaded into programs that have no sanitizer runtime. Its symbols are bound at once, because
 # the loader's lock may be held at a fork.

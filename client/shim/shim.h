@@ -17,13 +17,6 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-/* glibc 2.34 moved these from libdl, with new versions. The first ones are in every release. */
-#ifdef SHIM_LIBDL_VERSION
-__asm__(".symver dlsym, dlsym@" SHIM_LIBDL_VERSION);
-__asm__(".symver dladdr, dladdr@" SHIM_LIBDL_VERSION);
-__asm__(".symver dlopen, dlopen@" SHIM_LIBDL_VERSION);
-#endif
-
 /* What it found as this process started. */
 extern struct shim {
     char path[PATH_MAX];   /* its own */

@@ -1,12 +1,10 @@
 """The shim is in all that a rank starts, and none of it can tell."""
 
-import os
-import re
 import shlex
-import subprocess
 
 import pytest
 
+from support.build import SOURCE
 from support.hooks import ONCE, assert_once, facts, published
 
 RANK = ["rankenv", *ONCE, "rankenv", "exec"]
@@ -123,11 +121,16 @@ def test_xargs_fills_a_command_line(local):
     assert local.run(*RANK, "sh", "-c", code).ok().stdout == "600000\n"
 
 
-def test_it_needs_no_glibc_after_2_17(local):
-    shim = local.build.path / "libexec/rankenv/rankenv-shim.so"
-    table = subprocess.run(["objdump", "-p", shim], capture_output=True, text=True, check=True,
-                           env={**os.environ, "LC_ALL": "C"}).stdout
-    assert set(re.findall(r"NEEDED +(\S+)", table)) - {"ld-linux-aarch64.so.1"} == {
-        "libc.so.6", "libdl.so.2"}
-    assert max(int(minor) for minor in re.findall(r"GLIBC_2\.(\d+)", table)) <= 17
-    assert "GLIBC_ABI" not in table
+@pytest.mark.parametrize("start", [RANK, published(*ONCE)], ids=["rank", "publish"])
+@pytest.mark.parametrize("how", ["execv", "posix_spawn", "system"])
+def test_under_glibc_2_17(local, start, how):
+    root = local.build.mpi_root / "glibc217/x86_64-conda-linux-gnu/sysroot"
+    if not root.exists():
+        pytest.skip(f"{root} is missing; run scripts/install-deps test")
+    probe = local.probe()
+    local.run("gcc", "-D_GNU_SOURCE", f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/lib64",
+              f"-Wl,--dynamic-linker={root}/lib64/ld-linux-x86-64.so.2,-rpath,{root}/lib64",
+              "-Wl,--disable-new-dtags", SOURCE / "tests/programs/starter.c", "-o", "old").ok()
+    script = local.script("inner", shlex.join(HYDRA + probe.command))
+    assert local.run(*start, "./old", how, script).ok().stderr == ""
+    assert_hooked(probe)
