@@ -64,6 +64,13 @@ def one_rank_each(cluster: Cluster) -> list[Contender]:
             replace(found[0], name="srun, by a task prolog", env={"RANKENV_SRUN_HOOK": "prolog"})]
 
 
+def row_of(bare: Lane, hooked: Lane) -> list[str]:
+    added = Spread.of([b - a for a, b in zip(bare.seconds, hooked.seconds) if a and b])
+    return [bare.contender.name,
+            *(spread(each, scale=1000) for each in (bare.time(), hooked.time(), added)),
+            str(len(bare.seconds))]
+
+
 def each_hook(cluster: Cluster, seconds: float) -> Section:
     cluster.lab.run("rankenv", "up", "-H", "n1,n2", user=WARM).ok()
     rows = [["", "Without rankenv, ms", "With it, ms", "Added, ms", "Runs"]]
@@ -77,8 +84,23 @@ def each_hook(cluster: Cluster, seconds: float) -> Section:
         while len(bare.seconds) < FEWEST_ROUNDS or time.monotonic() < deadline:
             for lane in bare, hooked:
                 lane.seconds.append(time_rank(cluster, lane.contender))
-        added = Spread.of([b - a for a, b in zip(bare.seconds, hooked.seconds) if a and b])
-        rows.append([contender.name, *(spread(each, scale=1000)
-                                       for each in (bare.time(), hooked.time(), added)),
-                     str(len(bare.seconds))])
+        rows.append(row_of(bare, hooked))
     return Section("What each hook adds to a rank", rows)
+
+
+def each_exec(cluster: Cluster, seconds: float) -> Section:
+    """In one rank, which has the shim unless RANKENV_NESTED keeps it out."""
+    commands = {"exec or posix_spawn": ["/bin/true"],
+                "system": ["starter", "system", "/bin/true"],
+                "An exec by a process without the shim": ["starter-static", "execv", "/bin/true"]}
+    rows = [["", "Without the shim, ms", "With it, ms", "Added, ms", "Runs"]]
+    for name, command in commands.items():
+        argv = ["rankenv", "A=1", "rankenv", "exec", "stopwatch", "200", *command]
+        bare, shimmed = (Lane(Contender(name, argv, {"RANKENV_NESTED": on})) for on in "01")
+        deadline = time.monotonic() + seconds / len(commands)
+        while len(bare.seconds) < FEWEST_ROUNDS or time.monotonic() < deadline:
+            for lane in bare, shimmed:
+                result = cluster.lab.run(*argv, env=lane.contender.env, user=WARM).ok()
+                lane.seconds.append(float(result.stdout.split()[0]))
+        rows.append(row_of(bare, shimmed))
+    return Section("What the shim adds to starting /bin/true", rows)
