@@ -9,10 +9,15 @@
 
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/hosts/addresses.h"
 
 enum {
     EXAMPLE_PORT = 29500
 };
+
+/* Reserved for documentation by RFC 5737, so nobody takes it for a real one. */
+#define EXAMPLE_ADDRESS "192.0.2.1"
+#define EXAMPLE_INTERFACE "eth0"
 
 #define NUMBER(field, least, most) offsetof(struct facts, field), least, most
 
@@ -37,7 +42,14 @@ static const struct fact_option {
     {FACT_NODE_RANK, "--node-rank", "R", "its node's number",
      NUMBER(node_rank, 0, FACTS_MOST_RANKS - 1)},
     {FACT_NODES, "--nodes", "N", "the number of nodes", NUMBER(nodes, 1, FACTS_MOST_RANKS)},
+    {FACT_CROSS_RANK, "--cross-rank", "R", "its node's number among those with its local rank",
+     NUMBER(cross_rank, 0, FACTS_MOST_RANKS - 1)},
+    {FACT_CROSS_SIZE, "--cross-size", "N", "the number of those nodes",
+     NUMBER(cross_size, 1, FACTS_MOST_RANKS)},
     {FACT_ROOT_HOST, "--root-host", "NAME", "where rank 0 runs (default: on its host)", 0, 0, 0},
+    {FACT_ROOT_ADDR, "--root-addr", "ADDRESS", "that node's address, in figures", 0, 0, 0},
+    {FACT_INTERFACE, "--interface", "NAME", "the interface by which its node reaches that", 0, 0,
+     0},
     {FACT_PORT, "--port", "PORT", "the launch's free port", NUMBER(port, 1, UINT16_MAX)},
     {FACT_LAUNCHER, "--launcher", "NAME", "what starts it", 0, 0, 0},
     {FACT_APP, "--app", "A", "its program's number in the launch",
@@ -75,6 +87,8 @@ static int read_typed(struct imagined_rank *rank, struct error *error)
                              option->least, option->most, text);
         memcpy((char *)&rank->facts + option->offset, &number, sizeof number);
     }
+    if (rank->typed[FACT_ROOT_ADDR] && rank->typed[FACT_PORT])
+        *given = fact_name(FACT_ROOT_ENDPOINT);
     return 0;
 }
 
@@ -129,6 +143,12 @@ static void assume_numbers(struct facts *facts)
     assume(&facts->nodes, MAX(share(facts->size, per_node), fewest_nodes));
     assume(&facts->local_rank, facts->rank % per_node);
     assume(&facts->node_rank, MIN(facts->rank / per_node, facts->nodes - 1));
+    int32_t nodes_with_local_rank = share(facts->size - facts->local_rank, per_node);
+    assume(&facts->cross_rank, facts->cross_size == FACT_UNKNOWN
+                                   ? facts->node_rank
+                                   : MIN(facts->node_rank, facts->cross_size - 1));
+    assume(&facts->cross_size,
+           MAX(MIN(nodes_with_local_rank, facts->nodes), facts->cross_rank + 1));
     assume(&facts->app, 0);
     assume(&facts->port, EXAMPLE_PORT);
 }
@@ -142,6 +162,11 @@ static int check_below(const char *name, int32_t number, const char *bound_name,
                      bound_name, bound);
 }
 
+static const char *typed_or(const struct imagined_rank *rank, enum fact fact, const char *assumed)
+{
+    return rank->typed[fact] ? rank->typed[fact] : assumed;
+}
+
 int imagined_rank_settle(struct imagined_rank *rank, struct error *error)
 {
     struct facts *facts = &rank->facts;
@@ -151,9 +176,18 @@ int imagined_rank_settle(struct imagined_rank *rank, struct error *error)
         return -1;
     assume_numbers(facts);
     gethostname(rank->own_host, sizeof rank->own_host - 1);
-    facts->host = rank->typed[FACT_HOST] ? rank->typed[FACT_HOST] : rank->own_host;
-    facts->root_host = rank->typed[FACT_ROOT_HOST] ? rank->typed[FACT_ROOT_HOST] : facts->host;
-    facts->launcher = rank->typed[FACT_LAUNCHER] ? rank->typed[FACT_LAUNCHER] : "explain";
+    facts->host = typed_or(rank, FACT_HOST, rank->own_host);
+    facts->root_host = typed_or(rank, FACT_ROOT_HOST, facts->host);
+    facts->root_addr = typed_or(rank, FACT_ROOT_ADDR, EXAMPLE_ADDRESS);
+    facts->interface = typed_or(rank, FACT_INTERFACE, EXAMPLE_INTERFACE);
+    facts->launcher = typed_or(rank, FACT_LAUNCHER, "explain");
+    if (!address_parse(facts->root_addr, 0, &(struct sockaddr_storage){0}))
+        return error_set(error,
+                         "--root-addr takes an address such as 10.0.0.1 or fd00::1, not '%.60s'",
+                         facts->root_addr);
+    if (check_below("--cross-rank", facts->cross_rank, "--cross-size", facts->cross_size, error) <
+        0)
+        return -1;
     if (check_below("--rank", facts->rank, "--size", facts->size, error) < 0 ||
         check_below("--local-rank", facts->local_rank, "--local-size", facts->local_size, error) <
             0)

@@ -7,7 +7,7 @@
 #include "proto/map/facts.h"
 
 enum {
-    IMAGINED_RANK_OPTIONS = 12
+    IMAGINED_RANK_OPTIONS = 16
 };
 
 /* Zeroed before use. */

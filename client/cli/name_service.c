@@ -1,14 +1,9 @@
 #include "client/cli/name_service.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include "proto/base/io.h"
+#include "proto/base/capture.h"
 #include "proto/base/program.h"
 
 enum {
@@ -17,31 +12,11 @@ enum {
     HOME_FIELD = 5,
 };
 
-static void run_getent(const char *database, const char *key, struct buffer *said)
-{
-    int ends[2];
-    pid_t pid;
-    posix_spawn_file_actions_t actions;
-    char *argv[] = {"/usr/bin/getent", "--", (char *)database, (char *)key, NULL};
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    int cause = posix_spawn(&pid, argv[0], &actions, NULL, argv, environ);
-    if (cause)
-        cause = posix_spawnp(&pid, "getent", &actions, NULL, argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    io_read_all(ends[0], said);
-    close(ends[0]);
-    if (!cause)
-        TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
-}
-
 static char *look_up(const char *database, const char *key, const char *separators, int field)
 {
     struct buffer said = {.cap = MOST_BYTES};
-    run_getent(database, key, &said);
+    char *argv[] = {"getent", "--", (char *)database, (char *)key, NULL};
+    capture_output(argv, CAPTURE_NO_LIMIT, &said);
     char *rest = said.data;
     char *word = strsep(&rest, separators);
     while (field-- > 0)

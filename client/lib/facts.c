@@ -17,6 +17,8 @@ static int32_t *field_named(struct facts *facts, const char *name)
         {"app", &facts->app},
         {"node_rank", &facts->node_rank},
         {"nodes", &facts->nodes},
+        {"cross_rank", &facts->cross_rank},
+        {"cross_size", &facts->cross_size},
     };
     for (size_t i = 0; i < COUNT_OF(fields); i++)
         if (strcmp(name, fields[i].name) == 0)
@@ -77,6 +79,10 @@ int facts_from_list(const struct rankenv_fact *list, struct facts *facts, struct
         return error_set(error, "the facts rank and size are required");
     if ((facts->node_rank < 0) != (facts->nodes < 0))
         return error_set(error, "give both of the facts node_rank and nodes, or neither");
+    if ((facts->cross_rank < 0) != (facts->cross_size < 0))
+        return error_set(error, "give both of the facts cross_rank and cross_size, or neither");
+    if (check_below("cross_rank", facts->cross_rank, "cross_size", facts->cross_size, error) < 0)
+        return -1;
     if (check_below("rank", facts->rank, "size", facts->size, error) < 0 ||
         check_below("local_rank", facts->local_rank, "local_size", facts->local_size, error) < 0 ||
         check_below("node_rank", facts->node_rank, "nodes", facts->nodes, error) < 0)

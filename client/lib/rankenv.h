@@ -69,7 +69,7 @@ char **rankenv_launcher_env(const char *ticket, char *const *envp);
 
 /* A list of facts ends with a NULL name. "rank" and "size" are required; a rule that needs another
  * which is left out is an error. The others are "local_rank", "local_size", "app", "node_rank" with
- * "nodes", and one "app_size" for each app, in order. */
+ * "nodes", "cross_rank" with "cross_size", and one "app_size" for each app, in order. */
 struct rankenv_fact {
     const char *name;
     long value;
@@ -81,7 +81,8 @@ struct rankenv_fact {
  * and in no other launch of this map.
  *
  * If the map names facts that ranks agree on, this waits for rank 0's call; and unless `facts` has
- * the nodes and app sizes that the map names, for every rank's. */
+ * the nodes and app sizes that the map names, for every rank's. For the root address and the
+ * cross facts it waits for that of each node's local rank 0. */
 char **rankenv_rank_env(const char *ticket, const char *launcher, const char *launch,
                         const struct rankenv_fact *facts, char *const *envp);
 /* The same for the calling process, whose facts are found as `rankenv exec` finds them. */

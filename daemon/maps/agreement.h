@@ -3,6 +3,11 @@
 
 #include "daemon/maps/ledger.h"
 
-/* Fills in what is known: the root once rank 0 has joined, the rest once all have. The agreement
- * points into the launch and the arena. */
-void agreement_reach(const struct launch *launch, Wire__Agreement *agreement, struct arena *arena);
+/* Whether rank 0 has joined. Until then there is no agreement at all. */
+bool agreement_has_root(const struct launch *launch);
+/* The bits of Wire__Part that the receipts so far settle. It takes constant time. */
+uint32_t agreement_ready_parts(const struct launch *launch);
+/* Fills in as much as is settled, but the list of groups only if `wanted` has that part. It points
+ * into the launch and the arena. */
+void agreement_reach(const struct launch *launch, uint32_t wanted, Wire__Agreement *agreement,
+                     struct arena *arena);

@@ -54,12 +54,12 @@ bool launch_is_complete(const struct launch *launch)
                                  launch->count[WIRE__OUTCOME__FAILED]);
 }
 
-const Wire__Receipt *launch_failure(const struct launch *launch)
+const Wire__Receipt *launch_receipt(const struct launch *launch, Wire__Outcome outcome)
 {
     size_t count;
     Wire__Receipt **list = receipts_list(&launch->receipts, &count);
-    for (size_t i = 0; launch->count[WIRE__OUTCOME__FAILED] && i < count; i++)
-        if (list[i]->outcome == WIRE__OUTCOME__FAILED)
+    for (size_t i = 0; launch->count[outcome] && i < count; i++)
+        if (list[i]->outcome == outcome)
             return list[i];
     return NULL;
 }
@@ -124,6 +124,8 @@ int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Repo
         launch->count[outcome] += added;
         if (outcome == WIRE__OUTCOME__TOOK)
             ledger->took += added;
+        if (outcome == WIRE__OUTCOME__LEADS)
+            launch->spoken_for += (uint64_t)added * report->receipts[i]->group_size;
     }
     ledger->incomplete += !launch_is_complete(launch);
     add_matches(ledger, launch, &report->matched_scopes);

@@ -9,7 +9,7 @@
 #include "proto/wire/receipts.h"
 
 enum {
-    OUTCOMES = WIRE__OUTCOME__AWAITED + 1
+    OUTCOMES = WIRE__OUTCOME__CHOSE + 1
 };
 
 struct launch {
@@ -21,6 +21,7 @@ struct launch {
     struct receipts receipts;
     struct buffer seen[OUTCOMES]; /* a bit for each rank */
     uint32_t count[OUTCOMES];
+    uint64_t spoken_for; /* the ranks in the groups whose leaders have reported */
     struct buffer matched_scopes;
     struct waiters waiters;
     size_t bytes;
@@ -44,8 +45,8 @@ struct launch *ledger_open(struct ledger *ledger, const Wire__Launch *launch, ui
 int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Report *report,
                   struct error *error);
 bool launch_is_complete(const struct launch *launch);
-/* The first failure, or NULL. */
-const Wire__Receipt *launch_failure(const struct launch *launch);
+/* The first with this outcome, or NULL. */
+const Wire__Receipt *launch_receipt(const struct launch *launch, Wire__Outcome outcome);
 
 /* Forgets what is past its limits. `hard` forgets every launch that is over. */
 void ledger_trim(struct ledger *ledger, bool hard);

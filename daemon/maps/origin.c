@@ -70,23 +70,31 @@ void origin_pull(struct request *request, struct published *map)
 
 static void settle(struct launch *launch)
 {
-    bool everyone;
-    if (!waiters_any(&launch->waiters, &everyone))
+    struct error error;
+    if (!waiters_any(&launch->waiters, WAITERS_ALL_PARTS))
         return;
-    const Wire__Receipt *failure = launch_failure(launch);
+    const Wire__Receipt *failure = launch_receipt(launch, WIRE__OUTCOME__FAILED);
     if (failure) {
-        struct error error;
         error_set(&error, "a rank on %s failed: %s", failure->host, failure->reason);
         waiters_fail(&launch->waiters, WIRE__CAUSE__REFUSED, error.text);
         return;
     }
-    const struct buffer *joined = &launch->seen[WIRE__OUTCOME__JOINED];
-    if (everyone ? launch->count[WIRE__OUTCOME__JOINED] < launch->wire.size
-                 : joined->size == 0 || !(joined->data[0] & 1))
+    uint32_t wanted = waiters_wanted_parts(&launch->waiters);
+    if (wanted & WIRE__PART__PROBE && !launch->wire.size &&
+        !launch->count[WIRE__OUTCOME__AWAITED]) {
+        error_set(&error,
+                  "the map needs RANKENV_ROOT_ADDR, which every node must try, but %s doesn't give "
+                  "the number of ranks; use RANKENV_ROOT_HOST",
+                  launch->wire.launcher);
+        waiters_fail(&launch->waiters, WIRE__CAUSE__REFUSED, error.text);
+        return;
+    }
+    if (!agreement_has_root(launch) ||
+        !waiters_any(&launch->waiters, agreement_ready_parts(launch)))
         return;
     struct arena arena = {0};
     Wire__Agreement agreement;
-    agreement_reach(launch, &agreement, &arena);
+    agreement_reach(launch, wanted, &agreement, &arena);
     waiters_answer(&launch->waiters, &agreement);
     arena_release(&arena);
 }
@@ -108,7 +116,8 @@ void origin_report(struct request *request, struct published *map)
 
     Wire__Alarm alarm = WIRE__ALARM__INIT;
     alarm.launch = &launch->wire;
-    alarm.receipt = had_failed ? NULL : (Wire__Receipt *)launch_failure(launch);
+    alarm.receipt =
+        had_failed ? NULL : (Wire__Receipt *)launch_receipt(launch, WIRE__OUTCOME__FAILED);
     Wire__Reported reported = WIRE__REPORTED__INIT;
     reported.watched = store_alarm(map, alarm.receipt ? &alarm : NULL);
     request_reply(request, MESSAGE(REPORTED, reported, &reported));

@@ -186,15 +186,15 @@ static answered_fn agreed;
 
 static void await_if_due(struct cached_launch *launch)
 {
-    bool everyone;
     if (launch->agreement)
         waiters_answer(&launch->waiters, launch->agreement);
-    if (launch->awaiting || !waiters_any(&launch->waiters, &everyone))
+    int parts = waiters_next_parts(&launch->waiters);
+    if (launch->awaiting || parts < 0)
         return;
     Wire__Await await = WIRE__AWAIT__INIT;
     await.ticket = (char *)launch->map->ticket;
     await.launch = launch->wire;
-    await.everyone = everyone;
+    await.parts = (uint32_t)parts;
     launch->awaiting = true;
     ask(launch, MESSAGE(AWAIT, await, &await), agreed);
 }

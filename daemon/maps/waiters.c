@@ -10,7 +10,7 @@
 struct waiter {
     struct waiters *waiters;
     struct request *request;
-    bool everyone;
+    uint32_t parts;
     char host[HOST_SIZE];
     struct event *timer;
     TAILQ_ENTRY(waiter) queue;
@@ -20,6 +20,7 @@ static struct request *dismiss(struct waiter *waiter)
 {
     struct request *request = waiter->request;
     TAILQ_REMOVE(&waiter->waiters->queue, waiter, queue);
+    waiter->waiters->wanting[waiter->parts]--;
     event_free(waiter->timer);
     free(waiter);
     return request;
@@ -34,6 +35,7 @@ static void say_pending(evutil_socket_t unused, short what, void *waiter)
 
 void waiters_init(struct waiters *waiters)
 {
+    *waiters = (struct waiters){0};
     TAILQ_INIT(&waiters->queue);
 }
 
@@ -41,7 +43,8 @@ void waiters_add(struct waiters *waiters, struct request *request)
 {
     struct waiter *waiter = must_calloc(1, sizeof *waiter);
     waiter->waiters = waiters;
-    waiter->everyone = request->message->await->everyone;
+    waiter->parts = request->message->await->parts & WAITERS_ALL_PARTS;
+    waiters->wanting[waiter->parts]++;
     text_copy(waiter->host, sizeof waiter->host, request->message->await->host);
     waiter->request = request_defer(request);
     waiter->timer = timer_new(say_pending, waiter);
@@ -49,20 +52,50 @@ void waiters_add(struct waiters *waiters, struct request *request)
     TAILQ_INSERT_TAIL(&waiters->queue, waiter, queue);
 }
 
-bool waiters_any(const struct waiters *waiters, bool *everyone)
+bool waiters_any(const struct waiters *waiters, uint32_t parts)
 {
-    *everyone = false;
-    for (const struct waiter *waiter = TAILQ_FIRST(&waiters->queue); waiter && !*everyone;
-         waiter = TAILQ_NEXT(waiter, queue))
-        *everyone = waiter->everyone;
-    return !TAILQ_EMPTY(&waiters->queue);
+    for (uint32_t set = 0; set <= WAITERS_ALL_PARTS; set++)
+        if (waiters->wanting[set] && !(set & ~parts))
+            return true;
+    return false;
+}
+
+uint32_t waiters_wanted_parts(const struct waiters *waiters)
+{
+    uint32_t parts = 0;
+    for (uint32_t set = 0; set <= WAITERS_ALL_PARTS; set++)
+        if (waiters->wanting[set])
+            parts |= set;
+    return parts;
+}
+
+int waiters_next_parts(const struct waiters *waiters)
+{
+    for (int set = 0; set <= WAITERS_ALL_PARTS; set++)
+        if (waiters->wanting[set])
+            return set;
+    return -1;
+}
+
+static uint32_t parts_held(const Wire__Agreement *agreement)
+{
+    uint32_t parts = 0;
+    if (agreement->nodes)
+        parts |= WIRE__PART__EVERYONE;
+    if (agreement->n_groups)
+        parts |= WIRE__PART__GROUPS;
+    if (*agreement->offer)
+        parts |= WIRE__PART__PROBE;
+    if (*agreement->root_addr)
+        parts |= WIRE__PART__ROOT_ADDR;
+    return parts;
 }
 
 void waiters_answer(struct waiters *waiters, const Wire__Agreement *agreement)
 {
     for (struct waiter *next = TAILQ_FIRST(&waiters->queue), *waiter; (waiter = next);) {
         next = TAILQ_NEXT(waiter, queue);
-        if (!*agreement->root_host || (waiter->everyone && !agreement->nodes))
+        if (!*agreement->root_host || waiter->parts & ~parts_held(agreement))
             continue;
         Wire__Agreement own = *agreement;
         if (*waiter->host) {

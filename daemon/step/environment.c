@@ -212,9 +212,13 @@ static struct facts facts_of(const struct environment *environment, const struct
         .local_size = (int32_t)job->rank_count,
         .app = (int32_t)rank->app,
         .root_host = job->spec->hosts[0],
+        .root_addr = *job->spec->root_addr ? job->spec->root_addr : NULL,
+        .interface = job->interface,
         .port = job->spec->port ? (int32_t)job->spec->port : FACT_UNKNOWN,
         .node_rank = (int32_t)job->node,
         .nodes = (int32_t)job->layout.nodes,
+        .cross_rank = (int32_t)rank->cross_rank,
+        .cross_size = (int32_t)rank->cross_size,
         .app_sizes = environment->app_sizes,
         .app_count = job->spec->n_apps,
     };

@@ -15,6 +15,7 @@
 #include "daemon/step/watch.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/hosts/addresses.h"
 #include "proto/launch/check.h"
 #include "proto/wire/frame.h"
 
@@ -35,6 +36,17 @@ static void list_ranks(struct job *job)
     }
 }
 
+static void count_across_nodes(struct job *job)
+{
+    for (uint32_t node = 0; node < job->layout.nodes; node++) {
+        for (uint32_t local = 0; local < job->rank_count && local < job->spec->counts[node];
+             local++) {
+            job->ranks[local].cross_size++;
+            job->ranks[local].cross_rank += node < job->node;
+        }
+    }
+}
+
 struct job *job_create(struct tree *tree, const struct arrival *arrival, const char *step_folder,
                        struct error *error)
 {
@@ -52,6 +64,9 @@ struct job *job_create(struct tree *tree, const struct arrival *arrival, const c
     job->host = job->node < job->layout.nodes ? spec->hosts[job->node] : "the head node";
     job->folder = must_format("%s/%s", step_folder, spec->name);
     list_ranks(job);
+    count_across_nodes(job);
+    if (*spec->root_addr)
+        address_find_interface(spec->root_addr, job->interface);
     job->child_done = must_calloc(tree->child_count, sizeof *job->child_done);
     job->unstarted = tree->child_count;
     job->killer = alarm_create(ranks_on_alarm, job);

@@ -2,6 +2,7 @@
  * share this structure. */
 #pragma once
 
+#include <net/if.h>
 #include <sys/types.h>
 
 #include "daemon/step/tree.h"
@@ -12,6 +13,8 @@ struct rank {
     uint32_t number;
     uint32_t local;
     uint32_t app;
+    uint32_t cross_rank; /* of its node, among those that have this local rank */
+    uint32_t cross_size;
     pid_t pid; /* 0 if it never started */
     bool ended;
     bool signalled;
@@ -27,7 +30,8 @@ struct job {
     struct layout layout;
     uint32_t node; /* layout.nodes if no rank runs here */
     const char *host;
-    char *folder; /* for the ranks' session files */
+    char interface[IF_NAMESIZE]; /* toward the root address */
+    char *folder;                /* for the ranks' session files */
 
     struct rank *ranks; /* rising */
     uint32_t rank_count;

@@ -15,6 +15,7 @@
 #include "daemon/step/leaks.h"
 #include "daemon/step/pmix_host.h"
 #include "daemon/step/pulse.h"
+#include "daemon/step/root_address.h"
 #include "daemon/step/sweep.h"
 #include "daemon/step/watch.h"
 #include "daemon/step/wiring.h"
@@ -32,6 +33,7 @@ enum {
 struct step {
     char *folder;
     struct tree tree;
+    struct root_address *root_address;
     struct job *job;
     unsigned jobs;
     int signals;
@@ -64,6 +66,7 @@ static bool can_go_on(const struct step *step)
 
 static void finish(struct step *step)
 {
+    root_address_stop(step->root_address);
     tree_finish(&step->tree);
     if (!can_go_on(step))
         quit(step);
@@ -80,8 +83,16 @@ static void begin_job(struct step *step, const struct arrival *arrival)
     if (!step->job)
         give_up(step, error.text);
     step->job->spent = ++step->jobs >= MOST_JOBS;
-    tree_begin_job(&step->tree, arrival);
+    root_address_stop(step->root_address);
+    tree_engage(&step->tree, arrival);
     job_start(step->job);
+}
+
+static void find_root_address(struct step *step, const struct arrival *arrival)
+{
+    if (step->job || !step->tree.fanout)
+        give_up(step, "a probe came out of turn");
+    root_address_take(step->root_address, arrival);
 }
 
 static void from_parent(struct step *step, const struct arrival *arrival)
@@ -89,6 +100,8 @@ static void from_parent(struct step *step, const struct arrival *arrival)
     Step__Message__BodyCase kind = arrival->message->body_case;
     if (kind == STEP__MESSAGE__BODY_WIRING)
         wiring_take(&step->tree, arrival);
+    else if (kind == STEP__MESSAGE__BODY_LISTEN || kind == STEP__MESSAGE__BODY_OFFER)
+        find_root_address(step, arrival);
     else if (kind == STEP__MESSAGE__BODY_JOB)
         begin_job(step, arrival);
     else if (kind == STEP__MESSAGE__BODY_FINISH)
@@ -106,7 +119,9 @@ static void from_child(struct step *step, int child, const struct arrival *arriv
         pulse_take(&step->tree.children[child], message->pulse);
     else if (step->job)
         job_receive(step->job, child, arrival);
-    else if (message->body_case == STEP__MESSAGE__BODY_FAILURE)
+    else if (message->body_case == STEP__MESSAGE__BODY_FAILURE ||
+             message->body_case == STEP__MESSAGE__BODY_OFFER ||
+             message->body_case == STEP__MESSAGE__BODY_ROOT_ADDR)
         tree_send_up(&step->tree, message);
 }
 
@@ -230,6 +245,7 @@ int main(int argc, char **argv)
     packet_tune_malloc();
     tree_init(&step.tree,
               &(struct tree_handler){on_arrival, on_child_lost, on_parent_lost, on_tick, &step});
+    step.root_address = root_address_create(&step.tree);
     watch_for(watch_create(LEASH_FD, on_leash, &step), UV_READABLE);
     watch_for(watch_create(step.signals, on_signal, &step), UV_READABLE);
     pmix_host_start(step.folder);

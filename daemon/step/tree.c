@@ -142,11 +142,11 @@ void tree_make_children_busy(struct tree *tree)
     tree->children_busy = true;
 }
 
-void tree_begin_job(struct tree *tree, const struct arrival *job)
+void tree_engage(struct tree *tree, const struct arrival *arrival)
 {
     tree_become_busy(tree);
     tree_make_children_busy(tree);
-    tree_pass_down(tree, job);
+    tree_pass_down(tree, arrival);
 }
 
 void tree_finish(struct tree *tree)

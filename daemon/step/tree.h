@@ -67,7 +67,8 @@ void tree_lose_parent(struct tree *tree);
 void tree_become_busy(struct tree *tree);
 /* From now on the children are pulsed, and must not be silent. */
 void tree_make_children_busy(struct tree *tree);
-void tree_begin_job(struct tree *tree, const struct arrival *job);
+/* Does both, and passes the message on to the children. */
+void tree_engage(struct tree *tree, const struct arrival *arrival);
 /* Tells the children that the launch is over, and stops watching them. */
 void tree_finish(struct tree *tree);
 

@@ -16,9 +16,14 @@ enum fact {
     FACT_LAUNCHER,
     FACT_ROLE,
     FACT_ROOT_HOST,
+    FACT_ROOT_ADDR,
     FACT_PORT,
+    FACT_ROOT_ENDPOINT,
+    FACT_INTERFACE,
     FACT_NODE_RANK,
     FACT_NODES,
+    FACT_CROSS_RANK,
+    FACT_CROSS_SIZE,
     FACT_ROLE_RANK,
     FACT_ROLE_SIZE, /* one for each role, so it has no one name */
     FACT_NONE

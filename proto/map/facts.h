@@ -24,9 +24,13 @@ struct facts {
 
     /* What the ranks agree on. Callers fill in only what map_needs asks for. */
     const char *root_host;
+    const char *root_addr; /* in figures */
+    const char *interface; /* this node's, toward root_addr; may be empty */
     int32_t port;
     int32_t node_rank; /* hosts count in the order of their lowest rank */
     int32_t nodes;
+    int32_t cross_rank; /* the same two, among the nodes that have this local rank */
+    int32_t cross_size;
     const uint32_t *app_sizes; /* each app holds consecutive ranks */
     size_t app_count;
 
@@ -44,4 +48,6 @@ struct facts {
                     .app = FACT_UNKNOWN,                                                           \
                     .port = FACT_UNKNOWN,                                                          \
                     .node_rank = FACT_UNKNOWN,                                                     \
-                    .nodes = FACT_UNKNOWN})
+                    .nodes = FACT_UNKNOWN,                                                         \
+                    .cross_rank = FACT_UNKNOWN,                                                    \
+                    .cross_size = FACT_UNKNOWN})

@@ -310,13 +310,21 @@ bool map_reads(const struct map *map, const char *name)
 
 unsigned map_needs(const struct map *map)
 {
+    static const unsigned needs_of[FACT_ROLE_SIZE] = {
+        [FACT_ROOT_HOST] = MAP_NEEDS_ROOT_HOST,
+        [FACT_ROOT_ADDR] = MAP_NEEDS_ROOT_ADDR,
+        [FACT_PORT] = MAP_NEEDS_PORT,
+        [FACT_ROOT_ENDPOINT] = MAP_NEEDS_ROOT_ADDR | MAP_NEEDS_PORT,
+        [FACT_INTERFACE] = MAP_NEEDS_ROOT_ADDR | MAP_NEEDS_INTERFACE,
+        [FACT_NODE_RANK] = MAP_NEEDS_NODES,
+        [FACT_NODES] = MAP_NEEDS_NODES,
+        [FACT_CROSS_RANK] = MAP_NEEDS_CROSS,
+        [FACT_CROSS_SIZE] = MAP_NEEDS_CROSS,
+    };
     unsigned needs = map->counts_roles && map->has_app_role ? MAP_NEEDS_APP_SIZES : 0;
-    if (map_reads(map, fact_name(FACT_ROOT_HOST)))
-        needs |= MAP_NEEDS_ROOT_HOST;
-    if (map_reads(map, fact_name(FACT_PORT)))
-        needs |= MAP_NEEDS_PORT;
-    if (map_reads(map, fact_name(FACT_NODE_RANK)) || map_reads(map, fact_name(FACT_NODES)))
-        needs |= MAP_NEEDS_NODES;
+    for (enum fact fact = 0; fact < FACT_ROLE_SIZE; fact++)
+        if (needs_of[fact] && map_reads(map, fact_name(fact)))
+            needs |= needs_of[fact];
     return needs;
 }
 

@@ -19,6 +19,9 @@ enum map_need {
     MAP_NEEDS_PORT = 1 << 1,
     MAP_NEEDS_NODES = 1 << 2, /* node_rank and nodes */
     MAP_NEEDS_APP_SIZES = 1 << 3,
+    MAP_NEEDS_ROOT_ADDR = 1 << 4,
+    MAP_NEEDS_INTERFACE = 1 << 5,
+    MAP_NEEDS_CROSS = 1 << 6, /* cross_rank and cross_size */
 };
 
 struct map;

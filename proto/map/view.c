@@ -27,6 +27,20 @@ static void drop_stale_facts(struct view *view)
     }
 }
 
+static void set_root_endpoint(struct view *view)
+{
+    const struct facts *facts = view->facts;
+    char endpoint[128];
+    if (!facts->root_addr || facts->port == FACT_UNKNOWN) {
+        env_unset(view->env, fact_name(FACT_ROOT_ENDPOINT));
+        return;
+    }
+    bool is_ipv6 = strchr(facts->root_addr, ':');
+    snprintf(endpoint, sizeof endpoint, is_ipv6 ? "[%s]:%d" : "%s:%d", facts->root_addr,
+             facts->port);
+    env_set(view->env, fact_name(FACT_ROOT_ENDPOINT), endpoint);
+}
+
 static void set_launcher_facts(struct view *view)
 {
     const struct facts *facts = view->facts;
@@ -44,6 +58,16 @@ static void set_launcher_facts(struct view *view)
         env_set(view->env, fact_name(FACT_ROOT_HOST), facts->root_host);
     if (needs & MAP_NEEDS_PORT)
         set_number(view, fact_name(FACT_PORT), facts->port);
+    if (needs & MAP_NEEDS_ROOT_ADDR)
+        env_set(view->env, fact_name(FACT_ROOT_ADDR), facts->root_addr);
+    if (map_reads(view->map, fact_name(FACT_ROOT_ENDPOINT)))
+        set_root_endpoint(view);
+    if (needs & MAP_NEEDS_INTERFACE)
+        env_set(view->env, fact_name(FACT_INTERFACE), facts->interface);
+    if (needs & MAP_NEEDS_CROSS) {
+        set_number(view, fact_name(FACT_CROSS_RANK), facts->cross_rank);
+        set_number(view, fact_name(FACT_CROSS_SIZE), facts->cross_size);
+    }
     if (needs & MAP_NEEDS_NODES) {
         set_number(view, fact_name(FACT_NODE_RANK), facts->node_rank);
         set_number(view, fact_name(FACT_NODES), facts->nodes);

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/hosts/probe.h"
 #include "proto/map/facts.h"
 #include "proto/map/map.h"
 
 struct merged {
     Wire__Receipt receipt; /* first, so that the list can hold either */
     struct buffer ranks;
-    char text[]; /* the key, the host, the reason and the transport */
+    char text[]; /* the key, the host, the reason, the transport and the addresses */
 };
 
 static bool is_name(const char *text)
@@ -30,11 +31,13 @@ int receipts_check_launch(const Wire__Launch *launch, struct error *error)
 
 static int check_receipt(const Wire__Receipt *receipt, uint32_t size, struct error *error)
 {
-    if ((unsigned)receipt->outcome > WIRE__OUTCOME__AWAITED || !is_name(receipt->host) ||
+    if ((unsigned)receipt->outcome > WIRE__OUTCOME__CHOSE || !is_name(receipt->host) ||
         strlen(receipt->reason) > WIRE_LONGEST_REASON || receipt->port > UINT16_MAX ||
         strlen(receipt->transport) > WIRE_LONGEST_NAME || (size && receipt->app >= size))
         return error_set(error, "a malformed receipt");
     uint32_t end = size ? size : FACTS_MOST_RANKS;
+    if (receipt->group_size > end || strlen(receipt->addresses) >= PROBE_OFFER_SIZE)
+        return error_set(error, "a malformed receipt");
     for (size_t i = 0; i < receipt->n_ranks; i++)
         if (receipt->ranks[i] >= end)
             return error_set(error, "a receipt from rank %u, in a launch of at most %u",
@@ -64,7 +67,7 @@ static char *place(char **next, const char *text)
 static struct merged *create(struct receipts *receipts, const char *key, const Wire__Receipt *first)
 {
     size_t size = sizeof(struct merged) + strlen(key) + strlen(first->host) +
-                  strlen(first->reason) + strlen(first->transport) + 4;
+                  strlen(first->reason) + strlen(first->transport) + strlen(first->addresses) + 5;
     struct merged *merged = calloc(1, size);
     if (!merged)
         return NULL;
@@ -73,9 +76,11 @@ static struct merged *create(struct receipts *receipts, const char *key, const W
     wire__receipt__init(&merged->receipt);
     merged->receipt.outcome = first->outcome;
     merged->receipt.app = first->app;
+    merged->receipt.group_size = first->group_size;
     merged->receipt.host = place(&next, first->host);
     merged->receipt.reason = place(&next, first->reason);
     merged->receipt.transport = place(&next, first->transport);
+    merged->receipt.addresses = place(&next, first->addresses);
     if (buffer_append(&receipts->list, &merged, sizeof(struct merged *)) < 0) {
         free(merged);
         return NULL;
@@ -86,8 +91,9 @@ static struct merged *create(struct receipts *receipts, const char *key, const W
 
 int receipts_add(struct receipts *receipts, const Wire__Receipt *receipt)
 {
-    char key[WIRE_LONGEST_NAME + 32];
-    snprintf(key, sizeof key, "%d %u %s", (int)receipt->outcome, receipt->app, receipt->host);
+    char key[WIRE_LONGEST_NAME + 48];
+    snprintf(key, sizeof key, "%d %u %u %s", (int)receipt->outcome, receipt->app,
+             receipt->group_size, receipt->host);
     struct merged *merged = table_get(&receipts->by_key, key);
     if (!merged)
         merged = create(receipts, key, receipt);

@@ -39,7 +39,7 @@ CASES = [
     ("launch --dry", "-run "),
     ("explain --show", "-secrets "),
     ("list --prep", ""),
-    ("--preset tor", "ch "),
+    ("--preset torchr", "un "),
     ("explain --preset=ja", "x "),
     ("publish --preset min", "e "),
     ("--transport pm", "ix "),

@@ -37,7 +37,7 @@ def test_spellings_of_options(local):
     (["--env", "ABSENT"], "can't forward ABSENT: it is not set here; export it first"),
     (["--on", "hots=n1"], "unknown scope 'hots'; did you mean host?"),
     (["--preset", "pytorch"], "unknown preset 'pytorch'; did you mean torch?"),
-    (["--preset", "zzz"], "dmlc, horovod, jax, torch"),
+    (["--preset", "zzz"], "dmlc, horovod, jax, torch, torchrun"),
     (["--preset", "../x"], "with --file"),
     (["-f", "gone.env"], "can't read gone.env: No such file"),
     (["-f", "."], "Is a directory"),
@@ -135,15 +135,19 @@ def test_a_users_preset_comes_first(local):
 
 
 @pytest.mark.parametrize("preset, expected", [
-    ("torch", "RANK=5 WORLD_SIZE=12 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 MASTER_ADDR=n1 MASTER_PORT=77"),
-    ("jax", "JAX_COORDINATOR_ADDRESS=n1:77 JAX_NUM_PROCESSES=12 JAX_PROCESS_ID=5"),
+    ("torch", "RANK=5 WORLD_SIZE=12 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 NODE_RANK=1 GROUP_RANK=1 "
+              "MASTER_ADDR=fd00::1 MASTER_PORT=77 GLOO_SOCKET_IFNAME=ib0"),
+    ("torchrun", "PET_NNODES=3 PET_NODE_RANK=1 PET_RDZV_ENDPOINT=[fd00::1]:77 "
+                 "GLOO_SOCKET_IFNAME=ib0"),
+    ("jax", "JAX_COORDINATOR_ADDRESS=[fd00::1]:77 JAX_NUM_PROCESSES=12 JAX_PROCESS_ID=5"),
     ("horovod", "HOROVOD_HOSTNAME=n2 HOROVOD_RANK=5 HOROVOD_SIZE=12 HOROVOD_LOCAL_RANK=1 "
                 "HOROVOD_LOCAL_SIZE=4 HOROVOD_CROSS_RANK=1 HOROVOD_CROSS_SIZE=3"),
-    ("dmlc", "DMLC_ROLE=worker DMLC_NUM_SERVER=2 DMLC_NUM_WORKER=9 DMLC_PS_ROOT_URI=n1 "
+    ("dmlc", "DMLC_ROLE=worker DMLC_NUM_SERVER=2 DMLC_NUM_WORKER=9 DMLC_PS_ROOT_URI=fd00::1 "
              "DMLC_PS_ROOT_PORT=77"),
 ])
 def test_our_presets(local, preset, expected):
-    rank = "--rank 5 --size 12 --nodes 3 --host n2 --root-host n1 --port 77".split()
+    rank = "--rank 5 --size 12 --nodes 3 --host n2 --root-addr fd00::1 --port 77".split()
+    rank += ["--interface", "ib0"]
     roles = "--role scheduler=0 --role server=1-2 --role worker=3-".split()
     assert explained(local, "--preset", preset, *roles, *rank) == dict(
         word.split("=") for word in expected.split())

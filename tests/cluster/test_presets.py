@@ -1,8 +1,10 @@
-"""PyTorch with no wrapper script."""
+"""The presets' values under real launchers. test_frameworks.py runs the frameworks themselves."""
 
 import socket
 
 import pytest
+
+from support.launchers import run_ranks
 
 ALL_REDUCE = """\
 import os, socket, torch, torch.distributed as dist
@@ -19,7 +21,8 @@ def test_gloo_all_reduce(lab, launcher):
     lab.write("train.py", ALL_REDUCE)
     lab.run("rankenv", "--preset", "torch", *launcher.command({"n2": 1, "n3": 1}),
             "/usr/bin/python3", "train.py", env=launcher.env, timeout=180).ok()
-    assert [lab.read(f"result.{rank}") for rank in (0, 1)] == ["n2 n2 3\n", "n3 n2 3\n"]
+    assert [lab.read(f"result.{rank}") for rank in (0, 1)] == [
+        f"{node} {lab.address('n2')} 3\n" for node in ("n2", "n3")]
 
 
 @pytest.mark.parametrize("launcher", ["srun", "hydra4"], indirect=True)
@@ -27,8 +30,20 @@ def test_the_master_is_where_rank_0_runs_and_not_the_first_host_by_name(lab, lau
     probe = lab.probe()
     lab.run("rankenv", "--preset", "torch", *launcher.command({"n3": 1, "n1": 2}), *probe.command,
             env=launcher.env).ok()
-    assert [(rank.host, rank.env["MASTER_ADDR"], rank.env["LOCAL_WORLD_SIZE"])
-            for rank in probe.ranks(3)] == [("n3", "n3", "1"), ("n1", "n3", "2"), ("n1", "n3", "2")]
+    ranks = probe.ranks(3)
+    assert {rank.env["MASTER_ADDR"] for rank in ranks} == {lab.address("n3")}
+    assert [(rank.host, rank.env["NODE_RANK"], rank.env["LOCAL_WORLD_SIZE"])
+            for rank in ranks] == [("n3", "0", "1"), ("n1", "1", "2"), ("n1", "1", "2")]
+
+
+@pytest.mark.parametrize("way", ["srun", "openmpi4", "hydra4", "native"])
+def test_horovods_cross_values_on_uneven_nodes(lab, get_launcher, way):
+    """A rank's cross communicator has one rank from each node that has its local rank."""
+    probe = lab.probe()
+    run_ranks(lab, get_launcher, way, {"n2": 1, "n3": 3, "n1": 2}, ["--preset", "horovod"],
+              probe.command).ok()
+    assert ["{HOROVOD_CROSS_RANK}/{HOROVOD_CROSS_SIZE}".format_map(rank.env)
+            for rank in probe.ranks(6)] == ["0/3", "1/3", "0/2", "0/1", "2/3", "1/2"]
 
 
 def test_two_launches_at_once_get_different_ports(lab, launcher):

@@ -50,8 +50,9 @@ def test_rules_and_agreed_facts(lab, launcher, transport):
         assert rank.env["PATH"].endswith(":/last")
         assert wrong_names(rank.env, {
             "RANK": str(number), "WORLD_SIZE": "4", "NODE": f"{number // 2}/2", "LIST": "first",
-            "MASTER_ADDR": "n2", "MASTER_PORT": ranks[0].env["MASTER_PORT"], "HOME": "/home/alice",
-            "LOGNAME": None, "HEAD": "h", "SERVES": None if number else "1"}) == []
+            "MASTER_ADDR": lab.address("n2"), "MASTER_PORT": ranks[0].env["MASTER_PORT"],
+            "HOME": "/home/alice", "LOGNAME": None, "HEAD": "h",
+            "SERVES": None if number else "1"}) == []
 
 
 @both_transports

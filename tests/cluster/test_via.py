@@ -142,11 +142,11 @@ def test_a_horovod_all_reduce(lab, build, how):
     lab.write("train.py", """if 1:
         import os, torch, horovod.torch as hvd
         hvd.init()
-        assert (hvd.rank(), hvd.local_rank(), hvd.cross_rank()) == tuple(
-            int(os.environ[f"HOROVOD_{name}"]) for name in ("RANK", "LOCAL_RANK", "CROSS_RANK"))
+        for name in "rank", "local_rank", "cross_rank", "cross_size":
+            assert getattr(hvd, name)() == int(os.environ[f"HOROVOD_{name.upper()}"]), name
         total = hvd.allreduce(torch.tensor(hvd.rank() + int(os.environ["ADDEND"])), op=hvd.Sum)
         open(f"sum.{hvd.rank()}", "w").write(f"{hvd.size()} {total.item()}")""")
     Via(lab, how, {"PATH": f"{folder}:{PATH}"}).launch(
-        "-H", "n1:2,n2:2", "--preset", "horovod", "ADDEND=100", folder / "python", "train.py",
+        "-H", "n1:1,n2:3", "--preset", "horovod", "ADDEND=100", folder / "python", "train.py",
         timeout=180).ok()
     assert [lab.read(f"sum.{rank}") for rank in range(4)] == ["4 406"] * 4

@@ -21,8 +21,23 @@ static inline void require_one_line(void *unused, const char *message)
 static inline void check_evaluation(const struct map *map)
 {
     static const uint32_t app_sizes[] = {2, 6};
-    const struct facts full = {"fuzz", "n02.site", 3, 8,         1, 2, 1,   "n01",
-                               4242,   1,          4, app_sizes, 2, 0, NULL};
+    const struct facts full = {.launcher = "fuzz",
+                               .host = "n02.site",
+                               .rank = 3,
+                               .size = 8,
+                               .local_rank = 1,
+                               .local_size = 2,
+                               .app = 1,
+                               .root_host = "n01",
+                               .root_addr = "fd00::1",
+                               .interface = "eth0",
+                               .port = 4242,
+                               .node_rank = 1,
+                               .nodes = 4,
+                               .cross_rank = 1,
+                               .cross_size = 4,
+                               .app_sizes = app_sizes,
+                               .app_count = 2};
     const struct facts *const kinds[] = {&full, &FACTS_NONE, NULL};
     struct env *before = env_create((char *[]){"A=a::b", "B=", "RANKENV_ROLE=old", NULL});
     for (size_t i = 0; i < 3; i++) {

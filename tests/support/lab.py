@@ -105,6 +105,12 @@ class Lab(Place):
                                  title=["{1}@{0}:".format(*where), *argv], **options))
         return self._jobs[-1]
 
+    @staticmethod
+    def address(node: str) -> str:
+        """The one that the lab gave it."""
+        number = int(node[1:])
+        return f"10.77.{number // 250}.{number % 250 + 1}"
+
     def cut(self, node: str) -> None:
         self._control("cut", node)
 

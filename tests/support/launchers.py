@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable, Sequence
 
 from support.lab import PATH, Lab
-from support.process import wait_for
+from support.launch import LAUNCH
+from support.process import Result, Word, wait_for
 
 Slots = dict[str, int]
 
@@ -94,6 +95,16 @@ def launchers(mpi_root: Path) -> dict[str, Launcher]:
         open_mpi_5("prun", "prun"),
     ]
     return {launcher.name: launcher for launcher in table}
+
+
+def run_ranks(lab: Lab, get_launcher: Callable[[str], Launcher], way: str, slots: Slots,
+              rules: Sequence[Word], program: Sequence[Word], **options: Any) -> Result:
+    """Runs a program with these rules, under the launcher called `way` or by "native" launch."""
+    if way == "native":
+        return lab.run(*LAUNCH, "-H", _hosts(slots), *rules, *program, **options)
+    launcher = get_launcher(way)
+    return lab.run("rankenv", *rules, *launcher.command(slots), *program, env=launcher.env,
+                   **options)
 
 
 def installed(mpi_root: Path, names: tuple[str, ...] = MAIN) -> list[Launcher]:

@@ -15,8 +15,23 @@ static char *const node[] = {"PATH=/bin",        "OLD=old",
 static struct facts full_facts(void)
 {
     static const uint32_t app_sizes[] = {2, 6};
-    return (struct facts){"test",    "gpu02.example.org", 3,     8,   1, 2, 1, "gpu01", 4242, 1, 4,
-                          app_sizes, COUNT_OF(app_sizes), false, NULL};
+    return (struct facts){.launcher = "test",
+                          .host = "gpu02.example.org",
+                          .rank = 3,
+                          .size = 8,
+                          .local_rank = 1,
+                          .local_size = 2,
+                          .app = 1,
+                          .root_host = "gpu01",
+                          .root_addr = "10.0.0.1",
+                          .interface = "ib0",
+                          .port = 4242,
+                          .node_rank = 1,
+                          .nodes = 4,
+                          .cross_rank = 0,
+                          .cross_size = 3,
+                          .app_sizes = app_sizes,
+                          .app_count = COUNT_OF(app_sizes)};
 }
 
 static struct facts rank_alone(void)
@@ -97,8 +112,20 @@ static void templates_read_what_was_there_before(void **state)
         {"[rank=0]\ntemplate A=$NO", "A", NULL},
         {"template A=$RANKENV_ROOT_HOST:$RANKENV_PORT/$RANKENV_NODE_RANK/$RANKENV_NODES", "A",
          "gpu01:4242/1/4"},
+        {"template A=$RANKENV_ROOT_ADDR/$RANKENV_INTERFACE", "A", "10.0.0.1/ib0"},
+        {"template A=$RANKENV_CROSS_RANK/$RANKENV_CROSS_SIZE", "A", "0/3"},
     };
     EXPECT_ALL(cases, full_facts());
+}
+
+static void an_endpoint_has_brackets_only_around_an_ipv6_address(void **state)
+{
+    struct facts facts = full_facts();
+    expect("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "10.0.0.1:4242");
+    facts.root_addr = "fd00::1";
+    expect("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "[fd00::1]:4242");
+    facts.root_addr = NULL;
+    expect("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "!needs RANKENV_ROOT_ENDPOINT");
 }
 
 static void scopes_and_roles(void **state)
@@ -296,6 +323,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_apply_in_order),
         cmocka_unit_test(templates_read_what_was_there_before),
+        cmocka_unit_test(an_endpoint_has_brackets_only_around_an_ipv6_address),
         cmocka_unit_test(scopes_and_roles),
         cmocka_unit_test(facts_are_never_stale_or_guessed),
         cmocka_unit_test(an_inner_map_keeps_the_outer_roles_unless_it_has_its_own),

@@ -37,6 +37,10 @@ static int record(struct ledger *ledger, struct launch *launch, Wire__Outcome ou
     receipt.n_ranks = 1;
     receipt.app = app;
     receipt.port = rank == 0 ? 12345 : 0;
+    if (outcome == WIRE__OUTCOME__LEADS)
+        receipt.group_size = rank == 0 ? 1 : 3;
+    if (outcome == WIRE__OUTCOME__LISTENS || outcome == WIRE__OUTCOME__CHOSE)
+        receipt.addresses = outcome == WIRE__OUTCOME__CHOSE ? "fd00::1" : "10.0.0.1 fd00::1";
     report.launch = &launch->wire;
     report.receipts = &(Wire__Receipt *){&receipt};
     report.n_receipts = 1;
@@ -89,20 +93,49 @@ static void ranks_agree_on_the_root_first_and_the_layout_last(void **state)
     Wire__Agreement agreement;
     struct launch *launch = open_launch(&ledger, "1.0", 4, 1);
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 3, 1);
-    agreement_reach(launch, &agreement, &arena);
+    agreement_reach(launch, 0, &agreement, &arena);
     assert_string_equal(agreement.root_host, "");
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 2, 1);
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
-    agreement_reach(launch, &agreement, &arena);
+    agreement_reach(launch, 0, &agreement, &arena);
     assert_string_equal(agreement.root_host, "z");
     assert_int_equal(agreement.port, 12345);
     assert_int_equal(agreement.nodes, 0);
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 1, 1);
-    agreement_reach(launch, &agreement, &arena);
+    agreement_reach(launch, 0, &agreement, &arena);
     assert_int_equal(agreement.nodes, 2);
     assert_string_equal(agreement.hosts[1], "a");
     assert_int_equal(agreement.n_app_sizes, 2);
     assert_memory_equal(agreement.app_sizes, ((uint32_t[]){1, 3}), 2 * sizeof(uint32_t));
+    arena_release(&arena);
+    ledger_release(&ledger);
+}
+
+static void nodes_probe_once_every_rank_is_spoken_for(void **state)
+{
+    struct ledger ledger = {0};
+    struct arena arena = {0};
+    Wire__Agreement agreement;
+    struct launch *launch = open_launch(&ledger, "1.0", 7, 1);
+    record(&ledger, launch, WIRE__OUTCOME__LEADS, "b", 4, 0);
+    record(&ledger, launch, WIRE__OUTCOME__LEADS, "b", 4, 0);
+    record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
+    record(&ledger, launch, WIRE__OUTCOME__LEADS, "z", 0, 0);
+    record(&ledger, launch, WIRE__OUTCOME__LISTENS, "z", 0, 0);
+    assert_int_equal(agreement_ready_parts(launch), 0);
+
+    record(&ledger, launch, WIRE__OUTCOME__LEADS, "a", 1, 0);
+    assert_int_equal(agreement_ready_parts(launch), WIRE__PART__GROUPS | WIRE__PART__PROBE);
+    agreement_reach(launch, WIRE__PART__GROUPS, &agreement, &arena);
+    assert_string_equal(agreement.offer, "10.0.0.1 fd00::1");
+    assert_int_equal(agreement.probers, 2);
+    assert_string_equal(agreement.root_addr, "");
+    assert_int_equal(agreement.n_groups, 3);
+    assert_string_equal(agreement.groups[1]->host, "a");
+
+    record(&ledger, launch, WIRE__OUTCOME__CHOSE, "z", 0, 0);
+    agreement_reach(launch, WIRE__PART__ROOT_ADDR, &agreement, &arena);
+    assert_string_equal(agreement.root_addr, "fd00::1");
     arena_release(&arena);
     ledger_release(&ledger);
 }
@@ -200,6 +233,7 @@ int main(void)
         cmocka_unit_test(a_rank_counts_once_and_only_within_its_launch),
         cmocka_unit_test(finished_launches_are_forgotten_and_unfinished_ones_kept),
         cmocka_unit_test(ranks_agree_on_the_root_first_and_the_layout_last),
+        cmocka_unit_test(nodes_probe_once_every_rank_is_spoken_for),
         cmocka_unit_test(a_map_comes_back_with_its_pinned_launches_from_any_torn_journal),
         cmocka_unit_test(any_changed_bit_of_a_state_file_is_noticed),
         cmocka_unit_test(the_frozen_state_of_format_1_opens_whole),

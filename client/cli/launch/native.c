@@ -104,6 +104,7 @@ static int run(const struct plan *plan, struct layers *layers, struct root *root
     job.shim = layers_shim(layers);
     job.head_node = root->layout.head_node;
     job.port = root->port;
+    job.root_addr = root->address;
     job.has_input = !plan->no_stdin && has_input();
     describe_ranks(&job, plan, &layers->arena);
     describe_process(&job, layers->env, &layers->arena);
@@ -159,8 +160,13 @@ int native_launch(const struct plan *plan)
     fill_standard_descriptors();
     if (layers_gather(&layers, plan, &error) == 0) {
         struct root root;
-        struct root_request request = {&plan->hosts, &plan->reach, layers.needs & MAP_NEEDS_PORT,
-                                       plan->verbose};
+        struct root_request request = {
+            .hosts = &plan->hosts,
+            .reach = &plan->reach,
+            .wants_port = layers.needs & MAP_NEEDS_PORT,
+            .wants_address = layers.needs & MAP_NEEDS_ROOT_ADDR,
+            .verbose = plan->verbose,
+        };
         if (root_open(&root, &request, &error) == 0)
             status = run(plan, &layers, &root, &error);
         root_close(&root);

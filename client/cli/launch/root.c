@@ -13,6 +13,7 @@
 #include "client/cli/launch/progress.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 #include "proto/launch/leash.h"
 #include "proto/wire/local.h"
 
@@ -144,12 +145,26 @@ static void send_wiring(struct root *root, const struct root_request *request,
     free(stations);
 }
 
-/* Returns 1 when the tree is wired, 0 to wait on, STALE or -1. */
+static void send_offer_to_all(struct root *root, const Step__Offer *made)
+{
+    Step__Offer offer = *made;
+    offer.probers = root->layout.nodes - 1;
+    offer.head_has_ranks = root->layout.head_node < root->layout.nodes;
+    root_send(root, STEP_MESSAGE(OFFER, offer, &offer));
+}
+
+/* Returns 1 when the tree has answered, 0 to wait on, STALE or -1. */
 static int hear(struct root *root, const Step__Message *message, struct error *error)
 {
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_WIRED:
         root->port = message->wired->port;
+        return 1;
+    case STEP__MESSAGE__BODY_OFFER:
+        send_offer_to_all(root, message->offer);
+        return 0;
+    case STEP__MESSAGE__BODY_ROOT_ADDR:
+        text_copy(root->address, sizeof root->address, message->root_addr);
         return 1;
     case STEP__MESSAGE__BODY_PULSE:
         root_show_awaited(root, message->pulse, "answer");
@@ -164,7 +179,7 @@ static int hear(struct root *root, const Step__Message *message, struct error *e
     }
 }
 
-static int await_wired(struct root *root, struct error *error)
+static int await_answer(struct root *root, struct error *error)
 {
     struct channel *channel = &root->channel;
     int outcome = 0;
@@ -196,7 +211,11 @@ static int attempt(struct root *root, const struct root_request *request, struct
         send_wiring(root, request, &directory);
     directory_release(&directory);
     int64_t began = io_now_ms();
-    int outcome = cold < 0 ? -1 : await_wired(root, error);
+    int outcome = cold < 0 ? -1 : await_answer(root, error);
+    if (outcome == 0 && request->wants_address) {
+        root_send(root, STEP_MESSAGE(LISTEN, listen, layout_station_of_node(&root->layout, 0)));
+        outcome = await_answer(root, error);
+    }
     bool all_cold = cold + 1 == layout_stations(&root->layout);
     if (outcome == STALE &&
         (all_cold || io_now_ms() - began > reach_silence_ms(request->reach) / 8))

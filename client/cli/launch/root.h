@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "client/cli/launch/reach.h"
+#include "proto/hosts/addresses.h"
 #include "proto/launch/channel.h"
 #include "proto/launch/layout.h"
 
@@ -16,8 +17,9 @@ struct root {
     const struct hosts *hosts;
     struct layout layout; /* of stations only: it has no ranks */
     uint32_t port;
-    int cold_leash; /* while it is open, the daemons that were started for us stay */
-    int step_leash; /* of a step that is our own child */
+    char address[ADDRESS_SIZE]; /* of the first host; empty unless it was asked for */
+    int cold_leash;             /* while it is open, the daemons that were started for us stay */
+    int step_leash;             /* of a step that is our own child */
     pid_t step;
     bool is_whole; /* the job is over, and no node was lost */
 };
@@ -25,7 +27,8 @@ struct root {
 struct root_request {
     const struct hosts *hosts;
     const struct reach *reach;
-    bool wants_port; /* on the first host */
+    bool wants_port;    /* on the first host */
+    bool wants_address; /* of the first host, which all others reach */
     bool verbose;
 };
 

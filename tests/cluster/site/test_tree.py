@@ -34,8 +34,10 @@ def passed_over(site):
 
 def test_the_head_talks_only_to_its_children(site):
     nodes = site.lab.nodes
-    ticket = site.publish("--template", "A=$RANKENV_NODE_RANK/$RANKENV_NODES@$RANKENV_ROOT_HOST")
-    assert launch(site, ticket, nodes) == [f"{number}/9@n1" for number in range(9)]
+    ticket = site.publish("--template", "A=$RANKENV_NODE_RANK/$RANKENV_NODES@$RANKENV_ROOT_HOST"
+                          "=$RANKENV_ROOT_ADDR")
+    address = site.lab.address("n1")
+    assert launch(site, ticket, nodes) == [f"{number}/9@n1={address}" for number in range(9)]
     assert [site.metric("maps_received", node) for node in nodes] == [0] + [1] * 8
     # On a machine so busy that a daemon seems slow, going further up is right too.
     if not passed_over(site):

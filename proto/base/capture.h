@@ -1,0 +1,15 @@
+/* Runs a small system program, such as getent, for what it prints. That is how a static program
+ * asks the name service, whose modules it can't load. */
+#pragma once
+
+#include <stdint.h>
+
+#include "proto/base/buffer.h"
+
+enum {
+    CAPTURE_NO_LIMIT = -1
+};
+
+/* Appends the program's standard output to `out`; nothing if it can't be started. argv[0] is looked
+ * for in /usr/bin and then along PATH. A program that still runs after `limit_ms` is killed. */
+void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out);
