@@ -6,12 +6,15 @@
 #include "client/common/agree.h"
 
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "client/common/root_address.h"
 #include "proto/base/io.h"
 #include "proto/base/port.h"
+#include "proto/base/process.h"
+#include "proto/hosts/node_names.h"
 #include "proto/hosts/probe.h"
 
 /* Launchers start their ranks far closer together than this. */
@@ -176,8 +179,7 @@ static void count_across_nodes(const Wire__Agreement *agreement, struct facts *f
         const Wire__Group *group = agreement->groups[i];
         if (group->size <= (uint32_t)facts->local_rank)
             continue;
-        /* A host that is listed twice can have two groups. Ours is the last that began before us.
-         */
+        /* A host that is listed twice can have two groups. Ours is the last to begin before us. */
         if (strcmp(group->host, facts->host) == 0 && group->leader <= (uint32_t)facts->rank)
             facts->cross_rank = facts->cross_size;
         facts->cross_size++;
@@ -243,6 +245,23 @@ static int agree_with_others(struct meeting *meeting, struct error *error)
     return result;
 }
 
+/* Another launcher may have copied SLURMD_NODENAME from the head node. So it counts only if Slurm
+ * gave the same to the task that we descend from. */
+static const char *slurm_node_name(const struct facts *facts)
+{
+    const char *name = getenv("SLURMD_NODENAME");
+    if (!name || (facts->launcher && strcmp(facts->launcher, "srun") == 0))
+        return name;
+    pid_t child = getpid();
+    struct process ancestor = {.parent = getppid()};
+    while (ancestor.parent > 1 && process_read(ancestor.parent, &ancestor)) {
+        if (strcmp(ancestor.name, "slurmstepd") == 0)
+            return process_has_variable(child, "SLURMD_NODENAME", name) ? name : NULL;
+        child = ancestor.pid;
+    }
+    return NULL;
+}
+
 /* Works out what follows from the launcher's own facts. */
 static int derive_facts(unsigned needs, struct facts *facts, struct arena *arena,
                         struct error *error)
@@ -262,7 +281,7 @@ static int derive_facts(unsigned needs, struct facts *facts, struct arena *arena
 /* The needs that no meeting is held for: those that are met, and those that it couldn't meet. */
 static unsigned settled_needs(const Wire__Launch *launch, const struct facts *facts)
 {
-    unsigned settled = MAP_NEEDS_INTERFACE;
+    unsigned settled = MAP_NEEDS_INTERFACE | MAP_NEEDS_HOST_NAMES;
     if (facts->root_host)
         settled |= MAP_NEEDS_ROOT_HOST;
     if (facts->root_addr)
@@ -293,6 +312,11 @@ static int fill_in_shared_facts(struct meeting *meeting, struct error *error)
 int agree(struct layer *layer, const Wire__Launch *launch, unsigned needs, struct facts *facts,
           struct arena *arena, struct error *error)
 {
+    if (needs & MAP_NEEDS_HOST_NAMES) {
+        facts->host_names = node_names_gather(slurm_node_name(facts), arena);
+        if (!facts->host_names)
+            return error_no_memory(error);
+    }
     if (derive_facts(needs, facts, arena, error) < 0)
         return -1;
     struct meeting meeting = {.layer = layer,

@@ -6,6 +6,7 @@
 
 #include "proto/base/capture.h"
 #include "proto/base/text.h"
+#include "proto/hosts/hosts.h"
 
 enum {
     WORD_DIGITS = 8
@@ -31,34 +32,62 @@ static long parse_proc_endpoint(const char *text, char address[ADDRESS_SIZE])
     return strtol(text + count * WORD_DIGITS + 1, NULL, 16);
 }
 
-/* The address at which another node is connected to this port of ours. */
-static bool find_connected_address(const char *table, int32_t port, char address[ADDRESS_SIZE])
+/* Adds the addresses, other than loopback, that have this port at one end of a TCP connection. */
+static void add_connected(struct addresses *found, const char *table, bool at_own_end, int32_t port)
 {
     FILE *file = fopen(table, "re");
     if (!file)
-        return false;
-    bool found = false;
+        return;
     char line[256];
-    while (!found && fgets(line, sizeof line, file)) {
-        char local[48];
+    while (fgets(line, sizeof line, file)) {
+        char own_end[48];
+        char far_end[48];
         char state[3];
-        if (sscanf(line, "%*s %47s %*s %2s", local, state) != 2 || strcmp(state, "01") != 0)
+        char address[ADDRESS_SIZE];
+        if (sscanf(line, "%*s %47s %47s %2s", own_end, far_end, state) != 3 ||
+            strcmp(state, "01") != 0)
             continue; /* 01 is TCP_ESTABLISHED */
-        found = parse_proc_endpoint(local, address) == port && !address_is_loopback(address);
+        if (parse_proc_endpoint(at_own_end ? own_end : far_end, address) == port &&
+            !address_is_loopback(address))
+            addresses_add_words(found, address);
     }
     fclose(file);
-    return found;
 }
 
-/* Debian makes a node's own name stand for 127.0.1.1, on that node alone. */
-static void replace_loopback(int32_t port, char address[ADDRESS_SIZE])
+/* For a name that is of no use to other nodes: it is in no DNS, or Debian has made it stand for
+ * 127.0.1.1. The launcher's own connections to its port show where the nodes have really met. */
+static int address_from_connections(const struct facts *facts, char address[ADDRESS_SIZE],
+                                    struct error *error)
 {
-    if (port >= 0 && (find_connected_address("/proc/net/tcp", port, address) ||
-                      find_connected_address("/proc/net/tcp6", port, address)))
-        return;
-    struct addresses own;
-    addresses_by_preference(&own);
-    text_copy(address, ADDRESS_SIZE, own.items[0]);
+    struct addresses found = {0};
+    bool is_here = facts->node_rank == 0 || hosts_is_this_machine(facts->root_host);
+    if (facts->port > 0) {
+        add_connected(&found, "/proc/net/tcp", is_here, facts->port);
+        add_connected(&found, "/proc/net/tcp6", is_here, facts->port);
+    }
+    if (is_here && found.count == 0)
+        addresses_by_preference(&found);
+    if (!is_here && found.count != 1)
+        return error_set(error,
+                         "the map needs RANKENV_ROOT_ADDR, but %s calls rank 0's node %.100s, "
+                         "which doesn't lead there from here; give it that node's address",
+                         facts->launcher, facts->root_host);
+    text_copy(address, ADDRESS_SIZE, found.items[0]);
+    return 0;
+}
+
+/* Of a name with both kinds, more programs can use the IPv4 address. NULL if there is none. */
+static const char *best_of(const struct addresses *found, bool allow_loopback)
+{
+    const char *best = NULL;
+    for (size_t i = 0; i < found->count; i++) {
+        const char *address = found->items[i];
+        if (address_is_loopback(address) && !allow_loopback)
+            continue;
+        if (!best || (strchr(best, ':') && !strchr(address, ':')))
+            best = address;
+    }
+    return best;
 }
 
 int root_address_from_host(const struct facts *facts, char address[ADDRESS_SIZE],
@@ -68,25 +97,9 @@ int root_address_from_host(const struct facts *facts, char address[ADDRESS_SIZE]
     addresses_add_words(&found, facts->root_host);
     if (found.count == 0)
         addresses_add_resolved(&found, facts->root_host, CAPTURE_NO_LIMIT);
-    if (found.count == 0)
-        return error_set(
-            error,
-            "the map needs RANKENV_ROOT_ADDR, but %s calls rank 0's node %.100s, which "
-            "has no address here; give it that node's address in figures",
-            facts->launcher, facts->root_host);
-
-    /* Of a name with both kinds, more programs can use the IPv4 address. */
-    const char *best = found.items[0];
-    for (size_t i = 1; i < found.count; i++) {
-        const char *other = found.items[i];
-        bool is_better = strchr(best, ':') && !strchr(other, ':');
-        if (address_is_loopback(best) != address_is_loopback(other))
-            is_better = address_is_loopback(best);
-        if (is_better)
-            best = other;
-    }
+    const char *best = best_of(&found, facts->local_size == facts->size);
+    if (!best)
+        return address_from_connections(facts, address, error);
     text_copy(address, ADDRESS_SIZE, best);
-    if (address_is_loopback(address) && facts->local_size != facts->size)
-        replace_loopback(facts->port, address);
     return 0;
 }

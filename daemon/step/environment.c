@@ -12,6 +12,8 @@
 #include "proto/base/text.h"
 #include "proto/map/apply.h"
 #include "proto/map/undo.h"
+#include "proto/hosts/node_names.h"
+#include "proto/map/eval.h"
 #include "proto/wire/receipts.h"
 
 struct layer {
@@ -26,6 +28,7 @@ struct environment {
     const struct map **maps;
     struct layer *layers;
     uint32_t *app_sizes;
+    const char *host_names;
 };
 
 /* A star stands only at the start or the end. */
@@ -189,6 +192,10 @@ int environment_prepare(struct environment *environment, struct error *error)
         ProtobufCBinaryData rules = job->spec->maps[i]->rules;
         if (!(environment->maps[i] = map_decode(rules.data, rules.len, error)))
             return -1;
+        if (!environment->host_names &&
+            map_needs(environment->layers[i].map) & MAP_NEEDS_HOST_NAMES)
+            environment->host_names =
+                must(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
     }
     bool is_head = job->tree->range.first == 0;
     environment->shared =
@@ -206,6 +213,7 @@ static struct facts facts_of(const struct environment *environment, const struct
     return (struct facts){
         .launcher = NATIVE_LAUNCHER,
         .host = job->host,
+        .host_names = environment->host_names,
         .rank = (int32_t)rank->number,
         .size = (int32_t)job->layout.size,
         .local_rank = (int32_t)rank->local,

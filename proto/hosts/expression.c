@@ -1,6 +1,7 @@
 /* Host expressions such as "r[1-2]n[01-04,7]:4,login". One pass checks and counts, so a list that
  * is too long costs no memory; expanding and matching then walk text that is known to be good.
  * As in Slurm, a range is as wide as its first number. */
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -222,6 +223,19 @@ bool hosts_match(const char *expression, const char *name)
             return false;
         if (match(pattern.start, name, domain))
             return true;
+    }
+    return false;
+}
+
+bool hosts_match_any(const char *expression, const char *names)
+{
+    while (*(names += strspn(names, " "))) {
+        char name[HOSTS_LONGEST_NAME + 1];
+        size_t length = strcspn(names, " ");
+        snprintf(name, sizeof name, "%.*s", (int)length, names);
+        if (hosts_match(expression, name))
+            return true;
+        names += length;
     }
     return false;
 }

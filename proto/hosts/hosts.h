@@ -48,6 +48,8 @@ int64_t hosts_count(const char *expression, struct error *error);
 /* Whether an expression that hosts_count accepts has this host, without expanding it. Case is
  * ignored, and so is a domain that only one side has. */
 bool hosts_match(const char *expression, const char *name);
+/* The same for any of several names, with spaces between them. */
+bool hosts_match_any(const char *expression, const char *names);
 /* Appends an expression that expands to the same names in the same order. Slots are left out. */
 int hosts_fold(const struct hosts *hosts, struct buffer *out);
 

@@ -16,6 +16,7 @@ enum {
 struct facts {
     const char *launcher;
     const char *host;
+    const char *host_names; /* what else its node is called, with spaces between; may be NULL */
     int32_t rank;
     int32_t size;
     int32_t local_rank;

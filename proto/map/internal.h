@@ -28,6 +28,7 @@ struct map {
     unsigned kinds;     /* a bit for each kind that it has */
     bool counts_roles;  /* a template reads a role's size, or the rank within it */
     bool has_app_role;
+    bool names_hosts; /* in a scope */
 };
 
 static inline bool map_has(const struct map *map, enum map_kind kind)

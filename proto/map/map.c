@@ -128,6 +128,7 @@ int map_number_scope(struct map *map, struct map_scope *scope, struct error *err
     map->scopes = scopes;
     scopes[map->scope_count++] = scope;
     scope->number = map->scope_count;
+    map->names_hosts |= scope_names_hosts(scope->text);
     return 0;
 }
 
@@ -322,6 +323,8 @@ unsigned map_needs(const struct map *map)
         [FACT_CROSS_SIZE] = MAP_NEEDS_CROSS,
     };
     unsigned needs = map->counts_roles && map->has_app_role ? MAP_NEEDS_APP_SIZES : 0;
+    if (map->names_hosts)
+        needs |= MAP_NEEDS_HOST_NAMES;
     for (enum fact fact = 0; fact < FACT_ROLE_SIZE; fact++)
         if (needs_of[fact] && map_reads(map, fact_name(fact)))
             needs |= needs_of[fact];

@@ -22,6 +22,7 @@ enum map_need {
     MAP_NEEDS_ROOT_ADDR = 1 << 4,
     MAP_NEEDS_INTERFACE = 1 << 5,
     MAP_NEEDS_CROSS = 1 << 6, /* cross_rank and cross_size */
+    MAP_NEEDS_HOST_NAMES = 1 << 7,
 };
 
 struct map;

@@ -33,6 +33,11 @@ bool scope_starts_term(const char *text)
     return key_of(text);
 }
 
+bool scope_names_hosts(const char *text)
+{
+    return text_after(text, "host=") || strstr(text, " host=");
+}
+
 static int refuse_term(const char *term, struct error *error)
 {
     char typed[48];
@@ -131,6 +136,17 @@ static enum scope_verdict judge_role(char *list, const char *role)
     return SCOPE_FAILS;
 }
 
+static enum scope_verdict judge_host(const char *list, const struct facts *facts)
+{
+    if (!facts->host)
+        return SCOPE_UNDECIDED;
+    if (hosts_match(list, facts->host))
+        return SCOPE_HOLDS;
+    if (facts->host_names && hosts_match_any(list, facts->host_names))
+        return SCOPE_HOLDS;
+    return SCOPE_FAILS;
+}
+
 static enum scope_verdict judge_term(enum fact fact, char *list, const struct facts *facts,
                                      const char *role)
 {
@@ -144,9 +160,7 @@ static enum scope_verdict judge_term(enum fact fact, char *list, const struct fa
     case FACT_ROLE:
         return judge_role(list, role);
     default:
-        if (!facts->host)
-            return SCOPE_UNDECIDED;
-        return hosts_match(list, facts->host) ? SCOPE_HOLDS : SCOPE_FAILS;
+        return judge_host(list, facts);
     }
 }
 

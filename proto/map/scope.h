@@ -9,6 +9,8 @@
 int scope_tidy(char *text, struct error *error);
 /* Whether `text` starts as a term does, with a key and "=". */
 bool scope_starts_term(const char *text);
+/* Whether a tidy scope has a host= term. */
+bool scope_names_hosts(const char *text);
 
 enum scope_verdict {
     SCOPE_FAILS,

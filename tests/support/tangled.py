@@ -45,6 +45,9 @@ def tangle(lab: Lab) -> Lab:
     settings = lab.read("/etc/slurm/slurm.conf").splitlines(keepends=True)
     lab.write("/etc/slurm/slurm.conf", "".join(SLURM_NODES if line.startswith("NodeName=") else line
                                                for line in settings))
+    lab.sh("""set -e
+              scontrol update NodeName=n2 NodeHostname=box2 NodeAddr=10.77.0.3
+              scontrol update NodeName=n3 NodeHostname=box3 NodeAddr=10.77.0.4""", user="root").ok()
     lab.sh('printf %s "$1" >~/.ssh/config', SSH_CONFIG).ok()
     return lab
 

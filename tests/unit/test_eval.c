@@ -17,6 +17,7 @@ static struct facts full_facts(void)
     static const uint32_t app_sizes[] = {2, 6};
     return (struct facts){.launcher = "test",
                           .host = "gpu02.example.org",
+                          .host_names = "ib-two 10.0.0.2 fd00::2 ",
                           .rank = 3,
                           .size = 8,
                           .local_rank = 1,
@@ -134,6 +135,8 @@ static void scopes_and_roles(void **state)
         {"[rank=0-1,3 local-rank=1- app=1 host=gpu[01-04]]\nA=1", "A", "1"},
         {"[rank=3 local-rank=0]\nA=1", "A", NULL},
         {"[host=gpu2]\nA=1", "A", NULL},
+        {"[host=ib-two host=10.0.0.[1-2]]\nA=1", "A", "1"},
+        {"[host=ib,two,10,10.0.0.20]\nA=1", "A", NULL},
         {"[role=server,worker]\nA=1\nrole worker=2-", "A", "1"},
         {"[role=stale]\nA=1", "A", NULL},
         {"role a=0-\nrole b=3", "RANKENV_ROLE", "b"},

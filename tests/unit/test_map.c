@@ -82,7 +82,7 @@ static void extending_keeps_each_part_in_its_scope(void **state)
     map_destroy(map);
 }
 
-static void only_templates_make_needs(void **state)
+static void only_templates_and_host_scopes_make_needs(void **state)
 {
     static const struct {
         const char *text;
@@ -94,6 +94,7 @@ static void only_templates_make_needs(void **state)
         {"template A=$RANKENV_ROOT_ENDPOINT", MAP_NEEDS_ROOT_ADDR | MAP_NEEDS_PORT},
         {"template A=$RANKENV_INTERFACE", MAP_NEEDS_ROOT_ADDR | MAP_NEEDS_INTERFACE},
         {"template A=$RANKENV_CROSS_SIZE", MAP_NEEDS_CROSS},
+        {"[rank=0 host=n1]\nA=1", MAP_NEEDS_HOST_NAMES},
         {"role w=1-\ntemplate A=$RANKENV_SIZE_w", 0},
         {"role w=app:1\ntemplate A=$RANKENV_ROLE", 0},
         {"template A=$RANKENV_ROLE_RANK\nrole w=app:1", MAP_NEEDS_APP_SIZES},
@@ -150,7 +151,7 @@ int main(void)
         cmocka_unit_test(bytes_that_are_not_understood_are_refused),
         cmocka_unit_test(an_excepted_value_is_not_encoded),
         cmocka_unit_test(extending_keeps_each_part_in_its_scope),
-        cmocka_unit_test(only_templates_make_needs),
+        cmocka_unit_test(only_templates_and_host_scopes_make_needs),
         cmocka_unit_test(limits_are_refused_by_name),
         cmocka_unit_test(the_most_scopes_can_be_decoded),
     };
