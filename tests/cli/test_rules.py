@@ -137,7 +137,7 @@ def test_a_users_preset_comes_first(local):
 @pytest.mark.parametrize("preset, expected", [
     ("torch", "RANK=5 WORLD_SIZE=12 LOCAL_RANK=1 LOCAL_WORLD_SIZE=4 NODE_RANK=1 GROUP_RANK=1 "
               "MASTER_ADDR=fd00::1 MASTER_PORT=77 GLOO_SOCKET_IFNAME=ib0"),
-    ("torchrun", "PET_NNODES=3 PET_NODE_RANK=1 PET_RDZV_ENDPOINT=[fd00::1]:77 "
+    ("torchrun", "PET_NNODES=12 PET_NODE_RANK=5 PET_RDZV_ENDPOINT=[fd00::1]:77 "
                  "GLOO_SOCKET_IFNAME=ib0"),
     ("jax", "JAX_COORDINATOR_ADDRESS=[fd00::1]:77 JAX_NUM_PROCESSES=12 JAX_PROCESS_ID=5"),
     ("horovod", "HOROVOD_HOSTNAME=n2 HOROVOD_RANK=5 HOROVOD_SIZE=12 HOROVOD_LOCAL_RANK=1 "
