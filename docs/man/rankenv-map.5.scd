@@ -103,8 +103,9 @@ tries. It does see what an outer rankenv did.
 	These ranks of each node.
 
 *host=*gpu[01-04]
-	Ranks on these hosts. Case is ignored, and so is a domain that only one
-	side has.
+	Ranks on these hosts. A node goes by its hostname, its IPv4 addresses, their
+	names in its _/etc/hosts_, its NodeName in Slurm, and the ssh aliases of
+	these. Case is ignored, and so is a domain that only one side has.
 
 *role=*server,worker
 	Ranks with one of these roles.
@@ -149,14 +150,28 @@ The ranks must agree on the following, so each is set only when a template
 names it.
 
 *RANKENV_ROOT_HOST*
-	Where rank 0 really runs.
+	The name of the node where rank 0 really runs. Others may not resolve it.
+
+*RANKENV_ROOT_ADDR*
+	An IP address of that node, to which all other nodes have connected. If
+	there is none, no rank starts.
 
 *RANKENV_PORT*
 	A port that is free there, one for each launch.
 
+*RANKENV_ROOT_ENDPOINT*
+	That address and port, as 10.0.0.1:29500 or [fd00::1]:29500.
+
+*RANKENV_INTERFACE*
+	The network interface from which its node reaches that address. It is empty
+	if the node would send from any but the interface's first address.
+
 *RANKENV_NODE_RANK*, *RANKENV_NODES*
 	Its node's number, in the order of each node's lowest rank, and the number
 	of nodes.
+
+*RANKENV_CROSS_RANK*, *RANKENV_CROSS_SIZE*
+	The same, counting only the nodes that have a rank with its local rank.
 
 *RANKENV_ROLE_RANK*
 	Its place among the ranks of its role.
@@ -250,26 +265,31 @@ under $XDG_CONFIG_HOME), _/etc/rankenv/presets/_, and _share/rankenv/presets/_ o
 the installation. Rules after it override it.
 
 *torch*
-	RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT.
+	RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, NODE_RANK, GROUP_RANK,
+	MASTER_ADDR and MASTER_PORT, and GLOO_SOCKET_IFNAME unless the rank has it.
+	Accelerate and Lightning read these too.
+
+*torchrun*
+	For ranks that are each a torchrun: PET_NNODES, PET_NODE_RANK and
+	PET_RDZV_ENDPOINT, and GLOO_SOCKET_IFNAME unless the rank has it.
 
 *jax*
 	JAX_COORDINATOR_ADDRESS, JAX_NUM_PROCESSES and JAX_PROCESS_ID. JAX reads
-	only the first. It detects the others under Slurm and Open MPI; elsewhere,
+	only the first. It detects the others under Slurm and Open MPI 4; elsewhere,
 	pass them to jax.distributed.initialize.
 
 *horovod*
 	HOROVOD_HOSTNAME, HOROVOD_RANK, HOROVOD_SIZE, HOROVOD_LOCAL_RANK,
-	HOROVOD_LOCAL_SIZE, HOROVOD_CROSS_RANK and HOROVOD_CROSS_SIZE. The cross
-	values are right only if all nodes run equally many ranks. Gloo mode also
-	needs Horovod's own rendezvous server.
+	HOROVOD_LOCAL_SIZE, HOROVOD_CROSS_RANK and HOROVOD_CROSS_SIZE. Gloo mode
+	also needs Horovod's own rendezvous server.
 
 *dmlc*
 	DMLC_ROLE, DMLC_NUM_SERVER, DMLC_NUM_WORKER, DMLC_PS_ROOT_URI and
 	DMLC_PS_ROOT_PORT. Name the roles scheduler, server and worker, with the
 	scheduler as rank 0.
 
-*torch* and *horovod* are tested with a real all-reduce. The other two follow
-the source of JAX and ps-lite, and have not met those programs.
+*dmlc* follows the source of ps-lite, and has not met that program. The others
+are tested with a real collective on two nodes.
 
 # BUILT-IN LISTS
 

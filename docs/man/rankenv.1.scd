@@ -183,8 +183,14 @@ node's. Facts that you don't give are assumed, and marked so.
 *--node-rank* _R_, *--nodes* _N_
 	Its node's number, and the number of nodes.
 
-*--root-host* _NAME_, *--port* _PORT_
-	Where rank 0 runs, and the launch's free port.
+*--cross-rank* _R_, *--cross-size* _N_
+	The same among the nodes that have its local rank.
+
+*--root-host* _NAME_, *--root-addr* _ADDRESS_, *--port* _PORT_
+	Where rank 0 runs, that node's address, and the launch's free port.
+
+*--interface* _NAME_
+	The interface from which its node reaches that address.
 
 *--app* _A_, *--app-sizes* _N_,_N_...
 	Its program's number, and the ranks of each program.

@@ -60,30 +60,31 @@ lightning.Trainer(accelerator="cpu", strategy="ddp", num_nodes=2, devices=1, max
 JAX = """\
 import os, jax
 from jax.experimental import multihost_utils
-jax.distributed.initialize(num_processes=int(os.environ["JAX_NUM_PROCESSES"]),
-                           process_id=int(os.environ["JAX_PROCESS_ID"]))
+if os.environ["RANKENV_LAUNCHER"] in ("srun", "openmpi"):
+    jax.distributed.initialize()
+else:
+    jax.distributed.initialize(num_processes=int(os.environ["JAX_NUM_PROCESSES"]),
+                               process_id=int(os.environ["JAX_PROCESS_ID"]))
 mean = multihost_utils.process_allgather(jax.numpy.array(jax.process_index() + 1.0)).mean()
 with open(f"result.{jax.process_index()}", "w") as result:
     print(os.environ["RANKENV_LOCAL_RANK"], mean, file=result)
 """
 
 
-@pytest.fixture(scope="module")
-def tangled_lab(new_module_lab):
-    return tangle(new_module_lab())
+@pytest.fixture
+def lab(new_lab):
+    return tangle(new_lab())
 
 
 @pytest.fixture
-def train(tangled_lab, get_launcher):
+def train(lab, get_launcher):
     """Runs train.py on n2 and n3, and returns what the ranks wrote."""
-    def run(way, preset, command, program, slots=(1, 1), rules=()):
-        tangled_lab.new_folder()
-        tangled_lab.write("train.py", program)
-        run_ranks(tangled_lab, get_launcher, way, slots_for(way, dict(zip(["n2", "n3"], slots))),
-                  ["--preset", preset, *OFFLINE, *rules], [*command, "train.py"], timeout=180).ok()
-        return [path.read_text().strip() for path in sorted(tangled_lab.path(".").glob("result.*"))]
-    yield run
-    tangled_lab.end_users_processes()
+    def run(way, preset, command, program, slots=(1, 1)):
+        lab.write("train.py", program)
+        run_ranks(lab, get_launcher, way, slots_for(way, dict(zip(["n2", "n3"], slots))),
+                  ["--preset", preset, *OFFLINE], [*command, "train.py"], timeout=180).ok()
+        return [path.read_text().strip() for path in sorted(lab.path(".").glob("result.*"))]
+    return run
 
 
 def optional(*ways):
@@ -120,8 +121,10 @@ def test_two_torchruns_on_one_node(train, frameworks):
 
 
 @pytest.mark.parametrize("way", optional("srun", "openmpi4", "hydra4", "native"))
-def test_jax(train, build, way):
+def test_jax(lab, train, build, way):
     python = build.mpi_root / "jax/bin/python"
     if not python.exists():
         pytest.skip(f"{python} is missing; run scripts/install-deps jax")
+    # On CPUs JAX listens where its own hostname points, and no variable changes that.
+    lab.write("/etc/hosts", "127.0.0.1 localhost\n10.77.0.2 n1\n10.77.0.3 box2\n10.77.0.4 box3 ib3\n")
     assert train(way, "jax", [python], JAX) == ["0 1.5"] * 2
