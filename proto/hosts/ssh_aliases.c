@@ -50,7 +50,8 @@ static bool leads_here(const struct search *search, const char *alias, const cha
     if (hosts_name_is_valid(target))
         return hosts_match_any(target, search->names);
 
-    /* An IPv6 address is no host expression. The list starts with the hostname, so never with it. */
+    /* An IPv6 address is no host expression. The list starts with the hostname, so never with it.
+     */
     char word[sizeof target + 2];
     snprintf(word, sizeof word, " %s ", target);
     return strcasestr(search->names, word);

@@ -36,7 +36,7 @@ const struct map_word map_words[] = {
     {"secret", NULL, "GLOB", "never show this value", MAP_TAKES_NAMES, MAP_SECRET},
     {"file", "-f", "FILE", "the rules in a map or .env file; - is stdin", MAP_TAKES_TEXT, 0},
     {"format", NULL, "FORMAT", "read later files as map, docker, json or env0", MAP_TAKES_TEXT, 0},
-    {"preset", NULL, "NAME", "a ready map: torch, jax, horovod, dmlc, or your own", MAP_TAKES_TEXT,
+    {"preset", NULL, "NAME", "torch, torchrun, jax, horovod, dmlc, or your own map", MAP_TAKES_TEXT,
      0},
     {0},
 };

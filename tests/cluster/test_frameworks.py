@@ -26,7 +26,7 @@ dist.destroy_process_group()
 
 ACCELERATE = """\
 import accelerate, torch
-accelerator = accelerate.Accelerator(cpu=True)
+accelerator = accelerate.Accelerator()
 model = accelerator.prepare(torch.nn.Linear(1, 1, bias=False))
 accelerator.backward(model(torch.tensor([accelerator.process_index + 1.0])))
 with open(f"result.{accelerator.process_index}", "w") as result:
@@ -98,8 +98,8 @@ def test_ddp(train, frameworks, way):
 
 @pytest.mark.parametrize("way", ["openmpi4", *optional("srun", "hydra4", "native")])
 def test_accelerate(train, frameworks, way):
-    assert train(way, "torch", [frameworks / "bin/python"], ACCELERATE,
-                 slots=(2, 1)) == ["0 2.0", "1 2.0", "0 2.0"]
+    python = ["env", "ACCELERATE_USE_CPU=true", frameworks / "bin/python"]
+    assert train(way, "torch", python, ACCELERATE, slots=(2, 1)) == ["0 2.0", "1 2.0", "0 2.0"]
 
 
 # Under srun Lightning reads Slurm's variables, and only elsewhere NODE_RANK.
