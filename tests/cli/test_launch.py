@@ -54,7 +54,7 @@ def test_mxnet_roles_take_one_command(local):
                    "echo $DMLC_ROLE $DMLC_NUM_SERVER $DMLC_NUM_WORKER $DMLC_PS_ROOT_URI "
                    "$DMLC_PS_ROOT_PORT $W")
     port = int(result.ok().stdout.split()[4])
-    assert lines(result) == [f"{role} 2 2 {HOST} {port}{more}" for role, more in
+    assert lines(result) == [f"{role} 2 2 127.0.0.1 {port}{more}" for role, more in
                              [("scheduler", "")] + [("server", "")] * 2 + [("worker", " a:b")] * 2]
 
 

@@ -97,7 +97,8 @@ def test_a_rank_that_takes_the_map_again_gets_the_same_address(lab):
 
 def test_warm_daemons_probe_afresh_for_each_launch(lab):
     lab.run("rankenv", "up", "-H", "gpubox,bigbox", "--fanout", 2).ok()
-    for hosts, address in [("gpubox,bigbox", lab.address("n2")), ("gpubox,bigbox", lab.address("n2")),
+    for hosts, address in [("gpubox,bigbox", lab.address("n2")),
+                           ("gpubox,bigbox", lab.address("n2")),
                            ("gpubox,n1", "10.88.0.2"), ("bigbox,n1", lab.address("n3"))]:
         probe = lab.probe()
         lab.run(*LAUNCH, "-H", hosts, *RULES, *probe.command).ok()
@@ -105,7 +106,7 @@ def test_warm_daemons_probe_afresh_for_each_launch(lab):
 
 
 def test_torchruns_master_is_turned_into_an_address(lab):
-    """n3 knows itself as 127.0.1.1, but n2 has connected to it at its real address."""
+    """Both workers are told box3, which stands for 127.0.1.1; but n2's agent has reached n3."""
     probe = lab.probe()
     torchrun = ("exec torchrun --redirects 1 --tee 1 --nnodes 2 --node_rank $SLURM_PROCID "
                 "--master_addr $(test $SLURM_PROCID = 0 && echo box3 || echo ib3) --no_python ")

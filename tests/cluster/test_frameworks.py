@@ -126,5 +126,6 @@ def test_jax(lab, train, build, way):
     if not python.exists():
         pytest.skip(f"{python} is missing; run scripts/install-deps jax")
     # On CPUs JAX listens where its own hostname points, and no variable changes that.
-    lab.write("/etc/hosts", "127.0.0.1 localhost\n10.77.0.2 n1\n10.77.0.3 box2\n10.77.0.4 box3 ib3\n")
+    lab.write("/etc/hosts",
+              "127.0.0.1 localhost\n10.77.0.2 n1\n10.77.0.3 box2\n10.77.0.4 box3 ib3\n")
     assert train(way, "jax", [python], JAX) == ["0 1.5"] * 2

@@ -40,7 +40,7 @@ def test_the_master_is_where_rank_0_runs_and_not_the_first_host_by_name(lab, lau
 def test_horovods_cross_values_on_uneven_nodes(lab, get_launcher, way):
     """A rank's cross communicator has one rank from each node that has its local rank."""
     probe = lab.probe()
-    run_ranks(lab, get_launcher, way, {"n2": 1, "n3": 3, "n1": 2}, ["--preset", "horovod"],
+    run_ranks(lab, get_launcher, way, {"n1": 1, "n2": 3, "n3": 2}, ["--preset", "horovod"],
               probe.command).ok()
     assert ["{HOROVOD_CROSS_RANK}/{HOROVOD_CROSS_SIZE}".format_map(rank.env)
             for rank in probe.ranks(6)] == ["0/3", "1/3", "0/2", "0/1", "2/3", "1/2"]

@@ -40,7 +40,8 @@ SSH_CONFIG = "Host gpubox\n  HostName 10.77.0.3\nHost bigbox\n  HostName ib3\n"
 
 def tangle(lab: Lab) -> Lab:
     for node, script in NETWORK.items():
-        lab.sh(f"set -e\nip address add 172.17.0.1/32 dev lo\n{script}", node=node, user="root").ok()
+        lab.sh(f"set -e\nip address add 172.17.0.1/32 dev lo\n{script}", node=node,
+               user="root").ok()
     lab.write("/etc/hosts", HOSTS)
     settings = lab.read("/etc/slurm/slurm.conf").splitlines(keepends=True)
     lab.write("/etc/slurm/slurm.conf", "".join(SLURM_NODES if line.startswith("NodeName=") else line
