@@ -10,10 +10,10 @@
 #include "daemon/step/topology.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
-#include "proto/map/apply.h"
-#include "proto/map/undo.h"
 #include "proto/hosts/node_names.h"
+#include "proto/map/apply.h"
 #include "proto/map/eval.h"
+#include "proto/map/undo.h"
 #include "proto/wire/receipts.h"
 
 struct layer {
@@ -192,8 +192,7 @@ int environment_prepare(struct environment *environment, struct error *error)
         ProtobufCBinaryData rules = job->spec->maps[i]->rules;
         if (!(environment->maps[i] = map_decode(rules.data, rules.len, error)))
             return -1;
-        if (!environment->host_names &&
-            map_needs(environment->layers[i].map) & MAP_NEEDS_HOST_NAMES)
+        if (!environment->host_names && map_needs(environment->maps[i]) & MAP_NEEDS_HOST_NAMES)
             environment->host_names =
                 must(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
     }
