@@ -6,7 +6,7 @@
 #include "client/cli/options.h"
 #include "client/cli/slips.h"
 #include "client/cli/verbs.h"
-#include "client/launchers/command.h"
+#include "client/launchers/hooks.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/suggest.h"
@@ -120,6 +120,8 @@ static char **take_words(char **shown)
 int main(int argc, char **argv)
 {
     head_guard_descriptors();
+    head_env();
+    hooks_leave_process();
     int status = dispatch(take_words(argv + (argc > 0)));
     if (fflush(stdout) != 0 || ferror(stdout))
         return complain("can't write to standard output: %m");

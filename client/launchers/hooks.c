@@ -113,6 +113,12 @@ bool hooks_reveal(struct env *env)
     return true;
 }
 
+void hooks_leave_process(void)
+{
+    if (preload_is_on(environ))
+        unsetenv("LD_AUDIT");
+}
+
 void hooks_disarm(struct env *env)
 {
     for (const struct launcher *const *each = launchers; *each; each++)

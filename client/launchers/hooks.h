@@ -40,6 +40,11 @@ void hooks_mark_seen(struct env *env);
  * with the variables back that env -i took from it. Returns whether the caller has the shim. */
 bool hooks_reveal(struct env *env);
 
+/* For our own programs, once they have read their environment: keeps the shim out of the tools that
+ * they run, such as getent. It would take one for the rank whose variables it inherits, and send it
+ * to a helper that runs the tool again, without end. */
+void hooks_leave_process(void);
+
 /* An entry of ours in a list such as PATH, from whichever installation. */
 bool hooks_own_path(const char *path, size_t length);
 void hooks_remove_entries(struct env *env, const char *name, const char *separators);

@@ -113,10 +113,10 @@ static int wrapper_main(const char *called, char **argv, struct env *env)
 
 /* Sends its environment to the socket on stdout, an empty entry last, and waits for that to close.
  */
-static int hold_main(void)
+static int hold_main(struct env *env)
 {
     char nothing;
-    for (char **entry = environ; *entry; entry++)
+    for (char **entry = must(env_array(env)); *entry; entry++)
         fwrite(*entry, 1, strlen(*entry) + 1, stdout);
     if (putchar('\0') == EOF || fflush(stdout) != 0)
         return complain("can't send the environment: %m");
@@ -150,7 +150,7 @@ static int dispatch(int argc, char **argv, struct env *env)
     if (argc == 2 && strcmp(argv[1], SHIM_IN_PROCESS_FLAG) == 0)
         return intercept_in_process(env);
     if (argc == 2 && strcmp(argv[1], "--hold") == 0)
-        return hold_main();
+        return hold_main(env);
     if (argc == 2 && strcmp(argv[1], "--check") == 0)
         return find_helpers(&(struct hook){0}, "", env);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
@@ -162,5 +162,6 @@ int main(int argc, char **argv)
 {
     static struct env *env;
     env = must(env_create(environ));
+    hooks_leave_process();
     return dispatch(argc, argv, env);
 }

@@ -12,7 +12,6 @@
 #include "proto/base/text.h"
 #include "proto/hosts/node_names.h"
 #include "proto/map/apply.h"
-#include "proto/map/eval.h"
 #include "proto/map/undo.h"
 #include "proto/wire/receipts.h"
 

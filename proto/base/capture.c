@@ -7,29 +7,12 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/base/io.h"
-#include "proto/base/text.h"
 
-/* In a rank's helper, LD_PRELOAD can hold the shim. That would take the program for the rank and
- * start another helper, which would run the program again, without end. The caller frees the list.
- */
-static char **environment_without_preload(void)
-{
-    size_t count = 0;
-    while (environ && environ[count])
-        count++;
-    char **kept = calloc(count + 1, sizeof *kept);
-    for (size_t i = 0, next = 0; kept && i < count; i++)
-        if (!text_after(environ[i], "LD_PRELOAD="))
-            kept[next++] = environ[i];
-    return kept;
-}
-
-static pid_t spawn_with_output(char *const *argv, char *const *envp, int output)
+static pid_t spawn_with_output(char *const *argv, int output)
 {
     pid_t pid;
     char path[PATH_MAX];
@@ -41,9 +24,9 @@ static pid_t spawn_with_output(char *const *argv, char *const *envp, int output)
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
     snprintf(path, sizeof path, "/usr/bin/%s", argv[0]);
-    int cause = posix_spawn(&pid, path, &actions, NULL, argv, envp);
+    int cause = posix_spawn(&pid, path, &actions, NULL, argv, environ);
     if (cause)
-        cause = posix_spawnp(&pid, argv[0], &actions, NULL, argv, envp);
+        cause = posix_spawnp(&pid, argv[0], &actions, NULL, argv, environ);
     posix_spawn_file_actions_destroy(&actions);
     return cause ? -1 : pid;
 }
@@ -77,9 +60,7 @@ void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return;
-    char **envp = environment_without_preload();
-    pid_t pid = envp ? spawn_with_output(argv, envp, ends[1]) : -1;
-    free(envp);
+    pid_t pid = spawn_with_output(argv, ends[1]);
     close(ends[1]);
     if (pid > 0) {
         if (!read_within(ends[0], limit_ms, out))

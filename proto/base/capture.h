@@ -11,6 +11,5 @@ enum {
 };
 
 /* Appends the program's standard output to `out`; nothing if it can't be started. argv[0] is looked
- * for in /usr/bin and then along PATH. A program that still runs after `limit_ms` is killed. It
- * gets our environment, but for LD_PRELOAD. */
+ * for in /usr/bin and then along PATH. A program that still runs after `limit_ms` is killed. */
 void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out);

@@ -92,3 +92,12 @@ def test_a_clean_keeps_what_the_framework_told_the_worker(local):
     local.run("rankenv", "--clean", *driver({"B": "1"}, {"LOCAL_RANK": "1", "NODE_RANK": "0"}),
               *probe.command).ok()
     assert values(probe, 1, "LOCAL_RANK", "NODE_RANK", "B") == ["1 0 ?"]
+
+
+def test_a_tool_that_the_hook_runs_is_no_worker(local):
+    """The hook looks the name up with getent, which inherits the worker's variables."""
+    probe = local.probe()
+    worker = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "localhost"}
+    local.run("rankenv", "--template", "A=$RANKENV_ROOT_ADDR", *driver({}, worker), *probe.command,
+              timeout=5).ok()
+    assert probe.ranks(1)[0].env["A"] in ("127.0.0.1", "::1")

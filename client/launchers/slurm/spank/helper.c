@@ -111,6 +111,7 @@ int main(int argc, char **argv)
         return complain("rankenv-slurm is for the SPANK plugin to call");
     process_close_from(STDERR_FILENO + 1);
     given = read_environment();
+    hooks_leave_process();
     env = must(env_copy(given));
     if (task && !env_get(env, SRUN_TICKET_VARIABLE))
         return 0;
