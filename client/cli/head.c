@@ -2,9 +2,12 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "client/launchers/hooks.h"
+#include "client/launchers/slurm/variables.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
@@ -26,6 +29,17 @@ const struct env *head_plain_env(void)
         hooks_disarm(env);
     }
     return env;
+}
+
+void head_warn_if_unhooked(void)
+{
+    const char *audit = env_get(head_env(), "LD_AUDIT");
+    bool is_armed =
+        env_get(head_env(), SRUN_TICKET_VARIABLE) && !env_get(head_env(), LAUNCH_VARIABLE);
+    if (is_armed && !getenv(PRELOAD_MARK) && !(audit && strstr(audit, PRELOAD_SHIM)))
+        complain(
+            "warning: this shell's LD_AUDIT has lost " PRELOAD_SHIM ", and since then only "
+            "srun and Open MPI have given ranks the map; add to that variable, don't replace it");
 }
 
 void head_guard_descriptors(void)

@@ -7,6 +7,9 @@ const struct env *head_env(void);
 /* The same without our hooks, which is what rules should see and copy. */
 const struct env *head_plain_env(void);
 
+/* Warns if this shell carries a map, but has lost the variable that hooks most launchers. */
+void head_warn_if_unhooked(void);
+
 /* Keeps our own sockets from landing on a standard descriptor that is closed. Using it still fails,
  * and a program that we start finds it closed. */
 void head_guard_descriptors(void);

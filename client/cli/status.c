@@ -141,6 +141,7 @@ static int show_map(const char *name, bool json)
     struct error error;
     struct arena arena = {0};
     struct map_handle map;
+    head_warn_if_unhooked();
     const Wire__Status *status =
         maps_open(&map, name, head_env(), &error) < 0 ? NULL : maps_inspect(&map, &arena, &error);
     if (status)

@@ -32,6 +32,7 @@ static int withdraw(const char *name, const struct shell *shell, struct error *e
     struct arena arena = {0};
     struct map_handle map;
     const char *carried = env_get(head_env(), TICKET_VARIABLE);
+    head_warn_if_unhooked();
     bool opened = maps_open(&map, name, head_env(), error) == 0;
     bool ours = carried && (!name || (opened && strcmp(carried, map.ticket) == 0));
     const Wire__Status *last = opened ? maps_withdraw(&map, &arena, error) : NULL;

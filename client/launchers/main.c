@@ -4,6 +4,7 @@
  *     rankenv-exec --task NAME=VALUE... -- PROGRAM...  as a task of srun starts
  *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT  as the remote command of ssh
  *     rankenv-exec --flux FILE                         from Flux's job shell, for one task
+ *     rankenv-exec --flux-names FILE                   before that, once for each node
  *     rankenv-exec --program PROGRAM...                behind the user's own agent
  *     rankenv-exec --proxy TICKET NOTE PROGRAM...      as a launcher's daemon starts on a node
  *     rankenv-exec --check                             before that, over ssh
@@ -141,6 +142,8 @@ static int dispatch(int argc, char **argv, struct env *env)
         return remote_main(argv[2], argv[3], argv[4], argv[5], env);
     if (argc == 3 && strcmp(argv[1], "--flux") == 0)
         return flux_task_main(argv[2]);
+    if (argc == 3 && strcmp(argv[1], "--flux-names") == 0)
+        return flux_names_main(argv[2]);
     if (argc > 2 && strcmp(argv[1], AGENT_DEFER_FLAG) == 0)
         return run_program(agent_undefer(argv, env), env);
     if (argc > 4 && strcmp(argv[1], "--proxy") == 0)

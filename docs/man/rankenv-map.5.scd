@@ -144,7 +144,8 @@ template that needs it fails the rank.
 	Its role, if it has one.
 
 *RANKENV_LAUNCHER*
-	What started it.
+	What started it: srun, openmpi, prrte, hydra, intel, ssh, pdsh, clush,
+	torchrun, horovod, worker, flux, jsrun, pals, native or none.
 
 The ranks must agree on the following, so each is set only when a template
 names it.

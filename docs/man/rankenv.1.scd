@@ -98,7 +98,8 @@ _via.md_ in the manual have the details.
 
 *--via* native|srun|openmpi|hydra|jsrun|auto
 	Who starts the ranks: rankenv under its own PMIx server, or that launcher.
-	The default is auto.
+	The default is auto. A launcher's other names, as for *exec --launcher*,
+	mean the same.
 
 *--launcher-arg* _WORD_
 	Passes one more word to that launcher.
@@ -118,8 +119,8 @@ It is for a serial job, or for the place behind a launcher that has no hook.
 	The published map.
 
 *--launcher* _NAME_
-	Whose rank this process is, or none. By default that is found from its
-	parents.
+	Whose rank this process is: any value of *RANKENV_LAUNCHER*, orte, or none.
+	By default that is found from its parents.
 
 ## publish [OPTIONS] RULES
 
@@ -159,7 +160,8 @@ If that is refused, the text is kept, and the message says where.
 ## withdraw [OPTIONS] [MAP]
 
 Ends the map on every node. If it is the one in $RANKENV_TICKET, prints the
-shell code that turns the hooks off, or goes back to the map before it:
+shell code that turns the hooks off, or goes back to the map before it. It
+warns of a launch in which some ranks went without the map.
 
 ```
 eval "$(rankenv withdraw)"
@@ -354,10 +356,10 @@ doesn't apply is null.
 *RANKENV_LOG*=_FILE_
 	Private daemons that start afterwards log there. Give an absolute path.
 
-*RANKENV_NESTED*=1|0
-	Whether ranks start launchers of their own, and so keep the hooks in PATH
-	and LD_PRELOAD. By default that is guessed from the rank's command and
-	script.
+*RANKENV_NESTED*=0
+	Keeps rankenv's library out of the ranks. Workers and launchers that they
+	start then inherit the rank's values, except for srun and Open MPI under a
+	hook.
 
 *RANKENV_SRUN_HOOK*=auto|prolog
 	With prolog, srun's tasks always take the map in a task prolog.

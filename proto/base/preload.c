@@ -49,8 +49,14 @@ char *preload_get(char *const *envp, const char *name)
 
 bool preload_is_on(char *const *envp)
 {
-    const char *audit = preload_get(envp, "LD_AUDIT");
-    return audit && preload_is_shim(audit, strcspn(audit, ":"));
+    const char *list = preload_get(envp, "LD_AUDIT");
+    for (; list && *list; list += *list == ':') {
+        size_t length = strcspn(list, ":");
+        if (preload_is_shim(list, length))
+            return true;
+        list += length;
+    }
+    return false;
 }
 
 /* The loader ignores our variables in a program that changes ids, and would leave the rest. The
@@ -167,7 +173,7 @@ size_t preload_size(const struct preload *preload)
 {
     const char *audit = preload_get(preload->envp, "LD_AUDIT");
     const char *libraries = preload_get(preload->envp, "LD_PRELOAD");
-    return list_size(preload) + 2 * (audit ? strlen(audit) : 0) +
+    return list_size(preload) + 3 * (audit ? strlen(audit) : 0) +
            (libraries ? strlen(libraries) : 0) + 2 * strlen(preload->shim) +
            strlen(preload->target->path) + ADDED_NAME_BYTES;
 }
@@ -189,6 +195,24 @@ static void add(struct builder *out, const char *name, const char *first, const 
     out->text = stpcpy(out->text, second ? second : "") + 1;
 }
 
+/* The list without the shim, or NULL if that was all. */
+static const char *keep_users_own(struct builder *out, const char *list)
+{
+    char *kept = out->text;
+    for (; *list; list += *list == ':') {
+        size_t length = strcspn(list, ":");
+        if (!preload_is_shim(list, length)) {
+            out->text = mempcpy(out->text, list, length);
+            *out->text++ = ':';
+        }
+        list += length;
+    }
+    if (out->text == kept)
+        return NULL;
+    out->text[-1] = '\0';
+    return kept;
+}
+
 char **preload_environment(const struct preload *preload, void *room)
 {
     struct builder out = {room, (char *)room + list_size(preload)};
@@ -198,7 +222,7 @@ char **preload_environment(const struct preload *preload, void *room)
     if (users && preload_is_on(preload->envp)) {
         stays_visible = !preload_get(preload->envp, PRELOAD_MARK) ||
                         preload_get(preload->envp, PRELOAD_VISIBLE);
-        users = strchr(users, ':') ? strchr(users, ':') + 1 : NULL;
+        users = keep_users_own(&out, users);
     }
 
     for (char *const *entry = preload->envp; entry && *entry; entry++) {

@@ -1,6 +1,6 @@
 /* Starts a program with the shim loaded, but absent from the environment that the program sees.
  *
- * In an environment, "the shim is on" is always spelled the same way: it stands first in LD_AUDIT.
+ * In an environment, "the shim is on" is always spelled the same way: it is in LD_AUDIT.
  * If PRELOAD_MARK is set too, that is to be hidden; without it, as in a user's shell, every program
  * goes on seeing it. At an exec this becomes one of:
  *

@@ -88,6 +88,23 @@ def test_a_launcher_by_any_name_and_after_a_module_load(local):
     assert [rank.env["LD_PRELOAD"] for rank in probe.ranks()] == ["libm.so.6"] * 2
 
 
+@pytest.mark.parametrize("order", ["$PWD/mine.so:$LD_AUDIT", "$LD_AUDIT:$PWD/mine.so"])
+def test_beside_the_users_own_audit_library(local, order):
+    probe = local.probe()
+    local.write("mine.c", "unsigned la_version(unsigned version) { return 1; }")
+    local.run("gcc", "-shared", "-fPIC", "mine.c", "-o", "mine.so").ok()
+    local.run(*published(*ONCE), "eval", f"LD_AUDIT={order} {shlex.join(HYDRA + probe.command)}",
+              timeout=10).ok()
+    assert_hooked(probe)
+    assert {rank.env["LD_AUDIT"] for rank in probe.ranks()} == {str(local.path("mine.so"))}
+
+
+@pytest.mark.parametrize("verb", ["status", "withdraw"])
+def test_a_shell_that_has_lost_the_hook_is_told(local, verb):
+    [line] = local.run(*published("A=1"), "eval", f"unset LD_AUDIT; rankenv {verb}").ok().messages()
+    assert "LD_AUDIT has lost rankenv-shim.so" in line
+
+
 def test_a_program_is_given_its_own_path_as_an_argument(local):
     result = local.sh('eval "$(rankenv publish A=1)"; basename /usr/bin/basename')
     assert result.ok().stdout == "basename\n"

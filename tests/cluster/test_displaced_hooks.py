@@ -93,6 +93,17 @@ def test_flux_with_no_environment(lab, how):
     assert not any("LANG" in rank.env for rank in probe.ranks())
 
 
+def test_what_another_plugin_gives_a_flux_task(lab):
+    probe = lab.probe()
+    lab.write("plugins/bind.lua", 'plugin.register { handlers = { { topic = "task.init", fn = '
+              'function() for _, name in ipairs {"A", "B", "C"} do task.setenv(name, "plugin") end '
+              "end } } }")
+    lab.run("rankenv", "--default", "A=map", "--unset", "B", "--template", "D=${C:-none}",
+            install_standin(lab, "flux.py", "flux"), "run", "-n1", *probe.command,
+            env={"FLUX_SHELL_RC_PATH": f"{lab.folder}/plugins"}).ok()
+    assert [probe.ranks(1)[0].env.get(name) for name in "ABD"] == ["plugin", None, "plugin"]
+
+
 def test_a_batch_script_that_a_rank_submits(lab):
     probe = lab.probe()
     script = lab.script("batch", 'mpiexec.hydra -launcher fork -n 2 "$@"')

@@ -4,12 +4,14 @@
 
 local helper = debug.getinfo(1, "S").source:match("^@(.*)/[^/]*/[^/]*$") .. "/rankenv-exec"
 
--- A task's environment can't be listed. These are what the shell adds to the job's.
+-- A task's environment can't be listed. These are what the shell adds to the job's, and the names
+-- that the map uses join them, in case another plugin has set one.
 local per_task = {
     "FLUX_TASK_RANK", "FLUX_TASK_LOCAL_ID", "FLUX_JOB_SIZE", "FLUX_JOB_ID", "FLUX_JOB_ID_PATH",
     "FLUX_JOB_NNODES", "FLUX_JOB_TMPDIR", "FLUX_URI", "TMPDIR", "PMI_RANK", "PMI_SIZE", "PMI_FD",
     "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "ROCR_VISIBLE_DEVICES",
 }
+local has_maps_names = false
 
 local function quote(word)
     return "'" .. word:gsub("'", "'\\''") .. "'"
@@ -41,12 +43,12 @@ local function describe_task(command)
 end
 
 -- Values go by a file that only the user can read, never by a command line.
-local function ask_helper(description)
+local function ask_helper(flag, description)
     local path = os.tmpname()
     local file = assert(io.open(path, "wb"))
     assert(file:write(description))
     assert(file:close())
-    local pipe = assert(io.popen("exec " .. quote(helper) .. " --flux " .. quote(path)))
+    local pipe = assert(io.popen("exec " .. quote(helper) .. " " .. flag .. " " .. quote(path)))
     local answer = pipe:read("*a")
     pipe:close()
     os.remove(path)
@@ -81,7 +83,16 @@ end
 
 local function give_map()
     local command = shell.info.jobspec.tasks[1].command
-    local failure = not starts_instance(command) and obey(ask_helper(describe_task(command)))
+    if starts_instance(command) then
+        return
+    end
+    if not has_maps_names then
+        has_maps_names = true
+        for name in ask_helper("--flux-names", describe_task(command)):gmatch("[^\n]+") do
+            per_task[#per_task + 1] = name
+        end
+    end
+    local failure = obey(ask_helper("--flux", describe_task(command)))
     if failure then
         shell.die("rankenv: " .. failure)
     end

@@ -1,5 +1,6 @@
 #include "client/launchers/flux/task.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/map/rule.h"
 
 enum {
     MOST_BYTES = 32 * 1024 * 1024
@@ -104,4 +106,28 @@ int flux_task_main(const char *path)
         ready = false;
     buffer_release(&out);
     return ready ? 0 : EXIT_OWN_FAILURE;
+}
+
+/* A word that only looks like a reference does no harm. */
+static void print_names(const struct map_rule *rule)
+{
+    puts(rule->name);
+    for (const char *at = rule->value; rule->kind == MAP_TEMPLATE && (at = strchr(at, '$'));) {
+        at += 1 + (at[1] == '{');
+        printf("%.*s\n", (int)strspn(at, TEXT_NAME_BYTES), at);
+    }
+}
+
+int flux_names_main(const char *path)
+{
+    static struct task task;
+    static struct chain chain;
+    struct error error;
+    if (read_task(path, &task, &error) < 0 ||
+        chain_fetch(&chain, env_get(task.env, TICKET_VARIABLE), task.env, &error) < 0)
+        return EXIT_OWN_FAILURE;
+    for (size_t i = 0; i < chain.count; i++)
+        for (size_t j = 0; j < map_rule_count(chain.layers[i].map); j++)
+            print_names(map_rule_at(chain.layers[i].map, j));
+    return 0;
 }

@@ -7,3 +7,6 @@
 #pragma once
 
 int flux_task_main(const char *path);
+/* For the same file, prints the names that the maps change or read, a line each. If it can't, it
+ * leaves the complaint to flux_task_main. */
+int flux_names_main(const char *path);
