@@ -40,15 +40,21 @@ static int named(const struct env *env, const char *name, const struct launcher 
                   ? "this process was not started by a %s launch"
                   : "there is no launcher '%s'; docs/launchers.md lists them",
               name);
+    bool is_hooks_own = hooks_own && strcmp(hooks_own, name) == 0;
     for (const struct launcher *const *each = launchers; *each; each++) {
-        if (launcher_goes_by(*each, name) && (*each)->identify(env, take, error) == 0) {
+        if (!launcher_goes_by(*each, name))
+            continue;
+        /* The shim has seen this very rank start. */
+        if (is_hooks_own && (*each)->by_variables &&
+            launcher_judge_by_variables(*each, env) != EXEC_RANK)
+            break;
+        if ((*each)->identify(env, take, error) == 0) {
             *launcher = *each;
             return WHOAMI_RANK;
         }
     }
     /* Some launchers tell the facts only to their hook. */
-    return hooks_own && strcmp(hooks_own, name) == 0 && launcher_recall(env, take) ? WHOAMI_HOOKED
-                                                                                   : -1;
+    return is_hooks_own && launcher_recall(env, take) ? WHOAMI_HOOKED : -1;
 }
 
 int whoami(const struct env *env, const char *name, const struct launcher **launcher,

@@ -50,8 +50,8 @@ def test_mxnet_job_over_ssh(lab):
     result = lab.run(*LAUNCH, "-H", "n1:1,n2:2,n3:2", "--preset", "dmlc", "--role", "scheduler=0",
                      "--role", "server=1-2", "--role", "worker=3-", "--env-server", "MINE:/a:/b",
                      *show)
-    assert lines(result) == ["scheduler n1 2 2 n1", *["server n2 2 2 n1 /a:/b"] * 2,
-                             *["worker n3 2 2 n1"] * 2]
+    assert lines(result) == ["scheduler n1 2 2 10.77.0.2", *["server n2 2 2 10.77.0.2 /a:/b"] * 2,
+                             *["worker n3 2 2 10.77.0.2"] * 2]
 
 
 def test_20_megabytes_of_input_reach_a_remote_rank_0(lab):

@@ -43,7 +43,8 @@ def test_a_scope_that_matches_no_rank_draws_a_warning(lab, launcher):
 
 
 def test_a_launcher_without_the_hooks_is_noticed(lab):
-    result = lab.run("rankenv", "A=1", "env", "-i", "/usr/bin/srun", "-N2", "/bin/true")
+    result = lab.run("rankenv", "A=1", "env", "-i", "RANKENV_TICKET=", "/usr/bin/srun", "-N2",
+                     "/bin/true")
     line, = result.messages()
     assert result.status == 125 and "no rank took the map" in line
 
@@ -75,8 +76,8 @@ def test_a_node_without_helpers_is_never_a_silent_miss(bare_n2, get_launcher, na
 
 def test_some_ranks_missing_is_an_error_unless_allowed(lab):
     lab.script("rank", '((SLURM_PROCID % 3)) || exec rankenv exec --ticket "$1" true')
-    command = ["A=1", "sh", "-c",
-               'env -i PATH=/usr/local/bin:/usr/bin srun -N2 -n6 ./rank "$RANKENV_TICKET"']
+    command = ["A=1", "sh", "-c", 'env -i RANKENV_TICKET= PATH=/usr/local/bin:/usr/bin '
+               'srun -N2 -n6 ./rank "$RANKENV_TICKET"']
     strict = lab.run("rankenv", *command)
     line, = strict.messages()
     assert strict.status == 125

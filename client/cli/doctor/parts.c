@@ -32,6 +32,7 @@ static const struct part {
     {HELPER("rankenv-scancel"), X_OK, false},
     {HELPER("rankenv-adapt"), X_OK, false},
     {HELPER(HOOKS_FLUX_PLUGINS "/rankenv.lua"), R_OK, false},
+    {HELPER(HOOKS_FLUX_PLUGINS "/rankenv_env.py"), R_OK, false},
 };
 
 static int check_part(struct doctor *doctor, const struct part *part, struct error *error)
