@@ -55,7 +55,8 @@ def test_a_rank_sees_the_maps_path_and_preload(local, start, rules, preload):
 
 
 @pytest.mark.parametrize("cleared", [
-    ["env", "-i"], ["env", "-i", "/bin/sh", "-c", '"$@"', "sh"], ["bash", "-c", 'exec -c "$@"', "-"],
+    ["env", "-i"], ["env", "-i", "/bin/sh", "-c", '"$@"', "sh"],
+    ["bash", "-c", 'exec -c "$@"', "-"],
     ["/usr/bin/python3", "-c", "import subprocess, sys; subprocess.run(sys.argv[1:], env={})"],
     ["env", "-i", "/usr/bin/python3", "-c", "import os, sys; os.system(' '.join(sys.argv[1:]))"],
 ], ids=["env", "env-sh", "exec-c", "subprocess", "system"])

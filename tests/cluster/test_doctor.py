@@ -242,7 +242,8 @@ def test_nodes_that_hang_cost_one_timeout_however_many(clinic):
 
 @pytest.mark.parametrize("code, status, detail, remedy", [
     ('shift 2; "$@"', "warning", "only through rankenv exec", "mpirun ... rankenv exec"),
-    ('shift 2; RANKENV_TICKET= env -i "$@"', "failed", "gave the map to 0 of 1 ranks", "keeps the environment"),
+    ('shift 2; RANKENV_TICKET= env -i "$@"', "failed", "gave the map to 0 of 1 ranks",
+     "keeps the environment"),
     ('[ -z "$RANKENV_TICKET" ] || exec yes no', "failed", "(no end within 4 s)", "with -H"),
     ("echo out of licences; exit 1", "warning", "even without rankenv (out of licences)", "use it"),
 ], ids=["no hook", "clears the environment", "hangs with a map", "broken anyway"])

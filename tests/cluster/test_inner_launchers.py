@@ -132,7 +132,7 @@ def test_spawning_from_a_program_that_no_mpirun_started(lab, get_launcher):
 @these("prun")
 def test_spawning_from_deep_in_a_rank(lab, launcher):
     probe = lab.probe(hold=True, linger=launcher.linger)
-    script = lab.script("rank", shlex.join(["exec", *launcher.mpi_program("spawn"), *probe.command]))
+    script = lab.script("rank", shlex.join([*launcher.mpi_program("spawn"), *probe.command]))
     job = lab.start("rankenv", *ONCE, *launcher.command({"n1": 6})[:-1], "1", script,
                     env=launcher.env)
     ranks = probe.wait(5)

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Stands in for `flux run -N NODES -n TASKS [--env=-*] COMMAND...`, with every "node" on this machine.
+"""Stands in for `flux run -N NODES -n TASKS [--env=-*] COMMAND...`, on this machine alone.
 
 Like Flux's job shell, each node runs the Lua plugins in FLUX_SHELL_RC_PATH for one task after
 another, and starts each task with the environment that they leave. Like Flux's commands, it first
