@@ -67,9 +67,11 @@ static bool needs_helper(const struct preload *preload)
     enum suspicion suspicion = judge_variables(preload->envp, preload->hidden);
     if (suspicion == CERTAIN)
         return true;
-    return (suspicion == IF_IT_EXISTS || shim_is_one_of(name, shim_programs) ||
-            shim_is_one_of(target->name, shim_programs)) &&
-           access(target->path, X_OK) == 0;
+    if (suspicion == PLAIN && !shim_is_one_of(name, shim_programs) &&
+        !shim_is_one_of(target->name, shim_programs))
+        return false;
+    /* The caller may have entered a container that lacks the helper. */
+    return access(target->path, X_OK) == 0 && access(shim.helper, X_OK) == 0;
 }
 
 static size_t count_watched(void)

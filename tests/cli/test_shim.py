@@ -134,6 +134,20 @@ def test_a_program_with_address_sanitizer(local, start):
     assert_hooked(probe)
 
 
+def test_in_a_container_that_lacks_rankenv(local):
+    result = local.run(*RANK, "bwrap", "--dev-bind", "/", "/", "--tmpfs",
+                       local.build.path / "libexec", *HYDRA, "printenv", "P")
+    assert (result.ok().stdout, result.stderr) == ("map\nmap\n", "")
+
+
+@pytest.mark.parametrize("start", [RANK, published("A=1")], ids=["rank", "publish"])
+def test_ldd_lists_only_the_programs_own_libraries(local, start):
+    def libraries(*words):
+        lines = local.run(*words, "ldd", "/bin/true").ok().stdout.splitlines()
+        return [line.split()[0] for line in lines]
+    assert libraries(*start) == libraries()
+
+
 def test_xargs_fills_a_command_line(local):
     code = "seq 600000 | xargs -s $(($(getconf ARG_MAX) - 4096 - $(env | wc -c))) echo | wc -w"
     assert local.run(*RANK, "sh", "-c", code).ok().stdout == "600000\n"
