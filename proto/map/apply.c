@@ -30,14 +30,6 @@ static bool is_secret(struct recording *recording, const char *name)
     return secrets_judge(&recording->secrets, name, NULL) == SECRECY_DECLARED;
 }
 
-static const char *separator_of(const struct application *application,
-                                const struct map_change *change)
-{
-    if (change->rule->kind == MAP_PREPEND || change->rule->kind == MAP_APPEND)
-        return change->rule->separator;
-    return change->rule->kind == MAP_TEMPLATE && is_read(application, change->name) ? "" : NULL;
-}
-
 /* An old value that can't matter is left out, so that what --unset or --clean removed is gone. */
 static void note_change(void *arg, const struct map_change *change)
 {
@@ -51,7 +43,8 @@ static void note_change(void *arg, const struct map_change *change)
               &(struct undo_change){.name = change->name,
                                     .before = before,
                                     .after = change->value,
-                                    .separator = separator_of(recording->application, change),
+                                    .separator = change->separator,
+                                    .kept = change->kept,
                                     .secret = before && is_secret(recording, change->name)});
 }
 

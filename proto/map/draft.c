@@ -23,6 +23,8 @@ struct variable {
     struct piece *tail;
     const struct map_rule *rule; /* the last that changed it */
     bool settled;
+    const char *separator; /* these two as in struct map_change */
+    const char *kept;
     struct variable *next;
 };
 
@@ -42,6 +44,7 @@ static void assign(struct variable *variable, const struct map_rule *rule, const
 {
     variable->value = value;
     variable->head = variable->tail = NULL;
+    variable->separator = variable->kept = NULL;
     variable->rule = rule;
     variable->settled |= !rule->scope && rule->kind != MAP_DEFAULT && rule->kind != MAP_TEMPLATE;
 }
@@ -75,6 +78,7 @@ static struct variable *find(struct draft *draft, const char *name)
             return NULL;
         }
         *variable = (struct variable){.name = name, .value = env_get(draft->env, name)};
+        variable->kept = variable->value;
         *(draft->last ? &draft->last->next : &draft->first) = variable;
         draft->last = variable;
         if (draft->clean && variable->value && !globs_match(&draft->kept, name))
@@ -96,11 +100,20 @@ void draft_clean(struct draft *draft, const struct map_rule *rule)
         draft->clean = rule;
 }
 
-void draft_set(struct draft *draft, const struct map_rule *rule, const char *value)
+void draft_set_around(struct draft *draft, const struct map_rule *rule, const char *value,
+                      const char *kept, const char *separator)
 {
     struct variable *variable = find(draft, rule->name);
-    if (variable)
-        assign(variable, rule, value);
+    if (!variable)
+        return;
+    assign(variable, rule, value);
+    variable->kept = kept;
+    variable->separator = separator;
+}
+
+void draft_set(struct draft *draft, const struct map_rule *rule, const char *value)
+{
+    draft_set_around(draft, rule, value, NULL, NULL);
 }
 
 void draft_unset(struct draft *draft, const struct map_rule *rule)
@@ -118,7 +131,7 @@ void draft_default(struct draft *draft, const struct map_rule *rule)
 {
     struct variable *variable = find(draft, rule->name);
     if (variable && !is_set(variable))
-        assign(variable, rule, rule->value);
+        draft_set_around(draft, rule, rule->value, rule->value, NULL);
 }
 
 /* Passes the separators at the start of `text`. */
@@ -156,6 +169,7 @@ void draft_extend(struct draft *draft, const struct map_rule *rule)
         add_piece(draft, variable, variable->value, rule);
     add_piece(draft, variable, rule->value, rule);
     variable->value = NULL;
+    variable->separator = rule->separator;
     variable->rule = rule;
 }
 
@@ -213,7 +227,9 @@ int draft_commit(struct draft *draft, const struct map_observer *observer, bool 
                               &(struct map_change){.name = variable->name,
                                                    .value = env_get(draft->env, variable->name),
                                                    .settled = variable->settled,
-                                                   .rule = variable->rule});
+                                                   .rule = variable->rule,
+                                                   .separator = variable->separator,
+                                                   .kept = variable->kept});
     }
     return 0;
 }

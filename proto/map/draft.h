@@ -29,6 +29,9 @@ struct draft {
 void draft_clean(struct draft *draft, const struct map_rule *rule);
 void draft_unset(struct draft *draft, const struct map_rule *rule);
 void draft_set(struct draft *draft, const struct map_rule *rule, const char *value);
+/* The same for a value that was built around the old one; see struct map_change. */
+void draft_set_around(struct draft *draft, const struct map_rule *rule, const char *value,
+                      const char *kept, const char *separator);
 void draft_default(struct draft *draft, const struct map_rule *rule);
 /* A prepend or an append. */
 void draft_extend(struct draft *draft, const struct map_rule *rule);

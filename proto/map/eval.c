@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "proto/base/text.h"
 #include "proto/map/draft.h"
 #include "proto/map/internal.h"
 #include "proto/map/scope.h"
@@ -72,10 +73,11 @@ static int explain_unset(struct evaluation *run, const struct map_rule *rule, co
     return view_explain_unset(&run->view, name, run->error);
 }
 
-static int expand(struct evaluation *run, const struct map_rule *rule, struct buffer *value)
+static int expand(struct evaluation *run, const struct map_rule *rule, struct buffer *value,
+                  struct template_span *own)
 {
     char unset[TEMPLATE_LONGEST_NAME + 1];
-    if (template_expand(rule->value, run->view.env, value, unset) < 0)
+    if (template_expand(rule->value, run->view.env, value, own, unset) < 0)
         return run->preview ? -1 : explain_unset(run, rule, unset);
     if (value->failed || strlen(rule->name) + value->size + 2 > MAP_LONGEST_VARIABLE)
         return error_set(run->error, "expands to over Linux's limit of 128 KiB for one variable");
@@ -84,12 +86,26 @@ static int expand(struct evaluation *run, const struct map_rule *rule, struct bu
     return 0;
 }
 
+/* A template makes a list if it puts one of the usual separators beside its own old value. */
+static const char *separator_beside(const char *value, const struct template_span *own)
+{
+    static const char *const separators[] = {":", ";", ",", " "};
+    if (own->start == 0 && !value[own->end])
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(separators); i++)
+        if ((own->start == 0 || value[own->start - 1] == *separators[i]) &&
+            (!value[own->end] || value[own->end] == *separators[i]))
+            return separators[i];
+    return "";
+}
+
 static int apply_template(struct evaluation *run, const struct map_rule *rule)
 {
     if (run->preview && run->expanded > MAP_MOST_BYTES)
         return 0;
     struct buffer value = {.cap = MAP_LONGEST_VARIABLE};
-    int result = expand(run, rule, &value);
+    struct template_span own = {.name = rule->name};
+    int result = expand(run, rule, &value, &own);
     run->expanded += value.size;
     const char *copy = result < 0 ? NULL : arena_copy(&run->arena, value.data, value.size);
     buffer_release(&value);
@@ -99,9 +115,11 @@ static int apply_template(struct evaluation *run, const struct map_rule *rule)
         error_set(run->error, "template %.80s %s", rule->name, run->error->text);
         return map_blame(rule->origin, run->error);
     }
-    if (!copy)
+    const char *kept = copy ? arena_copy(&run->arena, copy + own.start, own.end - own.start) : NULL;
+    if (!kept)
         return error_no_memory(run->error);
-    draft_set(&run->draft, rule, copy);
+    draft_set_around(&run->draft, rule, copy, kept,
+                     own.found ? separator_beside(copy, &own) : NULL);
     return 0;
 }
 

@@ -12,6 +12,9 @@ struct map_change {
     /* A set, unset or clean that holds for every rank: the old value can matter to none. */
     bool settled;
     const struct map_rule *rule; /* the last that changed it; NULL for a fact */
+    /* Not NULL if rules have added to the value: what parts its elements, or "" for plain text. */
+    const char *separator;
+    const char *kept; /* then what they added to: the old value or its default; may be NULL */
 };
 
 /* Either callback may be NULL. `changed` is called once for each variable that a rule decided, with

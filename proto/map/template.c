@@ -97,10 +97,17 @@ static void skip_fallback(struct lexer *lexer)
 }
 
 int template_expand(const char *text, const struct env *env, struct buffer *out,
-                    char unset[TEMPLATE_LONGEST_NAME + 1])
+                    struct template_span *span, char unset[TEMPLATE_LONGEST_NAME + 1])
 {
     struct lexer lexer = {.next = text};
+    size_t span_depth = 0;
+    bool in_span = false;
     while (!out->failed) {
+        if (in_span && lexer.depth == span_depth) {
+            span->end = out->size;
+            in_span = false;
+        }
+        size_t depth = lexer.depth;
         struct token token = read_token(&lexer);
         if (token.type == TOKEN_END || token.type == TOKEN_FAULT)
             break;
@@ -108,6 +115,11 @@ int template_expand(const char *text, const struct env *env, struct buffer *out,
             buffer_append(out, token.text, token.length);
         if (token.type != TOKEN_NAME && token.type != TOKEN_OPEN)
             continue;
+        if (!span->found && strcmp(lexer.name, span->name) == 0) {
+            span->found = in_span = true;
+            span->start = span->end = out->size;
+            span_depth = depth;
+        }
         const char *value = env_get(env, lexer.name);
         if (!value && token.type == TOKEN_NAME) {
             memcpy(unset, lexer.name, sizeof lexer.name);

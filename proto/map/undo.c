@@ -7,10 +7,12 @@
 
 #include "proto/base/table.h"
 #include "proto/base/text.h"
+#include "proto/map/elements.h"
 
-/* An entry is NAME:HASH:LENGTH:SEPARATOR[:BEFORE] and a comma, with all text armoured. HASH is 0
- * for a removal. LENGTH is that of a value built around the old one, or 0. Where the new value
- * holds the old one, BEFORE is @OFFSET+LENGTH. */
+/* An entry is NAME:HASH:LENGTH:SEPARATOR:DEFAULT:ADDED[:BEFORE] and a comma, with all text
+ * armoured. HASH is 0 for a removal. LENGTH is that of a value built around the old one, or 0.
+ * ADDED is a note of elements.h. Where the new value holds the old one, BEFORE is @OFFSET+LENGTH,
+ * and so is DEFAULT where it holds a default in place of an empty one. */
 
 enum {
     PART_SIZE = 100000, /* under the limit for one variable */
@@ -25,7 +27,9 @@ struct entry {
     uint64_t hash;
     size_t length;
     struct buffer separator;
-    const char *before; /* as it is written; NULL for unset */
+    const char *fallback; /* these three as they are written */
+    char *added;
+    const char *before; /* NULL for unset */
 };
 
 static uint64_t hash_of(const char *value)
@@ -40,18 +44,31 @@ struct undo_label undo_label(const char *id)
     return label;
 }
 
+/* Returns whether `part` is in `whole`, and isn't empty. */
+static bool note_place(struct buffer *record, const char *start, const char *whole,
+                       const char *part)
+{
+    const char *within = part && *part && whole ? strstr(whole, part) : NULL;
+    if (within)
+        buffer_format(record, "%s@%td+%zu", start, within - whole, strlen(part));
+    return within != NULL;
+}
+
 void undo_note(struct buffer *record, const struct undo_change *change)
 {
     const char *before = change->before;
     const char *after = change->after;
-    const char *within = before && *before && after ? strstr(after, before) : NULL;
+    const char *separator = after ? change->separator : NULL;
     text_armour(record, change->name);
-    buffer_format(record, ":%" PRIx64 ":%zu:", hash_of(after),
-                  change->separator && after ? strlen(after) : 0);
-    text_armour(record, change->separator ? change->separator : "");
-    if (within) {
-        buffer_format(record, ":@%td+%zu", within - after, strlen(before));
-    } else if (before && (!change->secret || !*before)) {
+    buffer_format(record, ":%" PRIx64 ":%zu:", hash_of(after), separator ? strlen(after) : 0);
+    text_armour(record, separator ? separator : "");
+    buffer_add_char(record, ':');
+    if (separator && (!before || !*before))
+        note_place(record, "", after, change->kept);
+    buffer_add_char(record, ':');
+    if (separator && *separator)
+        elements_note_added(record, after, change->kept ? change->kept : "", separator);
+    if (!note_place(record, ":", after, before) && before && (!change->secret || !*before)) {
         buffer_add_char(record, ':');
         text_armour(record, before);
     }
@@ -76,14 +93,22 @@ void undo_store(struct env *env, const char *label, const struct buffer *record)
     }
 }
 
-/* A script may extend a list by another separator than the map's. That is believed only around a
- * text with the old value in it, since a short one may occur by chance. */
+static bool has_old_value(const struct entry *entry)
+{
+    return entry->before && *entry->before;
+}
+
+/* A script may extend a value by another separator than the map's, or by none. That is believed
+ * only around a text with the old value in it, since a short one may occur by chance. */
 static bool is_whole_elements(const char *value, size_t start, size_t end,
                               const struct entry *entry)
 {
-    const char *others = entry->before && *entry->before ? ":;, \t\n" : "";
+    const char *others = has_old_value(entry) ? ":;, \t\n" : "";
     const char *separator = buffer_text(&entry->separator);
     size_t size = entry->separator.size;
+    if (size == 0 && !has_old_value(entry))
+        return (start == 0 || !strchr(TEXT_ALPHANUMERIC, value[start - 1])) &&
+               (!value[end] || !strchr(TEXT_ALPHANUMERIC, value[end]));
     bool begins = start == 0 || strchr(others, value[start - 1]) ||
                   (start >= size && memcmp(value + start - size, separator, size) == 0);
     return begins &&
@@ -110,40 +135,54 @@ static char *find_span(char *value, const struct entry *entry)
     return NULL;
 }
 
-/* `made` is the text that the map made, of `size` bytes. */
-static int add_before(struct buffer *out, const struct entry *entry, const char *made, size_t size)
+/* `old` is a BEFORE or a DEFAULT, and `made` the text that the map made, of `size` bytes. */
+static int add_old(struct buffer *out, const char *old, const char *made, size_t size)
 {
     char *plus;
-    if (!entry->before)
+    if (!old)
         return 0;
-    if (*entry->before != '@')
-        return text_unarmour(out, entry->before, strlen(entry->before));
-    size_t offset = strtoul(entry->before + 1, &plus, 10);
+    if (*old != '@')
+        return text_unarmour(out, old, strlen(old));
+    size_t offset = strtoul(old + 1, &plus, 10);
     int64_t length = *plus == '+' ? text_number(plus + 1, INT32_MAX) : -1;
     if (length < 0 || offset > size || (size_t)length > size - offset)
         return -1;
     return buffer_append(out, made + offset, (size_t)length);
 }
 
+/* A default stays, for the script has built on it, and the map will now find the variable set. */
+static int replace_span(struct buffer *out, const char *value, const char *span,
+                        const struct entry *entry)
+{
+    const char *old = has_old_value(entry) ? entry->before : entry->fallback;
+    const char *rest = span + entry->length;
+    size_t kept = (size_t)(span - value);
+    /* Where nothing takes its place, one separator goes with it. */
+    if (!*old && *rest)
+        rest += entry->separator.size;
+    else if (!*old)
+        kept -= entry->separator.size;
+    buffer_append(out, value, kept);
+    int result = add_old(out, old, span, entry->length);
+    buffer_add_text(out, rest);
+    return result;
+}
+
 static int revert_within(struct env *env, const struct entry *entry)
 {
     struct buffer reverted = {0};
     char *value = strdup(env_get(env, entry->name.data));
-    const char *span = value ? find_span(value, entry) : NULL;
-    int result = value ? 0 : -1;
-    if (span) {
-        const char *rest = span + entry->length;
-        size_t kept = (size_t)(span - value);
-        /* Where nothing takes its place, one separator goes with it. */
-        if ((!entry->before || !*entry->before) && *rest)
-            rest += entry->separator.size;
-        else if (!entry->before || !*entry->before)
-            kept -= entry->separator.size;
-        buffer_append(&reverted, value, kept);
-        result = add_before(&reverted, entry, span, entry->length);
-        buffer_add_text(&reverted, rest);
-        env_set_buffer(env, entry->name.data, &reverted);
-    }
+    if (!value)
+        return -1;
+    const char *span = find_span(value, entry);
+    int result = 0;
+    if (span)
+        result = replace_span(&reverted, value, span, entry);
+    else if (entry->separator.size)
+        elements_remove_added(&reverted, value, entry->added, entry->separator.data);
+    else
+        buffer_add_text(&reverted, value);
+    env_set_buffer(env, entry->name.data, &reverted);
     free(value);
     return result;
 }
@@ -154,7 +193,7 @@ static int revert_entry(struct env *env, const struct entry *entry)
     const char *now = env_get(env, entry->name.data);
     if (hash_of(now) != entry->hash)
         return now && entry->length > 0 ? revert_within(env, entry) : 0;
-    int result = add_before(&before, entry, now ? now : "", now ? strlen(now) : 0);
+    int result = add_old(&before, entry->before, now ? now : "", now ? strlen(now) : 0);
     if (result == 0)
         env_set(env, entry->name.data, entry->before ? buffer_text(&before) : NULL);
     buffer_release(&before);
@@ -168,8 +207,10 @@ static int read_and_revert(struct env *env, char *text)
     const char *hash = strsep(&text, ":");
     int64_t length = text_number(strsep(&text, ":"), INT32_MAX);
     const char *separator = strsep(&text, ":");
+    entry.fallback = strsep(&text, ":");
+    entry.added = strsep(&text, ":");
     int result = -1;
-    if (length >= 0 && separator && text_unarmour(&entry.name, name, strlen(name)) == 0 &&
+    if (length >= 0 && entry.added && text_unarmour(&entry.name, name, strlen(name)) == 0 &&
         entry.name.size && text_unarmour(&entry.separator, separator, strlen(separator)) == 0) {
         entry.hash = strtoull(hash, NULL, 16);
         entry.length = (size_t)length;

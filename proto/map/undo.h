@@ -27,9 +27,11 @@ struct undo_change {
     const char *before;
     const char *after;
     /* Not NULL if `after` was built around `before`: it can then be taken back even after a script
-     * has extended it further. It is what parts the elements of the list, or "" for plain text. */
+     * has extended or edited it. It is what parts the elements of the list, or "" for plain text.
+     */
     const char *separator;
-    bool secret; /* `before` is not to be stored, and is lost unless it is part of `after` */
+    const char *kept; /* the part of `after` that is `before`, or its default; may be NULL */
+    bool secret;      /* `before` is not to be stored, and is lost unless it is part of `after` */
 };
 
 void undo_note(struct buffer *record, const struct undo_change *change);

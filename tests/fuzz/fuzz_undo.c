@@ -12,7 +12,7 @@ static void round_trip(const char *name, const char *before, const char *after)
 {
     struct buffer record = {0};
     struct env *env = env_create(NULL);
-    undo_note(&record, &(struct undo_change){name, before, after, ":", false});
+    undo_note(&record, &(struct undo_change){name, before, after, ":", before, false});
     undo_store(env, LABEL, &record);
     env_set(env, name, after);
     if (undo_revert(env, LABEL) < 0 || strcmp(env_get(env, name), before) != 0)

@@ -24,8 +24,9 @@ static struct env *changed(const struct change *changes)
     struct env *env = env_create(NULL);
     struct buffer record = {0};
     for (; changes->name; changes++) {
-        undo_note(&record, &(struct undo_change){changes->name, changes->before, changes->after,
-                                                 changes->extended ? ":" : NULL, false});
+        undo_note(&record,
+                  &(struct undo_change){changes->name, changes->before, changes->after,
+                                        changes->extended ? ":" : NULL, changes->before, false});
         env_set(env, changes->name, changes->after);
     }
     undo_store(env, LABEL, &record);
@@ -69,7 +70,7 @@ static void leaves_what_a_script_changed_since(void **state)
     env_destroy(env);
 }
 
-static void finds_a_list_that_a_script_extended(void **state)
+static void finds_a_list_that_a_script_edited(void **state)
 {
     static const struct {
         const char *before, *after, *now, *expected;
@@ -78,7 +79,12 @@ static void finds_a_list_that_a_script_extended(void **state)
         {NULL, "/map", "/a:/map", "/a"},
         {NULL, "/map", "/map:/b", "/b"},
         {NULL, "/map", "/a:/map:/b", "/a:/b"},
-        {"/old", "/map:/old", "/map:/older", "/map:/older"},
+        {"/old", "/map:/old", "/map:/older", "/older"},
+        {"/o:/p", "/map:/o:/p:/end", "/map:/o:/new:/p:/end", "/o:/new:/p"},
+        {"/o:", "/map:/m2:/o", "/m2:/new::/o", "/new::/o"},
+        {"/o:/p", "/o:/p:/o", "/o:/new:/p:/o", "/o:/new:/p"},
+        {"/o:/p", "/p:/o:/p", "/p:/o", "/p:/o"},
+        {"/old", "/map:/old", "/mapped", "/mapped"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         struct env *env =
@@ -141,8 +147,8 @@ static void a_long_record_is_split_and_holds_no_new_value(void **state)
 
 static void a_damaged_record_is_refused(void **state)
 {
-    static const char *const records[] = {"A",      "A:1:0",     "A:1,", ":1:0,",
-                                          "A:1:x,", "A:1:0:_g,", NULL};
+    static const char *const records[] = {"A",      "A:1:0",       "A:1,", ":1:0,",
+                                          "A:1:x,", "A:1:0:_g::,", NULL};
     for (const char *const *record = records; *record; record++) {
         struct env *env = env_create(NULL);
         env_set(env, LABEL, *record);
@@ -178,7 +184,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(takes_back_each_kind_of_change),
         cmocka_unit_test(leaves_what_a_script_changed_since),
-        cmocka_unit_test(finds_a_list_that_a_script_extended),
+        cmocka_unit_test(finds_a_list_that_a_script_edited),
         cmocka_unit_test(finds_a_list_by_its_own_separator),
         cmocka_unit_test(holds_no_secret),
         cmocka_unit_test(a_long_record_is_split_and_holds_no_new_value),
