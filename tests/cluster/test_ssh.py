@@ -33,6 +33,13 @@ def test_a_plain_command_and_one_that_only_looks_so_get_what_a_shell_gives(lab, 
     assert all(rank.env[name] == expected.env[name] for name in ("_", "SHLVL", "PWD"))
 
 
+def test_a_command_given_as_an_option(lab):
+    for option in ["-o", "RemoteCommand echo $A 'x  y'"], ["-oremotecommand=echo $A 'x  y'"]:
+        assert lab.run("rankenv", "A=1", "ssh", *option, "n2").ok().stdout == "1 x  y\n"
+    result = lab.run("rankenv", "A=1", "ssh", "-o", "RemoteCommand=echo %h", "n2")
+    assert result.status == 125 and "after the host" in result.stderr and not result.stdout
+
+
 def test_any_login_shell_reads_its_rc_file_once_and_before_the_map(new_lab):
     lab = new_lab(2, slurm=False)
     export = "echo rc; export P=rc"

@@ -35,6 +35,9 @@ static void read_setting(struct reading *reading, const char *setting)
         name_user(&reading->line, value, strlen(value));
     else if (key == strlen("SessionType") && strncasecmp(setting, "SessionType", key) == 0)
         reading->leave |= strcasecmp(value, "default") != 0;
+    else if (key == strlen("RemoteCommand") && strncasecmp(setting, "RemoteCommand", key) == 0 &&
+             !reading->line.option_value)
+        reading->line.option_value = value;
 }
 
 /* Returns how many words it took. */
@@ -141,6 +144,8 @@ struct ssh_line ssh_read_line(const struct command *command)
             at++;
         } else if (options && word[0] == '-' && word[1]) {
             at += read_option(&reading, command->argv + at);
+            if (reading.line.option_value && !reading.line.option)
+                reading.line.option = at - 1;
         } else if (!destined) {
             read_destination(&reading, word);
             destined = true;
@@ -152,5 +157,8 @@ struct ssh_line ssh_read_line(const struct command *command)
     char *const *remote = command->argv + at;
     if (at < command->count && (**remote || remote[1]) && !reading.leave && !is_transfer(remote))
         reading.line.command = at;
+    if (at < command->count || reading.leave ||
+        (reading.line.option && strcasecmp(reading.line.option_value, "none") == 0))
+        reading.line.option = 0;
     return reading.line;
 }

@@ -86,20 +86,28 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
     hooks_disarm(env);
     if (hook->starts_daemons)
         hydra_guard_remote(command, hook);
-    if (!line.command || hook->starts_daemons || is_someone_else(&line, env) || is_called_to_copy())
+    if (!(line.command || line.option) || hook->starts_daemons || is_someone_else(&line, env) ||
+        is_called_to_copy())
         return 0;
+    if (line.option && strchr(line.option_value, '%'))
+        return error_set(
+            error,
+            "a RemoteCommand with %% can't be given the map; put the command after the host");
     text_shell_quote(&remote, hook->helper);
     buffer_add_text(&remote, " " SSH_REMOTE_FLAG " ");
     int result = describe_launch(&remote, &line, env, hook, error);
-    for (size_t i = line.command; i < command->count; i++) {
-        if (i == line.command)
-            buffer_add_char(&remote, ' ');
-        else
-            text_armour(&remote, " ");
-        text_armour(&remote, command->argv[i]);
+    buffer_add_char(&remote, ' ');
+    if (line.option) {
+        text_armour(&remote, line.option_value);
+        command_set_option(command, line.option, line.option_value, buffer_text(&remote));
+    } else {
+        for (size_t i = line.command; i < command->count; i++) {
+            text_armour(&remote, i == line.command ? "" : " ");
+            text_armour(&remote, command->argv[i]);
+        }
+        command->count = line.command;
+        command_add(command, buffer_text(&remote));
     }
-    command->count = line.command;
-    command_add(command, buffer_text(&remote));
     command->failed |= remote.failed;
     buffer_release(&remote);
     return result;

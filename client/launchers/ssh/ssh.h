@@ -17,7 +17,9 @@
 #define SSH_RANK_OPTION "SendEnv=RANKENV_NUMBER_"
 
 struct ssh_line {
-    size_t command;   /* the first word of the remote command; 0 if ssh is to be left alone */
+    size_t command; /* the first word of the remote command; 0 if there is none to hook */
+    size_t option;  /* or else the word that ends with the value of -o RemoteCommand; or 0 */
+    const char *option_value;
     const char *user; /* the login name, up to user_length; NULL if it names none */
     size_t user_length;
     const char *host;
