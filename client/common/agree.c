@@ -266,6 +266,11 @@ static const char *slurm_node_name(const struct facts *facts)
 static int derive_facts(unsigned needs, struct facts *facts, struct arena *arena,
                         struct error *error)
 {
+    if (needs & MAP_NEEDS_HOST_NAMES) {
+        facts->host_names = node_names_gather(slurm_node_name(facts), arena);
+        if (!facts->host_names)
+            return error_no_memory(error);
+    }
     if (facts->size > 0 && facts->local_size == facts->size) {
         facts->cross_rank = 0;
         facts->cross_size = 1;
@@ -309,14 +314,19 @@ static int fill_in_shared_facts(struct meeting *meeting, struct error *error)
                             "published map; put them before the launcher, with rankenv run");
 }
 
+static int find_interface(unsigned needs, struct facts *facts, struct arena *arena,
+                          struct error *error)
+{
+    if (!(needs & MAP_NEEDS_INTERFACE) || !facts->root_addr)
+        return 0;
+    char interface[IF_NAMESIZE];
+    address_find_interface(facts->root_addr, interface);
+    return keep_text(&facts->interface, interface, arena, error);
+}
+
 int agree(struct layer *layer, const Wire__Launch *launch, unsigned needs, struct facts *facts,
           struct arena *arena, struct error *error)
 {
-    if (needs & MAP_NEEDS_HOST_NAMES) {
-        facts->host_names = node_names_gather(slurm_node_name(facts), arena);
-        if (!facts->host_names)
-            return error_no_memory(error);
-    }
     if (derive_facts(needs, facts, arena, error) < 0)
         return -1;
     struct meeting meeting = {.layer = layer,
@@ -326,9 +336,12 @@ int agree(struct layer *layer, const Wire__Launch *launch, unsigned needs, struc
                               .arena = arena};
     if (fill_in_shared_facts(&meeting, error) < 0)
         return -1;
-    if (!(needs & MAP_NEEDS_INTERFACE) || !facts->root_addr)
-        return 0;
-    char interface[IF_NAMESIZE];
-    address_find_interface(facts->root_addr, interface);
-    return keep_text(&facts->interface, interface, arena, error);
+    return find_interface(needs, facts, arena, error);
+}
+
+int agree_apart(unsigned needs, struct facts *facts, struct arena *arena, struct error *error)
+{
+    if (derive_facts(needs, facts, arena, error) < 0)
+        return -1;
+    return find_interface(needs, facts, arena, error);
 }

@@ -10,3 +10,5 @@
  * needs one to refuse. */
 int agree(struct layer *layer, const Wire__Launch *launch, unsigned needs, struct facts *facts,
           struct arena *arena, struct error *error);
+/* The same for a rank that can't meet the others: only what follows from its own facts. */
+int agree_apart(unsigned needs, struct facts *facts, struct arena *arena, struct error *error);

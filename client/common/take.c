@@ -65,6 +65,8 @@ static int learn_facts(struct take *take, const struct map *own, struct error *e
     unsigned needs = own ? map_needs(own) : 0;
     for (size_t i = 0; i < chain->count; i++)
         needs |= map_needs(chain->layers[i].map);
+    if (take->partial)
+        return agree_apart(needs, &take->facts, &chain->arena, error);
     return agree(chain->count ? &chain->layers[chain->count - 1] : NULL, &launch, needs,
                  &take->facts, &chain->arena, error);
 }
@@ -96,8 +98,10 @@ struct env *take_apply(struct take *take, const char *ticket, const struct map *
      */
     if (take->taken && !(own && map_needs(own)))
         ticket = NULL;
-    if ((ticket && chain_pull(&take->chain, ticket, &launch, before, error) < 0) ||
-        learn_facts(take, own, error) < 0)
+    if (ticket && (take->trial ? chain_fetch(&take->chain, ticket, before, error)
+                               : chain_pull(&take->chain, ticket, &launch, before, error)) < 0)
+        return NULL;
+    if (learn_facts(take, own, error) < 0)
         return NULL;
 
     struct env *env = take_apply_again(take, before, error);

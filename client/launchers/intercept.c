@@ -50,6 +50,16 @@ static int become_rank(const struct launcher *launcher, const char *path, char *
     return start_rank(&start, &take, env);
 }
 
+static bool can_be_rank(const struct launcher *launcher, const struct env *env)
+{
+    struct take take = {.trial = true};
+    struct error error;
+    bool able = launcher->identify(env, &take, &error) == 0 &&
+                take_apply(&take, env_get(env, TICKET_VARIABLE), NULL, env, &error);
+    take_release(&take);
+    return able;
+}
+
 static int go_on(const char *path, char **argv, struct env *env)
 {
     struct error error;
@@ -81,6 +91,8 @@ int intercept_exec(char **words, struct env *env)
     hooks_reveal(revealed);
 
     enum exec_verdict verdict = judge(&call, revealed, &launcher, &error);
+    if (verdict == EXEC_RANK_IF_ABLE)
+        verdict = can_be_rank(launcher, revealed) ? EXEC_RANK : EXEC_NOT_MINE;
     if (command.failed)
         return complain("out of memory");
     if (verdict == EXEC_REFUSED)
@@ -134,8 +146,12 @@ int intercept_in_process(struct env *env)
     struct error error;
     const struct launcher *launcher = NULL;
     hooks_reveal(env);
-    struct exec_call call = {.caller = "", .callers_own = (char *[]){NULL}, .command = &none};
-    if (judge(&call, env, &launcher, &error) != EXEC_RANK || !launcher->exec.in_process)
+    struct exec_call call = {
+        .caller = "", .callers_own = (char *[]){NULL}, .command = &none, .in_process = true};
+    enum exec_verdict verdict = judge(&call, env, &launcher, &error);
+    if (verdict == EXEC_REFUSED)
+        return complain("%s", error.text);
+    if (verdict != EXEC_RANK || !launcher->exec.in_process)
         return 0;
     const char *ticket = env_get(env, TICKET_VARIABLE);
     int result = launcher->identify(env, &take, &error);

@@ -24,15 +24,17 @@ struct hook {
 /* An exec that the shim has sent to rankenv-exec. */
 struct exec_call {
     const char *caller;       /* the name of the program that made it */
-    char *const *callers_own; /* its own NAME=VALUE for watched variables, where they differ */
+    char *const *callers_own; /* its watched variables: NAME if passed on, else NAME=VALUE */
     struct command *command;
+    bool in_process; /* no exec: our parent has set a launcher's `in_process` variable in itself */
 };
 
 enum exec_verdict {
     EXEC_REFUSED = -1,
     EXEC_NOT_MINE,
     EXEC_RANK,
-    EXEC_DAEMON, /* on the way to this launcher's ranks; `command` may have been changed */
+    EXEC_RANK_IF_ABLE, /* or else, where the map can't be applied, no rank at all */
+    EXEC_DAEMON,       /* on the way to this launcher's ranks; `command` may have been changed */
 };
 
 /* For a launcher that has no hook of its own: how its exec of a rank is told from any other. */

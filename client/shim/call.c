@@ -93,6 +93,8 @@ static char **helper_command(const struct shim_call *call, const char *path, cha
         const char *given = preload_get(call->envp, each->name);
         if (own && (!given || strcmp(own, given) != 0))
             *word++ = own - strlen(each->name) - 1;
+        else if (own)
+            *word++ = (char *)each->name;
     }
     *word++ = "--";
     *word++ = (char *)path;

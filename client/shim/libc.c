@@ -174,41 +174,24 @@ EXPORTED int posix_spawnp(pid_t *pid, const char *file,
     return shim_call(&(struct shim_call){start_spawn, file, true, argv, envp, NULL, &spawn});
 }
 
-static void write_quoted(FILE *out, const char *word)
-{
-    fputs(" '", out);
-    for (; *word; word++)
-        if (*word == '\'')
-            fputs("'\\''", out);
-        else
-            fputc(*word, out);
-    fputc('\'', out);
-}
-
 /* system and popen hand `environ` to the shell, and other threads may be reading it. So the shell's
- * first command turns the shim on for what it starts. Of a dropped environment only what is
- * harmless in ps goes along. Returns NULL if the command needs nothing; else free it. */
+ * first command turns the shim on for what it starts. Only a program that has dropped our
+ * variables gets them put into `environ`, hidden, since ps would show them in the command. Returns
+ * NULL if the command needs nothing; else free it. */
 static char *with_shim(const char *command)
 {
-    static const char *const public[] = {PRELOAD_HIDDEN SHIM_TICKET_VARIABLE,
-                                         PRELOAD_HIDDEN SHIM_SEEN_VARIABLE, NULL};
-    char *text = NULL;
-    size_t size;
+    char *text;
     shim_start();
     if (!command || !shim_is_on(environ) || preload_is_on(environ) || access(shim.path, R_OK) < 0)
         return NULL;
-    FILE *out = open_memstream(&text, &size);
-    if (!out)
-        return NULL;
-    fprintf(out, "export " PRELOAD_MARK "= LD_AUDIT=\"%s${LD_AUDIT+:$LD_AUDIT}\"", shim.path);
-    for (size_t i = 0; public[i] && !preload_get(environ, SHIM_TICKET_VARIABLE); i++) {
-        const char *value = preload_get(shim.variables, public[i]);
-        if (value)
-            write_quoted(out, value - strlen(public[i]) - 1);
-    }
-    fprintf(out, "; %s", command);
-    fclose(out);
-    return text;
+    bool dropped = !preload_get(environ, SHIM_TICKET_VARIABLE) &&
+                   !preload_get(environ, PRELOAD_HIDDEN SHIM_TICKET_VARIABLE);
+    for (char *const *entry = shim.variables; dropped && *entry; entry++)
+        FIND(putenv)(*entry);
+    int length =
+        asprintf(&text, "export " PRELOAD_MARK "= LD_AUDIT=\"%s${LD_AUDIT+:$LD_AUDIT}\"; %s",
+                 shim.path, command);
+    return length < 0 ? NULL : text;
 }
 
 EXPORTED int system(const char *command)
@@ -233,6 +216,8 @@ static void check_in_process(void)
     pid_t child;
     int status = 0;
     char *argv[] = {shim.helper, SHIM_IN_PROCESS_FLAG, NULL};
+    if (access(shim.helper, X_OK) < 0)
+        return; /* the program has entered a container */
     if (posix_spawn(&child, shim.helper, NULL, NULL, argv, environ) != 0)
         _exit(EXIT_REFUSED);
     if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status != 0)

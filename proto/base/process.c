@@ -68,6 +68,17 @@ bool process_has_variable(pid_t pid, const char *name, const char *value)
     return found;
 }
 
+bool process_has_argument(pid_t pid, const char *word)
+{
+    struct buffer block = {0};
+    bool found = false;
+    read_entry(pid, "cmdline", &block);
+    for (size_t at = 0; at < block.size && !found; at += strlen(block.data + at) + 1)
+        found = strcmp(block.data + at, word) == 0;
+    buffer_release(&block);
+    return found;
+}
+
 /* opendir would allocate. An entry's place is its number, so closing some skips no others. */
 static bool close_listed(int lowest)
 {

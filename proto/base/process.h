@@ -16,6 +16,8 @@ struct process {
 bool process_read(pid_t pid, struct process *process);
 /* Whether it was started with exactly this NAME=VALUE. False if we may not look. */
 bool process_has_variable(pid_t pid, const char *name, const char *value);
+/* Whether this is a word of its command line. */
+bool process_has_argument(pid_t pid, const char *word);
 
 /* Closes every descriptor from `lowest` up. Safe between fork and exec. */
 void process_close_from(int lowest);

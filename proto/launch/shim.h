@@ -9,8 +9,9 @@
 #define SHIM_HELPER "rankenv-exec"
 #define SHIM_TICKET_VARIABLE "RANKENV_TICKET"
 #define SHIM_NESTED_VARIABLE "RANKENV_NESTED"
-/* rankenv-exec --exec CALLER NAME=VALUE... -- PATH ARGV0 ARGUMENT...: an exec that may start a
- * launcher or a rank. The entries are watched variables of the caller's that the program lacks. */
+/* rankenv-exec --exec CALLER NAME[=VALUE]... -- PATH ARGV0 ARGUMENT...: an exec that may start a
+ * launcher or a rank. The entries are the caller's own watched variables, each with its value
+ * unless the program gets the same. */
 #define SHIM_EXEC_FLAG "--exec"
 /* rankenv-exec --in-process: its parent is about to become a rank without an exec. */
 #define SHIM_IN_PROCESS_FLAG "--in-process"

@@ -69,6 +69,35 @@ def test_a_cleared_environment_keeps_the_map(local, how, cleared):
     assert_hooked(probe)
 
 
+@pytest.mark.parametrize("call", ["os.system(c)", "os.popen(c).read()"])
+def test_a_program_that_keeps_part_of_its_environment_gets_the_map_once(local, call):
+    code = f"import os, sys; c = sys.argv[1]; kept = {{n: os.environ[n] for n in ('P', 'PATH')}}; \
+             os.environ.clear(); os.environ.update(kept); {call}"
+    probe = local.probe()
+    local.run("rankenv", "--prepend", "P=map", "rankenv", "exec", "/usr/bin/python3", "-c", code,
+              shlex.join([*HYDRA, *probe.command])).ok()
+    assert [rank.env["P"] for rank in probe.ranks(2)] == ["map", "map"]
+
+
+@pytest.mark.parametrize("rule, before, edit, expected", [
+    ("--template=V=${V:-1}", None, "16", "16"),
+    ("--template=V=${V:-eth0}", None, "$V,eth1", "eth0,eth1"),
+    ("--template=V=${V:-1}0", None, "100", "1000"),
+    ("--template=V=${V:-out}.x", None, "layout.x", "layout.x.x"),
+    ("--template=V=${V:-out}.x", None, "$V/sub", "out/sub.x"),
+    ("--template=V=${V:-/default}:/x", None, "/a:$V", "/a:/default:/x"),
+    ("--template=V=-O2 ${V:-}", None, "-g $V", "-O2 -g"),
+    ("--template=V=/x:$V", "/a:/b", "${V/:\\/b/:/new:/b}", "/x:/a:/new:/b"),
+    ("--prepend=V=/x", "/a:/b:", "${V/:\\/b/:/new:/b}", "/x:/a:/new:/b"),
+    ("--append=V=/x", "/a:/b", "${V/:\\/b/}", "/a:/x"),
+])
+def test_a_value_that_a_script_edits_between_launchers(local, rule, before, edit, expected):
+    code = f'export V="{edit}"; {shlex.join(HYDRA)} printenv V'
+    result = local.run("rankenv", rule, "rankenv", "exec", "bash", "-c", code,
+                       env={"V": before} if before else {})
+    assert result.ok().stdout == f"{expected}\n" * 2
+
+
 def test_a_cleared_environment_stays_clear(local):
     assert local.run(*RANK, "env", "-i", "A=1", "/usr/bin/env").ok().stdout == "A=1\n"
 

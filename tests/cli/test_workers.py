@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from support.hooks import facts
+from support.hooks import facts, published
 
 GPU = ["--template", "GPU=$RANKENV_LOCAL_RANK", "--prepend", "P=map"]
 DRIVER = """import json, os, subprocess, sys
@@ -63,6 +63,69 @@ def test_a_rank_that_describes_itself_stays_what_it_is(local, exports):
               f"export {exports}; {shlex.join(probe.command)}").ok()
     assert facts(probe.ranks(2), "RANK", "LAUNCHER") == ["0 hydra", "1 hydra"]
     assert values(probe, 2, "GPU", "P") == ["0 map", "1 map"]
+
+
+def test_a_script_may_use_the_name_rank_under_a_preset_that_sets_it(local):
+    result = local.run("rankenv", "--preset", "torch", *HYDRA, "2", "bash", "-c",
+                       "RANK=8 printenv RANK RANKENV_LAUNCHER | xargs", timeout=20)
+    assert result.ok().stdout == "8 hydra\n" * 2
+
+
+@pytest.mark.parametrize("own", ["0", "3"])
+def test_a_program_that_sets_its_own_local_rank_starts_no_worker(local, own):
+    probe = local.probe()
+    local.run("rankenv", *GPU, *HYDRA, "2", *driver({"LOCAL_RANK": own}, {}), *probe.command).ok()
+    assert values(probe, 2, "GPU", "RANKENV_LAUNCHER") == ["0 hydra", "1 hydra"]
+
+
+def test_a_batch_script_may_export_a_local_rank_for_itself(local):
+    code = f"export RANK=0 LOCAL_RANK=0; mkdir out; {shlex.join(HYDRA)} 2 printenv RANK | sort"
+    result = local.run(*published("--preset", "torch"), "bash", "-ec", code, timeout=20)
+    assert (result.ok().stdout, result.stderr) == ("0\n1\n", "")
+
+
+def test_workers_have_the_agreed_facts_of_the_rank_that_starts_them(local):
+    rule = "F=$RANKENV_ROOT_ADDR $RANKENV_PORT $RANKENV_NODE_RANK $RANKENV_NODES"
+    result = local.run("rankenv", "--template", rule, *HYDRA, "1", "sh", "-c",
+                       "printenv F; RANK=1 LOCAL_RANK=1 printenv F RANKENV_LAUNCHER", timeout=20)
+    outer, inner, launcher = result.ok().stdout.splitlines()
+    assert (inner, launcher) == (outer, "worker") and outer.endswith(" 0 1")
+
+
+def test_a_worker_does_not_wait_for_facts_that_nobody_will_give(local):
+    result = local.run("rankenv", "--template", "P=$RANKENV_PORT", "sh", "-c",
+                       "RANK=1 LOCAL_RANK=1 printenv P", timeout=20)
+    assert result.status == 125 and "RANKENV_PORT" in result.stderr
+
+
+@pytest.mark.parametrize("rule, status", [("GPU=$RANKENV_LOCAL_RANK", 0), ("N=$RANKENV_SIZE", 125)])
+def test_a_first_worker_is_refused_if_its_values_are_not_a_workers(local, rule, status):
+    own = {"LOCAL_RANK": "0", "NODE_RANK": "0", "WORLD_SIZE": "2"}
+    result = local.run("rankenv", "--template", rule, "rankenv", "exec",
+                       *driver(own, {"LOCAL_RANK": "1"}), "printenv", "GPU")
+    assert (result.status, result.stdout) == (status, "" if status else "1\n")
+    assert ("its own N;" in result.stderr) == bool(status)
+
+
+SPAWNER = """import multiprocessing, os, subprocess, sys
+def work(n):
+    os.environ["LOCAL_RANK"] = str(n)
+    subprocess.run(["printenv", "V"], check=True)
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("spawn").Process(target=work, args=[1])
+    worker.start()
+    worker.join()
+    sys.exit(worker.exitcode)
+"""
+
+
+@pytest.mark.parametrize("rule, status", [("V=$RANKENV_RANK", 0), ("V=$RANKENV_LOCAL_RANK", 125)])
+def test_a_spawned_function_is_refused_if_the_map_goes_by_local_rank(local, rule, status):
+    local.write("spawner.py", SPAWNER)
+    result = local.run("rankenv", "--preset", "torch", "--template", rule, *HYDRA, "1",
+                       "/usr/bin/python3", "spawner.py")
+    assert (result.status, result.stdout) == (status, "" if status else "0\n")
+    assert ("its own V;" in result.stderr) == bool(status)
 
 
 def test_variables_that_were_there_before_start_no_worker(local):

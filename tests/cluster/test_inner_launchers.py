@@ -104,10 +104,26 @@ def test_workers_that_start_with_no_exec(lab):
     torchrun = ["torchrun", *TORCH_OPTIONS, "--nproc_per_node=2", "--run_path", lab.write(
         "train.py", "import os\nopen('ran', 'a').write(os.environ['P'] + ' ')\n")]
     refused = lab.run("rankenv", *GPU, "srun", *torchrun, timeout=120)
-    assert refused.status != 0 and "rank 1 can't be given its own" in refused.stderr
+    assert refused.status != 0 and "without --run_path" in refused.stderr
     assert not lab.path("ran").exists()
     lab.run("rankenv", "--prepend", "P=map", *torchrun, timeout=120).ok()
     assert lab.path("ran").read_text() == "map map "
+
+
+@pytest.mark.parametrize("rule, status", [("V=$RANKENV_LOCAL_RANK", 0), ("V=$RANKENV_RANK", 125)])
+def test_workers_as_lightning_starts_them_on_two_nodes(lab, rule, status):
+    driver = lab.write("driver.py", """import os, subprocess, sys
+os.environ.update(LOCAL_RANK="0", WORLD_SIZE="4")
+sys.exit(subprocess.call(["printenv", "V", "RANKENV_RANK"], env={**os.environ, "LOCAL_RANK": "1"}))
+""")
+    result = lab.run("rankenv", "--template", rule, "--template", "NODE_RANK=$RANKENV_NODE_RANK",
+                     "--template", "MASTER_ADDR=$RANKENV_ROOT_ADDR", "srun", "-N2", "-n2",
+                     "/usr/bin/python3", driver, timeout=30)
+    assert result.status == status, result
+    if status:
+        assert "its own V;" in result.stderr
+    else:
+        assert sorted(result.stdout.split()) == ["1", "1", "1", "3"]
 
 
 def test_a_worker_of_another_node_that_never_came(lab):
