@@ -19,6 +19,7 @@
 struct edit {
     struct map_handle map;
     uint32_t version;
+    uint64_t files_key;
     struct buffer original;
     struct buffer typed;
     char *path;
@@ -37,6 +38,7 @@ static int write_draft(struct edit *edit, struct error *error)
     struct map *map =
         contents ? map_decode(contents->rules.data, contents->rules.len, error) : NULL;
     int result = map ? map_to_text(map, &edit->original, error) : -1;
+    edit->files_key = map ? map_files_key(map) : 0;
     map_destroy(map);
     daemon_close(&edit->map.daemon);
     if (result < 0)
@@ -91,6 +93,8 @@ static int submit(struct edit *edit, struct error *error)
     struct map_reader_options options = options_for_reader();
     struct map *map =
         map_from_text(edit->path, buffer_text(&edit->typed), edit->typed.size, &options, error);
+    if (map)
+        map_set_files_key(map, edit->files_key);
     int result = map && maps_replace(&edit->map, map, edit->version, &edit->arena, error) ? 0 : -1;
     map_destroy(map);
     return result;

@@ -1,5 +1,8 @@
 /* rankenv explain: what a rank would get. This shell's environment stands in for the node's. */
+#include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
 
 #include "client/cli/explanation.h"
 #include "client/cli/head.h"
@@ -8,24 +11,29 @@
 #include "client/cli/verbs.h"
 #include "client/common/chain.h"
 #include "client/common/maps.h"
+#include "proto/base/io.h"
 #include "proto/base/program.h"
+#include "proto/base/text.h"
 
 struct request {
     struct imagined_rank rank;
     struct explanation_style style;
     const char *published; /* a name or a ticket, or NULL */
     struct map *rules;
+    const char *save;
     struct chain chain; /* the maps that apply before the rules */
 };
 
 static int read_request(struct request *request, char **args, struct error *error)
 {
-    struct option_spec options[IMAGINED_RANK_OPTIONS + 4] = {
+    struct option_spec options[IMAGINED_RANK_OPTIONS + 5] = {
         [IMAGINED_RANK_OPTIONS] = {"--all", NULL, NULL, "also show what no rule names",
                                    .flag = &request->style.all},
         {"--show-secrets", NULL, NULL, "show secrets, but for those that --secret names",
          .flag = &request->style.show_secrets},
         {"--json", NULL, NULL, "print JSON", .flag = &request->style.json},
+        {"--save", NULL, "FILE", "also write the rules there, as a map file",
+         .value = &request->save},
     };
     imagined_rank_options(&request->rank, options);
     const struct command_spec command = {
@@ -46,6 +54,12 @@ static int read_request(struct request *request, char **args, struct error *erro
     return imagined_rank_settle(&request->rank, error);
 }
 
+/* A file of comments is a map too. */
+static bool has_rules(const struct request *request)
+{
+    return map_rule_count(request->rules) > 0 || map_has_files(request->rules);
+}
+
 static int fetch_maps(struct request *request, struct error *error)
 {
     const char *carried = env_get(head_env(), TICKET_VARIABLE);
@@ -57,7 +71,7 @@ static int fetch_maps(struct request *request, struct error *error)
     }
     if (chain_fetch(&request->chain, handle.ticket, head_env(), error) < 0)
         return -1;
-    if (request->chain.count == 0 && map_rule_count(request->rules) == 0)
+    if (request->chain.count == 0 && !has_rules(request))
         return error_set(error, "there are no rules to explain; give some, or name a map from "
                                 "rankenv list");
     return 0;
@@ -87,13 +101,52 @@ static int apply_all(const struct request *request, struct explanation *explanat
 
 static int explain(const struct request *request, struct error *error)
 {
-    struct explanation *explanation = explanation_create(&request->rank.facts, head_plain_env());
-    int result = apply_all(request, explanation, error);
+    struct env *start = must(env_copy(head_plain_env()));
+    int result = chain_revert(&request->chain, start, error);
+    struct explanation *explanation = explanation_create(&request->rank.facts, start);
+    if (result == 0)
+        result = apply_all(request, explanation, error);
     if (result == 0) {
         explanation_print(explanation, &request->style);
         result = explanation_check_size(explanation, error);
     }
     explanation_destroy(explanation);
+    env_destroy(start);
+    return result;
+}
+
+/* A file that somebody has written by hand has comments that the rules don't hold. */
+static bool may_overwrite(const char *path)
+{
+    struct stat status;
+    struct buffer old = {.cap = MAP_MOST_BYTES};
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
+        return true;
+    io_read_file(path, &old);
+    bool is_ours = text_after(buffer_text(&old), MAP_FILE_HEADING);
+    buffer_release(&old);
+    return is_ours;
+}
+
+static int save(const struct request *request, struct error *error)
+{
+    struct buffer text = {0};
+    const struct chain *chain = &request->chain;
+    const char *path = request->save;
+    if (strcmp(path, "-") == 0)
+        return error_set(error, "--save writes secrets too, so it takes a file and not -");
+    if (!may_overwrite(path))
+        return error_set(error, "%s was not written by rankenv; remove it, or choose another name",
+                         path);
+    int result = map_to_text(
+        has_rules(request) ? request->rules : chain->layers[chain->count - 1].map, &text, error);
+    int fd =
+        result < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (result == 0 && (fd < 0 || io_write_all(fd, text.data, text.size) < 0))
+        result = error_set(error, "can't write %s: %m", path);
+    if (fd >= 0 && close(fd) < 0)
+        result = error_set(error, "can't write %s: %m", path);
+    buffer_release(&text);
     return result;
 }
 
@@ -102,7 +155,7 @@ int verb_explain(char **args)
     struct request request = {.rules = must(map_create())};
     struct error error;
     bool done = read_request(&request, args, &error) == 0 && fetch_maps(&request, &error) == 0 &&
-                explain(&request, &error) == 0;
+                (!request.save || save(&request, &error) == 0) && explain(&request, &error) == 0;
     chain_release(&request.chain);
     imagined_rank_release(&request.rank);
     map_destroy(request.rules);

@@ -10,6 +10,7 @@
 #include "client/launchers/slurm/variables.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/map/undo.h"
 
 const struct env *head_env(void)
 {
@@ -27,6 +28,17 @@ const struct env *head_plain_env(void)
     if (!env) {
         env = must(env_copy(head_env()));
         hooks_disarm(env);
+    }
+    return env;
+}
+
+const struct env *head_launcher_env(void)
+{
+    static struct env *env;
+    struct error left_to_ranks;
+    if (!env) {
+        env = must(env_copy(head_plain_env()));
+        undo_revert_command(env, &left_to_ranks);
     }
     return env;
 }

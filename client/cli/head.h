@@ -6,6 +6,8 @@
 const struct env *head_env(void);
 /* The same without our hooks, which is what rules should see and copy. */
 const struct env *head_plain_env(void);
+/* The same without the rules that an outer rankenv has given to its command. */
+const struct env *head_launcher_env(void);
 
 /* Warns if this shell carries a map, but has lost the variable that hooks most launchers. */
 void head_warn_if_unhooked(void);

@@ -5,11 +5,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "client/cli/head.h"
 #include "client/cli/name_service.h"
 #include "client/cli/options.h"
 #include "client/cli/report.h"
 #include "client/cli/verbs.h"
 #include "client/common/maps.h"
+#include "client/launchers/slurm/queued.h"
 #include "proto/base/program.h"
 #include "proto/base/table.h"
 
@@ -95,6 +97,8 @@ int verb_list(char **args)
     args = options_read(&command, args, NULL);
     if (*args)
         return complain("list takes no '%s'; for one map, use rankenv status", *args);
+    if (!names)
+        queued_sweep(head_env(), true);
     const Wire__Listing *listing = maps_list(&arena, &error);
     for (size_t i = 0; listing && names && i < listing->n_maps; i++) {
         const Wire__Summary *map = listing->maps[i];

@@ -17,7 +17,7 @@ static const struct verb {
     int (*main)(char **args);
     const char *summary;
 } verbs[] = {
-    {"run", verb_run, "run a launcher, or a script that calls some, with a map (the default)"},
+    {"run", verb_run, "run a launcher, a script or any program with a map (the default)"},
     {"launch", verb_launch, "start the ranks too"},
     {"exec", verb_exec, "apply a map to this one process"},
     {"publish", verb_publish, "publish a map for every launcher in this shell"},
@@ -78,8 +78,8 @@ static int run_or_suggest(char **args)
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         suggest_offer(&nearest, verbs[i].name);
     const char *file_hint = slips_file_hint(args[0]);
-    if (text_is_one_of(args[0], (const char *[]){"help", "version", NULL}))
-        complain("%s; did you mean --%s?", error.text, args[0]);
+    if (strcmp(args[0], "version") == 0)
+        complain("%s; did you mean --version?", error.text);
     else
         complain("%s%s", error.text, *file_hint ? file_hint : nearest.hint);
     return EXIT_NOT_FOUND;
@@ -89,7 +89,9 @@ static int dispatch(char **args)
 {
     if (!args[0])
         return complain("no command given; see rankenv --help");
-    if (text_is_one_of(args[0], (const char *[]){"--help", "-h", NULL})) {
+    if (strcmp(args[0], "help") == 0 && find_verb(args[1]))
+        return find_verb(args[1])->main((char *[]){"--help", NULL});
+    if (text_is_one_of(args[0], (const char *[]){"help", "--help", "-h", NULL})) {
         print_help();
         return 0;
     }

@@ -7,6 +7,7 @@
 #include "client/cli/head.h"
 #include "client/cli/slips.h"
 #include "client/common/presets.h"
+#include "client/common/source.h"
 #include "proto/base/program.h"
 #include "proto/base/suggest.h"
 #include "proto/base/text.h"
@@ -70,8 +71,11 @@ void options_warn(void *unused, const char *text)
 
 struct map_reader_options options_for_reader(void)
 {
-    return (struct map_reader_options){
-        .head = head_plain_env(), .find_preset = presets_find, .warn = options_warn};
+    return (struct map_reader_options){.head = head_plain_env(),
+                                       .find_preset = presets_find,
+                                       .run_script = source_run,
+                                       .text_is_own = true,
+                                       .warn = options_warn};
 }
 
 static bool is_named(const struct parse *parse, const char *name)

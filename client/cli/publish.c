@@ -1,5 +1,7 @@
 /* rankenv publish: a map for every launcher of a shell. */
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/cli/head.h"
@@ -8,17 +10,101 @@
 #include "client/cli/slips.h"
 #include "client/cli/ticket_stack.h"
 #include "client/cli/verbs.h"
+#include "client/common/chain.h"
 #include "client/common/maps.h"
 #include "client/common/settings.h"
+#include "client/launchers/hooks.h"
+#include "proto/base/process.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/map/eval.h"
 
-static int publish(const struct map *map, const struct publication *publication,
-                   const struct shell *shell, struct error *error)
+/* Of a chain that failed to load. A private daemon that can't be reached has taken its maps along.
+ */
+static bool has_ended(const struct chain *chain)
+{
+    struct ticket ticket;
+    const struct layer *failed = chain->layers;
+    if (chain->count == 0)
+        return true;
+    return !failed->map && ticket_parse(failed->ticket, &ticket, &(struct error){0}) == 0 &&
+           (failed->daemon.cause == WIRE__CAUSE__NO_SUCH_MAP ||
+            (failed->daemon.cause == WIRE__CAUSE__UNREACHABLE && !ticket.origin.site));
+}
+
+/* Leaves the maps that `env` still carries in `chain`, which stays empty if they can't be had. */
+static int drop_ended_maps(struct env *env, struct chain *chain, struct error *error)
+{
+    int dropped = 0;
+    for (const char *ticket; (ticket = env_get(env, TICKET_VARIABLE)) && *ticket; dropped++) {
+        if (chain_fetch(chain, ticket, env, error) == 0)
+            break;
+        bool ended = has_ended(chain);
+        chain_release(chain);
+        if (!ended)
+            break;
+        if (ticket_stack_pop(env, error) < 0)
+            return -1;
+    }
+    if (dropped == 1)
+        complain("this shell's earlier map has ended, and is dropped");
+    else if (dropped)
+        complain("this shell's last %d maps have ended, or built on one that has, and are dropped",
+                 dropped);
+    return 0;
+}
+
+/* The shell that reads our output: the nearest ancestor that doesn't write to the same place. A
+ * script or subshell that publishes the files again must leave its parent's map as it is. */
+static uint64_t identify_shell(void)
+{
+    char path[64];
+    struct stat ours = {0};
+    struct stat theirs;
+    struct process shell = {.parent = getppid()};
+    fstat(STDOUT_FILENO, &ours);
+    do {
+        if (!process_read(shell.parent, &shell))
+            break;
+        snprintf(path, sizeof path, "/proc/%d/fd/1", shell.pid);
+    } while (S_ISFIFO(ours.st_mode) && stat(path, &theirs) == 0 && theirs.st_dev == ours.st_dev &&
+             theirs.st_ino == ours.st_ino);
+    return shell.start_ticks << 32 | (uint64_t)shell.pid;
+}
+
+/* Replaces the map that this shell has published from the same files. Returns 1 if that has been
+ * done in its place, and 0 if `map` is still to be published. */
+static int replace_same_files(const struct map *map, const struct publication *publication,
+                              const struct chain *chain, struct env *env, struct error *error)
+{
+    struct arena arena = {0};
+    struct map_handle old;
+    size_t which = 0;
+    while (which < chain->count && map_files_key(chain->layers[which].map) != map_files_key(map))
+        which++;
+    if (!map_files_key(map) || which == chain->count)
+        return 0;
+    if (maps_open(&old, chain->layers[which].ticket, env, error) < 0)
+        return -1;
+    const Wire__Status *status = maps_inspect(&old, &arena, error);
+    int result = status ? 0 : -1;
+    if (status && (!publication->name || strcmp(status->summary->name, publication->name) == 0)) {
+        /* A new version can't have another lifetime or transport. */
+        if (!publication->ttl_seconds && !publication->transport)
+            result = maps_overwrite(&old, map, &arena, error) ? 1 : -1;
+        else if (which + 1 == chain->count)
+            result = maps_withdraw(&old, &arena, error) ? ticket_stack_pop(env, error) : -1;
+    }
+    daemon_close(&old.daemon);
+    arena_release(&arena);
+    return result;
+}
+
+static int publish_anew(const struct map *map, const struct publication *publication,
+                        const struct shell *shell, struct env *env, struct error *error)
 {
     struct arena arena = {0};
     struct map_handle handle;
-    struct env *env = must(env_copy(head_env()));
     const Wire__Summary *summary =
         maps_publish(&handle.daemon, map, publication, env, &arena, error);
     int result = -1;
@@ -32,8 +118,37 @@ static int publish(const struct map *map, const struct publication *publication,
     if (result == 0 && isatty(STDOUT_FILENO))
         complain("the map is published; for this shell to carry it, eval the lines above");
     daemon_close(&handle.daemon);
-    env_destroy(env);
     arena_release(&arena);
+    return result;
+}
+
+/* What a map that is in force sets can't be told here. */
+static int check_names(const struct map *map, const struct chain *outer, struct error *error)
+{
+    int lacks = map_check_names(map, head_plain_env(), error);
+    if (lacks > 0 && outer->count == 0)
+        complain("warning: a rank whose node lacks it won't start: %s", error->text);
+    return lacks < 0 ? -1 : 0;
+}
+
+static int publish(struct map *map, const struct publication *publication,
+                   const struct shell *shell, struct error *error)
+{
+    struct chain chain = {0};
+    struct env *env = must(env_copy(head_env()));
+    if (map_files_key(map))
+        map_set_files_key(map, map_files_key(map) ^ identify_shell());
+    int result = drop_ended_maps(env, &chain, error) < 0 || check_names(map, &chain, error) < 0
+                     ? -1
+                     : replace_same_files(map, publication, &chain, env, error);
+    if (result == 0)
+        result = publish_anew(map, publication, shell, env, error);
+    else if (result > 0)
+        result = hooks_turn_on(env, env_get(env, TICKET_VARIABLE), error) < 0
+                     ? -1
+                     : shell_print_changes(shell, head_env(), env, error);
+    chain_release(&chain);
+    env_destroy(env);
     return result;
 }
 
@@ -80,7 +195,7 @@ int verb_publish(char **args)
         "  rankenv publish --shell fish -f train.env | source\n"
         "\n"
         "Without --ttl it lives until it is withdrawn, its batch job ends, or it has gone\n"
-        "unused for seven days.",
+        "unused for seven days. Publishing the same files again replaces their map.",
         options};
     shell_fail_aloud();
     char **rest = options_read(&command, args, map);

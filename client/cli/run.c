@@ -1,25 +1,29 @@
 #include "client/cli/run.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/child.h"
 #include "client/cli/head.h"
 #include "client/cli/options.h"
-#include "client/cli/queueing.h"
 #include "client/cli/slips.h"
 #include "client/cli/verbs.h"
 #include "client/cli/verdict.h"
 #include "client/cli/watch.h"
+#include "client/common/chain.h"
 #include "client/common/settings.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/wrap.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/map/eval.h"
 
 struct running {
     const struct run *run;
     char path[PATH_MAX];
+    bool is_launcher;
+    bool has_rules_for_ranks; /* that the command itself wasn't given */
     struct env *env;
     struct map_handle map;
     struct child child;
@@ -60,7 +64,9 @@ static int judge(struct running *running, struct arena *arena)
         complain("warning: can't tell whether every rank took the map: %s", error.text);
         return running->watch.failures ? EXIT_OWN_FAILURE : 0;
     }
-    if (verdict_check(last, run->argv[0], &error) < 0) {
+    bool needs_ranks = running->is_launcher || running->has_rules_for_ranks;
+    if (verdict_check_launches(last, &error) < 0 ||
+        (needs_ranks && verdict_check_any(last, run->argv[0], running->is_launcher, &error) < 0)) {
         complain("%s%s", run->allow_missing ? "warning: " : "", error.text);
         return run->allow_missing ? 0 : EXIT_OWN_FAILURE;
     }
@@ -69,38 +75,95 @@ static int judge(struct running *running, struct arena *arena)
     return 0;
 }
 
-static int publish_and_run(struct running *running, struct arena *arena)
+/* Our helper stands for the launchers that the Python package's caller starts. */
+static bool is_launcher(const char *path)
 {
-    struct error error;
+    const struct launcher *named = launcher_named(text_basename(path));
+    return wrap_is_launcher(path) || strcmp(text_basename(path), HOOKS_HELPER) == 0 ||
+           (named && named->parents);
+}
+
+/* A launcher is looked for in this shell's PATH, as no rule touches it. */
+static void warn_of_other_launcher(const struct running *running)
+{
+    struct error ignored;
+    char path[PATH_MAX];
+    char ours[PATH_MAX];
+    char theirs[PATH_MAX];
+    const char *name = running->run->argv[0];
+    const struct map *map = running->run->map;
+    bool script_sets_path = false;
+    for (size_t i = 0; i < map_rule_count(map); i++) {
+        const struct map_rule *rule = map_rule_at(map, i);
+        script_sets_path |=
+            rule->origin.file && !rule->origin.line && strcmp(rule->name, "PATH") == 0;
+    }
+    if (!script_sets_path)
+        return;
+    struct env *env = map_eval_common(map, running->env, NULL, &(bool){false}, &ignored);
+    if (env && exec_find(name, env_get(env, "PATH"), path, &ignored) == 0 &&
+        realpath(path, theirs) && realpath(running->path, ours) && strcmp(ours, theirs) != 0)
+        complain("warning: %s is %s here, but %s after the script; give the path of the one that "
+                 "you mean",
+                 name, running->path, path);
+    env_destroy(env);
+}
+
+/* Like env(1), it looks for the command in the new PATH. Returns an exit status. */
+static int give_to_command(struct running *running, int status, struct error *error)
+{
+    struct error not_there;
+    char path[PATH_MAX];
+    hooks_disarm(running->env);
+    if (chain_apply_common(running->map.ticket, running->env, &running->has_rules_for_ranks,
+                           error) < 0)
+        return EXIT_OWN_FAILURE;
+    if (exec_find(running->run->argv[0], env_get(running->env, "PATH"), path, &not_there) != 0)
+        return status;
+    text_copy(running->path, sizeof running->path, path);
+    running->is_launcher = is_launcher(path);
+    return 0;
+}
+
+/* `status` and `error` are those of the search for the command so far. */
+static int publish_and_run(struct running *running, int status, struct error *error,
+                           struct arena *arena)
+{
     const struct run *run = running->run;
     struct publication publication = {.held = true, .transport = run->transport};
     const Wire__Summary *summary =
-        maps_publish(&running->map.daemon, run->map, &publication, running->env, arena, &error);
+        maps_publish(&running->map.daemon, run->map, &publication, running->env, arena, error);
     if (!summary)
-        return complain("%s", error.text);
+        return complain("%s", error->text);
     text_copy(running->map.ticket, sizeof running->map.ticket, summary->ticket);
-    if (hooks_turn_on(running->env, summary->ticket, &error) < 0 || supervise(running, &error) < 0)
-        return complain("%s", error.text);
+    if (!running->is_launcher && (status = give_to_command(running, status, error)) != 0) {
+        complain("%s", error->text);
+        return status;
+    }
+    if (hooks_turn_on(running->env, summary->ticket, error) < 0 || supervise(running, error) < 0)
+        return complain("%s", error->text);
     return judge(running, arena);
 }
 
 int run_command(const struct run *run)
 {
     struct error error;
+    struct error unset_name;
     struct arena arena = {0};
     struct running running = {.run = run, .map.daemon.fd = -1};
     const struct env *env = run->env ? run->env : head_env();
-    if (queueing_check(run->argv, env, &error) < 0)
-        return complain("%s", error.text);
+    if (map_check_names(run->map, env, &unset_name) < 0)
+        return complain("%s", unset_name.text);
     int status = exec_find(run->argv[0], env_get(env, "PATH"), running.path, &error);
-    if (status != 0) {
-        complain("%s%s", error.text,
-                 verbs_include(run->argv[0]) ? "; a verb comes before the rules"
-                                             : slips_file_hint(run->argv[0]));
-        return status;
-    }
+    if (status != 0)
+        error_set(&error, "%s%s", error.text,
+                  verbs_include(run->argv[0]) ? "; a verb comes before the rules"
+                                              : slips_file_hint(run->argv[0]));
+    running.is_launcher = status == 0 && (run->is_launcher || is_launcher(running.path));
     running.env = must(env_copy(env));
-    status = publish_and_run(&running, &arena);
+    if (running.is_launcher)
+        warn_of_other_launcher(&running);
+    status = publish_and_run(&running, status, &error, &arena);
     daemon_close(&running.map.daemon);
     env_destroy(running.env);
     arena_release(&arena);
@@ -124,8 +187,8 @@ int verb_run(char **args)
     };
     const struct command_spec command = {
         "run", "[OPTIONS] RULES [--] COMMAND...",
-        "Runs COMMAND, which is a launcher or a script that calls some, and gives the map\n"
-        "to every rank that they start. COMMAND itself doesn't get it.",
+        "Runs COMMAND, and gives the map to every rank that is started under it. Unless it\n"
+        "is a launcher, COMMAND itself gets the rules that are the same for all ranks.",
         options};
     run.argv = options_read(&command, args, map);
     int status;

@@ -11,6 +11,7 @@ struct run {
     const struct env *env; /* the command's, before the hooks; NULL for our own */
     Wire__Transport transport;
     bool allow_missing;
+    bool is_launcher; /* whatever its name */
 };
 
 /* Publishes the map, runs the command with the hooks on, withdraws the map and checks the receipts.

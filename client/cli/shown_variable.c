@@ -18,7 +18,7 @@ void shown_variable_print(const struct shown_variable *shown)
     quoting_write_name(&line, shown->name);
     if (shown->value) {
         buffer_add_char(&line, '=');
-        quoting_write_value(&line, shown->value, false);
+        quoting_write_value(&line, shown->value);
     } else if (shown->secret) {
         buffer_add_text(&line, "=<secret>");
     }
@@ -66,6 +66,7 @@ json_t *shown_variable_json(const struct shown_variable *shown)
     put_bytes(object, "scope", rule && rule->scope ? rule->scope->text : NULL);
     put_bytes(object, "map", shown->map);
     put_bytes(object, "file", file);
-    json_object_set_new(object, "line", file ? json_integer(rule->origin.line) : json_null());
+    json_object_set_new(object, "line",
+                        file && rule->origin.line ? json_integer(rule->origin.line) : json_null());
     return object;
 }

@@ -8,23 +8,21 @@
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
-#define EARLIER_VARIABLE "RANKENV_EARLIER_TICKETS" /* latest first */
-
 int ticket_stack_push(struct env *env, const char *ticket, struct error *error)
 {
     const char *present = env_get(env, TICKET_VARIABLE);
-    const char *earlier = env_get(env, EARLIER_VARIABLE);
+    const char *earlier = env_get(env, EARLIER_TICKETS_VARIABLE);
     if (present && *present) {
         struct buffer stack = {0};
         buffer_format(&stack, "%s%s%s", present, earlier ? "," : "", earlier ? earlier : "");
-        env_set_buffer(env, EARLIER_VARIABLE, &stack);
+        env_set_buffer(env, EARLIER_TICKETS_VARIABLE, &stack);
     }
     return hooks_turn_on(env, ticket, error);
 }
 
 int ticket_stack_pop(struct env *env, struct error *error)
 {
-    const char *earlier = env_get(env, EARLIER_VARIABLE);
+    const char *earlier = env_get(env, EARLIER_TICKETS_VARIABLE);
     char ticket[TICKET_TEXT_SIZE];
     hooks_disarm(env);
     /* A shell that has the shim would put a missing ticket back, as it does after env -i. */
@@ -33,13 +31,13 @@ int ticket_stack_pop(struct env *env, struct error *error)
     const char *comma = strchr(earlier, ',');
     text_copy(ticket, sizeof ticket, earlier);
     ticket[strcspn(ticket, ",")] = '\0';
-    env_set(env, EARLIER_VARIABLE, comma ? comma + 1 : NULL);
+    env_set(env, EARLIER_TICKETS_VARIABLE, comma ? comma + 1 : NULL);
     return hooks_turn_on(env, ticket, error);
 }
 
 bool ticket_stack_drop(struct env *env, const char *ticket)
 {
-    const char *earlier = env_get(env, EARLIER_VARIABLE);
+    const char *earlier = env_get(env, EARLIER_TICKETS_VARIABLE);
     char *list = must_strdup(earlier ? earlier : "");
     struct buffer kept = {0};
     bool found = false;
@@ -50,7 +48,7 @@ bool ticket_stack_drop(struct env *env, const char *ticket)
             buffer_format(&kept, "%s%s", kept.size ? "," : "", each);
     }
     if (found)
-        env_set(env, EARLIER_VARIABLE, kept.size ? buffer_text(&kept) : NULL);
+        env_set(env, EARLIER_TICKETS_VARIABLE, kept.size ? buffer_text(&kept) : NULL);
     buffer_release(&kept);
     free(list);
     return found;

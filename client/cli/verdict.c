@@ -42,17 +42,19 @@ int verdict_check_launches(const Wire__Status *status, struct error *error)
     return 0;
 }
 
-int verdict_check(const Wire__Status *status, const char *command, struct error *error)
+int verdict_check_any(const Wire__Status *status, const char *command, bool is_launcher,
+                      struct error *error)
 {
-    if (verdict_check_launches(status, error) < 0)
-        return -1;
-    if (!status->took)
+    if (status->took)
+        return 0;
+    if (is_launcher)
         return error_set(
-            error,
-            "no rank took the map: %s called no launcher that has a hook, or no rank started; "
-            "run rankenv doctor, or for a single process use rankenv exec",
+            error, "no rank took the map: %s has no hook, or no rank started; run rankenv doctor",
             command);
-    return 0;
+    return error_set(error,
+                     "no rank took the map: %s called no launcher that has a hook, so the rules "
+                     "that are only for ranks did nothing; for a single process use rankenv exec",
+                     command);
 }
 
 void verdict_warn_of_scopes(const struct map *map, const ProtobufCBinaryData *matched)

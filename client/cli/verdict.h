@@ -4,12 +4,11 @@
 #include "proto/map/map.h"
 #include "proto/wire/message.h"
 
-/* Returns -1, and says who went without, unless all ranks of at least one launch took the map and
- * no launch fell short. */
-int verdict_check(const Wire__Status *status, const char *command, struct error *error);
-
-/* The same, but content if there was no launch. */
+/* Returns -1, and says who went without, if a launch fell short. */
 int verdict_check_launches(const Wire__Status *status, struct error *error);
+/* Returns -1 if no rank at all took the map. */
+int verdict_check_any(const Wire__Status *status, const char *command, bool is_launcher,
+                      struct error *error);
 
 /* Warns of each scope of `map` that matched no rank, going by the bits in `matched`. */
 void verdict_warn_of_scopes(const struct map *map, const ProtobufCBinaryData *matched);

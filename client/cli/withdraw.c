@@ -9,6 +9,7 @@
 #include "client/cli/verbs.h"
 #include "client/cli/verdict.h"
 #include "client/common/maps.h"
+#include "client/launchers/slurm/queued.h"
 #include "proto/base/program.h"
 
 /* `ticket` is that of a map that has ended, or NULL for the one that the shell carries. */
@@ -33,6 +34,7 @@ static int withdraw(const char *name, const struct shell *shell, struct error *e
     struct map_handle map;
     const char *carried = env_get(head_env(), TICKET_VARIABLE);
     head_warn_if_unhooked();
+    queued_sweep(head_env(), false);
     bool opened = maps_open(&map, name, head_env(), error) == 0;
     bool ours = carried && (!name || (opened && strcmp(carried, map.ticket) == 0));
     const Wire__Status *last = opened ? maps_withdraw(&map, &arena, error) : NULL;

@@ -4,6 +4,7 @@
 
 #include "client/common/dvm.h"
 #include "proto/base/text.h"
+#include "proto/map/apply.h"
 #include "proto/map/undo.h"
 
 /* What a daemon says of a map, besides the layer's own fields. */
@@ -72,6 +73,29 @@ static ProtobufCBinaryData ask_site_rules(struct chain *chain)
     return reply ? reply->contents->site_rules : (ProtobufCBinaryData){0};
 }
 
+static int encode_again(struct chain *chain, struct layer *layer, struct error *error)
+{
+    struct buffer bytes = {0};
+    if (map_encode(layer->map, &bytes, error) < 0)
+        return -1;
+    layer->encoded.data = (uint8_t *)arena_copy(&chain->arena, bytes.data, bytes.size);
+    layer->encoded.len = bytes.size;
+    buffer_release(&bytes);
+    return layer->encoded.data ? 0 : error_no_memory(error);
+}
+
+static int drop_superseded(struct chain *chain, struct error *error)
+{
+    for (size_t outer = 0; outer < chain->count; outer++) {
+        for (size_t inner = outer + 1; inner < chain->count; inner++) {
+            int dropped = map_supersede(chain->layers[outer].map, chain->layers[inner].map, error);
+            if (dropped < 0 || (dropped && encode_again(chain, &chain->layers[outer], error) < 0))
+                return -1;
+        }
+    }
+    return 0;
+}
+
 static int load(struct chain *chain, const char *innermost, const Wire__Launch *launch,
                 const struct env *env, struct error *error)
 {
@@ -96,6 +120,8 @@ static int load(struct chain *chain, const char *innermost, const Wire__Launch *
                     : fetch(chain, layer, &around, error)) < 0)
             return -1;
     }
+    if (drop_superseded(chain, error) < 0)
+        return -1;
     if (around.site_rules.len == 0)
         return 0;
     struct layer *layer = add_outer_layer(chain);
@@ -159,14 +185,50 @@ bool chain_report_failure(struct chain *chain, const Wire__Launch *launch, Wire_
 
 int chain_revert(const struct chain *chain, struct env *env, struct error *error)
 {
+    if (undo_revert_command(env, error) < 0)
+        return -1;
     for (size_t i = chain->count; i-- > 0;) {
         struct undo_label label = undo_label(chain->layers[i].id);
         if (undo_revert_carried(env, label.text) < 0)
-            return error_set(error,
-                             "%s was changed on the way here; leave it as it is, or unset it",
-                             label.text);
+            return error_set(error, UNDO_DAMAGED, label.text);
     }
     return 0;
+}
+
+static int apply_common(const struct chain *chain, size_t which, struct env *env, bool *left_out,
+                        struct error *error)
+{
+    const struct map *maps[CHAIN_MOST_MAPS + 1];
+    struct env_variable change;
+    for (size_t i = 0; i < chain->count; i++)
+        maps[i] = chain->layers[i].map;
+    struct application application = {maps, chain->count, which, chain->layers[which].id, NULL};
+    struct env *before = env_copy(env);
+    if (!before)
+        return error_no_memory(error);
+    struct env *after = map_apply_common(&application, before, left_out, error);
+    for (size_t cursor = 0; after && env_next_change(before, after, &cursor, &change);)
+        env_set(env, change.name, change.value);
+    int result = after ? 0 : -1;
+    env_destroy(after);
+    env_destroy(before);
+    return result;
+}
+
+int chain_apply_common(const char *ticket, struct env *env, bool *left_out, struct error *error)
+{
+    struct chain chain = {0};
+    const char *taken = env_get(env, TAKEN_VARIABLE);
+    int result = chain_fetch(&chain, ticket, env, error) < 0 ? -1 : undo_revert_command(env, error);
+    /* The site's rules are for ranks, and a rank has the maps that it has taken. */
+    size_t first = 0;
+    for (size_t i = 0; i < chain.count; i++)
+        if (!chain.layers[i].ticket || (taken && strcmp(chain.layers[i].id, taken) == 0))
+            first = i + 1;
+    for (size_t i = first; result == 0 && i < chain.count; i++)
+        result = apply_common(&chain, i, env, left_out, error);
+    chain_release(&chain);
+    return result;
 }
 
 void chain_release(struct chain *chain)

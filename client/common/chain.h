@@ -5,6 +5,9 @@
 #include "client/common/daemon.h"
 #include "proto/map/map.h"
 
+/* In a rank: the id of the map that it has taken. */
+#define TAKEN_VARIABLE "RANKENV_TAKEN"
+
 enum {
     CHAIN_MOST_MAPS = 16
 };
@@ -46,5 +49,8 @@ int layer_report(struct layer *layer, const Wire__Launch *launch, Wire__Receipt 
 
 /* Takes back what an earlier hook made of these maps in `env`, innermost first. */
 int chain_revert(const struct chain *chain, struct env *env, struct error *error);
+/* For a program that is no rank: gives `env` the rules of the ticket's maps that are the same for
+ * all ranks. *left_out says whether the innermost has others. */
+int chain_apply_common(const char *ticket, struct env *env, bool *left_out, struct error *error);
 
 void chain_release(struct chain *chain);

@@ -6,6 +6,8 @@
 #include "proto/map/map.h"
 
 #define TICKET_VARIABLE "RANKENV_TICKET"
+/* In a shell: the tickets that it carried before that one, latest first. */
+#define EARLIER_TICKETS_VARIABLE "RANKENV_EARLIER_TICKETS"
 
 struct publication {
     const char *name; /* may be NULL */

@@ -114,6 +114,21 @@ struct env *take_apply(struct take *take, const char *ticket, const struct map *
     return env;
 }
 
+int take_whole(struct take *take, const char *ticket, const struct env *env, struct error *error)
+{
+    local_host(take->host);
+    take->facts.host = take->host;
+    Wire__Launch launch = launch_of(take);
+    if (chain_pull(&take->chain, ticket, &launch, env, error) < 0)
+        return -1;
+    /* Any scope may match one of those ranks. */
+    for (struct layer *layer = take->chain.layers; layer < take->chain.layers + take->chain.count;
+         layer++)
+        for (size_t scope = 0; scope < map_scope_count(layer->map); scope += 8)
+            buffer_add_char(&layer->matched_scopes, (char)0xff);
+    return 0;
+}
+
 static Wire__Receipt receipt_of(struct take *take, Wire__Outcome outcome, uint32_t *rank)
 {
     Wire__Receipt receipt = WIRE__RECEIPT__INIT;

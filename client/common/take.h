@@ -6,8 +6,7 @@
 #include "client/common/chain.h"
 #include "proto/map/facts.h"
 
-/* In a rank: the ids of the map that it has taken, and of its launch. */
-#define TAKEN_VARIABLE "RANKENV_TAKEN"
+/* In a rank: the id of its launch. */
 #define LAUNCH_VARIABLE "RANKENV_LAUNCH"
 /* From rankenv launch to its ranks' hooks: the size of each app, for a launcher that tells none. */
 #define APP_SIZES_VARIABLE "SLURM_RANKENV_APP_SIZES"
@@ -39,6 +38,9 @@ int take_announce(struct take *take, const char *ticket, const struct env *env,
  * `ticket` or `own` may be NULL; `own` applies last, and is this process's alone. */
 struct env *take_apply(struct take *take, const char *ticket, const struct map *own,
                        const struct env *before, struct error *error);
+/* In place of take_apply, for one who takes the maps in `chain` along for ranks that start later.
+ */
+int take_whole(struct take *take, const char *ticket, const struct env *env, struct error *error);
 /* After take_apply: the environment for other `facts`. Earlier results are freed. */
 struct env *take_apply_again(struct take *take, const struct env *before, struct error *error);
 /* Returns once the publisher has the receipt, so that no launcher can end ahead of it. */

@@ -12,6 +12,7 @@ foreach(name pdsh ssh)
 endforeach()
 configure_file(slurm/rankenv-scancel ${PROJECT_BINARY_DIR}/libexec/rankenv COPYONLY)
 install(PROGRAMS slurm/rankenv-scancel DESTINATION libexec/rankenv)
+rankenv_data(libexec/rankenv ../common/source.bash)
 rankenv_data(libexec/rankenv/flux flux/rankenv.lua flux/rankenv_env.py)
 
 add_executable(rankenv-facts openmpi/pmix_facts.c)

@@ -5,6 +5,7 @@
 
 #include "client/common/maps.h"
 #include "client/launchers/hooks.h"
+#include "client/launchers/slurm/queued.h"
 #include "client/launchers/start.h"
 #include "client/launchers/wrap.h"
 #include "proto/base/exec.h"
@@ -97,6 +98,9 @@ int intercept_exec(char **words, struct env *env)
         return complain("out of memory");
     if (verdict == EXEC_REFUSED)
         return complain("%s", error.text);
+    if (verdict == EXEC_JOB)
+        return queued_resume(revealed, getpid(), &error) < 0 ? complain("%s", error.text)
+                                                             : go_on(path, command.argv, revealed);
     if (verdict == EXEC_RANK)
         return become_rank(launcher, path, command.argv, revealed);
     /* So that what this program starts isn't judged for the same values again. */

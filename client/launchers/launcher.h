@@ -1,5 +1,6 @@
 /* What rankenv knows of one launcher. Each has a file or a folder here, and a row in table.c. Any
- * of the functions and lists may be NULL. None of them prints or exits. */
+ * of the functions and lists may be NULL. None of them prints or exits, but for sbatch's
+ * `rewrite_argv`, which stays behind to hear of the job. */
 #pragma once
 
 #include <limits.h>
@@ -34,6 +35,7 @@ enum exec_verdict {
     EXEC_NOT_MINE,
     EXEC_RANK,
     EXEC_RANK_IF_ABLE, /* or else, where the map can't be applied, no rank at all */
+    EXEC_JOB,          /* the script of a job that was queued with maps */
     EXEC_DAEMON,       /* on the way to this launcher's ranks; `command` may have been changed */
 };
 
@@ -96,6 +98,9 @@ bool launcher_is_at(const struct launcher *launcher, const char *path);
  * Of those who ask on one node meanwhile, one does. `launcher` may be NULL. */
 int launcher_cancel(const struct launcher *launcher, const char *launch, const struct env *env,
                     int64_t delay_ms, struct error *error);
+
+/* For a command that would queue a job, which can't keep its map. Returns -1. */
+int launcher_refuse_queueing(const char *command, struct error *error);
 
 /* The variable as a fact: FACT_UNKNOWN unless it holds a number. */
 int32_t launcher_fact(const struct env *env, const char *name);

@@ -11,14 +11,14 @@
 
 extern const struct launcher launcher_srun, launcher_orte, launcher_prrte, launcher_hydra,
     launcher_ssh, launcher_pdsh, launcher_clush, launcher_torchrun, launcher_horovod, launcher_flux,
-    launcher_jsrun, launcher_pals, launcher_worker;
+    launcher_jsrun, launcher_pals, launcher_worker, launcher_sbatch, launcher_qsub;
 
 /* An exec is judged in this order, so the one that knows least of its ranks is last. */
 const struct launcher *const launchers[] = {
-    &launcher_srun,    &launcher_orte, &launcher_prrte, &launcher_hydra,
-    &launcher_ssh,     &launcher_pdsh, &launcher_clush, &launcher_torchrun,
-    &launcher_horovod, &launcher_flux, &launcher_jsrun, &launcher_pals,
-    &launcher_worker,  NULL,
+    &launcher_sbatch, &launcher_qsub,     &launcher_srun,    &launcher_orte,
+    &launcher_prrte,  &launcher_hydra,    &launcher_ssh,     &launcher_pdsh,
+    &launcher_clush,  &launcher_torchrun, &launcher_horovod, &launcher_flux,
+    &launcher_jsrun,  &launcher_pals,     &launcher_worker,  NULL,
 };
 
 bool launcher_goes_by(const struct launcher *launcher, const char *name)
@@ -33,6 +33,14 @@ const struct launcher *launcher_named(const char *name)
     while (*each && !launcher_goes_by(*each, name))
         each++;
     return *each;
+}
+
+int launcher_refuse_queueing(const char *command, struct error *error)
+{
+    return error_set(error,
+                     "%s only queues the job, which can't keep this map; put rankenv inside the "
+                     "job's script, and submit it without a map, or after RANKENV_TICKET=",
+                     command);
 }
 
 bool launcher_is_at(const struct launcher *launcher, const char *path)

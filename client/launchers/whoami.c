@@ -42,7 +42,7 @@ static int named(const struct env *env, const char *name, const struct launcher 
               name);
     bool is_hooks_own = hooks_own && strcmp(hooks_own, name) == 0;
     for (const struct launcher *const *each = launchers; *each; each++) {
-        if (!launcher_goes_by(*each, name))
+        if (!launcher_goes_by(*each, name) || !(*each)->identify)
             continue;
         /* The shim has seen this very rank start. */
         if (is_hooks_own && (*each)->by_variables &&

@@ -147,24 +147,26 @@ static bool describes_caller(const struct exec_call *call, const struct env *env
 }
 
 /* Finds a variable, other than those that workers set themselves, to which the map gives another
- * value with the facts `wanted` than it has given in the rank `caller`. Leaves `name` empty if
- * there is none. `take` has the facts of a worker of that rank. */
+ * value with the facts `wanted` than it has given in the rank `caller`, or than `env` has if that
+ * is NULL. Leaves `name` empty if there is none. `take` has the facts of a worker of that rank. */
 static int find_difference(struct take *take, const struct facts *caller,
                            const struct facts *wanted, const struct env *env, struct buffer *name,
                            struct error *error)
 {
     struct env_variable variable;
-    take->facts = *caller;
-    inherit_node_facts(env, &take->facts);
-    take->facts.cross_rank = launcher_fact(env, "RANKENV_CROSS_RANK");
-    take->facts.cross_size = launcher_fact(env, "RANKENV_CROSS_SIZE");
+    if (caller) {
+        take->facts = *caller;
+        inherit_node_facts(env, &take->facts);
+        take->facts.cross_rank = launcher_fact(env, "RANKENV_CROSS_RANK");
+        take->facts.cross_size = launcher_fact(env, "RANKENV_CROSS_SIZE");
+    }
     const struct env *has = take_apply(take, env_get(env, TICKET_VARIABLE), NULL, env, error);
     if (!has)
         return -1;
     struct env *copy = env_create(NULL);
     if (!copy)
         return error_no_memory(error);
-    for (size_t cursor = 0; env_next(has, &cursor, &variable);)
+    for (size_t cursor = 0; env_next(caller ? has : env, &cursor, &variable);)
         env_set(copy, variable.name, variable.value);
     take->facts.rank = wanted->rank;
     take->facts.size = wanted->size;
@@ -188,7 +190,11 @@ static int check_without_exec(const struct env *env, const struct facts *caller,
     int result = identify(env, &take, error);
     if (result == 0)
         result = find_difference(&take, caller, wanted, env, &name, error);
-    if (result == 0 && name.size)
+    if (result == 0 && name.size && !caller)
+        result =
+            error_set(error, "%s, but started without the map's %s; put 'rankenv exec' before it",
+                      how, name.data);
+    else if (result == 0 && name.size)
         result = error_set(error,
                            "%s, too late to be given its own %s; start one rank for each worker, "
                            "or use torchrun without --run_path",
@@ -219,10 +225,6 @@ static enum exec_verdict judge_first_worker(const struct exec_call *call, const 
     struct error how;
     struct take worker = {0};
     error_set(&how, "%s has made itself worker 0 of its own workers", call->caller);
-    if (!caller) {
-        error_set(error, "%s, but started without the map; put 'rankenv exec' before it", how.text);
-        return EXEC_REFUSED;
-    }
     if (identify(env, &worker, error) < 0)
         return EXEC_REFUSED;
     if (worker.facts.rank >= 0)

@@ -5,10 +5,12 @@
 
 #include "client/common/maps.h"
 #include "client/launchers/hooks.h"
+#include "client/launchers/slurm/queued.h"
 #include "proto/base/exec.h"
 #include "proto/base/install.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/map/undo.h"
 
 static bool is_called(const struct launcher *launcher, const char *name)
 {
@@ -24,6 +26,13 @@ static const char *launcher_name(const struct preload_target *target)
             if (is_called(*each, names[i]))
                 return names[i];
     return NULL;
+}
+
+bool wrap_is_launcher(const char *path)
+{
+    struct preload_target target;
+    preload_inspect(&target, path, path);
+    return launcher_name(&target) != NULL;
 }
 
 static int find_wrapped(const char *name, const struct env *env, char path[PATH_MAX],
@@ -47,7 +56,16 @@ static int prepare_launcher(const char *name, const char *path, struct command *
     const char *ticket = env_get(env, TICKET_VARIABLE);
     if (!ticket || !*ticket)
         return 0;
-    if (ticket_parse(ticket, &parsed, error) < 0 || hook_init(&hook, ticket, env, error) < 0)
+    /* A site's sbatch may be a script that calls the real one. */
+    if (env_get(env, QUEUED_VARIABLE))
+        return strcmp(name, "sbatch") == 0
+                   ? 0
+                   : error_set(error,
+                               "%s can't be given the map that sbatch keeps for a job, as the "
+                               "job's script did not pick it up; put rankenv inside the script",
+                               name);
+    if (undo_revert_command(env, error) < 0 || ticket_parse(ticket, &parsed, error) < 0 ||
+        hook_init(&hook, ticket, env, error) < 0)
         return -1;
     hook.launcher_path = path;
     hook.launcher_name = name;

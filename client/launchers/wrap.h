@@ -9,3 +9,5 @@
 /* Execs the program at `path`, or the next one in PATH if that is our wrapper, with the shim if
  * `env` has it on. Returns only on failure, with the exit status. */
 int wrap_exec(const char *path, char *const *argv, struct env *env, struct error *error);
+/* Whether the program at `path` is such a launcher. */
+bool wrap_is_launcher(const char *path);

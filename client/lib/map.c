@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/common/presets.h"
+#include "client/common/source.h"
 #include "client/launchers/hooks.h"
 #include "client/lib/library.h"
 #include "proto/map/reader.h"
@@ -40,8 +41,11 @@ static int set_up(struct rankenv_map *map, char *const *envp)
         return -1;
     map->head = env_create(map->snapshot);
     map->rules = map_create();
-    struct map_reader_options options = {
-        .head = map->head, .find_preset = presets_find, .warn = note_warning, .arg = map};
+    struct map_reader_options options = {.head = map->head,
+                                         .find_preset = presets_find,
+                                         .run_script = source_run,
+                                         .warn = note_warning,
+                                         .arg = map};
     if (map->head && map->rules)
         map->reader = map_reader_create(map->rules, &options);
     return map->reader ? 0 : error_no_memory(library_error());

@@ -200,7 +200,7 @@ static void start(struct boot *boot, const Wire__Boot *order, size_t first, size
     struct error error;
     char *host = order->hosts[first];
     char **argv = order->by_srun ? starter_srun(order, &arena, &error)
-                                 : starter_ssh(order, host, &arena, &error);
+                                 : starter_ssh(order, first, &arena, &error);
     struct starter *starter =
         argv ? spawn(boot, argv, starter_environment(order, &arena), &error) : NULL;
     arena_release(&arena);
@@ -217,6 +217,10 @@ static void start(struct boot *boot, const Wire__Boot *order, size_t first, size
     part.self = order->by_srun ? "" : host;
     part.hosts += first + 1;
     part.n_hosts = order->by_srun ? 0 : count - 1;
+    if (order->n_ssh_ports) {
+        part.ssh_ports += first + 1;
+        part.n_ssh_ports = part.n_hosts;
+    }
     part.n_environment = 0;
     stream_send(starter->talk, LAUNCH_MESSAGE(BOOT, boot, &part), NULL);
 }
@@ -226,6 +230,8 @@ static const char *find_fault(const Wire__Boot *order)
     for (size_t i = 0; i < order->n_hosts; i++)
         if (!hosts_name_is_valid(order->hosts[i]))
             return "a host's name is not valid";
+    if (order->n_ssh_ports && order->n_ssh_ports != order->n_hosts)
+        return "the hosts' ports are not valid";
     return order->fanout < 1 || order->fanout > STEP_MOST_FANOUT ? "the fan-out is not valid"
                                                                  : NULL;
 }

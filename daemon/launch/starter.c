@@ -47,8 +47,7 @@ static char **finish(struct words *words)
     return list;
 }
 
-char **starter_ssh(const Wire__Boot *boot, const char *host, struct arena *arena,
-                   struct error *error)
+char **starter_ssh(const Wire__Boot *boot, size_t which, struct arena *arena, struct error *error)
 {
     char daemon[PATH_MAX];
     if (install_path(INSTALL_DAEMON, daemon, error) < 0)
@@ -63,7 +62,11 @@ char **starter_ssh(const Wire__Boot *boot, const char *host, struct arena *arena
             add(&words, usual[i]);
         add_number(&words, "ConnectTimeout", boot->patience_ms / 1000 + 1);
     }
-    add(&words, host);
+    if (boot->n_ssh_ports && boot->ssh_ports[which]) {
+        add(&words, "-o");
+        add_number(&words, "Port", boot->ssh_ports[which]);
+    }
+    add(&words, boot->hosts[which]);
     struct buffer command = {0};
     buffer_add_text(&command, "exec ");
     text_shell_quote(&command, daemon);

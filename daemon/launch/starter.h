@@ -7,7 +7,6 @@
 #include "proto/wire/message.h"
 
 /* These return a list in the arena that ends with NULL, or NULL. */
-char **starter_ssh(const Wire__Boot *boot, const char *host, struct arena *arena,
-                   struct error *error);
+char **starter_ssh(const Wire__Boot *boot, size_t which, struct arena *arena, struct error *error);
 char **starter_srun(const Wire__Boot *boot, struct arena *arena, struct error *error);
 char **starter_environment(const Wire__Boot *boot, struct arena *arena);

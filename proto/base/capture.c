@@ -7,10 +7,15 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/base/io.h"
+
+enum {
+    ACCOUNT_PATIENCE_MS = 10000
+};
 
 static pid_t spawn_with_output(char *const *argv, int output)
 {
@@ -68,4 +73,19 @@ void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out)
         TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
     }
     close(ends[0]);
+}
+
+void capture_account(const char *user, enum account_field field, struct buffer *out)
+{
+    char uid[sizeof "4294967295"];
+    struct buffer entry = {0};
+    snprintf(uid, sizeof uid, "%u", geteuid());
+    capture_output((char *[]){"getent", "passwd", user ? (char *)user : uid, NULL},
+                   ACCOUNT_PATIENCE_MS, &entry);
+    char *rest = entry.data;
+    for (unsigned i = 0; i < field; i++)
+        strsep(&rest, ":");
+    if (rest)
+        buffer_append(out, rest, strcspn(rest, ":\n"));
+    buffer_release(&entry);
 }

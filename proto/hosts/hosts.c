@@ -37,10 +37,16 @@ int hosts_add(struct hosts *hosts, const char *name, uint32_t slots, struct erro
     return 0;
 }
 
-static int add_slots(struct host *host, uint32_t more, struct error *error)
+static int add_host(struct host *host, const struct host *again, struct error *error)
 {
-    uint64_t sum = (uint64_t)(host->slots ? host->slots : 1) + (more ? more : 1);
-    if (sum > HOSTS_MOST_SLOTS)
+    uint64_t sum = (uint64_t)(host->slots ? host->slots : 1) + (again->slots ? again->slots : 1);
+    if (host->ssh_port && again->ssh_port && host->ssh_port != again->ssh_port)
+        return error_set(error, "%s is listed with two ports; give each a name in ~/.ssh/config",
+                         host->name);
+    if (again->ssh_port)
+        host->ssh_port = again->ssh_port;
+    host->spare_slots += again->spare_slots;
+    if (sum + host->spare_slots > HOSTS_MOST_SLOTS)
         return error_set(error, "%s is over the limit of 16,777,216 slots", host->name);
     host->slots = (uint32_t)sum;
     return 0;
@@ -68,7 +74,7 @@ int hosts_merge(struct hosts *hosts, struct error *error)
         struct host host = hosts->items[i];
         uint32_t *first = find_seen(hosts, seen, size, host.name);
         if (*first) {
-            result = add_slots(&hosts->items[*first - 1], host.slots, error);
+            result = add_host(&hosts->items[*first - 1], &host, error);
         } else {
             hosts->items[kept++] = host;
             *first = kept;

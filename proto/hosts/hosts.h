@@ -19,7 +19,9 @@ enum {
 
 struct host {
     const char *name;
-    uint32_t slots; /* 0 where the source didn't say */
+    uint32_t slots;       /* 0 where the source didn't say */
+    uint32_t spare_slots; /* beyond those, for a launch that asks for more ranks */
+    uint16_t ssh_port;    /* 0 for the usual one */
 };
 
 struct hosts {
@@ -27,6 +29,7 @@ struct hosts {
     size_t count;
     size_t allocated;
     struct arena names;
+    const char *stranger; /* "USER@HOST", if a file names another account than ours; or NULL */
 };
 
 /* Whether hosts_add would take it. */

@@ -15,3 +15,6 @@ struct application {
 /* As map_eval. */
 struct env *map_apply(const struct application *application, const struct facts *facts,
                       const struct env *before, struct error *error);
+/* The same around map_eval_common. */
+struct env *map_apply_common(const struct application *application, const struct env *before,
+                             bool *left_out, struct error *error);

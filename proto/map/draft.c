@@ -18,7 +18,7 @@ struct piece {
 
 struct variable {
     const char *name;
-    const char *value;  /* NULL while unset, and while it is a list */
+    const char *value;  /* NULL while unset, and while a list is not joined */
     struct piece *head; /* of the list */
     struct piece *tail;
     const struct map_rule *rule; /* the last that changed it */
@@ -46,12 +46,18 @@ static void assign(struct variable *variable, const struct map_rule *rule, const
     variable->head = variable->tail = NULL;
     variable->separator = variable->kept = NULL;
     variable->rule = rule;
-    variable->settled |= !rule->scope && rule->kind != MAP_DEFAULT && rule->kind != MAP_TEMPLATE;
+    variable->settled |= !rule->scope && rule->kind != MAP_DEFAULT && !map_rule_expands(rule);
 }
 
 static bool is_set(const struct variable *variable)
 {
     return variable->value || variable->head;
+}
+
+/* By a rule other than clean. */
+static bool is_decided(const struct variable *variable)
+{
+    return variable->rule && variable->rule->kind != MAP_CLEAN;
 }
 
 /* Applies the removals by glob that came after the variable's last change. They spare our own
@@ -106,6 +112,11 @@ void draft_set_around(struct draft *draft, const struct map_rule *rule, const ch
     struct variable *variable = find(draft, rule->name);
     if (!variable)
         return;
+    /* What earlier rules have put around the old value is in `kept`, and is the map's too. */
+    if (kept && !rule->reads_original && is_decided(variable) && is_set(variable)) {
+        kept = variable->kept;
+        separator = separator ? separator : variable->separator;
+    }
     assign(variable, rule, value);
     variable->kept = kept;
     variable->separator = separator;
@@ -127,11 +138,10 @@ void draft_unset(struct draft *draft, const struct map_rule *rule)
     draft->removes = true;
 }
 
-void draft_default(struct draft *draft, const struct map_rule *rule)
+bool draft_has(struct draft *draft, const char *name)
 {
-    struct variable *variable = find(draft, rule->name);
-    if (variable && !is_set(variable))
-        draft_set_around(draft, rule, rule->value, rule->value, NULL);
+    const struct variable *variable = find(draft, name);
+    return variable && is_set(variable);
 }
 
 /* Passes the separators at the start of `text`. */
@@ -160,14 +170,14 @@ static void add_piece(struct draft *draft, struct variable *variable, const char
     }
 }
 
-void draft_extend(struct draft *draft, const struct map_rule *rule)
+void draft_extend(struct draft *draft, const struct map_rule *rule, const char *value)
 {
     struct variable *variable = find(draft, rule->name);
-    if (!variable || !*next_element(rule->value, rule->separator))
+    if (!variable || !*next_element(value, rule->separator))
         return;
-    if (variable->value && *next_element(variable->value, rule->separator))
+    if (!variable->head && variable->value && *next_element(variable->value, rule->separator))
         add_piece(draft, variable, variable->value, rule);
-    add_piece(draft, variable, rule->value, rule);
+    add_piece(draft, variable, value, rule);
     variable->value = NULL;
     variable->separator = rule->separator;
     variable->rule = rule;
@@ -195,6 +205,7 @@ static int join(struct draft *draft, struct variable *variable, struct error *er
             buffer_add_text(&list, (piece->prepended ? piece : piece->next)->separator);
     }
     size_t size = strlen(variable->name) + list.size + 2;
+    draft->joined += list.size;
     variable->value = arena_copy(&draft->arena, list.data, list.size);
     draft->failed |= list.failed || !variable->value;
     buffer_release(&list);
@@ -202,6 +213,25 @@ static int join(struct draft *draft, struct variable *variable, struct error *er
         return 0;
     error_set(error, MAP_TOO_LONG, variable->name, size);
     return map_blame(variable->rule->origin, error);
+}
+
+bool draft_look_up(struct draft *draft, const char *name, const char **value)
+{
+    struct error left_to_commit;
+    struct variable *variable = table_get(&draft->by_name, name);
+    uint32_t removal = 0;
+    if (draft->removes && !text_after(name, OWN_PREFIX))
+        removal = MAX(globs_match(&draft->removed_everywhere, name),
+                      globs_match(&draft->removed_in_scope, name));
+    *value = NULL;
+    if (removal > (variable ? position(draft, variable->rule) : 0))
+        return true;
+    if (!variable || !is_decided(variable))
+        return false;
+    if (variable->head && !variable->value)
+        join(draft, variable, &left_to_commit);
+    *value = variable->value;
+    return true;
 }
 
 int draft_commit(struct draft *draft, const struct map_observer *observer, bool lenient,

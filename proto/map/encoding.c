@@ -7,7 +7,7 @@
 #include "proto/map/map.pb-c.h"
 
 enum {
-    FORMAT = 1,
+    FORMAT = 2,
     /* What unpacking may take beyond the text, which bounds a flood of empty messages. */
     UNPACKING_ALLOWANCE = MAP_MOST_RULES * 640,
 };
@@ -30,11 +30,15 @@ static bool store_files(const struct map *map, Stored__Map *stored, struct arena
 {
     stored->n_files = map->files.count;
     stored->files = arena_alloc(arena, stored->n_files * sizeof *stored->files);
-    if (!stored->files)
+    stored->n_file_identities = stored->n_files;
+    stored->file_identities = arena_alloc(arena, stored->n_files * sizeof(uint64_t));
+    if (!stored->files || !stored->file_identities)
         return false;
     size_t cursor = 0;
-    for (const struct map_file *file; (file = table_next(&map->files, &cursor));)
+    for (const struct map_file *file; (file = table_next(&map->files, &cursor));) {
         stored->files[file->number - 1] = bytes_of(file->name);
+        stored->file_identities[file->number - 1] = file->identity;
+    }
     return true;
 }
 
@@ -69,6 +73,8 @@ static int pack_heading(const struct map *map, struct buffer *out, struct error 
     struct arena arena = {0};
     Stored__Map stored = STORED__MAP__INIT;
     stored.format = FORMAT;
+    stored.files_key = map->files_key;
+    stored.inherited = map->inherited;
     bool built = store_files(map, &stored, &arena) && store_scopes(map, &stored, &arena);
     int result = built ? pack(&stored, out, error) : error_no_memory(error);
     arena_release(&arena);
@@ -88,6 +94,8 @@ static int pack_rule(const struct map *map, const struct map_rule *rule, struct 
     item.scope = rule->scope ? (uint32_t)rule->scope->number : 0;
     item.file = file_number(map, rule->origin.file);
     item.line = rule->origin.line;
+    item.expands = rule->expands;
+    item.reads_original = rule->reads_original;
     Stored__Map stored = STORED__MAP__INIT;
     stored.n_rules = 1;
     stored.rules = &(Stored__Rule *){&item};
@@ -148,7 +156,9 @@ static int load_files(struct loader *loader)
     for (size_t i = 0; i < count; i++) {
         if (!load_text(loader->stored->files[i], &loader->files[i + 1]))
             return error_set(loader->error, DAMAGED);
-        if (map_intern_file(loader->map, &loader->files[i + 1], loader->error) < 0)
+        uint64_t identity =
+            i < loader->stored->n_file_identities ? loader->stored->file_identities[i] : 0;
+        if (map_identify_file(loader->map, &loader->files[i + 1], identity, loader->error) < 0)
             return -1;
     }
     return 0;
@@ -170,7 +180,9 @@ static int load_rule(struct loader *loader, const Stored__Rule *stored)
 {
     if (stored->kind >= MAP_KIND_END || stored->base.n_unknown_fields)
         return error_set(loader->error, NEWER);
-    struct map_rule rule = {.kind = (enum map_kind)stored->kind};
+    struct map_rule rule = {.kind = (enum map_kind)stored->kind, .expands = stored->expands};
+    rule.reads_original =
+        loader->stored->format == 1 ? rule.kind == MAP_TEMPLATE : stored->reads_original;
     if (!load_text(stored->name, &rule.name) || !load_text(stored->value, &rule.value) ||
         !load_text(stored->separator, &rule.separator) || !load_text(stored->glob, &rule.glob) ||
         stored->scope > loader->map->scope_count || stored->file > loader->stored->n_files)
@@ -193,6 +205,8 @@ static int load(struct map *map, const void *data, size_t size, struct error *er
     if (stored->format > FORMAT || stored->base.n_unknown_fields)
         return error_set(error, NEWER);
 
+    map->files_key = stored->files_key;
+    map->inherited = stored->inherited;
     struct loader loader = {.map = map, .stored = stored, .error = error};
     int result = load_files(&loader);
     for (size_t i = 0; result == 0 && i < stored->n_scopes; i++)

@@ -31,3 +31,11 @@ struct map_observer {
  * With NULL facts it previews: every scope matches, and a rule that would fail is passed over. */
 struct env *map_eval(const struct map *map, const struct facts *facts, const struct env *before,
                      const struct map_observer *observer, struct error *error);
+/* The same for a program that is no rank. It leaves out clean, rules in a scope, and those that
+ * read a fact, a launcher's variable or the result of such a rule. Then it sets *left_out. */
+struct env *map_eval_common(const struct map *map, const struct env *before,
+                            const struct map_observer *observer, bool *left_out,
+                            struct error *error);
+/* Looks for names that the same rules read and `head` lacks. Returns -1 for one that no rank can
+ * have, or else 1 for one that ranks must have of their own, with the reason in `error`. */
+int map_check_names(const struct map *map, const struct env *head, struct error *error);

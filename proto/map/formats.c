@@ -48,6 +48,9 @@ int parse_env0(struct map_reader *reader, char *text, size_t size, struct error 
 {
     if (size > 0 && text[size - 1] == '\n' && !memchr(text, '\0', size))
         return error_set(error, "this has lines and no NUL bytes; write it with env -0");
+    struct buffer omitted = {0};
+    bool is_dump = dump_recognise(text, size, '\0') != DUMP_NONE;
+    int result = 0;
     for (const char *end = text + size; text < end; reader->place.origin.line++) {
         char *value = text;
         text += strlen(text) + 1;
@@ -55,9 +58,14 @@ int parse_env0(struct map_reader *reader, char *text, size_t size, struct error 
             continue;
         const char *name = strsep(&value, "=");
         if (!value)
-            return error_set(error, "this entry is not NAME=VALUE");
-        if (map_reader_add(reader, MAP_SET, name, value, error) < 0)
+            result = error_set(error, "this entry is not NAME=VALUE");
+        else if (!is_dump || !dump_leaves_out(reader, name, value, &omitted))
+            result = map_reader_add(reader, MAP_SET, name, value, error);
+        if (result < 0) {
+            buffer_release(&omitted);
             return -1;
+        }
     }
+    dump_report(reader, &omitted);
     return 0;
 }

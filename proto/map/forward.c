@@ -1,16 +1,44 @@
-/* Forwarding: each variable that is copied from the head becomes a rule that holds its value. */
+/* What is copied from the publishing shell: each variable becomes a rule that holds its value. */
 #include <string.h>
 #include <unistd.h>
 
 #include "proto/base/suggest.h"
 #include "proto/map/builtin.h"
 #include "proto/map/reading.h"
+#include "proto/map/template.h"
 
-static const struct env *head_of(struct map_reader *reader)
+const struct env *reader_head(struct map_reader *reader)
 {
     if (!reader->options.head)
         reader->options.head = reader->own_head = env_create(environ);
     return reader->options.head;
+}
+
+bool reader_is_local_name(struct map_reader *reader, const char *name)
+{
+    if (globs_are_empty(&reader->never_forwarded))
+        globs_add_all(&reader->never_forwarded, builtin_never_forwarded);
+    return globs_match(&reader->never_forwarded, name) || globs_failed(&reader->never_forwarded);
+}
+
+static int capture_name(void *arg, const char *name, struct error *error)
+{
+    struct map_reader *reader = arg;
+    const char *value = env_get(reader->options.head, name);
+    if (!value || table_get(&reader->decided, name) || reader_is_local_name(reader, name))
+        return 0;
+    return reader_emit(
+        reader, (struct map_rule){.kind = MAP_FALLBACK, .name = name, .value = value}, error);
+}
+
+int reader_capture(struct map_reader *reader, const char *template, struct error *error)
+{
+    struct error left_to_map;
+    if (!reader_head(reader))
+        return error_no_memory(error);
+    if (template_scan(template, NULL, NULL, &left_to_map) < 0)
+        return 0;
+    return template_scan(template, capture_name, reader, error);
 }
 
 static int refuse_unset(const struct env *head, const char *name, struct error *error)
@@ -28,7 +56,7 @@ static int refuse_unset(const struct env *head, const char *name, struct error *
 int reader_forward_name(struct map_reader *reader, const char *name, bool required,
                         struct error *error)
 {
-    const struct env *head = head_of(reader);
+    const struct env *head = reader_head(reader);
     if (!head)
         return error_no_memory(error);
     struct map_rule rule = {.kind = MAP_FORWARD, .name = name, .value = env_get(head, name)};
@@ -46,7 +74,7 @@ static int forward_matches(struct map_reader *reader, const char *glob, struct g
     for (struct env_variable variable; env_next(reader->options.head, &cursor, &variable);) {
         if (!*variable.name || !globs_match(wanted, variable.name))
             continue;
-        if (globs_match(&reader->never_forwarded, variable.name)) {
+        if (reader_is_local_name(reader, variable.name)) {
             left_out = variable.name;
             continue;
         }
@@ -70,10 +98,8 @@ int reader_forward(struct map_reader *reader, const char *glob, struct error *er
         return error_set(error, "forward: %s", error->text);
     if (glob_is_plain(glob))
         return reader_forward_name(reader, glob, true, error);
-    if (!head_of(reader))
+    if (!reader_head(reader))
         return error_no_memory(error);
-    if (globs_are_empty(&reader->never_forwarded))
-        globs_add_all(&reader->never_forwarded, builtin_never_forwarded);
 
     struct globs wanted = {0};
     globs_add(&wanted, glob, 1);

@@ -1,11 +1,16 @@
-/* Files and presets, which may name others. A file starts in the scope that named it, and what it
- * does to scope, separator and format ends with it. */
+/* Files and presets, which may name others, and scripts. A file starts in the scope that named it,
+ * and what it does to scope, separator and format ends with it. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "proto/base/suggest.h"
 #include "proto/base/text.h"
 #include "proto/base/textfile.h"
+#include "proto/map/eval.h"
+#include "proto/map/internal.h"
 #include "proto/map/reading.h"
 
 enum {
@@ -50,14 +55,19 @@ static int prepare(const struct format *format, const char *file, const char *da
     return -1;
 }
 
-int map_reader_text(struct map_reader *reader, const char *file, const void *data, size_t size,
-                    struct error *error)
+/* `identity` is as in struct map_file. */
+static int read_text(struct map_reader *reader, const char *file, const struct buffer *bytes,
+                     uint64_t identity, bool is_foreign, struct error *error)
 {
     struct place around = reader->place;
     const struct format *format = around.format ? around.format : &formats[0];
     struct buffer text = {0};
-    int result = prepare(format, file, data, size, &text, error);
+    int result = prepare(format, file, buffer_text(bytes), bytes->size, &text, error);
+    if (result == 0)
+        result = map_identify_file(reader->map, &file, identity, error);
     if (result == 0) {
+        reader->place.identity = identity;
+        reader->place.is_foreign |= is_foreign;
         reader->place.origin = (struct map_origin){file, 1};
         reader->place.outer_scope = around.scope;
         reader->place.format = NULL;
@@ -70,6 +80,38 @@ int map_reader_text(struct map_reader *reader, const char *file, const void *dat
     reader->blamed = result < 0 && around.depth > 0;
     buffer_release(&text);
     return result;
+}
+
+int map_reader_text(struct map_reader *reader, const char *file, const void *data, size_t size,
+                    struct error *error)
+{
+    struct buffer borrowed = {.data = (char *)data, .size = size};
+    return read_text(reader, file, &borrowed, 0, !reader->options.text_is_own, error);
+}
+
+/* A file that the command line names also counts toward the map's key. */
+static uint64_t identify(struct map_reader *reader, const char *path)
+{
+    char real[PATH_MAX];
+    struct stat status;
+    const struct place *place = &reader->place;
+    if (place->depth > 0 || place->in_preset)
+        return place->identity;
+    if (strcmp(path, "-") == 0 || !realpath(path, real) || stat(real, &status) < 0 ||
+        !S_ISREG(status.st_mode))
+        return 0;
+    uint64_t identity = table_hash_more(table_hash(real), place->scope ? place->scope->text : "");
+    reader->map->files_key += identity;
+    return identity;
+}
+
+static bool is_foreign(const char *path)
+{
+    struct stat status;
+    if ((strcmp(path, "-") == 0 ? fstat(STDIN_FILENO, &status) : stat(path, &status)) < 0)
+        return true;
+    return (status.st_uid != geteuid() && status.st_uid != 0) ||
+           (S_ISREG(status.st_mode) && status.st_mode & S_IWOTH);
 }
 
 static int include(struct map_reader *reader, const char *path, struct error *error)
@@ -88,25 +130,67 @@ static int include(struct map_reader *reader, const char *path, struct error *er
         result = error_set(error, "%s takes the map's files over the limit of 16 MiB", path);
     const char *name = strcmp(path, "-") == 0 ? "stdin" : path;
     if (result == 0)
-        result = map_reader_text(reader, name, buffer_text(&bytes), bytes.size, error);
+        result = read_text(reader, name, &bytes, identify(reader, path), is_foreign(path), error);
     if (result == 0 && bytes.size == 0)
         reader_warn(reader, "%s is empty", name);
     buffer_release(&bytes);
     return result;
 }
 
-int reader_include_file(struct map_reader *reader, const char *path, struct error *error)
+/* A file that another names is found beside that one. */
+static int locate(const struct map_reader *reader, const char *path, char found[PATH_MAX],
+                  struct error *error)
 {
     const char *parent = reader->place.origin.file;
     if (!*path)
         return error_set(error, "the file's name is empty");
     if (!parent || *path == '/' || strcmp(path, "-") == 0)
-        return include(reader, path, error);
-    char beside[PATH_MAX];
+        parent = "";
     int folder_length = (int)(text_basename(parent) - parent);
-    if (snprintf(beside, sizeof beside, "%.*s%s", folder_length, parent, path) >= PATH_MAX)
+    if (snprintf(found, PATH_MAX, "%.*s%s", folder_length, parent, path) >= PATH_MAX)
         return error_set(error, "the file's name is too long");
-    return include(reader, beside, error);
+    return 0;
+}
+
+int reader_include_file(struct map_reader *reader, const char *path, struct error *error)
+{
+    char found[PATH_MAX];
+    return locate(reader, path, found, error) < 0 ? -1 : include(reader, found, error);
+}
+
+/* The script sees what the rules so far give to every rank. */
+static int run_script(struct map_reader *reader, const char *path, struct error *error)
+{
+    bool left_out;
+    struct error for_ranks;
+    const struct env *head = reader_head(reader);
+    if (!head)
+        return error_no_memory(error);
+    struct env *env = map_eval_common(reader->map, head, NULL, &left_out, &for_ranks);
+    int result = reader->options.run_script(reader, path, env ? env : head, error);
+    env_destroy(env);
+    return result;
+}
+
+int reader_source(struct map_reader *reader, const char *path, struct error *error)
+{
+    char found[PATH_MAX];
+    const char *file = found;
+    if (!reader->options.run_script || reader->options.no_files)
+        return error_set(error, "this map can't run a script; write its rules with rankenv explain "
+                                "--source FILE --save MAP, and use those");
+    if (reader->place.is_foreign)
+        return error_set(error, "only a file that is yours or root's, and not writable by all, "
+                                "may run a script; give --source on the command line");
+    if (locate(reader, path, found, error) < 0 ||
+        map_identify_file(reader->map, &file, identify(reader, found), error) < 0)
+        return -1;
+    struct place around = reader->place;
+    reader->place.origin = (struct map_origin){file, 0};
+    text_copy(reader->place.separator, sizeof reader->place.separator, ":");
+    int result = run_script(reader, found, error);
+    reader->place = around;
+    return result;
 }
 
 int reader_include_preset(struct map_reader *reader, const char *name, struct error *error)
@@ -120,6 +204,8 @@ int reader_include_preset(struct map_reader *reader, const char *name, struct er
     /* A preset means the same wherever it is named. */
     struct place around = reader->place;
     reader->place.format = NULL;
+    reader->place.reads_original = false;
+    reader->place.in_preset = true;
     text_copy(reader->place.separator, sizeof reader->place.separator, ":");
     int result = include(reader, path, error);
     reader->place = around;

@@ -11,6 +11,9 @@
 
 struct map_file {
     uint32_t number; /* from 1 */
+    /* A hash of the real path and the scope of the file that the command line named, which is this
+     * one or has included it. 0 for a preset, and for what has no path. */
+    uint64_t identity;
     char name[];
 };
 
@@ -29,6 +32,8 @@ struct map {
     bool counts_roles;  /* a template reads a role's size, or the rank within it */
     bool has_app_role;
     bool names_hosts; /* in a scope */
+    uint64_t files_key;
+    bool inherited;
 };
 
 static inline bool map_has(const struct map *map, enum map_kind kind)
@@ -42,6 +47,8 @@ int map_adopt(struct map *map, const struct map_rule *rule, struct error *error)
 int map_number_scope(struct map *map, struct map_scope *scope, struct error *error);
 /* Replaces *file, unless it is NULL, with the map's own copy. */
 int map_intern_file(struct map *map, const char **file, struct error *error);
+/* The same, and gives the file an identity unless that is 0. */
+int map_identify_file(struct map *map, const char **file, uint64_t identity, struct error *error);
 
 /* Adds the globs of all rules of one kind. */
 void map_collect_globs(const struct map *map, enum map_kind kind, struct globs *globs);

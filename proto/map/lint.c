@@ -7,15 +7,12 @@
 #include "proto/map/internal.h"
 #include "proto/map/reader.h"
 #include "proto/map/scope.h"
-#include "proto/map/template.h"
 
 enum {
     MOST_ROLES_OFFERED = 16
 };
 
 struct lint {
-    const struct map_rule *rule;
-    struct table written; /* variables that the rules so far gave a value */
     struct table roles;
     map_warner *warn;
     void *arg;
@@ -25,17 +22,6 @@ static void report(const struct lint *lint, struct map_origin origin, struct err
 {
     map_blame(origin, warning);
     lint->warn(lint->arg, warning->text);
-}
-
-static int stop_at_written(void *arg, const char *name, struct error *warning)
-{
-    const struct lint *lint = arg;
-    if (!table_get(&lint->written, name))
-        return 0;
-    return error_set(warning,
-                     "template %.80s reads %s as it was before the map, not as an earlier rule "
-                     "sets it; write the value out",
-                     lint->rule->name, name);
 }
 
 static void check_role(const struct lint *lint, const struct map_scope *scope, const char *name)
@@ -71,14 +57,7 @@ void map_lint(const struct map *map, size_t first_rule, map_warner *warn, void *
 
     size_t scopes_seen = 0;
     for (size_t i = 0; i < map->rule_count; i++) {
-        const struct map_rule *rule = lint.rule = &map->rules[i];
-        struct error warning;
-        if (i >= first_rule && rule->kind == MAP_TEMPLATE &&
-            template_scan(rule->value, stop_at_written, &lint, &warning) < 0)
-            report(&lint, rule->origin, &warning);
-        if (map_kind_has_value(rule->kind) && rule->kind != MAP_ROLE && map_reads(map, rule->name))
-            table_put(&lint.written, rule->name, &map->rules[i]);
-
+        const struct map_rule *rule = &map->rules[i];
         /* A map with no roles at all may get them from an outer map, or be an update. */
         if (rule->scope && rule->scope->number > scopes_seen) {
             scopes_seen = rule->scope->number;
@@ -86,7 +65,6 @@ void map_lint(const struct map *map, size_t first_rule, map_warner *warn, void *
                 check_scope(&lint, rule->scope);
         }
     }
-    table_release(&lint.written);
     table_release(&lint.roles);
 }
 

@@ -34,6 +34,7 @@ static const struct kind {
     [MAP_ROLE] = {"role", NAMES_ROLE, true},
     [MAP_EXCEPT] = {"except", NAMES_GLOB, true},
     [MAP_SECRET] = {"secret", NAMES_GLOB, true},
+    [MAP_FALLBACK] = {"fallback", NAMES_VARIABLE, false},
 };
 
 const char *map_kind_name(enum map_kind kind)
@@ -70,6 +71,8 @@ void map_destroy(struct map *map)
 
 int map_blame(struct map_origin origin, struct error *error)
 {
+    if (origin.file && !origin.line)
+        return error_set(error, "%s: %s", origin.file, error->text);
     return origin.file ? error_set(error, "%s:%u: %s", origin.file, origin.line, error->text) : -1;
 }
 
@@ -81,7 +84,7 @@ static int charge(struct map *map, size_t bytes, struct error *error)
     return 0;
 }
 
-int map_intern_file(struct map *map, const char **file, struct error *error)
+int map_identify_file(struct map *map, const char **file, uint64_t identity, struct error *error)
 {
     if (!*file)
         return 0;
@@ -94,12 +97,20 @@ int map_intern_file(struct map *map, const char **file, struct error *error)
         if (!known)
             return error_no_memory(error);
         known->number = (uint32_t)map->files.count + 1;
+        known->identity = 0;
         memcpy(known->name, *file, size);
         if (table_put(&map->files, known->name, known) < 0)
             return error_no_memory(error);
     }
+    if (identity)
+        known->identity = identity;
     *file = known->name;
     return 0;
+}
+
+int map_intern_file(struct map *map, const char **file, struct error *error)
+{
+    return map_identify_file(map, file, 0, error);
 }
 
 struct map_scope *map_add_scope(struct map *map, const char *text, struct map_origin origin,
@@ -148,15 +159,18 @@ static int check_variable(const struct map_rule *rule, struct error *error)
         return error_set(error, MAP_TOO_LONG, rule->name, size);
     if (strlen(rule->separator) > MAP_LONGEST_SEPARATOR)
         return error_set(error, MAP_SEPARATOR_TOO_LONG);
-    if (rule->kind == MAP_TEMPLATE && template_scan(rule->value, NULL, NULL, error) < 0)
-        return error_set(error, "template %.80s: %s", rule->name, error->text);
+    if (map_rule_expands(rule) && template_scan(rule->value, NULL, NULL, error) < 0)
+        return error_set(error, "%s %.80s: %s", kinds[rule->kind].name, rule->name, error->text);
     return 0;
 }
 
 static bool has_stray_text(const struct map_rule *rule)
 {
     const struct kind *kind = &kinds[rule->kind];
-    return (*rule->name && kind->names == NAMES_NOTHING) ||
+    bool may_expand = rule->kind == MAP_SET || rule->kind == MAP_DEFAULT ||
+                      rule->kind == MAP_PREPEND || rule->kind == MAP_APPEND;
+    return (*rule->name && kind->names == NAMES_NOTHING) || (rule->expands && !may_expand) ||
+           (rule->reads_original && rule->kind != MAP_TEMPLATE) ||
            (*rule->value && !map_kind_has_value(rule->kind)) ||
            (*rule->separator && rule->kind != MAP_PREPEND && rule->kind != MAP_APPEND) ||
            (*rule->glob && rule->kind != MAP_FORWARD);
@@ -210,8 +224,9 @@ int map_adopt(struct map *map, const struct map_rule *rule, struct error *error)
         return error_no_memory(error);
     map->rules = rules;
 
-    struct map_scope *scope = map_kind_is_global(rule->kind) ? NULL : rule->scope;
-    if ((rule->kind == MAP_TEMPLATE && template_scan(rule->value, note_read, map, error) < 0) ||
+    bool unscoped = map_kind_is_global(rule->kind) || rule->kind == MAP_FALLBACK;
+    struct map_scope *scope = unscoped ? NULL : rule->scope;
+    if ((map_rule_expands(rule) && template_scan(rule->value, note_read, map, error) < 0) ||
         (scope && map_number_scope(map, scope, error) < 0))
         return -1;
     rules[map->rule_count] = *rule;
@@ -265,6 +280,10 @@ static int extend_within(struct map *map, const struct map *more, struct map_sco
 {
     size_t first_scope = map->scope_count;
     size_t rule_count = more->rule_count;
+    size_t cursor = 0;
+    for (const struct map_file *file; !outer && (file = table_next(&more->files, &cursor));)
+        if (map_identify_file(map, &(const char *){file->name}, file->identity, error) < 0)
+            return -1;
     for (size_t i = 0, count = more->scope_count; i < count; i++) {
         const struct map_scope *theirs = more->scopes[i];
         struct map_scope *scope =
@@ -292,6 +311,26 @@ int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct
     snprintf(text, sizeof text, "app=%u", app);
     struct map_scope *scope = map_add_scope(map, text, (struct map_origin){0}, error);
     return scope ? extend_within(map, more, scope, error) : -1;
+}
+
+void map_mark_inherited(struct map *map)
+{
+    map->inherited = true;
+}
+
+uint64_t map_files_key(const struct map *map)
+{
+    return map->files_key;
+}
+
+void map_set_files_key(struct map *map, uint64_t key)
+{
+    map->files_key = key;
+}
+
+bool map_has_files(const struct map *map)
+{
+    return map->files.count > 0;
 }
 
 size_t map_rule_count(const struct map *map)

@@ -25,6 +25,9 @@ enum map_need {
     MAP_NEEDS_HOST_NAMES = 1 << 7,
 };
 
+/* The first line of a map file that we write. */
+#define MAP_FILE_HEADING "# rankenv-map 2\n"
+
 struct map;
 
 struct map *map_create(void);
@@ -38,13 +41,24 @@ struct map *map_decode(const void *data, size_t size, struct error *error);
 int map_extend(struct map *map, const struct map *more, struct error *error);
 /* The same, but limits them to the ranks of one app. What holds for a whole map still does. */
 int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct error *error);
+/* Removes the rules of `outer` that `inner`, which applies after it, says anew: those from a file
+ * that both have read, and if `outer` is inherited, those that `inner` repeats or overwrites.
+ * Returns whether there were any, or -1. */
+int map_supersede(struct map *outer, const struct map *inner, struct error *error);
+/* Marks a map that a job has from the shell or job that submitted it. */
+void map_mark_inherited(struct map *map);
+/* Equal for maps whose command lines named the same files; 0 if it named none. */
+uint64_t map_files_key(const struct map *map);
+void map_set_files_key(struct map *map, uint64_t key);
 /* Appends a map file that reads back as the same rules. */
 int map_to_text(const struct map *map, struct buffer *out, struct error *error);
 
+/* Whether it was read from any, even if they had no rules. */
+bool map_has_files(const struct map *map);
 size_t map_rule_count(const struct map *map);
 /* The enum map_need bits, the same for every rank. */
 unsigned map_needs(const struct map *map);
-/* Whether a template of the map reads this variable. */
+/* Whether a rule of the map reads this variable. */
 bool map_reads(const struct map *map, const char *name);
 
 /* The scopes that limit some rule, numbered from 0. */

@@ -5,110 +5,6 @@
 #include "proto/base/text.h"
 #include "proto/base/textfile.h"
 
-/* Pairs: what follows a backslash, and what the two mean. */
-static const char double_quote_escapes[] = "n\nt\tr\r\"\"\\\\$$``";
-static const char bash_escapes[] = "n\nt\tr\r\"\"\\\\''a\ab\be\033E\033f\fv\v";
-
-bool quoting_starts(const char *text)
-{
-    return *text == '"' || *text == '\'' || (*text == '$' && text[1] == '\'');
-}
-
-bool quoting_is_reference(const char *text)
-{
-    return *text == '$' && text[1] && strchr(TEXT_LETTERS "_{(", text[1]);
-}
-
-static int digit_value(char digit, int base)
-{
-    static const char digits[] = "0123456789abcdefABCDEF";
-    const char *found = digit ? strchr(digits, digit) : NULL;
-    int value = found ? (int)(found - digits) : -1;
-    value -= value >= 16 ? 6 : 0;
-    return value < base ? value : -1;
-}
-
-/* The byte that exactly `count` digits spell, or -1. */
-static int read_code(const char *digits, int count, int base)
-{
-    int code = 0;
-    for (int i = 0; i < count; i++) {
-        int digit = digit_value(digits[i], base);
-        if (digit < 0)
-            return -1;
-        code = code * base + digit;
-    }
-    return code <= 0xff ? code : -1;
-}
-
-/* Passes a backslash and returns the byte that it means. An unknown escape stays as it is. */
-static int read_escape(struct scanner *scanner, const char *escapes)
-{
-    const char *after = ++scanner->next;
-    for (const char *pair = escapes; *pair; pair += 2) {
-        if (*pair == *after) {
-            scanner->next++;
-            return (unsigned char)pair[1];
-        }
-    }
-    int code = *after == 'x'             ? read_code(after + 1, 2, 16)
-               : escapes == bash_escapes ? read_code(after, 3, 8)
-                                         : -1;
-    scanner->next += code < 0 ? 0 : 3;
-    return code < 0 ? '\\' : code;
-}
-
-static int read_part(struct scanner *scanner, struct buffer *out, struct error *error)
-{
-    bool bash = *scanner->next == '$';
-    scanner->next += bash;
-    char quote = *scanner->next++;
-    const char *escapes = bash ? bash_escapes : quote == '"' ? double_quote_escapes : NULL;
-    while (*scanner->next != quote) {
-        const char *here = scanner->next;
-        if (!*here)
-            return error_set(error, "the %c that opens here is never closed", quote);
-        if (quote == '"' && text_after(here, "\\\n")) {
-            scanner->next += 2;
-            scanner->lines++;
-            continue;
-        }
-        int byte = escapes && *here == '\\' ? read_escape(scanner, escapes) : *scanner->next++;
-        if (!byte)
-            return error_set(error, "no variable can hold a NUL byte");
-        scanner->lines += *here == '\n';
-        scanner->saw_dollar |= quote == '"' && quoting_is_reference(here);
-        buffer_add_char(out, (char)byte);
-    }
-    scanner->next++;
-    return 0;
-}
-
-int quoting_read(struct scanner *scanner, const char *stops, struct buffer *out,
-                 struct error *error)
-{
-    for (;;) {
-        if (text_after(scanner->next, "\\'")) { /* how shells write 'it'\''s' */
-            buffer_add_char(out, '\'');
-            scanner->next += 2;
-        } else if (!quoting_starts(scanner->next)) {
-            break;
-        } else if (read_part(scanner, out, error) < 0) {
-            return -1;
-        }
-    }
-    for (; !strchr(stops, *scanner->next) && !textfile_blank(scanner->next); scanner->next++) {
-        /* A shell would drop the inner quotes of "{"a":1}", which nobody means. */
-        if (*scanner->next == '"' || *scanner->next == '\'')
-            return error_set(error,
-                             "a quote is unmatched, or stands inside quotes of its own kind; "
-                             "close it, or write \\\" within double quotes");
-        scanner->saw_dollar |= quoting_is_reference(scanner->next);
-        buffer_add_char(out, *scanner->next);
-    }
-    return 0;
-}
-
 /* The bytes of the character at `text`, or 0 for one that an editor might not show or keep. */
 static size_t visible_length(const char *text)
 {
@@ -136,13 +32,21 @@ static bool is_visible(const char *text)
     return true;
 }
 
-static void write_escaped(struct buffer *out, const char *text, bool expands)
+enum dollars {
+    DOLLARS_ARE_TEXT,
+    DOLLARS_STAY,   /* on a template line, which reads them after the quotes are off */
+    DOLLARS_EXPAND, /* the text is a template, and the file's own expansion is to do its work */
+};
+
+static void write_escaped(struct buffer *out, const char *text, enum dollars dollars)
 {
     buffer_add_char(out, '"');
     while (*text) {
         size_t length = visible_length(text);
-        if (*text == '"' || *text == '\\' || (!expands && quoting_is_reference(text)))
+        bool escaped = dollars == DOLLARS_EXPAND && *text == '$' && strchr("$}", text[1]);
+        if (escaped || strchr("\"\\`", *text) || (*text == '$' && dollars == DOLLARS_ARE_TEXT))
             buffer_add_char(out, '\\');
+        text += escaped;
         if (length)
             buffer_append(out, text, length);
         else if (*text == '\n' || *text == '\t')
@@ -154,12 +58,12 @@ static void write_escaped(struct buffer *out, const char *text, bool expands)
     buffer_add_char(out, '"');
 }
 
-static void write_quoted(struct buffer *out, const char *text, bool expands)
+static void write_quoted(struct buffer *out, const char *text, enum dollars dollars)
 {
     if (is_visible(text) && !strchr(text, '\''))
         buffer_format(out, "'%s'", text);
     else
-        write_escaped(out, text, expands);
+        write_escaped(out, text, dollars);
 }
 
 void quoting_write_name(struct buffer *out, const char *name)
@@ -167,14 +71,33 @@ void quoting_write_name(struct buffer *out, const char *name)
     if (*name && strchr(TEXT_LETTERS "_*", *name) && !name[strspn(name, TEXT_NAME_BYTES "*.%")])
         buffer_add_text(out, name);
     else
-        write_quoted(out, name, false);
+        write_quoted(out, name, DOLLARS_ARE_TEXT);
 }
 
-void quoting_write_value(struct buffer *out, const char *value, bool expands)
+static bool is_plain(const char *value, const char *more)
 {
-    const char *plain = expands ? TEXT_NAME_BYTES "-+.,/:=@%^${}" : TEXT_NAME_BYTES "-+.,/:=@%^";
-    if (!value[strspn(value, plain)])
+    while (*(value += strspn(value, TEXT_NAME_BYTES "-+.,/:=@%^")) && strchr(more, *value))
+        value++;
+    return !*value;
+}
+
+void quoting_write_value(struct buffer *out, const char *value)
+{
+    if (is_plain(value, ""))
         buffer_add_text(out, value);
     else
-        write_quoted(out, value, expands);
+        write_quoted(out, value, DOLLARS_ARE_TEXT);
+}
+
+void quoting_write_template(struct buffer *out, const char *template)
+{
+    if (is_plain(template, "${}"))
+        buffer_add_text(out, template);
+    else
+        write_quoted(out, template, DOLLARS_STAY);
+}
+
+void quoting_write_expanding(struct buffer *out, const char *template)
+{
+    write_escaped(out, template, DOLLARS_EXPAND);
 }

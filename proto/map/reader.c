@@ -23,6 +23,10 @@ const struct map_word map_words[] = {
     {"except", NULL, "GLOB", "leave this out of forwarded globs", MAP_TAKES_NAMES, MAP_EXCEPT},
     {"template", NULL, "NAME=TEXT", "expand $VAR, ${VAR:-TEXT} and $RANKENV_RANK per rank",
      MAP_TAKES_ASSIGNMENT, MAP_TEMPLATE},
+    {"templates", NULL, "original|current", "whether later templates see what earlier rules did",
+     MAP_TAKES_TEXT, 0},
+    {"fallback", NULL, "NAME=VALUE", "what $NAME means where the rank lacks it",
+     MAP_TAKES_ASSIGNMENT, MAP_FALLBACK},
     {"clean", NULL, NULL, "start from only the basics and what MPI needs", MAP_TAKES_NOTHING,
      MAP_CLEAN},
     {"keep", NULL, "GLOB", "spare this from --clean", MAP_TAKES_NAMES, MAP_KEEP},
@@ -35,6 +39,8 @@ const struct map_word map_words[] = {
     {"env-worker", NULL, "NAME:VALUE", "set it for the role worker", MAP_TAKES_TEXT, 0},
     {"secret", NULL, "GLOB", "never show this value", MAP_TAKES_NAMES, MAP_SECRET},
     {"file", "-f", "FILE", "the rules in a map or .env file; - is stdin", MAP_TAKES_TEXT, 0},
+    {"source", NULL, "FILE", "run this script here in bash, and carry what it changes",
+     MAP_TAKES_TEXT, 0},
     {"format", NULL, "FORMAT", "read later files as map, docker, json or env0", MAP_TAKES_TEXT, 0},
     {"preset", NULL, "NAME", "torch, torchrun, jax, horovod, dmlc, or your own map", MAP_TAKES_TEXT,
      0},
@@ -68,6 +74,8 @@ void map_reader_destroy(struct map_reader *reader)
         return;
     env_destroy(reader->own_head);
     globs_release(&reader->never_forwarded);
+    table_release(&reader->decided);
+    table_release(&reader->written);
     free(reader);
 }
 
@@ -88,7 +96,29 @@ int reader_emit(struct map_reader *reader, struct map_rule rule, struct error *e
 {
     rule.scope = reader->place.scope;
     rule.origin = reader->place.origin;
-    return map_add(reader->map, &rule, error);
+    rule.reads_original = rule.kind == MAP_TEMPLATE && reader->place.reads_original;
+    if (map_rule_expands(&rule) && !rule.reads_original && rule.value &&
+        reader_capture(reader, rule.value, error) < 0)
+        return -1;
+    if (map_add(reader->map, &rule, error) < 0)
+        return -1;
+    if (!map_kind_has_value(rule.kind) || rule.kind == MAP_ROLE)
+        return 0;
+    char *name = (char *)map_rule_at(reader->map, map_rule_count(reader->map) - 1)->name;
+    bool always = (rule.kind == MAP_SET || rule.kind == MAP_TEMPLATE) && !rule.scope;
+    if (table_put(&reader->written, name, name) < 0 ||
+        ((always || rule.kind == MAP_FALLBACK) && table_put(&reader->decided, name, name) < 0))
+        return error_no_memory(error);
+    return 0;
+}
+
+int reader_add_value(struct map_reader *reader, enum map_kind kind, const char *name,
+                     const char *value, bool expands, struct error *error)
+{
+    struct map_rule rule = {.kind = kind, .name = name, .value = value, .expands = expands};
+    if (kind == MAP_PREPEND || kind == MAP_APPEND)
+        rule.separator = reader->place.separator;
+    return reader_emit(reader, rule, error);
 }
 
 int map_reader_add(struct map_reader *reader, enum map_kind kind, const char *name,
@@ -96,10 +126,7 @@ int map_reader_add(struct map_reader *reader, enum map_kind kind, const char *na
 {
     if (kind == MAP_FORWARD && !value)
         return reader_forward(reader, name ? name : "", error);
-    struct map_rule rule = {.kind = kind, .name = name, .value = value};
-    if (kind == MAP_PREPEND || kind == MAP_APPEND)
-        rule.separator = reader->place.separator;
-    return reader_emit(reader, rule, error);
+    return reader_add_value(reader, kind, name, value, false, error);
 }
 
 /* Makes the present scope what both `outer` and `text` allow. */
@@ -167,6 +194,14 @@ static int set_separator(struct map_reader *reader, const char *text, struct err
     return 0;
 }
 
+static int set_templates(struct map_reader *reader, const char *text, struct error *error)
+{
+    reader->place.reads_original = strcmp(text, "original") == 0;
+    if (!reader->place.reads_original && strcmp(text, "current") != 0)
+        return error_set(error, "templates takes original or current; did you mean template?");
+    return 0;
+}
+
 static const struct directive {
     const char *word;
     int (*obey)(struct map_reader *reader, const char *argument, struct error *error);
@@ -176,6 +211,8 @@ static const struct directive {
     {"env-server", set_for_servers},
     {"env-worker", set_for_workers},
     {"file", reader_include_file},
+    {"source", reader_source},
+    {"templates", set_templates},
     {"format", reader_set_format},
     {"preset", reader_include_preset},
 };

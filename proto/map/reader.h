@@ -11,10 +11,16 @@
 
 typedef void map_warner(void *arg, const char *text);
 
+struct map_reader;
+
 /* Any of these may be zero. */
 struct map_reader_options {
-    const struct env *head; /* what forward copies from; by default environ, when first needed */
+    const struct env *head; /* the publishing shell; by default environ, when first needed */
     int (*find_preset)(const char *name, char path[PATH_MAX], struct error *error);
+    /* Runs a script in `env`, and adds what it changes with map_reader_add. */
+    int (*run_script)(struct map_reader *reader, const char *path, const struct env *env,
+                      struct error *error);
+    bool text_is_own; /* that of map_reader_text is the user's, so it may run scripts */
     map_warner *warn;
     void *arg;
     bool no_files; /* for text from someone else: it may name no file and no preset */
@@ -37,8 +43,6 @@ struct map_word {
 
 extern const struct map_word map_words[];
 const struct map_word *map_word_named(const char *name);
-
-struct map_reader;
 
 struct map_reader *map_reader_create(struct map *map, const struct map_reader_options *options);
 void map_reader_destroy(struct map_reader *reader);

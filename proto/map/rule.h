@@ -28,12 +28,13 @@ enum map_kind {
     MAP_ROLE = 10,
     MAP_EXCEPT = 11,
     MAP_SECRET = 12,
+    MAP_FALLBACK = 13, /* what the name means to later rules where the rank lacks it */
     MAP_KIND_END
 };
 
 struct map_origin {
     const char *file; /* NULL for the command line */
-    uint32_t line;
+    uint32_t line;    /* 0 for the file as a whole */
 };
 
 struct map_scope {
@@ -51,7 +52,14 @@ struct map_rule {
     const char *glob;        /* that made a forward copy this variable */
     struct map_scope *scope; /* from map_add_scope; NULL for every rank */
     struct map_origin origin;
+    bool expands;        /* the value of a set, default, prepend or append is a template */
+    bool reads_original; /* a template that sees the environment as it was before the map */
 };
+
+static inline bool map_rule_expands(const struct map_rule *rule)
+{
+    return rule->expands || rule->kind == MAP_TEMPLATE;
+}
 
 /* "set", "default" and so on. */
 const char *map_kind_name(enum map_kind kind);

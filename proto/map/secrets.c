@@ -135,7 +135,7 @@ void secrets_collect(struct secrets *secrets, const struct map *map)
         const struct map_rule *rule = &map->rules[i];
         struct template_sources sources = {secrets, SECRECY_NONE};
         struct error unused;
-        if (rule->kind == MAP_TEMPLATE)
+        if (map_rule_expands(rule))
             template_scan(rule->value, judge_source, &sources, &unused);
         if (sources.greatest == SECRECY_DECLARED)
             add_name(&secrets->declared, rule->name);

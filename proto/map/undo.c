@@ -251,6 +251,28 @@ int undo_revert(struct env *env, const char *label)
     return result;
 }
 
+void undo_mark_command(struct env *env, const char *id)
+{
+    struct buffer ids = {0};
+    const char *outer = env_get(env, UNDO_COMMAND_VARIABLE);
+    buffer_format(&ids, "%s%s%s", id, outer ? "," : "", outer ? outer : "");
+    env_set_buffer(env, UNDO_COMMAND_VARIABLE, &ids);
+}
+
+int undo_revert_command(struct env *env, struct error *error)
+{
+    char id[TICKET_ID_LENGTH + 1];
+    const char *ids = env_get(env, UNDO_COMMAND_VARIABLE);
+    env_unset(env, UNDO_COMMAND_VARIABLE);
+    for (; ids; ids = strchr(ids, ','), ids += ids != NULL) {
+        text_copy(id, sizeof id, ids);
+        struct undo_label label = undo_label(id);
+        if (undo_revert(env, label.text) < 0)
+            return error_set(error, UNDO_DAMAGED, label.text);
+    }
+    return 0;
+}
+
 /* Removals stay behind: where a variable is missing on arrival, it was simply not forwarded. */
 static void carry_record(struct env *env, const char *label, const char *carrier,
                          struct buffer *names)

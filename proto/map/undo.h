@@ -10,9 +10,13 @@
 
 #define UNDO_PREFIX "RANKENV_UNDO_"
 #define UNDO_SITE_ID "site" /* in place of a map's id, for the site's rules */
+/* The ids of the maps that were given to a program that is no rank, innermost first. */
+#define UNDO_COMMAND_VARIABLE "RANKENV_APPLIED"
 /* Prefixes that get a variable past a launcher which passes on only some. */
 #define UNDO_BY_SLURM "SLURM_"
 #define UNDO_BY_OPEN_MPI "OMPI_"
+
+#define UNDO_DAMAGED "%s was changed on the way here; leave it as it is, or unset it"
 
 struct undo_label {
     char text[sizeof UNDO_PREFIX + TICKET_ID_LENGTH];
@@ -39,6 +43,11 @@ void undo_note(struct buffer *record, const struct undo_change *change);
 void undo_store(struct env *env, const char *label, const struct buffer *record);
 /* Takes back the changes recorded under `label`, and removes the record. */
 int undo_revert(struct env *env, const char *label);
+
+/* Notes that the record of this map is a command's, which a launcher is not to inherit. */
+void undo_mark_command(struct env *env, const char *id);
+/* Takes back all of those. */
+int undo_revert_command(struct env *env, struct error *error);
 
 /* A variable that the user forwards from a rank arrives with the map in it, so the records must go
  * too. This copies each map's to variables that start with `carrier`, one of UNDO_BY_*. Their

@@ -155,7 +155,7 @@ static int explain_role_size(const struct view *view, const char *name, struct e
                      *nearest.hint ? nearest.hint : "; add --role NAME=RANKS");
 }
 
-int view_explain_unset(const struct view *view, const char *name, struct error *error)
+bool view_explain_own_name(const struct view *view, const char *name, struct error *error)
 {
     enum fact fact = fact_named(name);
     if (fact == FACT_ROLE_SIZE)
@@ -170,8 +170,5 @@ int view_explain_unset(const struct view *view, const char *name, struct error *
         if (text_after(name, OWN_PREFIX))
             suggest_offer(&nearest, fact_name(fact));
     }
-    if (*nearest.hint)
-        return error_set(error, "reads %s, which is not set%s", name, nearest.hint);
-    return error_set(error, "reads %s, which is not set; give a fallback with ${%s:-TEXT}", name,
-                     name);
+    return *nearest.hint && error_set(error, "reads %s, which is not set%s", name, nearest.hint);
 }

@@ -18,6 +18,7 @@ int view_open(struct view *view, const struct map *map, const struct facts *fact
               const struct env *before);
 void view_close(struct view *view);
 
-/* Say why there is no such fact or variable, and return -1. */
+/* Says why there is no such fact, and returns -1. */
 int view_explain_fact(const struct view *view, enum fact fact, struct error *error);
-int view_explain_unset(const struct view *view, const char *name, struct error *error);
+/* The same for a name that is a fact or a slip for one. Returns false for any other. */
+bool view_explain_own_name(const struct view *view, const char *name, struct error *error);

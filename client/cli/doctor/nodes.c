@@ -39,12 +39,17 @@ static char *write_script(const struct doctor *doctor)
     return must(buffer_take(&script));
 }
 
-static void add_ssh(struct command *command, const char *own, const char *host)
+static void add_ssh(struct command *command, const struct reach *reach, const char *host)
 {
+    const char *own = reach->ssh;
     char *words = must_strdup(own && own[strspn(own, " ")] ? own : "ssh -x -T -o BatchMode=yes");
     for (char *rest = words, *word; (word = strsep(&rest, " "));)
         if (*word)
             command_add(command, word);
+    if (reach_ssh_port(reach, host)) {
+        command_add(command, "");
+        command_replace(command, command->count - 1, "-oPort=%u", reach_ssh_port(reach, host));
+    }
     command_add(command, host);
     free(words);
 }
@@ -55,7 +60,7 @@ static void prepare(const struct doctor *doctor, const char *host, struct task *
         command_add(&task->command, "srun");
         recipes_place_step(&task->command, host, 1);
     } else {
-        add_ssh(&task->command, doctor->reach.ssh, host);
+        add_ssh(&task->command, &doctor->reach, host);
     }
     command_add(&task->command, "/bin/sh");
     task->env = doctor->env;

@@ -155,7 +155,10 @@ static int order_boot(const struct hosts *hosts, const struct reach *reach, bool
     boot.hosts = must_calloc(hosts->count, sizeof(char *));
     for (; boot.n_hosts < hosts->count; boot.n_hosts++)
         boot.hosts[boot.n_hosts] = (char *)hosts->items[boot.n_hosts].name;
-    struct env *plain = must(env_copy(head_plain_env()));
+    boot.ssh_ports = must_calloc(hosts->count, sizeof *boot.ssh_ports);
+    for (; reach->ports.count && boot.n_ssh_ports < hosts->count; boot.n_ssh_ports++)
+        boot.ssh_ports[boot.n_ssh_ports] = reach_ssh_port(reach, boot.hosts[boot.n_ssh_ports]);
+    struct env *plain = must(env_copy(head_launcher_env()));
     char **variables = must(env_array(plain));
     while (variables[boot.n_environment])
         boot.n_environment++;
@@ -174,6 +177,7 @@ static int order_boot(const struct hosts *hosts, const struct reach *reach, bool
     arena_release(&arena);
     free(boot.environment);
     env_destroy(plain);
+    free(boot.ssh_ports);
     free(boot.hosts);
     return leash;
 }

@@ -1,7 +1,9 @@
 #include "client/cli/launch/deal.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
+#include "proto/base/program.h"
 #include "proto/launch/message.h"
 #include "proto/map/facts.h"
 
@@ -43,6 +45,22 @@ static void spread(struct hosts *hosts, uint64_t more)
         hosts->items[i].slots += (uint32_t)(more / hosts->count + (i < more % hosts->count));
 }
 
+/* Deals ranks out over the spare slots, one to each host in turn. Returns how many are left. */
+static uint64_t fill_spare_slots(struct hosts *hosts, uint64_t more)
+{
+    struct hosts spare = {.items = must_calloc(hosts->count, sizeof *spare.items),
+                          .count = hosts->count};
+    for (size_t i = 0; i < hosts->count; i++)
+        spare.items[i].slots = hosts->items[i].spare_slots;
+    fill_in_rounds(&spare, (uint32_t)more);
+    for (size_t i = 0; i < hosts->count; i++) {
+        hosts->items[i].slots += spare.items[i].slots;
+        more -= spare.items[i].slots;
+    }
+    free(spare.items);
+    return more;
+}
+
 int64_t deal_ranks(struct hosts *hosts, struct deal deal, struct error *error)
 {
     bool has_slots = deal.per_host > 0;
@@ -56,6 +74,8 @@ int64_t deal_ranks(struct hosts *hosts, struct deal deal, struct error *error)
     uint64_t size = deal.size ? deal.size : slots;
     if (size > FACTS_MOST_RANKS)
         return error_set(error, "%" PRIu64 " ranks are over the limit of 16,777,216", size);
+    if (size > slots && !deal.per_host)
+        slots = size - fill_spare_slots(hosts, size - slots);
     if (size > slots && has_slots && !deal.may_overflow)
         return error_set(error,
                          "%" PRIu64 " ranks don't fit in the hosts' %" PRIu64

@@ -108,6 +108,29 @@ void reach_init(struct reach *reach, struct option_spec rows[REACH_OPTIONS])
 void reach_release(struct reach *reach)
 {
     hosts_release(&reach->named);
+    hosts_release(&reach->with_ports);
+    table_release(&reach->ports);
+}
+
+static int note_ports(struct reach *reach, const struct hosts *hosts, struct error *error)
+{
+    struct hosts *own = &reach->with_ports;
+    for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
+        if (!host->ssh_port)
+            continue;
+        if (hosts_add(own, host->name, 0, error) < 0)
+            return -1;
+        own->items[own->count - 1].ssh_port = host->ssh_port;
+    }
+    for (size_t i = 0; i < own->count; i++)
+        must_succeed(table_put(&reach->ports, own->items[i].name, &own->items[i]));
+    return 0;
+}
+
+uint16_t reach_ssh_port(const struct reach *reach, const char *host)
+{
+    const struct host *found = table_get(&reach->ports, host);
+    return found ? found->ssh_port : 0;
 }
 
 int reach_take_hosts(struct reach *reach, struct hosts *hosts, struct error *error)
@@ -116,6 +139,11 @@ int reach_take_hosts(struct reach *reach, struct hosts *hosts, struct error *err
     local_host(here);
     *hosts = reach->named;
     reach->named = (struct hosts){0};
+    if (hosts->stranger)
+        return error_set(error,
+                         "the host file has %s, but a map serves only the account that publishes "
+                         "it; run rankenv as that user, or take the name out",
+                         hosts->stranger);
     int allocated = hosts->count ? 0 : hosts_allocation(hosts, NULL, error);
     if (allocated < 0 || (hosts->count == 0 && hosts_add(hosts, "localhost", 0, error) < 0))
         return -1;
@@ -123,7 +151,7 @@ int reach_take_hosts(struct reach *reach, struct hosts *hosts, struct error *err
     for (size_t i = 0; i < hosts->count && hosts_name_is_valid(here); i++)
         if (strcmp(hosts->items[i].name, "localhost") == 0)
             hosts->items[i].name = must(arena_strdup(&hosts->names, here));
-    return hosts_merge(hosts, error) < 0 ? -1 : allocated;
+    return hosts_merge(hosts, error) < 0 || note_ports(reach, hosts, error) < 0 ? -1 : allocated;
 }
 
 bool reach_uses_srun(const struct reach *reach)

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "client/cli/options.h"
+#include "proto/base/table.h"
 #include "proto/hosts/hosts.h"
 
 struct reach {
@@ -13,6 +14,8 @@ struct reach {
     const char *ssh;
     uint32_t fanout; /* 0 if none was asked for */
     uint32_t node_timeout_s;
+    struct hosts with_ports; /* those of the named hosts that have an ssh port */
+    struct table ports;      /* the same, by name */
 };
 
 enum {
@@ -28,6 +31,8 @@ void reach_release(struct reach *reach);
  * "localhost" becomes this machine's name. Returns 1 for an allocation, else 0, or -1. */
 int reach_take_hosts(struct reach *reach, struct hosts *hosts, struct error *error);
 
+/* 0 for the usual one. */
+uint16_t reach_ssh_port(const struct reach *reach, const char *host);
 bool reach_uses_srun(const struct reach *reach);
 /* What was asked for, else what rankenv up was given if that is not 0, else the default. */
 uint32_t reach_fanout(const struct reach *reach, uint32_t of_roster);

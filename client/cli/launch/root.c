@@ -63,7 +63,7 @@ uint32_t root_head_node(const struct hosts *hosts, const struct reach *reach)
 static int start_own_step(struct root *root, struct error *error)
 {
     int ends[2];
-    struct env *plain = must(env_copy(head_plain_env()));
+    struct env *plain = must(env_copy(head_launcher_env()));
     root->step_leash = leash_start_step(must(env_array(plain)), &root->step, error);
     env_destroy(plain);
     if (root->step_leash < 0)

@@ -64,6 +64,10 @@ static int compose(const struct way *way, const struct plan *plan, struct invoca
     if (!plan->dry_run && !installed)
         return error_set(error, "its %s is not in PATH; %s", way->program, way->remedy);
 
+    if (plan->reach.ports.count && way != &way_srun)
+        return error_set(error, "it can't be told the host file's ports; use --via native, or put "
+                                "them in ~/.ssh/config");
+
     struct order order;
     int status = order_init(&order, plan, way->writes_files && way->writes_files(plan), error);
     if (status == 0) {
@@ -113,8 +117,8 @@ static int run(const struct plan *plan, struct invocation *call)
     struct env *env = must(env_copy(head_env()));
     announce_app_sizes(plan, env);
     int64_t began = io_now_ms();
-    int status =
-        run_command(&(struct run){.map = plan->map, .argv = invocation_argv(call), .env = env});
+    int status = run_command(&(struct run){
+        .map = plan->map, .argv = invocation_argv(call), .env = env, .is_launcher = true});
     env_destroy(env);
     return was_killed_at_limit(plan, status, io_now_ms() - began) ? EXIT_TIME_LIMIT : status;
 }

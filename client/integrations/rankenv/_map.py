@@ -9,7 +9,7 @@ from typing import Any, Mapping, Union
 Text = Union[str, bytes, int, float, "os.PathLike[str]", "os.PathLike[bytes]"]
 
 _BARE = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.,/:@+-]*(?<![:+])")
-_ESCAPES = {"\n": r"\n", "\t": r"\t", '"': r"\"", "\\": r"\\", "$": r"\$"}
+_ESCAPES = {"\n": r"\n", "\t": r"\t", '"': r"\"", "\\": r"\\", "$": r"\$", "`": r"\`"}
 
 
 def _encode(text: Text, what: str) -> bytes:
@@ -59,6 +59,8 @@ class Map:
         """
         if not re.fullmatch("[a-z][a-z-]*", word):
             raise ValueError(f"{word!r} is not the word of a rule, such as 'prepend'")
+        if word == "source":  # without the dashes it would be the shell's command
+            word = "--source"
         if argument is None and value is None:
             self._lines.append(word)
         elif argument is None:

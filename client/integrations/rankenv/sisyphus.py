@@ -29,6 +29,11 @@ _HEADER = b"""\
 # the recipe says. Delete it to go back.
 # from the recipe: %s
 """
+# As in Sisyphus itself, templates don't see what the job's other settings do.
+_PREAMBLE = b"""\
+# rankenv-map 2
+templates original
+"""
 _DIGEST = re.compile(rb"^# from the recipe: (\w+)\n", re.MULTILINE)
 
 
@@ -37,11 +42,13 @@ def _digest(rules: bytes) -> bytes:
 
 
 def _text_of(rules: bytes) -> bytes:
-    return _HEADER % _digest(rules) + rules
+    return _HEADER % _digest(rules) + _PREAMBLE + rules
 
 
 def _is_edited(text: bytes) -> bool:
-    return text != _text_of(_DIGEST.split(text, maxsplit=1)[-1])
+    """A file of version 1 has no preamble."""
+    rules = _DIGEST.split(text, maxsplit=1)[-1].replace(_PREAMBLE, b"", 1)
+    return text not in (_text_of(rules), _HEADER % _digest(rules) + rules)
 
 
 def _recover_file(path: str) -> None:

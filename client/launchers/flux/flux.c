@@ -2,6 +2,7 @@
  * keeps that in a job whatever --env says. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "client/launchers/hooks.h"
 #include "proto/base/table.h"
@@ -36,10 +37,33 @@ static void arm(struct env *env, const struct hook *hook)
         add_plugins(env, SHELL_PLUGINS_VARIABLE, hook);
 }
 
-/* A batch script or an instance's first program gets this environment, and has no shim to hide. */
+/* The subcommand, if it returns before its job has ended; else NULL. flux's own options take no
+ * value. Those of the subcommand aren't known, so any word may be one. */
+static const char *find_queueing(char *const *words)
+{
+    static const char *const submitters[] = {"submit", "bulksubmit", "batch", NULL};
+    while (*words && (**words == '-' || strcmp(*words, "mini") == 0))
+        words++;
+    if (!*words || !text_is_one_of(*words, submitters))
+        return NULL;
+    bool can_wait = strcmp(*words, "batch") != 0;
+    for (char *const *word = words + 1; *word; word++)
+        if ((can_wait && text_is_one_of(*word, (const char *[]){"--wait", "--watch", NULL})) ||
+            (word == words + 1 && command_is_option(*word, "h help")))
+            return NULL;
+    return *words;
+}
+
+/* An instance's first program gets this environment, and has no shim to hide. */
 static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
+    char name[32];
+    const char *queueing = find_queueing(command->argv + 1);
+    if (queueing) {
+        snprintf(name, sizeof name, "flux %s", queueing);
+        return launcher_refuse_queueing(name, error);
+    }
     hooks_arm(env, hook, HOOKS_VISIBLE);
     disarm(env);
     add_plugins(env, SHELL_PLUGINS_VARIABLE, hook);

@@ -112,7 +112,7 @@ int flux_task_main(const char *path)
 static void print_names(const struct map_rule *rule)
 {
     puts(rule->name);
-    for (const char *at = rule->value; rule->kind == MAP_TEMPLATE && (at = strchr(at, '$'));) {
+    for (const char *at = rule->value; map_rule_expands(rule) && (at = strchr(at, '$'));) {
         at += 1 + (at[1] == '{');
         printf("%.*s\n", (int)strspn(at, TEXT_NAME_BYTES), at);
     }

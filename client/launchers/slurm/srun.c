@@ -40,7 +40,8 @@ static void disarm(struct env *env)
 
 const struct command_options srun_options = {
     .flags =
-        "bcast compress contiguous disable-status exact exclusive external-launcher help hold "
+        "async bcast compress contiguous disable-status exact exclusive external-launcher help "
+        "hold "
         "immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill "
         "oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet "
         "quit-on-interrupt reboot resv-ports send-libs spread-job stepmgr test-only unbuffered "
@@ -172,13 +173,10 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
     enum srun_setting setting;
     if (settings_srun(env, &setting, error) < 0)
         return -1;
-    /* Its script gets this environment, and has no shim to hide. */
-    if (strcmp(hook->launcher_name, "sbatch") == 0) {
-        hooks_arm(env, hook, HOOKS_VISIBLE);
-        return 0;
-    }
     if (!command_next_app(command, srun_syntax, &app))
         return 0;
+    if (has_flag(command, &app, "--as"))
+        return launcher_refuse_queueing("srun --async", error);
     /* That is salloc's shell, which is no rank but goes on to start some. */
     bool shell = has_flag(command, &app, "--interactive");
     if (shell || hook->starts_daemons || setting == SRUN_SETTING_PROLOG)
@@ -252,7 +250,7 @@ static int identify(const struct env *env, struct take *take, struct error *erro
 
 const struct launcher launcher_srun = {
     .name = "srun",
-    .programs = (const char *const[]){"srun", "sbatch", NULL},
+    .programs = (const char *const[]){"srun", NULL},
     .parents = (const char *const[]){"slurmstepd", NULL},
     .arm = arm,
     .disarm = disarm,

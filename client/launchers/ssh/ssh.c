@@ -13,6 +13,10 @@
 
 _Static_assert(TICKET_ID_LENGTH == 16, "a format below spells it out");
 
+#define MISSING_CODE                                                                               \
+    "echo \"rankenv: `uname -n` has no $0, so the command was not run; install rankenv there, or " \
+    "run it without the map: RANKENV_TICKET= ssh HOST COMMAND\" >&2; exit 125"
+
 static void disarm(struct env *env)
 {
     env_unset(env, SSH_NOTE_VARIABLE);
@@ -93,6 +97,12 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
         return error_set(
             error,
             "a RemoteCommand with %% can't be given the map; put the command after the host");
+    /* Every login shell reads this alike, and only sh can write to stderr. */
+    buffer_add_text(&remote, "test -x ");
+    text_shell_quote(&remote, hook->helper);
+    buffer_add_text(&remote, " || exec /bin/sh -c '" MISSING_CODE "' ");
+    text_shell_quote(&remote, hook->helper);
+    buffer_add_text(&remote, "; exec ");
     text_shell_quote(&remote, hook->helper);
     buffer_add_text(&remote, " " SSH_REMOTE_FLAG " ");
     int result = describe_launch(&remote, &line, env, hook, error);

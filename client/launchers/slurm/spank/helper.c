@@ -12,6 +12,7 @@
 #include "client/common/maps.h"
 #include "client/common/presets.h"
 #include "client/launchers/hooks.h"
+#include "client/launchers/slurm/queued.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/slurm/task.h"
 #include "client/launchers/start.h"
@@ -96,6 +97,8 @@ static int file_main(const struct env *given, struct env *env, const char *file,
     int result = strcmp(file, "-") == 0
                      ? error_set(&error, "sbatch --rankenv needs a file, not stdin")
                      : read_map(map, file, env, only_check ? warn : NULL, &error);
+    if (result == 0 && !only_check && env_get(env, QUEUED_VARIABLE))
+        result = queued_resume(env, getppid(), &error);
     if (result == 0 && !only_check)
         result = publish(map, env, &error);
     map_destroy(map);

@@ -1,0 +1,8 @@
+/* --source: runs a script once in bash, and turns what it changes into rules. */
+#pragma once
+
+#include "proto/map/reader.h"
+
+/* Fits map_reader_options.run_script. The script's output goes to our stderr. */
+int source_run(struct map_reader *reader, const char *path, const struct env *env,
+               struct error *error);

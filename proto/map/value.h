@@ -1,0 +1,39 @@
+/* Reads one name or value of a map file. Where a shell and the readers of .env files differ, a line
+ * that starts with export is read as a shell would, and any other as they would. */
+#pragma once
+
+#include <stdint.h>
+
+#include "proto/base/buffer.h"
+#include "proto/base/error.h"
+
+#define SOURCE_REMEDY "to run a script and carry what it sets, use --source FILE"
+
+struct scanner {
+    const char *next;
+    uint32_t lines; /* line ends that were passed within the statement */
+};
+
+enum value_style {
+    VALUE_NAME,   /* a name in quotes */
+    VALUE_DOTENV, /* without quotes, it runs to the line's end */
+    VALUE_SHELL,  /* one word */
+};
+
+/* The caller sets the first two, and releases the text. */
+struct value {
+    enum value_style style;
+    bool verbatim; /* nothing expands */
+    struct buffer text;
+    bool expands;        /* the text is a template */
+    const char *warning; /* follows "the value of NAME"; or NULL */
+};
+
+/* Whether a quoted word starts here. */
+bool value_starts_quoted(const char *text);
+/* Whether NAME= or NAME+= starts here. */
+bool value_starts_assignment(const char *text);
+/* Reads from after the "=". */
+int value_read(struct scanner *scanner, struct value *value, struct error *error);
+/* The same, but for a value without quotes, whatever the style. */
+int value_read_bare(struct scanner *scanner, struct value *value, struct error *error);
