@@ -11,6 +11,7 @@
 #include "client/cli/verdict.h"
 #include "client/cli/watch.h"
 #include "client/common/chain.h"
+#include "client/common/launch_notice.h"
 #include "client/common/settings.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/wrap.h"
@@ -140,7 +141,11 @@ static int publish_and_run(struct running *running, int status, struct error *er
         complain("%s", error->text);
         return status;
     }
-    if (hooks_turn_on(running->env, summary->ticket, error) < 0 || supervise(running, error) < 0)
+    int notices = running->is_launcher ? -1 : launch_notice_listen(summary->ticket);
+    bool ran =
+        hooks_turn_on(running->env, summary->ticket, error) == 0 && supervise(running, error) == 0;
+    running->is_launcher |= launch_notice_came(notices);
+    if (!ran)
         return complain("%s", error->text);
     return judge(running, arena);
 }

@@ -49,7 +49,8 @@ int verdict_check_any(const Wire__Status *status, const char *command, bool is_l
         return 0;
     if (is_launcher)
         return error_set(
-            error, "no rank took the map: %s has no hook, or no rank started; run rankenv doctor",
+            error,
+            "no rank took the map: %s started none, or none through a hook; run rankenv doctor",
             command);
     return error_set(error,
                      "no rank took the map: %s called no launcher that has a hook, so the rules "

@@ -8,7 +8,8 @@ rankenv-map - the rules that make a rank's environment
 
 A map is an ordered list of rules. They apply on each rank's node, to the
 environment that the rank would have had without rankenv. A later rule wins,
-and what no rule names is left alone. Values are bytes, taken verbatim.
+and what no rule names is left alone. Values are bytes. They are verbatim on
+the command line, and expand in a map file.
 
 A rule is written *--*_WORD ARGUMENT_ on the command line of *rankenv*(1), and
 _WORD ARGUMENT_ in a map file.
@@ -39,7 +40,15 @@ _NAME_=_VALUE_, *--set* _NAME_=_VALUE_
 	Leaves these out of forwarded globs. Their values never leave the head.
 
 *--template* _NAME_=_TEXT_
-	The only rule that expands. See *TEMPLATES*.
+	Sets it to what _TEXT_ expands to in each rank. See *EXPANSION*.
+
+*--templates* original|current
+	With original, the templates after it read only the facts and the rank's
+	environment as it was before the map, and their own name must be set.
+
+*--fallback* _NAME_=_VALUE_
+	What $_NAME_ means in the rules after it, where the rank lacks it. This is
+	how a map holds what it reads from the publishing shell.
 
 *--clean*
 	Starts from nothing but the names under *BUILT-IN LISTS*. It acts first
@@ -66,33 +75,56 @@ _NAME_=_VALUE_, *--set* _NAME_=_VALUE_
 *-f*, *--file* _FILE_
 	The rules of a map file; "-" is standard input. See *MAP FILES*.
 
+*--source* _FILE_
+	Runs a script here, and carries what it changes. See *SCRIPTS*.
+
 *--format* _FORMAT_
 	Reads the files after it in another format. See *OTHER FORMATS*.
 
 *--preset* _NAME_
 	The rules of a preset. See *PRESETS*.
 
-*--on*, *--separator* and *--format* last to the end of their command line or
-file. *--except*, *--keep*, *--secret* and *--role* hold for the whole map.
+*--on*, *--separator*, *--templates* and *--format* last to the end of their
+command line or file. *--except*, *--keep*, *--secret* and *--role* hold for the whole map.
 
 An option takes one name or glob, and a line in a file takes several, with
 spaces between them. Globs take \*, ?, [a-z] and [!a]; a backslash makes the next character plain.
 No glob removes RANKENV\_\*.
 
-# TEMPLATES
+# EXPANSION
+
+Templates expand, and so do the values in a map file that are outside single
+quotes. That happens for each rank, on its node.
 
 *$*_VAR_, *${*_VAR_*}*
 	Its value. If it is unset, the rank fails.
 
-*${*_VAR_*:-*_FALLBACK_*}*
-	The fallback where it is unset or empty. The fallback is a template too.
+*${*_VAR_*:-*_TEXT_*}*
+	_TEXT_ where it is unset or empty. _TEXT_ expands too.
 
-*$$*
-	A dollar sign. Any other $ is an error.
+*${*_VAR_*:+*_TEXT_*}*
+	_TEXT_ unless it is unset or empty.
 
-A template reads the facts, and the rank's environment as it was before this
-map. So it doesn't see what an earlier rule set, and draws a warning if it
-tries. It does see what an outer rankenv did.
+*${*_VAR_*:?*_TEXT_*}*
+	Where it is unset or empty, the rank fails with that message.
+
+Without the colon, an empty value counts as set. A name is looked for in:
+
+. The facts, and what earlier rules have made of it. One that they have
+  unset stays so.
+. The rank's own environment, also under *--clean*. That has what an outer
+  rankenv did.
+. The publishing shell, as it was when the map was read, but for the names that
+  a forwarded glob leaves out.
+
+A variable's own name may be unset. Then, or if it is empty, one ":", ";" or ","
+beside it goes too, so PATH=/x:$PATH leaves no empty element.
+
+A name that the head lacks may still be set on the nodes. So it is an error on
+the head only after an *unset*, or for a command that is no launcher. *publish*
+and sbatch warn of it, unless it is written as ${_VAR_:?}.
+
+In a template, $$ is a dollar sign and $} a brace; any other $ is an error.
 
 # SCOPES AND ROLES
 
@@ -126,7 +158,7 @@ or one name is defined twice. A map with no roles keeps those of an outer map.
 
 Facts are variables that every rank can read, whatever its launcher. No rule
 can change one. A fact that the launcher can't give is unset, and a scope or
-template that needs it fails the rank.
+rule that needs it fails the rank.
 
 *RANKENV_RANK*, *RANKENV_SIZE*
 	The rank, from 0, and the number of ranks.
@@ -147,8 +179,8 @@ template that needs it fails the rank.
 	What started it: srun, openmpi, prrte, hydra, intel, ssh, pdsh, clush,
 	torchrun, horovod, worker, flux, jsrun, pals, native or none.
 
-The ranks must agree on the following, so each is set only when a template
-names it.
+The ranks must agree on the following, so each is set only when a rule
+reads it.
 
 *RANKENV_ROOT_HOST*
 	The name of the node where rank 0 really runs. Others may not resolve it.
@@ -182,7 +214,7 @@ names it.
 
 # SECRETS
 
-*rankenv explain* masks what *--secret* names, and the values of templates that
+*rankenv explain* masks what *--secret* names, and the values of rules that
 read it. Unless it is given *--show-secrets*, it does the same for what looks
 like a secret:
 
@@ -191,8 +223,7 @@ like a secret:
   TOKENIZERS_PARALLELISM, MAX_TOKENS, EOS_TOKEN and HF_TOKEN_PATH are shown.
 - A value that holds a URL with a password.
 
-Errors show no values at all. *rankenv edit* shows them all, since what is
-saved becomes the map.
+Errors show no values at all. *rankenv edit* and *explain --save* write them all.
 
 # MAP FILES
 
@@ -209,18 +240,30 @@ OMP_NUM_THREADS=1
 ```
 
 A = two words  # comment
-	Unquoted: up to the line's end, or a # after a space. Backslashes are plain.
+	Unquoted: up to the line's end, or a # after a space. Backslashes are plain
+	but for \\$. Quotes are plain too, unless the value is one word of a shell
+	and has a $NAME in it.
+
+A=~/data:~bob/data
+	At the start or after a colon, ~ is $HOME and ~bob that user's home.
 
 A='$5 \\n'
-	Single quotes are verbatim, and may span lines.
+	Single quotes are verbatim, and may span lines. 'it\\'s' has a quote in it.
 
-A="one\\ntwo"
-	Double quotes may span lines, and take \\n, \\t, \\r, \\", \\\\, \\$, \\`
-	and \\xHH. Other backslashes stay.
+A="$B\\n"
+	Double quotes expand, may span lines, and take \\n, \\t, \\r, \\", \\\\,
+	\\$, \\` and \\xHH. Other backslashes stay.
 
-export A=1 B=2, declare -x A=$'a\\n'
-	What shells write, so the output of *export -p* is a map file. "set -a" and
-	a bare "export A" are passed over.
+export A=1 B=2; declare -x C=$'a\\n'
+	Words as a shell reads them, with ; or && between commands and \\ to
+	continue a line. "set -a" and a bare "export A" are passed over. One export
+	can't read a name that it has set itself.
+
+PATH+=:/x
+	The same as PATH=$PATH:/x.
+
+template A='$B'
+	The quotes come off, and then it is a template.
 
 role=main, forward = 1
 	One word before "=" is always a variable.
@@ -228,21 +271,51 @@ role=main, forward = 1
 "odd name"=1
 	Names can be quoted.
 
-file common.env
-	Another file, found beside this one.
+file common.env, --source env.sh
+	Another file, or a script, found beside this one. The name expands in the
+	publishing shell.
 
 \[all]
 	Ends a section.
 
-Nothing is expanded or run. $NAME stays as it is, and outside single quotes
-draws a warning. So does a value without quotes that starts with ~/, or that
-follows *export* and has a shell's punctuation in it.
+Shell code is refused by line: $(...), backticks, other forms of ${...}, and
+commands such as source, module and if. $1, $$ and their like are refused after
+*export*, and are text elsewhere. Only a *--source* line runs anything.
+
+A file from *export -p*, *env* or *env -0* is known by variables such as PWD,
+SHLVL and SLURM_JOB_ID. The names that a forwarded glob leaves out are left out
+of it, with one line to say so. The lines of *env* are verbatim.
+
+A file that rankenv writes starts with "# rankenv-map 2". Those of version 1 had
+no heading, and give the values that they always did. Among them, templates
+read the original environment in a Sisyphus job's file and in a draft that
+*edit* has kept.
 
 Lines may end with LF, CRLF or CR. The text may have a BOM, or be UTF-16 with
 one. Errors begin with the file and line, as "train.env:7:".
 
 A file starts with the scope and separator that were in force where it was
 named, and its sections narrow that scope.
+
+# SCRIPTS
+
+*--source* _FILE_ sources the script once, on the head, in a bash that reads no
+rc file. It has the shell's environment and the earlier rules that are the same
+for all ranks. Its input is empty, and its output goes to standard error.
+
+- A variable or function that it exports becomes a *set*, even if the shell had
+  that value already. One that it unsets becomes an *unset*.
+- A search path that has only grown becomes a *prepend* or an *append*. One
+  that has lost or moved an element is set as a whole.
+- If it calls module or conda, the modules and the conda environment that were
+  active already are carried too.
+
+Nothing starts if the script ends with a status other than 0, or if one of its
+own commands fails outside a condition.
+
+As a line, it works only in a file that belongs to you or root, is not writable
+by all, and is named by such files alone. Site maps, *sbatch --rankenv* and the
+C library's text in memory can't have it.
 
 # OTHER FORMATS
 
@@ -258,6 +331,8 @@ named, and its sections narrow that scope.
 
 *env0*
 	What *env -0* prints.
+
+Nothing expands in the last three.
 
 # PRESETS
 
@@ -349,7 +424,7 @@ HOROVOD_*
 
 - One variable, with its name: 128 KiB, which is Linux's own limit.
 - A rank's environment and arguments: *getconf ARG_MAX*, usually 2 MiB.
-- A map, its files together, and what its templates expand to: 16 MiB each.
+- A map, its files together, and what its rules expand to: 16 MiB each.
 - 100,000 rules. Each forwarded variable is one.
 - 4,096 files in one map, nested 16 deep.
 - 16 maps inside one another.

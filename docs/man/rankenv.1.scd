@@ -25,23 +25,29 @@ rankenv --preset torch mpirun -n 8 python train.py
 The simplest rule is _NAME_=_VALUE_; *rankenv-map*(5) has them all. _RULES_ and
 options may be mixed. They end at *--*, or at the first word that is no option
 and has no "=". Only the first word can be a verb, and options are never
-abbreviated. Every verb takes *-h* and *--help*.
+abbreviated. Every verb takes *-h* and *--help*, or follows *rankenv help*.
 
 _MAP_ is the name, id or ticket of a published map; by default
 $RANKENV_TICKET. A ticket is one word that says where a map is, and holds no
 secret. _TIME_ is written as 90s, 15m, 2h, 7d or 1h30m. _HOSTS_ is a list such
 as n1:2,gpu[01-16]:8, with slots after the colons.
 
-A map that is published where another is in force applies after that one. All
-ranks of one launch get one version of a map.
+A map that is published where another is in force applies after that one, and a
+file that both have read counts only in the later. All ranks of one launch get
+one version of a map. A job that sbatch submits keeps the version of that
+moment.
 
 # COMMANDS
 
 ## run [OPTIONS] RULES [--] COMMAND...
 
 Publishes the map, runs _COMMAND_ with the hooks on, and withdraws the map.
-_COMMAND_ is a launcher, or a script that calls some; it doesn't get the map
-itself. One that only queues a job, such as sbatch without --wait, is refused.
+
+A launcher is not touched by the rules, here or further down; its ranks are. Any
+other _COMMAND_ gets the rules that are the same for all ranks, also those of a
+map in force, and is looked for in their PATH first. That leaves out *--clean*,
+rules in a scope, and those that read a fact or a launcher's variable. If the
+map has such rules, some rank must take it.
 
 *--transport* auto|tcp|pmix
 	How the map travels between nodes: between rankenv's own daemons, or
@@ -49,8 +55,7 @@ itself. One that only queues a job, such as sbatch without --wait, is refused.
 	DVM, and TCP elsewhere.
 
 *--allow-missing*
-	If _COMMAND_ succeeds but no rank, or not every rank of a launch, took the
-	map, only warns.
+	If _COMMAND_ succeeds but ranks went without the map, only warns.
 
 ## launch [OPTIONS] RULES [--] PROGRAM... [: -n N RULES PROGRAM...]...
 
@@ -131,6 +136,9 @@ carries it:
 eval "$(rankenv publish -f train.env)"
 ```
 
+If this shell has published the same files before, their map is replaced. Maps
+of this shell that have ended are dropped.
+
 *--name* _NAME_
 	What to call it in other commands.
 
@@ -206,6 +214,11 @@ node's. Facts that you don't give are assumed, and marked so.
 *--show-secrets*
 	Shows the values that are masked because they look like secrets; see
 	*SECRETS* in *rankenv-map*(5). Those that *--secret* names stay masked.
+
+*--save* _FILE_
+	Also writes _RULES_, or else _MAP_, as a map file that needs no other file
+	and runs no script. It holds secrets too, so only you can read it. Only a
+	file that rankenv wrote is overwritten.
 
 *--json*
 	See *JSON*.
@@ -403,6 +416,10 @@ Otherwise:
 _~/.rankenv.key_
 	The key of your private daemons where there is no MUNGE. It is made when it
 	is first needed, and every node must see the same one.
+
+_~/.local/state/rankenv/queued/_
+	The maps of jobs that sbatch has queued; under $XDG_STATE_HOME if that is
+	set. The jobs' nodes must see it.
 
 _~/.config/rankenv/presets/_
 	Your own presets.

@@ -109,6 +109,26 @@ def map_size(cluster: Cluster, seconds: float) -> Section:
                         race(cluster, chosen, seconds))
 
 
+def source(cluster: Cluster, seconds: float) -> Section:
+    lab, root = cluster.lab, cluster.lab.build.mpi_root
+    lab.write("modules/cuda", "#%Module\nprepend-path PATH /opt/cuda/bin\n")
+    lab.run("/usr/bin/python3", "-m", "venv", "--without-pip", "venv").ok()
+    lab.run("chmod", "-R", "a+rX", "venv").ok()
+    scripts = {
+        "conda activate": f". {root}/conda/etc/profile.d/conda.sh; conda activate {root}/frameworks",
+        "module load": ". /usr/share/modules/init/bash; module load ./modules/cuda",
+        "a venv": ". venv/bin/activate"}
+    chosen = []
+    for number, (name, code) in enumerate(scripts.items()):
+        path = lab.write(f"env{number}.sh", code)
+        each = cluster.contenders(["/bin/bash", "-ec", f". {path}; exec /bin/true"])[names.SRUN]
+        once = cluster.contenders(TRUE, rules=("--source", path))[names.SRUN_COLD]
+        chosen += [replace(each, name=f"{name} in each rank"),
+                   replace(once, name=f"{name} by --source", against=f"{name} in each rank")]
+    return race_section(f"Activating an environment for srun on {shape(cluster)}",
+                        race(cluster, chosen, seconds))
+
+
 def rank(cluster: Cluster, seconds: float) -> Section:
     """Runs what Open MPI's hook puts before a rank, on a node that has the map already."""
     lab, words = cluster.lab, assignments(variables(100))
@@ -200,6 +220,7 @@ CASES = {
     "output": Case(output, 20),
     "rate": Case(rate, 15),
     "map": Case(map_size, 30),
+    "source": Case(source, 40),
     "transports": Case(cold_node, 10, nodes=2, per_node=1),
     "hooks": Case(each_hook, 90, nodes=2, per_node=1),
     "exec": Case(each_exec, 15, nodes=2, per_node=1),

@@ -3,6 +3,7 @@ the few attributes that they use. tests/cluster/ has the tests with the framewor
 
 import pytest
 
+from support.build import SOURCE
 from support.python import start_python
 from support.values import VALUES, wrong_names
 
@@ -69,6 +70,21 @@ rankenv.sisyphus.environment(job).set_env("LOG", "$STRAY.$RANKENV_RANK", templat
     expected = {**VALUES, "LOG": "s.0", "THREADS": "1", "KEPT": "k", "RANKENV_NESTED": None,
                 "STRAY": "s" if clean is False else None}
     assert wrong_names(probe.ranks(1)[0].env, expected) == []
+
+
+def test_sisyphus_templates_read_the_original_environment(local, python):
+    code = """env = rankenv.sisyphus.environment(job).set_env("KEPT", "new")
+env.set_env("T", "$KEPT", template=True)"""
+    result = python(WORKER.format(code=code), "printenv", "T", env={"KEPT": "old"})
+    assert result.stdout == "old\n"
+
+
+@pytest.mark.parametrize("edit, expected", [("", "recipe\n"), ("PRICE=$5$A\n", "$5$A\n")])
+def test_sisyphus_opens_a_file_of_the_first_version(local, python, edit, expected):
+    local.write("job[1]/rankenv.env", (SOURCE / "tests/cases/mapfile-1/sisyphus.env").read_text()
+                + edit)
+    code = "rankenv.sisyphus.environment(job).set_env('PRICE', 'recipe')"
+    assert python(WORKER.format(code=code), "printenv", "PRICE", env={"OLD": ""}).stdout == expected
 
 
 def test_sisyphus_file_follows_the_recipe_until_it_is_edited(local, python):

@@ -44,6 +44,19 @@ def test_srun(local):
     assert {letter for letter, name, _ in rows if letter and not theirs[name]} == set(alone)
 
 
+def test_sbatch(local):
+    settings = local.write("slurm.conf", "ClusterName=x\nSlurmctldHost=localhost\n")
+    text = local.run("sbatch", "--help", env={"SLURM_CONF": str(settings)}).ok().stdout
+    rows = re.findall(r"^ {2,6}(?:-(\w),? +)?--([\w-]+)(=?)", text, re.MULTILINE)
+    # The help shows the first two without the value that they need, and wrap as if it may lack one.
+    flags = {name for _, name, equals in rows if not equals} - {"container", "export", "wrap"}
+    ours = set(table("slurm/sbatch.c", "sbatch_options"))
+    assert len(flags) > 15 and ours & {name for _, name, _ in rows} == flags
+    source = (SOURCE / "client/launchers/slurm/sbatch.c").read_text()
+    alone = re.search(r'FLAG_LETTERS "(\w+)"', source)[1] + "k"
+    assert {letter for letter, name, _ in rows if letter and name in flags} <= set(alone)
+
+
 def test_open_mpi_4(local):
     text = help_of(local, "openmpi4", "--allow-run-as-root", "--help", "all")
     rows = re.findall(r"^ {0,3}(-[-|\w]+)((?: <arg\d>)*)", text, re.MULTILINE)

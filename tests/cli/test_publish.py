@@ -188,8 +188,8 @@ def test_a_bad_update_changes_nothing(local, words):
 
 
 @pytest.mark.parametrize("words, warnings", [
-    ("--template T=$A", 1), ("B=1 --template T=$B", 1), ("--on role=servre B=1", 1),
-    ("--role worker=1- --on role=server B=1", 0), ("--replace B=1 --template T=$B", 1)])
+    ("--on role=servre B=1", 1), ("--role worker=1- --on role=server B=1", 0),
+    ("--replace --role worker=0 --on role=server B=1", 1)])
 def test_an_update_is_linted_once_with_the_whole_map(local, words, warnings):
     publish(local, "--name", "m", "A=1", "--role", "server=0")
     assert len(local.run("rankenv", "update", "m", *words.split()).ok().messages()) == warnings

@@ -57,7 +57,8 @@ with rankenv.published(rules, env=own) as env:
     assert "PORT" not in env and "RANKENV_TICKET" not in own and os.environ == before
     assert env["BASH_FUNC_f%%"] == own["BASH_FUNC_f%%"]
     {RANK}""", *probe.command).wait().ok()
-    expected = {"PORT": "1234", "LIST": "/a b:/c", "LOG": "/c.0", "FILE": "1", "GONE": None}
+    expected = {"PORT": "1234", "LIST": "/a b:/c", "LOG": "/a b:/c.0", "FILE": "1",
+                "GONE": None}
     assert wrong_names(probe.ranks(1)[0].env, expected) == []
 
 

@@ -104,9 +104,9 @@ def test_errors_name_the_innermost_file(local):
 
 
 def test_warnings_are_few(local):
-    text = "".join(f"A{i}=$B\n" for i in range(1000))
+    text = "".join(f"A{i}=$1\n" for i in range(1000))
     lines = local.run("rankenv", "explain", "-f", "-", stdin=text).ok().stderr.splitlines()
-    assert lines[0].startswith("rankenv: warning: stdin:1: the $ in the value of A0")
+    assert lines[0].startswith("rankenv: warning: stdin:1: the value of A0 keeps a $")
     assert len(lines) == 21
 
 

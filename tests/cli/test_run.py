@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.hooks import published
 from support.process import wait_for
 
 RUN = ["rankenv", "--allow-missing", "A=1"]
@@ -184,13 +185,13 @@ def test_a_closed_pipe_ends_the_command_as_usual(local):
     assert local.sh('"$@" | head -1; echo ${PIPESTATUS[0]}', *RUN, "yes").stdout == "y\n141\n"
 
 
-def test_arguments_are_untouched_and_the_command_gets_no_map(local):
+def test_arguments_are_untouched(local):
     probe = local.probe()
     words = ["B=2", "--set", "", " ", "--", ":", "--help", os.fsdecode(b"\xff")]
     local.run(*RUN, *probe.command, *words, env={"OWN": "kept"}).ok()
     seen, = probe.ranks(1)
     assert seen.argv == [*probe.command, *words]
-    assert seen.env["OWN"] == "kept" and "A" not in seen.env
+    assert seen.env["OWN"] == "kept" and "B" not in seen.env
 
 
 def test_values_do_not_show_in_ps(local):
@@ -206,7 +207,7 @@ def test_values_do_not_show_in_ps(local):
 def test_exit_status(local, code, status):
     result = local.run(*RUN, "sh", "-c", code)
     assert result.status == status
-    assert len(result.messages()) == (status == 0)
+    assert result.messages() == []
 
 
 @pytest.mark.parametrize("words, status, says", [
@@ -218,12 +219,12 @@ def test_exit_status(local, code, status):
     (["--transport", "udp", "true"], 125, "auto, tcp or pmix, not 'udp'"),
     (["--transport"], 125, "--transport needs"),
     (["-x", "NOT_SET", "true"], 125, "NOT_SET"),
-    (["A=1", "true"], 125, "no rank took the map: true called no launcher"),
+    (["--on", "rank=0", "A=1", "true"], 125, "no rank took the map: true called no launcher"),
     (["A=1", "./plain"], 126, "Permission denied"),
     (["A=1", "/usr"], 126, "Is a directory"),
     (["A=1", "no-such-program"], 127, "no-such-program: command not found"),
     (["pubish", "A=1"], 127, "did you mean publish?"),
-    (["help"], 127, "did you mean --help?"),
+    (["version"], 127, "did you mean --version?"),
     (["A=1", "explain"], 127, "a verb comes before the rules"),
     (["plain", "true"], 127, "put -f before it"),
     (["./plain", "true"], 126, "put -f before it"),
@@ -256,16 +257,19 @@ def test_only_the_first_word_is_a_verb(local, words):
 
 
 @pytest.mark.parametrize("line, refused", [
-    ("sbatch job.sh", True), ("sbatch --wait-all-nodes=1 job.sh", True), ("qsub job.sh", True),
-    ("bsub ./app", True), ("sbatch job.sh --wait", True), ("sbatch -N2 -t 5 job.sh -W", True),
-    ("qsub -sync n job.sh", True), ("bsub -n 4 ./app -K", True),
-    ("sbatch --wait job.sh", False), ("sbatch -N 2 --time 5 -W job.sh", False),
-    ("qsub -sync y job.sh", False), ("qsub -W block=true job.sh", False), ("bsub -K ./app", False)])
-def test_a_command_that_only_queues_is_refused(local, line, refused):
+    ("qsub job.sh", True), ("bsub ./app", True), ("qsub -sync n job.sh", True),
+    ("bsub -n 4 ./app -K", True), ("flux batch job.sh --wait", True), ("flux submit ./app", True),
+    ("flux -p bulksubmit ./app", True), ("srun --async ./app", True),
+    ("qsub -sync y job.sh", False), ("qsub -W block=true job.sh", False), ("bsub -K ./app", False),
+    ("flux submit --wait ./app", False), ("flux run ./app submit", False),
+    ("srun ./app --async", False)])
+@pytest.mark.parametrize("how", ["run", "publish"])
+def test_a_command_that_only_queues_is_refused(local, how, line, refused):
     name, *words = line.split()
-    result = local.run(*RUN, local.script(name, "echo queued"), *words)
+    before = RUN if how == "run" else published("A=1")
+    result = local.run(*before, local.script(name, "echo queued"), *words)
     assert (result.status, result.stdout) == ((125, "") if refused else (0, "queued\n"))
-    assert ("put rankenv inside the batch script" in result.stderr) == refused
+    assert ("put rankenv inside the job's script" in result.stderr) == refused
 
 
 def test_help_and_version(local):

@@ -129,7 +129,8 @@ def test_a_spawned_function_is_refused_if_the_map_goes_by_local_rank(local, rule
 
 
 def test_variables_that_were_there_before_start_no_worker(local):
-    result = local.run("rankenv", "--allow-missing", "A=1", "sh", "-c", "printenv A; :",
+    result = local.run("rankenv", "--allow-missing", "--on", "rank=0-", "A=1",
+                       "sh", "-c", "printenv A; :",
                        env={"LOCAL_RANK": "1", "RANK": "1", "WORLD_SIZE": "2"})
     assert result.ok().stdout == ""
 

@@ -165,3 +165,11 @@ def test_exec_takes_the_name_that_a_rank_is_told(lab, launcher):
             env=launcher.env).ok()
     assert facts(probe.ranks(2), "RANK", "SIZE") == ["0 2", "1 2"]
     assert_once(probe.ranks())
+
+
+def test_a_script_whose_mpirun_finds_rankenv_on_no_node(new_lab):
+    lab = new_lab(2, slurm=False)
+    lab.run("mount", "-t", "tmpfs", "none", "/usr/local/libexec", node="n2", user="root").ok()
+    result = lab.run("rankenv", "A=1", "sh", "-c", "mpirun.openmpi -H n2 true; :")
+    assert result.status == 125 and "no rank took the map" in result.stderr
+    lab.run("rankenv", "A=1", "sh", "-c", "mpirun.openmpi --version; :").ok()

@@ -10,6 +10,7 @@ import pytest
 from support.build import SOURCE
 from support.examples import read_examples
 from support.lab import PATH
+from support.process import wait_for
 from support.python import LAB_ENV, PYTHON, needs_command
 
 PAGES = ["README.md", "docs/recipes.md", "docs/migrating.md", "docs/python.md", "docs/maps.md"]
@@ -66,6 +67,8 @@ def test_example(lab, example):
                     env={**LAB_ENV, "PATH": f"{lab.folder}/bin:{PATH}",
                          "OMPI_MCA_rmaps_base_oversubscribe": "1"}).ok()
     assert result.messages() == []
+    wait_for(lambda: not lab.run("squeue", "--noheader", "--name=train.sh,chain.sh").stdout,
+             "the example's jobs")
     scripts = example.script + "".join(text for name, text in example.files.items()
                                        if name.endswith(".sh") and name in example.script)
     if re.search(r"/app\b|train\.py|^sis ", scripts, re.MULTILINE):

@@ -113,3 +113,15 @@ def test_a_remote_command_never_runs_without_its_map(lab):
     result = lab.run(*published("--template", "X=$NOT_SET"), "ssh", "n2", "echo ran")
     assert (result.status, result.stdout) == (125, "")
     assert "n2" in result.messages()[0] and "NOT_SET" in result.messages()[0]
+
+
+def test_a_host_without_rankenv_says_the_way_round(new_lab):
+    lab = new_lab(2, slurm=False)
+    lab.run("mount", "-t", "tmpfs", "none", "/usr/local/libexec", node="n2", user="root").ok()
+    for shell in "bash", "tcsh", "fish":
+        lab.run("usermod", "-s", f"/usr/bin/{shell}", "alice", user="root").ok()
+        result = lab.run(*published("A=1"), "ssh", "n2", "echo ran")
+        assert (result.status, result.stdout) == (125, "")
+        assert "n2 has no" in result.stderr and "RANKENV_TICKET= ssh" in result.stderr
+    result = lab.run(*published("A=1"), "sh", "-c", "RANKENV_TICKET= ssh n2 echo ran")
+    assert result.stdout == "ran\n"

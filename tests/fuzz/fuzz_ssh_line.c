@@ -27,7 +27,7 @@ static void check_remote(const char *remote, char *const *words, const struct en
     struct buffer joined = {0};
     for (size_t i = 0; words[i]; i++)
         buffer_format(&joined, "%s%s", i ? " " : "", words[i]);
-    check(!strpbrk(remote, "\n\t\"'\\$`&|;<>()*?[]{}!#~=%"));
+    check(!strpbrk(strstr(remote, SSH_REMOTE_FLAG), "\n\t\"'\\$`&|;<>()*?[]{}!#~=%"));
     check(ssh_remote_command(&shell, strrchr(remote, ' ') + 1, env, &error) == 0);
     check(strcmp(shell.argv[shell.count - 1], buffer_text(&joined)) == 0);
     buffer_release(&joined);
@@ -41,7 +41,8 @@ static void check_ssh(const struct command *original)
     struct env *env = env_create(NULL);
     size_t at = ssh_read_line(original).command;
     command_init(&command, original->argv);
-    check(launcher_named("ssh")->rewrite_argv(&command, env, &hook, &error) == 0);
+    check(launcher_named("ssh")->rewrite_argv(&command, env, &hook, &error) == 0 ||
+          ssh_read_line(original).option);
     check(at ? command.count == at + 1 : command.count >= original->count);
     for (size_t i = 0; i < at; i++)
         check(command.argv[i] == original->argv[i]);

@@ -97,7 +97,8 @@ static void warnings_come_once(void **state)
 {
     struct rankenv_map *map = map_of("A=1\n");
     assert_string_equal(rankenv_map_warnings(map), "");
-    rankenv_map_rule(map, "template", "B=$A");
+    rankenv_map_rule(map, "role", "server=0");
+    rankenv_map_rule(map, "env-worker", "B:1");
     char *first = strdup(rankenv_map_warnings(map));
     assert_ptr_equal(strchr(first, '\n'), first + strlen(first) - 1);
     assert_string_equal(rankenv_map_warnings(map), first);

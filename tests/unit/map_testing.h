@@ -32,7 +32,10 @@ static inline uint32_t pick(uint64_t *seed, size_t bound)
 static inline struct map *parsed(const char *text)
 {
     struct error error;
-    struct map *map = map_from_text("m.env", text, strlen(text), NULL, &error);
+    struct env *head = env_create((char *[]){"ONLY_HEAD=head", "OLD=head", "HOSTNAME=head", NULL});
+    struct map *map = map_from_text("m.env", text, strlen(text),
+                                    &(struct map_reader_options){.head = head}, &error);
+    env_destroy(head);
     if (!map)
         fail_msg("%s\nin:\n%.2000s", error.text, text);
     return map;
@@ -52,11 +55,13 @@ static inline struct map *sent(struct map *map)
     return map;
 }
 
-/* The caller frees it. */
+/* Without its heading. The caller frees it. */
 static inline char *text_of(const struct map *map)
 {
     struct error error;
     struct buffer text = {0};
     assert_int_equal(map_to_text(map, &text, &error), 0);
+    assert_non_null(text_after(text.data, MAP_FILE_HEADING));
+    buffer_consume(&text, strlen(MAP_FILE_HEADING));
     return buffer_take(&text);
 }

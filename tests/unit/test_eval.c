@@ -98,11 +98,51 @@ static void rules_apply_in_order(void **state)
     EXPECT_ALL(cases, full_facts());
 }
 
-static void templates_read_what_was_there_before(void **state)
+static void a_name_is_looked_up_in_rules_then_the_rank_then_the_shell(void **state)
+{
+    static const char *const cases[][3] = {
+        {"OLD=new\nA=$OLD", "A", "new"},
+        {"A=$OLD\nOLD=new", "A", "old"},
+        {"clean\nA=$OLD", "A", "old"},
+        {"[rank=0]\nOLD=new\n[all]\nA=$OLD", "A", "old"},
+        {"prepend OLD=a\nA=$OLD\nappend OLD=b\nA=$A/$OLD", "A", "a:old/a:old:b"},
+        {"A=$ONLY_HEAD", "A", "head"},
+        {"A=$ONLY_HEAD", "ONLY_HEAD", NULL},
+        {"A=$HOSTNAME", "A", "!A reads HOSTNAME, which is not set"},
+        {"unset OLD\nA=${OLD-gone}", "A", "gone"},
+        {"unset ONLY_*\nA=${ONLY_HEAD-gone}", "A", "gone"},
+        {"default OLD=$NO", "OLD", "old"},
+        {"A=${NO:?set it}", "A", "!m.env:1: A needs NO, which has no value: set it"},
+        {"DB_PASS=ab$cd", "DB_PASS",
+         "!single quotes to keep a $, as in DB_PASS='...', or write ${cd:-}"},
+        {"DB_PASS=ab$hunter2", "DB_PASS", "!DB_PASS reads a variable that is not set"},
+        {"OLD=new\ntemplates original\ntemplate A=$OLD${ONLY_HEAD:-}", "A", "old"},
+    };
+    EXPECT_ALL(cases, full_facts());
+}
+
+static void a_list_that_was_unset_has_no_empty_element(void **state)
+{
+    static const char *const cases[][3] = {
+        {"L=/a:$L", "L", "/a"},
+        {"L=$L:/a", "L", "/a"},
+        {"L=/a:${L:-}:/b", "L", "/a:/b"},
+        {"L=$L,a", "L", "a"},
+        {"L=/a${L:+:$L}", "L", "/a"},
+        {"EMPTY=/a:$EMPTY", "EMPTY", "/a"},
+        {"L=/a:$EMPTY", "L", "/a:"},
+        {"L=/a::$L", "L", "/a:"},
+        {"L+=:/a", "L", "/a"},
+        {"template L=/a:$L", "L", "/a"},
+    };
+    EXPECT_ALL(cases, full_facts());
+}
+
+static void templates_expand(void **state)
 {
     static const char *const cases[][3] = {
         {"template A=$OLD.${OLD}x$$OLD}", "A", "old.oldx$OLD}"},
-        {"OLD=new\nclean\ntemplate A=$OLD", "A", "old"},
+        {"OLD=new\nclean\ntemplate A=$OLD", "A", "new"},
         {"template A=${NO:-a}${EMPTY:-b}${OLD:-$NO${NO:-c}}${NO:-${NO:-$OLD}}$EMPTY", "A",
          "aboldold"},
         {"\ntemplate A=$NO", "A", "!m.env:2: template A reads NO, which is not set"},
@@ -325,7 +365,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_apply_in_order),
-        cmocka_unit_test(templates_read_what_was_there_before),
+        cmocka_unit_test(templates_expand),
+        cmocka_unit_test(a_name_is_looked_up_in_rules_then_the_rank_then_the_shell),
+        cmocka_unit_test(a_list_that_was_unset_has_no_empty_element),
         cmocka_unit_test(an_endpoint_has_brackets_only_around_an_ipv6_address),
         cmocka_unit_test(scopes_and_roles),
         cmocka_unit_test(facts_are_never_stale_or_guessed),

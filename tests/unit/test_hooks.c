@@ -130,7 +130,7 @@ static void assert_remote(const char *line, const char *expected)
     for (size_t i = 0; i < command.count - (*expected != '\0'); i++)
         assert_string_equal(command.argv[i], original.argv[i]);
     if (*expected) {
-        assert_non_null(text_after(last, HELPERS "/rankenv-exec --remote ssh rk1+one "));
+        assert_non_null(strstr(last, "; exec " HELPERS "/rankenv-exec --remote ssh rk1+one "));
         assert_int_equal(ssh_remote_command(&shell, strrchr(last, ' ') + 1, env, &error), 0);
         assert_int_equal(shell.count, 4);
         assert_string_equal(shell.argv[0], "/bin/zsh");

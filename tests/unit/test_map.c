@@ -26,10 +26,33 @@ static void the_first_format_stays_readable(void **state)
     map_destroy(map);
 }
 
+/* The template B=$A in each format, and in the second also a fallback and a set that expands. */
+static void templates_keep_the_meaning_of_their_format(void **state)
+{
+    static const char *const cases[][2] = {
+        {"\x08\x01\x22\x09\x08\x07\x12\x01\x42\x1a\x02$A", "templates original\ntemplate B=$A\n"},
+        {"\x08\x02\x22\x09\x08\x07\x12\x01\x42\x1a\x02$A"
+         "\x22\x08\x08\x0d\x12\x01\x41\x1a\x01x"
+         "\x22\x0b\x08\x01\x12\x01\x43\x1a\x02$A\x48\x01"
+         "\x22\x0b\x08\x07\x12\x01\x44\x1a\x02$A\x50\x01",
+         "template B=$A\nfallback A=x\nC=\"$A\"\ntemplates original\ntemplate D=$A\n"},
+    };
+    struct error error;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct map *map = map_decode(cases[i][0], strlen(cases[i][0]), &error);
+        assert_non_null(map);
+        map = sent(map);
+        char *text = text_of(map);
+        assert_string_equal(text, cases[i][1]);
+        free(text);
+        map_destroy(map);
+    }
+}
+
 static void bytes_that_are_not_understood_are_refused(void **state)
 {
     static const char *const cases[][2] = {
-        {"\x08\x02", "newer rankenv"},
+        {"\x08\x03", "newer rankenv"},
         {"\x08\x01\x22\x02\x08\x63", "newer rankenv"},                     /* a kind */
         {"\x08\x01\x22\x07\x08\x01\x12\x01\x41\x78\x01", "newer rankenv"}, /* a field */
         {"", "damaged"},
@@ -148,6 +171,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_format_stays_readable),
+        cmocka_unit_test(templates_keep_the_meaning_of_their_format),
         cmocka_unit_test(bytes_that_are_not_understood_are_refused),
         cmocka_unit_test(an_excepted_value_is_not_encoded),
         cmocka_unit_test(extending_keeps_each_part_in_its_scope),

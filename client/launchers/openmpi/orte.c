@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/common/dvm.h"
+#include "client/common/launch_notice.h"
 #include "client/launchers/openmpi/agent.h"
 #include "client/launchers/openmpi/mca.h"
 #include "proto/base/table.h"
@@ -40,6 +41,9 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
     /* A program that was started with no mpirun runs this one itself, to spawn. */
     if (result < 0 || strcmp(hook->launcher_name, "orted") == 0)
         return result;
+    struct command_app app = {0};
+    if (command_next_app(command, agent_syntax, &app) && command_has_program(command, &app))
+        launch_notice_send(hook->ticket);
     /* It sends every OMPI_ variable along. */
     undo_carry(env, UNDO_BY_OPEN_MPI, NULL);
     return agent_defer_search(command, env, hook, error);

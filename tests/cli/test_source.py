@@ -1,0 +1,89 @@
+"""--source, for scripts that need no other program. tests/cluster has modules, conda and venv."""
+
+import json
+import os
+
+import pytest
+
+
+def rules(local, code, *before, env=None):
+    """The lines of the map file that the script comes to."""
+    local.write("env.sh", code)
+    local.run("rankenv", "explain", *before, "--source", "env.sh", "--save", "out.env",
+              env=env or {}).ok()
+    return sorted(local.read("out.env").splitlines()[1:])
+
+
+@pytest.mark.parametrize("code, env, expected", [
+    ("export A=$(echo 1); B=2; cd /", {}, ["A=1"]),
+    ("export PATH=/a:$PATH:/z", {}, ["append PATH=/z", "prepend PATH=/a"]),
+    ("export PYTHONPATH=/a:$PYTHONPATH", {}, ["prepend PYTHONPATH=/a"]),
+    ("export MINE=$MINE:/b", {"MINE": "/a"}, ["append MINE=/b"]),
+    ("export URL=$URL:80", {"URL": "http://h"}, ["URL=http://h:80"]),
+    ("export PYTHONPATH=/b", {"PYTHONPATH": "/a:/b"}, ["PYTHONPATH=/b"]),
+    ("export A=1; B=1; export B; C=1 true", {"A": "1", "B": "1", "C": "1"}, ["A=1", "B=1"]),
+    ("unset A ONLY_ON_NODES mine", {"A": "1"}, ["unset A", "unset ONLY_ON_NODES"]),
+    ("set -aeu; A=1", {}, ["A=1"]),
+    ("export A=1; exit 0; export B=1", {}, ["A=1"]),
+    ("trap 'echo bye' EXIT; exec 3>&-; export A=1; return", {}, ["A=1"]),
+    ("sleep 600 >/dev/null 2>&1 & export A=1", {}, ["A=1"]),
+    (": last; export A=$_; : too; B=$_; export B", {}, ["A=last", "B=too"]),
+    ("f() { false; :; }; f; . <(echo 'false; :'); [ -f no ] && :; export A=$#", {}, ["A=0"]),
+])
+def test_what_a_script_changes(local, code, env, expected):
+    assert rules(local, code, env=env) == expected
+
+
+def test_a_script_sees_earlier_rules(local):
+    assert rules(local, "export B=$A", "A=1") == ["A=1", "B=1"]
+
+
+@pytest.mark.parametrize("code, says", [
+    ("exit 3", "env.sh failed with status 3"), ("return 3", "env.sh failed with status 3"),
+    ("\nno-such-command\nexport A=1", "env.sh:2: this command failed with status 127"),
+    ("if then", "env.sh failed with status 2"), ("exec true", "by exec or exit"),
+    ("set -u; echo $NO; :", "env.sh failed"), ("kill -KILL $$", "signal 9")])
+def test_a_script_that_fails_stops_the_launch(local, code, says):
+    local.write("env.sh", code)
+    result = local.run("rankenv", "--source", "env.sh", "touch", "ran")
+    assert result.status == 125 and says in result.messages()[0], result
+    assert not local.path("ran").exists()
+
+
+def test_it_runs_once_and_keeps_off_the_commands_input_and_output(local):
+    local.write("env.sh", "echo once; cat; f() { echo \"f $1\"; }; export -f f")
+    result = local.run("rankenv", "--source", "env.sh", "rankenv", "exec", "bash", "-c",
+                       'f "$(cat)"', stdin="input")
+    assert (result.ok().stdout, result.stderr) == ("f input\n", "once\n")
+
+
+def test_explain_names_the_script(local):
+    local.write("in/env.sh", "export A=1")
+    local.write("in/m.env", "[rank=0]\n--source env.sh\n")
+    assert "# in/env.sh: set on rank=0" in local.run("rankenv", "explain", "-f", "in/m.env").stdout
+    first = json.loads(local.run("rankenv", "explain", "--json", "-f", "in/m.env").stdout)
+    assert (first["variables"][0]["file"], first["variables"][0]["line"]) == ("in/env.sh", None)
+
+
+def test_a_saved_map_is_private_and_replaces_only_another(local):
+    assert rules(local, "export A=1") == ["A=1"] and rules(local, "export A=2") == ["A=2"]
+    assert local.path("out.env").stat().st_mode & 0o777 == 0o600
+    assert local.run("rankenv", "explain", "A=1", "--save", "env.sh").status == 125
+    assert local.read("env.sh") == "export A=2"
+
+
+@pytest.mark.parametrize("name", ["outer.env", "inner.env"])
+@pytest.mark.parametrize("flaw", ["owner", "mode"])
+def test_only_the_users_own_files_may_run_a_script(local, name, flaw):
+    if flaw == "owner" and os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    local.write("env.sh", "touch ran")
+    local.write("outer.env", "file inner.env")
+    local.write("inner.env", "--source env.sh")
+    if flaw == "owner":
+        os.chown(local.path(name), 12345, -1)
+    else:
+        local.path(name).chmod(0o666)
+    result = local.run("rankenv", "explain", "-f", "outer.env")
+    assert result.status == 125 and "inner.env:1: only a file that is yours" in result.stderr
+    assert not local.path("ran").exists()
