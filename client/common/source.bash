@@ -37,6 +37,7 @@ _rankenv_finish() {
 }
 
 # Only the script's own commands count: the files that it sources fail in many harmless ways.
+# shellcheck disable=SC2317 # a trap calls it
 _rankenv_failed() {
   ((${#BASH_SOURCE[@]} == _rankenv_depth)) || return 0
   builtin printf '%s\0' =failed "$2" >&"$_rankenv_fd"

@@ -8,16 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "proto/base/exec.h"
 #include "proto/base/install.h"
 #include "proto/base/io.h"
 #include "proto/base/text.h"
+#include "proto/base/textfile.h"
 #include "proto/map/fact_names.h"
 
 enum {
     REPORT_FD = 197, /* scripts use the low ones themselves */
+    COPY_FD,
     MOST_REPORT_BYTES = 64 * 1024 * 1024,
 };
 
@@ -33,7 +36,7 @@ struct report {
 };
 
 /* Returns a status of waitpid, or -1. */
-static int run_bash(char *const *argv, char *const *envp, int report, struct error *error)
+static int run_bash(char *const *argv, char *const *envp, int report, int copy, struct error *error)
 {
     pid_t child;
     int status;
@@ -43,6 +46,8 @@ static int run_bash(char *const *argv, char *const *envp, int report, struct err
     if (!envp || posix_spawn_file_actions_init(&actions) != 0)
         return error_no_memory(error);
     posix_spawn_file_actions_adddup2(&actions, report, REPORT_FD);
+    if (copy >= 0)
+        posix_spawn_file_actions_adddup2(&actions, copy, COPY_FD);
     /* Our input and output are the launcher's, or a shell's that evaluates them. */
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (fcntl(STDERR_FILENO, F_GETFD) >= 0)
@@ -61,20 +66,50 @@ static int run_bash(char *const *argv, char *const *envp, int report, struct err
     return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 ? 0 : status;
 }
 
-static int run_script(const char *path, const struct env *env, struct buffer *report,
+/* bash would take a BOM for part of a command, and the CR of each line for part of a value. For a
+ * script that was saved so, *copy becomes a descriptor of the plain text. */
+static int copy_if_from_windows(const char *path, int *copy, struct error *error)
+{
+    struct stat status;
+    struct buffer bytes = {.cap = MAP_MOST_BYTES};
+    struct buffer text = {0};
+    if (stat(path, &status) < 0 || access(path, R_OK) < 0)
+        return error_set(error, "can't read %s: %m", path);
+    if (!S_ISREG(status.st_mode))
+        return 0;
+    int result = textfile_load(path, &bytes, error);
+    const char *start = buffer_text(&bytes);
+    if (result == 0 && bytes.size &&
+        (start[strcspn(start, "\r\n")] == '\r' || strchr("\xef\xfe\xff", *start))) {
+        result = textfile_decode(path, bytes.data, bytes.size, &text, error);
+        if (result == 0 && strstr(buffer_text(&text), "BASH_SOURCE"))
+            result = error_set(error,
+                               "%s has Windows line ends or a BOM, which bash can't read; save it "
+                               "as plain UTF-8 with LF",
+                               path);
+        if (result == 0 && ((*copy = memfd_create("script", MFD_CLOEXEC)) < 0 ||
+                            io_write_all(*copy, text.data, text.size) < 0))
+            result = error_set(error, "can't make a file in memory: %m");
+    }
+    buffer_release(&bytes);
+    buffer_release(&text);
+    return result;
+}
+
+static int run_script(const char *path, int copy, const struct env *env, struct buffer *report,
                       struct error *error)
 {
     char driver[PATH_MAX];
     struct buffer text = {0};
-    if (access(path, R_OK) < 0)
-        return error_set(error, "can't read %s: %m", path);
     if (install_path(INSTALL_HELPERS "/source.bash", driver, error) < 0)
         return -1;
     struct env *own = env_copy(env);
     if (!own)
         return error_no_memory(error);
-    /* bash would look for a bare name along PATH. */
-    buffer_format(&text, "%s%s", strchr(path, '/') ? "" : "./", path);
+    if (copy >= 0)
+        buffer_format(&text, "/dev/fd/%d", COPY_FD);
+    else /* bash would look for a bare name along PATH */
+        buffer_format(&text, "%s%s", strchr(path, '/') ? "" : "./", path);
     env_set_buffer(own, "RANKENV_SOURCE_FILE", &text);
     buffer_format(&text, "%d", REPORT_FD);
     env_set_buffer(own, "RANKENV_SOURCE_FD", &text);
@@ -82,7 +117,7 @@ static int run_script(const char *path, const struct env *env, struct buffer *re
     int fd = memfd_create("report", MFD_CLOEXEC);
     int status = fd < 0 ? error_set(error, "can't make a file in memory: %m")
                         : run_bash((char *[]){"/bin/bash", "--norc", driver, NULL}, env_array(own),
-                                   fd, error);
+                                   fd, copy, error);
     if (status >= 0 && (lseek(fd, 0, SEEK_SET) < 0 || io_read_all(fd, report) < 0))
         status = error_set(error, "can't read what %s has set: %m", path);
     if (fd >= 0)
@@ -212,10 +247,9 @@ static int add_growth(struct map_reader *reader, const struct report *report, co
         char *tail = core + base.size;
         result = 1;
         after.data[after.size - 1] = *core = '\0';
-        if (core > after.data &&
-            map_reader_add(reader, MAP_PREPEND, name, after.data + 1, error) < 0)
-            result = -1;
-        else if (*tail && map_reader_add(reader, MAP_APPEND, name, tail, error) < 0)
+        if ((core > after.data &&
+             map_reader_add(reader, MAP_PREPEND, name, after.data + 1, error) < 0) ||
+            (*tail && map_reader_add(reader, MAP_APPEND, name, tail, error) < 0))
             result = -1;
     }
     buffer_release(&before);
@@ -300,11 +334,14 @@ int source_run(struct map_reader *reader, const char *path, const struct env *en
 {
     struct report report = {.bytes.cap = MOST_REPORT_BYTES};
     struct env **envs[] = {&report.before, &report.after, &report.unloaded, &report.named};
-    int result = 0;
+    int copy = -1;
+    int result = copy_if_from_windows(path, &copy, error);
     for (size_t i = 0; i < COUNT_OF(envs); i++)
         if (!(*envs[i] = env_create(NULL)))
             result = error_no_memory(error);
-    int status = result < 0 ? -1 : run_script(path, env, &report.bytes, error);
+    int status = result < 0 ? -1 : run_script(path, copy, env, &report.bytes, error);
+    if (copy >= 0)
+        close(copy);
     if (status >= 0)
         read_report(&report);
     if (status < 0 || judge_run(&report, path, status, error) < 0 ||

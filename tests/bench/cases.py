@@ -115,7 +115,8 @@ def source(cluster: Cluster, seconds: float) -> Section:
     lab.run("/usr/bin/python3", "-m", "venv", "--without-pip", "venv").ok()
     lab.run("chmod", "-R", "a+rX", "venv").ok()
     scripts = {
-        "conda activate": f". {root}/conda/etc/profile.d/conda.sh; conda activate {root}/frameworks",
+        "conda activate":
+            f". {root}/conda/etc/profile.d/conda.sh; conda activate {root}/frameworks",
         "module load": ". /usr/share/modules/init/bash; module load ./modules/cuda",
         "a venv": ". venv/bin/activate"}
     chosen = []

@@ -23,6 +23,7 @@ def rules(local, code, *before, env=None):
     ("export PYTHONPATH=/b", {"PYTHONPATH": "/a:/b"}, ["PYTHONPATH=/b"]),
     ("export A=1; B=1; export B; C=1 true", {"A": "1", "B": "1", "C": "1"}, ["A=1", "B=1"]),
     ("unset A ONLY_ON_NODES mine", {"A": "1"}, ["unset A", "unset ONLY_ON_NODES"]),
+    ("\ufeffexport A=1\r\nexport B=2\r\n", {}, ["A=1", "B=2"]),
     ("set -aeu; A=1", {}, ["A=1"]),
     ("export A=1; exit 0; export B=1", {}, ["A=1"]),
     ("trap 'echo bye' EXIT; exec 3>&-; export A=1; return", {}, ["A=1"]),
@@ -42,6 +43,7 @@ def test_a_script_sees_earlier_rules(local):
     ("exit 3", "env.sh failed with status 3"), ("return 3", "env.sh failed with status 3"),
     ("\nno-such-command\nexport A=1", "env.sh:2: this command failed with status 127"),
     ("if then", "env.sh failed with status 2"), ("exec true", "by exec or exit"),
+    ("cd ${BASH_SOURCE%/*}\r\n", "Windows line ends"),
     ("set -u; echo $NO; :", "env.sh failed"), ("kill -KILL $$", "signal 9")])
 def test_a_script_that_fails_stops_the_launch(local, code, says):
     local.write("env.sh", code)

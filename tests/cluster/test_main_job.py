@@ -112,13 +112,13 @@ def test_the_command_line_is_the_users_own_and_no_value_is_on_show(lab, launcher
         assert [name for name, value in rank.env.items() if SECRET in value] == ["TOKEN"]
 
 
-def test_a_script_may_call_several_launchers_and_gets_no_value_itself(lab):
+def test_a_script_may_call_several_launchers(lab):
     lines, probes = ['echo "${GPUS-unset}"'], []
     for launcher in launchers.installed(lab.build.mpi_root):
         probes.append(lab.probe(linger=launcher.linger))
         lines.append(" ".join(launcher.command() + probes[-1].command))
     script = lab.script("job", "\n".join(["set -e", *lines]))
-    assert lab.run("rankenv", "GPUS=0,1", script, timeout=120).ok().stdout == "unset\n"
+    assert lab.run("rankenv", "GPUS=0,1", script, timeout=120).ok().stdout == "0,1\n"
     for probe in probes:
         assert [rank.env.get("GPUS") for rank in probe.ranks()] == ["0,1"] * 4
 
@@ -213,7 +213,7 @@ def test_garbage_on_the_daemons_sockets_is_turned_away(lab):
     [daemon] = lab.processes("rankenvd", "n1")
     listeners = lab.run("ss", "--no-header", "-ltnp").ok().stdout
     [port] = set(re.findall(r':(\d+) .*"rankenvd"', listeners))
-    [name] = lab.unix_sockets("n1")
+    [name] = [name for name in lab.unix_sockets("n1") if "/home/" in name]
     send = ("import socket, sys; s = socket.socket(socket.AF_UNIX); s.connect('\\0' + sys.argv[1]);"
             "s.send(sys.stdin.buffer.read()); sys.stdout.buffer.write(s.recv(4096))")
     noise = random.Random(1).randbytes(4096)

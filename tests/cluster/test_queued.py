@@ -102,7 +102,7 @@ def test_a_job_that_a_rank_submits(lab, again):
 
 def test_through_a_sites_wrapper(lab):
     lab.script("site/sbatch", 'date >/dev/null; /usr/bin/sbatch "$@"')
-    lab.run("rankenv", "A=1", "site/sbatch", "--wait", "-o", "out", "--wrap", "srun printenv A").ok()
+    lab.run("rankenv", "A=1", "site/sbatch", "-W", "-o", "out", "--wrap", "srun printenv A").ok()
     assert lab.read("out") == "1\n"
 
 

@@ -43,8 +43,8 @@ def test_a_scope_that_matches_no_rank_draws_a_warning(lab, launcher):
 
 
 def test_a_launcher_without_the_hooks_is_noticed(lab):
-    result = lab.run("rankenv", "A=1", "env", "-i", "RANKENV_TICKET=", "/usr/bin/srun", "-N2",
-                     "/bin/true")
+    result = lab.run("rankenv", "--on", "rank=0-", "A=1", "env", "-i", "RANKENV_TICKET=",
+                     "/usr/bin/srun", "-N2", "/bin/true")
     line, = result.messages()
     assert result.status == 125 and "no rank took the map" in line
 

@@ -30,6 +30,7 @@ static const struct part {
     {HELPER("rankenv-pmix"), X_OK, false},
     {HELPER("rankenv-facts"), X_OK, false},
     {HELPER("rankenv-scancel"), X_OK, false},
+    {HELPER("source.bash"), R_OK, false},
     {HELPER("rankenv-adapt"), X_OK, false},
     {HELPER(HOOKS_FLUX_PLUGINS "/rankenv.lua"), R_OK, false},
     {HELPER(HOOKS_FLUX_PLUGINS "/rankenv_env.py"), R_OK, false},
