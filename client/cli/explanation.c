@@ -15,6 +15,10 @@
 #include "proto/map/secrets.h"
 #include "proto/map/undo.h"
 
+enum {
+    SHORTEST_SECRET = 4 /* a shorter text stands in other values by chance */
+};
+
 struct stage {
     const struct map *map;
     char *label;
@@ -129,9 +133,29 @@ static void find_secrets(struct explanation *explanation)
             secrets_collect(&explanation->secrets, stage->map);
 }
 
-static bool must_mask(struct explanation *explanation, const char *name, const char *value)
+/* A script may have built the value from a secret of this shell. */
+static enum secrecy judge_parts(struct explanation *explanation, const char *value)
+{
+    enum secrecy greatest = SECRECY_NONE;
+    struct env_variable own;
+    for (size_t cursor = 0; env_next(explanation->start, &cursor, &own);) {
+        if (strlen(own.value) < SHORTEST_SECRET || !strstr(value, own.value))
+            continue;
+        enum secrecy secrecy = secrets_judge(&explanation->secrets, own.name, own.value);
+        greatest = secrecy > greatest ? secrecy : greatest;
+    }
+    return greatest;
+}
+
+static bool must_mask(struct explanation *explanation, const char *name, const char *value,
+                      const struct decision *decision)
 {
     enum secrecy secrecy = secrets_judge(&explanation->secrets, name, value);
+    if (decision && decision->rule->origin.file && !decision->rule->origin.line &&
+        secrecy != SECRECY_DECLARED) {
+        enum secrecy of_parts = judge_parts(explanation, value);
+        secrecy = of_parts > secrecy ? of_parts : secrecy;
+    }
     if (secrecy == SECRECY_DECLARED)
         return true;
     /* An undo record holds the earlier values of other variables. */
@@ -147,7 +171,7 @@ static void show(struct explanation *explanation, json_t *rows, const char *name
                  const char *reason, const struct decision *decision)
 {
     const char *value = env_get(result_of(explanation), name);
-    bool secret = value && must_mask(explanation, name, value);
+    bool secret = value && must_mask(explanation, name, value, decision);
     struct shown_variable shown = {name, secret ? NULL : value, secret, .reason = reason};
     if (decision) {
         shown.rule = decision->rule;

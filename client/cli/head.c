@@ -36,9 +36,23 @@ const struct env *head_launcher_env(void)
 {
     static struct env *env;
     struct error left_to_ranks;
+    if (!env_get(head_env(), UNDO_COMMAND_VARIABLE))
+        return head_plain_env();
     if (!env) {
         env = must(env_copy(head_plain_env()));
         undo_revert_command(env, &left_to_ranks);
+    }
+    return env;
+}
+
+const struct env *head_unmapped_env(void)
+{
+    static struct env *env;
+    if (!env_get(head_env(), TAKEN_VARIABLE))
+        return head_launcher_env();
+    if (!env) {
+        env = must(env_copy(head_launcher_env()));
+        undo_revert_all(env, env_get(env, TAKEN_VARIABLE));
     }
     return env;
 }

@@ -8,6 +8,8 @@ const struct env *head_env(void);
 const struct env *head_plain_env(void);
 /* The same without the rules that an outer rankenv has given to its command. */
 const struct env *head_launcher_env(void);
+/* And without what this process has of any map as a rank. */
+const struct env *head_unmapped_env(void);
 
 /* Warns if this shell carries a map, but has lost the variable that hooks most launchers. */
 void head_warn_if_unhooked(void);

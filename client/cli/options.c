@@ -6,6 +6,7 @@
 
 #include "client/cli/head.h"
 #include "client/cli/slips.h"
+#include "client/common/maps.h"
 #include "client/common/presets.h"
 #include "client/common/source.h"
 #include "proto/base/program.h"
@@ -72,6 +73,8 @@ void options_warn(void *unused, const char *text)
 struct map_reader_options options_for_reader(void)
 {
     return (struct map_reader_options){.head = head_plain_env(),
+                                       .unmapped = head_unmapped_env(),
+                                       .ticket = env_get(head_env(), TICKET_VARIABLE),
                                        .find_preset = presets_find,
                                        .run_script = source_run,
                                        .text_is_own = true,

@@ -86,10 +86,18 @@ static int encode_again(struct chain *chain, struct layer *layer, struct error *
 
 static int drop_superseded(struct chain *chain, struct error *error)
 {
-    for (size_t outer = 0; outer < chain->count; outer++) {
-        for (size_t inner = outer + 1; inner < chain->count; inner++) {
-            int dropped = map_supersede(chain->layers[outer].map, chain->layers[inner].map, error);
-            if (dropped < 0 || (dropped && encode_again(chain, &chain->layers[outer], error) < 0))
+    struct layer *layers = chain->layers;
+    const struct map *maps[CHAIN_MOST_MAPS + 1];
+    for (size_t i = 0; i < chain->count; i++)
+        maps[i] = layers[i].map;
+    for (size_t inner = 1; inner < chain->count; inner++) {
+        for (size_t outer = 0; outer < inner; outer++) {
+            int dropped = map_supersede(layers[outer].map, maps[inner], maps + outer + 1,
+                                        inner - outer - 1, error);
+            if (dropped < 0 || (dropped && encode_again(chain, &layers[outer], error) < 0))
+                return -1;
+            dropped = map_drop_repeats(maps[outer], layers[inner].map, error);
+            if (dropped < 0 || (dropped && encode_again(chain, &layers[inner], error) < 0))
                 return -1;
         }
     }

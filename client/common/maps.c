@@ -172,7 +172,8 @@ static const Wire__Summary *extend_once(struct map_handle *handle, const struct 
     const Wire__Contents *contents = maps_fetch(handle, &fetched, error);
     const Wire__Summary *summary = NULL;
     *whole = contents ? map_decode(contents->rules.data, contents->rules.len, error) : NULL;
-    if (*whole && map_extend(*whole, more, error) == 0)
+    if (*whole && map_supersede(*whole, more, NULL, 0, error) >= 0 &&
+        map_extend(*whole, more, error) == 0)
         summary = maps_replace(handle, *whole, contents->summary->version, arena, error);
     arena_release(&fetched);
     return summary;

@@ -4,5 +4,5 @@
 #include "proto/map/reader.h"
 
 /* Fits map_reader_options.run_script. The script's output goes to our stderr. */
-int source_run(struct map_reader *reader, const char *path, const struct env *env,
-               struct error *error);
+int source_run(struct map_reader *reader, const struct map_reader_options *options,
+               const struct map *so_far, const char *path, struct error *error);

@@ -15,7 +15,8 @@ static bool may_take_next_word(const char *word)
 static bool waits(const char *const *options, char *const *argv)
 {
     for (char *const *word = argv + 1; *word; word++) {
-        if (text_is_one_of(*word, options) || (strcmp(word[-1], "-sync") == 0 && **word == 'y'))
+        if (text_is_one_of(*word, options) || text_after(*word, "-I") ||
+            strstr(*word, "block=true") || (strcmp(word[-1], "-sync") == 0 && **word == 'y'))
             return true;
         if (**word != '-' && !may_take_next_word(word[-1]))
             break;
@@ -26,9 +27,8 @@ static bool waits(const char *const *options, char *const *argv)
 static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
-    static const char *const of_qsub[] = {"-I",        "block=true", "-Wblock=true",
-                                          "--version", "-help",      NULL};
-    static const char *const of_bsub[] = {"-K", "-I", "-Ip", "-Is", "-h", "-V", NULL};
+    static const char *const of_qsub[] = {"--version", "-help", NULL};
+    static const char *const of_bsub[] = {"-K", "-h", "-V", NULL};
     if (!waits(strcmp(hook->launcher_name, "qsub") == 0 ? of_qsub : of_bsub, command->argv))
         return launcher_refuse_queueing(hook->launcher_name, error);
     /* The job's script gets this environment, and has no shim to hide. */

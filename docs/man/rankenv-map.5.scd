@@ -117,6 +117,8 @@ Without the colon, an empty value counts as set. A name is looked for in:
 . The publishing shell, as it was when the map was read, but for the names that
   a forwarded glob leaves out.
 
+So $PWD is the rank's own folder, which under ssh is the home folder.
+
 A variable's own name may be unset. Then, or if it is empty, one ":", ";" or ","
 beside it goes too, so PATH=/x:$PATH leaves no empty element.
 
@@ -242,7 +244,7 @@ OMP_NUM_THREADS=1
 A = two words  # comment
 	Unquoted: up to the line's end, or a # after a space. Backslashes are plain
 	but for \\$. Quotes are plain too, unless the value is one word of a shell
-	and has a $NAME in it.
+	and has a $ in it.
 
 A=~/data:~bob/data
 	At the start or after a colon, ~ is $HOME and ~bob that user's home.
@@ -300,8 +302,8 @@ named, and its sections narrow that scope.
 # SCRIPTS
 
 *--source* _FILE_ sources the script once, on the head, in a bash that reads no
-rc file. It has the shell's environment and the earlier rules that are the same
-for all ranks. Its input is empty, and its output goes to standard error.
+rc file. It has the shell's environment, and those earlier rules and rules in
+force that are the same for all ranks. Its input is empty, and its output goes to standard error.
 
 - A variable or function that it exports becomes a *set*, even if the shell had
   that value already. One that it unsets becomes an *unset*.
@@ -310,8 +312,11 @@ for all ranks. Its input is empty, and its output goes to standard error.
 - If it calls module or conda, the modules and the conda environment that were
   active already are carried too.
 
-Nothing starts if the script ends with a status other than 0, or if one of its
-own commands fails outside a condition.
+What a script skips because the shell has done it already is not carried.
+
+Nothing starts if the script ends with a status other than 0, if a command of
+its own or of a file beside it fails outside a condition, or if an export in it
+reads a rank's number, such as $SLURM_PROCID.
 
 As a line, it works only in a file that belongs to you or root, is not writable
 by all, and is named by such files alone. Site maps, *sbatch --rankenv* and the

@@ -46,7 +46,7 @@ Publishes the map, runs _COMMAND_ with the hooks on, and withdraws the map.
 A launcher is not touched by the rules, here or further down; its ranks are. Any
 other _COMMAND_ gets the rules that are the same for all ranks, also those of a
 map in force, and is looked for in their PATH first. That leaves out *--clean*,
-rules in a scope, and those that read a fact or a launcher's variable. If the
+rules in a scope, and those that read a fact or need a launcher's variable. If the
 map has such rules, some rank must take it.
 
 *--transport* auto|tcp|pmix
@@ -154,8 +154,8 @@ of this shell that have ended are dropped.
 
 ## update [MAP] [OPTIONS] RULES
 
-Makes a new version, with _RULES_ after the map's own. Launches that have begun
-keep theirs.
+Makes a new version, with _RULES_ after the map's own. A file that the map has
+read before replaces its old rules. Launches that have begun keep theirs.
 
 *--replace*
 	Drops the map's own rules first.

@@ -109,8 +109,6 @@ static const char *look_up(void *arg, const char *name)
     const struct map_rule *left_out = table_get(&run->per_rank, name);
     if (left_out && (!left_out->scope || strcmp(name, run->rule->name) != 0))
         run->reads_per_rank = true;
-    if (!value && is_for_head(run) && globs_match(&run->local_names, name))
-        run->reads_per_rank = true;
     return value;
 }
 
@@ -139,6 +137,8 @@ static int explain_unset(struct evaluation *run, const struct expansion *expansi
                          expansion->remark);
     if (!is_fact && may_be_secret(run->map, rule, name))
         return error_set(run->error, "reads a variable that is not set; %s", dollar);
+    if (strcmp(name, "HOSTNAME") == 0)
+        return error_set(run->error, "reads HOSTNAME, which is not set; use $RANKENV_HOST");
     if (view_explain_own_name(&run->view, name, run->error))
         return -1;
     if (rule->expands)
@@ -173,8 +173,10 @@ static int handle_unset(struct evaluation *run, const struct expansion *expansio
     if (run->purpose == FOR_PREVIEW)
         return 0;
     bool is_certain = draft_look_up(&run->draft, expansion->unset, &removed);
-    /* A template is made for ranks, and may well read what only their nodes have. */
-    if (is_for_head(run) && !is_certain && !run->rule->expands)
+    /* A launcher's variable comes with the ranks. A template is made for those, and may well read
+     * what only their nodes have. */
+    if (is_for_head(run) && !is_certain &&
+        (!run->rule->expands || globs_match(&run->local_names, expansion->unset)))
         return leave_to_ranks(run, run->rule);
     if (run->purpose != FOR_CHECK || is_certain) {
         explain_unset(run, expansion);

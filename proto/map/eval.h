@@ -32,7 +32,7 @@ struct map_observer {
 struct env *map_eval(const struct map *map, const struct facts *facts, const struct env *before,
                      const struct map_observer *observer, struct error *error);
 /* The same for a program that is no rank. It leaves out clean, rules in a scope, and those that
- * read a fact, a launcher's variable or the result of such a rule. Then it sets *left_out. */
+ * need a fact, a launcher's variable or the result of such a rule. Then it sets *left_out. */
 struct env *map_eval_common(const struct map *map, const struct env *before,
                             const struct map_observer *observer, bool *left_out,
                             struct error *error);

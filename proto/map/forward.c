@@ -24,7 +24,8 @@ bool reader_is_local_name(struct map_reader *reader, const char *name)
 static int capture_name(void *arg, const char *name, struct error *error)
 {
     struct map_reader *reader = arg;
-    const char *value = env_get(reader->options.head, name);
+    const struct map_reader_options *options = &reader->options;
+    const char *value = env_get(options->unmapped ? options->unmapped : options->head, name);
     if (!value || table_get(&reader->decided, name) || reader_is_local_name(reader, name))
         return 0;
     return reader_emit(

@@ -9,7 +9,6 @@
 #include "proto/base/suggest.h"
 #include "proto/base/text.h"
 #include "proto/base/textfile.h"
-#include "proto/map/eval.h"
 #include "proto/map/internal.h"
 #include "proto/map/reading.h"
 
@@ -158,20 +157,6 @@ int reader_include_file(struct map_reader *reader, const char *path, struct erro
     return locate(reader, path, found, error) < 0 ? -1 : include(reader, found, error);
 }
 
-/* The script sees what the rules so far give to every rank. */
-static int run_script(struct map_reader *reader, const char *path, struct error *error)
-{
-    bool left_out;
-    struct error for_ranks;
-    const struct env *head = reader_head(reader);
-    if (!head)
-        return error_no_memory(error);
-    struct env *env = map_eval_common(reader->map, head, NULL, &left_out, &for_ranks);
-    int result = reader->options.run_script(reader, path, env ? env : head, error);
-    env_destroy(env);
-    return result;
-}
-
 int reader_source(struct map_reader *reader, const char *path, struct error *error)
 {
     char found[PATH_MAX];
@@ -188,7 +173,13 @@ int reader_source(struct map_reader *reader, const char *path, struct error *err
     struct place around = reader->place;
     reader->place.origin = (struct map_origin){file, 0};
     text_copy(reader->place.separator, sizeof reader->place.separator, ":");
-    int result = run_script(reader, found, error);
+    size_t count = map_rule_count(reader->map);
+    int result = reader_head(reader) ? reader->options.run_script(reader, &reader->options,
+                                                                  reader->map, found, error)
+                                     : error_no_memory(error);
+    if (result == 0 && map_rule_count(reader->map) == count)
+        reader_warn(reader, "the script changed nothing; if it skips what this shell has done "
+                            "already, use a fresh shell");
     reader->place = around;
     return result;
 }

@@ -43,8 +43,14 @@ int map_extend(struct map *map, const struct map *more, struct error *error);
 int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct error *error);
 /* Removes the rules of `outer` that `inner`, which applies after it, says anew: those from a file
  * that both have read, and if `outer` is inherited, those that `inner` repeats or overwrites.
- * Returns whether there were any, or -1. */
-int map_supersede(struct map *outer, const struct map *inner, struct error *error);
+ * A rule stays if a later one of `outer`, or of the maps `between`, reads its variable. Returns
+ * whether any went, or -1. */
+int map_supersede(struct map *outer, const struct map *inner, const struct map *const *between,
+                  size_t between_count, struct error *error);
+/* After that: removes the rules of `inner` that would extend a value once more as `outer` does. */
+int map_drop_repeats(const struct map *outer, struct map *inner, struct error *error);
+/* Whether the rules of both in one map would do what the two do in turn. */
+bool map_can_join(const struct map *outer, const struct map *inner);
 /* Marks a map that a job has from the shell or job that submitted it. */
 void map_mark_inherited(struct map *map);
 /* Equal for maps whose command lines named the same files; 0 if it named none. */

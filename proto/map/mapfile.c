@@ -241,8 +241,9 @@ static int finish_assignment(struct parser *parser, enum map_kind kind, const ch
         result = value_read(&parser->scanner, &parser->value, parser->error);
     if (result < 0 || (appends && put_own_name_first(parser) < 0))
         return -1;
-    peek(parser);
-    bool more = !parser->scanner.lines && value_starts_assignment(parser->scanner.next);
+    bool is_one_line = !parser->scanner.lines;
+    peek_on(parser);
+    bool more = is_one_line && value_starts_assignment(parser->scanner.next);
     if (style == VALUE_DOTENV && !(more && kind == MAP_SET) && end_statement(parser) < 0)
         return -1;
     return add_assignment(parser, kind);

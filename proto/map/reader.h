@@ -16,10 +16,14 @@ struct map_reader;
 /* Any of these may be zero. */
 struct map_reader_options {
     const struct env *head; /* the publishing shell; by default environ, when first needed */
+    /* The same less what maps in force have done to it, and their ticket. Those maps will be
+     * applied again, or superseded, so what a rule falls back on must not have them in it. */
+    const struct env *unmapped;
+    const char *ticket;
     int (*find_preset)(const char *name, char path[PATH_MAX], struct error *error);
-    /* Runs a script in `env`, and adds what it changes with map_reader_add. */
-    int (*run_script)(struct map_reader *reader, const char *path, const struct env *env,
-                      struct error *error);
+    /* Runs a script, and adds what it changes with map_reader_add. */
+    int (*run_script)(struct map_reader *reader, const struct map_reader_options *options,
+                      const struct map *so_far, const char *path, struct error *error);
     bool text_is_own; /* that of map_reader_text is the user's, so it may run scripts */
     map_warner *warn;
     void *arg;

@@ -251,6 +251,17 @@ int undo_revert(struct env *env, const char *label)
     return result;
 }
 
+void undo_revert_all(struct env *env, const char *innermost_id)
+{
+    struct env_variable variable;
+    undo_revert(env, undo_label(innermost_id).text);
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
+        const char *id = text_after(variable.name, UNDO_PREFIX);
+        if (id && !strchr(id, '_'))
+            undo_revert(env, undo_label(id).text);
+    }
+}
+
 void undo_mark_command(struct env *env, const char *id)
 {
     struct buffer ids = {0};

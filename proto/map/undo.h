@@ -44,6 +44,10 @@ void undo_store(struct env *env, const char *label, const struct buffer *record)
 /* Takes back the changes recorded under `label`, and removes the record. */
 int undo_revert(struct env *env, const char *label);
 
+/* Takes back every map's changes as far as they can be read: first those of the innermost, and then
+ * the others' in no certain order. */
+void undo_revert_all(struct env *env, const char *innermost_id);
+
 /* Notes that the record of this map is a command's, which a launcher is not to inherit. */
 void undo_mark_command(struct env *env, const char *id);
 /* Takes back all of those. */

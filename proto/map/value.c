@@ -270,8 +270,9 @@ static int read_dollar(struct reading *reading, bool quoted)
         return read_reference(reading, quoted);
     /* $1, $$ and their like mean something only in a running shell. */
     bool special = *after && strchr(TEXT_DIGITS "$@*#?!", *after);
-    if (special && reading->value->style == VALUE_SHELL)
-        return refuse_code(reading, "a $ before a digit or one of $@*#?!");
+    if ((special || *after == '[' || (*after == '"' && !quoted)) &&
+        reading->value->style == VALUE_SHELL)
+        return refuse_code(reading, "a $ that no name follows");
     if (special && !quoted)
         reading->value->warning = "keeps a $ that a shell would expand; put it in single quotes";
     copy_byte(reading);
@@ -343,10 +344,11 @@ static int read_word(struct reading *reading)
     return 0;
 }
 
-/* At a semicolon. Connection strings and media types have them too, before other names. */
+/* At a semicolon or "&&". Connection strings and media types have them too, before other names. */
 static bool starts_statement(const char *semicolon, bool after_equals)
 {
     static const char *const words[] = {"export", "unset", "declare", "typeset"};
+    semicolon += *semicolon == '&';
     const char *next = semicolon + 1 + textfile_blanks(semicolon + 1);
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (text_after(next, words[i]) && textfile_blank(next + strlen(words[i])))
@@ -368,7 +370,11 @@ static int read_bare(struct reading *reading)
         if (after > scanner->next &&
             (strchr("\n#", *after) || (shell && value_starts_assignment(after))))
             break;
-        if (*after == ';' && !reading->value->verbatim && starts_statement(after, after_equals))
+        if (after > scanner->next && text_after(after, "\\\n") && !reading->value->verbatim &&
+            value_starts_assignment(after + 2 + textfile_blanks(after + 2)))
+            break;
+        if ((*after == ';' || text_after(after, "&&")) && !reading->value->verbatim &&
+            starts_statement(after, after_equals))
             break;
         while (scanner->next < after)
             copy_byte(reading);
@@ -434,7 +440,8 @@ static bool read_as_shell_word(struct scanner *scanner, struct value *value)
         read_with(read_word, &trial, value, &reading) < 0)
         return false;
     const char *after = trial.next + textfile_blanks(trial.next);
-    if (!value->expands || reading.quotes_span_lines ||
+    bool has_dollar = value->expands || memchr(start, '$', (size_t)(trial.next - start));
+    if (!has_dollar || reading.quotes_span_lines ||
         !(strchr("\n#", *after) || (*after == ';' && starts_statement(after, false))))
         return false;
     *scanner = trial;

@@ -13,7 +13,8 @@ HYDRA = ["/usr/bin/mpiexec.hydra", "-launcher", "fork", "-n", "2"]
 def test_it_is_env(local):
     probe = local.probe(static=True)
     result = local.run("rankenv", *assignments(VALUES), "--unset", "GONE", "--prepend", "P=a",
-                       "--template", "T=$PLAIN/$P", *probe.command, env={"GONE": "", "P": "b"})
+                       "--template", "T=$PLAIN${TMPDIR:-/}$P", *probe.command,
+                       env={"GONE": "", "P": "b"})
     assert result.ok().stderr == ""
     expected = {**VALUES, "GONE": None, "P": "a:b", "T": "abc/a:b", "RANKENV_RANK": None}
     assert wrong_names(probe.ranks(1)[0].env, expected) == []
@@ -28,7 +29,7 @@ def test_it_is_found_in_the_maps_path(local):
 @pytest.mark.parametrize("rules", [
     ["--on", "rank=0", "A=1"], ["--template", "A=$RANKENV_RANK"], ["--clean"],
     ["--template", "B=${RANKENV_RANK:-0}", "--template", "A=$B"],
-    ["--template", "A=${SLURM_PROCID:-0}"], ["--template", "A=$ONLY_ON_NODES"]], ids=str)
+    ["--template", "A=$SLURM_PROCID"], ["--template", "A=$ONLY_ON_NODES"]], ids=str)
 def test_rules_for_ranks_need_a_rank(local, rules):
     command = ["sh", "-c", 'echo "${A-none} $OWN"']
     result = local.run("rankenv", *rules, *command, env={"OWN": "kept"})

@@ -46,3 +46,18 @@ def test_a_child_gets_the_files_once_and_leaves_its_parent_alone(local, child):
     result = local.sh(f"""eval "$(rankenv publish -f m.env B=1)"; sed -i /^A/d m.env
                           {child.format(show=SHOW)}; echo; {SHOW}""")
     assert result.stdout == "2\np\n\n1\n1\np\n"
+
+
+@pytest.mark.parametrize("first", ["-f a.env -f b.env", '-f a.env)"; eval "$(rankenv publish -f b.env'])
+def test_a_file_that_other_rules_build_on_applies_once_too(local, first):
+    local.write("a.env", "A=1\nP=/a:$P")
+    local.write("b.env", "B=$A\nP=/b:$P")
+    result = local.sh(f'eval "$(rankenv publish {first})"; rankenv -f a.env {SHOW}')
+    assert result.ok().stdout == "1\n1\n/b:/a\n"
+
+
+def test_an_update_from_the_same_file_replaces_its_rules(local):
+    local.write("m.env", "A=1\nprepend P=p\n")
+    result = local.sh(f"""eval "$(rankenv publish -f m.env B=1)"; sed -i /^A/d m.env
+                          rankenv update -f m.env; {SHOW}""")
+    assert result.stdout == "1\np\n"

@@ -29,7 +29,12 @@ def rules(local, code, *before, env=None):
     ("trap 'echo bye' EXIT; exec 3>&-; export A=1; return", {}, ["A=1"]),
     ("sleep 600 >/dev/null 2>&1 & export A=1", {}, ["A=1"]),
     (": last; export A=$_; : too; B=$_; export B", {}, ["A=last", "B=too"]),
-    ("f() { false; :; }; f; . <(echo 'false; :'); [ -f no ] && :; export A=$#", {}, ["A=0"]),
+    (". <(echo 'false; :'); [ -f no ] && :; export A=$(false; echo $#)", {}, ["A=0"]),
+    ("set +x -a; A=1; set +a; n=B; builtin export $n=1; typeset -x 'C=a b'; D=2 true",
+     {"A": "1", "B": "1", "C": "a b", "D": "1"}, ["A=1", "B=1", "C='a b'"]),
+    ('export A="uses TOKEN too"', {"TOKEN": "hush"}, ["A='uses TOKEN too'"]),
+    ("unset http_proxy PYTHONPATH; export PYTHONPATH=/a", {}, ["PYTHONPATH=/a", "unset http_proxy"]),
+    ('[ "$0" != "$BASH_SOURCE" ] && export A=$(dirname "$0")', {}, ["A=."]),
 ])
 def test_what_a_script_changes(local, code, env, expected):
     assert rules(local, code, env=env) == expected
@@ -44,6 +49,9 @@ def test_a_script_sees_earlier_rules(local):
     ("\nno-such-command\nexport A=1", "env.sh:2: this command failed with status 127"),
     ("if then", "env.sh failed with status 2"), ("exec true", "by exec or exit"),
     ("cd ${BASH_SOURCE%/*}\r\n", "Windows line ends"),
+    ("f() {\nfalse; :; }; f", "env.sh:2: this command failed"),
+    ("echo 'false; :' >in.sh; . ./in.sh", "in.sh:1: this command failed"),
+    ("\nexport GPU=$SLURM_LOCALID", "env.sh:2: SLURM_LOCALID differs between ranks"),
     ("set -u; echo $NO; :", "env.sh failed"), ("kill -KILL $$", "signal 9")])
 def test_a_script_that_fails_stops_the_launch(local, code, says):
     local.write("env.sh", code)
@@ -57,6 +65,28 @@ def test_it_runs_once_and_keeps_off_the_commands_input_and_output(local):
     result = local.run("rankenv", "--source", "env.sh", "rankenv", "exec", "bash", "-c",
                        'f "$(cat)"', stdin="input")
     assert (result.ok().stdout, result.stderr) == ("f input\n", "once\n")
+
+
+@pytest.mark.parametrize("rules, text, expected", [
+    (["--source", "f"], 'set -a; [ -n "$DONE" ] || V="$V-O2" DONE=1', "-O2"),
+    (["-f", "f"], "V=/x:$V", "/x")])
+@pytest.mark.parametrize("between", [[], ["rankenv", "exec"]], ids=str)
+def test_a_file_that_is_given_again_further_in_applies_once(local, rules, text, expected, between):
+    local.write("f", text)
+    result = local.run("rankenv", *rules, *between, "rankenv", *rules, "rankenv", "exec",
+                       "printenv", "V")
+    assert result.ok().stdout == f"{expected}\n"
+
+
+def test_a_script_from_a_pipe(local):
+    result = local.run("rankenv", "--source", "/dev/stdin", "printenv", "A", stdin="export A=1")
+    assert result.ok().stdout == "1\n"
+
+
+def test_explain_masks_what_a_script_builds_from_a_secret(local):
+    local.write("env.sh", 'export HEADER="Bearer $HF_TOKEN"')
+    result = local.run("rankenv", "explain", "--source", "env.sh", env={"HF_TOKEN": "hf_hush"})
+    assert "HEADER=<secret>" in result.ok().stdout
 
 
 def test_explain_names_the_script(local):

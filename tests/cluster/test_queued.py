@@ -59,6 +59,13 @@ def test_each_way_to_submit(lab, line, directive):
     assert_all_rules(by_srun.ranks(2) + by_hydra.ranks(2))
 
 
+@pytest.mark.parametrize("directive", ["#PBS -v B=2", "#SLURM --export=B=2"])
+def test_directives_in_other_spellings(lab, directive):
+    lab.script("job", f'{directive}\necho "$A $B ${{OWN-}}"')
+    lab.run("rankenv", "A=1", "sbatch", "-W", "-o", "out", "job", env={"OWN": "own"}).ok()
+    assert lab.read("out") == "1 2 \n"
+
+
 def test_an_array_and_a_requeue(lab):
     lab.script("job", """srun printenv P >>"out.$SLURM_ARRAY_TASK_ID"
         rankenv update P=changed""")
@@ -75,9 +82,12 @@ def test_an_array_and_a_requeue(lab):
 
 @pytest.mark.parametrize("publish", [
     'eval "$(rankenv publish -f m.env)"', 'eval "$(rankenv publish --prepend P=map N=$1)"',
+    'eval "$(rankenv publish --source env.sh)"',
+    'eval "$(rankenv publish --prepend P=map STEP$1=1)"',
     '[ $1 != 1 ] || eval "$(rankenv publish -f m.env)"'])
 def test_a_chain_of_jobs(lab, publish):
-    lab.write("m.env", "prepend P=map\n")
+    lab.write("m.env", "P=map:$P\n")
+    lab.write("env.sh", "export P=map${P:+:$P}\n")
     lab.script("job", f"""{publish}
         echo "$(srun printenv P) $(rankenv list --names | wc -l)" >>out
         [ $1 = 4 ] || sbatch -d afterany:$SLURM_JOB_ID "$0" $(($1 + 1))""")
@@ -85,7 +95,7 @@ def test_a_chain_of_jobs(lab, publish):
     drain(lab)
     lines = [line.split() for line in lab.read("out").splitlines()]
     assert [value for value, _ in lines] == ["map"] * 4
-    assert int(lines[-1][1]) <= 3
+    assert int(lines[-1][1]) <= 2
 
 
 @pytest.mark.parametrize("again", [[], ["rankenv", *ONCE]])

@@ -50,8 +50,8 @@ def test_conda(lab, build, frameworks, active):
     setup = build.mpi_root / "conda/etc/profile.d/conda.sh"
     if not setup.exists():
         pytest.skip(f"{setup} is missing; run scripts/install-deps test")
-    lab.write("env.sh", f". {setup}\nconda activate {frameworks}")
-    result = lab.sh('. env.sh; ' * active + 'rankenv --source env.sh ssh n2 "$@"',
+    lab.write("env.sh", f". {setup}\n" * (not active) + f"conda activate {frameworks}")
+    result = lab.sh(f'. {setup}; . env.sh; ' * active + 'rankenv --source env.sh ssh n2 "$@"',
                     "printenv CONDA_PREFIX; python3 -c 'import sys; print(sys.prefix)'",
                     env={"CONDA_OFFLINE": "1"})
     assert result.ok().stdout == f"{frameworks}\n" * 2

@@ -125,6 +125,7 @@ static void any_rule_is_a_line(void **state)
         {"role=main\nforward = 1\nexport=2\nclean=3", "role=main\nforward=1\nexport=2\nclean=3\n"},
         {"export A=1 B='2 3' C=4", "A=1\nB='2 3'\nC=4\n"},
         {"export A=1; export B=2 && unset -v C; D=4", "A=1\nB=2\nunset C\nD=4\n"},
+        {"A=1 && export B=2\nC=3 \\\n D=4\nE=-x='$B'", "A=1\nB=2\nC=3\nD=4\nE='-x=$B'\n"},
         {"A=1; B=2\nC='3' D='4'", "A=1\nB=2\nC=3\nD=4\n"},
         {"A=$WANDB_MODE:\"$B\"\nprepend C=~/\\$",
          "fallback WANDB_MODE=m\nA=\"${WANDB_MODE}:${B}\"\nprepend C=\"${HOME}/\\$\"\n"},

@@ -44,6 +44,9 @@ static const char *find_queueing(char *const *words)
     static const char *const submitters[] = {"submit", "bulksubmit", "batch", NULL};
     while (*words && (**words == '-' || strcmp(*words, "mini") == 0))
         words++;
+    if (*words && strcmp(*words, "alloc") == 0 &&
+        text_is_one_of("--bg", (const char *const *)words))
+        return "alloc --bg";
     if (!*words || !text_is_one_of(*words, submitters))
         return NULL;
     bool can_wait = strcmp(*words, "batch") != 0;

@@ -71,25 +71,48 @@ static int write_new(const char *path, const void *data, size_t size)
     return written ? 0 : -1;
 }
 
-/* A map that later ones have emptied is left out, so that a chain of jobs stays shallow. */
-static int pack(const struct chain *chain, struct buffer *out, struct error *error)
+static int encode(const struct map *map, struct buffer *bytes, ProtobufCBinaryData *place,
+                  struct error *error)
 {
+    int result = map_encode(map, bytes, error);
+    *place = (ProtobufCBinaryData){bytes->size, (uint8_t *)bytes->data};
+    return result;
+}
+
+/* Maps are joined where they can be, so that a long chain of jobs stays within the limit on depth.
+ */
+static int pack(struct chain *chain, struct buffer *out, struct error *error)
+{
+    struct buffer bytes[CHAIN_MOST_MAPS + 1] = {0};
     ProtobufCBinaryData maps[CHAIN_MOST_MAPS + 1];
     Stored__Queued queued = STORED__QUEUED__INIT;
     queued.format = FORMAT;
     queued.maps = maps;
-    for (size_t i = 0; i < chain->count; i++)
-        if (chain->layers[i].ticket &&
-            (map_rule_count(chain->layers[i].map) || i + 1 == chain->count))
-            maps[queued.n_maps++] = chain->layers[i].encoded;
-    uint8_t *space = buffer_extend(out, stored__queued__get_packed_size(&queued));
-    if (!space)
-        return error_no_memory(error);
-    stored__queued__pack(&queued, space);
-    return 0;
+    int result = 0;
+    for (size_t i = !chain->layers[0].ticket; result == 0 && i < chain->count; queued.n_maps++) {
+        struct map *map = chain->layers[i++].map;
+        for (; result == 0 && i < chain->count &&
+               (!map_rule_count(map) || map_can_join(map, chain->layers[i].map));
+             i++)
+            if (map_rule_count(map))
+                result = map_extend(map, chain->layers[i].map, error);
+            else
+                map = chain->layers[i].map;
+        if (result == 0)
+            result = encode(map, &bytes[queued.n_maps], &maps[queued.n_maps], error);
+    }
+    uint8_t *space =
+        result < 0 ? NULL : buffer_extend(out, stored__queued__get_packed_size(&queued));
+    if (space)
+        stored__queued__pack(&queued, space);
+    else if (result == 0)
+        result = error_no_memory(error);
+    for (size_t i = 0; i < queued.n_maps; i++)
+        buffer_release(&bytes[i]);
+    return result;
 }
 
-int queued_store(const struct chain *chain, const struct env *env, char path[PATH_MAX],
+int queued_store(struct chain *chain, const struct env *env, char path[PATH_MAX],
                  struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];

@@ -15,8 +15,9 @@
 /* What is put at the front of a list for --export, so that the job gets those two and the shim. */
 #define QUEUED_EXPORTS QUEUED_VARIABLE ",RANKENV_TICKET,RANKENV_NESTED,LD_AUDIT"
 
-/* Stores all but the site's rules, and leaves the new file's name in `path`. */
-int queued_store(const struct chain *chain, const struct env *env, char path[PATH_MAX],
+/* Stores all but the site's rules, and leaves the new file's name in `path`. It may change the
+ * chain's maps. */
+int queued_store(struct chain *chain, const struct env *env, char path[PATH_MAX],
                  struct error *error);
 /* `cluster` is NULL for this one. */
 void queued_note_job(const char *path, const char *cluster, const char *job);

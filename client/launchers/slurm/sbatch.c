@@ -58,6 +58,7 @@ static size_t syntax(char *const *words)
 struct submission {
     size_t script; /* its word; the command's count if there is none */
     bool wraps;
+    bool ignores_pbs;
     bool queues_nothing;
     bool has_export_file;
     const char *exports;
@@ -81,6 +82,7 @@ static struct submission read_options(const struct command *command)
             found.exports_holder = holder;
         }
         found.wraps |= command_is_option(word, "wrap wra wr");
+        found.ignores_pbs |= text_after(word, "--ig") != NULL;
         found.has_export_file |= text_after(word, "--export-") != NULL;
         found.queues_nothing |= command_is_option(word, "h help u usage V version test-only");
     }
@@ -133,13 +135,26 @@ static char *next_word(char **rest)
     return from > word ? word : NULL;
 }
 
+/* sbatch takes "#PBS -v LIST" for --export, also further down in the script. */
+static void read_pbs_directives(char *script, struct submission *found)
+{
+    for (char *line; (line = strsep(&script, "\n"));) {
+        if (!text_after(line, "#PBS"))
+            continue;
+        line += strlen("#PBS");
+        for (const char *word; (word = next_word(&line));)
+            if (text_after(word, "-v"))
+                found->exports = word[2] ? word + 2 : next_word(&line);
+    }
+}
+
 /* They end at the first line that is neither blank nor a comment. */
 static void read_directives(char *script, struct submission *found)
 {
     for (char *line; (line = strsep(&script, "\n")) && strchr("#", line[strspn(line, " \t")]);) {
-        if (!text_after(line, "#SBATCH"))
+        if (!text_after(line, "#SBATCH") && !text_after(line, "#SLURM"))
             continue;
-        line += strlen("#SBATCH");
+        line += strlen(line[2] == 'B' ? "#SBATCH" : "#SLURM");
         for (const char *word; (word = next_word(&line));) {
             if (strcmp(word, "--export") == 0)
                 found->exports = next_word(&line);
@@ -189,6 +204,10 @@ static int settle_exports(struct command *command, struct submission *submission
     struct submission directives = {0};
     int result =
         submission->wraps ? 0 : read_script(command, submission->script, env, &script, error);
+    struct buffer again = {0};
+    if (!submission->ignores_pbs && !strstr(buffer_text(&script), "--ignore-pbs"))
+        buffer_append(&again, script.data, script.size);
+    read_pbs_directives(again.data, &directives);
     read_directives(script.data, &directives);
     submission->has_export_file |= directives.has_export_file;
     if (!submission->exports)
@@ -197,6 +216,7 @@ static int settle_exports(struct command *command, struct submission *submission
         submission->exports = directives.exports;
     if (result == 0)
         result = widen_exports(command, submission, error);
+    buffer_release(&again);
     buffer_release(&script);
     return result;
 }
