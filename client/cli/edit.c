@@ -140,11 +140,12 @@ int verb_edit(char **args)
     struct error error;
     struct edit edit = {0};
     const struct command_spec command = {
-        "edit", "[MAP]",
-        "Opens a published map in $VISUAL or $EDITOR, and makes what is saved its next\n"
-        "version. Launches that have begun keep theirs. MAP is a name or a ticket; by\n"
-        "default $RANKENV_TICKET.",
-        (const struct option_spec[]){{0}}};
+        .verb = "edit",
+        .usage = "[MAP]",
+        .about = "Opens a published map in $VISUAL or $EDITOR, and makes what is saved its next\n"
+                 "version. Launches that have begun keep theirs. MAP is a name or a ticket; by\n"
+                 "default $RANKENV_TICKET.",
+    };
     const char *name = operand_map(&command, args);
     bool done = maps_open(&edit.map, name, head_env(), &error) == 0 &&
                 write_draft(&edit, &error) == 0 && edit_draft(&edit, name, &error) == 0;

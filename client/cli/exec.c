@@ -47,10 +47,13 @@ int verb_exec(char **args)
         {0},
     };
     const struct command_spec command = {
-        "exec", "[OPTIONS] [RULES] [--] PROGRAM...",
-        "Applies a published map, then RULES, to this one process, and runs PROGRAM. It is\n"
-        "for a serial job, or for a launcher that has no hook: jsrun ... rankenv exec ./app",
-        options};
+        .verb = "exec",
+        .usage = "[OPTIONS] [RULES] [--] PROGRAM...",
+        .about =
+            "Applies a published map, then RULES, to this one process, and runs PROGRAM. It is\n"
+            "for a serial job, or for a launcher that has no hook: jsrun ... rankenv exec ./app",
+        .options = options,
+    };
     start.own = own;
     start.argv = options_read(&command, args, own);
     if (!start.argv[0])

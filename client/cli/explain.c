@@ -37,12 +37,15 @@ static int read_request(struct request *request, char **args, struct error *erro
     };
     imagined_rank_options(&request->rank, options);
     const struct command_spec command = {
-        "explain", "[MAP | RULES] [OPTION]...",
-        "Shows what a rank would get, and which rule decides each variable. MAP is the\n"
-        "name or ticket of a published map, by default $RANKENV_TICKET; RULES apply after\n"
-        "it. This shell's environment stands in for the node's, and facts that you don't\n"
-        "give are assumed.",
-        options};
+        .verb = "explain",
+        .usage = "[MAP | RULES] [OPTION]...",
+        .about =
+            "Shows what a rank would get, and which rule decides each variable. MAP is the\n"
+            "name or ticket of a published map, by default $RANKENV_TICKET; RULES apply after\n"
+            "it. This shell's environment stands in for the node's, and facts that you don't\n"
+            "give are assumed.",
+        .options = options,
+    };
     args = options_read(&command, args, request->rules);
     if (*args) {
         request->published = *args;

@@ -34,11 +34,13 @@ static int gather(struct request *request, char **args, struct error *error)
         {0},
     };
     const struct command_spec command = {
-        "hosts", "[OPTION]... [EXPRESSION]...",
-        "Prints the hosts of an expression such as 'n[01-04],login', one a line and in\n"
-        "order. With none, prints those of the current Slurm, PBS, LSF, Grid Engine or\n"
-        "Cobalt allocation.",
-        options};
+        .verb = "hosts",
+        .usage = "[OPTION]... [EXPRESSION]...",
+        .about = "Prints the hosts of an expression such as 'n[01-04],login', one a line and in\n"
+                 "order. With none, prints those of the current Slurm, PBS, LSF, Grid Engine or\n"
+                 "Cobalt allocation.",
+        .options = options,
+    };
     while (*(args = options_read(&command, args, NULL))) {
         request->named = true;
         const char *word = *args++;

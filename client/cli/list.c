@@ -90,10 +90,13 @@ int verb_list(char **args)
         {0},
     };
     const struct command_spec command = {
-        "list", "[OPTIONS]",
-        "Lists the maps that you have published on this node. For root, it lists all that\n"
-        "the site daemon holds.",
-        options};
+        .verb = "list",
+        .usage = "[OPTIONS]",
+        .about =
+            "Lists the maps that you have published on this node. For root, it lists all that\n"
+            "the site daemon holds.",
+        .options = options,
+    };
     args = options_read(&command, args, NULL);
     if (*args)
         return complain("list takes no '%s'; for one map, use rankenv status", *args);

@@ -111,6 +111,9 @@ static char **take_words(char **shown)
     command_init(&copy, (char *[]){NULL});
     for (; *shown; shown++) {
         command_add(&copy, *shown);
+        const char *flag = copy.count > 2 && !copy.failed ? copy.argv[copy.count - 3] : "";
+        if (command_is_option(flag, "genv env mca gmca") && !strchr(copy.argv[copy.count - 2], '='))
+            memset(*shown, '*', strlen(*shown));
         /* MXNet's spelling has a colon in place of the equals sign. */
         char *mark = strpbrk(*shown, "=:");
         if (mark)

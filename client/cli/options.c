@@ -155,8 +155,11 @@ static int take_rule(struct parse *parse, const struct map_word *word)
     if (take_value(parse, word->argument, &value) < 0)
         return -1;
     struct error warning;
-    if (map_reader_word(parse->reader, word->name, value, &parse->error) < 0)
+    if (map_reader_word(parse->reader, word->name, value, &parse->error) < 0) {
+        if (parse->command->respell && is_named(parse, "-f"))
+            error_set(&parse->error, "%s; for Hydra's -f, use --hostfile", parse->error.text);
         return -1;
+    }
     if (slips_check_rule(word, value, &warning) < 0)
         options_warn(NULL, warning.text);
     parse->after_scope = strcmp(word->name, "on") == 0 && strcmp(value, "all") != 0;
@@ -207,9 +210,34 @@ static int read_option(struct parse *parse, const char *word)
     exit(fflush(stdout) == 0 ? 0 : complain("can't write to standard output: %m"));
 }
 
+static bool is_ours(struct parse *parse, const char *dash, const char *word)
+{
+    snprintf(parse->name, sizeof parse->name, "%s%.*s", dash, (int)strcspn(word, "="), word);
+    return find_option(parse) || find_rule(parse) || is_named(parse, "--help") ||
+           is_named(parse, "-h");
+}
+
+static int respell_next(struct parse *parse)
+{
+    const struct command_spec *command = parse->command;
+    const char *word = *parse->next;
+    if (!command->respell || word[0] != '-' || !word[1] || strcmp(word, "--") == 0 ||
+        is_ours(parse, "", word))
+        return 0;
+    char **words = command->respell(command->arg, parse->next, &parse->error);
+    if (words)
+        parse->next = words;
+    /* One of ours that lost a dash gets the better advice from refuse_option. */
+    return words || is_ours(parse, "-", word) ? 0 : -1;
+}
+
 static int read_words(struct parse *parse)
 {
     for (const char *word; (word = *parse->next);) {
+        if (respell_next(parse) < 0)
+            return -1;
+        if (*parse->next != word)
+            continue;
         bool option = word[0] == '-' && word[1];
         if (!option && !(parse->reader && strchr(word, '=')))
             break;

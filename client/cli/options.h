@@ -24,6 +24,10 @@ struct command_spec {
     const char *usage; /* what follows "rankenv VERB " */
     const char *about; /* a paragraph or two, wrapped by hand */
     const struct option_spec *options;
+    /* Optional, for an option that is none of ours: returns the words with ours in its place, or
+     * `words` itself, or NULL to refuse it. */
+    char **(*respell)(void *arg, char **words, struct error *error);
+    void *arg;
 };
 
 /* Reads up to "--", which it passes, or the first word that is neither an option nor, where `rules`

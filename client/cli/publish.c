@@ -187,16 +187,19 @@ int verb_publish(char **args)
         {0},
     };
     const struct command_spec command = {
-        "publish", "[OPTIONS] RULES",
-        "Publishes a map, and prints shell code after which every launcher carries it:\n"
-        "\n"
-        "  eval \"$(rankenv publish -f train.env)\"\n"
-        "  eval \"`rankenv publish --shell csh -f train.env`\"\n"
-        "  rankenv publish --shell fish -f train.env | source\n"
-        "\n"
-        "Without --ttl it lives until it is withdrawn, its batch job ends, or it has gone\n"
-        "unused for seven days. Publishing the same files again replaces their map.",
-        options};
+        .verb = "publish",
+        .usage = "[OPTIONS] RULES",
+        .about =
+            "Publishes a map, and prints shell code after which every launcher carries it:\n"
+            "\n"
+            "  eval \"$(rankenv publish -f train.env)\"\n"
+            "  eval \"`rankenv publish --shell csh -f train.env`\"\n"
+            "  rankenv publish --shell fish -f train.env | source\n"
+            "\n"
+            "Without --ttl it lives until it is withdrawn, its batch job ends, or it has gone\n"
+            "unused for seven days. Publishing the same files again replaces their map.",
+        .options = options,
+    };
     shell_fail_aloud();
     char **rest = options_read(&command, args, map);
     const struct shell *shell = shell_named(shell_name, &error);

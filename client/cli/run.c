@@ -191,10 +191,13 @@ int verb_run(char **args)
         {0},
     };
     const struct command_spec command = {
-        "run", "[OPTIONS] RULES [--] COMMAND...",
-        "Runs COMMAND, and gives the map to every rank that is started under it. Unless it\n"
-        "is a launcher, COMMAND itself gets the rules that are the same for all ranks.",
-        options};
+        .verb = "run",
+        .usage = "[OPTIONS] RULES [--] COMMAND...",
+        .about =
+            "Runs COMMAND, and gives the map to every rank that is started under it. Unless it\n"
+            "is a launcher, COMMAND itself gets the rules that are the same for all ranks.",
+        .options = options,
+    };
     run.argv = options_read(&command, args, map);
     int status;
     if (!run.argv[0]) {

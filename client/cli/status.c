@@ -163,10 +163,13 @@ int verb_status(char **args)
         {0},
     };
     const struct command_spec command = {
-        "status", "[OPTIONS] [MAP]",
-        "Shows a map's launches, and which ranks on which hosts took which version. MAP is\n"
-        "a name or a ticket; by default $RANKENV_TICKET.",
-        options};
+        .verb = "status",
+        .usage = "[OPTIONS] [MAP]",
+        .about =
+            "Shows a map's launches, and which ranks on which hosts took which version. MAP is\n"
+            "a name or a ticket; by default $RANKENV_TICKET.",
+        .options = options,
+    };
     const char *name = operand_map(&command, args);
     if (!daemon && !prometheus)
         return show_map(name, json);

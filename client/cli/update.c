@@ -36,10 +36,12 @@ int verb_update(char **args)
         {0},
     };
     const struct command_spec command = {
-        "update", "[MAP] [OPTIONS] RULES",
-        "Makes a new version of a published map, with RULES after its own. Launches that\n"
-        "have begun keep theirs. MAP is a name or a ticket; by default $RANKENV_TICKET.",
-        options};
+        .verb = "update",
+        .usage = "[MAP] [OPTIONS] RULES",
+        .about = "Makes a new version of a published map, with RULES after its own. Launches that\n"
+                 "have begun keep theirs. MAP is a name or a ticket; by default $RANKENV_TICKET.",
+        .options = options,
+    };
     const char *name = operand_map_and_rules(&command, args, rules);
     int result = maps_open(&handle, name, head_env(), &error);
     if (result < 0)

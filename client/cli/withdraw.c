@@ -60,12 +60,15 @@ int verb_withdraw(char **args)
     const char *shell_name = NULL;
     const struct option_spec options[] = {SHELL_OPTION(&shell_name), {0}};
     const struct command_spec command = {
-        "withdraw", "[OPTIONS] [MAP]",
-        "Ends a map on every node; by default the one in $RANKENV_TICKET. For that one it\n"
-        "prints the shell code that turns the hooks off:\n"
-        "\n"
-        "  eval \"$(rankenv withdraw)\"",
-        options};
+        .verb = "withdraw",
+        .usage = "[OPTIONS] [MAP]",
+        .about =
+            "Ends a map on every node; by default the one in $RANKENV_TICKET. For that one it\n"
+            "prints the shell code that turns the hooks off:\n"
+            "\n"
+            "  eval \"$(rankenv withdraw)\"",
+        .options = options,
+    };
     shell_fail_aloud();
     const char *name = operand_map(&command, args);
     const struct shell *shell = shell_named(shell_name, &error);

@@ -193,14 +193,16 @@ static struct starter *spawn(struct boot *boot, char **argv, char **envp, struct
     return starter;
 }
 
-/* `first` and `count` are the hosts that this one command is answerable for. */
-static void start(struct boot *boot, const Wire__Boot *order, size_t first, size_t count)
+/* `first` and `count` are the hosts that this one command is answerable for. `step` is NULL
+ * for ssh. */
+static void start(struct boot *boot, const Wire__Boot *order, size_t first, size_t count,
+                  const Wire__SlurmStep *step)
 {
     struct arena arena = {0};
     struct error error;
     char *host = order->hosts[first];
-    char **argv = order->by_srun ? starter_srun(order, &arena, &error)
-                                 : starter_ssh(order, first, &arena, &error);
+    char **argv = step ? starter_srun(order, first, step, &arena, &error)
+                       : starter_ssh(order, first, &arena, &error);
     struct starter *starter =
         argv ? spawn(boot, argv, starter_environment(order, &arena), &error) : NULL;
     arena_release(&arena);
@@ -221,7 +223,7 @@ static void start(struct boot *boot, const Wire__Boot *order, size_t first, size
         part.ssh_ports += first + 1;
         part.n_ssh_ports = part.n_hosts;
     }
-    part.n_environment = 0;
+    part.n_environment = part.n_steps = 0;
     stream_send(starter->talk, LAUNCH_MESSAGE(BOOT, boot, &part), NULL);
 }
 
@@ -230,6 +232,11 @@ static const char *find_fault(const Wire__Boot *order)
     for (size_t i = 0; i < order->n_hosts; i++)
         if (!hosts_name_is_valid(order->hosts[i]))
             return "a host's name is not valid";
+    uint64_t in_steps = 0;
+    for (size_t i = 0; i < order->n_steps; i++)
+        in_steps += order->steps[i]->hosts ? order->steps[i]->hosts : UINT32_MAX;
+    if (order->by_srun && in_steps != order->n_hosts)
+        return "the job steps don't fit the hosts";
     if (order->n_ssh_ports && order->n_ssh_ports != order->n_hosts)
         return "the hosts' ports are not valid";
     return order->fanout < 1 || order->fanout > STEP_MOST_FANOUT ? "the fan-out is not valid"
@@ -244,12 +251,13 @@ struct boot *boot_start(const Wire__Boot *order, struct bufferevent *up)
     struct subtree tree = {.count = (uint32_t)order->n_hosts + 1};
     if (fault) {
         boot_report(up, &(struct report){"-", true, fault});
-    } else if (order->by_srun && order->n_hosts) {
-        start(boot, order, 0, order->n_hosts);
+    } else if (order->by_srun) {
+        for (size_t i = 0, first = 0; i < order->n_steps; first += order->steps[i++]->hosts)
+            start(boot, order, first, order->steps[i]->hosts, order->steps[i]);
     } else {
         for (uint32_t i = 0; i < subtree_children(tree, order->fanout); i++) {
             struct subtree part = subtree_child(tree, order->fanout, i);
-            start(boot, order, part.first - 1, part.count);
+            start(boot, order, part.first - 1, part.count, NULL);
         }
     }
     return boot;

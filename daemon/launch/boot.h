@@ -1,4 +1,4 @@
-/* Starts daemons on other hosts: with one srun, or over ssh as a tree, in which each new daemon
+/* Starts daemons on other hosts: with srun, or over ssh as a tree, in which each new daemon
  * starts those below it. Their reports are passed up the leash that the order came on. When that
  * closes, so do the leashes of the daemons below. */
 #pragma once

@@ -114,7 +114,8 @@ void members_lose_slurm_step(void)
 
 static void on_checked(void *unused, const Wire__Message *reply)
 {
-    self.unanswered = reply ? 0 : self.unanswered + 1;
+    /* While a launch runs, its steps decide how long a node may be silent. */
+    self.unanswered = reply || steps_are_serving() ? 0 : self.unanswered + 1;
     if (self.unanswered >= MOST_UNANSWERED_CHECKS || (reply && MESSAGE_IS(reply, FAILURE)))
         set_roster(NULL);
     check_later();

@@ -55,9 +55,11 @@ char **starter_ssh(const Wire__Boot *boot, size_t which, struct arena *arena, st
     struct words words = {.arena = arena};
     for (const char *at = boot->ssh; *(at += strspn(at, " ")); at += strcspn(at, " "))
         add_bytes(&words, at, strcspn(at, " "));
-    /* Another command, such as rsh, may know none of these. There is no terminal to ask on. */
+    /* Another command, such as rsh, may know none of these. There is no terminal to ask on.
+     * How long a node may be silent is for the steps to decide. */
     if (words.list.size == 0) {
-        const char *const usual[] = {"ssh", "-x", "-T", "-o", "BatchMode=yes", "-o"};
+        const char *const usual[] = {
+            "ssh", "-x", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=0", "-o"};
         for (size_t i = 0; i < COUNT_OF(usual); i++)
             add(&words, usual[i]);
         add_number(&words, "ConnectTimeout", boot->patience_ms / 1000 + 1);
@@ -75,19 +77,20 @@ char **starter_ssh(const Wire__Boot *boot, size_t which, struct arena *arena, st
     return finish(&words);
 }
 
-static int fold_hosts(const Wire__Boot *boot, struct buffer *out, struct error *error)
+static int fold_hosts(char *const *names, size_t count, struct buffer *out, struct error *error)
 {
     struct hosts hosts = {0};
     int result = 0;
-    for (size_t i = 0; result == 0 && i < boot->n_hosts; i++)
-        result = hosts_add(&hosts, boot->hosts[i], 0, error);
+    for (size_t i = 0; result == 0 && i < count; i++)
+        result = hosts_add(&hosts, names[i], 0, error);
     if (result == 0)
-        hosts_fold(&hosts, out);
+        hosts_fold_for_slurm(&hosts, out);
     hosts_release(&hosts);
     return result;
 }
 
-char **starter_srun(const Wire__Boot *boot, struct arena *arena, struct error *error)
+char **starter_srun(const Wire__Boot *boot, size_t first, const Wire__SlurmStep *step,
+                    struct arena *arena, struct error *error)
 {
     /* One task on each node, with all that the job has there, beside the user's other steps. One
      * daemon's end must not be the others'. */
@@ -99,7 +102,8 @@ char **starter_srun(const Wire__Boot *boot, struct arena *arena, struct error *e
     char daemon[PATH_MAX];
     struct buffer list = {0};
     buffer_add_text(&list, "--nodelist=");
-    if (install_path(INSTALL_DAEMON, daemon, error) < 0 || fold_hosts(boot, &list, error) < 0) {
+    if (install_path(INSTALL_DAEMON, daemon, error) < 0 ||
+        fold_hosts(boot->hosts + first, step->hosts, &list, error) < 0) {
         buffer_release(&list);
         return NULL;
     }
@@ -107,26 +111,15 @@ char **starter_srun(const Wire__Boot *boot, struct arena *arena, struct error *e
     for (size_t i = 0; i < COUNT_OF(fixed); i++)
         add(&words, fixed[i]);
     add_built(&words, &list);
-    add_number(&words, "--nodes", boot->n_hosts);
-    add_number(&words, "--ntasks", boot->n_hosts);
+    add_number(&words, "--nodes", step->hosts);
+    add_number(&words, "--ntasks", step->hosts);
+    if (*step->gpus_option)
+        add(&words, step->gpus_option);
+    if (boot->unbinds_gpus)
+        add(&words, "--gpu-bind=none");
     add(&words, daemon);
     add(&words, "--node");
     return finish(&words);
-}
-
-/* srun reads these as options, meant for the user's own steps. */
-static bool would_shape_step(const char *variable)
-{
-    static const char *const prefixes[] = {
-        "SLURM_CPUS_PER_TASK=", "SRUN_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=", "SLURM_EXACT=",
-        "SLURM_GPUS_PER_TASK=", "SLURM_DISTRIBUTION=", "SLURM_NTASKS_PER_",    "SLURM_STDOUTMODE=",
-        "SLURM_STDERRMODE=",    "SLURM_STDINMODE=",    "SLURM_HOSTFILE=",      "SLURM_CPU_BIND",
-        "SLURM_UNBUFFEREDIO=",  "SLURM_GPU_BIND=",     "SLURM_MEM_BIND",
-    };
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-        if (text_after(variable, prefixes[i]))
-            return true;
-    return false;
 }
 
 char **starter_environment(const Wire__Boot *boot, struct arena *arena)
@@ -134,11 +127,7 @@ char **starter_environment(const Wire__Boot *boot, struct arena *arena)
     if (boot->n_environment == 0)
         return environ;
     struct words words = {.arena = arena};
-    for (size_t i = 0; i < boot->n_environment; i++) {
-        char *variable =
-            must(arena_copy(arena, boot->environment[i].data, boot->environment[i].len));
-        if (!would_shape_step(variable))
-            must_succeed(buffer_append(&words.list, &variable, sizeof variable));
-    }
+    for (size_t i = 0; i < boot->n_environment; i++)
+        add_bytes(&words, boot->environment[i].data, boot->environment[i].len);
     return finish(&words);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "daemon/core/node.h"
@@ -12,6 +13,7 @@
 #include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/launch/leash.h"
+#include "proto/launch/step_folder.h"
 
 enum {
     MOST_FREE = 3,
@@ -113,13 +115,27 @@ static void on_leash(evutil_socket_t leash, short what, void *arg)
         pool.idle();
 }
 
+static void remove_folders(evutil_socket_t unused, short what, void *arg)
+{
+    step_folder_remove_abandoned();
+}
+
+/* A step removes its folder, or else its keeper does. If both were killed, the step may die last.
+ */
+static void on_keeper_ended(void *unused, int status)
+{
+    if (WIFSIGNALED(status))
+        event_base_once(node.base, -1, EV_TIMEOUT, remove_folders, NULL,
+                        &(struct timeval){.tv_sec = 1});
+}
+
 static struct step *start(struct error *error)
 {
     pid_t pid;
     int leash = leash_start_step(environ, &pid, error);
     if (leash < 0)
         return NULL;
-    child_adopt(pid, NULL, NULL);
+    child_adopt(pid, on_keeper_ended, NULL);
     struct step *step = must_calloc(1, sizeof *step);
     step->leash = leash;
     step->readable = must(event_new(node.base, leash, EV_READ | EV_PERSIST, on_leash, step));
@@ -191,4 +207,5 @@ void steps_end_all(void)
         TEMP_FAILURE_RETRY(poll(&closed, 1, left > 0 ? (int)left : 0));
         retire(step);
     }
+    step_folder_remove_abandoned();
 }

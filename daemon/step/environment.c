@@ -5,12 +5,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/step/gpus.h"
 #include "daemon/step/pmix_host.h"
+#include "daemon/step/slurm.h"
 #include "daemon/step/spawn.h"
 #include "daemon/step/topology.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 #include "proto/hosts/node_names.h"
+#include "proto/launch/step_changes.h"
 #include "proto/map/apply.h"
 #include "proto/map/undo.h"
 #include "proto/wire/receipts.h"
@@ -44,6 +47,8 @@ static const char *const of_a_launcher[] = {
     "OMPI_MCA_pmix",
     "MPI_LOCAL*",
     "HYDI_*",
+    "I_MPI_PMI",
+    "I_MPI_PMI_LIBRARY",
     "SLURM_PROCID",
     "SLURM_LOCALID",
     "SLURM_GTIDS",
@@ -53,24 +58,42 @@ static const char *const of_a_launcher[] = {
 };
 
 static const char *const of_a_node[] = {
-    "HOSTNAME",
-    "HOST",
-    "*_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "ZE_AFFINITY_MASK",
-    "SLURMD_*",
-    "SLURM_NODEID",
-    "SLURM_STEP*",
-    "SLURM_TOPOLOGY_*",
-    "*_ON_NODE",
-    "SSH_*",
-    "DISPLAY",
-    "XDG_RUNTIME_DIR",
-    "XDG_SESSION_*",
-    "DBUS_SESSION_BUS_ADDRESS",
-    "KRB5CCNAME",
+    "HOSTNAME",      "HOST",
+    "SLURMD_*",      "SLURM_NODEID",
+    "SLURM_STEP*",   "SLURM_TOPOLOGY_*",
+    "*_ON_NODE",     "SSH_*",
+    "DISPLAY",       "XDG_RUNTIME_DIR",
+    "XDG_SESSION_*", "DBUS_SESSION_BUS_ADDRESS",
+    "KRB5CCNAME",    NULL,
+};
+
+static const char *const of_devices[] = {"*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+                                         "ZE_AFFINITY_MASK", NULL};
+
+/* What Slurm's step has only because of how the daemons were started. */
+static const char *const of_the_daemons[] = {
+    "SLURM_JOB_NAME",
+    "SLURM_OVERLAP",
+    "SLURM_WHOLE",
+    "SLURM_MPI_TYPE",
+    "SLURM_EXPORT_ENV",
+    "SLURM_DISTRIBUTION",
+    "SLURM_GPUS",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_*",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_CPUS_PER_TASK",
+    "SRUN_DEBUG",
+    "SLURM_UMASK",
+    "RANKENV_*",
+    "_",
+    "PWD",
+    "OLDPWD",
+    "SHLVL",
     NULL,
 };
+
+static struct env *own;
 
 /* Building a set of globs would add a tenth of a millisecond to every launch. */
 static bool fits(const char *name, const char *pattern)
@@ -107,38 +130,47 @@ char **environment_split_words(ProtobufCBinaryData words, struct arena *arena)
     return list;
 }
 
-static void drop_foreign(struct env *env, bool is_head)
+void environment_remember_own(void)
+{
+    own = must(env_create(environ));
+}
+
+static void drop_launchers(struct env *env)
 {
     struct env_variable variable;
-    for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
-        if (fits_any(variable.name, of_a_launcher) ? !text_after(variable.name, "PMIX_MCA_")
-                                                   : !is_head && fits_any(variable.name, of_a_node))
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);)
+        if (fits_any(variable.name, of_a_launcher) && !text_after(variable.name, "PMIX_MCA_"))
             env_unset(env, variable.name);
-    }
 }
 
-static void add_own(struct env *env)
+static bool is_for_ranks(const char *name)
 {
-    struct env *own = must(env_create(environ));
+    return text_after(name, "PMIX_MCA_") ||
+           (!fits_any(name, of_a_launcher) && !fits_any(name, of_the_daemons));
+}
+
+static void move_to_this_node(struct env *env, bool forwards_devices)
+{
     struct env_variable variable;
+    for (size_t cursor = 0; env_next(env, &cursor, &variable);)
+        if (fits_any(variable.name, of_a_node) ||
+            (!forwards_devices && fits_any(variable.name, of_devices)))
+            env_unset(env, variable.name);
+    if (step_changes_are_known(own))
+        step_changes_repeat(own, env, is_for_ranks);
     for (size_t cursor = 0; env_next(own, &cursor, &variable);)
-        if (fits_any(variable.name, of_a_node))
+        if (fits_any(variable.name, of_a_node) ||
+            (fits_any(variable.name, of_devices) && !env_get(env, variable.name)))
             env_set(env, variable.name, variable.value);
-    env_destroy(own);
-}
-
-static void set_number(struct env *env, const char *name, uint32_t number)
-{
-    char text[16];
-    snprintf(text, sizeof text, "%u", number);
-    env_set(env, name, text);
 }
 
 static void add_for_mpi(struct env *env, const struct job *job)
 {
-    set_number(env, "PMI_FD", SPAWN_PMI_FD);
-    set_number(env, "PMI_SIZE", job->layout.size);
-    set_number(env, "MPI_LOCALNRANKS", job->rank_count);
+    env_set_number(env, "PMI_FD", SPAWN_PMI_FD);
+    env_set_number(env, "PMI_SIZE", job->layout.size);
+    env_set_number(env, "MPI_LOCALNRANKS", job->rank_count);
+    env_set_number(env, "OMPI_COMM_WORLD_SIZE", job->layout.size);
+    env_set_number(env, "OMPI_COMM_WORLD_LOCAL_SIZE", job->rank_count);
     /* MPICH 5 aborts when it is offered both PMI-1 and PMIx, unless told which. */
     env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
     /* Without this Open MPI 4 ignores a PMIx server that it doesn't know, and runs alone. */
@@ -198,11 +230,17 @@ int environment_prepare(struct environment *environment, struct error *error)
     bool is_head = job->tree->range.first == 0;
     environment->shared =
         must(env_create(environment_split_words(job->spec->environment, &job->arena)));
-    drop_foreign(environment->shared, is_head);
+    drop_launchers(environment->shared);
     if (!is_head)
-        add_own(environment->shared);
+        move_to_this_node(environment->shared, job->spec->forwards_devices);
+    slurm_describe_launch(job, environment->shared);
     add_for_mpi(environment->shared, job);
     return 0;
+}
+
+const struct env *environment_shared(const struct environment *environment)
+{
+    return environment->shared;
 }
 
 static struct facts facts_of(const struct environment *environment, const struct rank *rank)
@@ -237,8 +275,13 @@ struct env *environment_for_rank(struct environment *environment, const struct r
     forget_rank(environment);
     struct env *env = environment->unmapped = must(env_copy(environment->shared));
     env_set(env, "PWD", spec->apps[rank->app]->folder);
-    set_number(env, "PMI_RANK", rank->number);
-    set_number(env, "MPI_LOCALRANKID", rank->local);
+    env_set_number(env, "PMI_RANK", rank->number);
+    env_set_number(env, "MPI_LOCALRANKID", rank->local);
+    env_set_number(env, "OMPI_COMM_WORLD_RANK", rank->number);
+    env_set_number(env, "OMPI_COMM_WORLD_LOCAL_RANK", rank->local);
+    env_set_number(env, "OMPI_COMM_WORLD_NODE_RANK", rank->local);
+    slurm_describe_rank(rank, env);
+    gpus_narrow(rank, env);
     if (pmix_host_add_variables(rank, env, error) < 0)
         return NULL;
 

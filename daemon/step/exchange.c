@@ -174,6 +174,9 @@ static void deliver(struct exchange *exchange, const Step__Routed *routed)
     case STEP__ROUTED__BODY_INPUT:
         input_add(exchange->job->input, routed->input);
         break;
+    case STEP__ROUTED__BODY_RESIZE:
+        input_resize(exchange->job->input, routed->resize);
+        break;
     case STEP__ROUTED__BODY_MODEX_OF:
         pmix_modex_serve(exchange->job, routed);
         break;

@@ -4,11 +4,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/step/terminal.h"
 #include "daemon/step/watch.h"
 #include "proto/base/program.h"
 
 struct input {
-    struct tree *tree;
+    const struct rank *rank;
+    bool is_terminal;
     int fd; /* -1 once it is closed */
     struct watch *watch;
     struct buffer waiting;
@@ -31,7 +33,8 @@ static void feed(void *arg, int events)
         input->waiting.size ? write(input->fd, input->waiting.data, input->waiting.size) : 0;
     if (written > 0) {
         buffer_consume(&input->waiting, (size_t)written);
-        tree_send_up(input->tree, STEP_MESSAGE(INPUT_TAKEN, input_taken, (uint32_t)written));
+        tree_send_up(input->rank->job->tree,
+                     STEP_MESSAGE(INPUT_TAKEN, input_taken, (uint32_t)written));
     }
     if ((written < 0 && errno != EAGAIN) || (input->at_end && !input->waiting.size))
         close_pipe(input);
@@ -39,10 +42,11 @@ static void feed(void *arg, int events)
         watch_for(input->watch, input->waiting.size ? UV_WRITABLE : 0);
 }
 
-struct input *input_create(struct tree *tree, int fd)
+struct input *input_create(const struct rank *rank, int fd, bool is_terminal)
 {
     struct input *input = must_calloc(1, sizeof *input);
-    *input = (struct input){.tree = tree, .fd = fd, .watch = watch_create(fd, feed, input)};
+    *input = (struct input){
+        .rank = rank, .is_terminal = is_terminal, .fd = fd, .watch = watch_create(fd, feed, input)};
     return input;
 }
 
@@ -59,5 +63,18 @@ void input_add(struct input *input, ProtobufCBinaryData data)
         return;
     input->at_end |= data.len == 0;
     must_succeed(buffer_append(&input->waiting, data.data, data.len));
+    if (input->is_terminal && input->at_end) {
+        /* The first only ends a line that has no newline. */
+        uint8_t end = terminal_end_of_input(input->fd);
+        must_succeed(buffer_append(&input->waiting, (uint8_t[]){end, end}, 2));
+    }
+    if (input->is_terminal && terminal_would_stop(input->fd, input->rank->pid, data))
+        tree_send_up(input->rank->job->tree, STEP_MESSAGE(SUSPEND, suspend, true));
     feed(input, UV_WRITABLE);
+}
+
+void input_resize(struct input *input, const Step__Size *size)
+{
+    if (input && input->is_terminal)
+        terminal_resize(input->fd, size);
 }

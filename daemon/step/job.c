@@ -58,8 +58,9 @@ struct job *job_create(struct tree *tree, const struct arrival *arrival, const c
                      arrival->frame_size - FRAME_HEADER_SIZE, &job->arena, error));
     const Step__Job *spec = job->spec = kept->job;
     job->tree = tree;
-    must_succeed(layout_init(&job->layout, spec->counts, (uint32_t)spec->n_counts, spec->cyclic,
-                             spec->head_node));
+    struct layout_order order = {spec->cyclic, spec->runs, spec->n_runs / 2};
+    must_succeed(
+        layout_init(&job->layout, spec->counts, (uint32_t)spec->n_counts, order, spec->head_node));
     job->node = layout_node_of_station(&job->layout, tree->range.first);
     job->host = job->node < job->layout.nodes ? spec->hosts[job->node] : "the head node";
     job->folder = must_format("%s/%s", step_folder, spec->name);
@@ -91,6 +92,8 @@ void job_destroy(struct job *job)
     blame_destroy(job->blame);
     alarm_destroy(job->killer);
     free(job->child_done);
+    for (uint32_t i = 0; i < job->rank_count; i++)
+        hwloc_bitmap_free(job->ranks[i].cpus);
     free(job->ranks);
     free(job->folder);
     layout_release(&job->layout);
@@ -100,12 +103,22 @@ void job_destroy(struct job *job)
 
 static void report_if_started(struct job *job)
 {
-    if (job->unstarted || job->failed)
+    if (job->unstarted || job->failed || job->is_held)
         return;
     Step__Started started = STEP__STARTED__INIT;
     started.matched_scopes = environment_matched_scopes(job->environment);
     started.n_matched_scopes = job->spec->n_maps;
     tree_send_up(job->tree, STEP_MESSAGE(STARTED, started, &started));
+}
+
+static void release(struct job *job)
+{
+    job->is_held = false;
+    if (job->rank_count && !job->failed && !job->ending)
+        start_ranks(job);
+    if (!job->ending)
+        report_if_started(job);
+    job_reap(job);
 }
 
 void job_start(struct job *job)
@@ -118,9 +131,10 @@ void job_start(struct job *job)
         }
     }
     if (job->rank_count && !job->failed)
-        start_ranks(job);
-    report_if_started(job);
-    job_reap(job);
+        start_prepare(job);
+    job->is_held = job->spec->holds;
+    if (!job->is_held)
+        release(job);
 }
 
 void job_check_done(struct job *job)
@@ -140,6 +154,8 @@ void job_check_done(struct job *job)
 
 void job_reap(struct job *job)
 {
+    if (job->is_held)
+        return;
     ranks_reap(job);
     exchange_check_fences(job->exchange);
     job_check_done(job);
@@ -177,7 +193,16 @@ static void take_signal(struct job *job, int from, const struct arrival *arrival
     ranks_signal(job, signal);
     for (uint32_t i = 0; signal->ends_job && i < job->tree->child_count; i++)
         job->tree->children[i].awaited = !job->child_done[i];
+    if (job->is_held && job->ending)
+        release(job);
     job_check_done(job);
+}
+
+static void take_go(struct job *job, int from, const struct arrival *arrival)
+{
+    tree_pass_down(job->tree, arrival);
+    if (job->is_held)
+        release(job);
 }
 
 static void take_credit(struct job *job, int from, const struct arrival *arrival)
@@ -251,6 +276,10 @@ void job_receive(struct job *job, int from, const struct arrival *arrival)
         {STEP__MESSAGE__BODY_ROLL_ANSWER, false, take_roll_answer},
         {STEP__MESSAGE__BODY_DONE, false, take_done},
         {STEP__MESSAGE__BODY_INPUT_TAKEN, false, pass_up},
+        {STEP__MESSAGE__BODY_PLACED, false, pass_up},
+        {STEP__MESSAGE__BODY_SILENCE, false, pass_up},
+        {STEP__MESSAGE__BODY_SUSPEND, false, pass_up},
+        {STEP__MESSAGE__BODY_GO, true, take_go},
         {STEP__MESSAGE__BODY_ROUTED, false, take_routed},
         {STEP__MESSAGE__BODY_ROUTED, true, take_routed},
         {STEP__MESSAGE__BODY_CREDIT, true, take_credit},

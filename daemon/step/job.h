@@ -2,6 +2,7 @@
  * share this structure. */
 #pragma once
 
+#include <hwloc.h>
 #include <net/if.h>
 #include <sys/types.h>
 
@@ -15,7 +16,9 @@ struct rank {
     uint32_t app;
     uint32_t cross_rank; /* of its node, among those that have this local rank */
     uint32_t cross_size;
-    pid_t pid; /* 0 if it never started */
+    hwloc_bitmap_t cpus; /* NULL if it is unbound */
+    uint64_t gpus;       /* bit N: the Nth of the node's; 0 for all of them */
+    pid_t pid;           /* 0 if it never started */
     bool ended;
     bool signalled;
     bool joined; /* it spoke PMIx or PMI-1 */
@@ -49,6 +52,7 @@ struct job {
     struct alarm *killer;
     int64_t stranded_since; /* since when a rank has waited for one that will never come */
     size_t output_at_end;   /* when the last rank ended */
+    bool is_held;           /* the ranks wait for the word to go */
     bool failed;
     bool ending;
     bool lingering;

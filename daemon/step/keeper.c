@@ -8,6 +8,7 @@
 
 #include "daemon/step/sweep.h"
 #include "proto/launch/leash.h"
+#include "proto/launch/step_folder.h"
 
 /* Without "rankenv" in it, so that "pkill -9 rankenv" leaves somebody to clean up. */
 #define KEEPER_NAME "rank-keeper"
@@ -17,9 +18,10 @@ static _Noreturn void keep(pid_t step, const char *folder, char *argv0)
     close(LEASH_FD);
     prctl(PR_SET_NAME, KEEPER_NAME);
     strncpy(argv0, KEEPER_NAME, strlen(argv0));
+    step_folder_remove_abandoned();
     waitpid(step, NULL, 0);
     sweep_kill_all();
-    sweep_remove_folder(folder);
+    step_folder_remove(folder);
     _exit(0);
 }
 

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/step/environment.h"
 #include "daemon/step/job.h"
 #include "daemon/step/keeper.h"
 #include "daemon/step/leaks.h"
@@ -23,6 +24,7 @@
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 #include "proto/launch/leash.h"
+#include "proto/launch/step_folder.h"
 #include "proto/wire/local.h"
 
 enum {
@@ -44,7 +46,7 @@ static _Noreturn void quit(struct step *step)
 {
     sweep_kill_all();
     pmix_host_stop();
-    sweep_remove_folder(step->folder);
+    step_folder_remove(step->folder);
     leaks_check();
     _exit(0);
 }
@@ -84,6 +86,7 @@ static void begin_job(struct step *step, const struct arrival *arrival)
         give_up(step, error.text);
     step->job->spent = ++step->jobs >= MOST_JOBS;
     root_address_stop(step->root_address);
+    pulse_set_patience(&step->tree, step->job->spec->silence_ms);
     tree_engage(&step->tree, arrival);
     job_start(step->job);
 }
@@ -152,7 +155,7 @@ static void on_parent_lost(void *arg)
 static void on_tick(void *arg)
 {
     struct step *step = arg;
-    pulse_tick(&step->tree);
+    pulse_tick(&step->tree, step->job ? step->job->spec->slurm_job : "");
     if (step->job)
         job_tick(step->job);
 }
@@ -206,20 +209,6 @@ static int open_signals(void)
     return signalfd(-1, &wanted, SFD_CLOEXEC);
 }
 
-static char *make_folder(void)
-{
-    const char *parents[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
-    for (size_t i = 0; i < COUNT_OF(parents); i++) {
-        if (!parents[i] || parents[i][0] != '/')
-            continue;
-        char *folder = must_format("%s/rankenv-step.XXXXXX", parents[i]);
-        if (mkdtemp(folder))
-            return folder;
-        free(folder);
-    }
-    return NULL;
-}
-
 static bool has_leash(void)
 {
     int type = 0;
@@ -235,13 +224,14 @@ int main(int argc, char **argv)
     process_close_from(LEASH_FD + 1);
     block_signals();
     process_allow_many_descriptors();
-    if (chdir("/") < 0 || !(step.folder = make_folder()))
+    if (chdir("/") < 0 || !(step.folder = step_folder_create()))
         return complain("can't make a folder in $TMPDIR, /tmp or /dev/shm: %s", strerror(errno));
     if (keeper_start(step.folder, argv[0]) < 0 || (step.signals = open_signals()) < 0) {
         rmdir(step.folder);
         return complain("can't start a step: %s", strerror(errno));
     }
 
+    environment_remember_own();
     packet_tune_malloc();
     tree_init(&step.tree,
               &(struct tree_handler){on_arrival, on_child_lost, on_parent_lost, on_tick, &step});

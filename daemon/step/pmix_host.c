@@ -12,10 +12,10 @@
 #include "daemon/step/mailbox.h"
 #include "daemon/step/pmix_keys.h"
 #include "daemon/step/pmix_upcalls.h"
-#include "daemon/step/sweep.h"
 #include "daemon/step/topology.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
+#include "proto/launch/step_folder.h"
 #include "proto/wire/local.h"
 
 enum {
@@ -163,7 +163,7 @@ void pmix_host_end_job(void)
     if (!server.job)
         return;
     deregister_job();
-    sweep_remove_folder(server.job->folder);
+    step_folder_remove(server.job->folder);
     pmix_upcalls_serve(NULL);
     server.job = NULL;
 }

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/step/topology.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 
@@ -139,8 +138,7 @@ static void add_app(struct buffer *list, const Step__App *app, uint32_t number, 
 
 static void add_binding(struct buffer *keys, const struct rank *rank)
 {
-    pmix_cpuset_t cpus = {.source = "hwloc",
-                          .bitmap = topology_place(rank->job->spec, rank->local)};
+    pmix_cpuset_t cpus = {.source = "hwloc", .bitmap = rank->cpus};
     char *text = NULL;
     if (!cpus.bitmap)
         return;
@@ -151,7 +149,6 @@ static void add_binding(struct buffer *keys, const struct rank *rank)
     if (PMIx_server_generate_locality_string(&cpus, &text) == PMIX_SUCCESS && text)
         add(keys, PMIX_LOCALITY_STRING, text, PMIX_STRING);
     free(text);
-    hwloc_bitmap_free(cpus.bitmap);
 }
 
 struct place {

@@ -126,10 +126,12 @@ static pmix_status_t on_fence(const pmix_proc_t *procs, size_t count, const pmix
                               void *cbdata)
 {
     struct pmix_request *request = begin_fence(procs, count, info, info_count, cbdata);
+    if (request && size)
+        request->fence.data = BYTES(must(arena_copy(&request->arena, data, size)), size);
+    /* libpmix hands it over to the host. */
+    free(data);
     if (!request)
         return PMIX_ERR_NOT_SUPPORTED;
-    if (size)
-        request->fence.data = BYTES(must(arena_copy(&request->arena, data, size)), size);
     request->modex_done = done;
     return post(request, NULL);
 }

@@ -1,5 +1,6 @@
 #include "daemon/step/pulse.h"
 
+#include "daemon/step/slurm.h"
 #include "proto/base/io.h"
 
 enum {
@@ -47,30 +48,73 @@ void pulse_if_due(struct tree *tree)
 
 /* Silence is counted in ticks, so the time that this step itself stood still is held against
  * nobody. */
-static bool is_silent(const struct tree *tree, struct link *link)
+static uint64_t count_silence_ms(const struct tree *tree, struct link *link)
 {
-    return link && link_count_silence(link) > tree->silence_ms / tree->tick_ms;
+    return link ? (uint64_t)link_count_silence(link) * tree->tick_ms : 0;
 }
 
-void pulse_tick(struct tree *tree)
+/* Under salloc the root step is outside the job, and runs on while all others are stopped. A job
+ * that has just been resumed gets the whole time once more. */
+static bool excuse_silence(struct tree *tree, const char *slurm_job)
 {
-    if (tree->range.first != 0 && is_silent(tree, tree->parent)) {
-        tree_lose_parent(tree);
-        return;
-    }
-    for (uint32_t i = 0; tree->children_busy && i < tree->child_count; i++) {
-        if (!is_silent(tree, tree->children[i].link))
+    if (tree->range.first != 0 || !*slurm_job)
+        return false;
+    bool was_suspended = tree->was_suspended;
+    tree->was_suspended = slurm_is_suspended(slurm_job);
+    if (!was_suspended && !tree->was_suspended)
+        return false;
+    for (uint32_t i = 0; i < tree->child_count; i++)
+        if (tree->children[i].link)
+            link_forgive_silence(tree->children[i].link);
+    return true;
+}
+
+static void tell_of_silence(struct tree_child *child, bool is_over)
+{
+    Step__Silence silence = STEP__SILENCE__INIT;
+    silence.host = child->host;
+    silence.is_over = is_over;
+    child->is_overdue = !is_over;
+    tree_send_up(child->tree, STEP_MESSAGE(SILENCE, silence, &silence));
+}
+
+static void watch_children(struct tree *tree, const char *slurm_job)
+{
+    bool has_asked = false;
+    for (uint32_t i = 0; i < tree->child_count; i++) {
+        struct tree_child *child = &tree->children[i];
+        uint64_t silent_ms = count_silence_ms(tree, child->link);
+        bool is_lost = silent_ms > tree->silence_ms;
+        if (!is_lost && (silent_ms <= STEP_OVERDUE_MS || child->is_overdue))
             continue;
+        if (!has_asked && excuse_silence(tree, slurm_job))
+            return;
+        has_asked = true;
         struct error cause;
         error_set(&cause, "no answer for %.3g s; if it is only slow, raise --node-timeout",
                   tree->silence_ms / 1000.0);
-        tree_lose_child(&tree->children[i], cause.text);
+        if (is_lost)
+            tree_lose_child(child, cause.text);
+        else
+            tell_of_silence(child, false);
     }
+}
+
+void pulse_tick(struct tree *tree, const char *slurm_job)
+{
+    if (tree->range.first != 0 && count_silence_ms(tree, tree->parent) > tree->silence_ms) {
+        tree_lose_parent(tree);
+        return;
+    }
+    if (tree->children_busy)
+        watch_children(tree, slurm_job);
     pulse(tree);
 }
 
 void pulse_take(struct tree_child *child, const Step__Pulse *beat)
 {
+    if (child->is_overdue)
+        tell_of_silence(child, true);
     buffer_release(&child->late);
     if (child->awaited)
         buffer_append(&child->late, beat->awaited, beat->n_awaited * sizeof(uint32_t));

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
+#include "daemon/step/blame.h"
 #include "daemon/step/watch.h"
+#include "proto/base/io.h"
 #include "proto/base/program.h"
 
 enum {
@@ -26,6 +29,7 @@ struct source {
     struct relay *relay;
     struct watch *watch;
     int fd;
+    int file;
     uint32_t rank;
     bool is_error;
     bool paused;
@@ -57,6 +61,8 @@ static void free_source(struct source *source)
 {
     watch_destroy(source->watch);
     close(source->fd);
+    if (source->file >= 0)
+        close(source->file);
     free(source);
 }
 
@@ -140,7 +146,11 @@ static void read_source(struct source *source)
         free_source(source);
         return;
     }
-    if (got > 0) {
+    if (got > 0 && source->file >= 0) {
+        if (io_write_all(source->file, chunk, (size_t)got) < 0)
+            blame_failure(source->relay->job, EXIT_OWN_FAILURE,
+                          "can't write the output of rank %u: %s", source->rank, strerror(errno));
+    } else if (got > 0) {
         Step__Output output = STEP__OUTPUT__INIT;
         output.rank = source->rank;
         output.is_error = source->is_error;
@@ -172,10 +182,11 @@ static void on_readable(void *arg, int events)
         read_source(source);
 }
 
-void relay_add_pipe(struct relay *relay, int fd, uint32_t rank, bool is_error)
+void relay_add_pipe(struct relay *relay, int fd, uint32_t rank, bool is_error, int file)
 {
     struct source *source = must_calloc(1, sizeof *source);
-    *source = (struct source){.relay = relay, .fd = fd, .rank = rank, .is_error = is_error};
+    *source =
+        (struct source){.relay = relay, .fd = fd, .file = file, .rank = rank, .is_error = is_error};
     source->watch = watch_create(fd, on_readable, source);
     watch_for(source->watch, UV_READABLE);
     LIST_INSERT_HEAD(&relay->sources, source, all);

@@ -9,8 +9,8 @@
 struct relay *relay_create(struct job *job);
 void relay_destroy(struct relay *relay);
 
-/* Takes the descriptor. */
-void relay_add_pipe(struct relay *relay, int fd, uint32_t rank, bool is_error);
+/* Takes a pipe or a terminal, and `file`, where the output is to go if that is not -1. */
+void relay_add_pipe(struct relay *relay, int fd, uint32_t rank, bool is_error, int file);
 void relay_take_output(struct relay *relay, uint32_t child, const struct arrival *arrival);
 /* Output that came by no pipe. */
 void relay_add_output(struct relay *relay, Step__Output *output);

@@ -4,7 +4,9 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -28,6 +30,14 @@ static void apply_limits(const struct spawn *spawn)
     }
 }
 
+static void fill_in_pid(char *const *envp)
+{
+    for (; *envp; envp++)
+        if (strcmp(*envp, SPAWN_PID_VARIABLE "=" SPAWN_PID_SPACE) == 0)
+            snprintf(*envp + sizeof SPAWN_PID_VARIABLE, sizeof SPAWN_PID_SPACE, "%d",
+                     (int)getpid());
+}
+
 static int become_rank(const struct spawn *spawn, struct error *error)
 {
     setsid();
@@ -35,6 +45,9 @@ static int become_rank(const struct spawn *spawn, struct error *error)
     for (int fd = 0; fd <= SPAWN_PMI_FD; fd++)
         dup2(spawn->fds[fd], fd);
     process_close_from(SPAWN_PMI_FD + 1);
+    if (spawn->takes_terminal)
+        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+    fill_in_pid(spawn->envp);
     if (spawn->cpus && sched_setaffinity(0, spawn->cpus_size, spawn->cpus) < 0) {
         error_set(error, "can't bind it to its CPUs: %s", strerror(errno));
         return EXIT_OWN_FAILURE;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sched.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "proto/base/error.h"
@@ -10,6 +11,10 @@
 enum {
     SPAWN_PMI_FD = 3
 };
+
+/* A rank that is to start with this variable and value gets its pid there. */
+#define SPAWN_PID_VARIABLE "SLURM_TASK_PID"
+#define SPAWN_PID_SPACE "not-yet-known"
 
 struct spawn {
     const char *path;
@@ -20,6 +25,7 @@ struct spawn {
     size_t cpus_size;
     Step__Limit *const *limits;
     size_t limit_count;
+    bool takes_terminal; /* its input becomes its controlling terminal */
 };
 
 /* Returns 0 once the program runs, or the exit status that says why it doesn't. */

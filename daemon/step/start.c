@@ -8,8 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/step/binding.h"
 #include "daemon/step/blame.h"
 #include "daemon/step/environment.h"
+#include "daemon/step/gpus.h"
 #include "daemon/step/input.h"
 #include "daemon/step/pmi1_server.h"
 #include "daemon/step/pmix_host.h"
@@ -17,6 +19,7 @@
 #include "daemon/step/relay.h"
 #include "daemon/step/shim.h"
 #include "daemon/step/spawn.h"
+#include "daemon/step/terminal.h"
 #include "daemon/step/topology.h"
 #include "proto/base/exec.h"
 #include "proto/base/program.h"
@@ -36,21 +39,45 @@ static int open_input(struct rank *rank, struct error *error)
         return STDIN_FILENO;
     if (pipe2(ends, O_CLOEXEC) < 0)
         return out_of_descriptors(error);
-    rank->job->input = input_create(rank->job->tree, ends[1]);
+    rank->job->input = input_create(rank, ends[1], false);
     return ends[0];
 }
 
 static int open_output(struct rank *rank, bool is_error, struct error *error)
 {
     const struct job *job = rank->job;
-    const char *pattern = is_error ? job->spec->error_pattern : job->spec->output_pattern;
+    const Step__App *app = job->spec->apps[rank->app];
+    const char *pattern = is_error ? app->error_pattern : app->output_pattern;
+    int file = *pattern ? pattern_open(pattern, rank->number, job->host, error) : -1;
     int ends[2];
-    if (*pattern)
-        return pattern_open(pattern, rank->number, job->host, error);
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    if (*pattern && file < 0)
+        return -1;
+    /* A node has only some thousand terminals, and a rank can do without. */
+    bool on_terminal =
+        !is_error && app->has_terminal && terminal_open(ends, false, job->spec->size) == 0;
+    if (!on_terminal && file >= 0)
+        return file;
+    if (!on_terminal && pipe2(ends, O_CLOEXEC) < 0)
         return out_of_descriptors(error);
-    relay_add_pipe(job->relay, ends[0], rank->number, is_error);
+    relay_add_pipe(job->relay, ends[0], rank->number, is_error, file);
     return ends[1];
+}
+
+static int open_terminal(struct rank *rank, int *fds, struct error *error)
+{
+    struct job *job = rank->job;
+    int ends[2];
+    if (terminal_open(ends, true, job->spec->size) < 0)
+        return error_set(error, "can't open a terminal for it: %s", strerror(errno));
+    relay_add_pipe(job->relay, ends[0], rank->number, false, -1);
+    fds[STDIN_FILENO] = ends[1];
+    fds[STDOUT_FILENO] = fcntl(ends[1], F_DUPFD_CLOEXEC, SPAWN_PMI_FD + 1);
+    fds[STDERR_FILENO] = fcntl(ends[1], F_DUPFD_CLOEXEC, SPAWN_PMI_FD + 1);
+    int keys = fcntl(ends[0], F_DUPFD_CLOEXEC, SPAWN_PMI_FD + 1);
+    if (keys < 0)
+        return out_of_descriptors(error);
+    job->input = input_create(rank, keys, true);
+    return 0;
 }
 
 static int open_pmi(struct rank *rank, struct error *error)
@@ -62,14 +89,19 @@ static int open_pmi(struct rank *rank, struct error *error)
     return ends[1];
 }
 
-static int open_descriptors(struct rank *rank, int *fds, struct error *error)
+static int open_descriptors(struct rank *rank, struct spawn *spawn, struct error *error)
 {
-    if ((fds[STDIN_FILENO] = open_input(rank, error)) < 0 ||
-        (fds[STDOUT_FILENO] = open_output(rank, false, error)) < 0 ||
-        (fds[STDERR_FILENO] = open_output(rank, true, error)) < 0 ||
-        (fds[SPAWN_PMI_FD] = open_pmi(rank, error)) < 0)
+    int *fds = spawn->fds;
+    if (spawn->takes_terminal) {
+        if (open_terminal(rank, fds, error) < 0)
+            return -1;
+    } else if ((fds[STDIN_FILENO] = open_input(rank, error)) < 0 ||
+               (fds[STDOUT_FILENO] = open_output(rank, false, error)) < 0 ||
+               (fds[STDERR_FILENO] = open_output(rank, true, error)) < 0) {
         return -1;
-    return 0;
+    }
+    fds[SPAWN_PMI_FD] = open_pmi(rank, error);
+    return fds[SPAWN_PMI_FD] < 0 ? -1 : 0;
 }
 
 static int run(struct rank *rank, const char *path, char **argv, struct env *env,
@@ -81,13 +113,16 @@ static int run(struct rank *rank, const char *path, char **argv, struct env *env
         .argv = argv,
         .limits = spec->limits,
         .limit_count = spec->n_limits,
+        .takes_terminal = spec->is_interactive && rank->number == 0,
     };
-    hwloc_bitmap_t cpus = topology_place(spec, rank->local);
-    cpu_set_t *mask = cpus ? topology_to_mask(cpus, &spawn.cpus_size) : NULL;
+    /* After the maps, which mustn't see it before it has its value. */
+    if (*spec->slurm_job && env_get(env, "SLURM_PROCID"))
+        env_set(env, SPAWN_PID_VARIABLE, SPAWN_PID_SPACE);
+    cpu_set_t *mask = rank->cpus ? topology_to_mask(rank->cpus, &spawn.cpus_size) : NULL;
     spawn.cpus = mask;
     struct arena arena = {0};
     int status = shim_prepare(&spawn, spec->shim, env, &arena, error) < 0 ||
-                         open_descriptors(rank, spawn.fds, error) < 0
+                         open_descriptors(rank, &spawn, error) < 0
                      ? EXIT_OWN_FAILURE
                      : spawn_run(&spawn, &rank->pid, error);
     for (int i = 0; i <= SPAWN_PMI_FD; i++)
@@ -95,7 +130,6 @@ static int run(struct rank *rank, const char *path, char **argv, struct env *env
             close(spawn.fds[i]);
     arena_release(&arena);
     CPU_FREE(mask);
-    hwloc_bitmap_free(cpus);
     return status;
 }
 
@@ -130,13 +164,53 @@ static int start_app(struct job *job, uint32_t *next, struct error *error)
     return 0;
 }
 
+static int describe(const struct rank *rank, Step__Resources *resources, struct error *error)
+{
+    struct job *job = rank->job;
+    const struct env *env = environment_for_rank(job->environment, rank, error);
+    if (!env)
+        return -1;
+    const char *gpus = gpus_visible(env);
+    resources->cpus = topology_describe(rank->cpus, &job->arena);
+    resources->gpus = must(arena_strdup(&job->arena, gpus ? gpus : "any"));
+    return 0;
+}
+
+static void report_placed(struct job *job)
+{
+    struct error error;
+    Step__Placed placed = STEP__PLACED__INIT;
+    placed.ranks = must(arena_alloc(&job->arena, job->rank_count * sizeof(Step__Resources *)));
+    for (const struct rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
+        Step__Resources *resources = must(arena_alloc(&job->arena, sizeof *resources));
+        step__resources__init(resources);
+        resources->rank = rank->number;
+        placed.ranks[placed.n_ranks++] = resources;
+        if (job->spec->describes && describe(rank, resources, &error) < 0) {
+            blame_failure(job, EXIT_OWN_FAILURE, "rank %u on %s: %s", rank->number, job->host,
+                          error.text);
+            return;
+        }
+    }
+    tree_send_up(job->tree, STEP_MESSAGE(PLACED, placed, &placed));
+}
+
+void start_prepare(struct job *job)
+{
+    struct error error;
+    if (environment_prepare(job->environment, &error) < 0 || binding_assign(job, &error) < 0 ||
+        gpus_assign(job, environment_shared(job->environment), &error) < 0 ||
+        pmix_host_begin_job(job, &error) < 0)
+        blame_failure(job, EXIT_OWN_FAILURE, "%s: %s", job->host, error.text);
+    else if (job->spec->holds)
+        report_placed(job);
+}
+
 void start_ranks(struct job *job)
 {
     struct error error;
     uint32_t next = 0;
     int status = 0;
-    if (environment_prepare(job->environment, &error) < 0 || pmix_host_begin_job(job, &error) < 0)
-        status = EXIT_OWN_FAILURE;
     mode_t own_mask = umask(job->spec->umask);
     while (!status && next < job->rank_count)
         status = start_app(job, &next, &error);

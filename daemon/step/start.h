@@ -3,4 +3,6 @@
 
 #include "daemon/step/job.h"
 
+/* Gives each its CPUs and GPUs, and reports that if the job holds. A failure is blamed. */
+void start_prepare(struct job *job);
 void start_ranks(struct job *job);

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -60,16 +59,4 @@ void sweep_kill_all(void)
         while (waitpid(-1, NULL, __WALL | WNOHANG) > 0)
             continue;
     }
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    remove(path);
-    return 0;
-}
-
-void sweep_remove_folder(const char *path)
-{
-    if (rmdir(path) < 0)
-        nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }

@@ -10,6 +10,3 @@ bool sweep_has_children(void);
 void sweep_visit_children(void (*visit)(void *arg, pid_t child), void *arg);
 /* Kills and reaps until no descendant is left. */
 void sweep_kill_all(void);
-
-/* Removes a folder and what is in it, without following links. */
-void sweep_remove_folder(const char *path);

@@ -43,39 +43,25 @@ uint32_t topology_usable_cpus(void)
     return count > 0 ? (uint32_t)count : 1;
 }
 
-static hwloc_obj_t next_unit(int depth, hwloc_obj_t unit)
+hwloc_const_bitmap_t topology_usable(void)
 {
-    while ((unit = hwloc_get_next_obj_by_depth(topology, depth, unit)))
-        if (hwloc_bitmap_intersects(unit->cpuset, usable))
-            break;
-    return unit;
+    topology_get();
+    return usable;
 }
 
-hwloc_bitmap_t topology_place(const Step__Job *spec, uint32_t local_rank)
+bool topology_is_uniform(void)
 {
-    static const hwloc_obj_type_t types[] = {
-        [STEP__BINDING__BIND_THREAD] = HWLOC_OBJ_PU,
-        [STEP__BINDING__BIND_CORE] = HWLOC_OBJ_CORE,
-        [STEP__BINDING__BIND_NUMA] = HWLOC_OBJ_NUMANODE,
-        [STEP__BINDING__BIND_SOCKET] = HWLOC_OBJ_PACKAGE,
-    };
-    if (spec->binding == STEP__BINDING__BIND_NONE || !topology_get())
-        return NULL;
-    int depth = spec->binding == STEP__BINDING__BIND_CORE
-                    ? hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE)
-                    : hwloc_get_type_or_above_depth(topology, types[spec->binding]);
-    uint64_t units = 0;
-    for (hwloc_obj_t unit = NULL; (unit = next_unit(depth, unit));)
-        units++;
+    return !topology_get() || (hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_PACKAGE) <= 1 &&
+                               hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) <= 1);
+}
 
-    hwloc_bitmap_t cpus = must(hwloc_bitmap_alloc());
-    uint64_t first = units ? (uint64_t)local_rank * spec->binding_width % units : 0;
-    uint64_t index = 0;
-    for (hwloc_obj_t unit = NULL; units && (unit = next_unit(depth, unit)); index++)
-        if ((index + units - first) % units < spec->binding_width)
-            hwloc_bitmap_or(cpus, cpus, unit->cpuset);
-    hwloc_bitmap_and(cpus, cpus, usable);
-    return cpus;
+char *topology_describe(hwloc_const_bitmap_t cpus, struct arena *arena)
+{
+    hwloc_const_bitmap_t shown = cpus ? cpus : topology_usable();
+    size_t size = (size_t)hwloc_bitmap_list_snprintf(NULL, 0, shown) + 1;
+    char *text = must(arena_alloc(arena, size));
+    hwloc_bitmap_list_snprintf(text, size, shown);
+    return text;
 }
 
 cpu_set_t *topology_to_mask(hwloc_const_bitmap_t cpus, size_t *size)

@@ -1,18 +1,23 @@
-/* This node's processors, as hwloc sees them, and which of them a rank is bound to. */
+/* This node's processors, as hwloc sees them. */
 #pragma once
 
 #include <hwloc.h>
 #include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
 
-#include "proto/launch/message.h"
+#include "proto/base/arena.h"
 
 /* Loaded at the first call. NULL if hwloc fails. */
 hwloc_topology_t topology_get(void);
 
-/* Ranks take `width` of the job's kind of unit each, in order, among those that the step may use,
- * and start over when there are too few. NULL if the job is unbound. The caller frees it. */
-hwloc_bitmap_t topology_place(const Step__Job *spec, uint32_t local_rank);
+/* The CPUs that the step may run on, and how many they are. */
+hwloc_const_bitmap_t topology_usable(void);
+uint32_t topology_usable_cpus(void);
+/* Whether every CPU is as near to a device as any other. */
+bool topology_is_uniform(void);
+
+/* As "0-3,8". NULL stands for all that are usable. */
+char *topology_describe(hwloc_const_bitmap_t cpus, struct arena *arena);
 /* For CPU_FREE. */
 cpu_set_t *topology_to_mask(hwloc_const_bitmap_t cpus, size_t *size);
-
-uint32_t topology_usable_cpus(void);

@@ -154,14 +154,14 @@ void tree_finish(struct tree *tree)
     if (tree->children_busy)
         tree_send_down(tree, STEP_MESSAGE(FINISH, finish, true));
     for (uint32_t i = 0; i < tree->child_count; i++) {
-        tree->children[i].awaited = false;
+        tree->children[i].awaited = tree->children[i].is_overdue = false;
         buffer_release(&tree->children[i].late);
     }
     if (tree->port_lock >= 0)
         close(tree->port_lock);
     tree->port_lock = -1;
     tree->port = 0;
-    tree->busy = tree->children_busy = tree->awaited = false;
+    tree->busy = tree->children_busy = tree->awaited = tree->was_suspended = false;
     alarm_cancel(tree->ticker);
 }
 

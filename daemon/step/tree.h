@@ -24,6 +24,7 @@ struct tree_child {
     char *host;
     char *contact;
     bool awaited;       /* somebody is kept waiting for it */
+    bool is_overdue;    /* the CLI has been told of its silence */
     struct buffer late; /* of uint32_t: whom it says that it waits for */
 };
 
@@ -47,6 +48,7 @@ struct tree {
     bool children_busy;
     uint32_t silence_ms;
     uint32_t tick_ms;
+    bool was_suspended; /* the Slurm job, when that was last asked */
     int64_t pulsed_at;
     struct alarm *ticker;
 };

@@ -1,5 +1,6 @@
 #include "proto/base/env.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -127,6 +128,13 @@ int env_set(struct env *env, const char *name, const char *value)
     }
     env->failed = true;
     return -1;
+}
+
+int env_set_number(struct env *env, const char *name, unsigned long number)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%lu", number);
+    return env_set(env, name, text);
 }
 
 int env_set_buffer(struct env *env, const char *name, struct buffer *value)

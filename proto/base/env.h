@@ -26,6 +26,7 @@ void env_destroy(struct env *env);
 const char *env_get(const struct env *env, const char *name);
 /* Copies both. A NULL value unsets. Returns -1 when memory runs out. */
 int env_set(struct env *env, const char *name, const char *value);
+int env_set_number(struct env *env, const char *name, unsigned long number);
 /* The same for text in a buffer, which it releases. A buffer that failed fails the environment. */
 int env_set_buffer(struct env *env, const char *name, struct buffer *value);
 void env_unset(struct env *env, const char *name);

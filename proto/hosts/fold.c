@@ -59,10 +59,11 @@ static const struct host *add_range(const struct shape *shape, const struct host
 }
 
 static const struct host *add_group(const struct host *host, const struct host *end,
-                                    struct buffer *out)
+                                    bool may_have_suffix, struct buffer *out)
 {
     struct shape shape;
-    if (host + 1 == end || !find_shape(host->name, host[1].name, &shape)) {
+    if (host + 1 == end || !find_shape(host->name, host[1].name, &shape) ||
+        (*shape.suffix && !may_have_suffix)) {
         buffer_add_text(out, host->name);
         return host + 1;
     }
@@ -76,12 +77,24 @@ static const struct host *add_group(const struct host *host, const struct host *
     return host;
 }
 
-int hosts_fold(const struct hosts *hosts, struct buffer *out)
+static int fold(const struct hosts *hosts, bool may_have_suffix, struct buffer *out)
 {
     for (size_t i = 0; i < hosts->count;) {
         if (i > 0)
             buffer_add_char(out, ',');
-        i = (size_t)(add_group(&hosts->items[i], hosts->items + hosts->count, out) - hosts->items);
+        i = (size_t)(add_group(&hosts->items[i], hosts->items + hosts->count, may_have_suffix,
+                               out) -
+                     hosts->items);
     }
     return out->failed ? -1 : 0;
+}
+
+int hosts_fold(const struct hosts *hosts, struct buffer *out)
+{
+    return fold(hosts, true, out);
+}
+
+int hosts_fold_for_slurm(const struct hosts *hosts, struct buffer *out)
+{
+    return fold(hosts, false, out);
 }

@@ -55,6 +55,8 @@ bool hosts_match(const char *expression, const char *name);
 bool hosts_match_any(const char *expression, const char *names);
 /* Appends an expression that expands to the same names in the same order. Slots are left out. */
 int hosts_fold(const struct hosts *hosts, struct buffer *out);
+/* The same with no text after a bracket, which Slurm refuses. */
+int hosts_fold_for_slurm(const struct hosts *hosts, struct buffer *out);
 
 /* A host file in Open MPI's, Hydra's, PBS's or Grid Engine's spelling, merged. "-" is stdin. */
 int hosts_read_file(struct hosts *hosts, const char *path, struct error *error);

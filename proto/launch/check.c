@@ -1,10 +1,15 @@
 #include "proto/launch/check.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 
 #include "proto/launch/pattern.h"
 #include "proto/map/facts.h"
+
+enum {
+    SHORTEST_SILENCE_MS = 100
+};
 
 static int refuse(struct error *error, const char *what)
 {
@@ -17,7 +22,7 @@ int check_wiring(const Step__Wiring *wiring, struct error *error)
         return refuse(error, "no hosts, or too many");
     if (wiring->fanout < 1 || wiring->fanout > STEP_MOST_FANOUT)
         return refuse(error, "an impossible fan-out");
-    if (wiring->silence_ms < 100 || wiring->window == 0)
+    if (wiring->silence_ms < SHORTEST_SILENCE_MS || wiring->window == 0)
         return refuse(error, "no time or no room to answer in");
     return 0;
 }
@@ -39,6 +44,34 @@ static uint64_t count_placed(const Step__Job *job)
     return size <= FACTS_MOST_RANKS ? size : 0;
 }
 
+static bool runs_fit(const Step__Job *job)
+{
+    uint64_t *counts = calloc(job->n_counts, sizeof *counts);
+    bool fit = counts && job->n_runs % 2 == 0;
+    for (size_t i = 0; fit && i < job->n_runs; i += 2) {
+        fit = job->runs[i] < job->n_counts;
+        if (fit)
+            counts[job->runs[i]] += job->runs[i + 1];
+    }
+    for (size_t node = 0; fit && node < job->n_counts; node++)
+        fit = counts[node] == job->counts[node];
+    free(counts);
+    return fit;
+}
+
+static int check_app(const Step__App *app, struct error *error)
+{
+    if (app->size == 0 || !is_word_list(app->argv))
+        return refuse(error, "an empty program");
+    if ((unsigned)app->binding > STEP__BINDING__BIND_SOCKET ||
+        (unsigned)app->spread > STEP__BINDING__BIND_SOCKET ||
+        (app->binding != STEP__BINDING__BIND_NONE && app->binding_width == 0))
+        return refuse(error, "an unknown binding");
+    if (pattern_check(app->output_pattern, error) < 0)
+        return -1;
+    return pattern_check(app->error_pattern, error) < 0 ? -1 : 0;
+}
+
 static int check_placement(const Step__Job *job, struct subtree tree, struct error *error)
 {
     size_t stations = job->n_hosts + (job->head_node == job->n_hosts);
@@ -47,11 +80,11 @@ static int check_placement(const Step__Job *job, struct subtree tree, struct err
         return refuse(error, "other hosts than its tree has");
     uint64_t size = 0;
     for (size_t i = 0; i < job->n_apps; i++) {
-        if (job->apps[i]->size == 0 || !is_word_list(job->apps[i]->argv))
-            return refuse(error, "an empty program");
+        if (check_app(job->apps[i], error) < 0)
+            return -1;
         size += job->apps[i]->size;
     }
-    if (size == 0 || size != count_placed(job))
+    if (size == 0 || size != count_placed(job) || (job->n_runs && !runs_fit(job)))
         return refuse(error, "ranks that don't add up");
     return 0;
 }
@@ -70,14 +103,10 @@ int check_job(const Step__Job *job, struct subtree tree, struct error *error)
         return refuse(error, "no ticket");
     if (job->environment.len && !is_word_list(job->environment))
         return refuse(error, "a torn environment");
-    if ((unsigned)job->binding > STEP__BINDING__BIND_SOCKET ||
-        (job->binding != STEP__BINDING__BIND_NONE && job->binding_width == 0))
-        return refuse(error, "an unknown binding");
+    if (job->silence_ms < SHORTEST_SILENCE_MS)
+        return refuse(error, "no time to answer in");
     for (size_t i = 0; i < job->n_limits; i++)
         if (job->limits[i]->resource >= RLIMIT_NLIMITS)
             return refuse(error, "an unknown resource limit");
-    if (pattern_check(job->output_pattern, error) < 0 ||
-        pattern_check(job->error_pattern, error) < 0)
-        return -1;
     return check_placement(job, tree, error);
 }

@@ -23,8 +23,16 @@ static void place_rounds(struct layout *layout, const uint32_t *counts)
     }
 }
 
-int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes, bool cyclic,
-                uint32_t head_node)
+static void place_runs(struct layout *layout, struct layout_order order)
+{
+    uint32_t rank = 0;
+    for (const uint32_t *run = order.runs; run < order.runs + 2 * order.run_count; run += 2)
+        for (uint32_t i = 0; i < run[1]; i++)
+            layout->node_of[rank++] = run[0];
+}
+
+int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes,
+                struct layout_order order, uint32_t head_node)
 {
     *layout = (struct layout){.nodes = nodes, .head_node = head_node};
     for (uint32_t node = 0; node < nodes; node++)
@@ -32,7 +40,9 @@ int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes, b
     layout->node_of = calloc((size_t)layout->size + 1, sizeof *layout->node_of);
     if (!layout->node_of)
         return -1;
-    if (cyclic)
+    if (order.run_count)
+        place_runs(layout, order);
+    else if (order.cyclic)
         place_rounds(layout, counts);
     else
         place_blocks(layout, counts);

@@ -15,9 +15,16 @@ struct layout {
     uint32_t *node_of;  /* for each rank */
 };
 
-/* Every count is above 0. Returns -1 when memory runs out. */
-int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes, bool cyclic,
-                uint32_t head_node);
+struct layout_order {
+    bool cyclic;
+    /* Where there are any, they decide: pairs of a node and how many of the next ranks it gets. */
+    const uint32_t *runs;
+    size_t run_count;
+};
+
+/* Every count is above 0, and agrees with the runs. Returns -1 when memory runs out. */
+int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes,
+                struct layout_order order, uint32_t head_node);
 void layout_release(struct layout *layout);
 
 uint32_t layout_stations(const struct layout *layout);

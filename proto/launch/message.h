@@ -20,6 +20,7 @@ enum {
     STEP_MOST_HOSTS = 1024 * 1024,
     STEP_MOST_LOCAL_RANKS = 65535, /* PMIx counts a node's ranks in 16 bits */
     STEP_MOST_FANOUT = 1024,
+    STEP_OVERDUE_MS = 10000, /* of silence, after which a node is named */
 };
 
 /* A whole frame, shared by all the links that it goes out on. */

@@ -48,7 +48,8 @@ def test_a_child_gets_the_files_once_and_leaves_its_parent_alone(local, child):
     assert result.stdout == "2\np\n\n1\n1\np\n"
 
 
-@pytest.mark.parametrize("first", ["-f a.env -f b.env", '-f a.env)"; eval "$(rankenv publish -f b.env'])
+@pytest.mark.parametrize("first", ["-f a.env -f b.env",
+                                   '-f a.env)"; eval "$(rankenv publish -f b.env'])
 def test_a_file_that_other_rules_build_on_applies_once_too(local, first):
     local.write("a.env", "A=1\nP=/a:$P")
     local.write("b.env", "B=$A\nP=/b:$P")

@@ -33,7 +33,8 @@ def rules(local, code, *before, env=None):
     ("set +x -a; A=1; set +a; n=B; builtin export $n=1; typeset -x 'C=a b'; D=2 true",
      {"A": "1", "B": "1", "C": "a b", "D": "1"}, ["A=1", "B=1", "C='a b'"]),
     ('export A="uses TOKEN too"', {"TOKEN": "hush"}, ["A='uses TOKEN too'"]),
-    ("unset http_proxy PYTHONPATH; export PYTHONPATH=/a", {}, ["PYTHONPATH=/a", "unset http_proxy"]),
+    ("unset http_proxy PYTHONPATH; export PYTHONPATH=/a", {},
+     ["PYTHONPATH=/a", "unset http_proxy"]),
     ('[ "$0" != "$BASH_SOURCE" ] && export A=$(dirname "$0")', {}, ["A=."]),
 ])
 def test_what_a_script_changes(local, code, env, expected):

@@ -19,7 +19,7 @@ def launch(local, build):
 @pytest.mark.parametrize("line, expected", [
     ("srun -H n[1-2]:2 --label -o /tmp/o.%r.%h --bind core:2 --launcher-arg=--mpi=pmix app",
      "srun --ntasks=4 --nodes=2 '--nodelist=n[1-2]' --ntasks-per-node=2 --distribution=block "
-     "--cpu-bind=cores --cpus-per-task=2 --threads-per-core=1 --chdir=/w --input=0 "
+     "--cpu-bind=cores --cpus-per-task=2 --threads-per-core=1 --chdir=/w --export=ALL --input=0 "
      "--kill-on-bad-exit=1 --label --output /tmp/o.%t.%N --mpi=pmix app"),
     ("openmpi -H n1:2,n2:2 --placement cyclic --bind core:2 --label --no-stdin app",
      "mpirun --bind-to core --map-by node:PE=2 --tag-output --host n1:2,n2:2 -n 4 --wdir /w app "
@@ -28,6 +28,13 @@ def launch(local, build):
      "cat >./rankenv.hosts <<'END OF FILE' n1:2 n2:1 END OF FILE "
      "timeout --foreground --kill-after=13 120 mpiexec.hydra -machinefile ./rankenv.hosts "
      "-errfile-pattern /tmp/e.%r -n 1 -wdir /w a : -n 2 -wdir /w b"),
+    ("openmpi -H n1:2,n2:4,n3:2 -n 3 app",
+     "mpirun --bind-to none --map-by slot --host n1:2,n2:4,n3:2 -n 3 --wdir /w app"),
+    ("hydra -H n1:4,n2:4 -n 1 app", "cat >./rankenv.hosts <<'END OF FILE' n1:4 n2:4 END OF FILE "
+     "mpiexec.hydra -machinefile ./rankenv.hosts -n 1 -wdir /w app"),
+    ("srun -H gpu1-ib,gpu2-ib app",
+     "srun --ntasks=2 --nodes=2 --nodelist=gpu1-ib,gpu2-ib --ntasks-per-node=1 "
+     "--distribution=block --chdir=/w --export=ALL --input=0 --kill-on-bad-exit=1 app"),
 ])
 def test_the_launchers_own_flags(launch, line, expected):
     assert shlex.split(launch(f"--dry-run -C /w A=secret --via {line}").ok().stdout) \
@@ -102,8 +109,8 @@ def test_intels_hydra_is_not_asked_to_bind(local, launch):
 
 @pytest.mark.parametrize("job, installed, via", [
     ({}, "srun jsrun", "native"),
-    ({"SLURM_JOB_ID": "1"}, "srun jsrun", "srun"),
-    ({"SLURM_JOB_ID": "1"}, "jsrun", "native"),
+    ({"SLURM_JOB_ID": "1"}, "srun jsrun", "native"),
+    ({"RANKENV_VIA": "hydra", "LSB_JOBID": "1"}, "jsrun", "hydra"),
     ({"LSB_JOBID": "1"}, "srun", "native"),
     ({"LSB_JOBID": "1", "SLURM_JOB_ID": "1"}, "srun jsrun", "jsrun"),
 ])

@@ -28,7 +28,7 @@ def test_cold_launch_over_ssh(lab):
     ranks = probe.ranks(5)
     assert [(r.host, r.env["RANKENV_LOCAL_RANK"], r.env["NODE"]) for r in ranks] == [
         ("n2", "0", "0"), ("n2", "1", "0"), ("n1", "0", "1"), ("n3", "0", "2"), ("n3", "1", "2")]
-    assert [r.env.get("CUDA_VISIBLE_DEVICES") for r in ranks] == [None, None, "7", None, None]
+    assert [r.env.get("CUDA_VISIBLE_DEVICES") for r in ranks] == ["7"] * 5
     meeting = ranks[0].env["MEET"]
     assert meeting.startswith("n2:") and meeting.endswith(" 3")
     for rank in ranks:
@@ -149,7 +149,7 @@ def test_ranks_stay_inside_a_slurm_step(lab, warm):
             ancestors.append(name)
             pid = int(rest.split()[1])
         assert "slurmstepd" in ancestors
-        assert rank.env["SLURMD_NODENAME"] == rank.host and "SLURM_PROCID" not in rank.env
+        assert rank.env["SLURMD_NODENAME"] == rank.host
     assert "rankenv" in lab.run("squeue", "--noheader", "--steps").ok().stdout
     probe.release()
     assert job.wait().ok().stderr == ""
@@ -203,3 +203,22 @@ def test_a_deep_tree(new_lab):
     lab.kill(lab.processes("rankenvd", "n2"))
     assert "no answer from n2;" in lab.run("rankenv", "down").ok().stderr
     lab.assert_nothing_left()
+
+
+@pytest.mark.parametrize("via", ["native", "openmpi", "hydra", "srun"])
+@pytest.mark.parametrize("line, hosts", [
+    ("-n 1 -H n1:4 @ : -n 3 -H n2:4 @", "n1 n2 n2 n2"),
+    ("-H n2:2 @ : -H n3,n2 @", "n2 n2 n3 n2"),
+])
+def test_each_program_has_its_own_hosts(lab, via, line, hosts):
+    probe = lab.probe()
+    lab.sh(f"rankenv launch --via {via} " + line.replace("@", " ".join(probe.command))).ok()
+    assert " ".join(rank.host for rank in probe.ranks(4)) == hosts
+
+
+@pytest.mark.parametrize("hosts", ["n2:6", "n2:2,n3:4"])
+def test_unused_slots_are_there_for_a_spawn(lab, hosts):
+    probe = lab.probe()
+    lab.run("rankenv", "launch", "--via", "openmpi", "-n", 1, "-H", hosts, "spawn-openmpi4",
+            *probe.command).ok()
+    assert len(probe.ranks()) == 5

@@ -92,6 +92,33 @@ def test_a_node_that_is_cut_off(new_lab):
     assert_ranks_and_steps_end(lab)
 
 
+def test_a_node_that_comes_back_loses_nothing(new_lab):
+    lab = new_lab(slurm=False)
+    job = lab.start(*LAUNCH, "--fanout", 2, "-H", "n[1-3]", "sh", "-c",
+                    "echo on; until [ -e cut ]; do sleep 0.05; done; seq 100000")
+    wait_for(lambda: job.stdout.count("on") == 3, "the ranks")
+    lab.cut("n2")
+    lab.write("cut", "")
+    wait_for(lambda: "silent" in job.stderr, "the notice")
+    lab.heal("n2")
+    result = job.wait().ok()
+    assert sorted(result.stdout.split()) == sorted(["on", *map(str, range(1, 100001))] * 3)
+    assert result.messages() == [
+        "rankenv: n2 has been silent for 10 s; the job ends if that lasts 120 s",
+        "rankenv: n2 answers again"]
+
+
+def test_a_step_that_is_killed_with_its_keeper_leaves_no_folder(lab):
+    job = lab.start(*EVERYWHERE, "sleep", 1000)
+    await_sleepers(lab, 6)
+    victims = lab.processes("rank-keeper") + lab.processes("rankenv-step")
+    lab.kill(victims, signal.SIGSTOP)
+    lab.kill(victims)
+    assert job.wait().status == 125
+    wait_for(lambda: not [left for left in lab.leftovers() if "rankenv-step." in left],
+             "the folders to go")
+
+
 def test_no_line_is_lost_or_torn(lab):
     assert_piecemeal(lab.run(*EVERYWHERE, "/usr/bin/python3", "-Sc", PIECEMEAL).ok().stdout, 6)
 

@@ -119,5 +119,16 @@ def test_an_aborting_rank_stays_until_its_abort_is_known(new_lab):
         (7, ["rankenv: rank 4 on n5 aborted the job with code 7: gave up"])
 
 
+def test_another_users_client_is_shut_out_and_harms_nobody(lab):
+    job = lab.start(*LAUNCH, "-H", "n2:2", "bash", "-c", "export -p | grep ' PMIX_' >v.$PMI_RANK; "
+                    "echo on; until [ -e go ]; do sleep 0.02; done; exec pmix_client fence")
+    wait_for(lambda: job.stdout.count("on") == 2, "the ranks")
+    stranger = lab.sh(". ./v.0; pmix_client fence", user="bob", node="n2")
+    assert stranger.status != 0 and stranger.stdout == "", stranger
+    lab.write("go", "")
+    assert lines(job.wait()) == ["0 fence 100 101", "1 fence 100 101", "on", "on"]
+    assert job.stderr == ""
+
+
 def test_a_lookup_keeps_to_its_timeout(lab):
     assert lines(lab.run(*LAUNCH, "-H", "n2", "pmix_client", "never")) == ["0 never timeout"]

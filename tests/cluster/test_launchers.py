@@ -178,7 +178,8 @@ def test_a_heterogeneous_job_is_one_launch(lab):
 def test_one_failing_rank_ends_all_components(lab, how, around, hook):
     rules = ["--on", "rank=2", "--template", "X=$NOT_SET"]
     line = "srun -n1 -N1 sleep 99 : -n2 -N1 sleep 99 : -n1 -N1 sleep 99"
-    result = lab.run(*around.split(), *carrier(how, rules), *line.split(), timeout=30,
+    # srun waits 32 s for a task that was killed as it began, and never reported its end.
+    result = lab.run(*around.split(), *carrier(how, rules), *line.split(), timeout=60,
                      env={"RANKENV_SRUN_HOOK": hook})
     assert result.status != 0, result
     assert_reason_shown(result, "rank 2")

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import time
 
 import pytest
 
@@ -75,6 +76,8 @@ def test_an_array_and_a_requeue(lab):
     lab.run("rankenv", "list").ok()
     lab.run("scontrol", "requeue", f"{job}_1").ok()
     wait_for(lambda: jobs(lab, "--states=PD"), "the requeue")
+    # slurmd takes a credential from the second in which the first run ended for a revoked one.
+    time.sleep(1.1)
     lab.run("scontrol", "update", f"job={job}_1", "StartTime=now", user="root").ok()
     wait_for(lambda: lab.read("out.1") == "map\nmap\n", "the second run", 60)
     assert lab.read("out.0") == lab.read("out.2") == "map\n"

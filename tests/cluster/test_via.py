@@ -115,13 +115,17 @@ def test_srun_finds_nodes_itself_and_takes_the_users_flags(lab):
     assert result.ok().stdout == "size 3 sum 36\n"
 
 
-def test_auto_takes_srun_in_a_slurm_job_until_daemons_are_warm(lab):
-    launch = "rankenv launch -v printenv RANKENV_LAUNCHER"
-    result = lab.run("salloc", "--quiet", "-N2", "sh", "-ec",
-                     f"{launch}; rankenv up >&2; {launch}; rankenv down >&2").ok()
-    assert result.stdout.split() == ["srun", "srun", "native", "native"]
-    assert re.findall(r"via (\w+), because .*(Slurm|rankenv up)", result.stderr) == [
-        ("srun", "Slurm"), ("native", "rankenv up")]
+def test_the_default_can_be_set_and_then_keeps_the_scripts_variables(lab):
+    lab.script("job", "export OWN=1 RANKENV_VIA=srun\n"
+               "rankenv launch -v sh -c 'echo $RANKENV_LAUNCHER $OWN'")
+    lab.run("sbatch", "-W", "-N2", "--export=NONE", "-o", "out", "job").ok()
+    assert lab.read("out").splitlines() == ["rankenv: via srun, because RANKENV_VIA names it",
+                                            "srun 1", "srun 1"]
+
+
+def test_a_flag_for_srun_is_not_lost_to_the_default(lab):
+    result = lab.run("salloc", "-Q", "rankenv", "launch", "--launcher-arg=--gpus=1", "true")
+    assert result.status == 125 and "add --via srun" in result.messages()[0]
 
 
 def test_auto_takes_jsrun_in_an_lsf_job(lab):

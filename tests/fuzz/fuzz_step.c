@@ -41,8 +41,9 @@ static void take_job(struct step *step, const Step__Job *job)
         check_job(job, step->fences.tree, &error) < 0)
         return;
     forget_job(step);
-    if (layout_init(&step->layout, job->counts, (uint32_t)job->n_counts, job->cyclic,
-                    job->head_node) < 0 ||
+    struct layout_order order = {job->cyclic, job->runs, job->n_runs / 2};
+    if (layout_init(&step->layout, job->counts, (uint32_t)job->n_counts, order, job->head_node) <
+            0 ||
         layout_node_of_station(&step->layout, step->fences.tree.first) > step->layout.nodes)
         abort();
     pmi1_process_mapping(&step->layout, &mapping);

@@ -36,7 +36,8 @@ static void invent(struct buffer *text, int rank, unsigned *seed)
 
 static void feed(const struct buffer *texts, int fd, bool label, unsigned *seed)
 {
-    struct lines *lines = lines_create(&(struct lines_options){{fd, fd}, RANKS, label});
+    const struct lines_target target = {.fds = {fd, fd}};
+    struct lines *lines = lines_create(&(struct lines_options){&target, 1, RANKS, .label = label});
     size_t sent[RANKS] = {0};
     for (int left = RANKS; left;) {
         uint32_t rank = (uint32_t)below(seed, RANKS);

@@ -17,7 +17,8 @@ static struct layout even_layout(uint32_t nodes, uint32_t each, bool cyclic, uin
     for (uint32_t node = 0; node < nodes; node++)
         counts[node] = each;
     struct layout layout;
-    assert_int_equal(layout_init(&layout, counts, nodes, cyclic, head), 0);
+    assert_int_equal(
+        layout_init(&layout, counts, nodes, (struct layout_order){.cyclic = cyclic}, head), 0);
     free(counts);
     return layout;
 }
@@ -62,7 +63,8 @@ static void assert_mapping(const uint32_t *counts, uint32_t nodes, bool cyclic, 
 {
     struct layout layout;
     struct buffer text = {0};
-    assert_int_equal(layout_init(&layout, counts, nodes, cyclic, 0), 0);
+    assert_int_equal(
+        layout_init(&layout, counts, nodes, (struct layout_order){.cyclic = cyclic}, 0), 0);
     assert_int_equal(pmi1_process_mapping(&layout, &text), 0);
     assert_string_equal(text.data, wanted);
     buffer_release(&text);

@@ -82,7 +82,7 @@ static struct option_spec row_named(const struct option_spec *rows, const char *
 static int find_nodes(struct doctor *doctor, struct error *error)
 {
     bool named = doctor->reach.named.count > 0;
-    int allocated = reach_take_hosts(&doctor->reach, &doctor->nodes, error);
+    int allocated = reach_take_hosts(&doctor->reach, &doctor->reach.named, &doctor->nodes, error);
     if (allocated == 0 && !named)
         hosts_release(&doctor->nodes);
     return allocated;
@@ -107,11 +107,14 @@ static int examine(struct doctor *doctor, char **args)
         {0},
     };
     const struct command_spec command = {
-        "doctor", "[OPTIONS]",
-        "Tries the daemons, MUNGE and the key file, each node of the job or of -H, and each\n"
-        "launcher in PATH, and says how to mend what fails. Outside a job, trying srun takes\n"
-        "a job of one task for a moment. The exit status is 1 if a check failed.",
-        options};
+        .verb = "doctor",
+        .usage = "[OPTIONS]",
+        .about =
+            "Tries the daemons, MUNGE and the key file, each node of the job or of -H, and each\n"
+            "launcher in PATH, and says how to mend what fails. Outside a job, trying srun takes\n"
+            "a job of one task for a moment. The exit status is 1 if a check failed.",
+        .options = options,
+    };
     args = options_read(&command, args, NULL);
     if (*args)
         return complain("doctor takes no '%s'; name nodes with -H", *args);

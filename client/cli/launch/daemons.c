@@ -8,6 +8,7 @@
 
 #include "client/cli/head.h"
 #include "client/cli/launch/progress.h"
+#include "client/cli/launch/slurm_job.h"
 #include "client/cli/launch/warm.h"
 #include "client/common/daemon.h"
 #include "client/common/settings.h"
@@ -145,40 +146,46 @@ bool daemons_are_up(struct directory *directory)
     return directory->fanout > 0;
 }
 
+static void pass_environment(Wire__Boot *boot, struct env *env, struct arena *arena)
+{
+    char **variables = must(env_array(env));
+    while (variables[boot->n_environment])
+        boot->n_environment++;
+    boot->environment =
+        must(arena_alloc(arena, (boot->n_environment + 1) * sizeof *boot->environment));
+    for (size_t i = 0; i < boot->n_environment; i++)
+        boot->environment[i] = (ProtobufCBinaryData){strlen(variables[i]), (uint8_t *)variables[i]};
+}
+
 static int order_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
                       uint32_t fanout, struct error *error)
 {
     Wire__Access access;
     if (daemons_access(&access, error) < 0)
         return -1;
+    struct arena arena = {0};
     Wire__Boot boot = WIRE__BOOT__INIT;
-    boot.hosts = must_calloc(hosts->count, sizeof(char *));
-    for (; boot.n_hosts < hosts->count; boot.n_hosts++)
-        boot.hosts[boot.n_hosts] = (char *)hosts->items[boot.n_hosts].name;
-    boot.ssh_ports = must_calloc(hosts->count, sizeof *boot.ssh_ports);
-    for (; reach->ports.count && boot.n_ssh_ports < hosts->count; boot.n_ssh_ports++)
-        boot.ssh_ports[boot.n_ssh_ports] = reach_ssh_port(reach, boot.hosts[boot.n_ssh_ports]);
-    struct env *plain = must(env_copy(head_launcher_env()));
-    char **variables = must(env_array(plain));
-    while (variables[boot.n_environment])
-        boot.n_environment++;
-    boot.environment = must_calloc(boot.n_environment, sizeof *boot.environment);
-    for (size_t i = 0; i < boot.n_environment; i++)
-        boot.environment[i] = (ProtobufCBinaryData){strlen(variables[i]), (uint8_t *)variables[i]};
     boot.by_srun = reach_uses_srun(reach);
     boot.ssh = (char *)(reach->ssh ? reach->ssh : "");
     boot.fanout = reach_fanout(reach, fanout);
     boot.patience_ms = reach_silence_ms(reach);
     boot.access = &access;
     boot.may_stay = may_stay;
-    struct arena arena = {0};
-    const Wire__Roster *unused;
-    int leash = ask(choose_daemon(), LAUNCH_MESSAGE(BOOT, boot, &boot), &arena, &unused, error);
+    boot.hosts = must(arena_alloc(&arena, hosts->count * sizeof(char *)));
+    for (; boot.n_hosts < hosts->count; boot.n_hosts++)
+        boot.hosts[boot.n_hosts] = (char *)hosts->items[boot.n_hosts].name;
+    boot.ssh_ports = must(arena_alloc(&arena, hosts->count * sizeof *boot.ssh_ports));
+    for (; reach->ports.count && boot.n_ssh_ports < hosts->count; boot.n_ssh_ports++)
+        boot.ssh_ports[boot.n_ssh_ports] = reach_ssh_port(reach, boot.hosts[boot.n_ssh_ports]);
+    struct env *env = must(env_copy(head_launcher_env()));
+    int leash = -1;
+    if (!boot.by_srun || slurm_job_plan_steps(&boot, env, &arena, error) == 0) {
+        const Wire__Roster *unused;
+        pass_environment(&boot, env, &arena);
+        leash = ask(choose_daemon(), LAUNCH_MESSAGE(BOOT, boot, &boot), &arena, &unused, error);
+    }
+    env_destroy(env);
     arena_release(&arena);
-    free(boot.environment);
-    env_destroy(plain);
-    free(boot.ssh_ports);
-    free(boot.hosts);
     return leash;
 }
 
@@ -239,8 +246,7 @@ static int read_reports(struct booting *booting, int leash, struct error *error)
 static int await_reports(struct booting *booting, int leash, const struct reach *reach,
                          struct error *error)
 {
-    /* A little longer than ssh waits, since its own words say more. */
-    int64_t patience = (int64_t)reach->node_timeout_s * 900;
+    int64_t patience = reach_start_ms(reach);
     int64_t heard_at = io_now_ms();
     int64_t show_at = heard_at + PROGRESS_AFTER_MS;
     while (booting->awaited.count) {

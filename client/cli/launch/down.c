@@ -29,7 +29,9 @@ static void warn_of_missing(const Wire__Roster *outcome)
 int verb_down(char **args)
 {
     const struct option_spec none[] = {{0}};
-    args = options_read(&(struct command_spec){"down", "", about, none}, args, NULL);
+    args = options_read(
+        &(struct command_spec){.verb = "down", .usage = "", .about = about, .options = none}, args,
+        NULL);
     if (*args)
         return complain("down takes no '%s'; it ends all the daemons that are up", *args);
 

@@ -64,9 +64,10 @@ int layers_gather(struct layers *layers, const struct plan *plan, struct error *
         return -1;
     snprintf(layers->name, sizeof layers->name, "rankenv-%s", id);
     Wire__Launch launch = describe_launch(layers);
+    int got = plan->dry_run ? chain_fetch(chain, layers->ticket, head_env(), error)
+                            : chain_pull(chain, layers->ticket, &launch, head_env(), error);
     /* Inside a rank, a hook has applied some of these maps already, with that rank's facts. */
-    if (chain_pull(chain, layers->ticket, &launch, head_env(), error) < 0 ||
-        chain_revert(chain, layers->env, error) < 0)
+    if (got < 0 || chain_revert(chain, layers->env, error) < 0)
         return -1;
     for (const struct layer *layer = chain->layers; layer < chain->layers + chain->count; layer++)
         add(layers, layer->map, layer->encoded, layer->ticket ? layer->id : "", layer->version);

@@ -38,8 +38,9 @@ struct stream {
 
 struct lines {
     struct lines_options options;
-    struct sink sinks[2];
-    struct sink *sink_of[2];
+    struct sink *sinks; /* one for each file */
+    size_t sink_count;
+    struct sink **sink_of;   /* two for each target */
     struct stream **streams; /* two for each rank, made at first use */
     struct stream *prompts;
     int label_width;
@@ -48,23 +49,31 @@ struct lines {
     int failure;
 };
 
-static bool is_one_file(const int fds[2])
+static bool is_one_file(int one, int other)
 {
     struct stat first;
     struct stat second;
-    return fstat(fds[0], &first) == 0 && fstat(fds[1], &second) == 0 &&
-           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+    return one == other || (fstat(one, &first) == 0 && fstat(other, &second) == 0 &&
+                            first.st_dev == second.st_dev && first.st_ino == second.st_ino);
+}
+
+static struct sink *find_sink(struct lines *lines, int fd)
+{
+    for (size_t i = 0; i < lines->sink_count; i++)
+        if (is_one_file(lines->sinks[i].fd, fd))
+            return &lines->sinks[i];
+    lines->sinks[lines->sink_count] = (struct sink){.fd = fd, .is_terminal = isatty(fd)};
+    return &lines->sinks[lines->sink_count++];
 }
 
 struct lines *lines_create(const struct lines_options *options)
 {
     struct lines *lines = must_calloc(1, sizeof *lines);
     lines->options = *options;
-    for (int i = 0; i < 2; i++) {
-        lines->sinks[i] =
-            (struct sink){.fd = options->fds[i], .is_terminal = isatty(options->fds[i])};
-        lines->sink_of[i] = &lines->sinks[is_one_file(options->fds) ? 0 : i];
-    }
+    lines->sinks = must_calloc(options->target_count * 2, sizeof *lines->sinks);
+    lines->sink_of = must_calloc(options->target_count * 2, sizeof(struct sink *));
+    for (size_t i = 0; i < options->target_count * 2; i++)
+        lines->sink_of[i] = find_sink(lines, options->targets[i / 2].fds[i % 2]);
     lines->streams = must_calloc((size_t)options->ranks * 2, sizeof(struct stream *));
     lines->label_width = snprintf(NULL, 0, "%u", options->ranks - 1);
     return lines;
@@ -83,6 +92,8 @@ void lines_destroy(struct lines *lines)
     }
     buffer_release(&lines->batch);
     free(lines->streams);
+    free(lines->sink_of);
+    free(lines->sinks);
     free(lines);
 }
 
@@ -224,8 +235,12 @@ static struct stream *find_stream(struct lines *lines, uint32_t rank, bool is_er
 {
     struct stream **stream = &lines->streams[(size_t)rank * 2 + is_error];
     if (!*stream) {
+        size_t target = lines->options.target_count - 1;
+        while (lines->options.targets[target].first_rank > rank)
+            target--;
         *stream = must_calloc(1, sizeof **stream);
-        **stream = (struct stream){.sink = lines->sink_of[is_error], .rank = rank, .spill = -1};
+        **stream = (struct stream){
+            .sink = lines->sink_of[target * 2 + is_error], .rank = rank, .spill = -1};
     }
     return *stream;
 }
@@ -235,7 +250,7 @@ int lines_add(struct lines *lines, uint32_t rank, bool is_error, const char *dat
     if (size == 0 || rank >= lines->options.ranks)
         return lines->failure;
     struct stream *stream = find_stream(lines, rank, is_error);
-    if (lines->options.ranks == 1 && !lines->options.label) {
+    if (rank == 0 && lines->options.passes_rank_0) {
         write_now(lines, stream->sink->fd, data, size);
         stream->sink->unfinished = data[size - 1] == '\n' ? NULL : stream;
         return lines->failure;
@@ -279,8 +294,9 @@ static void end_line(struct lines *lines, struct sink *sink)
 
 void lines_make_way(struct lines *lines)
 {
-    if (lines->options.fds[1] == STDERR_FILENO)
-        end_line(lines, lines->sink_of[1]);
+    for (size_t i = 0; i < lines->options.target_count; i++)
+        if (lines->options.targets[i].fds[1] == STDERR_FILENO)
+            end_line(lines, lines->sink_of[i * 2 + 1]);
 }
 
 int lines_finish(struct lines *lines)
@@ -291,7 +307,7 @@ int lines_finish(struct lines *lines)
             flush(lines, lines->streams[i]->sink);
         }
     }
-    for (int i = 0; lines->options.label && i < 2; i++)
+    for (size_t i = 0; lines->options.label && i < lines->sink_count; i++)
         end_line(lines, &lines->sinks[i]);
     return lines->failure;
 }

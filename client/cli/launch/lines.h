@@ -11,10 +11,18 @@ enum {
     LINES_LONGEST = 256 * 1024 * 1024 /* a longer line is written in pieces */
 };
 
-struct lines_options {
+/* Where the ranks from `first_rank` up to the next target's write. */
+struct lines_target {
     int fds[2]; /* for output and for errors */
+    uint32_t first_rank;
+};
+
+struct lines_options {
+    const struct lines_target *targets; /* rising, from rank 0 */
+    size_t target_count;
     uint32_t ranks;
     bool label;
+    bool passes_rank_0; /* its bytes are written as they come */
 };
 
 struct lines *lines_create(const struct lines_options *options);

@@ -11,6 +11,8 @@
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/layers.h"
 #include "client/cli/launch/session.h"
+#include "client/cli/launch/slurm_job.h"
+#include "client/cli/launch/terminal.h"
 #include "proto/base/program.h"
 #include "proto/base/rlimits.h"
 #include "proto/base/text.h"
@@ -28,6 +30,22 @@ static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
     return BYTES(joined, size);
 }
 
+static Step__App *describe_app(const struct plan_app *planned, struct arena *arena)
+{
+    Step__App *app = must(arena_alloc(arena, sizeof *app));
+    step__app__init(app);
+    app->size = planned->size;
+    app->argv = join_words(planned->argv, arena);
+    app->folder = (char *)planned->folder;
+    app->binding = (Step__Binding)planned->binding;
+    app->binding_width = planned->binding_width;
+    app->spread = (Step__Binding)planned->spread;
+    app->cpus_per_rank =
+        planned->cpus_per_rank ? planned->cpus_per_rank : slurm_job_cpus_per_task();
+    app->binds_as_slurm = app->cpus_per_rank && !planned->cpus_per_rank && !planned->names_binding;
+    return app;
+}
+
 static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena *arena)
 {
     job->n_hosts = job->n_counts = plan->hosts.count;
@@ -38,18 +56,36 @@ static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena
         job->counts[i] = plan->hosts.items[i].slots;
     }
     job->cyclic = plan->cyclic;
-    job->binding = (Step__Binding)plan->binding;
-    job->binding_width = plan->binding_width;
-
+    job->runs = plan->runs;
+    job->n_runs = plan->run_count * 2;
+    job->may_oversubscribe = plan->may_oversubscribe;
     job->n_apps = plan->app_count;
     job->apps = must(arena_alloc(arena, job->n_apps * sizeof(Step__App *)));
-    for (size_t i = 0; i < job->n_apps; i++) {
-        Step__App *app = job->apps[i] = must(arena_alloc(arena, sizeof *app));
-        step__app__init(app);
-        app->size = plan->apps[i].size;
-        app->argv = join_words(plan->apps[i].argv, arena);
-        app->folder = (char *)plan->apps[i].folder;
-    }
+    for (size_t i = 0; i < job->n_apps; i++)
+        job->apps[i] = describe_app(&plan->apps[i], arena);
+}
+
+/* In an allocation the head's devices are its own share, unless Slurm has given the job none. */
+static bool forwards_devices(void)
+{
+    struct hosts allocation = {0};
+    struct error ignored;
+    if (*slurm_job_id())
+        return !getenv("SLURM_JOB_GPUS") && !getenv("SLURM_STEP_GPUS");
+    bool is_outside = hosts_allocation(&allocation, NULL, &ignored) == 0;
+    hosts_release(&allocation);
+    return is_outside;
+}
+
+static void describe_resources(Step__Job *job, const struct plan *plan, struct arena *arena)
+{
+    job->slurm_job = (char *)slurm_job_id();
+    job->gpu_binding = (char *)slurm_job_gpu_binding(arena);
+    job->forwards_devices = forwards_devices();
+    job->describes = plan->dry_run || plan->verbose;
+    job->holds = job->describes || *job->gpu_binding;
+    for (size_t i = 0; i < plan->app_count; i++)
+        job->holds |= plan->apps[i].binding != PLAN_BIND_NONE;
 }
 
 static void describe_process(Step__Job *job, struct env *env, struct arena *arena)
@@ -89,15 +125,38 @@ static int direct_output(const char *pattern, char **on_node, int *fd, struct er
     return *fd < 0 ? -1 : 0;
 }
 
+/* Keys pass through as they are typed, so it isn't done unasked for a host that the user named. */
+static bool is_interactive(const struct plan *plan)
+{
+    bool is_near =
+        plan->source != PLAN_NAMED_HOSTS || hosts_is_this_machine(plan->hosts.items[0].name);
+    return plan->pty || (plan->size == 1 && is_near && !plan->label && !plan->no_stdin &&
+                         !plan->apps[0].error && terminal_is_ours());
+}
+
+static int connect_streams(Step__Job *job, const struct plan *plan, struct lines_target *targets,
+                           struct error *error)
+{
+    bool is_on_terminal = isatty(STDOUT_FILENO);
+    job->is_interactive = is_interactive(plan);
+    job->has_input = !plan->no_stdin && (job->is_interactive || has_input());
+    for (size_t i = 0; i < plan->app_count; i++) {
+        const struct plan_app *app = &plan->apps[i];
+        job->apps[i]->has_terminal = plan->unbuffered || (is_on_terminal && !app->output);
+        if (direct_output(app->output, &job->apps[i]->output_pattern, &targets[i].fds[0], error) <
+                0 ||
+            direct_output(app->error, &job->apps[i]->error_pattern, &targets[i].fds[1], error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int run(const struct plan *plan, struct layers *layers, struct root *root,
                struct error *error)
 {
+    struct arena *arena = &layers->arena;
     Step__Job job = STEP__JOB__INIT;
-    struct session_setup setup = {
-        plan, root, &job, {STDOUT_FILENO, STDERR_FILENO}, layers_on_started, layers};
-    if (direct_output(plan->output, &job.output_pattern, &setup.fds[0], error) < 0 ||
-        direct_output(plan->error, &job.error_pattern, &setup.fds[1], error) < 0)
-        return -1;
+    Step__Size size;
     job.name = layers->name;
     job.maps = layers->maps;
     job.n_maps = layers->count;
@@ -105,10 +164,18 @@ static int run(const struct plan *plan, struct layers *layers, struct root *root
     job.head_node = root->layout.head_node;
     job.port = root->port;
     job.root_addr = root->address;
-    job.has_input = !plan->no_stdin && has_input();
-    describe_ranks(&job, plan, &layers->arena);
-    describe_process(&job, layers->env, &layers->arena);
-    return session_run(&setup);
+    job.silence_ms = reach_running_silence_ms(&plan->reach);
+    job.size = terminal_size(&size) ? &size : NULL;
+    describe_ranks(&job, plan, arena);
+    describe_resources(&job, plan, arena);
+    describe_process(&job, layers->env, arena);
+    struct lines_target *targets = must(arena_alloc(arena, plan->app_count * sizeof *targets));
+    for (uint32_t i = 0, first = 0; i < plan->app_count; first += plan->apps[i++].size)
+        targets[i] = (struct lines_target){{STDOUT_FILENO, STDERR_FILENO}, first};
+    if (!plan->dry_run && connect_streams(&job, plan, targets, error) < 0)
+        return -1;
+    return session_run(
+        &(struct session_setup){plan, root, &job, targets, layers_on_started, layers});
 }
 
 static void print_hosts(const struct plan *plan)
@@ -124,7 +191,7 @@ static void print_hosts(const struct plan *plan)
     free(ranks);
 }
 
-static int print_plan(const struct plan *plan)
+static void print_plan(const struct plan *plan)
 {
     printf("# native launch of %u rank%s\n", plan->size, plan->size > 1 ? "s" : "");
     print_hosts(plan);
@@ -138,7 +205,7 @@ static int print_plan(const struct plan *plan)
                plan->apps[i].size > 1 ? "s" : "");
         buffer_release(&command);
     }
-    return 0;
+    fflush(stdout);
 }
 
 /* Else one of our own sockets would become the ranks' input or output. */
@@ -152,8 +219,7 @@ static void fill_standard_descriptors(void)
 int native_launch(const struct plan *plan)
 {
     if (plan->dry_run)
-        return print_plan(plan);
-
+        print_plan(plan);
     struct error error;
     struct layers layers;
     int status = -1;
@@ -169,6 +235,8 @@ int native_launch(const struct plan *plan)
         };
         if (root_open(&root, &request, &error) == 0)
             status = run(plan, &layers, &root, &error);
+        else if (plan->dry_run)
+            status = printf("# CPUs and GPUs are unknown: %s\n", error.text) < 0;
         root_close(&root);
     }
     if (status == 0)

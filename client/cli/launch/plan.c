@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/launch/deal.h"
+#include "client/cli/launch/habits.h"
+#include "client/cli/launch/placement.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 #include "proto/launch/pattern.h"
-#include "proto/map/facts.h"
 
 enum {
     DEFAULT_GRACE_S = 3
@@ -21,16 +21,18 @@ static const char about[] =
     "\n"
     "  rankenv launch -n 4 A=1 ./app\n"
     "  rankenv launch -H n1:2,n2:2 --preset torch python train.py\n"
-    "  rankenv launch -n 1 A=x ./server : -n 3 A=y ./worker";
+    "  rankenv launch -n 1 A=x ./server : -n 3 A=y ./worker\n"
+    "\n"
+    "The common flags of mpirun are understood too, such as -np, --host and --bind-to.";
 
 /* What is read before it can go into the plan. */
 struct draft {
     struct plan *plan;
-    struct deal deal;
-    uint32_t app_size;
-    const char *app_folder;
-    const char *first_folder;
+    struct plan_app app; /* in hand, with its paths as typed */
+    struct placement_wish wish;
+    struct plan_app first;
     struct buffer apps;          /* of struct plan_app */
+    struct buffer wishes;        /* of struct placement_wish */
     struct buffer launcher_args; /* of char * */
 };
 
@@ -58,15 +60,28 @@ static int take_placement(void *cyclic, const char *value, struct error *error)
 static int take_binding(void *arg, const char *value, struct error *error)
 {
     static const char *const units[] = {"none", "thread", "core", "numa", "socket", NULL};
-    struct plan *plan = arg;
+    struct draft *draft = arg;
     size_t length = strcspn(value, ":");
-    int choice = choose(must(arena_copy(&plan->arena, value, length)), units,
+    int choice = choose(must(arena_copy(&draft->plan->arena, value, length)), units,
                         "none, thread, core, numa, socket", error);
     if (choice < 0)
         return -1;
-    plan->binding = choice;
-    plan->binding_width = 1;
-    return value[length] ? reach_take_count(&plan->binding_width, value + length + 1, error) : 0;
+    draft->app.binding = choice;
+    draft->app.names_binding = true;
+    return value[length] ? reach_take_count(&draft->app.binding_width, value + length + 1, error)
+                         : 0;
+}
+
+static int take_spread(void *spread, const char *value, struct error *error)
+{
+    int choice = choose(value, (const char *[]){"numa", "socket", NULL}, "numa, socket", error);
+    *(enum plan_binding *)spread = choice == 0 ? PLAN_BIND_NUMA : PLAN_BIND_SOCKET;
+    return choice < 0 ? -1 : 0;
+}
+
+static int refuse_after_colon(void *name, const char *value, struct error *error)
+{
+    return error_set(error, "%s covers every program; put it before the first", (const char *)name);
 }
 
 static int take_pattern(void *pattern, const char *value, struct error *error)
@@ -108,22 +123,56 @@ static const char *absolute(struct plan *plan, const char *path, bool is_pattern
     return kept;
 }
 
+static size_t count_apps(const struct draft *draft)
+{
+    return draft->apps.size / sizeof(struct plan_app);
+}
+
+/* A later program has the first one's settings where it has none of its own. */
+static void inherit(struct plan_app *app, const struct plan_app *first)
+{
+    app->folder = app->folder ? app->folder : first->folder;
+    app->output = app->output ? app->output : first->output;
+    app->error = app->error ? app->error : first->error;
+    if (app->names_binding || app->cpus_per_rank || app->spread)
+        return;
+    app->binding = first->binding;
+    app->binding_width = first->binding_width;
+    app->spread = first->spread;
+    app->cpus_per_rank = first->cpus_per_rank;
+    app->names_binding = first->names_binding;
+}
+
+static void settle(struct plan *plan, struct plan_app *app)
+{
+    app->folder = absolute(plan, app->folder ? app->folder : ".", false);
+    app->output = absolute(plan, app->output, true);
+    app->error = app->error ? absolute(plan, app->error, true) : app->output;
+    if (!app->names_binding)
+        app->binding = app->cpus_per_rank ? PLAN_BIND_THREAD : app->spread;
+    if (!app->binding_width)
+        app->binding_width =
+            app->cpus_per_rank && app->binding <= PLAN_BIND_CORE ? app->cpus_per_rank : 1;
+}
+
 /* Reads one program with what stands before it. Returns the words after its ":", or NULL. */
 static char **read_app(struct draft *draft, const struct command_spec *command, char **args)
 {
     struct plan *plan = draft->plan;
+    struct plan_app *app = &draft->app;
     struct error error;
-    uint32_t number = (uint32_t)(draft->apps.size / sizeof(struct plan_app));
+    uint32_t number = (uint32_t)count_apps(draft);
     struct map *rules = number ? must(map_create()) : plan->map;
-    draft->app_size = 0;
-    draft->app_folder = number ? draft->first_folder : ".";
+    *app = (struct plan_app){0};
+    draft->wish = (struct placement_wish){0};
     char **words = options_read(command, args, rules);
     if (number == 0) {
-        draft->first_folder = draft->app_folder;
+        draft->first = *app;
     } else {
         if (map_extend_app(plan->map, rules, number, &error) < 0)
             refuse(&error);
         map_destroy(rules);
+        inherit(app, &draft->first);
     }
 
     size_t count = 0;
@@ -132,37 +181,66 @@ static char **read_app(struct draft *draft, const struct command_spec *command, 
     if (count == 0)
         _exit(
             complain("no program given%s; see rankenv launch --help", number ? " after ':'" : ""));
-    struct plan_app app = {
-        .size = draft->app_size,
-        .argv = must(arena_alloc(&plan->arena, (count + 1) * sizeof(char *))),
-        .folder = absolute(plan, draft->app_folder, false),
-    };
-    memcpy(app.argv, words, count * sizeof(char *));
-    app.argv[count] = NULL;
-    must_succeed(buffer_append(&draft->apps, &app, sizeof app));
+    app->argv = must(arena_alloc(&plan->arena, (count + 1) * sizeof(char *)));
+    memcpy(app->argv, words, count * sizeof(char *));
+    app->argv[count] = NULL;
+    settle(plan, app);
+    draft->wish.hosts = plan->reach.named;
+    plan->reach.named = (struct hosts){0};
+    must_succeed(buffer_append(&draft->apps, app, sizeof *app));
+    must_succeed(buffer_append(&draft->wishes, &draft->wish, sizeof draft->wish));
     return words[count] ? words + count + 1 : NULL;
+}
+
+static char **respell(void *arg, char **words, struct error *error)
+{
+    struct draft *draft = arg;
+    return habits_respell(words, count_apps(draft), &draft->plan->arena, error);
+}
+
+static void refuse_job_options(struct option_spec *options)
+{
+    static const char *const of_the_job[] = {
+        "--label", "--no-stdin",     "--unbuffered", "--pty", "--time",   "--grace",
+        "--via",   "--launcher-arg", "--start",      "--ssh", "--fanout", "--node-timeout",
+        NULL};
+    for (struct option_spec *option = options; option->name; option++) {
+        if (text_is_one_of(option->name, of_the_job)) {
+            option->take = refuse_after_colon;
+            option->arg = (char *)option->name;
+        }
+    }
 }
 
 static void read_apps(struct draft *draft, char **args)
 {
     struct plan *plan = draft->plan;
+    struct plan_app *app = &draft->app;
     const struct option_spec own[] = {
         {"--ranks", "-n", "N", "ranks of this program (default: one for each slot)",
-         .take = reach_take_count, .arg = &draft->app_size},
+         .take = reach_take_count, .arg = &app->size},
         {"--ranks-per-host", NULL, "N", "in place of each host's slots", .take = reach_take_count,
-         .arg = &draft->deal.per_host},
-        {"--oversubscribe", NULL, NULL, "allow more ranks than slots",
-         .flag = &draft->deal.may_overflow},
+         .arg = &draft->wish.deal.per_host},
+        {"--oversubscribe", NULL, NULL, "allow more ranks than slots, CPUs to bind to, or GPUs",
+         .flag = &plan->may_oversubscribe},
         {"--placement", NULL, "HOW", "block (default), or cyclic: one to each host in turn",
-         .take = take_placement, .arg = &plan->cyclic},
+         .take = take_placement, .arg = &draft->wish.deal.cyclic},
+        {"--cpus-per-rank", "-c", "N", "bind each rank to N CPUs of its own",
+         .take = reach_take_count, .arg = &app->cpus_per_rank},
         {"--bind", NULL, "UNIT[:N]", "bind each rank to N of: thread, core, numa, socket; or none",
-         .take = take_binding, .arg = plan},
-        {"--chdir", "-C", "FOLDER", "the working directory", .value = &draft->app_folder},
+         .take = take_binding, .arg = draft},
+        {"--spread", NULL, "UNIT", "put a host's ranks on each numa or socket in turn",
+         .take = take_spread, .arg = &app->spread},
+        {"--chdir", "-C", "FOLDER", "the working directory", .value = &app->folder},
         {"--label", "-l", NULL, "start each line of output with its rank", .flag = &plan->label},
         {"--output", "-o", "FILE", "write output there; %r is the rank, %h its host",
-         .take = take_pattern, .arg = &plan->output},
+         .take = take_pattern, .arg = &app->output},
         {"--error", NULL, "FILE", "the same for errors (default: with --output)",
-         .take = take_pattern, .arg = &plan->error},
+         .take = take_pattern, .arg = &app->error},
+        {"--unbuffered", NULL, NULL, "write each line at once, also to a file or a pipe",
+         .flag = &plan->unbuffered},
+        {"--pty", NULL, NULL, "give rank 0 a terminal, for a shell or a debugger",
+         .flag = &plan->pty},
         {"--no-stdin", NULL, NULL, "don't pass standard input to rank 0", .flag = &plan->no_stdin},
         {"--time", "-t", "TIME", "end the job after 90s, 15m, 2h ..., with status 124",
          .take = reach_take_seconds, .arg = &plan->time_limit_s},
@@ -172,78 +250,56 @@ static void read_apps(struct draft *draft, char **args)
          .value = &plan->via},
         {"--launcher-arg", NULL, "WORD", "pass one more word to that launcher",
          .take = take_launcher_arg, .arg = &draft->launcher_args},
-        {"--dry-run", NULL, NULL, "show what would run, and run nothing", .flag = &plan->dry_run},
-        {"--verbose", "-v", NULL, "say how the ranks are started, and why", .flag = &plan->verbose},
+        {"--dry-run", NULL, NULL, "show what would run and where, and start no rank",
+         .flag = &plan->dry_run},
+        {"--verbose", "-v", NULL, "say how the ranks are started, and where",
+         .flag = &plan->verbose},
     };
     struct option_spec options[REACH_OPTIONS + COUNT_OF(own) + 1] = {0};
     memcpy(options, own, sizeof own);
     reach_init(&plan->reach, options + COUNT_OF(own));
     const struct command_spec command = {
         .verb = "launch",
-        .usage = "[OPTIONS] RULES [--] PROGRAM... [: -n N RULES [--] PROGRAM...]...",
+        .usage = "[OPTIONS] RULES [--] PROGRAM... [: [OPTIONS] RULES [--] PROGRAM...]...",
         .about = about,
         .options = options,
+        .respell = respell,
+        .arg = draft,
     };
+    args = read_app(draft, &command, args);
+    if (args)
+        refuse_job_options(options);
     while (args)
         args = read_app(draft, &command, args);
 }
 
-static int count_ranks(struct draft *draft, struct error *error)
-{
-    const struct plan *plan = draft->plan;
-    for (size_t i = 0; i < plan->app_count; i++) {
-        if (plan->app_count > 1 && plan->apps[i].size == 0)
-            return error_set(error, "%s has no -n; with several programs, each needs one",
-                             plan->apps[i].argv[0]);
-        draft->deal.size += plan->apps[i].size;
-        if (draft->deal.size > FACTS_MOST_RANKS)
-            return error_set(error, "the programs have over the limit of 16,777,216 ranks");
-    }
-    return 0;
-}
-
-static int place(struct draft *draft, struct error *error)
-{
-    struct plan *plan = draft->plan;
-    plan->source = plan->reach.named.count ? PLAN_NAMED_HOSTS : PLAN_THIS_MACHINE;
-    int allocated = reach_take_hosts(&plan->reach, &plan->hosts, error);
-    if (allocated < 0 || count_ranks(draft, error) < 0)
-        return -1;
-    if (allocated)
-        plan->source = PLAN_ALLOCATION;
-    /* An allocation's counts are only a default: salloc -N4 says one task for each whole node. */
-    draft->deal.may_overflow |= allocated && !draft->deal.per_host;
-    draft->deal.cyclic = plan->cyclic;
-    int64_t size = deal_ranks(&plan->hosts, draft->deal, error);
-    if (size < 0)
-        return -1;
-    plan->size = (uint32_t)size;
-    if (plan->app_count == 1)
-        plan->apps[0].size = plan->size;
-    return 0;
-}
-
 void plan_read(struct plan *plan, char **args)
 {
-    *plan = (struct plan){.map = must(map_create()), .grace_s = DEFAULT_GRACE_S, .via = "auto"};
+    const char *via = getenv("RANKENV_VIA");
+    *plan = (struct plan){
+        .map = must(map_create()), .grace_s = DEFAULT_GRACE_S, .via = via && *via ? via : "auto"};
     struct draft draft = {.plan = plan};
     struct error error;
     read_apps(&draft, args);
-    plan->app_count = draft.apps.size / sizeof *plan->apps;
+    plan->app_count = count_apps(&draft);
     plan->apps = must(buffer_take(&draft.apps));
     take_launcher_arg(&draft.launcher_args, NULL, &error);
     plan->launcher_args = must(buffer_take(&draft.launcher_args));
-    plan->output = absolute(plan, plan->output, true);
-    plan->error = plan->error ? absolute(plan, plan->error, true) : plan->output;
-    if (place(&draft, &error) < 0)
+    if (plan->pty && (plan->label || plan->apps[0].error))
+        _exit(complain(
+            "--pty passes rank 0's terminal on as it is; drop --label, --output and --error"));
+    if (placement_decide(plan, (struct placement_wish *)(void *)draft.wishes.data, &error) < 0)
         refuse(&error);
+    buffer_release(&draft.wishes);
 }
 
 void plan_release(struct plan *plan)
 {
     free(plan->apps);
     free(plan->launcher_args);
+    free(plan->runs);
     hosts_release(&plan->hosts);
+    hosts_release(&plan->slots);
     map_destroy(plan->map);
     reach_release(&plan->reach);
     arena_release(&plan->arena);
@@ -256,7 +312,8 @@ struct layout plan_layout(const struct plan *plan)
     for (uint32_t node = 0; node < nodes; node++)
         counts[node] = plan->hosts.items[node].slots;
     struct layout layout;
-    must_succeed(layout_init(&layout, counts, nodes, plan->cyclic, nodes));
+    struct layout_order order = {plan->cyclic, plan->runs, plan->run_count};
+    must_succeed(layout_init(&layout, counts, nodes, order, nodes));
     free(counts);
     return layout;
 }

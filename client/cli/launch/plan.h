@@ -14,18 +14,26 @@ enum {
     EXIT_TIME_LIMIT = 124 /* as timeout(1) has it */
 };
 
-struct plan_app {
-    uint32_t size;      /* its ranks follow those of the app before it */
-    char **argv;        /* ends with NULL */
-    const char *folder; /* absolute */
-};
-
 enum plan_binding {
     PLAN_BIND_NONE,
     PLAN_BIND_THREAD,
     PLAN_BIND_CORE,
     PLAN_BIND_NUMA,
     PLAN_BIND_SOCKET,
+};
+
+struct plan_app {
+    uint32_t size;      /* its ranks follow those of the app before it */
+    char **argv;        /* ends with NULL */
+    const char *folder; /* absolute */
+    /* Absolute patterns (proto/launch/pattern.h), or NULL. With only --output they are equal. */
+    const char *output;
+    const char *error;
+    enum plan_binding binding;
+    uint32_t binding_width;   /* threads, cores and so on for each rank */
+    enum plan_binding spread; /* NUMA or SOCKET, if ranks go to each in turn */
+    uint32_t cpus_per_rank;   /* 0 if the command line doesn't say */
+    bool names_binding;       /* if only as none */
 };
 
 enum plan_source {
@@ -43,20 +51,22 @@ struct plan {
     struct hosts hosts;
     enum plan_source source;
     bool cyclic;
-    enum plan_binding binding;
-    uint32_t binding_width; /* threads, cores and so on for each rank */
+    /* Pairs, as layout_init takes them, where programs' own hosts make the order irregular. */
+    uint32_t *runs;
+    size_t run_count;
+    struct hosts slots; /* that the hosts have, used or not */
+    bool may_oversubscribe;
 
     struct map *map; /* every app's rules; a later app's are limited to it */
 
     bool label;
-    /* Absolute patterns (proto/launch/pattern.h), or NULL. With only --output they are equal. */
-    const char *output;
-    const char *error;
+    bool unbuffered;
+    bool pty;
     bool no_stdin;
     uint32_t time_limit_s; /* 0 for none */
     uint32_t grace_s;
 
-    const char *via;      /* as typed; "auto" by default */
+    const char *via;      /* as typed, or from RANKENV_VIA, or "auto" */
     char **launcher_args; /* ends with NULL */
     bool dry_run;
     bool verbose;

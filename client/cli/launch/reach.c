@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/launch/slurm_job.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 #include "proto/launch/message.h"
@@ -12,7 +13,10 @@
 #include "proto/wire/route.h"
 
 enum {
-    DEFAULT_NODE_TIMEOUT_S = 15,
+    DEFAULT_NODE_TIMEOUT_S = 15, /* until the ranks start */
+    DEFAULT_RUNNING_SILENCE_MS = 120 * 1000,
+    /* srun waits for nodes that are booting or in a prolog, and says so itself if it gives up. */
+    DEFAULT_SRUN_START_MS = 3600 * 1000,
     LONGEST_TIME_S = 40 * 24 * 3600, /* in milliseconds it must fit 32 bits */
 };
 
@@ -67,11 +71,13 @@ static int take_fanout(void *fanout, const char *value, struct error *error)
     return 0;
 }
 
-static int take_node_timeout(void *seconds, const char *value, struct error *error)
+static int take_node_timeout(void *arg, const char *value, struct error *error)
 {
-    if (reach_take_seconds(seconds, value, error) < 0)
+    struct reach *reach = arg;
+    reach->has_node_timeout = true;
+    if (reach_take_seconds(&reach->node_timeout_s, value, error) < 0)
         return -1;
-    return *(uint32_t *)seconds ? 0 : error_set(error, "it must be a second at least");
+    return reach->node_timeout_s ? 0 : error_set(error, "it must be a second at least");
 }
 
 static void take_default(const char *variable, int (*take)(void *, const char *, struct error *),
@@ -88,7 +94,7 @@ void reach_init(struct reach *reach, struct option_spec rows[REACH_OPTIONS])
     *reach = (struct reach){.ssh = getenv("RANKENV_SSH"), .node_timeout_s = DEFAULT_NODE_TIMEOUT_S};
     take_default("RANKENV_START", take_starter, &reach->starter);
     take_default("RANKENV_FANOUT", take_fanout, &reach->fanout);
-    take_default("RANKENV_NODE_TIMEOUT", take_node_timeout, &reach->node_timeout_s);
+    take_default("RANKENV_NODE_TIMEOUT", take_node_timeout, reach);
     const struct option_spec options[REACH_OPTIONS] = {
         {"--hosts", "-H", "HOSTS", "such as n1:2,n2:2 or gpu[01-16]:8, with slots after the colon",
          .take = take_hosts, .arg = &reach->named},
@@ -99,8 +105,8 @@ void reach_init(struct reach *reach, struct option_spec rows[REACH_OPTIONS])
         {"--ssh", NULL, "COMMAND", "in place of ssh", .value = &reach->ssh},
         {"--fanout", NULL, "N", "how many nodes each node talks to (default 32)",
          .take = take_fanout, .arg = &reach->fanout},
-        {"--node-timeout", NULL, "TIME", "fail within this time if a node is silent (default 15s)",
-         .take = take_node_timeout, .arg = &reach->node_timeout_s},
+        {"--node-timeout", NULL, "TIME", "fail within this time if a node is silent (default 2m)",
+         .take = take_node_timeout, .arg = reach},
     };
     memcpy(rows, options, sizeof options);
 }
@@ -133,12 +139,13 @@ uint16_t reach_ssh_port(const struct reach *reach, const char *host)
     return found ? found->ssh_port : 0;
 }
 
-int reach_take_hosts(struct reach *reach, struct hosts *hosts, struct error *error)
+int reach_take_hosts(struct reach *reach, struct hosts *named, struct hosts *hosts,
+                     struct error *error)
 {
     char here[HOST_SIZE];
     local_host(here);
-    *hosts = reach->named;
-    reach->named = (struct hosts){0};
+    *hosts = *named;
+    *named = (struct hosts){0};
     if (hosts->stranger)
         return error_set(error,
                          "the host file has %s, but a map serves only the account that publishes "
@@ -158,9 +165,7 @@ bool reach_uses_srun(const struct reach *reach)
 {
     if (reach->starter)
         return strcmp(reach->starter, "srun") == 0;
-    const char *job = getenv("SLURM_JOB_ID");
-    const char *nodes = getenv("SLURM_JOB_NODELIST");
-    return job && *job && nodes && *nodes;
+    return *slurm_job_id();
 }
 
 uint32_t reach_fanout(const struct reach *reach, uint32_t of_roster)
@@ -171,4 +176,17 @@ uint32_t reach_fanout(const struct reach *reach, uint32_t of_roster)
 uint32_t reach_silence_ms(const struct reach *reach)
 {
     return reach->node_timeout_s * 600;
+}
+
+uint32_t reach_running_silence_ms(const struct reach *reach)
+{
+    return reach->has_node_timeout ? reach_silence_ms(reach) : DEFAULT_RUNNING_SILENCE_MS;
+}
+
+int64_t reach_start_ms(const struct reach *reach)
+{
+    if (reach_uses_srun(reach) && !reach->has_node_timeout)
+        return DEFAULT_SRUN_START_MS;
+    /* A little longer than ssh waits, since its own words say more. */
+    return (int64_t)reach->node_timeout_s * 900;
 }

@@ -15,6 +15,7 @@
 #include "proto/base/program.h"
 #include "proto/base/text.h"
 #include "proto/launch/leash.h"
+#include "proto/launch/step_folder.h"
 #include "proto/wire/local.h"
 
 enum {
@@ -265,8 +266,11 @@ void root_close(struct root *root)
         close(root->cold_leash);
     if (root->step_leash >= 0)
         close(root->step_leash);
+    int status = 0;
     if (root->step > 0)
-        TEMP_FAILURE_RETRY(waitpid(root->step, NULL, 0));
+        TEMP_FAILURE_RETRY(waitpid(root->step, &status, 0));
+    if (WIFSIGNALED(status))
+        step_folder_remove_abandoned();
     root->cold_leash = root->step_leash = -1;
     root->step = 0;
 }

@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include "client/cli/launch/progress.h"
+#include "client/cli/launch/survey.h"
+#include "client/cli/launch/terminal.h"
 #include "proto/base/io.h"
 #include "proto/base/program.h"
 #include "proto/base/text.h"
@@ -35,6 +37,10 @@ struct session {
     struct printer *printer;
     int signals;
 
+    struct survey *survey;
+    uint32_t silent_nodes;
+
+    bool has_begun; /* the ranks are no longer held, so rank 0 can be sent its input */
     bool reads_input;
     size_t input_in_flight;
     size_t credit;
@@ -89,6 +95,7 @@ static void finish(struct session *session)
     session->reads_input = session->watches_reader = false;
     session->time_limit_at = 0;
     progress_hide();
+    terminal_restore();
     printer_finish(session->printer, *session->verdict.text ? session->verdict.text : NULL);
 }
 
@@ -96,16 +103,56 @@ static void take_failure(struct session *session, const Step__Failure *failure)
 {
     int status = (int)failure->status;
     uint32_t grace = grace_ms(session);
-    uint32_t left_of_timeout = reach_silence_ms(&session->setup->plan->reach) / 4;
+    uint32_t left_of_timeout = session->setup->job->silence_ms / 4;
     session->lost_a_node |= failure->lost;
     if (failure->lost && grace > left_of_timeout)
         grace = left_of_timeout;
-    if (session->user_signal && status == 128 + session->user_signal)
+    bool is_ctrl_c = session->setup->job->is_interactive && status == 128 + SIGINT;
+    if (is_ctrl_c || (session->user_signal && status == 128 + session->user_signal))
         decide(session, status, "", grace);
     else if (session->user_signal && status == 128 + SIGKILL)
         decide(session, 128 + session->user_signal, failure->text, grace);
     else
         decide(session, status, failure->text, grace);
+}
+
+static void take_placed(struct session *session, const Step__Placed *placed)
+{
+    const struct plan *plan = session->setup->plan;
+    if (!survey_add(session->survey, placed) || session->ending_since)
+        return;
+    if (plan->dry_run) {
+        survey_print(session->survey, stdout, "# ");
+        decide(session, 0, "", 0);
+        return;
+    }
+    if (plan->verbose)
+        survey_print(session->survey, stderr, "rankenv: ");
+    root_send(session->root, STEP_MESSAGE(GO, go, true));
+    session->has_begun = true;
+}
+
+static void take_silence(struct session *session, const Step__Silence *silence)
+{
+    struct error text;
+    session->silent_nodes += silence->is_over ? -1 : 1;
+    /* So that Ctrl-C is ours while it may not reach the rank. */
+    terminal_restore();
+    if (silence->is_over)
+        error_set(&text, "%s answers again", silence->host);
+    else
+        error_set(&text, "%s has been silent for %d s; the job ends if that lasts %.3g s",
+                  silence->host, STEP_OVERDUE_MS / 1000, session->setup->job->silence_ms / 1000.0);
+    printer_say(session->printer, text.text);
+}
+
+/* The ranks are in sessions of their own, where the kernel ignores a SIGTSTP. */
+static void suspend(struct session *session)
+{
+    send_signal(session, SIGSTOP, false, 0);
+    terminal_restore();
+    raise(SIGSTOP);
+    send_signal(session, SIGCONT, false, 0);
 }
 
 static void take(struct session *session, const struct arrival *arrival)
@@ -118,6 +165,16 @@ static void take(struct session *session, const struct arrival *arrival)
         break;
     case STEP__MESSAGE__BODY_INPUT_TAKEN:
         session->input_in_flight -= message->input_taken;
+        break;
+    case STEP__MESSAGE__BODY_PLACED:
+        take_placed(session, message->placed);
+        break;
+    case STEP__MESSAGE__BODY_SILENCE:
+        take_silence(session, message->silence);
+        break;
+    case STEP__MESSAGE__BODY_SUSPEND:
+        if (terminal_is_ours())
+            suspend(session);
         break;
     case STEP__MESSAGE__BODY_STARTED:
         session->setup->started(session->setup->arg, message->started, session->printer);
@@ -182,12 +239,20 @@ static void hear_printer(struct session *session)
     }
 }
 
-/* The ranks are in sessions of their own, where the kernel ignores a SIGTSTP. */
-static void suspend(struct session *session)
+static void send_to_rank_0(struct session *session, Step__Routed *routed)
 {
-    send_signal(session, SIGSTOP, false, 0);
-    raise(SIGSTOP);
-    send_signal(session, SIGCONT, false, 0);
+    routed->to = layout_station_of_node(&session->root->layout, 0);
+    root_send(session->root, STEP_MESSAGE(ROUTED, routed, routed));
+}
+
+static void pass_size_on(struct session *session)
+{
+    Step__Size size;
+    Step__Routed routed = STEP__ROUTED__INIT;
+    routed.body_case = STEP__ROUTED__BODY_RESIZE;
+    routed.resize = &size;
+    if (session->setup->job->is_interactive && !session->done && terminal_size(&size))
+        send_to_rank_0(session, &routed);
 }
 
 static void end_at_users_wish(struct session *session, int number)
@@ -211,6 +276,8 @@ static void read_signal(struct session *session)
     int number = (int)signal.ssi_signo;
     if (number == SIGTSTP)
         suspend(session);
+    else if (number == SIGWINCH)
+        pass_size_on(session);
     else if (number == SIGUSR1 || number == SIGUSR2)
         send_signal(session, number, false, 0);
     else
@@ -220,7 +287,8 @@ static void read_signal(struct session *session)
 /* A signal that we were started ignoring, as under nohup, stays ignored. */
 static int open_signals(void)
 {
-    static const int passed_on[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP};
+    static const int passed_on[] = {SIGINT,  SIGTERM, SIGHUP,  SIGQUIT,
+                                    SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH};
     sigset_t taken;
     sigemptyset(&taken);
     for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
@@ -247,10 +315,9 @@ static void read_input(struct session *session)
     if (got < 0 && (errno == EAGAIN || errno == EINTR || is_in_background()))
         return;
     Step__Routed routed = STEP__ROUTED__INIT;
-    routed.to = layout_station_of_node(&session->root->layout, 0);
     routed.body_case = STEP__ROUTED__BODY_INPUT;
     routed.input = BYTES(chunk, got > 0 ? (size_t)got : 0);
-    root_send(session->root, STEP_MESSAGE(ROUTED, routed, &routed));
+    send_to_rank_0(session, &routed);
     session->input_in_flight += routed.input.len;
     session->reads_input = got > 0;
 }
@@ -266,8 +333,10 @@ static void check_time(struct session *session)
         session->time_limit_at = 0;
     }
     /* The printer is stuck in a write, and can't be waited for. The steps see us go. */
-    if (session->give_up_at && now >= session->give_up_at)
+    if (session->give_up_at && now >= session->give_up_at) {
+        terminal_restore();
         _exit(session->decided ? session->status : 128 + session->user_signal);
+    }
 }
 
 static int timeout_ms(const struct session *session, bool checks_foreground)
@@ -284,8 +353,12 @@ static int timeout_ms(const struct session *session, bool checks_foreground)
 static void turn(struct session *session)
 {
     struct channel *channel = &session->root->channel;
-    bool wants_input = session->reads_input && session->input_in_flight < INPUT_WINDOW;
+    bool wants_input =
+        session->has_begun && session->reads_input && session->input_in_flight < INPUT_WINDOW;
     bool in_background = wants_input && is_in_background();
+    if (wants_input && !in_background && session->setup->job->is_interactive &&
+        !session->silent_nodes)
+        terminal_make_raw(session->setup->plan->size > 1);
     struct pollfd fds[POLL_COUNT] = {
         [POLL_ROOT] = {session->done ? -1 : channel->fd,
                        POLLIN | (channel_flush(channel) ? POLLOUT : 0), 0},
@@ -293,7 +366,7 @@ static void turn(struct session *session)
         [POLL_PRINTER] = {printer_fd(session->printer), POLLIN, 0},
         [POLL_INPUT] = {wants_input && !in_background ? STDIN_FILENO : -1, POLLIN, 0},
         /* So that "| head -1" also ends a job that has nothing more to say. */
-        [POLL_READER] = {session->watches_reader ? session->setup->fds[0] : -1, 0, 0},
+        [POLL_READER] = {session->watches_reader ? session->setup->targets[0].fds[0] : -1, 0, 0},
     };
     poll(fds, POLL_COUNT, timeout_ms(session, in_background));
     if (fds[POLL_SIGNALS].revents)
@@ -316,6 +389,7 @@ int session_run(const struct session_setup *setup)
         .setup = setup,
         .root = setup->root,
         .signals = open_signals(),
+        .has_begun = !setup->job->holds,
         .reads_input = setup->job->has_input,
         .time_limit_at = plan->time_limit_s ? io_now_ms() + (int64_t)plan->time_limit_s * 1000 : 0,
     };
@@ -323,11 +397,14 @@ int session_run(const struct session_setup *setup)
         return complain("can't listen for signals: %s", strerror(errno));
     root_send(setup->root, STEP_MESSAGE(JOB, job, setup->job));
     packet_tune_malloc();
-    session.printer = printer_create(
-        &(struct lines_options){{setup->fds[0], setup->fds[1]}, plan->size, plan->label});
+    bool passes_rank_0 = setup->job->is_interactive || (plan->size == 1 && !plan->label);
+    session.printer = printer_create(&(struct lines_options){
+        setup->targets, plan->app_count, plan->size, plan->label, passes_rank_0});
+    session.survey = survey_create(plan, setup->job->describes);
     while (!session.finished)
         turn(&session);
     printer_destroy(session.printer);
+    survey_destroy(session.survey);
     close(session.signals);
     return session.status;
 }

@@ -10,7 +10,7 @@ struct session_setup {
     const struct plan *plan;
     struct root *root;
     Step__Job *job;
-    int fds[2]; /* where output and errors go */
+    const struct lines_target *targets; /* one for each program */
     /* Called once every rank runs. */
     void (*started)(void *arg, const Step__Started *started, struct printer *printer);
     void *arg;

@@ -79,7 +79,8 @@ static int start_daemons(const struct hosts *hosts, const struct reach *reach, s
 
 static int bring_up(struct reach *reach, struct hosts *hosts, struct error *error)
 {
-    if (reach_take_hosts(reach, hosts, error) < 0 || start_daemons(hosts, reach, error) < 0)
+    if (reach_take_hosts(reach, &reach->named, hosts, error) < 0 ||
+        start_daemons(hosts, reach, error) < 0)
         return -1;
     struct root root;
     int result = root_open(&root, &(struct root_request){.hosts = hosts, .reach = reach}, error);
@@ -92,8 +93,10 @@ int verb_up(char **args)
     struct reach reach;
     struct option_spec options[REACH_OPTIONS + 1] = {0};
     reach_init(&reach, options);
-    args = options_read(&(struct command_spec){"up", "[-H HOSTS] [OPTIONS]", about, options}, args,
-                        NULL);
+    args = options_read(
+        &(struct command_spec){
+            .verb = "up", .usage = "[-H HOSTS] [OPTIONS]", .about = about, .options = options},
+        args, NULL);
     struct hosts hosts = {0};
     struct buffer names = {0};
     struct error error;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 
 #include "client/cli/via/adapt/adapt.h"
 #include "proto/base/install.h"
@@ -29,18 +30,75 @@ static bool suits_any_launcher(const char *pattern)
 static struct order_files select_files(const struct plan *plan, int per_rank)
 {
     struct error unused;
-    bool output = plan->output && pattern_check(plan->output, &unused) == per_rank;
-    bool error = plan->error && pattern_check(plan->error, &unused) == per_rank;
-    return (struct order_files){output ? plan->output : NULL, error ? plan->error : NULL};
+    bool output = plan->apps[0].output && pattern_check(plan->apps[0].output, &unused) == per_rank;
+    bool error = plan->apps[0].error && pattern_check(plan->apps[0].error, &unused) == per_rank;
+    return (struct order_files){output ? plan->apps[0].output : NULL,
+                                error ? plan->apps[0].error : NULL};
+}
+
+static bool is_same_text(const char *one, const char *other)
+{
+    return one && other ? strcmp(one, other) == 0 : one == other;
+}
+
+static int check_programs(const struct plan *plan, struct error *error)
+{
+    const struct plan_app *first = plan->apps;
+    for (const struct plan_app *app = first; app < first + plan->app_count; app++)
+        if (!is_same_text(app->output, first->output) || !is_same_text(app->error, first->error) ||
+            app->binding != first->binding || app->binding_width != first->binding_width ||
+            app->spread != first->spread)
+            return error_set(error, "%s has output files or a binding of its own; use --via native",
+                             app->argv[0]);
+    if (plan->pty || plan->unbuffered || first->spread)
+        return error_set(error, "--pty, --unbuffered and --spread are for --via native; pass the "
+                                "launcher's own with --launcher-arg");
+    return 0;
+}
+
+/* Launchers move this machine to the front, and sort an allocation's hosts. */
+static bool may_follow(const struct plan *plan, const struct hosts *list, const char *name)
+{
+    return !hosts_is_this_machine(name) &&
+           (!getenv("SLURM_JOB_ID") || plan->source == PLAN_ALLOCATION ||
+            strverscmp(list->items[list->count - 1].name, name) < 0);
+}
+
+static int list_slots(struct order *order, struct error *error)
+{
+    const struct plan *plan = order->plan;
+    struct hosts *slots = &order->slots;
+    struct table used = {0};
+    int result = 0;
+    for (struct host *host = plan->hosts.items;
+         result == 0 && host < plan->hosts.items + plan->hosts.count; host++) {
+        result = hosts_add(slots, host->name, host->slots, error);
+        must_succeed(table_put(&used, host->name, host));
+    }
+    for (size_t i = 0; result == 0 && i < plan->slots.count; i++) {
+        const struct host *offered = &plan->slots.items[i];
+        const struct host *host = table_get(&used, offered->name);
+        size_t place = host ? (size_t)(host - plan->hosts.items) : 0;
+        uint32_t count =
+            plan->source == PLAN_THIS_MACHINE ? (uint32_t)get_nprocs() : offered->slots;
+        if (!host && may_follow(plan, slots, offered->name))
+            result = hosts_add(slots, offered->name, count ? count : 1, error);
+        else if (host && count > host->slots && (plan->cyclic || place + 1 == plan->hosts.count))
+            slots->items[place].slots = count;
+    }
+    table_release(&used);
+    return result;
 }
 
 int order_init(struct order *order, const struct plan *plan, bool launcher_writes_files,
                struct error *error)
 {
     *order = (struct order){.plan = plan, .layout = plan_layout(plan)};
-    if (launcher_writes_files && suits_any_launcher(plan->output) &&
-        suits_any_launcher(plan->error)) {
-        order->by_launcher = (struct order_files){plan->output, plan->error};
+    if (check_programs(plan, error) < 0 || list_slots(order, error) < 0)
+        return -1;
+    if (launcher_writes_files && suits_any_launcher(plan->apps[0].output) &&
+        suits_any_launcher(plan->apps[0].error)) {
+        order->by_launcher = (struct order_files){plan->apps[0].output, plan->apps[0].error};
     } else {
         order->on_head = select_files(plan, 0);
         order->in_rank = select_files(plan, 1);
@@ -51,6 +109,7 @@ int order_init(struct order *order, const struct plan *plan, bool launcher_write
 void order_release(struct order *order)
 {
     layout_release(&order->layout);
+    hosts_release(&order->slots);
 }
 
 const char *order_host_of(const struct order *order, uint32_t rank)
@@ -69,6 +128,8 @@ bool order_is_round_robin(const struct order *order)
 bool order_is_sorted_for_slurm(const struct order *order)
 {
     const struct hosts *hosts = &order->plan->hosts;
+    if (order->plan->run_count)
+        return false;
     if (order->plan->source == PLAN_ALLOCATION)
         return true;
     for (size_t i = 1; i < hosts->count; i++)

@@ -17,6 +17,9 @@ struct order {
     const struct plan *plan;
     const char *launcher; /* its path; NULL in a dry run where it is missing */
     struct layout layout;
+    /* The plan's hosts, and slots to spare wherever filling them in order places the ranks no
+     * differently. MPI_Comm_spawn needs those. */
+    struct hosts slots;
     /* Each of the plan's output files is opened in one of these three places. */
     struct order_files by_launcher;
     struct order_files on_head;

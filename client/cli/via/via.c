@@ -9,8 +9,8 @@
 
 #include "client/cli/head.h"
 #include "client/cli/launch/native.h"
+#include "client/cli/launch/slurm_job.h"
 #include "client/cli/run.h"
-#include "client/cli/via/choose.h"
 #include "client/cli/via/way.h"
 #include "client/launchers/launcher.h"
 #include "proto/base/exec.h"
@@ -31,17 +31,23 @@ static bool find(const struct way *way, char path[PATH_MAX])
                      : exec_find(way->program, getenv("PATH"), path, &unused) == 0;
 }
 
+struct choice {
+    const char *via;
+    const char *reason;
+};
+
 static struct choice choose(const struct plan *plan)
 {
     char path[PATH_MAX];
+    if (plan->via == getenv("RANKENV_VIA") && strcmp(plan->via, "auto") != 0)
+        return (struct choice){plan->via, "RANKENV_VIA names it"};
     if (strcmp(plan->via, "auto") != 0)
         return (struct choice){plan->via, "--via names it"};
-    struct surroundings here = {.in_lsf = getenv("LSB_JOBID"), .in_slurm = getenv("SLURM_JOB_ID")};
-    here.has_jsrun = here.in_lsf && find(&way_jsrun, path);
-    here.has_srun = here.in_slurm && find(&way_srun, path);
-    /* Asking costs time, so only where the answer matters. */
-    here.warm = (here.has_jsrun || here.has_srun || plan->verbose) && native_is_warm(plan);
-    return via_choose(here);
+    if (!getenv("LSB_JOBID") || !find(&way_jsrun, path))
+        return (struct choice){NATIVE_LAUNCHER, "that is the default"};
+    if (native_is_warm(plan))
+        return (struct choice){NATIVE_LAUNCHER, "rankenv up has left daemons on these hosts"};
+    return (struct choice){"jsrun", "this is an LSF job, and jsrun is installed"};
 }
 
 /* No launcher's own limit counts in seconds and ends with 124. */
@@ -141,6 +147,11 @@ static int launch_natively(const struct plan *plan)
     if (plan->launcher_args[0] && strcmp(plan->via, "auto") != 0)
         return complain("--via native runs no launcher to pass %s to; drop --launcher-arg",
                         plan->launcher_args[0]);
+    /* Such a word may ask srun for resources, which the ranks would then lack. */
+    for (char **word = plan->launcher_args; *slurm_job_id() && *word; word++)
+        if (!text_after(*word, "--mpi="))
+            return complain("launch starts the ranks itself; to pass %s to srun, add --via srun",
+                            *word);
     if (plan->launcher_args[0])
         complain("--launcher-arg is left out, since --via auto came to native");
     return native_launch(plan);

@@ -15,9 +15,12 @@ static int add_placement(const struct order *order, struct invocation *call, str
                                 "use --placement block, or --via native");
     /* In a file, since Intel's -hosts takes no counts. */
     struct buffer lines = {0};
-    for (size_t i = 0; i < plan->hosts.count; i++)
-        buffer_format(&lines, "%s:%u\n", plan->hosts.items[i].name,
-                      plan->cyclic ? 1 : plan->hosts.items[i].slots);
+    for (size_t i = 0; i < plan->run_count; i++)
+        buffer_format(&lines, "%s:%u\n", plan->hosts.items[plan->runs[2 * i]].name,
+                      plan->runs[2 * i + 1]);
+    for (size_t i = 0; !plan->run_count && i < order->slots.count; i++)
+        buffer_format(&lines, "%s:%u\n", order->slots.items[i].name,
+                      plan->cyclic ? 1 : order->slots.items[i].slots);
     const char *path = invocation_file(call, "./rankenv.hosts", &lines, error);
     if (!path)
         return -1;
@@ -32,12 +35,12 @@ static int compose(const struct order *order, struct invocation *call, struct er
     const struct plan *plan = order->plan;
     if (add_placement(order, call, error) < 0)
         return -1;
-    if (plan->binding != PLAN_BIND_NONE) {
+    if (plan->apps[0].binding != PLAN_BIND_NONE) {
         if (way_comes_with(order->launcher, "hydra_bstrap_proxy"))
             return error_set(error, "Intel MPI ignores -bind-to; set I_MPI_PIN_DOMAIN in place of "
                                     "--bind, or use --via native");
         invocation_add(call, "-bind-to");
-        invocation_add(call, "%s:%u", units[plan->binding], plan->binding_width);
+        invocation_add(call, "%s:%u", units[plan->apps[0].binding], plan->apps[0].binding_width);
     }
     if (plan->label)
         invocation_add(call, "-prepend-rank");

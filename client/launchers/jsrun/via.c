@@ -40,9 +40,10 @@ static struct share share_host(const struct plan *plan, const struct host *host,
     const struct host *held = sorted_job->count ? bsearch(host, sorted_job->items,
                                                           sorted_job->count, sizeof *host, by_name)
                                                 : NULL;
-    uint32_t width = plan->binding_width * (plan->binding == PLAN_BIND_CORE ? per_core : 1);
+    uint32_t width =
+        plan->apps[0].binding_width * (plan->apps[0].binding == PLAN_BIND_CORE ? per_core : 1);
     uint32_t cores = held && held->slots ? held->slots : host->slots;
-    if (plan->binding == PLAN_BIND_NONE)
+    if (plan->apps[0].binding == PLAN_BIND_NONE)
         width = (cores > host->slots ? cores / host->slots : 1) * per_core;
     /* A dry run outside a job knows of no limit. */
     return (struct share){.threads = held ? cores * per_core : UINT32_MAX, .width = width};
@@ -52,7 +53,7 @@ static struct share *share_hosts(const struct plan *plan, struct error *error)
 {
     struct hosts job = {0};
     struct share *shares = NULL;
-    if (plan->binding > PLAN_BIND_CORE) {
+    if (plan->apps[0].binding > PLAN_BIND_CORE) {
         error_set(error, "an ERF names threads, not sockets or NUMA domains; use --bind core:N");
     } else if (hosts_allocation(&job, NULL, error) >= 0) {
         uint32_t per_core = threads_per_core();
@@ -130,7 +131,7 @@ static bool is_per_rank(const char *pattern)
 /* One mode holds for both streams. */
 static bool writes_files(const struct plan *plan)
 {
-    return is_per_rank(plan->output) == is_per_rank(plan->error);
+    return is_per_rank(plan->apps[0].output) == is_per_rank(plan->apps[0].error);
 }
 
 static void add_output(const struct order *order, struct invocation *call)

@@ -48,7 +48,7 @@ static bool exceeds_allocation(const struct plan *plan)
 /* NULL where only naming the host of each rank will do. */
 static const char *mapping(const struct order *order)
 {
-    if (!keeps_host_order(order) || exceeds_allocation(order->plan))
+    if (order->plan->run_count || !keeps_host_order(order) || exceeds_allocation(order->plan))
         return NULL;
     if (!order->plan->cyclic || order->layout.nodes == 1)
         return "slot";
@@ -59,21 +59,21 @@ static int add_binding(const struct plan *plan, const char *map_by, struct invoc
                        struct error *error)
 {
     static const char *const units[] = {"none", "hwthread", "core", "numa", "socket"};
-    bool wide = plan->binding != PLAN_BIND_NONE && plan->binding_width > 1;
-    if (plan->binding != PLAN_BIND_NONE && !map_by)
+    bool wide = plan->apps[0].binding != PLAN_BIND_NONE && plan->apps[0].binding_width > 1;
+    if (plan->apps[0].binding != PLAN_BIND_NONE && !map_by)
         return error_set(
             error, "Open MPI can't bind ranks that are placed like this; name this host first "
                    "and fill the slots in blocks, or use --via native");
-    if (wide && plan->binding > PLAN_BIND_CORE)
+    if (wide && plan->apps[0].binding > PLAN_BIND_CORE)
         return error_set(error, "Open MPI binds a rank to one socket or NUMA domain at most; "
                                 "count in cores, or use --via native");
-    if (plan->binding == PLAN_BIND_THREAD)
+    if (plan->apps[0].binding == PLAN_BIND_THREAD)
         invocation_add(call, "--use-hwthread-cpus");
     invocation_add(call, "--bind-to");
-    invocation_add(call, "%s", units[plan->binding]);
+    invocation_add(call, "%s", units[plan->apps[0].binding]);
     invocation_add(call, "--map-by");
     if (wide)
-        invocation_add(call, "%s:PE=%u", map_by, plan->binding_width);
+        invocation_add(call, "%s:PE=%u", map_by, plan->apps[0].binding_width);
     else
         invocation_add(call, "%s", map_by ? map_by : "seq:OVERSUBSCRIBE");
     return 0;
@@ -111,7 +111,7 @@ static int compose(const struct order *order, struct invocation *call, struct er
             invocation_add(call, ":");
         invocation_add(call, "--host");
         if (map_by)
-            add_hosts(&plan->hosts, call);
+            add_hosts(&order->slots, call);
         else
             add_host_of_each(order, first, plan->apps[i].size, call);
         invocation_add(call, "-n");

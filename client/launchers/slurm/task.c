@@ -72,16 +72,18 @@ int srun_task_fail(struct srun_task *task, const struct env *env, struct error *
 }
 
 /* As Slurm does it, since the program sees the result as its argv[0]. */
-static char *locate(char *name, const struct env *env)
+static char *locate(char *name, const struct env *env, char path[PATH_MAX])
 {
-    char path[PATH_MAX];
+    char folder[PATH_MAX];
     if (*name == '/')
         return name;
     if (*name == '.')
-        return getcwd(path, sizeof path) ? must_format("%s/%s", path, name) : name;
+        return getcwd(folder, sizeof folder) &&
+                       snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX
+                   ? path
+                   : name;
     const char *search = env_get(env, "PATH");
-    return search && exec_find(name, search, path, &(struct error){0}) == 0 ? must_strdup(path)
-                                                                            : name;
+    return search && exec_find(name, search, path, &(struct error){0}) == 0 ? path : name;
 }
 
 /* Returns the command. */
@@ -106,8 +108,12 @@ int srun_task_main(char **argv, struct env *env)
     if (!wanted || take_confirm(&task.take, &error) < 0)
         return srun_task_fail(&task, env, &error);
 
-    argv[0] = locate(argv[0], wanted);
-    char *path = strchr(argv[0], '/') ? argv[0] : must_format("./%s", argv[0]);
+    static char found[PATH_MAX];
+    char *path = argv[0] = locate(argv[0], wanted, found);
+    if (!strchr(path, '/')) {
+        snprintf(found, sizeof found, "./%.*s", NAME_MAX + 1, argv[0]);
+        path = found;
+    }
     int status = wrap_exec(path, argv, wanted, &error);
     if (status != EXIT_OWN_FAILURE)
         status = access(path, X_OK) < 0 ? errno : EACCES; /* Slurm's own for this */

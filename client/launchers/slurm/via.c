@@ -26,7 +26,7 @@ static int add_placement(const struct order *order, struct invocation *call, str
     if (is_even(&plan->hosts) && order_is_sorted_for_slurm(order)) {
         invocation_add(call, "--nodes=%zu", plan->hosts.count);
         buffer_add_text(&list, "--nodelist=");
-        hosts_fold(&plan->hosts, &list);
+        hosts_fold_for_slurm(&plan->hosts, &list);
         invocation_add_taken(call, &list);
         invocation_add(call, "--ntasks-per-node=%u", plan->hosts.items[0].slots);
         invocation_add(call, "--distribution=%s", plan->cyclic ? "cyclic" : "block");
@@ -48,16 +48,16 @@ static int add_binding(const struct plan *plan, struct invocation *call, struct 
                                         [PLAN_BIND_CORE] = "cores",
                                         [PLAN_BIND_NUMA] = "ldoms",
                                         [PLAN_BIND_SOCKET] = "sockets"};
-    if (plan->binding == PLAN_BIND_NONE)
+    if (plan->apps[0].binding == PLAN_BIND_NONE)
         return 0;
-    invocation_add(call, "--cpu-bind=%s", units[plan->binding]);
-    if (plan->binding_width == 1)
+    invocation_add(call, "--cpu-bind=%s", units[plan->apps[0].binding]);
+    if (plan->apps[0].binding_width == 1)
         return 0;
-    if (plan->binding > PLAN_BIND_CORE)
+    if (plan->apps[0].binding > PLAN_BIND_CORE)
         return error_set(error, "srun binds a rank to one socket or NUMA domain at most; "
                                 "count in cores, or use --via native");
-    invocation_add(call, "--cpus-per-task=%u", plan->binding_width);
-    if (plan->binding == PLAN_BIND_CORE)
+    invocation_add(call, "--cpus-per-task=%u", plan->apps[0].binding_width);
+    if (plan->apps[0].binding == PLAN_BIND_CORE)
         invocation_add(call, "--threads-per-core=1");
     return 0;
 }
@@ -94,7 +94,9 @@ static int compose(const struct order *order, struct invocation *call, struct er
     if (add_placement(order, call, error) < 0 || add_binding(plan, call, error) < 0)
         return -1;
     invocation_add(call, "--chdir=%s", plan->apps[0].folder);
-    /* As the other launchers do: rank 0 alone reads, and one rank's failure ends all. */
+    /* As the other launchers do: ranks have the caller's variables also under sbatch --export=NONE,
+     * rank 0 alone reads, and one rank's failure ends all. */
+    invocation_add(call, "--export=ALL");
     invocation_add(call, "--input=0");
     invocation_add(call, "--kill-on-bad-exit=1");
     if (plan->label)

@@ -1,0 +1,140 @@
+#include "daemon/step/gpus.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/step/topology.h"
+#include "proto/base/text.h"
+
+enum {
+    MOST_GPUS = 64
+};
+
+/* Slurm gives the same GPUs in the same order in each. The last numbers them for the whole node. */
+static const char *const lists[] = {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
+                                    "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL", "SLURM_STEP_GPUS"};
+
+const char *gpus_visible(const struct env *env)
+{
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        if (env_get(env, lists[i]))
+            return env_get(env, lists[i]);
+    return NULL;
+}
+
+struct held {
+    uint32_t count;
+    long numbers[MOST_GPUS]; /* -1 for one that goes by a UUID */
+};
+
+static struct held read_list(const char *list)
+{
+    struct held held = {0};
+    for (; list && *list && held.count < MOST_GPUS; list += *list == ',') {
+        size_t length = strcspn(list, ",");
+        held.numbers[held.count++] =
+            strspn(list, TEXT_DIGITS) == length ? strtol(list, NULL, 10) : -1;
+        list += length;
+    }
+    return held;
+}
+
+/* A job that has GPUs 2 and 3 calls them so, unless a cgroup has renumbered them. Returns 0 if it
+ * has no such GPU. */
+static uint64_t bit_of(const struct held *held, unsigned long number)
+{
+    for (uint32_t i = 0; i < held->count; i++)
+        if (held->numbers[i] == (long)number)
+            return 1ULL << i;
+    return number < held->count ? 1ULL << number : 0;
+}
+
+/* From a list such as "0*2,1", which starts over for further ranks. */
+static unsigned long entry_for(const char *list, uint32_t local_rank, int base)
+{
+    uint64_t left = local_rank;
+    for (const char *at = list;;) {
+        char *end;
+        unsigned long entry = strtoul(at, &end, base);
+        unsigned long repeats = *end == '*' ? strtoul(end + 1, &end, 10) : 1;
+        if (left < repeats || repeats == 0)
+            return entry;
+        left -= repeats;
+        at = *end == ',' ? end + 1 : list;
+    }
+}
+
+static uint64_t bits_of_mask(const struct held *held, unsigned long mask)
+{
+    uint64_t bits = 0;
+    for (unsigned long number = 0; mask; number++, mask >>= 1)
+        bits |= mask & 1 ? bit_of(held, number) : 0;
+    return bits;
+}
+
+static int take_in_turn(struct rank *rank, const struct held *held, unsigned long each,
+                        struct error *error)
+{
+    const struct job *job = rank->job;
+    if (each * job->rank_count > held->count && !job->spec->may_oversubscribe)
+        return error_set(error,
+                         "%u ranks with %lu GPU%s each don't fit in its %u; start fewer, or add "
+                         "--oversubscribe",
+                         job->rank_count, each, each == 1 ? "" : "s", held->count);
+    for (unsigned long i = 0; i < each && i < held->count; i++)
+        rank->gpus |= 1ULL << (rank->local * each + i) % held->count;
+    return 0;
+}
+
+static int assign(struct rank *rank, const struct held *held, const char *binding,
+                  struct error *error)
+{
+    const char *argument = strchr(binding, ':') ? strchr(binding, ':') + 1 : "";
+    unsigned long number = strtoul(argument, NULL, 10);
+    if (text_after(binding, "per_task:") && number > 0 && number <= UINT16_MAX)
+        return take_in_turn(rank, held, number, error);
+    if (text_after(binding, "single:") && number > 0) {
+        rank->gpus = 1ULL << rank->local / number % held->count;
+    } else if (text_after(binding, "map")) {
+        rank->gpus = bit_of(held, entry_for(argument, rank->local, 0));
+    } else if (text_after(binding, "mask")) {
+        rank->gpus = bits_of_mask(held, entry_for(argument, rank->local, 16));
+    } else if (strcmp(binding, "closest") == 0 && (!rank->cpus || topology_is_uniform())) {
+        return 0;
+    } else {
+        return error_set(error, "only Slurm can work out --gpu-bind=%.80s here; use --via srun",
+                         binding);
+    }
+    return rank->gpus
+               ? 0
+               : error_set(error, "--gpu-bind=%.80s names a GPU that the job lacks there", binding);
+}
+
+int gpus_assign(struct job *job, const struct env *env, struct error *error)
+{
+    const char *binding = job->spec->gpu_binding;
+    struct held held = read_list(gpus_visible(env));
+    if (!*binding || strcmp(binding, "none") == 0 || held.count == 0)
+        return 0;
+    for (uint32_t i = 0; i < job->rank_count; i++)
+        if (assign(&job->ranks[i], &held, binding, error) < 0)
+            return -1;
+    return 0;
+}
+
+void gpus_narrow(const struct rank *rank, struct env *env)
+{
+    for (size_t i = 0; rank->gpus && i < COUNT_OF(lists); i++) {
+        struct buffer own = {0};
+        const char *list = env_get(env, lists[i]);
+        if (!list)
+            continue;
+        for (uint64_t bits = rank->gpus; bits && *list; bits >>= 1, list += *list == ',') {
+            int length = (int)strcspn(list, ",");
+            if (bits & 1)
+                buffer_format(&own, "%s%.*s", own.size ? "," : "", length, list);
+            list += length;
+        }
+        env_set_buffer(env, lists[i], &own);
+    }
+}
