@@ -57,12 +57,13 @@ map has such rules, some rank must take it.
 *--allow-missing*
 	If _COMMAND_ succeeds but ranks went without the map, only warns.
 
-## launch [OPTIONS] RULES [--] PROGRAM... [: -n N RULES PROGRAM...]...
+## launch [OPTIONS] RULES [--] PROGRAM... [: [OPTIONS] RULES PROGRAM...]...
 
-Starts the ranks too. Rules before the first program cover every program; later
-ones cover their own. Hosts come from the options, else from the allocation,
-else it is this machine. It also takes the options of *up*. _launch.md_ and
-_via.md_ in the manual have the details.
+Starts the ranks too. Rules, hosts, binding and output files before the first
+program cover every program; later ones cover their own. Hosts come from the
+options, else from the allocation, else it is this machine. It also takes the
+options of *up*, and mpirun's common flags. _launch.md_ and _via.md_ in the
+manual have the details.
 
 *-n*, *--ranks* _N_
 	The ranks of this program; by default one for each slot.
@@ -71,14 +72,20 @@ _via.md_ in the manual have the details.
 	In place of each host's slots.
 
 *--oversubscribe*
-	Allows more ranks than slots.
+	Allows more ranks than slots, CPUs to bind to, or GPUs.
 
 *--placement* block|cyclic
 	Fills each host in turn, which is the default, or deals ranks out one by
 	one.
 
+*-c*, *--cpus-per-rank* _N_
+	Binds each rank to _N_ CPUs of its own.
+
 *--bind* _UNIT_[:_N_]
 	Binds each rank to _N_ of thread, core, numa or socket. The default is none.
+
+*--spread* numa|socket
+	Puts a host's ranks on each of these in turn.
 
 *-C*, *--chdir* _FOLDER_
 	The ranks' working directory.
@@ -92,6 +99,13 @@ _via.md_ in the manual have the details.
 *--error* _FILE_
 	The same for errors, which otherwise join *--output*.
 
+*--unbuffered*
+	Gives ranks a terminal as their output, so that each line is written at
+	once also to a file or a pipe.
+
+*--pty*
+	Gives rank 0 this terminal, for a shell or a debugger on another node.
+
 *--no-stdin*
 	Doesn't pass standard input to rank 0.
 
@@ -103,17 +117,18 @@ _via.md_ in the manual have the details.
 
 *--via* native|srun|openmpi|hydra|jsrun|auto
 	Who starts the ranks: rankenv under its own PMIx server, or that launcher.
-	The default is auto. A launcher's other names, as for *exec --launcher*,
-	mean the same.
+	The default is auto, which is native but for jsrun in an LSF job. A
+	launcher's other names, as for *exec --launcher*, mean the same.
 
 *--launcher-arg* _WORD_
 	Passes one more word to that launcher.
 
 *--dry-run*
-	Shows what would run, and runs nothing.
+	Shows what would run, with each rank's host, CPUs and GPUs, and starts no
+	rank.
 
 *-v*, *--verbose*
-	Says how the ranks are started, and why.
+	Says how the ranks are started, and where.
 
 ## exec [OPTIONS] [RULES] [--] PROGRAM...
 
@@ -269,7 +284,8 @@ milliseconds. Under Slurm they run in a step of their own, and end with the job.
 	How many nodes each node talks to; 32 by default.
 
 *--node-timeout* _TIME_
-	Fails within this time if a node is silent; 15s by default.
+	Fails within this time if a node is silent. By default a node has 15s
+	before the ranks start, and 2m after that.
 
 ## down
 
@@ -377,8 +393,8 @@ doesn't apply is null.
 *RANKENV_SRUN_HOOK*=auto|prolog
 	With prolog, srun's tasks always take the map in a task prolog.
 
-*RANKENV_START*, *RANKENV_SSH*, *RANKENV_FANOUT*, *RANKENV_NODE_TIMEOUT*
-	Defaults for *--start*, *--ssh*, *--fanout* and *--node-timeout*.
+*RANKENV_VIA*, *RANKENV_START*, *RANKENV_SSH*, *RANKENV_FANOUT*, *RANKENV_NODE_TIMEOUT*
+	Defaults for *--via*, *--start*, *--ssh*, *--fanout* and *--node-timeout*.
 
 *NO_COLOR*
 	No colour, even on a terminal.

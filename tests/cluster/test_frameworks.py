@@ -108,6 +108,16 @@ def test_lightning(train, frameworks, way):
     assert train(way, "torch", [frameworks / "bin/python"], LIGHTNING) == ["0 1.5"] * 2
 
 
+@pytest.mark.parametrize("program", [LIGHTNING, JAX.replace('"openmpi"', '"native"')],
+                         ids=["lightning", "jax"])
+def test_a_launch_in_a_slurm_job_needs_no_preset(new_lab, frameworks, program):
+    lab = new_lab(2)
+    lab.write("train.py", program)
+    lab.run("salloc", "-N2", "--ntasks-per-node=1", "rankenv", "launch", *OFFLINE,
+            frameworks / "bin/python", "train.py", timeout=180).ok()
+    assert [lab.read(f"result.{rank}") for rank in range(2)] == ["0 1.5\n"] * 2
+
+
 @pytest.mark.parametrize("way", ["srun", *optional("openmpi4", "hydra4", "native")])
 def test_torchrun_needs_no_rendezvous_flags(train, frameworks, way):
     torchrun = [frameworks / "bin/torchrun", "--nproc-per-node", 2]
