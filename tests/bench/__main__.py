@@ -4,29 +4,46 @@ import argparse
 import itertools
 import re
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench import cluster as names
 from bench.cases import CASES
 from bench.cluster import Cluster
-from bench.report import Section, machine, plot, spread
+from bench.report import Section, figure, machine, spread
 from support.build import SOURCE, Build
 from support.lab import why_no_lab
 
 PAGE = SOURCE / "docs/performance.md"
-PLOTTED = ("4x4", "32x1")
 
-# The case, whose time is divided by whose, and what that says.
+
+@dataclass
+class Headline:
+    """A row of the table in PAGE: the ratio of two contenders' times in one case."""
+    text: str
+    case: str
+    ours: str
+    other: str
+    is_speedup: bool = False  # the other's time is divided by ours, not the reverse
+
+
 HEADLINES = [
-    ("job", names.SRUN_COLD, names.SRUN, "`rankenv A=1 srun` ÷ srun, 4×4, cold"),
-    ("srun", names.SRUN_COLD, names.SRUN, "The same inside an allocation"),
-    ("srun", names.SRUN_WARM, names.SRUN, "The same with warm daemons"),
-    ("srun", names.SRUN, names.LAUNCH_WARM, "srun ÷ warm `rankenv launch`, 4×4"),
-    ("srun", names.LAUNCH_WARM, names.FLOOR, "Warm `rankenv launch` ÷ the fork floor, 4×4"),
-    ("32x1", names.SRUN, names.LAUNCH_WARM, "srun ÷ warm `rankenv launch`, 32×1"),
-    ("rank", "rankenv-exec, head node", "env", "A rank ÷ `env`, 100 variables, head node"),
-    ("rank", "rankenv-exec, another node", "env", "The same on another node"),
+    Headline("`rankenv A=1 srun` ÷ srun, 4×4, cold", "job", names.SRUN_COLD, names.SRUN),
+    Headline("The same inside an allocation", "srun", names.SRUN_COLD, names.SRUN),
+    Headline("The same with warm daemons", "srun", names.SRUN_WARM, names.SRUN),
+    Headline("srun ÷ warm `rankenv launch`, 4×4", "srun", names.LAUNCH_WARM, names.SRUN,
+             is_speedup=True),
+    Headline("That launch ÷ the fork floor", "srun", names.LAUNCH_WARM, names.FLOOR),
+    Headline("srun ÷ warm `rankenv launch`, 32×1", "32x1", names.LAUNCH_WARM, names.SRUN,
+             is_speedup=True),
+    Headline("One rank ÷ `env`, 100 variables, head node", "rank", "rankenv-exec, head node",
+             "env"),
+    Headline("The same on another node", "rank", "rankenv-exec, another node", "env"),
+    *(Headline(f"Activating in every rank ÷ `--source`, 4×4: {script}", "source",
+               f"{script} by --source", f"{script} in each rank", is_speedup=True)
+      for script in ("conda activate", "module load", "a venv")),
 ]
+HEADLINE_CASES = {headline.case for headline in HEADLINES}
 
 
 def read_arguments() -> argparse.Namespace:
@@ -37,13 +54,17 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=SOURCE / "build", metavar="FOLDER")
     parser.add_argument("--time", type=float, default=1, metavar="FACTOR",
                         help="spend this many times the usual time on each case")
+    parser.add_argument("--headline", action="store_true",
+                        help="run the cases of the headline table, in about five minutes")
     parser.add_argument("--write", action="store_true",
-                        help="put the tables and the plot of all cases into docs/")
+                        help="put the headline table into docs/performance.md")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - CASES.keys():
         parser.error(f"there is no case {', '.join(unknown)}; choose from {', '.join(CASES)}")
-    if arguments.write and arguments.cases:
-        parser.error("--write replaces every table, so name no case")
+    if arguments.headline:
+        arguments.cases = [*arguments.cases, *HEADLINE_CASES]
+    if arguments.write and not HEADLINE_CASES <= set(arguments.cases or CASES):
+        parser.error("--write replaces the whole headline table, so add --headline")
     return arguments
 
 
@@ -61,20 +82,30 @@ def measure(build: Build, chosen: list[str], factor: float) -> dict[str, Section
 
 
 def headlines(sections: dict[str, Section]) -> Section:
-    rows = [[text, spread(sections[case].race[above].ratio(sections[case].race[below]), "×")]
-            for case, above, below, text in HEADLINES if case in sections]
-    return Section("In short", [["", "Ratio of times"], *rows])
+    rows = [["", "Ratio of times", "With rankenv, ms"]]
+    timed = set()
+    for headline in HEADLINES:
+        if headline.case not in sections:
+            continue
+        race = sections[headline.case].race
+        ours, other = race[headline.ours], race[headline.other]
+        ratio = other.ratio(ours) if headline.is_speedup else ours.ratio(other)
+        time = ours.time()
+        # A time that two rows share is given only in the first.
+        milliseconds = ""
+        if time and (headline.case, headline.ours) not in timed:
+            milliseconds = figure(time.median * 1000)
+        timed.add((headline.case, headline.ours))
+        rows.append([headline.text, spread(ratio, "×"), milliseconds])
+    return Section("Headline figures", rows)
 
 
-def write(sections: dict[str, Section]) -> None:
-    tables = "\n".join([machine(), headlines(sections).markdown(),
-                        *(section.markdown() for section in sections.values())])
+def write(summary: Section) -> None:
     page, found = re.subn(r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)",
-                          lambda _: f"\n{tables}\n", PAGE.read_text())
+                          lambda _: f"\n{machine()}\n{summary.table()}\n", PAGE.read_text())
     if not found:
         sys.exit(f"{PAGE} has lost the two comments between which the figures go")
     PAGE.write_text(page)
-    PAGE.with_suffix(".svg").write_text(plot([sections[name] for name in PLOTTED]))
 
 
 def main() -> None:
@@ -87,7 +118,7 @@ def main() -> None:
     if len((summary := headlines(sections)).rows) > 1:
         print(summary.markdown())
     if arguments.write:
-        write(sections)
+        write(summary)
 
 
 if __name__ == "__main__":

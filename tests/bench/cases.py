@@ -210,8 +210,8 @@ class Case:
 # Idle comes first: a daemon that has carried 10,000 variables is not the one to ask.
 CASES = {
     "idle": Case(idle, 8),
-    "srun": Case(beside_srun, 120),
-    "job": Case(own_job, 50),
+    "srun": Case(beside_srun, 90),
+    "job": Case(own_job, 35),
     "prolog": Case(with_prolog, 20),
     "spank": Case(with_spank, 15),
     "rank": Case(rank, 30),

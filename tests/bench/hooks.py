@@ -1,4 +1,8 @@
-"""What each launcher's hook adds to a rank, from the launcher's fork to the rank's main."""
+"""What each launcher's hook adds to a rank, from the launcher's fork to the rank's main.
+
+The launch has one rank, on another node with a warm daemon (torchrun's is on the head), so the
+time includes fetching the map over TCP and sending the receipt.
+"""
 
 import socket
 import struct
