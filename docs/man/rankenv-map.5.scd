@@ -139,7 +139,11 @@ In a template, $$ is a dollar sign and $} a brace; any other $ is an error.
 *host=*gpu[01-04]
 	Ranks on these hosts. A node goes by its hostname, its IPv4 addresses, their
 	names in its _/etc/hosts_, its NodeName in Slurm, and the ssh aliases of
-	these. Case is ignored, and so is a domain that only one side has.
+	these. Case is ignored, and so is a domain that only one side has. Aliases
+	come from Host lines without wildcards in the node's _~/.ssh/config_ and
+	_/etc/ssh/ssh_config_, and in what they include. DNS is not asked, since a
+	slow answer would change a rank's environment. Any other name matches only
+	in a native launch that has it in *-H*. *explain* knows only *--host*.
 
 *role=*server,worker
 	Ranks with one of these roles.
@@ -189,7 +193,8 @@ reads it.
 
 *RANKENV_ROOT_ADDR*
 	An IP address of that node, to which all other nodes have connected. If
-	there is none, no rank starts.
+	there is none, no rank starts. Of several, one that the hostname stands for
+	wins, or else the first, IPv4 before IPv6.
 
 *RANKENV_PORT*
 	A port that is free there, one for each launch.
@@ -213,6 +218,17 @@ reads it.
 
 *RANKENV_SIZE_worker*
 	The number of ranks with the role worker, and likewise for each role.
+
+Under torchrun, the root host and port are its own MASTER_ADDR and MASTER_PORT,
+so its store may be using that port. The root address is that host's, or, if the
+name leads nowhere or to loopback, the one to which torchrun is connected.
+RANKENV_LOCAL_RANK is the true one even with --virtual-local-rank.
+
+The workers of other frameworks take their rank from RANK (under Lightning, from
+NODE_RANK and LOCAL_RANK), and their other facts from WORLD_SIZE, LOCAL_RANK,
+and LOCAL_SIZE or LOCAL_WORLD_SIZE. The node rank and count come from CROSS_RANK
+or NODE_RANK and CROSS_SIZE, and the root host and port from MASTER_ADDR and
+MASTER_PORT. Where those are unset, the enclosing rank's facts are used.
 
 # SECRETS
 

@@ -30,7 +30,7 @@ abbreviated. Every verb takes *-h* and *--help*, or follows *rankenv help*.
 _MAP_ is the name, id or ticket of a published map; by default
 $RANKENV_TICKET. A ticket is one word that says where a map is, and holds no
 secret. _TIME_ is written as 90s, 15m, 2h, 7d or 1h30m. _HOSTS_ is a list such
-as n1:2,gpu[01-16]:8, with slots after the colons.
+as n1:2,gpu[01-16]:8, with slots after the colons; see *HOST LISTS*.
 
 A map that is published where another is in force applies after that one, and a
 file that both have read counts only in the later. All ranks of one launch get
@@ -62,8 +62,9 @@ map has such rules, some rank must take it.
 Starts the ranks too. Rules, hosts, binding and output files before the first
 program cover every program; later ones cover their own. Hosts come from the
 options, else from the allocation, else it is this machine. It also takes the
-options of *up*, and mpirun's common flags. _launch.md_ and _via.md_ in the
-manual have the details.
+options of *up*, and mpirun's common flags. See *NATIVE LAUNCH*, and _launch.md_
+in the manual. Options of the whole job, such as *--time*, are refused after a
+":". Programs that share hosts each need *-n*.
 
 *-n*, *--ranks* _N_
 	The ranks of this program; by default one for each slot.
@@ -94,20 +95,24 @@ manual have the details.
 	Starts each line of output with its rank.
 
 *-o*, *--output* _FILE_
-	Writes output there. %r is the rank, and %h its host.
+	Writes output there, on the rank's node, and makes missing folders. %r is
+	the rank, and %h its host. Without %r, all ranks share one file.
 
 *--error* _FILE_
 	The same for errors, which otherwise join *--output*.
 
 *--unbuffered*
 	Gives ranks a terminal as their output, so that each line is written at
-	once also to a file or a pipe.
+	once also to a file or a pipe. Otherwise a crash may lose the lines in a
+	rank's own buffer.
 
 *--pty*
-	Gives rank 0 this terminal, for a shell or a debugger on another node.
+	Gives rank 0 this terminal, with Ctrl-C, for a shell or a debugger on
+	another node. A single rank at a terminal has this anyway, unless *-H* names
+	another host.
 
 *--no-stdin*
-	Doesn't pass standard input to rank 0.
+	Leaves standard input unread, for use in a "while read" loop.
 
 *-t*, *--time* _TIME_
 	Ends the job after this long.
@@ -278,14 +283,16 @@ milliseconds. Under Slurm they run in a step of their own, and end with the job.
 	elsewhere.
 
 *--ssh* _COMMAND_
-	In place of ssh.
+	In place of "ssh -x -T -o BatchMode=yes -o ServerAliveInterval=0". It is
+	split at spaces.
 
 *--fanout* _N_
 	How many nodes each node talks to; 32 by default.
 
 *--node-timeout* _TIME_
 	Fails within this time if a node is silent. By default a node has 15s
-	before the ranks start, and 2m after that.
+	before the ranks start (longer under srun, which waits for prologs), and 2m
+	after that. A node counts as lost after three fifths of _TIME_.
 
 ## down
 
@@ -295,8 +302,7 @@ error if none are up.
 ## hosts [OPTIONS] [HOSTS]...
 
 Prints the hosts, one on each line and in order. With none, prints those of the
-current Slurm, PBS, LSF, Grid Engine or Cobalt allocation. _hosts.md_ in the
-manual has the spellings.
+current Slurm, PBS, LSF, Grid Engine or Cobalt allocation. See *HOST LISTS*.
 
 *-f*, *--hostfile* _FILE_
 	Reads a host file; "-" is standard input.
@@ -314,8 +320,7 @@ manual has the spellings.
 ## doctor [OPTIONS]
 
 Tries the daemons, MUNGE and the key file, each node of the job, and each
-launcher in PATH, and says how to mend what fails. _troubleshooting.md_ in the
-manual lists the checks.
+launcher in PATH, and says how to fix what fails. See *CHECKS*.
 
 *-H*, *--hosts* _HOSTS_, *--hostfile* _FILE_
 	Tries these nodes in place of the job's.
@@ -331,6 +336,199 @@ manual lists the checks.
 
 *--json*
 	See *JSON*.
+
+# HOST LISTS
+
+*-H*, *rankenv hosts* and the scope host= read the same expressions. Order and
+repeats are kept.
+
+```
+n[1-3,7]         n1 n2 n3 n7
+n[08-10]         n08 n09 n10, as wide as the first number
+r[1-2]n[1-2]-ib  r1n1-ib r1n2-ib r2n1-ib r2n2-ib
+n3,n1 n1         n3 n1 n1
+n[1-2]:4         n1 n2, with four slots each
+```
+
+Unlike in "scontrol show hostnames", text may follow the last bracket, the
+rightmost bracket always varies fastest, and a malformed list is refused. A name
+has up to 255 letters, digits and "-.\_", and doesn't start with "-". An IPv6
+address needs a name. A list has at most 1,048,576 hosts.
+
+A host file can mix the following lines. A host that repeats gets the sum of its
+slots. Comments are written with #, // or /\* \*/, and line ends and encodings
+are those of map files.
+
+```
+c1 slots=4               Open MPI, Horovod; slots=0 gives no host
+c1 slots=1 max_slots=4   up to 4 ranks without --oversubscribe
+c1 max_slots=4           4 slots
+c1 port=2222             the port for ssh
+alice@c1, c1 user=alice  your own account
+c1:4, c1:4:eth0          Hydra
+c1                       PBS, LSF: once for each slot
+c1 4 all.q@c1 UNDEFINED  Grid Engine
+c[1-8] slots=4           an expression
+```
+
+The interface and the settings binding and ifhn are ignored. *--via* openmpi,
+hydra and jsrun refuse a port. *launch*, *up* and *doctor* refuse another user's
+account, because a map serves only its owner.
+
+The allocation is the first of these that is set. Only Slurm's has been tested
+in real jobs.
+
+Slurm
+	SLURM_JOB_NODELIST, with all components of a heterogeneous job, even inside
+	a step. The slots are SLURM_TASKS_PER_NODE if that covers those hosts, or
+	else SLURM_JOB_CPUS_PER_NODE.
+
+PBS
+	PBS_NODEFILE.
+
+LSF
+	LSB_MCPU_HOSTS or LSB_DJOB_HOSTFILE. Where CSM_ALLOCATION_ID is set, a first
+	host with one slot is the launch node and is left out.
+
+Grid Engine
+	PE_HOSTFILE, with slots summed over queues.
+
+Cobalt
+	COBALT_NODEFILE.
+
+# NATIVE LAUNCH
+
+## Other launchers' flags
+
+*launch* takes the flags on the left, and refuses others. *-f* reads a map, not
+hosts as under Hydra.
+
+```
+-np, --ntasks                       -n
+--host, -hosts, --nodelist          -H
+-hostfile, -machinefile             --hostfile
+-ppn, -npernode, --ntasks-per-node  --ranks-per-host
+--map-by ppr:N:node                 --ranks-per-host
+--map-by node                       --placement cyclic
+--map-by socket, --map-by numa      --spread
+:PE=N, :OVERSUBSCRIBE               --bind core:N, --oversubscribe
+--bind-to, --cpus-per-task          --bind, -c
+-wdir, --tag-output                 --chdir, --label
+-genv NAME VALUE                    NAME=VALUE for all programs
+-env NAME VALUE                     NAME=VALUE for one program
+--mca NAME VALUE                    OMPI_MCA_NAME=VALUE
+```
+
+## A rank's environment
+
+It starts as the environment of *rankenv launch*, without rankenv's hooks and
+ticket, and without what another launcher left there (PMIX_MCA\_\* stays):
+
+```
+PMI_* PMIX_* HYDI_* I_MPI_PMI I_MPI_PMI_LIBRARY MPI_LOCAL*
+OMPI_COMM_WORLD_* OMPI_UNIVERSE_SIZE OMPI_APP_CTX_* OMPI_NUM_APP_CTX
+OMPI_FIRST_RANKS OMPI_MCA_ess* OMPI_MCA_orte_* OMPI_MCA_pmix
+SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_CPU_BIND*
+```
+
+On a node that was reached by ssh or srun, these have that node's own value, or
+none:
+
+```
+HOSTNAME HOST SLURMD_* SLURM_NODEID SLURM_STEP* SLURM_TOPOLOGY_*
+*_ON_NODE SSH_* DISPLAY XDG_RUNTIME_DIR XDG_SESSION_*
+DBUS_SESSION_BUS_ADDRESS KRB5CCNAME
+```
+
+So do \*\_VISIBLE_DEVICES, GPU_DEVICE_ORDINAL and ZE_AFFINITY_MASK in an
+allocation, unless it is a Slurm job with no GPUs. In a Slurm job, the variables
+that srun would set come next. Then come PWD and what MPI needs:
+
+```
+PMIX_* PMI_FD PMI_RANK PMI_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS
+MPIR_CVAR_PMI_VERSION=1 OMPI_MCA_schizo=ompi OMPI_COMM_WORLD_RANK
+OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_RANK
+OMPI_COMM_WORLD_LOCAL_SIZE OMPI_COMM_WORLD_NODE_RANK
+OMPI_MCA_mpi_oversubscribe=1, with more ranks than CPUs
+```
+
+The maps in force then apply, outermost first, and last the launch's own rules.
+Those rules are published while it runs, and ranks get RANKENV_TICKET, so a
+launcher that a rank starts carries them too.
+
+Ranks also get the caller's umask and its soft limits on stack, core files, open
+files, address space, data, file size and CPU time, as far as their node's hard
+limits allow.
+
+## Keys for PMIx_Get
+
+Of the job
+	PMIX_JOBID, PMIX_JOB_SIZE, PMIX_UNIV_SIZE, PMIX_MAX_PROCS,
+	PMIX_JOB_NUM_APPS, PMIX_NUM_NODES, PMIX_NODE_LIST, PMIX_LOCAL_SIZE,
+	PMIX_LOCAL_PEERS, PMIX_LOCALLDR, PMIX_TMPDIR and PMIX_NSDIR.
+
+Of the job's map, with PMIX_RANK_WILDCARD
+	rankenv.map.id (a string) and rankenv.map.version (uint32_t). They describe
+	the launch's own rules, at version 1, or else the innermost map in force.
+
+Of an app
+	PMIX_APP_SIZE, PMIX_APPLDR, PMIX_APP_ARGV and PMIX_WDIR.
+
+Of any rank
+	PMIX_HOSTNAME. Also PMIX_APPNUM, PMIX_LOCAL_RANK and PMIX_NODE_RANK, but
+	above 512 ranks only for those on the same node.
+
+Of a rank on the same node
+	PMIX_NODEID, PMIX_GLOBAL_RANK and PMIX_APP_RANK. If it is bound, also
+	PMIX_CPUSET and PMIX_LOCALITY_STRING.
+
+# CHECKS
+
+A check of *doctor* passes under these conditions.
+
+*settings*
+	RANKENV_DAEMON, RANKENV_AUTH and RANKENV_PORTS are valid. It is shown only
+	if it fails.
+
+*install*
+	The node has every program and helper, at the head's path and version.
+
+*daemon*
+	Your private daemon starts and answers.
+
+*site*
+	The site daemon is healthy, and other nodes get a map from it. It is tried
+	where _/run/rankenv_ exists.
+
+*munge*, *key*
+	Other nodes get a map with MUNGE, or with _~/.rankenv.key_. Each is skipped
+	if RANKENV_AUTH names the other, and *munge* where MUNGE isn't installed. A
+	missing key is only a warning if MUNGE works.
+
+*transport*
+	Always passes, and says how maps travel.
+
+*shell*
+	The map in $RANKENV_TICKET, if any, still exists.
+
+*node*
+	srun or ssh starts a shell on the node in time. It is shown only if it
+	fails. Nodes are tried 64 at a time, and after 64 have hung the rest are
+	given up.
+
+*network*
+	The node can connect to one of the head's addresses.
+
+*launcher*
+	Ranks on up to two nodes print a value from a map, and their receipts
+	arrive. It is only a warning if the launcher also fails without rankenv, or
+	works only with *rankenv exec*.
+
+The launchers are srun, mpirun, mpiexec, mpirun.openmpi, mpiexec.hydra, prterun,
+jsrun, aprun and torchrun; prun if a DVM runs; flux inside a Flux job; and ssh,
+pdsh and clush if the nodes were reached by ssh. Outside a job, srun has five
+seconds to get a job of one task. If *doctor* has to make a key file, it removes
+it again.
 
 # JSON
 
@@ -406,26 +604,33 @@ are.
 # EXIT STATUS
 
 *run*, *exec* and *launch* exit with the command's own status, or with 128 plus
-the signal that ended it. For *launch* the first rank that fails decides.
+the signal that ended it. For *launch* the first rank that fails decides, and
+MPI_Abort or PMIx_Abort gives its code.
 Otherwise:
 
 *0*
 	Success.
 
 *1*
-	*doctor* or *status --daemon* found a problem.
+	*doctor* or *status --daemon* found a problem; a warning is none. For
+	*launch*, a rank left without MPI_Finalize, or without the MPI_Init that
+	others wait for.
 
 *124*
 	*launch --time* ran out.
 
 *125*
-	rankenv failed: also where a rank couldn't take the map, or went without it.
+	rankenv failed: also where a rank couldn't take the map, or went without it,
+	and where *launch* lost a node.
 
 *126*
 	The command can't be executed.
 
 *127*
 	The command wasn't found.
+
+*141*
+	The reader of the output of *launch* has gone.
 
 # FILES
 
