@@ -1,19 +1,20 @@
 # A launcher's folder also has its part of the CLI (via.c) and of the shim (shim.c).
 file(GLOB launchers CONFIGURE_DEPENDS launchers/*.c launchers/*/*.c)
 file(GLOB launchers_via CONFIGURE_DEPENDS launchers/*/via.c)
-list(FILTER launchers EXCLUDE REGEX "/(main|pmix_facts|shim|via)\\.c$")
+list(FILTER launchers EXCLUDE REGEX "/(pmix_facts|shim|via)\\.c$")
 
-rankenv_sources(sources common)
+rankenv_sources(sources rules rpc inject)
 add_library(rankenv_client STATIC ${sources} ${launchers})
 target_link_libraries(rankenv_client PUBLIC rankenv_proto)
 
-add_subdirectory(launchers)
+add_subdirectory(exec)
+add_subdirectory(launchers/slurm/spank)
 add_subdirectory(shim)
 add_subdirectory(lib)
 add_subdirectory(completion)
-add_subdirectory(cli/via/adapt)
+add_subdirectory(backend/adapt)
 
-rankenv_sources(sources cli cli/launch cli/via cli/doctor)
+rankenv_sources(sources backend cli cli/launch cli/doctor)
 add_executable(rankenv ${sources} ${launchers_via})
 if(UV_ARCHIVE AND JANSSON_ARCHIVE AND NOT RANKENV_SANITIZE)
   # Static where it can be: every launch waits for it, and behind jsrun or PALS every rank runs it.

@@ -1,7 +1,7 @@
 pkg_check_modules(EVENT_OPENSSL REQUIRED IMPORTED_TARGET libevent_openssl)
 
-rankenv_sources(sources core launch link link/pmix maps site)
-add_library(rankenv_daemon STATIC ${sources})
+rankenv_sources(sources core net net/pmix maps site launch)
+add_library(rankenv_daemon STATIC ${sources} dispatch.c health.c)
 target_link_libraries(rankenv_daemon PUBLIC rankenv_proto PkgConfig::EVENT PkgConfig::EVENT_OPENSSL
                       PkgConfig::OPENSSL PkgConfig::INIH PkgConfig::JANSSON)
 if(MUNGE_FOUND)

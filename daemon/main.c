@@ -7,9 +7,9 @@
 #include "daemon/core/node.h"
 #include "daemon/launch/control.h"
 #include "daemon/site/service.h"
-#include "proto/base/install.h"
-#include "proto/base/rlimits.h"
-#include "proto/base/text.h"
+#include "proto/util/install.h"
+#include "proto/util/rlimits.h"
+#include "proto/util/text.h"
 
 static const char help[] =
     "Usage: rankenvd --site [--config FILE]\n"

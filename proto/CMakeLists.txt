@@ -10,7 +10,7 @@ foreach(schema ${schemas})
   list(APPEND schema_sources ${stem}.c)
 endforeach()
 
-rankenv_sources(sources base hosts launch map wire)
+rankenv_sources(sources util hosts map wire step)
 add_library(rankenv_proto STATIC ${sources} ${schema_sources})
 target_include_directories(rankenv_proto SYSTEM PUBLIC ${generated} ${PROTOBUF_C_INCLUDE_DIRS})
 # By name and not by path, so that a static program gets the archive.

@@ -11,11 +11,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/base/io.h"
-#include "proto/base/process.h"
+#include "proto/util/io.h"
+#include "proto/util/process.h"
 
 enum {
-    WITNESS_PATIENCE_US = 500000
+    WITNESS_TIMEOUT_US = 500000
 };
 
 static void relayed_signals(sigset_t *set)
@@ -60,11 +60,11 @@ static void start_witness(struct child *child)
         be_witness(ends[1]);
     close(ends[1]);
     child->witness = ends[0];
-    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_usec = WITNESS_PATIENCE_US},
+    setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_usec = WITNESS_TIMEOUT_US},
                sizeof(struct timeval));
 }
 
-static void dismiss_witness(struct child *child)
+static void shut_down_witness(struct child *child)
 {
     if (child->witness >= 0)
         close(child->witness);
@@ -79,7 +79,7 @@ static bool went_to_group(struct child *child, const struct signalfd_siginfo *in
     if (child->witness >= 0 && send(child->witness, &byte, 1, MSG_NOSIGNAL) == 1 &&
         TEMP_FAILURE_RETRY(recv(child->witness, &byte, 1, 0)) == 1)
         return byte;
-    dismiss_witness(child);
+    shut_down_witness(child);
     return info->ssi_code == SI_KERNEL && info->ssi_signo != SIGHUP;
 }
 
@@ -149,7 +149,7 @@ static void signalled(uv_poll_t *poll, int status, int events)
             relay(child, &info);
     if (!reap(child))
         return;
-    dismiss_witness(child);
+    shut_down_witness(child);
     uv_close((uv_handle_t *)poll, NULL);
     close(child->signals);
     sigaddset(&child->old_mask, SIGPIPE);

@@ -11,10 +11,10 @@
 #include "client/cli/head.h"
 #include "client/cli/operand.h"
 #include "client/cli/verbs.h"
-#include "client/common/maps.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 struct edit {
     struct map_handle map;
@@ -44,7 +44,7 @@ static int write_draft(struct edit *edit, struct error *error)
     if (result < 0)
         return -1;
     edit->version = contents->summary->version;
-    edit->path = must_format("%s/rankenv-XXXXXX.env", setting("TMPDIR", "/tmp"));
+    edit->path = xasprintf("%s/rankenv-XXXXXX.env", setting("TMPDIR", "/tmp"));
     int fd = mkostemps(edit->path, (int)strlen(".env"), O_CLOEXEC);
     if (fd < 0)
         return error_set(error, "can't create %s: %m; set TMPDIR", edit->path);
@@ -61,7 +61,7 @@ static int write_draft(struct edit *edit, struct error *error)
 static int run_editor(const char *path, struct error *error)
 {
     const char *editor = setting("VISUAL", setting("EDITOR", "vi"));
-    char *code = must_format("trap : INT QUIT; %s \"$1\"", editor);
+    char *code = xasprintf("trap : INT QUIT; %s \"$1\"", editor);
     char *argv[] = {"sh", "-c", code, "sh", (char *)path, NULL};
     sigset_t keys;
     sigset_t usual;
@@ -121,7 +121,7 @@ static int offer_draft(const struct edit *edit, const char *name, struct error *
 static int edit_draft(struct edit *edit, const char *name, struct error *error)
 {
     int result = run_editor(edit->path, error);
-    edit->typed.cap = 8 * (size_t)MAP_MOST_BYTES;
+    edit->typed.cap = 8 * (size_t)MAP_MAX_BYTES;
     if (io_read_file(edit->path, &edit->typed) < 0)
         return error_set(error, "can't read %s: %m; the map is unchanged", edit->path);
     bool changed =
@@ -154,5 +154,5 @@ int verb_edit(char **args)
     buffer_release(&edit.typed);
     arena_release(&edit.arena);
     free(edit.path);
-    return done ? 0 : complain("%s", error.text);
+    return done ? 0 : log_error("%s", error.text);
 }

@@ -5,10 +5,10 @@
 #include "client/cli/head.h"
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
-#include "client/common/maps.h"
 #include "client/launchers/start.h"
 #include "client/launchers/whoami.h"
-#include "proto/base/program.h"
+#include "client/rpc/maps.h"
+#include "proto/util/program.h"
 
 static bool has_taken(const struct env *env, const char *ticket)
 {
@@ -32,13 +32,13 @@ static int choose_ticket(const char *named, const struct env *env, const char **
 
 int verb_exec(char **args)
 {
-    static struct take take;
+    static struct injection take;
     static struct start start;
     static struct env *env;
     struct error error;
     const char *named = NULL;
     const char *launcher = NULL;
-    struct map *own = must(map_create());
+    struct map *own = check_oom(map_create());
     const struct option_spec options[] = {
         {"--ticket", NULL, "MAP", "the published map to apply first; by default $RANKENV_TICKET",
          .value = &named},
@@ -57,14 +57,14 @@ int verb_exec(char **args)
     start.own = own;
     start.argv = options_read(&command, args, own);
     if (!start.argv[0])
-        return complain("no program follows the rules; see rankenv exec --help");
+        return log_error("no program follows the rules; see rankenv exec --help");
 
-    env = must(env_copy(head_env()));
+    env = check_oom(env_copy(head_env()));
     if (choose_ticket(named, env, &start.ticket, &error) < 0)
-        return complain("%s", error.text);
+        return log_error("%s", error.text);
     int known = whoami(env, launcher, &start.launcher, &take, &error);
     if (known < 0)
-        return complain("%s", error.text);
+        return log_error("%s", error.text);
     take.taken = known == WHOAMI_HOOKED && start.ticket && has_taken(env, start.ticket);
     return start_rank(&start, &take, env);
 }

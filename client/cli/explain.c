@@ -6,14 +6,14 @@
 
 #include "client/cli/explanation.h"
 #include "client/cli/head.h"
+#include "client/cli/hints.h"
 #include "client/cli/imagined_rank.h"
-#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
-#include "client/common/chain.h"
-#include "client/common/maps.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/inject/map_stack.h"
+#include "client/rpc/maps.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 struct request {
     struct imagined_rank rank;
@@ -21,7 +21,7 @@ struct request {
     const char *published; /* a name or a ticket, or NULL */
     struct map *rules;
     const char *save;
-    struct chain chain; /* the maps that apply before the rules */
+    struct map_stack stack; /* the maps that apply before the rules */
 };
 
 static int read_request(struct request *request, char **args, struct error *error)
@@ -69,12 +69,12 @@ static int fetch_maps(struct request *request, struct error *error)
     struct map_handle handle = {.ticket = ""};
     if (request->published || (carried && *carried)) {
         if (maps_open(&handle, request->published, head_env(), error) < 0)
-            return error_set(error, "%s%s", error->text, slips_file_hint(request->published));
+            return error_set(error, "%s%s", error->text, hints_file_hint(request->published));
         daemon_close(&handle.daemon);
     }
-    if (chain_fetch(&request->chain, handle.ticket, head_env(), error) < 0)
+    if (map_stack_fetch(&request->stack, handle.ticket, head_env(), error) < 0)
         return -1;
-    if (request->chain.count == 0 && !has_rules(request))
+    if (request->stack.count == 0 && !has_rules(request))
         return error_set(error, "there are no rules to explain; give some, or name a map from "
                                 "rankenv list");
     return 0;
@@ -91,8 +91,8 @@ static int apply(const struct request *request, struct explanation *explanation,
 static int apply_all(const struct request *request, struct explanation *explanation,
                      struct error *error)
 {
-    for (size_t i = 0; i < request->chain.count; i++) {
-        const struct layer *layer = &request->chain.layers[i];
+    for (size_t i = 0; i < request->stack.count; i++) {
+        const struct stacked_map *layer = &request->stack.maps[i];
         char label[64] = "site";
         if (layer->ticket)
             snprintf(label, sizeof label, "%s version %u", layer->id, layer->version);
@@ -104,8 +104,8 @@ static int apply_all(const struct request *request, struct explanation *explanat
 
 static int explain(const struct request *request, struct error *error)
 {
-    struct env *start = must(env_copy(head_plain_env()));
-    int result = chain_revert(&request->chain, start, error);
+    struct env *start = check_oom(env_copy(head_plain_env()));
+    int result = map_stack_revert(&request->stack, start, error);
     struct explanation *explanation = explanation_create(&request->rank.facts, start);
     if (result == 0)
         result = apply_all(request, explanation, error);
@@ -122,7 +122,7 @@ static int explain(const struct request *request, struct error *error)
 static bool may_overwrite(const char *path)
 {
     struct stat status;
-    struct buffer old = {.cap = MAP_MOST_BYTES};
+    struct buffer old = {.cap = MAP_MAX_BYTES};
     if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) || status.st_size == 0)
         return true;
     io_read_file(path, &old);
@@ -134,7 +134,7 @@ static bool may_overwrite(const char *path)
 static int save(const struct request *request, struct error *error)
 {
     struct buffer text = {0};
-    const struct chain *chain = &request->chain;
+    const struct map_stack *stack = &request->stack;
     const char *path = request->save;
     if (strcmp(path, "-") == 0)
         return error_set(error, "--save writes secrets too, so it takes a file and not -");
@@ -142,7 +142,7 @@ static int save(const struct request *request, struct error *error)
         return error_set(error, "%s was not written by rankenv; remove it, or choose another name",
                          path);
     int result = map_to_text(
-        has_rules(request) ? request->rules : chain->layers[chain->count - 1].map, &text, error);
+        has_rules(request) ? request->rules : stack->maps[stack->count - 1].map, &text, error);
     int fd =
         result < 0 ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (result == 0 && (fd < 0 || io_write_all(fd, text.data, text.size) < 0))
@@ -155,12 +155,12 @@ static int save(const struct request *request, struct error *error)
 
 int verb_explain(char **args)
 {
-    struct request request = {.rules = must(map_create())};
+    struct request request = {.rules = check_oom(map_create())};
     struct error error;
     bool done = read_request(&request, args, &error) == 0 && fetch_maps(&request, &error) == 0 &&
                 (!request.save || save(&request, &error) == 0) && explain(&request, &error) == 0;
-    chain_release(&request.chain);
+    map_stack_release(&request.stack);
     imagined_rank_release(&request.rank);
     map_destroy(request.rules);
-    return done ? 0 : complain("%s", error.text);
+    return done ? 0 : log_error("%s", error.text);
 }

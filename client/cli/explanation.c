@@ -7,13 +7,13 @@
 
 #include "client/cli/report.h"
 #include "client/cli/shown_variable.h"
-#include "proto/base/exec.h"
-#include "proto/base/program.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/secrets.h"
 #include "proto/map/undo.h"
+#include "proto/util/exec.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 enum {
     SHORTEST_SECRET = 4 /* a shorter text stands in other values by chance */
@@ -49,9 +49,9 @@ struct explanation {
 
 struct explanation *explanation_create(const struct facts *facts, const struct env *start)
 {
-    struct explanation *explanation = must_calloc(1, sizeof *explanation);
+    struct explanation *explanation = xcalloc(1, sizeof *explanation);
     explanation->facts = *facts;
-    explanation->start = must(env_copy(start));
+    explanation->start = check_oom(env_copy(start));
     return explanation;
 }
 
@@ -82,9 +82,9 @@ static void note_change(void *arg, const struct map_change *change)
         return;
     struct decision *decision = table_get(&explanation->by_name, change->name);
     if (!decision) {
-        decision = must_calloc(1, sizeof *decision);
-        decision->name = must_strdup(change->name);
-        must_succeed(table_put(&explanation->by_name, decision->name, decision));
+        decision = xcalloc(1, sizeof *decision);
+        decision->name = xstrdup(change->name);
+        check_oom_status(table_put(&explanation->by_name, decision->name, decision));
         *(explanation->last ? &explanation->last->next : &explanation->first) = decision;
         explanation->last = decision;
     }
@@ -107,10 +107,10 @@ int explanation_apply(struct explanation *explanation, const struct map *map, co
                       struct error *error)
 {
     const struct env *before = result_of(explanation);
-    struct stage *stage = must_calloc(1, sizeof *stage);
+    struct stage *stage = xcalloc(1, sizeof *stage);
     stage->map = map;
-    stage->label = label ? must_strdup(label) : NULL;
-    stage->scope_holds = must_calloc(map_scope_count(map) + 1, sizeof(bool));
+    stage->label = label ? xstrdup(label) : NULL;
+    stage->scope_holds = xcalloc(map_scope_count(map) + 1, sizeof(bool));
     explanation->facts.follows_outer_map = explanation->innermost;
     *(explanation->innermost ? &explanation->innermost->inner : &explanation->outermost) = stage;
     explanation->innermost = stage;
@@ -122,7 +122,7 @@ int explanation_apply(struct explanation *explanation, const struct map *map, co
 
 int explanation_check_size(struct explanation *explanation, struct error *error)
 {
-    return exec_check_size(NULL, must(env_array(result_of(explanation))), error);
+    return exec_check_size(NULL, check_oom(env_array(result_of(explanation))), error);
 }
 
 static void find_secrets(struct explanation *explanation)
@@ -239,8 +239,8 @@ void explanation_print(struct explanation *explanation, const struct explanation
 {
     find_secrets(explanation);
     explanation->shows_guessed = style->show_secrets;
-    json_t *rows = style->json ? must(json_array()) : NULL;
-    json_t *scopes = style->json ? must(json_array()) : NULL;
+    json_t *rows = style->json ? check_oom(json_array()) : NULL;
+    json_t *scopes = style->json ? check_oom(json_array()) : NULL;
     json_int_t cleaned = count_cleaned(explanation);
     show_variables(explanation, style, rows);
     show_other_scopes(explanation, scopes);
@@ -251,7 +251,8 @@ void explanation_print(struct explanation *explanation, const struct explanation
             puts("# values that look like secrets are masked; --show-secrets shows them");
         return;
     }
-    json_t *whole = must(json_pack("{s:i, s:o, s:o, s:I}", "rank", explanation->facts.rank,
-                                   "variables", rows, "other_scopes", scopes, "cleaned", cleaned));
+    json_t *whole =
+        check_oom(json_pack("{s:i, s:o, s:o, s:I}", "rank", explanation->facts.rank, "variables",
+                            rows, "other_scopes", scopes, "cleaned", cleaned));
     report_print_json(whole);
 }

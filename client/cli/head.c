@@ -8,15 +8,15 @@
 
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/variables.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
 #include "proto/map/undo.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 const struct env *head_env(void)
 {
     static struct env *env;
     if (!env) {
-        env = must(env_create(environ));
+        env = check_oom(env_create(environ));
         hooks_reveal(env);
     }
     return env;
@@ -26,7 +26,7 @@ const struct env *head_plain_env(void)
 {
     static struct env *env;
     if (!env) {
-        env = must(env_copy(head_env()));
+        env = check_oom(env_copy(head_env()));
         hooks_disarm(env);
     }
     return env;
@@ -39,7 +39,7 @@ const struct env *head_launcher_env(void)
     if (!env_get(head_env(), UNDO_COMMAND_VARIABLE))
         return head_plain_env();
     if (!env) {
-        env = must(env_copy(head_plain_env()));
+        env = check_oom(env_copy(head_plain_env()));
         undo_revert_command(env, &left_to_ranks);
     }
     return env;
@@ -51,7 +51,7 @@ const struct env *head_unmapped_env(void)
     if (!env_get(head_env(), TAKEN_VARIABLE))
         return head_launcher_env();
     if (!env) {
-        env = must(env_copy(head_launcher_env()));
+        env = check_oom(env_copy(head_launcher_env()));
         undo_revert_all(env, env_get(env, TAKEN_VARIABLE));
     }
     return env;
@@ -63,7 +63,7 @@ void head_warn_if_unhooked(void)
     bool is_armed =
         env_get(head_env(), SRUN_TICKET_VARIABLE) && !env_get(head_env(), LAUNCH_VARIABLE);
     if (is_armed && !getenv(PRELOAD_MARK) && !(audit && strstr(audit, PRELOAD_SHIM)))
-        complain(
+        log_error(
             "warning: this shell's LD_AUDIT has lost " PRELOAD_SHIM ", and since then only "
             "srun and Open MPI have given ranks the map; add to that variable, don't replace it");
 }

@@ -1,7 +1,7 @@
 /* What rankenv was started with: its environment and its descriptors. */
 #pragma once
 
-#include "proto/base/env.h"
+#include "proto/util/env.h"
 
 const struct env *head_env(void);
 /* The same without our hooks, which is what rules should see and copy. */

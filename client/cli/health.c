@@ -5,10 +5,10 @@
 
 #include "client/cli/head.h"
 #include "client/cli/report.h"
-#include "client/common/daemon.h"
-#include "client/common/daemon_scope.h"
-#include "client/common/settings.h"
-#include "proto/base/program.h"
+#include "client/rpc/daemon.h"
+#include "client/rpc/daemon_scope.h"
+#include "client/rpc/settings.h"
+#include "proto/util/program.h"
 
 static void print_text(const Wire__Health *health)
 {
@@ -23,8 +23,8 @@ static void print_text(const Wire__Health *health)
 
 static void print_json(const Wire__Health *health)
 {
-    json_t *problems = must(json_array());
-    json_t *metrics = must(json_object());
+    json_t *problems = check_oom(json_array());
+    json_t *metrics = check_oom(json_object());
     for (size_t i = 0; i < health->n_problems; i++)
         json_array_append_new(problems, report_string(health->problems[i]));
     for (size_t i = 0; i < health->n_metrics; i++)
@@ -83,7 +83,7 @@ int health_show(enum health_format format)
     struct arena arena = {0};
     enum daemon_setting wanted;
     if (settings_daemon(head_env(), &wanted, &error) < 0)
-        return complain("%s", error.text);
+        return log_error("%s", error.text);
     struct daemon daemon = daemon_running(DAEMON_HOME, nearest_scope());
     daemon.choice.site = wanted != DAEMON_SETTING_PRIVATE;
     daemon.choice.home = wanted != DAEMON_SETTING_SITE;
@@ -94,7 +94,7 @@ int health_show(enum health_format format)
     else if (reply)
         (format == HEALTH_JSON ? print_json : print_text)(reply->health);
     int status = reply ? reply->health->n_problems > 0 && format != HEALTH_PROMETHEUS
-                       : complain("%s", error.text);
+                       : log_error("%s", error.text);
     daemon_close(&daemon);
     arena_release(&arena);
     return status;

@@ -1,11 +1,11 @@
 /* rankenv hosts: expands a host list, a host file or the current allocation. */
 #include <stdio.h>
 
+#include "client/cli/hints.h"
 #include "client/cli/options.h"
-#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
-#include "proto/base/program.h"
 #include "proto/hosts/hosts.h"
+#include "proto/util/program.h"
 
 struct request {
     struct hosts hosts;
@@ -44,11 +44,11 @@ static int gather(struct request *request, char **args, struct error *error)
     while (*(args = options_read(&command, args, NULL))) {
         request->named = true;
         const char *word = *args++;
-        const char *hint = slips_file_hint(word);
+        const char *hint = hints_file_hint(word);
         if (hosts_expand(&request->hosts, word, error) < 0)
             return error_set(error, "%s%s", error->text, hint);
         if (*hint)
-            complain("warning: '%s' is taken as a host's name%s", word, hint);
+            log_error("warning: '%s' is taken as a host's name%s", word, hint);
     }
     int found = request->named ? 1 : hosts_allocation(&request->hosts, NULL, error);
     if (found == 0)
@@ -68,7 +68,7 @@ static void print_fold(const struct host *first, size_t count)
 {
     struct buffer folded = {0};
     hosts_fold(&(struct hosts){.items = (struct host *)first, .count = count}, &folded);
-    fputs(must_text(&folded), stdout);
+    fputs(xbuffer_text(&folded), stdout);
     buffer_release(&folded);
 }
 
@@ -116,7 +116,7 @@ int verb_hosts(char **args)
 {
     struct request request = {0};
     struct error error;
-    int status = gather(&request, args, &error) < 0 ? complain("%s", error.text) : 0;
+    int status = gather(&request, args, &error) < 0 ? log_error("%s", error.text) : 0;
     if (status == 0)
         print(&request);
     hosts_release(&request.hosts);

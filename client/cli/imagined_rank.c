@@ -7,9 +7,9 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "proto/base/program.h"
-#include "proto/base/text.h"
 #include "proto/hosts/addresses.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
     EXAMPLE_PORT = 29500
@@ -19,7 +19,7 @@ enum {
 #define EXAMPLE_ADDRESS "192.0.2.1"
 #define EXAMPLE_INTERFACE "eth0"
 
-#define NUMBER(field, least, most) offsetof(struct facts, field), least, most
+#define NUMBER(field, least, max) offsetof(struct facts, field), least, max
 
 static const struct fact_option {
     enum fact fact;
@@ -28,24 +28,24 @@ static const struct fact_option {
     const char *help;
     size_t offset;
     int32_t least;
-    int32_t most; /* 0 for text */
+    int32_t max; /* 0 for text */
 } fact_options[] = {
     {FACT_RANK, "--rank", "R", "the rank to explain (default 0)",
-     NUMBER(rank, 0, FACTS_MOST_RANKS - 1)},
+     NUMBER(rank, 0, FACTS_MAX_RANKS - 1)},
     {FACT_SIZE, "--size", "N", "the number of ranks (default: just enough)",
-     NUMBER(size, 1, FACTS_MOST_RANKS)},
+     NUMBER(size, 1, FACTS_MAX_RANKS)},
     {FACT_LOCAL_RANK, "--local-rank", "R", "its rank on its node",
-     NUMBER(local_rank, 0, FACTS_MOST_RANKS - 1)},
+     NUMBER(local_rank, 0, FACTS_MAX_RANKS - 1)},
     {FACT_LOCAL_SIZE, "--local-size", "N", "the ranks on its node (default: an even share)",
-     NUMBER(local_size, 1, FACTS_MOST_RANKS)},
+     NUMBER(local_size, 1, FACTS_MAX_RANKS)},
     {FACT_HOST, "--host", "NAME", "its host (default: this one)", 0, 0, 0},
     {FACT_NODE_RANK, "--node-rank", "R", "its node's number",
-     NUMBER(node_rank, 0, FACTS_MOST_RANKS - 1)},
-    {FACT_NODES, "--nodes", "N", "the number of nodes", NUMBER(nodes, 1, FACTS_MOST_RANKS)},
+     NUMBER(node_rank, 0, FACTS_MAX_RANKS - 1)},
+    {FACT_NODES, "--nodes", "N", "the number of nodes", NUMBER(nodes, 1, FACTS_MAX_RANKS)},
     {FACT_CROSS_RANK, "--cross-rank", "R", "its node's number among those with its local rank",
-     NUMBER(cross_rank, 0, FACTS_MOST_RANKS - 1)},
+     NUMBER(cross_rank, 0, FACTS_MAX_RANKS - 1)},
     {FACT_CROSS_SIZE, "--cross-size", "N", "the number of those nodes",
-     NUMBER(cross_size, 1, FACTS_MOST_RANKS)},
+     NUMBER(cross_size, 1, FACTS_MAX_RANKS)},
     {FACT_ROOT_HOST, "--root-host", "NAME", "where rank 0 runs (default: on its host)", 0, 0, 0},
     {FACT_ROOT_ADDR, "--root-addr", "ADDRESS", "that node's address, in figures", 0, 0, 0},
     {FACT_INTERFACE, "--interface", "NAME", "the interface by which its node reaches that", 0, 0,
@@ -53,7 +53,7 @@ static const struct fact_option {
     {FACT_PORT, "--port", "PORT", "the launch's free port", NUMBER(port, 1, UINT16_MAX)},
     {FACT_LAUNCHER, "--launcher", "NAME", "what starts it", 0, 0, 0},
     {FACT_APP, "--app", "A", "its program's number in the launch",
-     NUMBER(app, 0, FACTS_MOST_RANKS - 1)},
+     NUMBER(app, 0, FACTS_MAX_RANKS - 1)},
 };
 
 static_assert(COUNT_OF(fact_options) + 1 == IMAGINED_RANK_OPTIONS, "one for each, and --app-sizes");
@@ -79,12 +79,12 @@ static int read_typed(struct imagined_rank *rank, struct error *error)
         const char *text = rank->typed[option->fact];
         if (text)
             *given++ = fact_name(option->fact);
-        if (!text || !option->most)
+        if (!text || !option->max)
             continue;
-        int32_t number = (int32_t)text_number(text, option->most);
+        int32_t number = (int32_t)text_number(text, option->max);
         if (number < option->least)
             return error_set(error, "%s takes a number from %d to %d, not '%.40s'", option->name,
-                             option->least, option->most, text);
+                             option->least, option->max, text);
         memcpy((char *)&rank->facts + option->offset, &number, sizeof number);
     }
     if (rank->typed[FACT_ROOT_ADDR] && rank->typed[FACT_PORT])
@@ -96,14 +96,14 @@ static int read_typed(struct imagined_rank *rank, struct error *error)
 static int read_app_sizes(struct imagined_rank *rank, struct error *error)
 {
     struct facts *facts = &rank->facts;
-    char *copy = must_strdup(rank->typed_app_sizes);
+    char *copy = xstrdup(rank->typed_app_sizes);
     int64_t total = 0;
     int32_t app = 0;
     for (char *rest = copy; rest && total >= 0;) {
-        int64_t size = text_number(strsep(&rest, ","), FACTS_MOST_RANKS - total);
+        int64_t size = text_number(strsep(&rest, ","), FACTS_MAX_RANKS - total);
         total = size < 1 ? -1 : total + size;
         app += total <= facts->rank;
-        *(uint32_t *)must(buffer_extend(&rank->app_sizes, sizeof(uint32_t))) = (uint32_t)size;
+        *(uint32_t *)check_oom(buffer_extend(&rank->app_sizes, sizeof(uint32_t))) = (uint32_t)size;
     }
     free(copy);
     if (total < 0)

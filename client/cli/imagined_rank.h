@@ -17,7 +17,7 @@ struct imagined_rank {
 
     struct facts facts;
     const char *given[FACT_NONE + 1]; /* the names of the facts that were typed; ends with NULL */
-    char own_host[HOSTS_LONGEST_NAME + 1];
+    char own_host[HOSTS_MAX_NAME_LENGTH + 1];
     struct buffer app_sizes;
 };
 

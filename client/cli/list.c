@@ -10,10 +10,10 @@
 #include "client/cli/options.h"
 #include "client/cli/report.h"
 #include "client/cli/verbs.h"
-#include "client/common/maps.h"
 #include "client/launchers/slurm/queued.h"
-#include "proto/base/program.h"
-#include "proto/base/table.h"
+#include "client/rpc/maps.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
 
 #define ROW "%-16s  %-16s  %7s  %8s  %4s  %s%s"
 
@@ -32,9 +32,9 @@ static const char *owner_column(uid_t uid, struct table *known, struct arena *ar
         char *name = name_service_user(uid);
         snprintf(wanted.column, sizeof wanted.column, "%-10s  ", name ? name : wanted.uid);
         free(name);
-        owner = must(arena_alloc(arena, sizeof *owner));
+        owner = check_oom(arena_alloc(arena, sizeof *owner));
         *owner = wanted;
-        must_succeed(table_put(known, owner->uid, owner));
+        check_oom_status(table_put(known, owner->uid, owner));
     }
     return owner->column;
 }
@@ -71,7 +71,7 @@ static void print_table(const Wire__Listing *listing)
 
 static void print_json(const Wire__Listing *listing)
 {
-    json_t *maps = must(json_array());
+    json_t *maps = check_oom(json_array());
     for (size_t i = 0; i < listing->n_maps; i++)
         json_array_append_new(maps, report_summary_json(listing->maps[i]));
     report_print_json(maps);
@@ -99,7 +99,7 @@ int verb_list(char **args)
     };
     args = options_read(&command, args, NULL);
     if (*args)
-        return complain("list takes no '%s'; for one map, use rankenv status", *args);
+        return log_error("list takes no '%s'; for one map, use rankenv status", *args);
     if (!names)
         queued_sweep(head_env(), true);
     const Wire__Listing *listing = maps_list(&arena, &error);
@@ -111,5 +111,5 @@ int verb_list(char **args)
     if (listing && !names)
         (json ? print_json : print_table)(listing);
     arena_release(&arena);
-    return listing ? 0 : complain("%s", error.text);
+    return listing ? 0 : log_error("%s", error.text);
 }

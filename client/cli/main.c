@@ -3,14 +3,14 @@
 #include <string.h>
 
 #include "client/cli/head.h"
+#include "client/cli/hints.h"
 #include "client/cli/options.h"
-#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
 #include "client/launchers/hooks.h"
-#include "proto/base/exec.h"
-#include "proto/base/program.h"
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
+#include "proto/util/exec.h"
+#include "proto/util/program.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
 
 static const struct verb {
     const char *name;
@@ -77,18 +77,18 @@ static int run_or_suggest(char **args)
         return verb_run(args);
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         suggest_offer(&nearest, verbs[i].name);
-    const char *file_hint = slips_file_hint(args[0]);
+    const char *file_hint = hints_file_hint(args[0]);
     if (strcmp(args[0], "version") == 0)
-        complain("%s; did you mean --version?", error.text);
+        log_error("%s; did you mean --version?", error.text);
     else
-        complain("%s%s", error.text, *file_hint ? file_hint : nearest.hint);
+        log_error("%s%s", error.text, *file_hint ? file_hint : nearest.hint);
     return EXIT_NOT_FOUND;
 }
 
 static int dispatch(char **args)
 {
     if (!args[0])
-        return complain("no command given; see rankenv --help");
+        return log_error("no command given; see rankenv --help");
     if (strcmp(args[0], "help") == 0 && find_verb(args[1]))
         return find_verb(args[1])->main((char *[]){"--help", NULL});
     if (text_is_one_of(args[0], (const char *[]){"help", "--help", "-h", NULL})) {
@@ -107,19 +107,20 @@ static int dispatch(char **args)
  * treated so, since a command may be another rankenv with rules of its own. */
 static char **take_words(char **shown)
 {
-    static struct command copy;
-    command_init(&copy, (char *[]){NULL});
+    static struct argv copy;
+    argv_init(&copy, (char *[]){NULL});
     for (; *shown; shown++) {
-        command_add(&copy, *shown);
-        const char *flag = copy.count > 2 && !copy.failed ? copy.argv[copy.count - 3] : "";
-        if (command_is_option(flag, "genv env mca gmca") && !strchr(copy.argv[copy.count - 2], '='))
+        argv_add(&copy, *shown);
+        const char *flag = copy.count > 2 && !copy.failed ? copy.words[copy.count - 3] : "";
+        if (command_is_option(flag, "genv env mca gmca") &&
+            !strchr(copy.words[copy.count - 2], '='))
             memset(*shown, '*', strlen(*shown));
         /* MXNet's spelling has a colon in place of the equals sign. */
         char *mark = strpbrk(*shown, "=:");
         if (mark)
             memset(mark + 1, '*', strlen(mark + 1));
     }
-    return must(copy.failed ? NULL : copy.argv);
+    return check_oom(copy.failed ? NULL : copy.words);
 }
 
 int main(int argc, char **argv)
@@ -129,6 +130,6 @@ int main(int argc, char **argv)
     hooks_leave_process();
     int status = dispatch(take_words(argv + (argc > 0)));
     if (fflush(stdout) != 0 || ferror(stdout))
-        return complain("can't write to standard output: %m");
+        return log_error("can't write to standard output: %m");
     return status;
 }

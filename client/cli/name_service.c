@@ -3,25 +3,25 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/base/capture.h"
-#include "proto/base/program.h"
+#include "proto/util/capture.h"
+#include "proto/util/program.h"
 
 enum {
-    MOST_BYTES = 64 * 1024,
+    MAX_BYTES = 64 * 1024,
     NAME_FIELD = 0,
     HOME_FIELD = 5,
 };
 
 static char *look_up(const char *database, const char *key, const char *separators, int field)
 {
-    struct buffer said = {.cap = MOST_BYTES};
+    struct buffer said = {.cap = MAX_BYTES};
     char *argv[] = {"getent", "--", (char *)database, (char *)key, NULL};
     capture_output(argv, CAPTURE_NO_LIMIT, &said);
     char *rest = said.data;
     char *word = strsep(&rest, separators);
     while (field-- > 0)
         word = strsep(&rest, separators);
-    word = word && *word ? must_strdup(word) : NULL;
+    word = word && *word ? xstrdup(word) : NULL;
     buffer_release(&said);
     return word;
 }

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 const char *operand_map_and_rules(const struct command_spec *command, char **args,
                                   struct map *rules)
@@ -12,8 +12,8 @@ const char *operand_map_and_rules(const struct command_spec *command, char **arg
     if (name)
         args = options_read_part(command, args + 1, rules);
     if (*args)
-        exit(complain("%s takes one map, and '%s' follows '%s'; see rankenv %s --help",
-                      command->verb, *args, name, command->verb));
+        exit(log_error("%s takes one map, and '%s' follows '%s'; see rankenv %s --help",
+                       command->verb, *args, name, command->verb));
     return name;
 }
 

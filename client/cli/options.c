@@ -5,17 +5,17 @@
 #include <string.h>
 
 #include "client/cli/head.h"
-#include "client/cli/slips.h"
-#include "client/common/maps.h"
-#include "client/common/presets.h"
-#include "client/common/source.h"
-#include "proto/base/program.h"
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
+#include "client/cli/hints.h"
+#include "client/rpc/maps.h"
+#include "client/rules/source.h"
+#include "client/rules/user_presets.h"
+#include "proto/util/program.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
 
 enum {
     HELP_COLUMN = 26,
-    MOST_WARNINGS = 20,
+    MAX_WARNINGS = 20,
 };
 
 struct parse {
@@ -63,11 +63,11 @@ static void print_help(const struct command_spec *command, bool takes_rules)
 void options_warn(void *unused, const char *text)
 {
     static int count;
-    if (count < MOST_WARNINGS)
-        complain("warning: %s", text);
-    else if (count == MOST_WARNINGS)
-        complain("warning: there are more warnings, which are not shown");
-    count += count <= MOST_WARNINGS;
+    if (count < MAX_WARNINGS)
+        log_error("warning: %s", text);
+    else if (count == MAX_WARNINGS)
+        log_error("warning: there are more warnings, which are not shown");
+    count += count <= MAX_WARNINGS;
 }
 
 struct map_reader_options options_for_reader(void)
@@ -75,7 +75,7 @@ struct map_reader_options options_for_reader(void)
     return (struct map_reader_options){.head = head_plain_env(),
                                        .unmapped = head_unmapped_env(),
                                        .ticket = env_get(head_env(), TICKET_VARIABLE),
-                                       .find_preset = presets_find,
+                                       .find_preset = user_presets_find,
                                        .run_script = source_run,
                                        .text_is_own = true,
                                        .warn = options_warn};
@@ -111,7 +111,7 @@ static void split_option(struct parse *parse, const char *word)
     text_copy(parse->name, sizeof parse->name, word);
     *strchrnul(parse->name, '=') = '\0';
     parse->attached = equals ? equals + 1 : NULL;
-    if (word[1] == '-' || find_option(parse) || find_rule(parse) || slips_our_word(parse->name))
+    if (word[1] == '-' || find_option(parse) || find_rule(parse) || hints_our_word(parse->name))
         return;
 
     /* A long option that lost a dash is a mistake, not "-f orward". */
@@ -160,7 +160,7 @@ static int take_rule(struct parse *parse, const struct map_word *word)
             error_set(&parse->error, "%s; for Hydra's -f, use --hostfile", parse->error.text);
         return -1;
     }
-    if (slips_check_rule(word, value, &warning) < 0)
+    if (hints_check_rule(word, value, &warning) < 0)
         options_warn(NULL, warning.text);
     parse->after_scope = strcmp(word->name, "on") == 0 && strcmp(value, "all") != 0;
     return 0;
@@ -171,7 +171,7 @@ static int take_assignment(struct parse *parse, const char *word)
     struct error warning;
     if (map_reader_word(parse->reader, "set", word, &parse->error) < 0)
         return -1;
-    if (slips_check_bare_assignment(word, parse->after_scope, &warning) < 0)
+    if (hints_check_bare_assignment(word, parse->after_scope, &warning) < 0)
         options_warn(NULL, warning.text);
     parse->after_scope = false;
     return 0;
@@ -179,7 +179,7 @@ static int take_assignment(struct parse *parse, const char *word)
 
 static int refuse_option(struct parse *parse)
 {
-    const char *ours = slips_our_word(parse->name);
+    const char *ours = hints_our_word(parse->name);
     struct suggestion nearest = {.typed = ours ? ours : parse->name + strspn(parse->name, "-")};
     for (const struct option_spec *option = parse->command->options; option && option->name;
          option++)
@@ -207,7 +207,7 @@ static int read_option(struct parse *parse, const char *word)
     if (!is_named(parse, "--help") && !is_named(parse, "-h"))
         return refuse_option(parse);
     print_help(parse->command, parse->reader);
-    exit(fflush(stdout) == 0 ? 0 : complain("can't write to standard output: %m"));
+    exit(fflush(stdout) == 0 ? 0 : log_error("can't write to standard output: %m"));
 }
 
 static bool is_ours(struct parse *parse, const char *dash, const char *word)
@@ -255,9 +255,9 @@ char **options_read_part(const struct command_spec *command, char **args, struct
     struct map_reader_options options = options_for_reader();
     struct parse parse = {.command = command, .next = args};
     if (rules)
-        parse.reader = must(map_reader_create(rules, &options));
+        parse.reader = check_oom(map_reader_create(rules, &options));
     if (read_words(&parse) < 0)
-        exit(complain("%s", parse.error.text));
+        exit(log_error("%s", parse.error.text));
     if (parse.after_scope)
         options_warn(NULL, "no rule follows the last --on; it limits only the rules after it");
     map_reader_destroy(parse.reader);

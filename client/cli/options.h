@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-#include "proto/base/error.h"
 #include "proto/map/reader.h"
+#include "proto/util/error.h"
 
 struct option_spec {
     const char *name;       /* "--ttl"; NULL ends a table */

@@ -5,27 +5,28 @@
 #include <unistd.h>
 
 #include "client/cli/head.h"
+#include "client/cli/hints.h"
 #include "client/cli/options.h"
 #include "client/cli/shell.h"
-#include "client/cli/slips.h"
 #include "client/cli/ticket_stack.h"
 #include "client/cli/verbs.h"
-#include "client/common/chain.h"
-#include "client/common/maps.h"
-#include "client/common/settings.h"
+#include "client/inject/map_stack.h"
+#include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
-#include "proto/base/process.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
+#include "client/rpc/settings.h"
 #include "proto/map/eval.h"
+#include "proto/util/process.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 /* Of a chain that failed to load. A private daemon that can't be reached has taken its maps along.
  */
-static bool has_ended(const struct chain *chain)
+static bool has_ended(const struct map_stack *stack)
 {
     struct ticket ticket;
-    const struct layer *failed = chain->layers;
-    if (chain->count == 0)
+    const struct stacked_map *failed = stack->maps;
+    if (stack->count == 0)
         return true;
     return !failed->map && ticket_parse(failed->ticket, &ticket, &(struct error){0}) == 0 &&
            (failed->daemon.cause == WIRE__CAUSE__NO_SUCH_MAP ||
@@ -33,24 +34,24 @@ static bool has_ended(const struct chain *chain)
 }
 
 /* Leaves the maps that `env` still carries in `chain`, which stays empty if they can't be had. */
-static int drop_ended_maps(struct env *env, struct chain *chain, struct error *error)
+static int drop_ended_maps(struct env *env, struct map_stack *stack, struct error *error)
 {
     int dropped = 0;
     for (const char *ticket; (ticket = env_get(env, TICKET_VARIABLE)) && *ticket; dropped++) {
-        if (chain_fetch(chain, ticket, env, error) == 0)
+        if (map_stack_fetch(stack, ticket, env, error) == 0)
             break;
-        bool ended = has_ended(chain);
-        chain_release(chain);
+        bool ended = has_ended(stack);
+        map_stack_release(stack);
         if (!ended)
             break;
         if (ticket_stack_pop(env, error) < 0)
             return -1;
     }
     if (dropped == 1)
-        complain("this shell's earlier map has ended, and is dropped");
+        log_error("this shell's earlier map has ended, and is dropped");
     else if (dropped)
-        complain("this shell's last %d maps have ended, or built on one that has, and are dropped",
-                 dropped);
+        log_error("this shell's last %d maps have ended, or built on one that has, and are dropped",
+                  dropped);
     return 0;
 }
 
@@ -75,16 +76,16 @@ static uint64_t identify_shell(void)
 /* Replaces the map that this shell has published from the same files. Returns 1 if that has been
  * done in its place, and 0 if `map` is still to be published. */
 static int replace_same_files(const struct map *map, const struct publication *publication,
-                              const struct chain *chain, struct env *env, struct error *error)
+                              const struct map_stack *stack, struct env *env, struct error *error)
 {
     struct arena arena = {0};
     struct map_handle old;
     size_t which = 0;
-    while (which < chain->count && map_files_key(chain->layers[which].map) != map_files_key(map))
+    while (which < stack->count && map_files_key(stack->maps[which].map) != map_files_key(map))
         which++;
-    if (!map_files_key(map) || which == chain->count)
+    if (!map_files_key(map) || which == stack->count)
         return 0;
-    if (maps_open(&old, chain->layers[which].ticket, env, error) < 0)
+    if (maps_open(&old, stack->maps[which].ticket, env, error) < 0)
         return -1;
     const Wire__Status *status = maps_inspect(&old, &arena, error);
     int result = status ? 0 : -1;
@@ -92,7 +93,7 @@ static int replace_same_files(const struct map *map, const struct publication *p
         /* A new version can't have another lifetime or transport. */
         if (!publication->ttl_seconds && !publication->transport)
             result = maps_overwrite(&old, map, &arena, error) ? 1 : -1;
-        else if (which + 1 == chain->count)
+        else if (which + 1 == stack->count)
             result = maps_withdraw(&old, &arena, error) ? ticket_stack_pop(env, error) : -1;
     }
     daemon_close(&old.daemon);
@@ -116,38 +117,38 @@ static int publish_anew(const struct map *map, const struct publication *publica
             maps_withdraw(&handle, &arena, &(struct error){0});
     }
     if (result == 0 && isatty(STDOUT_FILENO))
-        complain("the map is published; for this shell to carry it, eval the lines above");
+        log_error("the map is published; for this shell to carry it, eval the lines above");
     daemon_close(&handle.daemon);
     arena_release(&arena);
     return result;
 }
 
 /* What a map that is in force sets can't be told here. */
-static int check_names(const struct map *map, const struct chain *outer, struct error *error)
+static int check_names(const struct map *map, const struct map_stack *outer, struct error *error)
 {
     int lacks = map_check_names(map, head_plain_env(), error);
     if (lacks > 0 && outer->count == 0)
-        complain("warning: a rank whose node lacks it won't start: %s", error->text);
+        log_error("warning: a rank whose node lacks it won't start: %s", error->text);
     return lacks < 0 ? -1 : 0;
 }
 
 static int publish(struct map *map, const struct publication *publication,
                    const struct shell *shell, struct error *error)
 {
-    struct chain chain = {0};
-    struct env *env = must(env_copy(head_env()));
+    struct map_stack stack = {0};
+    struct env *env = check_oom(env_copy(head_env()));
     if (map_files_key(map))
         map_set_files_key(map, map_files_key(map) ^ identify_shell());
-    int result = drop_ended_maps(env, &chain, error) < 0 || check_names(map, &chain, error) < 0
+    int result = drop_ended_maps(env, &stack, error) < 0 || check_names(map, &stack, error) < 0
                      ? -1
-                     : replace_same_files(map, publication, &chain, env, error);
+                     : replace_same_files(map, publication, &stack, env, error);
     if (result == 0)
         result = publish_anew(map, publication, shell, env, error);
     else if (result > 0)
         result = hooks_turn_on(env, env_get(env, TICKET_VARIABLE), error) < 0
                      ? -1
                      : shell_print_changes(shell, head_env(), env, error);
-    chain_release(&chain);
+    map_stack_release(&stack);
     env_destroy(env);
     return result;
 }
@@ -175,7 +176,7 @@ int verb_publish(char **args)
     struct publication publication = {0};
     const char *shell_name = NULL;
     const char *transport = NULL;
-    struct map *map = must(map_create());
+    struct map *map = check_oom(map_create());
     const struct option_spec options[] = {
         {"--name", NULL, "NAME", "what to call it in other commands", .take = take_name,
          .arg = &publication},
@@ -203,7 +204,7 @@ int verb_publish(char **args)
     shell_fail_aloud();
     char **rest = options_read(&command, args, map);
     const struct shell *shell = shell_named(shell_name, &error);
-    const char *hint = *rest ? slips_file_hint(*rest) : "";
+    const char *hint = *rest ? hints_file_hint(*rest) : "";
     int result = -1;
     if (*rest)
         error_set(&error, "'%s' is no rule, and publish runs no command%s", *rest,
@@ -211,5 +212,5 @@ int verb_publish(char **args)
     else if (shell && settings_transport(transport, &publication.transport, &error) == 0)
         result = publish(map, &publication, shell, &error);
     map_destroy(map);
-    return result < 0 ? complain("%s", error.text) : 0;
+    return result < 0 ? log_error("%s", error.text) : 0;
 }

@@ -4,25 +4,25 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 json_t *report_string(const char *text)
 {
     json_t *string = json_string(text);
     if (string)
         return string;
-    char *plain = must_strdup(text);
+    char *plain = xstrdup(text);
     for (char *byte = plain; *byte; byte++)
         if ((unsigned char)*byte > 0x7f)
             *byte = '?';
-    string = must(json_string(plain));
+    string = check_oom(json_string(plain));
     free(plain);
     return string;
 }
 
 void report_print_json(json_t *value)
 {
-    json_dumpf(must(value), stdout, JSON_INDENT(2));
+    json_dumpf(check_oom(value), stdout, JSON_INDENT(2));
     putchar('\n');
     json_decref(value);
 }
@@ -34,7 +34,7 @@ void report_line(const char *format, ...)
     va_start(args, format);
     int length = vasprintf(&line, format, args);
     va_end(args);
-    for (const char *byte = must(length < 0 ? NULL : line); *byte; byte++)
+    for (const char *byte = check_oom(length < 0 ? NULL : line); *byte; byte++)
         putchar((unsigned char)*byte < ' ' || *byte == 0x7f ? '?' : *byte);
     putchar('\n');
     free(line);
@@ -59,7 +59,7 @@ static const char *lifetime(const Wire__Summary *summary)
 json_t *report_summary_json(const Wire__Summary *summary)
 {
     struct ticket ticket = report_ticket(summary);
-    return must(json_pack(
+    return check_oom(json_pack(
         "{s:s, s:o, s:o, s:I, s:I, s:o, s:s, s:I, s:I, s:I, s:s, s:o, s:o}", "id", ticket.id,
         "name", *summary->name ? report_string(summary->name) : json_null(), "ticket",
         report_string(summary->ticket), "version", (json_int_t)summary->version, "owner",

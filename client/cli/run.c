@@ -4,21 +4,22 @@
 #include <string.h>
 
 #include "client/cli/child.h"
+#include "client/cli/delivery_check.h"
 #include "client/cli/head.h"
+#include "client/cli/hints.h"
 #include "client/cli/options.h"
-#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
-#include "client/cli/verdict.h"
 #include "client/cli/watch.h"
-#include "client/common/chain.h"
-#include "client/common/launch_notice.h"
-#include "client/common/settings.h"
+#include "client/inject/map_stack.h"
+#include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/wrap.h"
-#include "proto/base/exec.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/launch_notice.h"
+#include "client/rpc/settings.h"
 #include "proto/map/eval.h"
+#include "proto/util/exec.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 struct running {
     const struct run *run;
@@ -36,13 +37,13 @@ static int become_command(void *arg)
     const struct running *running = arg;
     struct error error;
     int status = wrap_exec(running->path, running->run->argv, running->env, &error);
-    complain("%s", error.text);
+    log_error("%s", error.text);
     return status;
 }
 
 static int supervise(struct running *running, struct error *error)
 {
-    uv_loop_t *loop = must(uv_default_loop());
+    uv_loop_t *loop = check_oom(uv_default_loop());
     if (child_start(&running->child, loop, become_command, running) < 0)
         return error_set(error, "can't start %s: %m", running->path);
     head_release_descriptors();
@@ -62,17 +63,17 @@ static int judge(struct running *running, struct arena *arena)
     if (status != 0)
         return running->watch.failures ? EXIT_OWN_FAILURE : status;
     if (!last) {
-        complain("warning: can't tell whether every rank took the map: %s", error.text);
+        log_error("warning: can't tell whether every rank took the map: %s", error.text);
         return running->watch.failures ? EXIT_OWN_FAILURE : 0;
     }
     bool needs_ranks = running->is_launcher || running->has_rules_for_ranks;
-    if (verdict_check_launches(last, &error) < 0 ||
-        (needs_ranks && verdict_check_any(last, run->argv[0], running->is_launcher, &error) < 0)) {
-        complain("%s%s", run->allow_missing ? "warning: " : "", error.text);
+    if (delivery_check_launches(last, &error) < 0 ||
+        (needs_ranks && delivery_check_any(last, run->argv[0], running->is_launcher, &error) < 0)) {
+        log_error("%s%s", run->allow_missing ? "warning: " : "", error.text);
         return run->allow_missing ? 0 : EXIT_OWN_FAILURE;
     }
     if (last->summary->version == 1)
-        verdict_warn_of_scopes(run->map, &last->matched_scopes);
+        delivery_warn_of_scopes(run->map, &last->matched_scopes);
     return 0;
 }
 
@@ -104,9 +105,9 @@ static void warn_of_other_launcher(const struct running *running)
     struct env *env = map_eval_common(map, running->env, NULL, &(bool){false}, &ignored);
     if (env && exec_find(name, env_get(env, "PATH"), path, &ignored) == 0 &&
         realpath(path, theirs) && realpath(running->path, ours) && strcmp(ours, theirs) != 0)
-        complain("warning: %s is %s here, but %s after the script; give the path of the one that "
-                 "you mean",
-                 name, running->path, path);
+        log_error("warning: %s is %s here, but %s after the script; give the path of the one that "
+                  "you mean",
+                  name, running->path, path);
     env_destroy(env);
 }
 
@@ -116,8 +117,8 @@ static int give_to_command(struct running *running, int status, struct error *er
     struct error not_there;
     char path[PATH_MAX];
     hooks_disarm(running->env);
-    if (chain_apply_common(running->map.ticket, running->env, &running->has_rules_for_ranks,
-                           error) < 0)
+    if (map_stack_apply_common(running->map.ticket, running->env, &running->has_rules_for_ranks,
+                               error) < 0)
         return EXIT_OWN_FAILURE;
     if (exec_find(running->run->argv[0], env_get(running->env, "PATH"), path, &not_there) != 0)
         return status;
@@ -135,10 +136,10 @@ static int publish_and_run(struct running *running, int status, struct error *er
     const Wire__Summary *summary =
         maps_publish(&running->map.daemon, run->map, &publication, running->env, arena, error);
     if (!summary)
-        return complain("%s", error->text);
+        return log_error("%s", error->text);
     text_copy(running->map.ticket, sizeof running->map.ticket, summary->ticket);
     if (!running->is_launcher && (status = give_to_command(running, status, error)) != 0) {
-        complain("%s", error->text);
+        log_error("%s", error->text);
         return status;
     }
     int notices = running->is_launcher ? -1 : launch_notice_listen(summary->ticket);
@@ -146,7 +147,7 @@ static int publish_and_run(struct running *running, int status, struct error *er
         hooks_turn_on(running->env, summary->ticket, error) == 0 && supervise(running, error) == 0;
     running->is_launcher |= launch_notice_came(notices);
     if (!ran)
-        return complain("%s", error->text);
+        return log_error("%s", error->text);
     return judge(running, arena);
 }
 
@@ -158,14 +159,14 @@ int run_command(const struct run *run)
     struct running running = {.run = run, .map.daemon.fd = -1};
     const struct env *env = run->env ? run->env : head_env();
     if (map_check_names(run->map, env, &unset_name) < 0)
-        return complain("%s", unset_name.text);
+        return log_error("%s", unset_name.text);
     int status = exec_find(run->argv[0], env_get(env, "PATH"), running.path, &error);
     if (status != 0)
         error_set(&error, "%s%s", error.text,
                   verbs_include(run->argv[0]) ? "; a verb comes before the rules"
-                                              : slips_file_hint(run->argv[0]));
+                                              : hints_file_hint(run->argv[0]));
     running.is_launcher = status == 0 && (run->is_launcher || is_launcher(running.path));
-    running.env = must(env_copy(env));
+    running.env = check_oom(env_copy(env));
     if (running.is_launcher)
         warn_of_other_launcher(&running);
     status = publish_and_run(&running, status, &error, &arena);
@@ -181,7 +182,7 @@ int verb_run(char **args)
 {
     struct error error;
     const char *transport = NULL;
-    struct map *map = must(map_create());
+    struct map *map = check_oom(map_create());
     struct run run = {.map = map};
     const struct option_spec options[] = {
         {"--transport", NULL, "auto|tcp|pmix", "how the map travels between nodes",
@@ -201,9 +202,9 @@ int verb_run(char **args)
     run.argv = options_read(&command, args, map);
     int status;
     if (!run.argv[0]) {
-        status = complain("no command follows the rules; see rankenv --help");
+        status = log_error("no command follows the rules; see rankenv --help");
     } else if (settings_transport(transport, &run.transport, &error) < 0) {
-        status = complain("%s", error.text);
+        status = log_error("%s", error.text);
     } else {
         status = run_command(&run);
     }

@@ -1,8 +1,8 @@
 /* rankenv run, for the verbs that end up calling a launcher too. */
 #pragma once
 
-#include "proto/base/env.h"
 #include "proto/map/map.h"
+#include "proto/util/env.h"
 #include "proto/wire/message.h"
 
 struct run {

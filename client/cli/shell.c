@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/io.h"
-#include "proto/base/text.h"
+#include "proto/util/io.h"
+#include "proto/util/text.h"
 
 struct shell {
     const char *const *names;

@@ -1,8 +1,8 @@
 /* Shell code that turns one environment into another, for eval. */
 #pragma once
 
-#include "proto/base/env.h"
-#include "proto/base/error.h"
+#include "proto/util/env.h"
+#include "proto/util/error.h"
 
 struct shell;
 

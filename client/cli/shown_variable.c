@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proto/base/program.h"
 #include "proto/map/quoting.h"
+#include "proto/util/program.h"
 
 enum {
     REASON_COLUMN = 40
@@ -22,7 +22,7 @@ void shown_variable_print(const struct shown_variable *shown)
     } else if (shown->secret) {
         buffer_add_text(&line, "=<secret>");
     }
-    printf("%-*s  # ", REASON_COLUMN - 2, must_text(&line));
+    printf("%-*s  # ", REASON_COLUMN - 2, xbuffer_text(&line));
     buffer_release(&line);
     if (!shown->rule) {
         puts(shown->reason);
@@ -48,8 +48,8 @@ static void put_bytes(json_t *object, const char *key, const char *text)
     struct buffer hex = {0};
     for (; *text; text++)
         buffer_format(&hex, "%02x", (unsigned char)*text);
-    char *hex_key = must_format("%s_hex", key);
-    json_object_set_new(object, hex_key, must(json_string(must_text(&hex))));
+    char *hex_key = xasprintf("%s_hex", key);
+    json_object_set_new(object, hex_key, check_oom(json_string(xbuffer_text(&hex))));
     free(hex_key);
     buffer_release(&hex);
 }
@@ -58,7 +58,7 @@ json_t *shown_variable_json(const struct shown_variable *shown)
 {
     const struct map_rule *rule = shown->rule;
     const char *file = rule ? rule->origin.file : NULL;
-    json_t *object = must(json_object());
+    json_t *object = check_oom(json_object());
     put_bytes(object, "name", shown->name);
     put_bytes(object, "value", shown->value);
     json_object_set_new(object, "secret", json_boolean(shown->secret));

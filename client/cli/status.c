@@ -7,36 +7,36 @@
 #include "client/cli/head.h"
 #include "client/cli/health.h"
 #include "client/cli/operand.h"
+#include "client/cli/rank_set.h"
 #include "client/cli/report.h"
-#include "client/cli/roll.h"
 #include "client/cli/verbs.h"
-#include "client/common/maps.h"
-#include "proto/base/program.h"
-#include "proto/base/table.h"
+#include "client/rpc/maps.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
 
 /* "n[1-2]: ranks 0-3 WHAT", or without the ranks where the launcher numbers none. */
-static void print_roll(struct roll roll, const char *what, const char *detail)
+static void print_roll(struct rank_set roll, const char *what, const char *detail)
 {
     if (roll.rank_count)
-        report_line("  %s: %s %s %s%s", buffer_text(&roll.hosts), roll_noun(&roll),
+        report_line("  %s: %s %s %s%s", buffer_text(&roll.hosts), rank_set_noun(&roll),
                     buffer_text(&roll.ranks), what, detail);
     else
         report_line("  %s: %s%s", buffer_text(&roll.hosts), what, detail);
-    roll_release(&roll);
+    rank_set_release(&roll);
 }
 
 static void print_failures(const Wire__LaunchStatus *launch)
 {
     enum {
-        MOST_REASONS = 10
+        MAX_REASONS = 10
     };
     struct table shown = {0};
-    for (size_t i = 0; i < launch->n_receipts && shown.count < MOST_REASONS; i++) {
+    for (size_t i = 0; i < launch->n_receipts && shown.count < MAX_REASONS; i++) {
         char *reason = launch->receipts[i]->reason;
         if (launch->receipts[i]->outcome != WIRE__OUTCOME__FAILED || table_get(&shown, reason))
             continue;
-        must_succeed(table_put(&shown, reason, reason));
-        print_roll(roll_of(launch, WIRE__OUTCOME__FAILED, reason), "failed: ", reason);
+        check_oom_status(table_put(&shown, reason, reason));
+        print_roll(rank_set_of(launch, WIRE__OUTCOME__FAILED, reason), "failed: ", reason);
     }
     table_release(&shown);
 }
@@ -63,14 +63,14 @@ static void print_launch(const Wire__LaunchStatus *launch)
                 launch->launch->id, age, count,
                 ways[came_by(launch, "tcp") | came_by(launch, "pmix") << 1]);
     if (launch->took && launch->n_receipts)
-        print_roll(roll_of(launch, WIRE__OUTCOME__TOOK, NULL), "took version ", version);
+        print_roll(rank_set_of(launch, WIRE__OUTCOME__TOOK, NULL), "took version ", version);
     print_failures(launch);
-    struct roll missing = roll_of_missing(launch);
+    struct rank_set missing = rank_set_of_missing(launch);
     if (missing.hosts.size)
         report_line("  no word from %s", buffer_text(&missing.hosts));
     else if (missing.rank_count)
-        report_line("  no word from %s %s", roll_noun(&missing), buffer_text(&missing.ranks));
-    roll_release(&missing);
+        report_line("  no word from %s %s", rank_set_noun(&missing), buffer_text(&missing.ranks));
+    rank_set_release(&missing);
 }
 
 static void print_text(const Wire__Status *status)
@@ -93,43 +93,43 @@ static void print_text(const Wire__Status *status)
 
 static json_t *receipts_json(const Wire__LaunchStatus *launch)
 {
-    json_t *list = must(json_array());
+    json_t *list = check_oom(json_array());
     for (size_t i = 0; i < launch->n_receipts; i++) {
         const Wire__Receipt *receipt = launch->receipts[i];
         bool failed = receipt->outcome == WIRE__OUTCOME__FAILED;
-        if (!roll_is_answer(receipt))
+        if (!rank_set_is_answer(receipt))
             continue;
-        struct roll roll = roll_of_receipt(receipt);
+        struct rank_set roll = rank_set_of_receipt(receipt);
         json_array_append_new(
             list,
             json_pack("{s:o, s:s, s:s, s:o, s:o}", "host", report_string(receipt->host), "ranks",
                       buffer_text(&roll.ranks), "outcome", failed ? "failed" : "took", "reason",
                       failed ? report_string(receipt->reason) : json_null(), "transport",
                       report_string(*receipt->transport ? receipt->transport : "local")));
-        roll_release(&roll);
+        rank_set_release(&roll);
     }
     return list;
 }
 
 static json_t *launch_json(const Wire__LaunchStatus *launch)
 {
-    struct roll missing = roll_of_missing(launch);
+    struct rank_set missing = rank_set_of_missing(launch);
     uint32_t size = launch->launch->size;
     json_t *object = json_pack(
         "{s:o, s:o, s:I, s:I, s:o, s:I, s:I, s:b, s:s, s:o}", "id",
         report_string(launch->launch->id), "launcher", report_string(launch->launch->launcher),
         "version", (json_int_t)launch->version, "started_at", (json_int_t)launch->started_at,
         "size", size ? json_integer(size) : json_null(), "took", (json_int_t)launch->took, "failed",
-        (json_int_t)launch->failed, "complete", roll_is_complete(launch), "missing",
+        (json_int_t)launch->failed, "complete", rank_set_is_complete(launch), "missing",
         buffer_text(&missing.ranks), "receipts", receipts_json(launch));
-    roll_release(&missing);
+    rank_set_release(&missing);
     return object;
 }
 
 static void print_json(const Wire__Status *status)
 {
     json_t *map = report_summary_json(status->summary);
-    json_t *launches = must(json_array());
+    json_t *launches = check_oom(json_array());
     for (size_t i = 0; i < status->n_launches; i++)
         json_array_append_new(launches, launch_json(status->launches[i]));
     json_object_set_new(map, "launches", launches);
@@ -148,7 +148,7 @@ static int show_map(const char *name, bool json)
         (json ? print_json : print_text)(status);
     daemon_close(&map.daemon);
     arena_release(&arena);
-    return status ? 0 : complain("%s", error.text);
+    return status ? 0 : log_error("%s", error.text);
 }
 
 int verb_status(char **args)
@@ -174,6 +174,6 @@ int verb_status(char **args)
     if (!daemon && !prometheus)
         return show_map(name, json);
     if (name || (json && prometheus))
-        return complain("status --daemon takes no map, and one format; see rankenv status --help");
+        return log_error("status --daemon takes no map, and one format; see rankenv status --help");
     return health_show(prometheus ? HEALTH_PROMETHEUS : json ? HEALTH_JSON : HEALTH_TEXT);
 }

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/common/maps.h"
 #include "client/launchers/hooks.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 int ticket_stack_push(struct env *env, const char *ticket, struct error *error)
 {
@@ -38,7 +38,7 @@ int ticket_stack_pop(struct env *env, struct error *error)
 bool ticket_stack_drop(struct env *env, const char *ticket)
 {
     const char *earlier = env_get(env, EARLIER_TICKETS_VARIABLE);
-    char *list = must_strdup(earlier ? earlier : "");
+    char *list = xstrdup(earlier ? earlier : "");
     struct buffer kept = {0};
     bool found = false;
     for (char *rest = list, *each; (each = strsep(&rest, ","));) {

@@ -2,8 +2,8 @@
  * that withdraw can go back to the one before even when the present map is gone. */
 #pragma once
 
-#include "proto/base/env.h"
-#include "proto/base/error.h"
+#include "proto/util/env.h"
+#include "proto/util/error.h"
 
 /* Makes `env` carry this ticket, with the hooks on. */
 int ticket_stack_push(struct env *env, const char *ticket, struct error *error);

@@ -1,10 +1,10 @@
 /* rankenv update: a new version of a published map. */
 #include "client/cli/head.h"
+#include "client/cli/hints.h"
 #include "client/cli/operand.h"
-#include "client/cli/slips.h"
 #include "client/cli/verbs.h"
-#include "client/common/maps.h"
-#include "proto/base/program.h"
+#include "client/rpc/maps.h"
+#include "proto/util/program.h"
 
 static int add_rules(struct map_handle *handle, const struct map *rules, struct arena *arena,
                      struct error *error)
@@ -30,7 +30,7 @@ int verb_update(char **args)
     struct arena arena = {0};
     struct map_handle handle;
     bool replace = false;
-    struct map *rules = must(map_create());
+    struct map *rules = check_oom(map_create());
     const struct option_spec options[] = {
         {"--replace", NULL, NULL, "drop the map's own rules first", .flag = &replace},
         {0},
@@ -45,7 +45,7 @@ int verb_update(char **args)
     const char *name = operand_map_and_rules(&command, args, rules);
     int result = maps_open(&handle, name, head_env(), &error);
     if (result < 0)
-        error_set(&error, "%s%s", error.text, slips_file_hint(name));
+        error_set(&error, "%s%s", error.text, hints_file_hint(name));
     if (result == 0 && map_rule_count(rules) == 0)
         result = error_set(&error, "update was given no rules; see rankenv update --help");
     if (result == 0)
@@ -53,5 +53,5 @@ int verb_update(char **args)
     daemon_close(&handle.daemon);
     arena_release(&arena);
     map_destroy(rules);
-    return result < 0 ? complain("%s", error.text) : 0;
+    return result < 0 ? log_error("%s", error.text) : 0;
 }

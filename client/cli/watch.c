@@ -2,7 +2,7 @@
 
 #include "client/cli/head.h"
 #include "client/launchers/launcher.h"
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 enum {
     NOTICE_MS = 5000,
@@ -15,16 +15,16 @@ static void noticed(void *arg, const Wire__Message *notice)
     if (!MESSAGE_IS(notice, ALARM) || !notice->alarm->launch || !notice->alarm->receipt)
         return;
     const Wire__Receipt *receipt = notice->alarm->receipt;
-    char who[2 * WIRE_LONGEST_NAME];
-    take_describe(receipt->host, receipt->n_ranks ? (int64_t)receipt->ranks[0] : -1, who,
-                  sizeof who);
-    complain("%s: %s", who, receipt->reason);
+    char who[2 * WIRE_MAX_NAME_LENGTH];
+    inject_describe_rank(receipt->host, receipt->n_ranks ? (int64_t)receipt->ranks[0] : -1, who,
+                         sizeof who);
+    log_error("%s: %s", who, receipt->reason);
     watch->failures++;
     const Wire__Launch *launch = notice->alarm->launch;
     struct error error;
     if (launcher_cancel(launcher_named(launch->launcher), launch->id, head_plain_env(), 0, &error) <
         0)
-        complain("can't end launch %s (%s); its other ranks may wait", launch->id, error.text);
+        log_error("can't end launch %s (%s); its other ranks may wait", launch->id, error.text);
 }
 
 static void listen_again(uv_timer_t *timer);

@@ -4,7 +4,7 @@
 
 #include <uv.h>
 
-#include "client/common/maps.h"
+#include "client/rpc/maps.h"
 
 struct watch {
     struct map_handle *map;

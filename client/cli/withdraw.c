@@ -2,27 +2,27 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/delivery_check.h"
 #include "client/cli/head.h"
 #include "client/cli/operand.h"
 #include "client/cli/shell.h"
 #include "client/cli/ticket_stack.h"
 #include "client/cli/verbs.h"
-#include "client/cli/verdict.h"
-#include "client/common/maps.h"
 #include "client/launchers/slurm/queued.h"
-#include "proto/base/program.h"
+#include "client/rpc/maps.h"
+#include "proto/util/program.h"
 
 /* `ticket` is that of a map that has ended, or NULL for the one that the shell carries. */
 static int restore_shell(const char *ticket, const struct shell *shell, struct error *error)
 {
-    struct env *env = must(env_copy(head_env()));
+    struct env *env = check_oom(env_copy(head_env()));
     if (ticket && ticket_stack_drop(env, ticket))
-        complain("warning: this shell's map builds on the one withdrawn; withdraw it too");
+        log_error("warning: this shell's map builds on the one withdrawn; withdraw it too");
     int result = ticket ? 0 : ticket_stack_pop(env, error);
     if (result == 0)
         result = shell_print_changes(shell, head_env(), env, error);
     if (result == 0 && !ticket && isatty(STDOUT_FILENO))
-        complain("for launchers in this shell to work again, eval the lines above");
+        log_error("for launchers in this shell to work again, eval the lines above");
     env_destroy(env);
     return result;
 }
@@ -39,12 +39,12 @@ static int withdraw(const char *name, const struct shell *shell, struct error *e
     bool ours = carried && (!name || (opened && strcmp(carried, map.ticket) == 0));
     const Wire__Status *last = opened ? maps_withdraw(&map, &arena, error) : NULL;
     int result = last ? 0 : -1;
-    if (last && verdict_check_launches(last, error) < 0)
-        complain("warning: %s", error->text);
+    if (last && delivery_check_launches(last, error) < 0)
+        log_error("warning: %s", error->text);
     if (result < 0 && opened && map.daemon.cause == WIRE__CAUSE__NO_SUCH_MAP &&
         (ours || map.daemon.resent)) {
         if (!map.daemon.resent)
-            complain("warning: the map had already ended");
+            log_error("warning: the map had already ended");
         result = 0;
     }
     if ((ours || result == 0) && restore_shell(ours ? NULL : map.ticket, shell, error) < 0)
@@ -72,5 +72,5 @@ int verb_withdraw(char **args)
     shell_fail_aloud();
     const char *name = operand_map(&command, args);
     const struct shell *shell = shell_named(shell_name, &error);
-    return !shell || withdraw(name, shell, &error) < 0 ? complain("%s", error.text) : 0;
+    return !shell || withdraw(name, shell, &error) < 0 ? log_error("%s", error.text) : 0;
 }

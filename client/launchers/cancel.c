@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "client/common/spawn.h"
-#include "proto/base/exec.h"
-#include "proto/base/io.h"
-#include "proto/base/process.h"
+#include "client/rpc/daemon_start.h"
+#include "proto/util/exec.h"
+#include "proto/util/io.h"
+#include "proto/util/process.h"
 
 /* It says nothing: the launch may well have ended by itself. */
 static _Noreturn void run_once(const char *path, char **argv, const char *launch, int64_t delay_ms)
@@ -30,20 +30,20 @@ static _Noreturn void run_once(const char *path, char **argv, const char *launch
 int launcher_cancel(const struct launcher *launcher, const char *launch, const struct env *env,
                     int64_t delay_ms, struct error *error)
 {
-    struct command command = {0};
+    struct argv command = {0};
     char path[PATH_MAX];
     if (!launcher || !launcher->cancel)
         return 0;
     int result = launcher->cancel(launch, &command, error);
     if (result == 0 && command.failed)
         result = error_no_memory(error);
-    if (result == 0 && exec_find(command.argv[0], env_get(env, "PATH"), path, error) != 0)
+    if (result == 0 && exec_find(command.words[0], env_get(env, "PATH"), path, error) != 0)
         result = -1;
-    int side = result == 0 ? spawn_detached() : 1;
+    int side = result == 0 ? fork_detached() : 1;
     if (side == 0)
-        run_once(path, command.argv, launch, delay_ms);
+        run_once(path, command.words, launch, delay_ms);
     if (side < 0)
         result = error_set(error, "can't run %s: %m", path);
-    command_release(&command);
+    argv_release(&command);
     return result;
 }

@@ -6,33 +6,33 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/table.h"
-#include "proto/base/text.h"
-#include "proto/launch/shim.h"
+#include "proto/step/shim.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 enum {
-    LONGEST_NOTE = 900
+    MAX_NOTE_LENGTH = 900
 };
 
 int32_t launcher_fact(const struct env *env, const char *name)
 {
-    return (int32_t)text_number(env_get(env, name), FACTS_MOST_RANKS);
+    return (int32_t)text_number(env_get(env, name), FACTS_MAX_RANKS);
 }
 
-bool launcher_recall(const struct env *env, struct take *take)
+bool launcher_recall(const struct env *env, struct injection *injection)
 {
     if (!env_get(env, LAUNCH_VARIABLE) || !env_get(env, "RANKENV_LAUNCHER"))
         return false;
-    take->facts = FACTS_NONE;
-    take->facts.launcher = env_get(env, "RANKENV_LAUNCHER");
-    const struct launcher *launcher = launcher_named(take->facts.launcher);
-    take->facts.own_variables = launcher ? launcher->own_variables : NULL;
-    take->facts.rank = launcher_fact(env, "RANKENV_RANK");
-    take->facts.size = launcher_fact(env, "RANKENV_SIZE");
-    take->facts.local_rank = launcher_fact(env, "RANKENV_LOCAL_RANK");
-    take->facts.local_size = launcher_fact(env, "RANKENV_LOCAL_SIZE");
-    take->facts.app = launcher_fact(env, "RANKENV_APP");
-    text_copy(take->launch, sizeof take->launch, env_get(env, LAUNCH_VARIABLE));
+    injection->facts = FACTS_NONE;
+    injection->facts.launcher = env_get(env, "RANKENV_LAUNCHER");
+    const struct launcher *launcher = launcher_named(injection->facts.launcher);
+    injection->facts.own_variables = launcher ? launcher->own_variables : NULL;
+    injection->facts.rank = launcher_fact(env, "RANKENV_RANK");
+    injection->facts.size = launcher_fact(env, "RANKENV_SIZE");
+    injection->facts.local_rank = launcher_fact(env, "RANKENV_LOCAL_RANK");
+    injection->facts.local_size = launcher_fact(env, "RANKENV_LOCAL_SIZE");
+    injection->facts.app = launcher_fact(env, "RANKENV_APP");
+    text_copy(injection->launch, sizeof injection->launch, env_get(env, LAUNCH_VARIABLE));
     return true;
 }
 
@@ -50,7 +50,7 @@ bool launcher_is_new(const struct env *env, const char *name)
 enum exec_verdict launcher_judge_by_variables(const struct launcher *launcher,
                                               const struct env *env)
 {
-    struct take scratch = {0};
+    struct injection scratch = {0};
     struct error not_its_rank;
     for (const char *const *name = launcher->exec.variables; *name; name++)
         if (launcher_is_new(env, *name))
@@ -60,23 +60,23 @@ enum exec_verdict launcher_judge_by_variables(const struct launcher *launcher,
 }
 
 void launcher_name_launch(const struct env *env, const char *const *names, uint64_t seed,
-                          struct take *take)
+                          struct injection *injection)
 {
     for (; *names; names++)
         seed = seed * 31 + table_hash(env_get(env, *names) ? env_get(env, *names) : "");
-    snprintf(take->launch, sizeof take->launch, "%016" PRIx64, seed);
+    snprintf(injection->launch, sizeof injection->launch, "%016" PRIx64, seed);
 }
 
 int launcher_begin_facts(const struct env *env, const char *launcher, const char *rank_name,
-                         const char *size_name, struct take *take, struct error *error)
+                         const char *size_name, struct injection *injection, struct error *error)
 {
-    take->facts = FACTS_NONE;
-    take->facts.launcher = launcher;
-    take->facts.rank = launcher_fact(env, rank_name);
-    take->facts.size = size_name ? launcher_fact(env, size_name) : FACT_UNKNOWN;
-    if (take->facts.rank < 0 || (size_name && take->facts.size <= take->facts.rank))
+    injection->facts = FACTS_NONE;
+    injection->facts.launcher = launcher;
+    injection->facts.rank = launcher_fact(env, rank_name);
+    injection->facts.size = size_name ? launcher_fact(env, size_name) : FACT_UNKNOWN;
+    if (injection->facts.rank < 0 || (size_name && injection->facts.size <= injection->facts.rank))
         return error_set(error, "%s gave no usable %s; was this process started by it?", launcher,
-                         take->facts.rank < 0 ? rank_name : size_name);
+                         injection->facts.rank < 0 ? rank_name : size_name);
     return 0;
 }
 
@@ -86,7 +86,7 @@ int32_t launcher_app_of(const char *sizes, int32_t rank)
     for (int32_t app = 0; sizes && *(sizes += strcspn(sizes, "0123456789")); app++) {
         char *next;
         long size = strtol(sizes, &next, 10);
-        end += size < FACTS_MOST_RANKS ? size : FACTS_MOST_RANKS;
+        end += size < FACTS_MAX_RANKS ? size : FACTS_MAX_RANKS;
         if (rank < end)
             return app;
         sizes = next;
@@ -97,13 +97,13 @@ int32_t launcher_app_of(const char *sizes, int32_t rank)
 int32_t launcher_size_of(const char *sizes)
 {
     long total = 0;
-    while (sizes && *(sizes += strcspn(sizes, "0123456789")) && total < FACTS_MOST_RANKS) {
+    while (sizes && *(sizes += strcspn(sizes, "0123456789")) && total < FACTS_MAX_RANKS) {
         char *next;
         long size = strtol(sizes, &next, 10);
-        total += size < FACTS_MOST_RANKS ? size : FACTS_MOST_RANKS;
+        total += size < FACTS_MAX_RANKS ? size : FACTS_MAX_RANKS;
         sizes = next;
     }
-    return total > 0 && total < FACTS_MOST_RANKS ? (int32_t)total : FACT_UNKNOWN;
+    return total > 0 && total < FACTS_MAX_RANKS ? (int32_t)total : FACT_UNKNOWN;
 }
 
 void launcher_take_app(const struct env *env, struct facts *facts)
@@ -113,28 +113,28 @@ void launcher_take_app(const struct env *env, struct facts *facts)
         facts->app = launcher_app_of(sizes, facts->rank);
 }
 
-void launcher_only_app(struct take *take)
+void launcher_only_app(struct injection *injection)
 {
-    take->only_app_size = (uint32_t)take->facts.size;
-    take->facts.app = 0;
-    take->facts.app_sizes = &take->only_app_size;
-    take->facts.app_count = 1;
+    injection->only_app_size = (uint32_t)injection->facts.size;
+    injection->facts.app = 0;
+    injection->facts.app_sizes = &injection->only_app_size;
+    injection->facts.app_count = 1;
 }
 
-void launcher_note_apps(const struct command *command, command_syntax *syntax,
+void launcher_note_apps(const struct argv *command, command_syntax *syntax,
                         int64_t (*size_of)(char *const *option), struct buffer *note)
 {
     size_t start = note->size;
     int64_t size = 0;
     for (struct command_app app = {0}; command_next_app(command, syntax, &app);) {
-        if (size < 0 || !command_has_program(command, &app) || note->size > LONGEST_NOTE) {
+        if (size < 0 || !command_has_program(command, &app) || note->size > MAX_NOTE_LENGTH) {
             buffer_truncate(note, start);
             return;
         }
         size = -1;
-        for (size_t i = app.first; i < app.program; i += syntax(command->argv + i))
-            if (size_of(command->argv + i) >= 0)
-                size = size_of(command->argv + i);
-        buffer_format(note, "-%d", size < 0 ? FACTS_MOST_RANKS : (int)size);
+        for (size_t i = app.first; i < app.program; i += syntax(command->words + i))
+            if (size_of(command->words + i) >= 0)
+                size = size_of(command->words + i);
+        buffer_format(note, "-%d", size < 0 ? FACTS_MAX_RANKS : (int)size);
     }
 }

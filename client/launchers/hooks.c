@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/common/maps.h"
-#include "proto/base/exec.h"
-#include "proto/base/install.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
+#include "proto/util/exec.h"
+#include "proto/util/install.h"
+#include "proto/util/text.h"
 
 /* Before a ticket. Not every launcher passes RANKENV_NESTED on, but each passes the ticket. */
 #define UNNESTED "0+"

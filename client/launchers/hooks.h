@@ -3,8 +3,8 @@
 #pragma once
 
 #include "client/launchers/launcher.h"
-#include "proto/base/preload.h"
-#include "proto/launch/shim.h"
+#include "proto/step/shim.h"
+#include "proto/util/preload.h"
 
 #define HOOKS_HELPER SHIM_HELPER
 #define HOOKS_SHIM PRELOAD_SHIM

@@ -4,22 +4,22 @@
 
 extern const struct launcher launcher_horovod;
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
     static const char *const of_launch[] = {"HOROVOD_GLOO_RENDEZVOUS_ADDR",
                                             "HOROVOD_GLOO_RENDEZVOUS_PORT", "HOROVOD_SIZE", NULL};
     if (!env_get(env, "HOROVOD_HOSTNAME") || !env_get(env, of_launch[1]))
         return error_set(error, "there is no HOROVOD_HOSTNAME or no rendezvous; did horovodrun "
                                 "start this process?");
-    if (launcher_begin_facts(env, "horovod", "HOROVOD_RANK", "HOROVOD_SIZE", take, error) < 0)
+    if (launcher_begin_facts(env, "horovod", "HOROVOD_RANK", "HOROVOD_SIZE", injection, error) < 0)
         return -1;
-    take->facts.own_variables = launcher_horovod.own_variables;
-    take->facts.local_rank = launcher_fact(env, "HOROVOD_LOCAL_RANK");
-    take->facts.local_size = launcher_fact(env, "HOROVOD_LOCAL_SIZE");
-    launcher_only_app(take);
+    injection->facts.own_variables = launcher_horovod.own_variables;
+    injection->facts.local_rank = launcher_fact(env, "HOROVOD_LOCAL_RANK");
+    injection->facts.local_size = launcher_fact(env, "HOROVOD_LOCAL_SIZE");
+    launcher_only_app(injection);
     /* An elastic job's workers come and go. */
-    take->partial = env_get(env, "HOROVOD_ELASTIC") != NULL;
-    launcher_name_launch(env, of_launch, 0, take);
+    injection->partial = env_get(env, "HOROVOD_ELASTIC") != NULL;
+    launcher_name_launch(env, of_launch, 0, injection);
     return 0;
 }
 

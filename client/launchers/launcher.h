@@ -5,8 +5,8 @@
 
 #include <limits.h>
 
-#include "client/common/take.h"
-#include "client/launchers/command.h"
+#include "client/inject/inject.h"
+#include "client/launchers/command_line.h"
 
 /* What hooks point to. */
 struct hook {
@@ -26,7 +26,7 @@ struct hook {
 struct exec_call {
     const char *caller;       /* the name of the program that made it */
     char *const *callers_own; /* its watched variables: NAME if passed on, else NAME=VALUE */
-    struct command *command;
+    struct argv *command;
     bool in_process; /* no exec: our parent has set a launcher's `in_process` variable in itself */
 };
 
@@ -72,13 +72,13 @@ struct launcher {
     /* Leaves them as they were before. */
     void (*disarm)(struct env *env);
     /* As it starts, with the hooks armed: changes whatever would bypass them. */
-    int (*rewrite_argv)(struct command *command, struct env *env, const struct hook *hook,
+    int (*rewrite_argv)(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error);
     /* On the head: the command that ends a launch in which a rank has failed. */
-    int (*cancel)(const char *launch, struct command *command, struct error *error);
+    int (*cancel)(const char *launch, struct argv *command, struct error *error);
 
     /* In a rank that it has just started: fills in the facts and the launch's id. */
-    int (*identify)(const struct env *env, struct take *take, struct error *error);
+    int (*identify)(const struct env *env, struct injection *injection, struct error *error);
     /* In a rank: folders that it searches for the program ahead of PATH, or NULL. */
     const char *(*search_first)(const struct env *env);
     /* In a rank that must not start: sees to it that its peers don't wait for it. */
@@ -109,16 +109,16 @@ int32_t launcher_app_of(const char *sizes, int32_t rank);
 
 /* Appends "-SIZE" for each app of the command line, as far as `size_of` knows them; it returns -1
  * where it doesn't. A last app of unknown size takes all the ranks that are left. */
-void launcher_note_apps(const struct command *command, command_syntax *syntax,
+void launcher_note_apps(const struct argv *command, command_syntax *syntax,
                         int64_t (*size_of)(char *const *option), struct buffer *note);
 /* The sum of a list of sizes, if it is whole. */
 int32_t launcher_size_of(const char *sizes);
 /* Takes the app from APP_SIZES_VARIABLE, if that adds up to this launch. */
 void launcher_take_app(const struct env *env, struct facts *facts);
 /* For a launcher whose launches have one app. */
-void launcher_only_app(struct take *take);
+void launcher_only_app(struct injection *injection);
 /* The facts that the last hook left in the environment, if one has run. */
-bool launcher_recall(const struct env *env, struct take *take);
+bool launcher_recall(const struct env *env, struct injection *injection);
 /* Whether the variable is set, and not as the last hook saw it. */
 bool launcher_is_new(const struct env *env, const char *name);
 /* EXEC_RANK if one of the launcher's `exec.variables` is new, and it can identify a rank. */
@@ -126,7 +126,7 @@ enum exec_verdict launcher_judge_by_variables(const struct launcher *launcher,
                                               const struct env *env);
 /* Makes the launch's id from these variables, which may be unset, and from `seed`. */
 void launcher_name_launch(const struct env *env, const char *const *names, uint64_t seed,
-                          struct take *take);
+                          struct injection *injection);
 /* Starts the facts afresh with these two, which the launcher must give. */
 int launcher_begin_facts(const struct env *env, const char *launcher, const char *rank_name,
-                         const char *size_name, struct take *take, struct error *error);
+                         const char *size_name, struct injection *injection, struct error *error);

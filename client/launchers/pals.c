@@ -1,14 +1,14 @@
 /* HPE Cray's PALS, called as mpiexec or aprun. It has no hook. The shim sees a rank that
  * inherits LD_AUDIT and isn't static; any other must start with rankenv exec. */
 #include "client/launchers/launcher.h"
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 extern const struct launcher launcher_pals;
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    struct facts *facts = &take->facts;
-    if (launcher_begin_facts(env, "pals", "PALS_RANKID", NULL, take, error) < 0)
+    struct facts *facts = &injection->facts;
+    if (launcher_begin_facts(env, "pals", "PALS_RANKID", NULL, injection, error) < 0)
         return -1;
     facts->local_rank = launcher_fact(env, "PALS_LOCAL_RANKID");
     facts->local_size = launcher_fact(env, "PALS_LOCAL_SIZE");
@@ -18,7 +18,7 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     const char *id = env_get(env, "PALS_APID");
     if (!id)
         return error_set(error, "PALS gave no PALS_APID");
-    text_copy(take->launch, sizeof take->launch, id);
+    text_copy(injection->launch, sizeof injection->launch, id);
     return 0;
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "client/launchers/hooks.h"
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 static bool may_take_next_word(const char *word)
 {
@@ -24,12 +24,12 @@ static bool waits(const char *const *options, char *const *argv)
     return false;
 }
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     static const char *const of_qsub[] = {"--version", "-help", NULL};
     static const char *const of_bsub[] = {"-K", "-h", "-V", NULL};
-    if (!waits(strcmp(hook->launcher_name, "qsub") == 0 ? of_qsub : of_bsub, command->argv))
+    if (!waits(strcmp(hook->launcher_name, "qsub") == 0 ? of_qsub : of_bsub, command->words))
         return launcher_refuse_queueing(hook->launcher_name, error);
     /* The job's script gets this environment, and has no shim to hide. */
     hooks_arm(env, hook, HOOKS_VISIBLE);

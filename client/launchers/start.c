@@ -4,28 +4,30 @@
 
 #include "client/launchers/hooks.h"
 #include "client/launchers/wrap.h"
-#include "proto/base/exec.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
+#include "proto/util/exec.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
-void start_explain(const struct take *take, const struct error *reason, struct error *line)
+void start_explain(const struct injection *injection, const struct error *reason,
+                   struct error *line)
 {
     char host[HOST_SIZE];
     char who[2 * HOST_SIZE];
     local_host(host);
-    take_describe(host, take->facts.launcher ? take->facts.rank : FACT_UNKNOWN, who, sizeof who);
+    inject_describe_rank(host, injection->facts.launcher ? injection->facts.rank : FACT_UNKNOWN,
+                         who, sizeof who);
     error_set(line, "%s: %s", who, reason->text);
 }
 
-int start_refuse(const struct launcher *launcher, struct take *take, const struct env *env,
-                 const struct error *reason)
+int start_refuse(const struct launcher *launcher, struct injection *injection,
+                 const struct env *env, const struct error *reason)
 {
     struct error line = *reason;
     if (launcher)
-        start_explain(take, reason, &line);
-    bool shown = take_refuse(take, reason);
+        start_explain(injection, reason, &line);
+    bool shown = inject_refuse(injection, reason);
     if (!shown)
-        complain("%s", line.text);
+        log_error("%s", line.text);
     /* The end of the launch overtakes the output that the launcher hasn't passed on yet. */
     if (launcher && !shown)
         io_sleep_ms(START_LAST_WORDS_MS);
@@ -59,7 +61,7 @@ static int find_program(const struct start *start, const struct env *env, char p
     return status;
 }
 
-int start_rank(const struct start *start, struct take *take, struct env *env)
+int start_rank(const struct start *start, struct injection *injection, struct env *env)
 {
     struct error error;
     struct error missing;
@@ -67,19 +69,19 @@ int start_rank(const struct start *start, struct take *take, struct env *env)
     /* Rules apply to what the rank would have had without us. */
     if (start->ticket)
         hooks_disarm(env);
-    struct env *after = take_apply(take, start->ticket, start->own, env, &error);
+    struct env *after = inject_apply(injection, start->ticket, start->own, env, &error);
     if (!after || (start->ticket && hooks_arm_rank(after, start->ticket, &error) < 0))
-        return start_refuse(start->launcher, take, env, &error);
+        return start_refuse(start->launcher, injection, env, &error);
 
     int status = find_program(start, after, path, &missing);
-    if (exec_check_size(start->argv, must(env_array(after)), &error) < 0 ||
-        take_confirm(take, &error) < 0)
-        return start_refuse(start->launcher, take, env, &error);
+    if (exec_check_size(start->argv, check_oom(env_array(after)), &error) < 0 ||
+        inject_confirm(injection, &error) < 0)
+        return start_refuse(start->launcher, injection, env, &error);
 
     if (status == 0)
         status = wrap_exec(path, start->argv, after, &missing);
     if (start->launcher)
-        start_explain(take, &missing, &missing);
-    complain("%s", missing.text);
+        start_explain(injection, &missing, &missing);
+    log_error("%s", missing.text);
     return status;
 }

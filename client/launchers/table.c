@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/preload.h"
-#include "proto/base/text.h"
+#include "proto/util/preload.h"
+#include "proto/util/text.h"
 
 extern const struct launcher launcher_srun, launcher_orte, launcher_prrte, launcher_hydra,
     launcher_ssh, launcher_pdsh, launcher_clush, launcher_torchrun, launcher_horovod, launcher_flux,

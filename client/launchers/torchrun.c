@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "client/launchers/hooks.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 #define ERROR_FILE "TORCHELASTIC_ERROR_FILE"
 
@@ -24,7 +24,7 @@ static int32_t read_error_file(const struct env *env, char folder[PATH_MAX])
     if (!slash || strcmp(slash, "/error.json") != 0)
         return FACT_UNKNOWN;
     *slash = '\0';
-    int32_t local_rank = (int32_t)text_number(text_basename(folder), FACTS_MOST_RANKS);
+    int32_t local_rank = (int32_t)text_number(text_basename(folder), FACTS_MAX_RANKS);
     folder[text_basename(folder) - folder] = '\0';
     return local_rank;
 }
@@ -42,7 +42,7 @@ static int32_t true_local_rank(const struct env *env, const struct facts *facts,
     return is_even ? facts->rank % facts->local_size : told;
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
     static const char *const of_job[] = {LAUNCH_VARIABLE, "TORCHELASTIC_RUN_ID", "WORLD_SIZE",
                                          NULL};
@@ -50,11 +50,11 @@ static int identify(const struct env *env, struct take *take, struct error *erro
                                            "MASTER_PORT",         "WORLD_SIZE",
                                            "GROUP_RANK",          NULL};
     char folder[PATH_MAX];
-    struct facts *facts = &take->facts;
+    struct facts *facts = &injection->facts;
     if (!env_get(env, "TORCHELASTIC_RUN_ID"))
         return error_set(error,
                          "there is no TORCHELASTIC_RUN_ID; did torchrun start this process?");
-    if (launcher_begin_facts(env, "torchrun", "RANK", "WORLD_SIZE", take, error) < 0)
+    if (launcher_begin_facts(env, "torchrun", "RANK", "WORLD_SIZE", injection, error) < 0)
         return -1;
     facts->own_variables = launcher_torchrun.own_variables;
     facts->local_size = launcher_fact(env, "LOCAL_WORLD_SIZE");
@@ -63,14 +63,14 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     facts->local_rank = true_local_rank(env, facts, read_error_file(env, folder));
     facts->root_host = env_get(env, "MASTER_ADDR");
     facts->port = launcher_fact(env, "MASTER_PORT");
-    launcher_only_app(take);
+    launcher_only_app(injection);
 
     bool spans_nodes = facts->local_size != facts->size;
     bool agents_are_ranks = spans_nodes && env_get(env, LAUNCH_VARIABLE) &&
                             launcher_fact(env, "RANKENV_SIZE") == facts->nodes;
-    take->partial = spans_nodes && !agents_are_ranks;
+    injection->partial = spans_nodes && !agents_are_ranks;
     launcher_name_launch(env, agents_are_ranks ? of_job : of_agent,
-                         agents_are_ranks ? 0 : table_hash(folder), take);
+                         agents_are_ranks ? 0 : table_hash(folder), injection);
     return 0;
 }
 
@@ -86,19 +86,19 @@ static enum exec_verdict judge(const struct exec_call *call, const struct env *e
     return launcher_judge_by_variables(&launcher_torchrun, env);
 }
 
-static bool runs_in_process(const struct command *command)
+static bool runs_in_process(const struct argv *command)
 {
     for (size_t i = 1; i < command->count; i++)
-        if (command_is_option(command->argv[i], "run_path run-path"))
+        if (command_is_option(command->words[i], "run_path run-path"))
             return true;
     return false;
 }
 
 /* Workers that start with no exec can only inherit a map, so an agent that has none takes it. */
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
-    static struct take take;
+    static struct injection injection;
     static struct env *plain;
     struct env_variable change;
     if (!runs_in_process(command) || env_get(env, LAUNCH_VARIABLE))
@@ -106,14 +106,15 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
     hooks_disarm(env);
     if (!(plain = env_copy(env)))
         return error_no_memory(error);
-    const struct env *wanted =
-        take_alone(&take, error) < 0 ? NULL : take_apply(&take, hook->ticket, NULL, plain, error);
+    const struct env *wanted = inject_init_alone(&injection, error) < 0
+                                   ? NULL
+                                   : inject_apply(&injection, hook->ticket, NULL, plain, error);
     if (!wanted)
         return -1;
     for (size_t cursor = 0; env_next_change(plain, wanted, &cursor, &change);)
         env_set(env, change.name, change.value);
     hooks_arm(env, hook, HOOKS_HIDDEN);
-    return take_confirm(&take, error);
+    return inject_confirm(&injection, error);
 }
 
 const struct launcher launcher_torchrun = {

@@ -13,4 +13,4 @@ enum {
 /* Fills in the facts and the launch. `name` may be NULL; else it is a launcher's, or "none".
  * *launcher is NULL unless the result is WHOAMI_RANK. Returns one of the above, or -1. */
 int whoami(const struct env *env, const char *name, const struct launcher **launcher,
-           struct take *take, struct error *error);
+           struct injection *injection, struct error *error);

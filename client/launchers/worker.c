@@ -10,11 +10,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/common/maps.h"
 #include "client/launchers/launcher.h"
-#include "proto/base/process.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
+#include "proto/util/process.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 extern const struct launcher launcher_worker;
 
@@ -64,12 +64,12 @@ static void inherit_node_facts(const struct env *env, struct facts *facts)
     }
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
     static const char *const of_launch[] = {LAUNCH_VARIABLE, "MASTER_PORT", "WORLD_SIZE", NULL};
     char host[HOST_SIZE];
     struct process parent = {0};
-    struct facts *facts = &take->facts;
+    struct facts *facts = &injection->facts;
     *facts = FACTS_NONE;
     facts->launcher = "worker";
     facts->own_variables = launcher_worker.own_variables;
@@ -92,12 +92,12 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     if (facts->rank < 0 && facts->local_rank < 0)
         return error_set(error, "there is neither RANK nor LOCAL_RANK; is this process a worker?");
     inherit_node_facts(env, facts);
-    take->partial = true;
+    injection->partial = true;
     local_host(host);
     process_read(getppid(), &parent);
     launcher_name_launch(env, of_launch,
                          (table_hash(host) * 31 + (uint64_t)parent.pid) * 31 + parent.start_ticks,
-                         take);
+                         injection);
     return 0;
 }
 
@@ -149,18 +149,19 @@ static bool describes_caller(const struct exec_call *call, const struct env *env
 /* Finds a variable, other than those that workers set themselves, to which the map gives another
  * value with the facts `wanted` than it has given in the rank `caller`, or than `env` has if that
  * is NULL. Leaves `name` empty if there is none. `take` has the facts of a worker of that rank. */
-static int find_difference(struct take *take, const struct facts *caller,
+static int find_difference(struct injection *injection, const struct facts *caller,
                            const struct facts *wanted, const struct env *env, struct buffer *name,
                            struct error *error)
 {
     struct env_variable variable;
     if (caller) {
-        take->facts = *caller;
-        inherit_node_facts(env, &take->facts);
-        take->facts.cross_rank = launcher_fact(env, "RANKENV_CROSS_RANK");
-        take->facts.cross_size = launcher_fact(env, "RANKENV_CROSS_SIZE");
+        injection->facts = *caller;
+        inherit_node_facts(env, &injection->facts);
+        injection->facts.cross_rank = launcher_fact(env, "RANKENV_CROSS_RANK");
+        injection->facts.cross_size = launcher_fact(env, "RANKENV_CROSS_SIZE");
     }
-    const struct env *has = take_apply(take, env_get(env, TICKET_VARIABLE), NULL, env, error);
+    const struct env *has =
+        inject_apply(injection, env_get(env, TICKET_VARIABLE), NULL, env, error);
     if (!has)
         return -1;
     struct env *copy = env_create(NULL);
@@ -168,10 +169,10 @@ static int find_difference(struct take *take, const struct facts *caller,
         return error_no_memory(error);
     for (size_t cursor = 0; env_next(caller ? has : env, &cursor, &variable);)
         env_set(copy, variable.name, variable.value);
-    take->facts.rank = wanted->rank;
-    take->facts.size = wanted->size;
-    take->facts.local_rank = wanted->local_rank;
-    const struct env *needs = take_apply_again(take, env, error);
+    injection->facts.rank = wanted->rank;
+    injection->facts.size = wanted->size;
+    injection->facts.local_rank = wanted->local_rank;
+    const struct env *needs = inject_apply_again(injection, env, error);
     for (size_t cursor = 0;
          needs && !name->size && env_next_change(copy, needs, &cursor, &variable);)
         if (!text_after(variable.name, "RANKENV_") &&
@@ -185,11 +186,11 @@ static int find_difference(struct take *take, const struct facts *caller,
 static int check_without_exec(const struct env *env, const struct facts *caller,
                               const struct facts *wanted, const char *how, struct error *error)
 {
-    struct take take = {.trial = true};
+    struct injection injection = {.trial = true};
     struct buffer name = {0};
-    int result = identify(env, &take, error);
+    int result = identify(env, &injection, error);
     if (result == 0)
-        result = find_difference(&take, caller, wanted, env, &name, error);
+        result = find_difference(&injection, caller, wanted, env, &name, error);
     if (result == 0 && name.size && !caller)
         result =
             error_set(error, "%s, but started without the map's %s; put 'rankenv exec' before it",
@@ -200,7 +201,7 @@ static int check_without_exec(const struct env *env, const struct facts *caller,
                            "or use torchrun without --run_path",
                            how, name.data);
     buffer_release(&name);
-    take_release(&take);
+    inject_release(&injection);
     return result;
 }
 
@@ -223,7 +224,7 @@ static enum exec_verdict judge_first_worker(const struct exec_call *call, const 
                                             const struct facts *caller, struct error *error)
 {
     struct error how;
-    struct take worker = {0};
+    struct injection worker = {0};
     error_set(&how, "%s has made itself worker 0 of its own workers", call->caller);
     if (identify(env, &worker, error) < 0)
         return EXEC_REFUSED;
@@ -237,7 +238,7 @@ static enum exec_verdict judge_first_worker(const struct exec_call *call, const 
 static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
                                const struct hook *hook, struct error *error)
 {
-    struct take recalled = {0};
+    struct injection recalled = {0};
     const struct facts *caller = launcher_recall(env, &recalled) ? &recalled.facts : NULL;
     bool by_shell = is_shell(call->caller);
     if (call->in_process)

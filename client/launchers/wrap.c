@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/common/maps.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/queued.h"
-#include "proto/base/exec.h"
-#include "proto/base/install.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
 #include "proto/map/undo.h"
+#include "proto/util/exec.h"
+#include "proto/util/install.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 static bool is_called(const struct launcher *launcher, const char *name)
 {
@@ -38,7 +38,7 @@ bool wrap_is_launcher(const char *path)
 static int find_wrapped(const char *name, const struct env *env, char path[PATH_MAX],
                         struct error *error)
 {
-    struct env *plain = must(env_copy(env));
+    struct env *plain = check_oom(env_copy(env));
     hooks_disarm(plain);
     int status = exec_find(name, env_get(plain, "PATH"), path, error);
     env_destroy(plain);
@@ -47,7 +47,7 @@ static int find_wrapped(const char *name, const struct env *env, char path[PATH_
 
 /* The hooks are armed afresh, in case the user has set an agent or a prolog since. Several
  * launchers may go by one name, and each minds only its own flags. */
-static int prepare_launcher(const char *name, const char *path, struct command *command,
+static int prepare_launcher(const char *name, const char *path, struct argv *command,
                             struct env *env, struct error *error)
 {
     struct hook hook;
@@ -85,10 +85,10 @@ static int prepare_launcher(const char *name, const char *path, struct command *
 static int exec_with_shim(const struct preload_target *target, const char *shim, char *const *argv,
                           struct env *env, struct error *error)
 {
-    struct preload preload = {target, shim, must(env_array(env)), NULL};
+    struct preload preload = {target, shim, check_oom(env_array(env)), NULL};
     if (!preload_is_on(preload.envp))
         return exec_file(target->path, argv, preload.envp, error);
-    char **envp = preload_environment(&preload, must_calloc(1, preload_size(&preload)));
+    char **envp = preload_environment(&preload, xcalloc(1, preload_size(&preload)));
     int status = exec_file(target->path, argv, envp, error);
     free(envp);
     return status;
@@ -96,7 +96,7 @@ static int exec_with_shim(const struct preload_target *target, const char *shim,
 
 int wrap_exec(const char *path, char *const *argv, struct env *env, struct error *error)
 {
-    struct command command;
+    struct argv command;
     struct preload_target target;
     char wrapped[PATH_MAX];
     char shim[PATH_MAX];
@@ -110,10 +110,10 @@ int wrap_exec(const char *path, char *const *argv, struct env *env, struct error
     }
     preload_inspect(&target, path, shim);
     const char *name = launcher_name(&target);
-    command_init(&command, argv);
+    argv_init(&command, argv);
     int status = EXIT_OWN_FAILURE;
     if (!name || prepare_launcher(name, path, &command, env, error) == 0)
-        status = exec_with_shim(&target, shim, must(command.argv), env, error);
-    command_release(&command);
+        status = exec_with_shim(&target, shim, check_oom(command.words), env, error);
+    argv_release(&command);
     return status;
 }

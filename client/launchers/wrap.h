@@ -2,9 +2,9 @@
  * let its ranks bypass their hook is changed first. */
 #pragma once
 
-#include "client/launchers/command.h"
-#include "proto/base/env.h"
-#include "proto/base/error.h"
+#include "client/launchers/command_line.h"
+#include "proto/util/env.h"
+#include "proto/util/error.h"
 
 /* Execs the program at `path`, or the next one in PATH if that is our wrapper, with the shim if
  * `env` has it on. Returns only on failure, with the exit status. */

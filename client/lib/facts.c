@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 static int32_t *field_named(struct facts *facts, const char *name)
 {
@@ -32,9 +32,9 @@ static int read_fact(const struct rankenv_fact *fact, struct facts *facts, struc
     int32_t *field = field_named(facts, fact->name);
     if (!field && strcmp(fact->name, "app_size") != 0)
         return error_set(error, "there is no fact '%s'; rankenv.h lists them", fact->name);
-    if (fact->value < 0 || fact->value > FACTS_MOST_RANKS)
+    if (fact->value < 0 || fact->value > FACTS_MAX_RANKS)
         return error_set(error, "the fact %s is %ld, and not from 0 to %d", fact->name, fact->value,
-                         FACTS_MOST_RANKS);
+                         FACTS_MAX_RANKS);
     int32_t value = (int32_t)fact->value;
     if (field)
         *field = value;

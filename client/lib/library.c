@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/install.h"
+#include "proto/util/install.h"
 
 static struct error misplaced;
 

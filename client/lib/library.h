@@ -1,8 +1,8 @@
 /* What the files of the library share. */
 #pragma once
 
-#include "client/common/maps.h"
 #include "client/lib/rankenv.h"
+#include "client/rpc/maps.h"
 
 /* This thread's, which rankenv_error shows. Some of our code fills in an error and then succeeds,
  * so it means nothing after a success. */

@@ -1,10 +1,10 @@
 /* Building a map: the reader that the command line uses, with failure made to stick. */
 #include <stdlib.h>
 
-#include "client/common/presets.h"
-#include "client/common/source.h"
 #include "client/launchers/hooks.h"
 #include "client/lib/library.h"
+#include "client/rules/source.h"
+#include "client/rules/user_presets.h"
 #include "proto/map/reader.h"
 
 struct rankenv_map {
@@ -42,7 +42,7 @@ static int set_up(struct rankenv_map *map, char *const *envp)
     map->head = env_create(map->snapshot);
     map->rules = map_create();
     struct map_reader_options options = {.head = map->head,
-                                         .find_preset = presets_find,
+                                         .find_preset = user_presets_find,
                                          .run_script = source_run,
                                          .warn = note_warning,
                                          .arg = map};
@@ -113,7 +113,7 @@ int rankenv_map_parse(struct rankenv_map *map, const char *file, const void *tex
     if (!library_rules(map) || library_require(file, "file's name") < 0 ||
         library_require(text, "file's text") < 0)
         return fail(map);
-    int result = size > MAP_MOST_BYTES
+    int result = size > MAP_MAX_BYTES
                      ? error_set(library_error(), "%s is over the limit of 16 MiB", file)
                      : map_reader_text(map->reader, file, text, size, library_error());
     return result < 0 ? fail(map) : 0;

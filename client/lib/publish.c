@@ -4,9 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/common/settings.h"
+#include "client/inject/publish.h"
 #include "client/lib/library.h"
-#include "proto/base/text.h"
+#include "client/rpc/settings.h"
+#include "proto/util/text.h"
 
 static int read_option(const char *option, struct publication *publication, struct error *error)
 {

@@ -5,8 +5,8 @@
 #include "client/launchers/whoami.h"
 #include "client/lib/facts.h"
 #include "client/lib/library.h"
-#include "proto/base/exec.h"
-#include "proto/base/text.h"
+#include "proto/util/exec.h"
+#include "proto/util/text.h"
 
 char **rankenv_launcher_env(const char *ticket, char *const *envp)
 {
@@ -19,53 +19,55 @@ char **rankenv_launcher_env(const char *ticket, char *const *envp)
     return result;
 }
 
-static char **apply(struct take *take, const char *ticket, struct env *env, struct error *error)
+static char **apply(struct injection *injection, const char *ticket, struct env *env,
+                    struct error *error)
 {
     hooks_disarm(env);
-    struct env *after = take_apply(take, ticket, NULL, env, error);
+    struct env *after = inject_apply(injection, ticket, NULL, env, error);
     if (!after || hooks_arm_rank(after, ticket, error) < 0)
         return NULL;
     char **result = library_env_out(after);
-    if (result && exec_check_size(NULL, result, error) == 0 && take_confirm(take, error) == 0)
+    if (result && exec_check_size(NULL, result, error) == 0 &&
+        inject_confirm(injection, error) == 0)
         return result;
     free(result);
     return NULL;
 }
 
-static char **take_map(struct take *take, const char *ticket, struct env *env)
+static char **take_map(struct injection *injection, const char *ticket, struct env *env)
 {
     struct map_handle map;
     if (library_open(&map, ticket, env) < 0)
         return NULL;
-    char **result = apply(take, map.ticket, env, library_error());
+    char **result = apply(injection, map.ticket, env, library_error());
     if (!result)
-        take_refuse(take, library_error());
-    take_release(take);
+        inject_refuse(injection, library_error());
+    inject_release(injection);
     return result;
 }
 
-static int copy_name(char name[WIRE_LONGEST_NAME + 1], const char *text, const char *what)
+static int copy_name(char name[WIRE_MAX_NAME_LENGTH + 1], const char *text, const char *what)
 {
-    if (text && *text && text_copy(name, WIRE_LONGEST_NAME + 1, text))
+    if (text && *text && text_copy(name, WIRE_MAX_NAME_LENGTH + 1, text))
         return 0;
     return error_set(library_error(), "the %s needs a name of 1 to %d bytes", what,
-                     WIRE_LONGEST_NAME);
+                     WIRE_MAX_NAME_LENGTH);
 }
 
 char **rankenv_rank_env(const char *ticket, const char *launcher, const char *launch,
                         const struct rankenv_fact *facts, char *const *envp)
 {
-    struct take take = {0};
+    struct injection injection = {0};
     struct buffer storage = {0};
-    char launcher_name[WIRE_LONGEST_NAME + 1];
+    char launcher_name[WIRE_MAX_NAME_LENGTH + 1];
     char **result = NULL;
     struct env *env = library_env_in(envp);
     if (env && copy_name(launcher_name, launcher, "launcher") == 0 &&
-        copy_name(take.launch, launch, "launch") == 0 &&
+        copy_name(injection.launch, launch, "launch") == 0 &&
         library_require(facts, "list of facts") == 0 &&
-        facts_from_list(facts, &take.facts, &storage, library_error()) == 0) {
-        take.facts.launcher = launcher_name;
-        result = take_map(&take, ticket, env);
+        facts_from_list(facts, &injection.facts, &storage, library_error()) == 0) {
+        injection.facts.launcher = launcher_name;
+        result = take_map(&injection, ticket, env);
     }
     buffer_release(&storage);
     env_destroy(env);
@@ -74,11 +76,11 @@ char **rankenv_rank_env(const char *ticket, const char *launcher, const char *la
 
 char **rankenv_own_env(const char *ticket, char *const *envp)
 {
-    struct take take = {0};
+    struct injection injection = {0};
     const struct launcher *launcher;
     struct env *env = library_env_in(envp);
-    bool known = env && whoami(env, NULL, &launcher, &take, library_error()) >= 0;
-    char **result = known ? take_map(&take, ticket, env) : NULL;
+    bool known = env && whoami(env, NULL, &launcher, &injection, library_error()) >= 0;
+    char **result = known ? take_map(&injection, ticket, env) : NULL;
     env_destroy(env);
     return result;
 }

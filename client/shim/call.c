@@ -1,7 +1,7 @@
 /* Decides what becomes of a request to start a program: it goes through rankenv-exec if it may
  * start a launcher or a rank, and either way the new program gets the shim. This may run after
  * vfork or in a signal handler, so nothing here uses malloc. */
-#include "client/shim/shim.h"
+#include "client/launchers/shim.h"
 
 #include <alloca.h>
 #include <errno.h>

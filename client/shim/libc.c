@@ -1,6 +1,6 @@
 /* The functions of libc that the shim stands in for. Inside libc they call each other directly, so
  * each needs its own. */
-#include "client/shim/shim.h"
+#include "client/launchers/shim.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* What the shim does as it is loaded: by LD_PRELOAD it hides, and by LD_AUDIT it starts the program
  * again, to be loaded by LD_PRELOAD. */
-#include "client/shim/shim.h"
+#include "client/launchers/shim.h"
 
 #include <dlfcn.h>
 #include <errno.h>

@@ -13,7 +13,7 @@ static void print_names(const char *const *names, const char *after)
 int main(void)
 {
     const struct launcher *const *each;
-    puts("#include \"client/shim/shim.h\"\nconst char *const shim_programs[] = {");
+    puts("#include \"client/launchers/shim.h\"\nconst char *const shim_programs[] = {");
     for (each = launchers; *each; each++)
         print_names((*each)->programs, NULL);
     puts("    NULL};\nconst struct shim_watched shim_watched[] = {");

@@ -7,9 +7,9 @@
 
 #include "daemon/attach/parent.h"
 #include "daemon/attach/tool.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
     SWEEP_MS = 15000,
@@ -51,9 +51,9 @@ static void serve(void)
 
 int main(int argc, char **argv)
 {
-    struct rendezvous server;
-    if (argc != 3 || !rendezvous_parse_uri(argv[1], &server))
-        return complain("rankenv-pmix is started by rankenvd, and only for PRRTE's PMIx server");
+    struct prrte_server server;
+    if (argc != 3 || !prrte_server_parse_uri(argv[1], &server))
+        return log_error("rankenv-pmix is started by rankenvd, and only for PRRTE's PMIx server");
     server.version = (uint32_t)text_number(argv[2], INT32_MAX);
     signal(SIGPIPE, SIG_IGN);
     parent_open();

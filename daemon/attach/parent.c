@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/io.h"
-#include "proto/base/program.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 #include "proto/wire/frame.h"
 
 static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
@@ -35,9 +35,9 @@ const Wire__Post *parent_receive(struct arena *arena)
     uint8_t header[FRAME_HEADER_SIZE];
     size_t size;
     if (!read_exactly(header, sizeof header) ||
-        frame_read_header(header, sizeof header, FRAME_MOST_BYTES, &size, &error) <= 0)
+        frame_read_header(header, sizeof header, FRAME_MAX_BYTES, &size, &error) <= 0)
         return NULL;
-    uint8_t *body = must(arena_alloc(arena, size + 1));
+    uint8_t *body = check_oom(arena_alloc(arena, size + 1));
     return read_exactly(body, size)
                ? frame_unpack(&wire__post__descriptor, body, size, arena, &error)
                : NULL;
@@ -48,7 +48,7 @@ void parent_tell(Wire__Post__Kind kind, const char *key, const void *value, size
     struct buffer frame = {0};
     /* A value too large for a frame is none of ours. */
     if (post_pack(kind, key, value, size, &frame) < 0)
-        must_succeed(post_pack(kind, key, NULL, 0, &frame));
+        check_oom_status(post_pack(kind, key, NULL, 0, &frame));
     pthread_mutex_lock(&writing);
     io_write_all(output, frame.data, frame.size);
     pthread_mutex_unlock(&writing);

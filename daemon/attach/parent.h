@@ -1,7 +1,7 @@
 /* The frames between this helper and the daemon that started it. */
 #pragma once
 
-#include "proto/base/arena.h"
+#include "proto/util/arena.h"
 #include "proto/wire/post.h"
 
 /* Takes standard output away from libpmix, which prints there what its server forwards. */

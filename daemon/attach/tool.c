@@ -12,16 +12,16 @@
 #include <stdlib.h>
 
 #include "daemon/attach/parent.h"
-#include "proto/base/program.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 #include "proto/wire/ticket.h"
 
 enum {
-    MOST_DESCRIPTORS = 64,
+    MAX_DESCRIPTORS = 64,
     /* From 5.0.9 on, a server puts a tool into a namespace that it has already, and does so only
      * for one that has its name from the environment, as a client does. */
-    SHARES_NAMESPACES = 5 * RENDEZVOUS_MAJOR + 9,
+    SHARES_NAMESPACES = 5 * PRRTE_SERVER_MAJOR + 9,
 };
 
 /* Unlike the session's range, this one stays in the DVM even if it has an outside data server. */
@@ -36,8 +36,8 @@ static int server_socket = -1;
 static void remember(struct table *set, const char *key)
 {
     if (!table_get(set, key)) {
-        char *copy = must_strdup(key);
-        must_succeed(table_put(set, copy, copy));
+        char *copy = xstrdup(key);
+        check_oom_status(table_put(set, copy, copy));
     }
 }
 
@@ -49,7 +49,7 @@ static void check(pmix_status_t status, const char *what)
 
 static void find_server_socket(void)
 {
-    for (int fd = 0; fd < MOST_DESCRIPTORS && server_socket < 0; fd++)
+    for (int fd = 0; fd < MAX_DESCRIPTORS && server_socket < 0; fd++)
         if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0)
             server_socket = fd;
 }
@@ -65,17 +65,17 @@ static void acknowledge(void)
  * server that shares its namespace with the tool would take over its way of packing data. */
 static void check_versions(uint32_t server)
 {
-    uint32_t own = rendezvous_version(PMIx_Get_version());
-    if (own / RENDEZVOUS_MAJOR > server / RENDEZVOUS_MAJOR ||
-        (own / RENDEZVOUS_MAJOR < server / RENDEZVOUS_MAJOR && server >= SHARES_NAMESPACES))
+    uint32_t own = prrte_server_version(PMIx_Get_version());
+    if (own / PRRTE_SERVER_MAJOR > server / PRRTE_SERVER_MAJOR ||
+        (own / PRRTE_SERVER_MAJOR < server / PRRTE_SERVER_MAJOR && server >= SHARES_NAMESPACES))
         parent_fail("it has PMIx %u, and only libpmix %u could be loaded",
-                    server / RENDEZVOUS_MAJOR, own / RENDEZVOUS_MAJOR);
+                    server / PRRTE_SERVER_MAJOR, own / PRRTE_SERVER_MAJOR);
 }
 
 /* The tool goes by the name of the server's own daemon. Under any other, PRRTE counts it as a job
  * that never ends: mpirun would wait for it for ever, and a DVM would keep it. Returns how many of
  * `info` it used. */
-static size_t take_name(const struct rendezvous *server, pmix_info_t info[2])
+static size_t take_name(const struct prrte_server *server, pmix_info_t info[2])
 {
     if (server->version < SHARES_NAMESPACES) {
         PMIx_Info_load(&info[0], PMIX_TOOL_NSPACE, server->dvm, PMIX_STRING);
@@ -89,7 +89,7 @@ static size_t take_name(const struct rendezvous *server, pmix_info_t info[2])
     return 0;
 }
 
-void tool_attach(const struct rendezvous *server)
+void tool_attach(const struct prrte_server *server)
 {
     pmix_proc_t self;
     pmix_info_t info[4] = {0};
@@ -162,9 +162,9 @@ static void look_up(const char *key, bool wait)
     if (wait)
         remember(&awaited, key);
     pthread_mutex_unlock(&awaited_lock);
-    check(PMIx_Lookup_nb((char *[]){(char *)key, NULL}, info, wait ? 2 : 1, looked_up,
-                         must_strdup(key)),
-          "it has ended, or gives no data");
+    check(
+        PMIx_Lookup_nb((char *[]){(char *)key, NULL}, info, wait ? 2 : 1, looked_up, xstrdup(key)),
+        "it has ended, or gives no data");
 }
 
 /* A lookup can't be called off, and would wait in the server for good. So it is given nothing. */
@@ -196,7 +196,7 @@ static void unpublish(char **keys, bool wait)
 /* Empties the set. Returns its keys, ended by NULL. */
 static char **take_keys(struct table *set)
 {
-    char **keys = must_calloc(set->count + 1, sizeof *keys);
+    char **keys = xcalloc(set->count + 1, sizeof *keys);
     size_t cursor = 0;
     for (char **next = keys; (*next = table_next(set, &cursor));)
         next++;

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "proto/wire/post.pb-c.h"
-#include "proto/wire/rendezvous.h"
+#include "proto/wire/prrte_server.h"
 
 /* Waits for as long as the server lives and doesn't answer. */
-void tool_attach(const struct rendezvous *server);
+void tool_attach(const struct prrte_server *server);
 /* Refuses a server that our lookups would harm. */
 void tool_check_store(void);
 /* Never waits. Orders reach the server in the order in which they come. */

@@ -3,17 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/core/account.h"
-#include "proto/base/program.h"
+#include "daemon/core/quota.h"
+#include "proto/util/program.h"
 
 struct blob *blob_create(uid_t owner, uint32_t version, const ProtobufCBinaryData *bytes)
 {
     if (bytes->len == 0)
         return NULL;
-    struct blob *blob = must(malloc(sizeof *blob + bytes->len));
+    struct blob *blob = check_oom(malloc(sizeof *blob + bytes->len));
     *blob = (struct blob){.references = 1, .owner = owner, .version = version, .size = bytes->len};
     memcpy(blob->data, bytes->data, bytes->len);
-    account_charge(owner, RESOURCE_BYTES, (int64_t)blob->size);
+    quota_charge(owner, RESOURCE_BYTES, (int64_t)blob->size);
     return blob;
 }
 
@@ -28,7 +28,7 @@ void blob_drop(struct blob *blob)
 {
     if (!blob || --blob->references > 0)
         return;
-    account_charge(blob->owner, RESOURCE_BYTES, -(int64_t)blob->size);
+    quota_charge(blob->owner, RESOURCE_BYTES, -(int64_t)blob->size);
     explicit_bzero(blob->data, blob->size);
     free(blob);
 }

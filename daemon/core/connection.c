@@ -3,20 +3,20 @@
 #include <event2/buffer.h>
 #include <stdlib.h>
 
-#include "daemon/core/account.h"
-#include "daemon/core/dispatch.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "proto/base/program.h"
+#include "daemon/core/quota.h"
+#include "daemon/dispatch.h"
+#include "proto/util/program.h"
 
 enum {
     SILENCE_MS = 10000,
     /* What a connection must move in that time to count as slow rather than stuck. */
     LEAST_PROGRESS = 4096,
     /* Past these, it isn't read until it has been answered. */
-    MOST_UNSENT = 256 * 1024,
-    MOST_DEFERRED_LOCAL = 8,
-    MOST_DEFERRED_REMOTE = 1024,
+    MAX_UNSENT = 256 * 1024,
+    MAX_DEFERRED_LOCAL = 8,
+    MAX_DEFERRED_REMOTE = 1024,
     /* A larger frame counts against the peer's quota while it comes in, or waits to go out. */
     FREE_FRAME = 64 * 1024,
 };
@@ -44,7 +44,7 @@ static void unreference(struct connection *connection)
 static void charge(const struct connection *connection, size_t *charged, size_t size)
 {
     if (size != *charged)
-        account_charge(connection->peer.uid, RESOURCE_BYTES, (int64_t)size - (int64_t)*charged);
+        quota_charge(connection->peer.uid, RESOURCE_BYTES, (int64_t)size - (int64_t)*charged);
     *charged = size;
 }
 
@@ -58,7 +58,7 @@ struct bufferevent *connection_detach(struct connection *connection)
     event_free(connection->next_turn);
     charge(connection, &connection->charged_in, 0);
     charge(connection, &connection->charged_out, 0);
-    account_charge(connection->peer.uid, RESOURCE_CONNECTIONS, -1);
+    quota_charge(connection->peer.uid, RESOURCE_CONNECTIONS, -1);
     if (connection->closed)
         connection->closed(connection->closed_arg);
     if (!connection->peer.remote)
@@ -88,9 +88,9 @@ static size_t unread(const struct connection *connection)
 
 static bool is_backed_up(const struct connection *connection)
 {
-    return unsent(connection) > MOST_UNSENT ||
+    return unsent(connection) > MAX_UNSENT ||
            connection->deferred >=
-               (connection->peer.remote ? MOST_DEFERRED_REMOTE : MOST_DEFERRED_LOCAL);
+               (connection->peer.remote ? MAX_DEFERRED_REMOTE : MAX_DEFERRED_LOCAL);
 }
 
 static void count_traffic(const struct connection *connection, size_t size)
@@ -104,10 +104,10 @@ static void count_traffic(const struct connection *connection, size_t size)
 /* Lets in the whole of the next frame, and no more than a little of what follows it. */
 static int admit_frame(struct connection *connection, size_t *size, struct error *error)
 {
-    int found = stream_peek(connection->stream, FRAME_MOST_BYTES, size, error);
+    int found = stream_peek(connection->stream, FRAME_MAX_BYTES, size, error);
     if (found <= 0 || *size <= FREE_FRAME - FRAME_HEADER_SIZE || connection->charged_in)
         return found;
-    if (account_check(connection->peer.uid, RESOURCE_BYTES, *size, error) < 0)
+    if (quota_check(connection->peer.uid, RESOURCE_BYTES, *size, error) < 0)
         return -1;
     charge(connection, &connection->charged_in, *size);
     bufferevent_setwatermark(connection->stream, EV_READ, 0, FRAME_HEADER_SIZE + *size);
@@ -128,7 +128,7 @@ static int serve_next(struct connection *connection, struct error *error)
     size_t size = 0;
     int found = admit_frame(connection, &size, error);
     if (found > 0)
-        found = stream_receive(connection->stream, FRAME_MOST_BYTES, &arena, &message, error);
+        found = stream_receive(connection->stream, FRAME_MAX_BYTES, &arena, &message, error);
     if (found > 0) {
         if (connection->charged_in)
             bufferevent_setwatermark(connection->stream, EV_READ, 0, FREE_FRAME);
@@ -202,7 +202,7 @@ static int admit_peer(const struct peer *peer, Wire__Cause *cause, struct error 
     if (node.kind != DAEMON_SITE && peer->uid != node.uid)
         return error_set(error, "this daemon and its maps belong to another user");
     *cause = WIRE__CAUSE__BUSY;
-    return account_check(peer->uid, RESOURCE_CONNECTIONS, 1, error);
+    return quota_check(peer->uid, RESOURCE_CONNECTIONS, 1, error);
 }
 
 void connection_serve(struct bufferevent *stream, const struct peer *peer)
@@ -213,13 +213,13 @@ void connection_serve(struct bufferevent *stream, const struct peer *peer)
         refuse(stream, peer, cause, &error);
         return;
     }
-    struct connection *connection = must_calloc(1, sizeof *connection);
+    struct connection *connection = xcalloc(1, sizeof *connection);
     *connection = (struct connection){.stream = stream,
                                       .peer = *peer,
                                       .silence = timer_new(check_silence, connection),
                                       .next_turn = timer_new(take_turn, connection),
                                       .references = 1};
-    account_charge(peer->uid, RESOURCE_CONNECTIONS, 1);
+    quota_charge(peer->uid, RESOURCE_CONNECTIONS, 1);
     if (!peer->remote)
         node_hold();
     timer_start(connection->silence, SILENCE_MS);
@@ -248,7 +248,7 @@ bool connection_is_kept(const struct connection *connection)
 
 void connection_notify(struct connection *connection, Wire__Message *notice)
 {
-    if (connection->stream && unsent(connection) <= MOST_UNSENT)
+    if (connection->stream && unsent(connection) <= MAX_UNSENT)
         stream_send(connection->stream, notice, NULL);
 }
 
@@ -263,7 +263,7 @@ void connection_answer(struct connection *connection, const Wire__Message *reply
     Wire__Message *busy = FAILURE_MESSAGE(WIRE__CAUSE__BUSY, error.text);
     size_t size =
         shared || connection->peer.uid == node.uid ? 0 : wire__message__get_packed_size(reply);
-    if (size > FREE_FRAME && account_check(connection->peer.uid, RESOURCE_BYTES, 0, &error) < 0) {
+    if (size > FREE_FRAME && quota_check(connection->peer.uid, RESOURCE_BYTES, 0, &error) < 0) {
         busy->id = reply->id;
         reply = busy;
     }

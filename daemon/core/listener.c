@@ -6,7 +6,7 @@
 #include "daemon/core/connection.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 enum {
     ACCEPTS_PER_TURN = 16,
@@ -55,9 +55,9 @@ static void accept_some(evutil_socket_t fd, short what, void *arg)
 
 void listener_start(int fd, void (*accepted)(int fd), bool (*has_room)(void))
 {
-    struct listener *listener = must_calloc(1, sizeof *listener);
+    struct listener *listener = xcalloc(1, sizeof *listener);
     listener->readable =
-        must(event_new(node.base, fd, EV_READ | EV_PERSIST, accept_some, listener));
+        check_oom(event_new(node.base, fd, EV_READ | EV_PERSIST, accept_some, listener));
     listener->pause = timer_new(carry_on, listener);
     listener->accepted = accepted;
     listener->has_room = has_room;
@@ -73,7 +73,7 @@ static void serve_local(int fd)
         close(fd);
         return;
     }
-    connection_serve(must(bufferevent_socket_new(node.base, fd, BEV_OPT_CLOSE_ON_FREE)),
+    connection_serve(check_oom(bufferevent_socket_new(node.base, fd, BEV_OPT_CLOSE_ON_FREE)),
                      &(struct peer){.uid = credentials.uid});
 }
 

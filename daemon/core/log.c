@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/core/node.h"
-#include "proto/base/io.h"
+#include "proto/util/io.h"
 
 enum {
     BURST_LINES = 50,

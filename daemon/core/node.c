@@ -4,9 +4,9 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "proto/base/io.h"
-#include "proto/base/process.h"
-#include "proto/base/program.h"
+#include "proto/util/io.h"
+#include "proto/util/process.h"
+#include "proto/util/program.h"
 
 /* Long enough for a script's next launch to find it warm, short enough to leave a node clean. */
 enum {
@@ -25,7 +25,7 @@ static void stop(evutil_socket_t unused, short what, void *arg)
 
 void node_init(enum daemon_kind kind, uint64_t scope)
 {
-    node = (struct node){.base = must(event_base_new()),
+    node = (struct node){.base = check_oom(event_base_new()),
                          .kind = kind,
                          .scope = scope,
                          .uid = geteuid(),
@@ -42,8 +42,8 @@ void node_init(enum daemon_kind kind, uint64_t scope)
 
 void node_run(void)
 {
-    struct event *terminate = must(evsignal_new(node.base, SIGTERM, stop, NULL));
-    struct event *interrupt = must(evsignal_new(node.base, SIGINT, stop, NULL));
+    struct event *terminate = check_oom(evsignal_new(node.base, SIGTERM, stop, NULL));
+    struct event *interrupt = check_oom(evsignal_new(node.base, SIGINT, stop, NULL));
     evsignal_add(terminate, NULL);
     evsignal_add(interrupt, NULL);
     /* Each rank of a node, and each node of a launch, may hold one here at once. */
@@ -73,7 +73,7 @@ void node_release(void)
 
 struct event *timer_new(event_callback_fn fire, void *arg)
 {
-    return must(evtimer_new(node.base, fire, arg));
+    return check_oom(evtimer_new(node.base, fire, arg));
 }
 
 void timer_start(struct event *timer, int64_t milliseconds)

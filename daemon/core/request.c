@@ -2,18 +2,18 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/account.h"
 #include "daemon/core/connection.h"
 #include "daemon/core/node.h"
-#include "proto/base/program.h"
+#include "daemon/core/quota.h"
+#include "proto/util/program.h"
 
 struct request *request_defer(struct request *request)
 {
-    struct request *copy = must_calloc(1, sizeof *copy);
+    struct request *copy = xcalloc(1, sizeof *copy);
     *copy = *request;
     copy->message = NULL;
     connection_owe(copy->connection);
-    account_charge(copy->user, RESOURCE_BYTES, (int64_t)copy->size);
+    quota_charge(copy->user, RESOURCE_BYTES, (int64_t)copy->size);
     return copy;
 }
 
@@ -23,7 +23,7 @@ void request_reply_sharing(struct request *request, Wire__Message *reply, struct
     connection_answer(request->connection, reply, shared);
     if (request->message)
         return;
-    account_charge(request->user, RESOURCE_BYTES, -(int64_t)request->size);
+    quota_charge(request->user, RESOURCE_BYTES, -(int64_t)request->size);
     connection_settle(request->connection);
     free(request);
 }

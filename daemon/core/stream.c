@@ -2,43 +2,42 @@
 
 #include <event2/buffer.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 enum {
     WORTH_SHARING = 4096,
     FINISH_SECONDS = 5,
 };
 
-int stream_peek(struct bufferevent *stream, size_t most, size_t *size, struct error *error)
+int stream_peek(struct bufferevent *stream, size_t max, size_t *size, struct error *error)
 {
     uint8_t header[FRAME_HEADER_SIZE];
     ev_ssize_t have = evbuffer_copyout(bufferevent_get_input(stream), header, sizeof header);
-    return frame_read_header(header, have < 0 ? 0 : (size_t)have, most, size, error);
+    return frame_read_header(header, have < 0 ? 0 : (size_t)have, max, size, error);
 }
 
 int stream_receive_as(const ProtobufCMessageDescriptor *type, struct bufferevent *stream,
-                      size_t most, struct arena *arena, void **message, struct error *error)
+                      size_t max, struct arena *arena, void **message, struct error *error)
 {
     struct evbuffer *input = bufferevent_get_input(stream);
     size_t size = 0;
-    int found = stream_peek(stream, most, &size, error);
+    int found = stream_peek(stream, max, &size, error);
     if (found <= 0)
         return found;
     size_t whole = FRAME_HEADER_SIZE + size;
     if (evbuffer_get_length(input) < whole)
         return 0;
-    const uint8_t *frame = must(evbuffer_pullup(input, (ev_ssize_t)whole));
+    const uint8_t *frame = check_oom(evbuffer_pullup(input, (ev_ssize_t)whole));
     *message = frame_unpack(type, frame + FRAME_HEADER_SIZE, size, arena, error);
     evbuffer_drain(input, whole);
     return *message ? 1 : -1;
 }
 
-int stream_receive(struct bufferevent *stream, size_t most, struct arena *arena,
+int stream_receive(struct bufferevent *stream, size_t max, struct arena *arena,
                    Wire__Message **message, struct error *error)
 {
     void *received = NULL;
-    int found =
-        stream_receive_as(&wire__message__descriptor, stream, most, arena, &received, error);
+    int found = stream_receive_as(&wire__message__descriptor, stream, max, arena, &received, error);
     *message = received;
     return found;
 }
@@ -58,17 +57,18 @@ static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data)
 {
     struct sink *sink = (struct sink *)base;
     if (size >= WORTH_SHARING && sink->shared && data == sink->shared->data)
-        must_succeed(
+        check_oom_status(
             evbuffer_add_reference(sink->output, data, size, sent, blob_share(sink->shared)));
     else
-        must_succeed(evbuffer_add(sink->output, data, size));
+        check_oom_status(evbuffer_add(sink->output, data, size));
 }
 
 static size_t send_frame(struct bufferevent *stream, const Wire__Message *message,
                          struct blob *shared, bool now)
 {
     /* Gathered apart, or TLS would seal each field as a record of its own. */
-    struct sink sink = {.base.append = append, .output = must(evbuffer_new()), .shared = shared};
+    struct sink sink = {
+        .base.append = append, .output = check_oom(evbuffer_new()), .shared = shared};
     uint8_t header[FRAME_HEADER_SIZE];
     size_t size = wire__message__get_packed_size(message);
     frame_write_header(header, size);
@@ -76,7 +76,7 @@ static size_t send_frame(struct bufferevent *stream, const Wire__Message *messag
     wire__message__pack_to_buffer(message, &sink.base);
     if (now && evbuffer_get_length(bufferevent_get_output(stream)) == 0)
         evbuffer_write(sink.output, bufferevent_getfd(stream));
-    must_succeed(bufferevent_write_buffer(stream, sink.output));
+    check_oom_status(bufferevent_write_buffer(stream, sink.output));
     evbuffer_free(sink.output);
     return sizeof header + size;
 }

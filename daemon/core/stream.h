@@ -10,13 +10,13 @@
 
 /* Looks at the next frame's header. Returns 1 with its size, 0 while the header is incomplete, or
  * -1 if the stream is broken for good. */
-int stream_peek(struct bufferevent *stream, size_t most, size_t *size, struct error *error);
+int stream_peek(struct bufferevent *stream, size_t max, size_t *size, struct error *error);
 /* Returns 1 with the next message, 0 while it is incomplete, or -1. */
-int stream_receive(struct bufferevent *stream, size_t most, struct arena *arena,
+int stream_receive(struct bufferevent *stream, size_t max, struct arena *arena,
                    Wire__Message **message, struct error *error);
 /* The same for frames that hold another type. */
 int stream_receive_as(const ProtobufCMessageDescriptor *type, struct bufferevent *stream,
-                      size_t most, struct arena *arena, void **message, struct error *error);
+                      size_t max, struct arena *arena, void **message, struct error *error);
 /* Where the message holds the bytes of `shared`, which may be NULL, they go out without a copy.
  * Returns the frame's size. */
 size_t stream_send(struct bufferevent *stream, const Wire__Message *message, struct blob *shared);

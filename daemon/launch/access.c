@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "daemon/link/credential.h"
-#include "daemon/link/keyfile.h"
-#include "daemon/link/link.h"
-#include "proto/base/io.h"
+#include "daemon/net/credential.h"
+#include "daemon/net/keyfile.h"
+#include "daemon/net/link.h"
+#include "proto/util/io.h"
 
 enum {
     KEY_RETRY_MS = 200
@@ -23,10 +23,10 @@ int access_settle(Wire__Access *access, struct contact *offer, struct error *err
 }
 
 /* NFS may hide a new file for a while. */
-static int await_key(const char *fingerprint, int64_t patience_ms, struct error *error)
+static int await_key(const char *fingerprint, int64_t timeout_ms, struct error *error)
 {
     struct key key;
-    int64_t deadline = io_now_ms() + patience_ms;
+    int64_t deadline = io_now_ms() + timeout_ms;
     while (keyfile_read_matching(fingerprint, &key, error) < 0) {
         if (errno != ENOENT || io_now_ms() >= deadline)
             return -1;
@@ -36,7 +36,7 @@ static int await_key(const char *fingerprint, int64_t patience_ms, struct error 
     return 0;
 }
 
-int access_listen(const Wire__Access *access, int64_t patience_ms, char contact[TICKET_TEXT_SIZE],
+int access_listen(const Wire__Access *access, int64_t timeout_ms, char contact[TICKET_TEXT_SIZE],
                   struct error *error)
 {
     Wire__Reach reach = WIRE__REACH__INIT;
@@ -45,7 +45,7 @@ int access_listen(const Wire__Access *access, int64_t patience_ms, char contact[
     reach.first_port = access->first_port;
     reach.last_port = access->last_port;
     struct contact own;
-    if ((*access->key_fingerprint && await_key(access->key_fingerprint, patience_ms, error) < 0) ||
+    if ((*access->key_fingerprint && await_key(access->key_fingerprint, timeout_ms, error) < 0) ||
         link_listen(&reach, &own, error) < 0)
         return -1;
     contact_format(&own, contact);

@@ -8,6 +8,6 @@
  * to use. The fingerprint then points into `offer`. */
 int access_settle(Wire__Access *access, struct contact *offer, struct error *error);
 
-/* Opens this daemon's port. It waits up to `patience_ms` for a key file that `access` names. */
-int access_listen(const Wire__Access *access, int64_t patience_ms, char contact[TICKET_TEXT_SIZE],
+/* Opens this daemon's port. It waits up to `timeout_ms` for a key file that `access` names. */
+int access_listen(const Wire__Access *access, int64_t timeout_ms, char contact[TICKET_TEXT_SIZE],
                   struct error *error);

@@ -3,16 +3,16 @@
 #include <stdlib.h>
 
 #include "daemon/core/node.h"
-#include "daemon/link/link.h"
-#include "proto/base/program.h"
+#include "daemon/net/link.h"
+#include "proto/util/program.h"
 
 enum {
-    DIAL_PATIENCE_MS = 5000
+    DIAL_TIMEOUT_MS = 5000
 };
 
 struct call {
     struct buffer frame;
-    int64_t patience_ms;
+    int64_t timeout_ms;
     struct bufferevent *stream;
     struct event *timer;
     void (*answered)(void *arg, const Wire__Message *reply);
@@ -40,7 +40,7 @@ static void on_read(struct bufferevent *stream, void *call)
     struct arena arena = {0};
     struct error error;
     Wire__Message *reply = NULL;
-    int got = stream_receive(stream, FRAME_MOST_BYTES, &arena, &reply, &error);
+    int got = stream_receive(stream, FRAME_MAX_BYTES, &arena, &reply, &error);
     if (got != 0)
         finish(call, got > 0 ? reply : NULL);
     arena_release(&arena);
@@ -59,17 +59,17 @@ static void on_dialled(void *arg, const struct link_result *result)
         finish(call, NULL);
         return;
     }
-    timer_start(call->timer, call->patience_ms);
+    timer_start(call->timer, call->timeout_ms);
     bufferevent_setcb(call->stream, on_read, NULL, on_event, call);
     bufferevent_enable(call->stream, EV_READ | EV_WRITE);
     bufferevent_write(call->stream, call->frame.data, call->frame.size);
 }
 
-void call_start(const char *contact, const Wire__Message *message, int64_t patience_ms,
+void call_start(const char *contact, const Wire__Message *message, int64_t timeout_ms,
                 void (*answered)(void *arg, const Wire__Message *reply), void *arg)
 {
-    struct call *call = must_calloc(1, sizeof *call);
-    *call = (struct call){.patience_ms = patience_ms, .answered = answered, .arg = arg};
+    struct call *call = xcalloc(1, sizeof *call);
+    *call = (struct call){.timeout_ms = timeout_ms, .answered = answered, .arg = arg};
     call->timer = timer_new(on_timer, call);
     node_hold();
 
@@ -81,5 +81,5 @@ void call_start(const char *contact, const Wire__Message *message, int64_t patie
         frame_pack(&request.base, &call->frame, &error) < 0)
         timer_start(call->timer, 0);
     else
-        link_dial(&parsed, DIAL_PATIENCE_MS, on_dialled, call);
+        link_dial(&parsed, DIAL_TIMEOUT_MS, on_dialled, call);
 }

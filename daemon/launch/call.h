@@ -3,7 +3,7 @@
 
 #include "proto/wire/message.h"
 
-/* `answered` is called once, from the loop. `reply` is NULL if none came within `patience_ms` of
+/* `answered` is called once, from the loop. `reply` is NULL if none came within `timeout_ms` of
  * the link being made, or if there was no link within a few seconds. The message is copied. */
-void call_start(const char *contact, const Wire__Message *message, int64_t patience_ms,
+void call_start(const char *contact, const Wire__Message *message, int64_t timeout_ms,
                 void (*answered)(void *arg, const Wire__Message *reply), void *arg);

@@ -9,13 +9,13 @@
 
 #include "daemon/core/node.h"
 #include "daemon/launch/access.h"
-#include "daemon/launch/boot.h"
-#include "daemon/launch/members.h"
-#include "daemon/launch/splice.h"
+#include "daemon/launch/bootstrap.h"
+#include "daemon/launch/membership.h"
+#include "daemon/launch/proxy.h"
 #include "daemon/launch/steps.h"
-#include "daemon/link/tls.h"
-#include "proto/base/program.h"
-#include "proto/launch/control.h"
+#include "daemon/net/tls.h"
+#include "proto/util/program.h"
+#include "proto/wire/launch_control.h"
 
 static void drop_stream(struct bufferevent *stream, short what, void *arg)
 {
@@ -28,7 +28,7 @@ static void hand_over(struct bufferevent *stream, void *unused)
     struct error error;
     bufferevent_setcb(stream, NULL, NULL, NULL, NULL);
     if (steps_serve(bufferevent_getfd(stream), &error) < 0)
-        splice_refuse(stream, error.text);
+        proxy_refuse(stream, error.text);
     else
         bufferevent_free(stream);
 }
@@ -36,7 +36,7 @@ static void hand_over(struct bufferevent *stream, void *unused)
 static void give_step_to_client(struct request *request)
 {
     struct connection *connection = request->connection;
-    request_reply(request, LAUNCH_MESSAGE(ROSTER, roster, members_roster()));
+    request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, membership_get()));
     struct bufferevent *stream = connection_detach(connection);
     bufferevent_disable(stream, EV_READ);
     bufferevent_setwatermark(stream, EV_WRITE, 0, 0);
@@ -52,59 +52,61 @@ static void give_step_to_peer(struct request *request)
     struct error error;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        splice_refuse(stream, strerror(errno));
+        proxy_refuse(stream, strerror(errno));
         return;
     }
     if (steps_serve(ends[1], &error) < 0) {
         close(ends[0]);
-        splice_refuse(stream, error.text);
+        proxy_refuse(stream, error.text);
     } else {
-        splice_join(ends[0], stream);
+        proxy_join(ends[0], stream);
     }
     close(ends[1]);
 }
 
-static void ignore_input(struct bufferevent *leash, void *boot)
+static void ignore_input(struct bufferevent *control_socket, void *bootstrap)
 {
-    struct evbuffer *input = bufferevent_get_input(leash);
+    struct evbuffer *input = bufferevent_get_input(control_socket);
     evbuffer_drain(input, evbuffer_get_length(input));
 }
 
-static void let_go(void *leash)
+static void let_go(void *control_socket)
 {
-    bufferevent_free(leash);
+    bufferevent_free(control_socket);
     node_release();
 }
 
 /* A client that has closed only its own half learns when the daemons' Slurm step is over. */
-static void on_leash_closed(struct bufferevent *leash, short what, void *boot)
+static void on_control_socket_closed(struct bufferevent *control_socket, short what,
+                                     void *bootstrap)
 {
-    bufferevent_setcb(leash, NULL, NULL, NULL, NULL);
-    boot_end(boot, let_go, leash);
+    bufferevent_setcb(control_socket, NULL, NULL, NULL, NULL);
+    bootstrap_end(bootstrap, let_go, control_socket);
 }
 
-static void start_boot(struct request *request, const Wire__Boot *asked)
+static void start_bootstrap(struct request *request, const Wire__Bootstrap *asked)
 {
     struct contact offer = {0};
     struct error error;
     Wire__Access access = asked->access ? *asked->access : (Wire__Access)WIRE__ACCESS__INIT;
     struct connection *connection = request->connection;
-    request_reply(request, LAUNCH_MESSAGE(ROSTER, roster, &(Wire__Roster)WIRE__ROSTER__INIT));
-    struct bufferevent *leash = connection_detach(connection);
-    struct boot *boot = NULL;
+    request_reply(
+        request, LAUNCH_MESSAGE(MEMBERSHIP, membership, &(Wire__Membership)WIRE__MEMBERSHIP__INIT));
+    struct bufferevent *control_socket = connection_detach(connection);
+    struct bootstrap *bootstrap = NULL;
     if (access_settle(&access, &offer, &error) < 0) {
-        boot_report(leash, &(struct report){"-", true, error.text});
+        bootstrap_send_report(control_socket, &(struct bootstrap_report){"-", true, error.text});
     } else {
-        Wire__Boot order = *asked;
+        Wire__Bootstrap order = *asked;
         order.access = &access;
         order.scope = node.scope;
-        boot = boot_start(&order, leash);
+        bootstrap = bootstrap_start(&order, control_socket);
         tls_prepare();
     }
     node_hold();
-    bufferevent_set_timeouts(leash, NULL, NULL);
-    bufferevent_setcb(leash, ignore_input, NULL, on_leash_closed, boot);
-    bufferevent_enable(leash, EV_READ | EV_WRITE);
+    bufferevent_set_timeouts(control_socket, NULL, NULL);
+    bufferevent_setcb(control_socket, ignore_input, NULL, on_control_socket_closed, bootstrap);
+    bufferevent_enable(control_socket, EV_READ | EV_WRITE);
 }
 
 static void serve_peer(struct request *request, const Wire__LaunchControl *control)
@@ -113,11 +115,11 @@ static void serve_peer(struct request *request, const Wire__LaunchControl *contr
     case WIRE__LAUNCH_CONTROL__BODY_STEP:
         give_step_to_peer(request);
         break;
-    case WIRE__LAUNCH_CONTROL__BODY_SPREAD:
-        members_take_spread(request, control->spread);
+    case WIRE__LAUNCH_CONTROL__BODY_BROADCAST:
+        membership_take_broadcast(request, control->broadcast);
         break;
     case WIRE__LAUNCH_CONTROL__BODY_IS_MEMBER:
-        members_vouch(request, control->is_member);
+        membership_vouch(request, control->is_member);
         break;
     default:
         request_fail(request, WIRE__CAUSE__REFUSED, "only a process of %s may ask that", node.host);
@@ -130,17 +132,17 @@ static void serve_client(struct request *request, const Wire__LaunchControl *con
     case WIRE__LAUNCH_CONTROL__BODY_STEP:
         give_step_to_client(request);
         break;
-    case WIRE__LAUNCH_CONTROL__BODY_BOOT:
-        start_boot(request, control->boot);
+    case WIRE__LAUNCH_CONTROL__BODY_BOOTSTRAP:
+        start_bootstrap(request, control->bootstrap);
         break;
-    case WIRE__LAUNCH_CONTROL__BODY_ASK_ROSTER:
-        request_reply(request, LAUNCH_MESSAGE(ROSTER, roster, members_roster()));
+    case WIRE__LAUNCH_CONTROL__BODY_ASK_MEMBERSHIP:
+        request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, membership_get()));
         break;
-    case WIRE__LAUNCH_CONTROL__BODY_MUSTER:
-        members_muster(request, control->muster);
+    case WIRE__LAUNCH_CONTROL__BODY_JOIN:
+        membership_join(request, control->join);
         break;
-    case WIRE__LAUNCH_CONTROL__BODY_DISMISS:
-        members_dismiss(request);
+    case WIRE__LAUNCH_CONTROL__BODY_SHUT_DOWN:
+        membership_shut_down(request);
         break;
     default:
         request_fail(request, WIRE__CAUSE__REFUSED, "only another daemon may ask that");

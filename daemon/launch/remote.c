@@ -7,17 +7,17 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/core/account.h"
 #include "daemon/core/listener.h"
 #include "daemon/core/node.h"
+#include "daemon/core/quota.h"
 #include "daemon/launch/access.h"
-#include "daemon/launch/boot.h"
+#include "daemon/launch/bootstrap.h"
 #include "daemon/launch/control.h"
-#include "daemon/launch/members.h"
+#include "daemon/launch/membership.h"
 #include "daemon/launch/steps.h"
-#include "proto/base/program.h"
-#include "proto/base/rlimits.h"
-#include "proto/launch/control.h"
+#include "proto/util/program.h"
+#include "proto/util/rlimits.h"
+#include "proto/wire/launch_control.h"
 
 enum {
     /* For a host that is cut off before its launch comes: its leash will never close. */
@@ -30,36 +30,36 @@ static struct {
     struct bufferevent *down;
     struct bufferevent *up;
     bool is_ordered;
-    struct boot *boot;
+    struct bootstrap *bootstrap;
     struct event *end;
-} leash;
+} control_socket;
 
 static void let_go(void)
 {
-    if (!leash.down)
+    if (!control_socket.down)
         return;
-    boot_end(leash.boot, NULL, NULL);
-    bufferevent_free(leash.down);
-    bufferevent_free(leash.up);
-    leash.down = leash.up = NULL;
-    leash.boot = NULL;
+    bootstrap_end(control_socket.bootstrap, NULL, NULL);
+    bufferevent_free(control_socket.down);
+    bufferevent_free(control_socket.up);
+    control_socket.down = control_socket.up = NULL;
+    control_socket.bootstrap = NULL;
     node_release();
 }
 
 static void on_end(evutil_socket_t unused, short what, void *arg)
 {
-    if (members_are_up())
+    if (membership_is_up())
         return;
     let_go();
     steps_end_all();
     /* Someone on this node may have published here. The daemon then ends as any other does. */
-    if (account_total(RESOURCE_MAPS) == 0)
+    if (quota_total(RESOURCE_MAPS) == 0)
         node_stop();
 }
 
 static void end_soon(void)
 {
-    timer_start(leash.end, PARTING_MS);
+    timer_start(control_socket.end, PARTING_MS);
 }
 
 static void on_unused(evutil_socket_t unused, short what, void *arg)
@@ -68,7 +68,7 @@ static void on_unused(evutil_socket_t unused, short what, void *arg)
         end_soon();
 }
 
-static void on_leash_closed(struct bufferevent *stream, short what, void *arg)
+static void on_control_socket_closed(struct bufferevent *stream, short what, void *arg)
 {
     let_go();
     end_soon();
@@ -87,21 +87,22 @@ static void take_local_name(void)
         close(fd);
 }
 
-static void obey(const Wire__Boot *order)
+static void obey(const Wire__Bootstrap *order)
 {
     const char *by_slurm = getenv("SLURMD_NODENAME");
     const char *name = *order->self ? order->self : by_slurm ? by_slurm : node.host;
     char contact[TICKET_TEXT_SIZE];
     struct error error;
     node.scope = order->scope;
-    if (access_listen(order->access, order->patience_ms / 2, contact, &error) < 0) {
-        boot_report(leash.up, &(struct report){name, true, error.text});
+    if (access_listen(order->access, order->timeout_ms / 2, contact, &error) < 0) {
+        bootstrap_send_report(control_socket.up,
+                              &(struct bootstrap_report){name, true, error.text});
         return;
     }
-    boot_report(leash.up, &(struct report){name, false, contact});
-    leash.boot = boot_start(order, leash.up);
+    bootstrap_send_report(control_socket.up, &(struct bootstrap_report){name, false, contact});
+    control_socket.bootstrap = bootstrap_start(order, control_socket.up);
     if (order->may_stay) {
-        members_await(contact, end_soon);
+        membership_await(contact, end_soon);
         take_local_name();
     } else {
         steps_when_idle(end_soon);
@@ -113,17 +114,18 @@ static void read_order(struct bufferevent *stream, void *arg)
     struct arena arena = {0};
     struct error error;
     Wire__Message *message = NULL;
-    int got =
-        leash.is_ordered ? -1 : stream_receive(stream, FRAME_MOST_BYTES, &arena, &message, &error);
+    int got = control_socket.is_ordered
+                  ? -1
+                  : stream_receive(stream, FRAME_MAX_BYTES, &arena, &message, &error);
     if (got > 0 && MESSAGE_IS(message, LAUNCH) &&
-        message->launch->body_case == WIRE__LAUNCH_CONTROL__BODY_BOOT &&
-        message->launch->boot->access) {
-        leash.is_ordered = true;
-        obey(message->launch->boot);
+        message->launch->body_case == WIRE__LAUNCH_CONTROL__BODY_BOOTSTRAP &&
+        message->launch->bootstrap->access) {
+        control_socket.is_ordered = true;
+        obey(message->launch->bootstrap);
     } else if (got != 0) {
-        if (got < 0 && !leash.is_ordered)
-            complain("%s", error.text);
-        on_leash_closed(stream, BEV_EVENT_ERROR, NULL);
+        if (got < 0 && !control_socket.is_ordered)
+            log_error("%s", error.text);
+        on_control_socket_closed(stream, BEV_EVENT_ERROR, NULL);
     }
     arena_release(&arena);
 }
@@ -136,7 +138,7 @@ static struct bufferevent *take_standard(int fd)
     dup2(nothing, fd);
     close(nothing);
     evutil_make_socket_nonblocking(moved);
-    return must(bufferevent_socket_new(node.base, moved, BEV_OPT_CLOSE_ON_FREE));
+    return check_oom(bufferevent_socket_new(node.base, moved, BEV_OPT_CLOSE_ON_FREE));
 }
 
 int launch_node_setup(char **args, struct error *error)
@@ -146,11 +148,11 @@ int launch_node_setup(char **args, struct error *error)
     rlimits_raise_propagated();
     node_init(DAEMON_HOME, 0);
     node_hold();
-    leash.down = take_standard(STDIN_FILENO);
-    leash.up = take_standard(STDOUT_FILENO);
-    bufferevent_setcb(leash.down, read_order, NULL, on_leash_closed, NULL);
-    bufferevent_enable(leash.down, EV_READ);
-    leash.end = timer_new(on_end, NULL);
+    control_socket.down = take_standard(STDIN_FILENO);
+    control_socket.up = take_standard(STDOUT_FILENO);
+    bufferevent_setcb(control_socket.down, read_order, NULL, on_control_socket_closed, NULL);
+    bufferevent_enable(control_socket.down, EV_READ);
+    control_socket.end = timer_new(on_end, NULL);
     event_base_once(node.base, -1, EV_TIMEOUT, on_unused, NULL,
                     &(struct timeval){.tv_sec = UNUSED_LIFE_MS / 1000});
     steps_prepare();

@@ -7,16 +7,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "daemon/core/child.h"
 #include "daemon/core/node.h"
-#include "daemon/launch/child.h"
-#include "daemon/launch/splice.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/launch/leash.h"
-#include "proto/launch/step_folder.h"
+#include "daemon/launch/proxy.h"
+#include "proto/step/control_socket.h"
+#include "proto/step/session_folder.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 enum {
-    MOST_FREE = 3,
+    MAX_FREE = 3,
     /* The next spare waits, so that it doesn't slow the launch that took the last. */
     REFILL_AFTER_MS = 300,
     PARTING_MS = 1500,
@@ -24,7 +24,7 @@ enum {
 
 struct step {
     TAILQ_ENTRY(step) order;
-    int leash;
+    int control_socket;
     struct event *readable;
     bool serving;
 };
@@ -60,14 +60,14 @@ static void retire(struct step *step)
     pool.free--;
     TAILQ_REMOVE(&pool.all, step, order);
     event_free(step->readable);
-    close(step->leash);
+    close(step->control_socket);
     free(step);
 }
 
 static void trim(void)
 {
     struct step *step = TAILQ_LAST(&pool.all, step_list);
-    while (step && pool.free > (pool.warm ? MOST_FREE : 0)) {
+    while (step && pool.free > (pool.warm ? MAX_FREE : 0)) {
         struct step *earlier = TAILQ_PREV(step, step_list, order);
         if (!step->serving)
             retire(step);
@@ -89,14 +89,14 @@ static void refill_soon(void)
         timer_start(pool.refill, REFILL_AFTER_MS);
 }
 
-static void on_leash(evutil_socket_t leash, short what, void *arg)
+static void on_control_socket(evutil_socket_t control_socket, short what, void *arg)
 {
     struct step *step = arg;
-    struct leash_note note;
-    int got = leash_receive(leash, &note);
-    if (got > 0 && note.kind == LEASH_DIAL && note.stream >= 0)
-        splice_dial(note.stream, note.contact);
-    if (got == 0 || (got > 0 && note.kind != LEASH_FREE))
+    struct control_socket_note note;
+    int got = control_socket_receive(control_socket, &note);
+    if (got > 0 && note.kind == CONTROL_SOCKET_DIAL && note.stream >= 0)
+        proxy_dial(note.stream, note.contact);
+    if (got == 0 || (got > 0 && note.kind != CONTROL_SOCKET_FREE))
         return;
 
     bool has_served = step->serving;
@@ -117,7 +117,7 @@ static void on_leash(evutil_socket_t leash, short what, void *arg)
 
 static void remove_folders(evutil_socket_t unused, short what, void *arg)
 {
-    step_folder_remove_abandoned();
+    session_folder_remove_abandoned();
 }
 
 /* A step removes its folder, or else its keeper does. If both were killed, the step may die last.
@@ -132,13 +132,14 @@ static void on_keeper_ended(void *unused, int status)
 static struct step *start(struct error *error)
 {
     pid_t pid;
-    int leash = leash_start_step(environ, &pid, error);
-    if (leash < 0)
+    int control_socket = control_socket_start_step(environ, &pid, error);
+    if (control_socket < 0)
         return NULL;
     child_adopt(pid, on_keeper_ended, NULL);
-    struct step *step = must_calloc(1, sizeof *step);
-    step->leash = leash;
-    step->readable = must(event_new(node.base, leash, EV_READ | EV_PERSIST, on_leash, step));
+    struct step *step = xcalloc(1, sizeof *step);
+    step->control_socket = control_socket;
+    step->readable = check_oom(
+        event_new(node.base, control_socket, EV_READ | EV_PERSIST, on_control_socket, step));
     event_add(step->readable, NULL);
     TAILQ_INSERT_TAIL(&pool.all, step, order);
     pool.free++;
@@ -154,7 +155,8 @@ void steps_prepare(void)
 
 static bool hand_over(struct step *step, int stream)
 {
-    if (step->serving || leash_send(step->leash, LEASH_SERVE, stream, NULL) < 0)
+    if (step->serving ||
+        control_socket_send(step->control_socket, CONTROL_SOCKET_SERVE, stream, NULL) < 0)
         return false;
     set_serving(step, true);
     refill_soon();
@@ -196,16 +198,16 @@ void steps_end_all(void)
     struct step *step;
     TAILQ_FOREACH(step, &pool.all, order)
     {
-        shutdown(step->leash, SHUT_WR);
+        shutdown(step->control_socket, SHUT_WR);
     }
     int64_t deadline = io_now_ms() + PARTING_MS;
     step = TAILQ_FIRST(&pool.all);
     for (struct step *next; step; step = next) {
         next = TAILQ_NEXT(step, order);
         int64_t left = deadline - io_now_ms();
-        struct pollfd closed = {.fd = step->leash};
+        struct pollfd closed = {.fd = step->control_socket};
         TEMP_FAILURE_RETRY(poll(&closed, 1, left > 0 ? (int)left : 0));
         retire(step);
     }
-    step_folder_remove_abandoned();
+    session_folder_remove_abandoned();
 }

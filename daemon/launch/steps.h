@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "proto/base/error.h"
+#include "proto/util/error.h"
 
 /* Hands a copy of the stream to a free step, the one that served last if it can, or to a new one.
  */

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/core/account.h"
 #include "daemon/core/node.h"
-#include "proto/base/program.h"
+#include "daemon/core/quota.h"
+#include "proto/util/program.h"
 
 enum {
     KEEP_MS = 10000,
@@ -34,7 +34,7 @@ static void expire(evutil_socket_t unused, short what, void *arg)
         return;
     }
     table_remove(&map->launches, launch->wire->id);
-    account_charge(map->user, RESOURCE_BYTES, -ENTRY_BYTES);
+    quota_charge(map->user, RESOURCE_BYTES, -ENTRY_BYTES);
     blob_drop(launch->rules);
     blob_drop(launch->site_rules);
     event_free(launch->expiry);
@@ -48,23 +48,23 @@ static void expire(evutil_socket_t unused, short what, void *arg)
 
 static struct cached_map *add_map(char *key, uid_t user, const struct ticket *ticket)
 {
-    struct cached_map *map = must_calloc(1, sizeof *map);
+    struct cached_map *map = xcalloc(1, sizeof *map);
     map->key = key;
     map->ticket = strchr(key, ' ') + 1;
     map->origin = ticket->origin;
     map->user = user;
-    must_succeed(table_put(&maps, key, map));
+    check_oom_status(table_put(&maps, key, map));
     return map;
 }
 
 static struct cached_launch *add_launch(struct cached_map *map, const Wire__Launch *wire)
 {
-    struct cached_launch *launch = must_calloc(1, sizeof *launch);
+    struct cached_launch *launch = xcalloc(1, sizeof *launch);
     launch->map = map;
-    launch->wire = must(arena_alloc(&launch->arena, sizeof *wire));
+    launch->wire = check_oom(arena_alloc(&launch->arena, sizeof *wire));
     wire__launch__init(launch->wire);
-    launch->wire->id = must(arena_strdup(&launch->arena, wire->id));
-    launch->wire->launcher = must(arena_strdup(&launch->arena, wire->launcher));
+    launch->wire->id = check_oom(arena_strdup(&launch->arena, wire->id));
+    launch->wire->launcher = check_oom(arena_strdup(&launch->arena, wire->launcher));
     launch->wire->size = wire->size;
     launch->transport = "";
     launch->expiry = timer_new(expire, launch);
@@ -72,8 +72,8 @@ static struct cached_launch *add_launch(struct cached_map *map, const Wire__Laun
     TAILQ_INIT(&launch->unreported);
     TAILQ_INIT(&launch->reporting);
     waiters_init(&launch->waiters);
-    must_succeed(table_put(&map->launches, launch->wire->id, launch));
-    account_charge(map->user, RESOURCE_BYTES, ENTRY_BYTES);
+    check_oom_status(table_put(&map->launches, launch->wire->id, launch));
+    quota_charge(map->user, RESOURCE_BYTES, ENTRY_BYTES);
     return launch;
 }
 
@@ -82,10 +82,10 @@ struct cached_launch *cache_use(uid_t user, const struct ticket *ticket, const W
 {
     char text[TICKET_TEXT_SIZE];
     ticket_format(ticket, text);
-    char *key = must_format("%u %s", user, text);
+    char *key = xasprintf("%u %s", user, text);
     struct cached_map *map = table_get(&maps, key);
     struct cached_launch *launch = map ? table_get(&map->launches, wire->id) : NULL;
-    if (!launch && account_check(user, RESOURCE_BYTES, ENTRY_BYTES, error) < 0) {
+    if (!launch && quota_check(user, RESOURCE_BYTES, ENTRY_BYTES, error) < 0) {
         free(key);
         return NULL;
     }

@@ -4,12 +4,12 @@
 #include <string.h>
 #include <time.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 enum {
     FINISHED_KEPT = 64,
-    MOST_LAUNCHES = 4096,
-    MOST_BYTES = 32 * 1024 * 1024,
+    MAX_LAUNCHES = 4096,
+    MAX_BYTES = 32 * 1024 * 1024,
     DESCRIBED_BYTES = 10 * 1024 * 1024,
 };
 
@@ -29,10 +29,10 @@ struct launch *ledger_find(const struct ledger *ledger, const char *id)
 
 struct launch *ledger_open(struct ledger *ledger, const Wire__Launch *wire, uint32_t version)
 {
-    struct launch *launch = must_calloc(1, sizeof *launch);
+    struct launch *launch = xcalloc(1, sizeof *launch);
     wire__launch__init(&launch->wire);
-    launch->wire.id = must_strdup(wire->id);
-    launch->wire.launcher = must_strdup(wire->launcher);
+    launch->wire.id = xstrdup(wire->id);
+    launch->wire.launcher = xstrdup(wire->launcher);
     launch->wire.size = wire->size;
     launch->version = version;
     launch->started_at = time(NULL);
@@ -40,7 +40,7 @@ struct launch *ledger_open(struct ledger *ledger, const Wire__Launch *wire, uint
     if (TAILQ_EMPTY(&ledger->launches))
         TAILQ_INIT(&ledger->launches);
     TAILQ_INSERT_TAIL(&ledger->launches, launch, queue);
-    must_succeed(table_put(&ledger->by_id, launch->wire.id, launch));
+    check_oom_status(table_put(&ledger->by_id, launch->wire.id, launch));
     ledger->total++;
     ledger->incomplete++;
     reweigh(ledger, launch);
@@ -70,7 +70,7 @@ static bool see_first(struct buffer *seen, uint32_t rank)
     uint8_t bit = (uint8_t)(1U << rank % 8);
     if (at >= seen->size) {
         size_t more = at + 1 - seen->size;
-        memset(must(buffer_extend(seen, more)), 0, more);
+        memset(check_oom(buffer_extend(seen, more)), 0, more);
     }
     uint8_t *byte = (uint8_t *)seen->data + at;
     bool first = !(*byte & bit);
@@ -82,14 +82,14 @@ static bool see_first(struct buffer *seen, uint32_t rank)
 static uint32_t add_receipt(struct launch *launch, const Wire__Receipt *receipt)
 {
     Wire__Receipt fresh = *receipt;
-    fresh.ranks = must_calloc(receipt->n_ranks, sizeof *fresh.ranks);
+    fresh.ranks = xcalloc(receipt->n_ranks, sizeof *fresh.ranks);
     fresh.n_ranks = 0;
     for (size_t i = 0; i < receipt->n_ranks; i++)
         if (see_first(&launch->seen[receipt->outcome], receipt->ranks[i]))
             fresh.ranks[fresh.n_ranks++] = receipt->ranks[i];
     size_t hosts = launch->receipts.by_key.count;
     if (fresh.n_ranks > 0 || receipt->n_ranks == 0)
-        must_succeed(receipts_add(&launch->receipts, &fresh));
+        check_oom_status(receipts_add(&launch->receipts, &fresh));
     free(fresh.ranks);
     return (uint32_t)(receipt->n_ranks ? fresh.n_ranks : launch->receipts.by_key.count - hosts);
 }
@@ -97,13 +97,13 @@ static uint32_t add_receipt(struct launch *launch, const Wire__Receipt *receipt)
 static void add_matches(struct ledger *ledger, struct launch *launch,
                         const ProtobufCBinaryData *bits)
 {
-    must_succeed(receipts_merge_bits(&launch->matched_scopes, bits));
+    check_oom_status(receipts_merge_bits(&launch->matched_scopes, bits));
     if (launch->version > ledger->matched_version) {
         ledger->matched_version = launch->version;
         buffer_truncate(&ledger->matched_scopes, 0);
     }
     if (launch->version == ledger->matched_version)
-        must_succeed(receipts_merge_bits(&ledger->matched_scopes, bits));
+        check_oom_status(receipts_merge_bits(&ledger->matched_scopes, bits));
 }
 
 int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Report *report,
@@ -160,7 +160,7 @@ void ledger_trim(struct ledger *ledger, bool hard)
 {
     size_t finished = 0;
     struct launch *launch;
-    if (!hard && ledger->by_id.count <= FINISHED_KEPT && ledger->bytes <= MOST_BYTES)
+    if (!hard && ledger->by_id.count <= FINISHED_KEPT && ledger->bytes <= MAX_BYTES)
         return;
     for (launch = TAILQ_FIRST(&ledger->launches); launch; launch = TAILQ_NEXT(launch, queue))
         finished += launch_is_complete(launch);
@@ -168,8 +168,8 @@ void ledger_trim(struct ledger *ledger, bool hard)
     for (struct launch *next = TAILQ_FIRST(&ledger->launches); (launch = next);) {
         next = TAILQ_NEXT(launch, queue);
         bool complete = launch_is_complete(launch);
-        if ((complete && finished > FINISHED_KEPT) || ledger->by_id.count > MOST_LAUNCHES ||
-            (is_over(launch) && (hard || ledger->bytes > MOST_BYTES))) {
+        if ((complete && finished > FINISHED_KEPT) || ledger->by_id.count > MAX_LAUNCHES ||
+            (is_over(launch) && (hard || ledger->bytes > MAX_BYTES))) {
             finished -= complete;
             forget(ledger, launch);
         }
@@ -186,7 +186,7 @@ void ledger_unpin(struct ledger *ledger)
 
 static Wire__LaunchStatus *describe(const struct launch *launch, bool whole, struct arena *arena)
 {
-    Wire__LaunchStatus *status = must(arena_alloc(arena, sizeof *status));
+    Wire__LaunchStatus *status = check_oom(arena_alloc(arena, sizeof *status));
     wire__launch_status__init(status);
     status->launch = (Wire__Launch *)&launch->wire;
     status->version = launch->version;
@@ -208,7 +208,8 @@ void ledger_describe(const struct ledger *ledger, uint32_t version, Wire__Status
     status->took = ledger->took;
     if (ledger->matched_version == version)
         status->matched_scopes = message_bytes(&ledger->matched_scopes);
-    status->launches = must(arena_alloc(arena, ledger->by_id.count * sizeof(Wire__LaunchStatus *)));
+    status->launches =
+        check_oom(arena_alloc(arena, ledger->by_id.count * sizeof(Wire__LaunchStatus *)));
     size_t bytes_from_here = ledger->bytes;
     for (const struct launch *launch = TAILQ_FIRST(&ledger->launches); launch;
          launch = TAILQ_NEXT(launch, queue)) {

@@ -2,20 +2,20 @@
 
 #include <time.h>
 
-#include "daemon/core/account.h"
 #include "daemon/core/node.h"
-#include "daemon/maps/agreement.h"
+#include "daemon/core/quota.h"
+#include "daemon/maps/rendezvous.h"
 #include "daemon/site/state.h"
 
 static int make_room(struct published *map, struct error *error)
 {
     ledger_trim(&map->ledger, false);
     store_charge(map);
-    if (account_check(map->owner, RESOURCE_BYTES, 0, error) == 0)
+    if (quota_check(map->owner, RESOURCE_BYTES, 0, error) == 0)
         return 0;
     ledger_trim(&map->ledger, true);
     store_charge(map);
-    return account_check(map->owner, RESOURCE_BYTES, 0, error);
+    return quota_check(map->owner, RESOURCE_BYTES, 0, error);
 }
 
 /* `version` is 0 unless the launch's ranks already have one. */
@@ -25,7 +25,7 @@ static struct launch *find_launch(struct request *request, struct published *map
     struct error error;
     struct launch *launch = ledger_find(&map->ledger, wire->id);
     map->used_at = time(NULL);
-    if (launch && account_check(map->owner, RESOURCE_BYTES, 0, &error) == 0)
+    if (launch && quota_check(map->owner, RESOURCE_BYTES, 0, &error) == 0)
         return launch;
     if (make_room(map, &error) < 0) {
         request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
@@ -89,12 +89,12 @@ static void settle(struct launch *launch)
         waiters_fail(&launch->waiters, WIRE__CAUSE__REFUSED, error.text);
         return;
     }
-    if (!agreement_has_root(launch) ||
-        !waiters_any(&launch->waiters, agreement_ready_parts(launch)))
+    if (!rendezvous_has_root(launch) ||
+        !waiters_any(&launch->waiters, rendezvous_ready_parts(launch)))
         return;
     struct arena arena = {0};
     Wire__Agreement agreement;
-    agreement_reach(launch, wanted, &agreement, &arena);
+    rendezvous_fill_agreement(launch, wanted, &agreement, &arena);
     waiters_answer(&launch->waiters, &agreement);
     arena_release(&arena);
 }

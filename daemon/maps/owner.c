@@ -3,28 +3,28 @@
 #include <string.h>
 #include <time.h>
 
-#include "daemon/core/account.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/link/link.h"
+#include "daemon/core/quota.h"
+#include "daemon/net/link.h"
 #include "daemon/site/rules.h"
 #include "daemon/site/state.h"
-#include "proto/base/program.h"
 #include "proto/map/map.h"
+#include "proto/util/program.h"
 
 static int check_rules(uid_t user, const ProtobufCBinaryData *rules, struct error *error)
 {
     if (rules->len == 0)
         return error_set(error, "the request holds no map");
-    if (rules->len > MAP_MOST_BYTES)
+    if (rules->len > MAP_MAX_BYTES)
         return error_set(error, "a map of %zu bytes is over the limit of 16 MiB", rules->len);
-    return account_check(user, RESOURCE_BYTES, rules->len, error);
+    return quota_check(user, RESOURCE_BYTES, rules->len, error);
 }
 
 static int check_name(uid_t user, const char *name, struct error *error)
 {
-    if (strlen(name) > WIRE_LONGEST_NAME)
-        return error_set(error, "a map's name has at most %d bytes", WIRE_LONGEST_NAME);
+    if (strlen(name) > WIRE_MAX_NAME_LENGTH)
+        return error_set(error, "a map's name has at most %d bytes", WIRE_MAX_NAME_LENGTH);
     for (const char *next = name; *next; next++)
         if ((unsigned char)*next <= ' ' || *next == 0x7f)
             return error_set(error, "a map's name has no spaces or control characters");
@@ -44,14 +44,14 @@ static int check_publish(const struct request *request, struct error *error)
         return error_set(error, "this daemon only holds copies");
     if (publish->held && connection_is_kept(request->connection))
         return error_set(error, "this connection already watches a map");
-    if (publish->site_rules.len > (node.kind == DAEMON_SITE ? 0 : SITE_RULES_MOST_BYTES))
+    if (publish->site_rules.len > (node.kind == DAEMON_SITE ? 0 : SITE_RULES_MAX_BYTES))
         return error_set(error, "this daemon doesn't take these site rules");
     if (*publish->outer && ticket_parse(publish->outer, &outer, error) < 0)
         return -1;
     if (check_name(request->user, publish->name, error) < 0 ||
         check_rules(request->user, &publish->rules, error) < 0)
         return -1;
-    return account_check(request->user, RESOURCE_MAPS, 1, error);
+    return quota_check(request->user, RESOURCE_MAPS, 1, error);
 }
 
 static struct published *create(const struct request *request, struct error *error)
@@ -191,12 +191,12 @@ void owner_list(struct request *request)
     struct arena arena = {0};
     Wire__Listing listing = WIRE__LISTING__INIT;
     listing.maps =
-        must(arena_alloc(&arena, account_total(RESOURCE_MAPS) * sizeof(Wire__Summary *)));
+        check_oom(arena_alloc(&arena, quota_total(RESOURCE_MAPS) * sizeof(Wire__Summary *)));
     size_t cursor = 0;
     for (const struct published *map; (map = store_next(&cursor));) {
         if (map->owner != request->user && request->user != 0)
             continue;
-        Wire__Summary *summary = must(arena_alloc(&arena, sizeof *summary));
+        Wire__Summary *summary = check_oom(arena_alloc(&arena, sizeof *summary));
         store_summarise(map, summary);
         listing.maps[listing.n_maps++] = summary;
     }

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "proto/base/port.h"
+#include "proto/util/port.h"
 
 enum {
     KEPT = 256

@@ -2,10 +2,10 @@
 
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/link/upstream.h"
 #include "daemon/maps/cache.h"
 #include "daemon/maps/origin.h"
-#include "proto/base/program.h"
+#include "daemon/net/upstream.h"
+#include "proto/util/program.h"
 #include "proto/wire/frame.h"
 
 typedef void answered_fn(void *launch, const Wire__Message *reply, const char *transport);
@@ -14,7 +14,7 @@ static void ask(struct cached_launch *launch, const Wire__Message *message, answ
 {
     upstream_send(&(struct upstream_call){.origin = &launch->map->origin,
                                           .user = launch->map->user,
-                                          .patience_ms = wire_patience_ms(launch->wire->size),
+                                          .timeout_ms = wire_timeout_ms(launch->wire->size),
                                           .held_ms = MESSAGE_IS(message, AWAIT) ? WIRE_AWAIT_MS : 0,
                                           .answered = answered,
                                           .arg = launch},
@@ -54,7 +54,7 @@ static bool keep_grant(struct cached_launch *launch, const Wire__Grant *grant)
         return false;
     }
     launch->site_rules = blob_create(map->user, 0, &grant->site_rules);
-    launch->outer = must(arena_strdup(&launch->arena, grant->outer));
+    launch->outer = check_oom(arena_strdup(&launch->arena, grant->outer));
     if (!map->newest || map->newest->version < grant->version)
         blob_replace(&map->newest, launch->rules);
     return true;
@@ -170,9 +170,9 @@ void relay_report(struct request *request, const struct ticket *ticket)
         Wire__Receipt receipt = *report->receipts[i];
         if (!request->peer.remote)
             receipt.transport = (char *)launch->transport;
-        must_succeed(receipts_add(&launch->receipts, &receipt));
+        check_oom_status(receipts_add(&launch->receipts, &receipt));
     }
-    must_succeed(receipts_merge_bits(&launch->matched_scopes, &report->matched_scopes));
+    check_oom_status(receipts_merge_bits(&launch->matched_scopes, &report->matched_scopes));
 
     struct request *deferred = request_defer(request);
     TAILQ_INSERT_TAIL(&launch->unreported, deferred, queue);
@@ -238,7 +238,7 @@ void relay_forward(struct request *request, const struct ticket *ticket)
     }
     upstream_send(&(struct upstream_call){.origin = &ticket->origin,
                                           .user = request->user,
-                                          .patience_ms = wire_patience_ms(0),
+                                          .timeout_ms = wire_timeout_ms(0),
                                           .once = true,
                                           .answered = forwarded,
                                           .arg = request_defer(request)},

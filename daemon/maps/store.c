@@ -7,13 +7,13 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "daemon/core/account.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
+#include "daemon/core/quota.h"
 #include "daemon/site/state.h"
-#include "proto/base/process.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/process.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
     UNUSED_SECONDS = 7 * 24 * 3600,
@@ -36,7 +36,7 @@ static struct blob *site_rules;
 
 static char *name_key(uid_t user, const char *name)
 {
-    return must_format("%u %s", user, name);
+    return xasprintf("%u %s", user, name);
 }
 
 bool store_job_runs(const Wire__Process *job)
@@ -91,20 +91,20 @@ static void follow_job(struct published *map)
         close(fd);
         return;
     }
-    map->job_end = must(event_new(node.base, fd, EV_READ, job_ended, map));
+    map->job_end = check_oom(event_new(node.base, fd, EV_READ, job_ended, map));
     event_add(map->job_end, NULL);
 }
 
 struct published *store_create(const char *id, uid_t owner, const char *ticket, const char *name,
                                const char *outer)
 {
-    struct published *map = must_calloc(1, sizeof *map);
+    struct published *map = xcalloc(1, sizeof *map);
     text_copy(map->id, sizeof map->id, id);
     map->owner = owner;
-    map->ticket = must_strdup(ticket);
-    map->name = must_strdup(name);
+    map->ticket = xstrdup(ticket);
+    map->name = xstrdup(name);
     map->name_key = *name ? name_key(owner, name) : NULL;
-    map->outer = must_strdup(outer);
+    map->outer = xstrdup(outer);
     map->published_at = map->used_at = time(NULL);
     wire__process__init(&map->job);
     return map;
@@ -125,10 +125,10 @@ void store_discard(struct published *map)
 
 void store_add(struct published *map)
 {
-    must_succeed(table_put(&by_id, map->id, map));
+    check_oom_status(table_put(&by_id, map->id, map));
     if (map->name_key)
-        must_succeed(table_put(&by_name, map->name_key, map));
-    account_charge(map->owner, RESOURCE_MAPS, 1);
+        check_oom_status(table_put(&by_name, map->name_key, map));
+    quota_charge(map->owner, RESOURCE_MAPS, 1);
     store_charge(map);
     node_hold();
     map->timer = timer_new(check_time, map);
@@ -149,7 +149,7 @@ void store_end(struct published *map, const char *why)
     table_remove(&by_id, map->id);
     if (map->name_key && table_get(&by_name, map->name_key) == map)
         table_remove(&by_name, map->name_key);
-    account_charge(map->owner, RESOURCE_MAPS, -1);
+    quota_charge(map->owner, RESOURCE_MAPS, -1);
     event_free(map->timer);
     if (map->job_end) {
         int fd = event_get_fd(map->job_end);
@@ -180,7 +180,7 @@ struct published *store_next(size_t *cursor)
 
 void store_charge(struct published *map)
 {
-    account_charge(map->owner, RESOURCE_BYTES, (int64_t)map->ledger.bytes - (int64_t)map->charged);
+    quota_charge(map->owner, RESOURCE_BYTES, (int64_t)map->ledger.bytes - (int64_t)map->charged);
     map->charged = map->ledger.bytes;
 }
 
@@ -211,7 +211,7 @@ static void watcher_left(void *arg)
 
 void store_watch(struct published *map, struct connection *connection, bool holds)
 {
-    struct watcher *watcher = must_calloc(1, sizeof *watcher);
+    struct watcher *watcher = xcalloc(1, sizeof *watcher);
     *watcher = (struct watcher){.map = map, .connection = connection, .holds = holds};
     LIST_INSERT_HEAD(&map->watchers, watcher, list);
     connection_keep(connection, watcher_left, watcher);

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 struct waiter {
     struct waiters *waiters;
@@ -16,7 +16,7 @@ struct waiter {
     TAILQ_ENTRY(waiter) queue;
 };
 
-static struct request *dismiss(struct waiter *waiter)
+static struct request *shut_down(struct waiter *waiter)
 {
     struct request *request = waiter->request;
     TAILQ_REMOVE(&waiter->waiters->queue, waiter, queue);
@@ -30,7 +30,7 @@ static void say_pending(evutil_socket_t unused, short what, void *waiter)
 {
     Wire__Agreement agreement = WIRE__AGREEMENT__INIT;
     agreement.pending = true;
-    request_reply(dismiss(waiter), MESSAGE(AGREEMENT, agreement, &agreement));
+    request_reply(shut_down(waiter), MESSAGE(AGREEMENT, agreement, &agreement));
 }
 
 void waiters_init(struct waiters *waiters)
@@ -41,7 +41,7 @@ void waiters_init(struct waiters *waiters)
 
 void waiters_add(struct waiters *waiters, struct request *request)
 {
-    struct waiter *waiter = must_calloc(1, sizeof *waiter);
+    struct waiter *waiter = xcalloc(1, sizeof *waiter);
     waiter->waiters = waiters;
     waiter->parts = request->message->await->parts & WAITERS_ALL_PARTS;
     waiters->wanting[waiter->parts]++;
@@ -104,7 +104,7 @@ void waiters_answer(struct waiters *waiters, const Wire__Agreement *agreement)
                     break;
             own.n_hosts = 0;
         }
-        request_reply(dismiss(waiter), MESSAGE(AGREEMENT, agreement, &own));
+        request_reply(shut_down(waiter), MESSAGE(AGREEMENT, agreement, &own));
     }
 }
 
@@ -112,6 +112,6 @@ void waiters_fail(struct waiters *waiters, Wire__Cause cause, const char *text)
 {
     for (struct waiter *next = TAILQ_FIRST(&waiters->queue), *waiter; (waiter = next);) {
         next = TAILQ_NEXT(waiter, queue);
-        request_fail(dismiss(waiter), cause, "%s", text);
+        request_fail(shut_down(waiter), cause, "%s", text);
     }
 }

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/route.h"
 
 enum {
@@ -30,13 +30,13 @@ static const struct setting {
     enum form form;
     size_t offset;
     int64_t least;
-    int64_t most;
+    int64_t max;
 } settings[] = {
     {"peers", FORM_HOSTS, AT(peers), 0, 0},
     {"state_dir", FORM_PATH, AT(state_dir), 0, 0},
     {"key_file", FORM_PATH, AT(key_file), 0, 0},
     {"port", FORM_COUNT, AT(port), 1, UINT16_MAX},
-    {"fanout", FORM_COUNT, AT(fanout), 2, HOSTS_MOST},
+    {"fanout", FORM_COUNT, AT(fanout), 2, HOSTS_MAX},
     {"max_maps_per_user", FORM_COUNT, AT(quotas[RESOURCE_MAPS]), 1, INT32_MAX},
     {"max_bytes_per_user", FORM_SIZE, AT(quotas[RESOURCE_BYTES]), 1024, INT64_C(1) << 50},
     {"max_connections_per_user", FORM_COUNT, AT(quotas[RESOURCE_CONNECTIONS]), 2, INT32_MAX},
@@ -70,18 +70,18 @@ static char *next_line(char *into, int size, void *arg)
     return into;
 }
 
-static int64_t read_size(char *text, int64_t most)
+static int64_t read_size(char *text, int64_t max)
 {
     static const char units[] = "KMG";
     size_t digits = strspn(text, "0123456789");
     const char *unit = text + digits + (text[digits] == ' ');
     const char *found = *unit ? strchr(units, toupper((unsigned char)*unit)) : NULL;
     if (!found || !text_is_one_of(unit + 1, (const char *[]){"", "B", "iB", NULL}))
-        return text_number(text, most);
+        return text_number(text, max);
     int shift = 10 * (int)(found - units + 1);
     char kept = text[digits];
     text[digits] = '\0';
-    int64_t count = text_number(text, most >> shift);
+    int64_t count = text_number(text, max >> shift);
     text[digits] = kept;
     return count < 0 ? -1 : count << shift;
 }
@@ -101,8 +101,8 @@ static int store(const struct setting *setting, char *value, struct config *conf
         return *value == '/' && text_copy(field, PATH_MAX, value)
                    ? 0
                    : error_set(error, "%s must be an absolute path", setting->name);
-    int64_t number = (setting->form == FORM_SIZE ? read_size(value, setting->most)
-                                                 : text_number(value, setting->most));
+    int64_t number = (setting->form == FORM_SIZE ? read_size(value, setting->max)
+                                                 : text_number(value, setting->max));
     if (number >= setting->least)
         *(uint64_t *)field = (uint64_t)number;
     else if (setting->form == FORM_SIZE)
@@ -110,7 +110,7 @@ static int store(const struct setting *setting, char *value, struct config *conf
                          setting->name, value);
     else
         return error_set(error, "%s is a number from %" PRId64 " to %" PRId64 ", not '%s'",
-                         setting->name, setting->least, setting->most, value);
+                         setting->name, setting->least, setting->max, value);
     return 0;
 }
 
@@ -164,7 +164,7 @@ int config_parse(struct config *config, const char *path, const struct buffer *t
                                          [RESOURCE_CONNECTIONS] = 2048}};
     if (strlen(buffer_text(text)) != text->size)
         return error_set(error, "%s:1: the file has NUL bytes; save it as UTF-8", path);
-    char *copy = must_strdup(buffer_text(text));
+    char *copy = xstrdup(buffer_text(text));
     for (char *end = copy; (end = strchr(end, '\r')); end++)
         *end = end[1] == '\n' ? ' ' : '\n';
     struct parse parse = {.config = config, .error = error};

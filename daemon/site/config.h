@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "daemon/core/account.h"
+#include "daemon/core/quota.h"
 #include "proto/hosts/hosts.h"
 
 struct config {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 #include "proto/wire/state.pb-c.h"
 
 struct header {
@@ -27,7 +27,7 @@ static void add_version(State__Map *stored, struct blob *rules, struct arena *ar
     for (size_t i = 0; i < stored->n_versions; i++)
         if (stored->versions[i]->number == rules->version)
             return;
-    State__Version *version = must(arena_alloc(arena, sizeof *version));
+    State__Version *version = check_oom(arena_alloc(arena, sizeof *version));
     state__version__init(version);
     version->number = rules->version;
     version->rules = blob_bytes(rules);
@@ -43,14 +43,14 @@ void record_write(const struct published *map, struct buffer *out)
     stored.summary = &summary;
     stored.job = (Wire__Process *)&map->job;
     stored.versions =
-        must(arena_alloc(&arena, (map->ledger.by_id.count + 1) * sizeof(State__Version *)));
+        check_oom(arena_alloc(&arena, (map->ledger.by_id.count + 1) * sizeof(State__Version *)));
     add_version(&stored, map->rules, &arena);
     for (const struct launch *launch = TAILQ_FIRST(&map->ledger.launches); launch;
          launch = TAILQ_NEXT(launch, queue))
         add_version(&stored, launch->rules, &arena);
 
     size_t size = state__map__get_packed_size(&stored);
-    uint8_t *space = must(buffer_extend(out, sizeof(struct header) + size));
+    uint8_t *space = check_oom(buffer_extend(out, sizeof(struct header) + size));
     state__map__pack(&stored, space + sizeof(struct header));
     struct header header = header_for(space + sizeof header, size);
     memcpy(space, &header, sizeof header);
@@ -74,8 +74,8 @@ static int restore(const State__Map *stored, struct record *record, struct error
         map->job.start_ticks = stored->job->start_ticks;
     }
     map->rules = blob_create(map->owner, stored->versions[0]->number, &stored->versions[0]->rules);
-    *record = (struct record){.map = map,
-                              .older = must_calloc(stored->n_versions, sizeof(struct blob *))};
+    *record =
+        (struct record){.map = map, .older = xcalloc(stored->n_versions, sizeof(struct blob *))};
     for (size_t i = 1; i < stored->n_versions; i++)
         if (stored->versions[i]->rules.len)
             record->older[record->older_count++] =

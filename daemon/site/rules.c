@@ -5,9 +5,9 @@
 #include <stdlib.h>
 
 #include "daemon/core/log.h"
-#include "proto/base/program.h"
 #include "proto/map/presets.h"
 #include "proto/map/reader.h"
+#include "proto/util/program.h"
 
 static void warn(void *unused, const char *text)
 {
@@ -21,13 +21,13 @@ static int read_folder(struct map *map, const char *folder, struct error *error)
     if (count < 0)
         return error_set(error, "can't read %s: %m", folder);
     /* Nothing of the service's own environment can be forwarded to users. */
-    struct env *nothing = must(env_create(NULL));
-    struct map_reader *reader = must(map_reader_create(
+    struct env *nothing = check_oom(env_create(NULL));
+    struct map_reader *reader = check_oom(map_reader_create(
         map, &(struct map_reader_options){
                  .head = nothing, .find_preset = presets_find_shared, .warn = warn}));
     int result = 0;
     for (int i = 0; i < count; i++) {
-        char *path = must_format("%s/%s", folder, entries[i]->d_name);
+        char *path = xasprintf("%s/%s", folder, entries[i]->d_name);
         if (result == 0)
             result = map_reader_word(reader, "file", path, error);
         free(path);
@@ -43,12 +43,12 @@ static int read_folder(struct map *map, const char *folder, struct error *error)
 
 int site_rules_read(const char *config_path, struct buffer *encoded, struct error *error)
 {
-    char *path = must_strdup(config_path);
-    struct map *map = must(map_create());
+    char *path = xstrdup(config_path);
+    struct map *map = check_oom(map_create());
     int result = read_folder(map, dirname(path), error);
     if (result == 0 && map_rule_count(map) > 0)
         result = map_encode(map, encoded, error);
-    if (result == 0 && encoded->size > SITE_RULES_MOST_BYTES)
+    if (result == 0 && encoded->size > SITE_RULES_MAX_BYTES)
         result = error_set(error, "the site's maps take %zu bytes, over the limit of 1 MiB",
                            encoded->size);
     map_destroy(map);

@@ -1,11 +1,11 @@
 /* The site's maps: every *.env file beside rankenvd.conf, in the order of their names. */
 #pragma once
 
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 enum {
-    SITE_RULES_MOST_BYTES = 1024 * 1024
+    SITE_RULES_MAX_BYTES = 1024 * 1024
 };
 
 /* Appends them encoded as one map, or nothing if there are no rules. */

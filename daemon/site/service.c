@@ -9,19 +9,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/core/health.h"
 #include "daemon/core/listener.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/link/keyfile.h"
-#include "daemon/link/tcp.h"
-#include "daemon/link/tree.h"
+#include "daemon/health.h"
+#include "daemon/net/keyfile.h"
+#include "daemon/net/tcp.h"
+#include "daemon/net/tree.h"
 #include "daemon/site/config.h"
 #include "daemon/site/rules.h"
 #include "daemon/site/state.h"
-#include "daemon/site/supervisor.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "daemon/site/systemd.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
     BACKLOG = 65535
@@ -74,7 +74,7 @@ static int check_key_file(const struct config *config, struct error *error)
 
 static void set_peers(const struct config *config)
 {
-    struct tree_member *members = must_calloc(config->peers.count, sizeof *members);
+    struct tree_member *members = xcalloc(config->peers.count, sizeof *members);
     for (size_t i = 0; i < config->peers.count; i++)
         members[i].host = config->peers.items[i].name;
     tree_set_members(members, config->peers.count, config->fanout);
@@ -103,7 +103,7 @@ static int configure(struct error *error)
     text_copy(service.key_file, sizeof service.key_file, config->key_file);
     node.key_file = *service.key_file ? service.key_file : NULL;
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
-        account_set_quota(resource, config->quotas[resource]);
+        quota_set(resource, config->quotas[resource]);
     set_peers(config);
     ProtobufCBinaryData rules = message_bytes(&setup.rules);
     store_set_site_rules(&rules);
@@ -114,7 +114,7 @@ static int configure(struct error *error)
 static void reload(evutil_socket_t unused, short what, void *arg)
 {
     struct error error;
-    supervisor_tell("RELOADING=1");
+    systemd_tell("RELOADING=1");
     bool done = configure(&error) == 0;
     if (done)
         error_set(&error, "reloaded %s", service.config_path);
@@ -122,7 +122,7 @@ static void reload(evutil_socket_t unused, short what, void *arg)
         error_set(&error, "%s; the old settings stay", error.text);
     health_set_problem(PROBLEM_CONFIGURATION, done ? NULL : error.text);
     log_line(done ? LOG_INFO : LOG_ERR, "%s", error.text);
-    supervisor_tell("READY=1");
+    systemd_tell("READY=1");
 }
 
 static int open_local(struct error *error)
@@ -151,7 +151,7 @@ static int open_local(struct error *error)
 static int open_sockets(struct error *error)
 {
     bool has_local = false;
-    int passed = supervisor_sockets();
+    int passed = systemd_sockets();
     for (int fd = STDERR_FILENO + 1; fd <= STDERR_FILENO + passed; fd++) {
         int family = AF_UNSPEC;
         getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
@@ -176,14 +176,14 @@ int service_run(const char *config_path, struct error *error)
     umask(077);
     node_init(DAEMON_SITE, 0);
     service.config_path = config_path;
-    evsignal_add(must(evsignal_new(node.base, SIGHUP, reload, NULL)), NULL);
+    evsignal_add(check_oom(evsignal_new(node.base, SIGHUP, reload, NULL)), NULL);
     if (configure(error) < 0 || state_open(service.state_dir, error) < 0 || open_sockets(error) < 0)
         return -1;
     log_line(LOG_INFO, "rankenvd " RANKENV_VERSION " serves %" PRIu64 " maps on port %u",
-             account_total(RESOURCE_MAPS), tcp_port());
-    supervisor_start_watchdog();
-    supervisor_tell("READY=1");
+             quota_total(RESOURCE_MAPS), tcp_port());
+    systemd_start_watchdog();
+    systemd_tell("READY=1");
     node_run();
-    supervisor_tell("STOPPING=1");
+    systemd_tell("STOPPING=1");
     return 0;
 }

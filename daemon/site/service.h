@@ -1,7 +1,7 @@
 /* rankenvd --site: one daemon for all users of a node. */
 #pragma once
 
-#include "proto/base/error.h"
+#include "proto/util/error.h"
 
 /* Reads the configuration and the site's maps as a start would, and changes nothing. */
 int service_check(const char *config_path, struct error *error);

@@ -10,12 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/core/health.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
+#include "daemon/health.h"
 #include "daemon/site/journal.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 #define MAP_FILE ".map"
 #define JOURNAL_FILE ".log"
@@ -24,7 +24,7 @@
 
 enum {
     JOURNAL_SLACK = 64 * 1024,
-    LOCK_PATIENCE_MS = 2000,
+    LOCK_TIMEOUT_MS = 2000,
 };
 
 static int folder = -1;
@@ -261,7 +261,7 @@ static int claim_folder(struct error *error)
     if (status.st_uid != node.uid || fchmod(folder, 0700) < 0)
         return error_set(error, "state_dir %s must belong to the service's user", folder_path);
     /* A daemon that was just killed may not have let go yet. */
-    for (int64_t deadline = io_now_ms() + LOCK_PATIENCE_MS; flock(folder, LOCK_EX | LOCK_NB) < 0;
+    for (int64_t deadline = io_now_ms() + LOCK_TIMEOUT_MS; flock(folder, LOCK_EX | LOCK_NB) < 0;
          io_sleep_ms(10))
         if (io_now_ms() > deadline)
             return error_set(error, "another rankenvd uses state_dir %s", folder_path);
@@ -270,7 +270,7 @@ static int claim_folder(struct error *error)
 
 int state_open(const char *path, struct error *error)
 {
-    folder_path = must_strdup(path);
+    folder_path = xstrdup(path);
     if (claim_folder(error) < 0)
         return -1;
     DIR *listing = opendir(path);

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "daemon/step/topology.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 struct demand {
     Step__Binding unit;
@@ -86,7 +86,7 @@ static bool take(struct pool *pool, struct demand demand, hwloc_bitmap_t cpus)
         hwloc_bitmap_or(pool->taken, pool->taken, cpus);
         return true;
     }
-    hwloc_bitmap_t last = must(hwloc_bitmap_dup(cpus));
+    hwloc_bitmap_t last = check_oom(hwloc_bitmap_dup(cpus));
     hwloc_bitmap_zero(pool->taken);
     gather(pool, demand.unit, topology_usable(), demand.width - got, cpus);
     hwloc_bitmap_andnot(pool->taken, cpus, last);
@@ -126,7 +126,7 @@ static int bind_rank(struct rank *rank, struct demand demand, struct pool *pool,
 {
     if (!topology_get())
         return error_set(error, "hwloc can't find its CPUs, so ranks can't be bound");
-    rank->cpus = must(hwloc_bitmap_alloc());
+    rank->cpus = check_oom(hwloc_bitmap_alloc());
     bool fits = take(pool, demand, rank->cpus);
     hwloc_bitmap_and(rank->cpus, rank->cpus, topology_usable());
     if (demand.unit > STEP__BINDING__BIND_CORE)
@@ -136,8 +136,8 @@ static int bind_rank(struct rank *rank, struct demand demand, struct pool *pool,
 
 int binding_assign(struct job *job, struct error *error)
 {
-    struct pool exclusive = {.taken = must(hwloc_bitmap_alloc())};
-    struct pool shared = {.taken = must(hwloc_bitmap_alloc())};
+    struct pool exclusive = {.taken = check_oom(hwloc_bitmap_alloc())};
+    struct pool shared = {.taken = check_oom(hwloc_bitmap_alloc())};
     Step__Binding by_slurm = unit_of_slurm(job);
     int result = 0;
     for (struct rank *rank = job->ranks; result == 0 && rank < job->ranks + job->rank_count;

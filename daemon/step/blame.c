@@ -4,11 +4,11 @@
 
 #include "daemon/step/ranks.h"
 #include "daemon/step/watch.h"
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 enum {
     LOOK_AGAIN_MS = 10,
-    MOST_LOOKS = 100,
+    MAX_LOOKS = 100,
 };
 
 enum roll {
@@ -71,7 +71,7 @@ static void look_at_own_ranks(void *arg)
 {
     struct blame *blame = arg;
     job_reap(blame->job);
-    if (ranks_any_is_dying(blame->job) && ++blame->looks < MOST_LOOKS)
+    if (ranks_any_is_dying(blame->job) && ++blame->looks < MAX_LOOKS)
         alarm_set(blame->look, LOOK_AGAIN_MS);
     else
         blame_take_answer(blame, blame->job->tree->child_count);
@@ -149,18 +149,18 @@ void blame_abort(struct rank *rank, int code, const char *reason, const struct a
     /* A code such as 256 must not look like success. */
     take_own(job, STEP__FAULT__FAULT_ABORT, code && !(code & 0xff) ? 1 : code & 0xff, &error);
     if (asker)
-        must_succeed(buffer_append(&job->blame->askers, asker, sizeof *asker));
+        check_oom_status(buffer_append(&job->blame->askers, asker, sizeof *asker));
     if (job->ending)
         blame_answer_aborts(job->blame);
 }
 
 struct blame *blame_create(struct job *job)
 {
-    struct blame *blame = must_calloc(1, sizeof *blame);
+    struct blame *blame = xcalloc(1, sizeof *blame);
     blame->job = job;
     blame->look = alarm_create(look_at_own_ranks, blame);
     blame->unanswered = job->tree->child_count + 1;
-    blame->answered = must_calloc(blame->unanswered, sizeof *blame->answered);
+    blame->answered = xcalloc(blame->unanswered, sizeof *blame->answered);
     return blame;
 }
 

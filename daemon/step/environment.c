@@ -10,15 +10,15 @@
 #include "daemon/step/slurm.h"
 #include "daemon/step/spawn.h"
 #include "daemon/step/topology.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
 #include "proto/hosts/node_names.h"
-#include "proto/launch/step_changes.h"
 #include "proto/map/apply.h"
 #include "proto/map/undo.h"
+#include "proto/step/slurm_changes.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/receipts.h"
 
-struct layer {
+struct stacked_map {
     struct buffer matched;
     struct env *result; /* for the latest rank */
 };
@@ -28,7 +28,7 @@ struct environment {
     struct env *shared;
     struct env *unmapped; /* of the latest rank */
     const struct map **maps;
-    struct layer *layers;
+    struct stacked_map *layers;
     uint32_t *app_sizes;
     const char *host_names;
 };
@@ -122,7 +122,7 @@ char **environment_split_words(ProtobufCBinaryData words, struct arena *arena)
     size_t count = 0;
     for (size_t at = 0; at < words.len; at += strlen(text + at) + 1)
         count++;
-    char **list = must(arena_alloc(arena, (count + 1) * sizeof *list));
+    char **list = check_oom(arena_alloc(arena, (count + 1) * sizeof *list));
     count = 0;
     for (size_t at = 0; at < words.len; at += strlen(text + at) + 1)
         list[count++] = text + at;
@@ -132,7 +132,7 @@ char **environment_split_words(ProtobufCBinaryData words, struct arena *arena)
 
 void environment_remember_own(void)
 {
-    own = must(env_create(environ));
+    own = check_oom(env_create(environ));
 }
 
 static void drop_launchers(struct env *env)
@@ -156,8 +156,8 @@ static void move_to_this_node(struct env *env, bool forwards_devices)
         if (fits_any(variable.name, of_a_node) ||
             (!forwards_devices && fits_any(variable.name, of_devices)))
             env_unset(env, variable.name);
-    if (step_changes_are_known(own))
-        step_changes_repeat(own, env, is_for_ranks);
+    if (slurm_changes_are_known(own))
+        slurm_changes_repeat(own, env, is_for_ranks);
     for (size_t cursor = 0; env_next(own, &cursor, &variable);)
         if (fits_any(variable.name, of_a_node) ||
             (fits_any(variable.name, of_devices) && !env_get(env, variable.name)))
@@ -182,11 +182,11 @@ static void add_for_mpi(struct env *env, const struct job *job)
 
 struct environment *environment_create(struct job *job)
 {
-    struct environment *environment = must_calloc(1, sizeof *environment);
+    struct environment *environment = xcalloc(1, sizeof *environment);
     environment->job = job;
-    environment->layers = must_calloc(job->spec->n_maps, sizeof *environment->layers);
-    environment->maps = must_calloc(job->spec->n_maps, sizeof(struct map *));
-    environment->app_sizes = must_calloc(job->spec->n_apps, sizeof *environment->app_sizes);
+    environment->layers = xcalloc(job->spec->n_maps, sizeof *environment->layers);
+    environment->maps = xcalloc(job->spec->n_maps, sizeof(struct map *));
+    environment->app_sizes = xcalloc(job->spec->n_apps, sizeof *environment->app_sizes);
     for (size_t i = 0; i < job->spec->n_apps; i++)
         environment->app_sizes[i] = job->spec->apps[i]->size;
     return environment;
@@ -225,11 +225,11 @@ int environment_prepare(struct environment *environment, struct error *error)
             return -1;
         if (!environment->host_names && map_needs(environment->maps[i]) & MAP_NEEDS_HOST_NAMES)
             environment->host_names =
-                must(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
+                check_oom(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
     }
     bool is_head = job->tree->range.first == 0;
     environment->shared =
-        must(env_create(environment_split_words(job->spec->environment, &job->arena)));
+        check_oom(env_create(environment_split_words(job->spec->environment, &job->arena)));
     drop_launchers(environment->shared);
     if (!is_head)
         move_to_this_node(environment->shared, job->spec->forwards_devices);
@@ -273,7 +273,7 @@ struct env *environment_for_rank(struct environment *environment, const struct r
 {
     const Step__Job *spec = environment->job->spec;
     forget_rank(environment);
-    struct env *env = environment->unmapped = must(env_copy(environment->shared));
+    struct env *env = environment->unmapped = check_oom(env_copy(environment->shared));
     env_set(env, "PWD", spec->apps[rank->app]->folder);
     env_set_number(env, "PMI_RANK", rank->number);
     env_set_number(env, "MPI_LOCALRANKID", rank->local);
@@ -287,7 +287,7 @@ struct env *environment_for_rank(struct environment *environment, const struct r
 
     struct facts facts = facts_of(environment, rank);
     for (size_t i = 0; env && i < spec->n_maps; i++) {
-        struct layer *layer = &environment->layers[i];
+        struct stacked_map *layer = &environment->layers[i];
         const char *id = *spec->maps[i]->id ? spec->maps[i]->id : UNDO_SITE_ID;
         struct application application = {environment->maps, spec->n_maps, i, id, &layer->matched};
         env = layer->result = map_apply(&application, &facts, env, error);
@@ -300,7 +300,7 @@ ProtobufCBinaryData *environment_matched_scopes(struct environment *environment)
 {
     size_t count = environment->job->spec->n_maps;
     ProtobufCBinaryData *list =
-        must(arena_alloc(&environment->job->arena, (count + 1) * sizeof *list));
+        check_oom(arena_alloc(&environment->job->arena, (count + 1) * sizeof *list));
     for (size_t i = 0; i < count; i++)
         list[i] = BYTES(environment->layers[i].matched.data, environment->layers[i].matched.size);
     return list;
@@ -309,6 +309,6 @@ ProtobufCBinaryData *environment_matched_scopes(struct environment *environment)
 void environment_merge_scopes(struct environment *environment, const Step__Started *started)
 {
     for (size_t i = 0; i < environment->job->spec->n_maps && i < started->n_matched_scopes; i++)
-        must_succeed(
+        check_oom_status(
             receipts_merge_bits(&environment->layers[i].matched, &started->matched_scopes[i]));
 }

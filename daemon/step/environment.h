@@ -4,7 +4,7 @@
 #pragma once
 
 #include "daemon/step/job.h"
-#include "proto/base/env.h"
+#include "proto/util/env.h"
 
 /* Call it before anything changes the step's own environment. */
 void environment_remember_own(void);

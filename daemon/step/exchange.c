@@ -6,8 +6,8 @@
 #include "daemon/step/input.h"
 #include "daemon/step/names.h"
 #include "daemon/step/pmix_modex.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 /* Its id is its place in the list, from 1. */
 struct question {
@@ -27,7 +27,7 @@ struct exchange {
 
 struct exchange *exchange_create(struct job *job)
 {
-    struct exchange *exchange = must_calloc(1, sizeof *exchange);
+    struct exchange *exchange = xcalloc(1, sizeof *exchange);
     exchange->job = job;
     exchange->fences = (struct fences){
         .layout = &job->layout, .tree = job->tree->range, .fanout = job->tree->fanout};
@@ -57,7 +57,7 @@ static uint32_t open_question(struct exchange *exchange, struct asker asker)
     if (question) {
         exchange->first_free = question->next_free;
     } else {
-        question = must(buffer_extend(&exchange->questions, sizeof *question));
+        question = check_oom(buffer_extend(&exchange->questions, sizeof *question));
         id = (uint32_t)(exchange->questions.size / sizeof *question);
     }
     int64_t deadline = asker.timeout_s ? io_now_ms() + (int64_t)asker.timeout_s * 1000 : INT64_MAX;
@@ -101,7 +101,7 @@ static void pass_release(struct exchange *exchange, const struct fence *fence, S
 {
     const struct tree *tree = exchange->job->tree;
     if (tree->child_count) {
-        struct packet *packet = must(packet_pack(STEP_MESSAGE(RELEASE, release, release)));
+        struct packet *packet = check_oom(packet_pack(STEP_MESSAGE(RELEASE, release, release)));
         for (uint32_t child = 0; child < tree->child_count; child++)
             if (fence->sources[child].takes_part)
                 link_send_packet(tree->children[child].link, packet);
@@ -191,8 +191,8 @@ static void deliver(struct exchange *exchange, const Step__Routed *routed)
 void exchange_route(struct exchange *exchange, Step__Routed *routed)
 {
     const struct tree *tree = exchange->job->tree;
-    int way = subtree_way(tree->range, tree->fanout, routed->to);
-    if (way == WAY_HERE)
+    int way = subtree_route(tree->range, tree->fanout, routed->to);
+    if (way == ROUTE_HERE)
         deliver(exchange, routed);
     else
         link_send(tree_link(tree, way), STEP_MESSAGE(ROUTED, routed, routed));
@@ -202,17 +202,18 @@ void exchange_ask(struct exchange *exchange, Step__Routed *question, struct aske
 {
     const struct job *job = exchange->job;
     question->to = question->body_case == STEP__ROUTED__BODY_MODEX_OF
-                       ? layout_station_of_rank(&job->layout, question->modex_of)
+                       ? layout_tree_node_of_rank(&job->layout, question->modex_of)
                        : 0;
     question->from = job->tree->range.first;
     question->id = open_question(exchange, asker);
     exchange_route(exchange, question);
 }
 
-void exchange_answer(struct exchange *exchange, uint32_t station, uint32_t id, Step__Answer *answer)
+void exchange_answer(struct exchange *exchange, uint32_t tree_node, uint32_t id,
+                     Step__Answer *answer)
 {
     Step__Routed routed = STEP__ROUTED__INIT;
-    routed.to = station;
+    routed.to = tree_node;
     routed.id = id;
     routed.body_case = STEP__ROUTED__BODY_ANSWER;
     routed.answer = answer;

@@ -19,7 +19,7 @@ void exchange_fence(struct exchange *exchange, const Step__Fence *part, struct a
 /* Only the body of the question need be filled in. */
 void exchange_ask(struct exchange *exchange, Step__Routed *question, struct asker asker);
 /* The question may be freed by this, if it was asked here. */
-void exchange_answer(struct exchange *exchange, uint32_t station, uint32_t id,
+void exchange_answer(struct exchange *exchange, uint32_t tree_node, uint32_t id,
                      Step__Answer *answer);
 
 void exchange_take_fence(struct exchange *exchange, uint32_t child, const Step__Fence *part);

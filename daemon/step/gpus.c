@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "daemon/step/topology.h"
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 enum {
-    MOST_GPUS = 64
+    MAX_GPUS = 64
 };
 
 /* Slurm gives the same GPUs in the same order in each. The last numbers them for the whole node. */
@@ -24,13 +24,13 @@ const char *gpus_visible(const struct env *env)
 
 struct held {
     uint32_t count;
-    long numbers[MOST_GPUS]; /* -1 for one that goes by a UUID */
+    long numbers[MAX_GPUS]; /* -1 for one that goes by a UUID */
 };
 
 static struct held read_list(const char *list)
 {
     struct held held = {0};
-    for (; list && *list && held.count < MOST_GPUS; list += *list == ',') {
+    for (; list && *list && held.count < MAX_GPUS; list += *list == ',') {
         size_t length = strcspn(list, ",");
         held.numbers[held.count++] =
             strspn(list, TEXT_DIGITS) == length ? strtol(list, NULL, 10) : -1;

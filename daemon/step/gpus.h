@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/step/job.h"
-#include "proto/base/env.h"
+#include "proto/util/env.h"
 
 /* Sets `gpus` in each rank. `env` has the lists of all that the node holds. */
 int gpus_assign(struct job *job, const struct env *env, struct error *error);

@@ -6,7 +6,7 @@
 
 #include "daemon/step/terminal.h"
 #include "daemon/step/watch.h"
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 struct input {
     const struct rank *rank;
@@ -44,7 +44,7 @@ static void feed(void *arg, int events)
 
 struct input *input_create(const struct rank *rank, int fd, bool is_terminal)
 {
-    struct input *input = must_calloc(1, sizeof *input);
+    struct input *input = xcalloc(1, sizeof *input);
     *input = (struct input){
         .rank = rank, .is_terminal = is_terminal, .fd = fd, .watch = watch_create(fd, feed, input)};
     return input;
@@ -62,11 +62,11 @@ void input_add(struct input *input, ProtobufCBinaryData data)
     if (!input || input->fd < 0)
         return;
     input->at_end |= data.len == 0;
-    must_succeed(buffer_append(&input->waiting, data.data, data.len));
+    check_oom_status(buffer_append(&input->waiting, data.data, data.len));
     if (input->is_terminal && input->at_end) {
         /* The first only ends a line that has no newline. */
         uint8_t end = terminal_end_of_input(input->fd);
-        must_succeed(buffer_append(&input->waiting, (uint8_t[]){end, end}, 2));
+        check_oom_status(buffer_append(&input->waiting, (uint8_t[]){end, end}, 2));
     }
     if (input->is_terminal && terminal_would_stop(input->fd, input->rank->pid, data))
         tree_send_up(input->rank->job->tree, STEP_MESSAGE(SUSPEND, suspend, true));

@@ -13,16 +13,16 @@
 #include "daemon/step/relay.h"
 #include "daemon/step/start.h"
 #include "daemon/step/watch.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
 #include "proto/hosts/addresses.h"
-#include "proto/launch/check.h"
+#include "proto/step/validate.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/frame.h"
 
 static void list_ranks(struct job *job)
 {
     uint32_t count = job->node < job->layout.nodes ? job->spec->counts[job->node] : 0;
-    job->ranks = must_calloc(count, sizeof *job->ranks);
+    job->ranks = xcalloc(count, sizeof *job->ranks);
     uint32_t app = 0;
     uint32_t app_end = job->spec->apps[0]->size;
     for (uint32_t number = 0; job->rank_count < count; number++) {
@@ -50,25 +50,25 @@ static void count_across_nodes(struct job *job)
 struct job *job_create(struct tree *tree, const struct arrival *arrival, const char *step_folder,
                        struct error *error)
 {
-    if (check_job(arrival->message->job, tree->range, error) < 0)
+    if (validate_job(arrival->message->job, tree->range, error) < 0)
         return NULL;
-    struct job *job = must_calloc(1, sizeof *job);
-    const Step__Message *kept = must(
+    struct job *job = xcalloc(1, sizeof *job);
+    const Step__Message *kept = check_oom(
         frame_unpack(&step__message__descriptor, (const char *)arrival->frame + FRAME_HEADER_SIZE,
                      arrival->frame_size - FRAME_HEADER_SIZE, &job->arena, error));
     const Step__Job *spec = job->spec = kept->job;
     job->tree = tree;
     struct layout_order order = {spec->cyclic, spec->runs, spec->n_runs / 2};
-    must_succeed(
+    check_oom_status(
         layout_init(&job->layout, spec->counts, (uint32_t)spec->n_counts, order, spec->head_node));
-    job->node = layout_node_of_station(&job->layout, tree->range.first);
+    job->node = layout_node_of_tree_node(&job->layout, tree->range.first);
     job->host = job->node < job->layout.nodes ? spec->hosts[job->node] : "the head node";
-    job->folder = must_format("%s/%s", step_folder, spec->name);
+    job->folder = xasprintf("%s/%s", step_folder, spec->name);
     list_ranks(job);
     count_across_nodes(job);
     if (*spec->root_addr)
         address_find_interface(spec->root_addr, job->interface);
-    job->child_done = must_calloc(tree->child_count, sizeof *job->child_done);
+    job->child_done = xcalloc(tree->child_count, sizeof *job->child_done);
     job->unstarted = tree->child_count;
     job->killer = alarm_create(ranks_on_alarm, job);
     job->blame = blame_create(job);
@@ -210,7 +210,7 @@ static void take_credit(struct job *job, int from, const struct arrival *arrival
     relay_take_credit(job->relay, arrival->message->credit);
 }
 
-static void take_release(struct job *job, int from, const struct arrival *arrival)
+static void inject_release(struct job *job, int from, const struct arrival *arrival)
 {
     exchange_release(job->exchange, arrival->message->release);
 }
@@ -285,11 +285,11 @@ void job_receive(struct job *job, int from, const struct arrival *arrival)
         {STEP__MESSAGE__BODY_CREDIT, true, take_credit},
         {STEP__MESSAGE__BODY_SIGNAL, true, take_signal},
         {STEP__MESSAGE__BODY_ROLL_CALL, true, take_roll_call},
-        {STEP__MESSAGE__BODY_RELEASE, true, take_release},
+        {STEP__MESSAGE__BODY_RELEASE, true, inject_release},
     };
     for (size_t i = 0; i < COUNT_OF(handlers); i++)
         if (handlers[i].kind == arrival->message->body_case &&
-            handlers[i].from_parent == (from == WAY_UP))
+            handlers[i].from_parent == (from == ROUTE_UP))
             handlers[i].take(job, from, arrival);
 }
 

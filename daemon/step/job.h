@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 #include "daemon/step/tree.h"
-#include "proto/launch/fence.h"
+#include "proto/step/fence.h"
 
 struct rank {
     struct job *job;

@@ -7,21 +7,21 @@
 #include <unistd.h>
 
 #include "daemon/step/sweep.h"
-#include "proto/launch/leash.h"
-#include "proto/launch/step_folder.h"
+#include "proto/step/control_socket.h"
+#include "proto/step/session_folder.h"
 
 /* Without "rankenv" in it, so that "pkill -9 rankenv" leaves somebody to clean up. */
 #define KEEPER_NAME "rank-keeper"
 
 static _Noreturn void keep(pid_t step, const char *folder, char *argv0)
 {
-    close(LEASH_FD);
+    close(CONTROL_SOCKET_FD);
     prctl(PR_SET_NAME, KEEPER_NAME);
     strncpy(argv0, KEEPER_NAME, strlen(argv0));
-    step_folder_remove_abandoned();
+    session_folder_remove_abandoned();
     waitpid(step, NULL, 0);
     sweep_kill_all();
-    step_folder_remove(folder);
+    session_folder_remove(folder);
     _exit(0);
 }
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/step/watch.h"
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 struct link {
     struct channel channel;
@@ -56,7 +56,7 @@ static void on_ready(void *arg, int events)
 
 struct link *link_open(int fd, const struct link_handler *handler, void *arg)
 {
-    struct link *link = must_calloc(1, sizeof *link);
+    struct link *link = xcalloc(1, sizeof *link);
     *link = (struct link){.channel.fd = fd, .handler = handler, .arg = arg};
     link->watch = watch_create(fd, on_ready, link);
     watch_for(link->watch, UV_READABLE);
@@ -79,13 +79,13 @@ void link_send_packet(struct link *link, struct packet *packet)
 {
     if (!link)
         return;
-    must_succeed(channel_queue(&link->channel, packet));
+    check_oom_status(channel_queue(&link->channel, packet));
     flush(link);
 }
 
 void link_send(struct link *link, const Step__Message *message)
 {
-    struct packet *packet = must(packet_pack(message));
+    struct packet *packet = check_oom(packet_pack(message));
     link_send_packet(link, packet);
     packet_release(packet);
 }

@@ -2,7 +2,7 @@
  * never stuck behind output; senders keep to their credit instead. */
 #pragma once
 
-#include "proto/launch/channel.h"
+#include "proto/step/channel.h"
 
 struct link;
 

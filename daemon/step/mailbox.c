@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 #include <uv.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 struct letter {
     STAILQ_ENTRY(letter) next;
@@ -31,7 +31,7 @@ void mailbox_open(void)
 
 void mailbox_post(void (*work)(void *arg), void *arg)
 {
-    struct letter *letter = must_calloc(1, sizeof *letter);
+    struct letter *letter = xcalloc(1, sizeof *letter);
     *letter = (struct letter){.work = work, .arg = arg};
     pthread_mutex_lock(&box.lock);
     STAILQ_INSERT_TAIL(&box.letters, letter, next);

@@ -1,7 +1,7 @@
 /* rankenv-step: starts and supervises one node's ranks of a native launch, and serves them PMIx and
- * PMI-1. A daemon or the CLI starts it with a leash (proto/launch/leash.h), and hands it a stream
- * to its parent. It serves one launch at a time, and stays for the next unless a rank has talked
- * to its PMIx server, which can't be trusted to forget. */
+ * PMI-1. A daemon or the CLI starts it with a leash (proto/step/control_socket.h), and hands it a
+ * stream to its parent. It serves one launch at a time, and stays for the next unless a rank has
+ * talked to its PMIx server, which can't be trusted to forget. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -20,16 +20,16 @@
 #include "daemon/step/sweep.h"
 #include "daemon/step/watch.h"
 #include "daemon/step/wiring.h"
-#include "proto/base/process.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
-#include "proto/launch/leash.h"
-#include "proto/launch/step_folder.h"
+#include "proto/step/control_socket.h"
+#include "proto/step/session_folder.h"
+#include "proto/util/process.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/local.h"
 
 enum {
     /* libpmix keeps a few kilobytes of each job. */
-    MOST_JOBS = 500
+    MAX_JOBS = 500
 };
 
 struct step {
@@ -46,7 +46,7 @@ static _Noreturn void quit(struct step *step)
 {
     sweep_kill_all();
     pmix_host_stop();
-    step_folder_remove(step->folder);
+    session_folder_remove(step->folder);
     leaks_check();
     _exit(0);
 }
@@ -84,9 +84,9 @@ static void begin_job(struct step *step, const struct arrival *arrival)
     step->job = job_create(&step->tree, arrival, step->folder, &error);
     if (!step->job)
         give_up(step, error.text);
-    step->job->spent = ++step->jobs >= MOST_JOBS;
+    step->job->spent = ++step->jobs >= MAX_JOBS;
     root_address_stop(step->root_address);
-    pulse_set_patience(&step->tree, step->job->spec->silence_ms);
+    heartbeat_set_timeout(&step->tree, step->job->spec->idle_timeout_ms);
     tree_engage(&step->tree, arrival);
     job_start(step->job);
 }
@@ -101,8 +101,8 @@ static void find_root_address(struct step *step, const struct arrival *arrival)
 static void from_parent(struct step *step, const struct arrival *arrival)
 {
     Step__Message__BodyCase kind = arrival->message->body_case;
-    if (kind == STEP__MESSAGE__BODY_WIRING)
-        wiring_take(&step->tree, arrival);
+    if (kind == STEP__MESSAGE__BODY_OVERLAY)
+        overlay_take(&step->tree, arrival);
     else if (kind == STEP__MESSAGE__BODY_LISTEN || kind == STEP__MESSAGE__BODY_OFFER)
         find_root_address(step, arrival);
     else if (kind == STEP__MESSAGE__BODY_JOB)
@@ -110,16 +110,16 @@ static void from_parent(struct step *step, const struct arrival *arrival)
     else if (kind == STEP__MESSAGE__BODY_FINISH)
         finish(step);
     else if (step->job)
-        job_receive(step->job, WAY_UP, arrival);
+        job_receive(step->job, ROUTE_UP, arrival);
 }
 
 static void from_child(struct step *step, int child, const struct arrival *arrival)
 {
     const Step__Message *message = arrival->message;
     if (message->body_case == STEP__MESSAGE__BODY_WIRED)
-        wiring_take_answer(&step->tree.children[child], message->wired);
-    else if (message->body_case == STEP__MESSAGE__BODY_PULSE)
-        pulse_take(&step->tree.children[child], message->pulse);
+        overlay_take_answer(&step->tree.children[child], message->wired);
+    else if (message->body_case == STEP__MESSAGE__BODY_HEARTBEAT)
+        heartbeat_take(&step->tree.children[child], message->heartbeat);
     else if (step->job)
         job_receive(step->job, child, arrival);
     else if (message->body_case == STEP__MESSAGE__BODY_FAILURE ||
@@ -130,7 +130,7 @@ static void from_child(struct step *step, int child, const struct arrival *arriv
 
 static void on_arrival(void *step, int from, const struct arrival *arrival)
 {
-    if (from == WAY_UP)
+    if (from == ROUTE_UP)
         from_parent(step, arrival);
     else
         from_child(step, from, arrival);
@@ -148,26 +148,26 @@ static void on_parent_lost(void *arg)
     struct step *step = arg;
     /* First, so that a launch right after this one finds the tree as it stands. */
     if (can_go_on(step))
-        leash_send(LEASH_FD, LEASH_FREE, -1, NULL);
+        control_socket_send(CONTROL_SOCKET_FD, CONTROL_SOCKET_FREE, -1, NULL);
     finish(step);
 }
 
 static void on_tick(void *arg)
 {
     struct step *step = arg;
-    pulse_tick(&step->tree, step->job ? step->job->spec->slurm_job : "");
+    heartbeat_tick(&step->tree, step->job ? step->job->spec->slurm_job : "");
     if (step->job)
         job_tick(step->job);
 }
 
-static void on_leash(void *arg, int events)
+static void on_control_socket(void *arg, int events)
 {
     struct step *step = arg;
-    struct leash_note note;
-    int got = leash_receive(LEASH_FD, &note);
+    struct control_socket_note note;
+    int got = control_socket_receive(CONTROL_SOCKET_FD, &note);
     if (got < 0)
         give_up(step, "its rankenvd has gone");
-    if (got > 0 && note.kind == LEASH_SERVE && note.stream >= 0 && !step->tree.parent)
+    if (got > 0 && note.kind == CONTROL_SOCKET_SERVE && note.stream >= 0 && !step->tree.parent)
         tree_take_parent(&step->tree, note.stream);
 }
 
@@ -209,26 +209,27 @@ static int open_signals(void)
     return signalfd(-1, &wanted, SFD_CLOEXEC);
 }
 
-static bool has_leash(void)
+static bool has_control_socket(void)
 {
     int type = 0;
     socklen_t size = sizeof type;
-    return getsockopt(LEASH_FD, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type == SOCK_SEQPACKET;
+    return getsockopt(CONTROL_SOCKET_FD, SOL_SOCKET, SO_TYPE, &type, &size) == 0 &&
+           type == SOCK_SEQPACKET;
 }
 
 int main(int argc, char **argv)
 {
     static struct step step;
-    if (argc != 1 || !has_leash())
-        return complain("rankenv-step is started by rankenv launch, not by hand");
-    process_close_from(LEASH_FD + 1);
+    if (argc != 1 || !has_control_socket())
+        return log_error("rankenv-step is started by rankenv launch, not by hand");
+    process_close_from(CONTROL_SOCKET_FD + 1);
     block_signals();
     process_allow_many_descriptors();
-    if (chdir("/") < 0 || !(step.folder = step_folder_create()))
-        return complain("can't make a folder in $TMPDIR, /tmp or /dev/shm: %s", strerror(errno));
+    if (chdir("/") < 0 || !(step.folder = session_folder_create()))
+        return log_error("can't make a folder in $TMPDIR, /tmp or /dev/shm: %s", strerror(errno));
     if (keeper_start(step.folder, argv[0]) < 0 || (step.signals = open_signals()) < 0) {
         rmdir(step.folder);
-        return complain("can't start a step: %s", strerror(errno));
+        return log_error("can't start a step: %s", strerror(errno));
     }
 
     environment_remember_own();
@@ -236,7 +237,7 @@ int main(int argc, char **argv)
     tree_init(&step.tree,
               &(struct tree_handler){on_arrival, on_child_lost, on_parent_lost, on_tick, &step});
     step.root_address = root_address_create(&step.tree);
-    watch_for(watch_create(LEASH_FD, on_leash, &step), UV_READABLE);
+    watch_for(watch_create(CONTROL_SOCKET_FD, on_control_socket, &step), UV_READABLE);
     watch_for(watch_create(step.signals, on_signal, &step), UV_READABLE);
     pmix_host_start(step.folder);
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/program.h"
-#include "proto/base/table.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
 #include "proto/wire/frame.h"
 
 enum {
-    MOST_BYTES = 256 * 1024 * 1024
+    MAX_BYTES = 256 * 1024 * 1024
 };
 
 struct entry {
@@ -33,7 +33,7 @@ struct names {
 
 struct names *names_create(struct exchange *exchange)
 {
-    struct names *names = must_calloc(1, sizeof *names);
+    struct names *names = xcalloc(1, sizeof *names);
     names->exchange = exchange;
     return names;
 }
@@ -79,7 +79,7 @@ static struct entry *take_out(struct names *names, const char *key)
 
 static void store(struct names *names, const Step__Name *name, const Step__Names *list)
 {
-    struct entry *entry = must_calloc(1, size_of(name));
+    struct entry *entry = xcalloc(1, size_of(name));
     char *value = stpcpy(entry->bytes, name->key) + 1;
     if (name->value.len)
         memcpy(value, name->value.data, name->value.len);
@@ -90,7 +90,7 @@ static void store(struct names *names, const Step__Name *name, const Step__Names
     entry->read_once = list->read_once;
     entry->size = size_of(name);
     free(take_out(names, name->key));
-    must_succeed(table_put(&names->entries, entry->bytes, entry));
+    check_oom_status(table_put(&names->entries, entry->bytes, entry));
     names->bytes += entry->size;
 }
 
@@ -102,7 +102,7 @@ static Step__Result publish(struct names *names, const Step__Names *list)
             return STEP__RESULT__DUPLICATE;
         bytes += size_of(list->names[i]);
     }
-    if (bytes > MOST_BYTES)
+    if (bytes > MAX_BYTES)
         return STEP__RESULT__NO_ROOM;
     for (size_t i = 0; i < list->n_names; i++)
         store(names, list->names[i], list);
@@ -111,7 +111,7 @@ static Step__Result publish(struct names *names, const Step__Names *list)
 
 static void unpublish_all(struct names *names, uint32_t rank)
 {
-    struct entry **own = must_calloc(names->entries.count, sizeof(struct entry *));
+    struct entry **own = xcalloc(names->entries.count, sizeof(struct entry *));
     size_t count = 0;
     size_t cursor = 0;
     for (struct entry *entry; (entry = table_next(&names->entries, &cursor));)
@@ -149,9 +149,9 @@ static bool can_answer(const struct names *names, const Step__Names *list)
 static void answer_lookup(struct names *names, const Step__Routed *question)
 {
     const Step__Names *list = question->lookup;
-    struct entry **used_up = must_calloc(list->n_names, sizeof(struct entry *));
+    struct entry **used_up = xcalloc(list->n_names, sizeof(struct entry *));
     Step__Answer answer = STEP__ANSWER__INIT;
-    answer.names = must_calloc(list->n_names, sizeof(Step__Name *));
+    answer.names = xcalloc(list->n_names, sizeof(Step__Name *));
     for (size_t i = 0; i < list->n_names; i++) {
         struct entry *entry = table_get(&names->entries, list->names[i]->key);
         if (entry && entry->read_once)
@@ -173,8 +173,8 @@ static void look_up(struct names *names, const Step__Routed *question)
         answer_lookup(names, question);
         return;
     }
-    struct waiter *waiter = must_calloc(1, sizeof *waiter);
-    waiter->question = must(frame_copy(&question->base, &waiter->arena));
+    struct waiter *waiter = xcalloc(1, sizeof *waiter);
+    waiter->question = check_oom(frame_copy(&question->base, &waiter->arena));
     waiter->next = names->waiters;
     names->waiters = waiter;
 }

@@ -10,13 +10,13 @@
 #include "daemon/step/blame.h"
 #include "daemon/step/exchange.h"
 #include "daemon/step/watch.h"
-#include "proto/base/program.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
-#include "proto/launch/pmi1.h"
+#include "proto/step/pmi1.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 enum {
-    MOST_STORED = 256 * 1024 * 1024
+    MAX_STORED = 256 * 1024 * 1024
 };
 
 struct client {
@@ -50,7 +50,7 @@ static void hang_up(struct client *client)
 __attribute__((format(printf, 2, 3))) static void reply(struct client *client, const char *format,
                                                         ...)
 {
-    char line[PMI1_LONGEST_LINE + 128];
+    char line[PMI1_MAX_LINE_LENGTH + 128];
     va_list args;
     va_start(args, format);
     size_t length = (size_t)vsnprintf(line, sizeof line, format, args);
@@ -79,8 +79,8 @@ static void serve_init(struct client *client, const struct pmi1_request *request
 
 static void serve_maxes(struct client *client, const struct pmi1_request *request)
 {
-    reply(client, "cmd=maxes kvsname_max=%d keylen_max=%d vallen_max=%d rc=0", PMI1_LONGEST_NAME,
-          PMI1_LONGEST_KEY, PMI1_LONGEST_VALUE);
+    reply(client, "cmd=maxes kvsname_max=%d keylen_max=%d vallen_max=%d rc=0", PMI1_MAX_NAME_LENGTH,
+          PMI1_MAX_KEY_LENGTH, PMI1_MAX_VALUE_LENGTH);
 }
 
 static void serve_appnum(struct client *client, const struct pmi1_request *request)
@@ -180,7 +180,7 @@ static void ask_root(struct client *client, const struct pmi1_request *request,
 {
     const char *port = pmi1_field(request, "port");
     Step__Name name = STEP__NAME__INIT;
-    name.key = must_format("pmi1 %s", pmi1_field(request, "service"));
+    name.key = xasprintf("pmi1 %s", pmi1_field(request, "service"));
     name.value = BYTES(port, strlen(port));
     Step__Names names = STEP__NAMES__INIT;
     names.names = (Step__Name *[]){&name};
@@ -279,14 +279,14 @@ static void serve_line(struct client *client, char *line)
 static void read_requests(void *arg, int events)
 {
     struct client *client = arg;
-    char fresh[PMI1_LONGEST_LINE];
+    char fresh[PMI1_MAX_LINE_LENGTH];
     ssize_t got = read(client->fd, fresh, sizeof fresh);
     if (got == 0 || (got < 0 && errno != EAGAIN))
         hang_up(client);
     if (got <= 0)
         return;
     struct buffer *unread = &client->unread;
-    must_succeed(buffer_append(unread, fresh, (size_t)got));
+    check_oom_status(buffer_append(unread, fresh, (size_t)got));
     size_t taken = 0;
     for (char *end; (end = memchr(unread->data + taken, '\n', unread->size - taken));
          taken = (size_t)(end - unread->data) + 1) {
@@ -294,7 +294,7 @@ static void read_requests(void *arg, int events)
         serve_line(client, unread->data + taken);
     }
     buffer_consume(unread, taken);
-    if (unread->size > PMI1_LONGEST_LINE)
+    if (unread->size > PMI1_MAX_LINE_LENGTH)
         refuse(client, "a line of over 8 KiB");
 }
 
@@ -315,10 +315,10 @@ void pmi1_server_add(struct pmi1_server *server, struct rank *rank, int fd)
 
 struct pmi1_server *pmi1_server_create(struct job *job)
 {
-    struct pmi1_server *server = must_calloc(1, sizeof *server);
+    struct pmi1_server *server = xcalloc(1, sizeof *server);
     server->job = job;
-    server->clients = must_calloc(job->rank_count, sizeof *server->clients);
-    server->texts.cap = MOST_STORED;
+    server->clients = xcalloc(job->rank_count, sizeof *server->clients);
+    server->texts.cap = MAX_STORED;
     return server;
 }
 

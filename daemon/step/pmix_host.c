@@ -13,14 +13,14 @@
 #include "daemon/step/pmix_keys.h"
 #include "daemon/step/pmix_upcalls.h"
 #include "daemon/step/topology.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
-#include "proto/launch/step_folder.h"
+#include "proto/step/session_folder.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/local.h"
 
 enum {
-    PATIENCE_S = 30,
-    PARTING_PATIENCE_S = 1,
+    TIMEOUT_S = 30,
+    PARTING_TIMEOUT_S = 1,
 };
 
 static struct {
@@ -35,7 +35,7 @@ static struct {
 /* What another launcher's server left there would make ours try to join it. */
 static void clear_own_environment(void)
 {
-    struct env *own = must(env_create(environ));
+    struct env *own = check_oom(env_create(environ));
     struct env_variable variable;
     struct buffer names = {0};
     for (size_t cursor = 0; env_next(own, &cursor, &variable);)
@@ -110,7 +110,7 @@ static pmix_status_t register_job(struct job *job)
         expect_finish(
             PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, on_finished, NULL));
     }
-    pmix_status_t status = await_finish(job->rank_count + 1, PATIENCE_S);
+    pmix_status_t status = await_finish(job->rank_count + 1, TIMEOUT_S);
     if (status != PMIX_ERR_TIMEOUT)
         pmix_keys_release(&keys);
     return status;
@@ -154,7 +154,7 @@ static void deregister_job(void)
 {
     pmix_proc_t first = pmix_keys_proc_of(&server.job->ranks[0]);
     PMIx_server_deregister_nspace(first.nspace, on_finished, NULL);
-    await_finish(1, PARTING_PATIENCE_S);
+    await_finish(1, PARTING_TIMEOUT_S);
     server.outcome = PMIX_SUCCESS;
 }
 
@@ -163,7 +163,7 @@ void pmix_host_end_job(void)
     if (!server.job)
         return;
     deregister_job();
-    step_folder_remove(server.job->folder);
+    session_folder_remove(server.job->folder);
     pmix_upcalls_serve(NULL);
     server.job = NULL;
 }

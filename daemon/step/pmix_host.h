@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/step/job.h"
-#include "proto/base/env.h"
+#include "proto/util/env.h"
 
 /* Takes milliseconds, so it is done before a job comes. A failure is reported to the first job. */
 void pmix_host_start(const char *folder);

@@ -7,13 +7,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
     /* A rank's keys take 3 KB here and as much in libpmix. In a larger job, only this node's ranks
      * get them; MPI libraries need no more of the others than their host. */
-    MOST_RANKS_DESCRIBED = 512
+    MAX_RANKS_DESCRIBED = 512
 };
 
 pmix_proc_t pmix_keys_proc_of(const struct rank *rank)
@@ -25,7 +25,7 @@ pmix_proc_t pmix_keys_proc_of(const struct rank *rank)
 
 static pmix_info_t *append(struct buffer *list)
 {
-    return memset(must(buffer_extend(list, sizeof(pmix_info_t))), 0, sizeof(pmix_info_t));
+    return memset(check_oom(buffer_extend(list, sizeof(pmix_info_t))), 0, sizeof(pmix_info_t));
 }
 
 static void add(struct buffer *list, const char *key, const void *value, pmix_data_type_t type)
@@ -45,7 +45,7 @@ static void add_rank(struct buffer *list, const char *key, pmix_rank_t rank)
 
 static void add_built_text(struct buffer *list, const char *key, struct buffer *text)
 {
-    must_succeed(text->failed ? -1 : 0);
+    check_oom_status(text->failed ? -1 : 0);
     add(list, key, buffer_text(text), PMIX_STRING);
     buffer_release(text);
 }
@@ -62,7 +62,7 @@ static void add_list(struct buffer *list, const char *key, const struct buffer *
     pmix_info_t *info = append(list);
     text_copy(info->key, sizeof info->key, key);
     info->value.type = PMIX_DATA_ARRAY;
-    info->value.data.darray = must_calloc(1, sizeof(pmix_data_array_t));
+    info->value.data.darray = xcalloc(1, sizeof(pmix_data_array_t));
     *info->value.data.darray = as_array(inner);
 }
 
@@ -70,7 +70,7 @@ static void add_list(struct buffer *list, const char *key, const struct buffer *
 static void add_maps(struct buffer *list, const struct job *job, const char *own_name)
 {
     const struct layout *layout = &job->layout;
-    struct buffer *peers = must_calloc(layout->nodes, sizeof *peers);
+    struct buffer *peers = xcalloc(layout->nodes, sizeof *peers);
     for (uint32_t rank = 0; rank < layout->size; rank++) {
         struct buffer *text = &peers[layout->node_of[rank]];
         buffer_format(text, text->size ? ",%u" : "%u", rank);
@@ -162,7 +162,7 @@ static void add_process(struct buffer *list, const struct job *job, struct place
 {
     struct buffer keys = {0};
     uint32_t node = job->layout.node_of[place.rank];
-    if (node != job->node && job->layout.size > MOST_RANKS_DESCRIBED)
+    if (node != job->node && job->layout.size > MAX_RANKS_DESCRIBED)
         return;
     add_rank(&keys, PMIX_RANK, place.rank);
     add_count(&keys, PMIX_APPNUM, place.app);
@@ -183,7 +183,7 @@ pmix_data_array_t pmix_keys_describe(const struct job *job, const char *step_fol
     struct buffer list = {0};
     add_job(&list, job, step_folder);
     add_maps(&list, job, own_name);
-    uint16_t *placed = must_calloc(job->layout.nodes, sizeof *placed);
+    uint16_t *placed = xcalloc(job->layout.nodes, sizeof *placed);
     struct place place = {0};
     for (; place.app < job->spec->n_apps; place.app++) {
         const Step__App *app = job->spec->apps[place.app];

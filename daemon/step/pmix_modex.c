@@ -6,12 +6,12 @@
 #include "daemon/step/exchange.h"
 #include "daemon/step/mailbox.h"
 #include "daemon/step/pmix_keys.h"
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 struct modex {
     struct modex *next;
     const struct rank *rank;
-    uint32_t station;
+    uint32_t tree_node;
     uint32_t id;
     bool answered;
     bool overdue;
@@ -29,7 +29,7 @@ static void answer_modex(struct modex *modex, bool found)
     if (found)
         answer.data = BYTES(modex->data.data, modex->data.size);
     if (!modex->answered)
-        exchange_answer(modex->rank->job->exchange, modex->station, modex->id, &answer);
+        exchange_answer(modex->rank->job->exchange, modex->tree_node, modex->id, &answer);
     modex->answered = true;
 }
 
@@ -64,9 +64,9 @@ void pmix_modex_serve(struct job *job, const Step__Routed *question)
         return;
     }
     job->spent = true;
-    struct modex *modex = must_calloc(1, sizeof *modex);
+    struct modex *modex = xcalloc(1, sizeof *modex);
     *modex = (struct modex){
-        .next = pending, .rank = rank, .station = question->from, .id = question->id};
+        .next = pending, .rank = rank, .tree_node = question->from, .id = question->id};
     pending = modex;
     pmix_proc_t proc = pmix_keys_proc_of(rank);
     pmix_status_t status = PMIx_server_dmodex_request(&proc, on_modex, modex);

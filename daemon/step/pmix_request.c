@@ -7,12 +7,12 @@
 #include "daemon/step/blame.h"
 #include "daemon/step/exchange.h"
 #include "daemon/step/relay.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 struct pmix_request *pmix_request_create(enum request_kind kind, uint32_t rank, void *cbdata)
 {
-    struct pmix_request *request = must_calloc(1, sizeof *request);
+    struct pmix_request *request = xcalloc(1, sizeof *request);
     *request = (struct pmix_request){.kind = kind, .rank = rank, .cbdata = cbdata};
     step__fence__init(&request->fence);
     step__names__init(&request->names);
@@ -51,7 +51,7 @@ static pmix_status_t status_of(Step__Result result)
 static void unpack_value(ProtobufCBinaryData packed, pmix_value_t *value)
 {
     pmix_data_buffer_t buffer = {0};
-    pmix_byte_object_t bytes = {.bytes = must_calloc(packed.len, 1), .size = packed.len};
+    pmix_byte_object_t bytes = {.bytes = xcalloc(packed.len, 1), .size = packed.len};
     if (packed.len)
         memcpy(bytes.bytes, packed.data, packed.len);
     PMIx_Data_load(&buffer, &bytes);
@@ -61,7 +61,7 @@ static void unpack_value(ProtobufCBinaryData packed, pmix_value_t *value)
 
 static void finish_lookup(const struct pmix_request *request, const Step__Answer *answer)
 {
-    pmix_pdata_t *found = must_calloc(answer->n_names, sizeof *found);
+    pmix_pdata_t *found = xcalloc(answer->n_names, sizeof *found);
     for (size_t i = 0; i < answer->n_names; i++) {
         text_copy(found[i].proc.nspace, sizeof found[i].proc.nspace, request->job->spec->name);
         found[i].proc.rank = answer->names[i]->publisher;
@@ -79,7 +79,8 @@ static void on_answer(void *arg, const Step__Answer *answer)
     struct pmix_request *request = arg;
     if (request->modex_done) {
         size_t size = answer->data.len;
-        const char *data = size ? must(arena_copy(&request->arena, answer->data.data, size)) : NULL;
+        const char *data =
+            size ? check_oom(arena_copy(&request->arena, answer->data.data, size)) : NULL;
         request->modex_done(status_of(answer->result), data, size, request->cbdata, release,
                             request);
         return;

@@ -8,9 +8,9 @@
 
 #include "daemon/step/mailbox.h"
 #include "daemon/step/pmix_request.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
 #include "proto/hosts/ranks.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 static struct {
     pthread_mutex_t lock;
@@ -96,7 +96,7 @@ static pmix_status_t on_abort(const pmix_proc_t *proc, void *object, int code, c
     struct pmix_request *request = begin(REQUEST_ABORT, proc->rank, NULL, 0, cbdata);
     request->code = code;
     bool has_reason = reason && strcmp(reason, "N/A") != 0;
-    request->text = must(arena_strdup(&request->arena, has_reason ? reason : ""));
+    request->text = check_oom(arena_strdup(&request->arena, has_reason ? reason : ""));
     return post(request, done);
 }
 
@@ -113,7 +113,7 @@ static struct pmix_request *begin_fence(const pmix_proc_t *procs, size_t count,
     struct pmix_request *request = begin(REQUEST_FENCE, 0, info, info_count, cbdata);
     if (is_all || count == 0)
         return request;
-    request->fence.ranks = must(arena_alloc(&request->arena, count * sizeof(uint32_t)));
+    request->fence.ranks = check_oom(arena_alloc(&request->arena, count * sizeof(uint32_t)));
     request->fence.n_ranks = count;
     for (size_t i = 0; i < count; i++)
         request->fence.ranks[i] = procs[i].rank;
@@ -127,7 +127,7 @@ static pmix_status_t on_fence(const pmix_proc_t *procs, size_t count, const pmix
 {
     struct pmix_request *request = begin_fence(procs, count, info, info_count, cbdata);
     if (request && size)
-        request->fence.data = BYTES(must(arena_copy(&request->arena, data, size)), size);
+        request->fence.data = BYTES(check_oom(arena_copy(&request->arena, data, size)), size);
     /* libpmix hands it over to the host. */
     free(data);
     if (!request)
@@ -156,18 +156,19 @@ static pmix_status_t on_direct_modex(const pmix_proc_t *proc, const pmix_info_t 
     return post(request, NULL);
 }
 
-static void ask_about_names(struct pmix_request *request, Step__Routed__BodyCase kind, size_t most)
+static void ask_about_names(struct pmix_request *request, Step__Routed__BodyCase kind, size_t max)
 {
-    request->names.names = must(arena_alloc(&request->arena, (most + 1) * sizeof(Step__Name *)));
+    request->names.names =
+        check_oom(arena_alloc(&request->arena, (max + 1) * sizeof(Step__Name *)));
     request->question.body_case = kind;
     request->question.publish = &request->names; /* the three kinds share their place */
 }
 
 static Step__Name *add_name(struct pmix_request *request, const char *key)
 {
-    Step__Name *name = must(arena_alloc(&request->arena, sizeof *name));
+    Step__Name *name = check_oom(arena_alloc(&request->arena, sizeof *name));
     step__name__init(name);
-    name->key = must(arena_strdup(&request->arena, key));
+    name->key = check_oom(arena_strdup(&request->arena, key));
     return request->names.names[request->names.n_names++] = name;
 }
 
@@ -204,7 +205,7 @@ static pmix_status_t on_publish(const pmix_proc_t *proc, const pmix_info_t *info
         pmix_status_t status = PMIx_Data_pack(NULL, &packed, (void *)&info[i].value, 1, PMIX_VALUE);
         if (status == PMIX_SUCCESS)
             add_name(request, info[i].key)->value =
-                BYTES(must(arena_copy(&request->arena, packed.base_ptr, packed.bytes_used)),
+                BYTES(check_oom(arena_copy(&request->arena, packed.base_ptr, packed.bytes_used)),
                       packed.bytes_used);
         free(packed.base_ptr);
         if (status != PMIX_SUCCESS) {
@@ -258,7 +259,7 @@ static void on_log(const pmix_proc_t *proc, const pmix_info_t *data, size_t coun
         return;
     }
     struct pmix_request *request = begin(REQUEST_LOG, proc->rank, NULL, 0, cbdata);
-    request->text = must(arena_strdup(&request->arena, text->data.string));
+    request->text = check_oom(arena_strdup(&request->arena, text->data.string));
     post(request, done);
 }
 

@@ -1,25 +1,25 @@
 #include "daemon/step/pulse.h"
 
 #include "daemon/step/slurm.h"
-#include "proto/base/io.h"
+#include "proto/util/io.h"
 
 enum {
     FEWEST_TICKS = 8, /* in the time that a link may stay silent */
-    LONGEST_TICK_MS = 1000,
+    MAX_TICK_MS_LENGTH = 1000,
 };
 
-void pulse_set_patience(struct tree *tree, uint32_t silence_ms)
+void heartbeat_set_timeout(struct tree *tree, uint32_t idle_timeout_ms)
 {
-    uint32_t tick_ms = silence_ms / FEWEST_TICKS;
-    tree->silence_ms = silence_ms;
-    tree->tick_ms = tick_ms < LONGEST_TICK_MS ? tick_ms : LONGEST_TICK_MS;
+    uint32_t tick_ms = idle_timeout_ms / FEWEST_TICKS;
+    tree->idle_timeout_ms = idle_timeout_ms;
+    tree->tick_ms = tick_ms < MAX_TICK_MS_LENGTH ? tick_ms : MAX_TICK_MS_LENGTH;
 }
 
-static void pulse(struct tree *tree)
+static void heartbeat(struct tree *tree)
 {
-    Step__Pulse beat = STEP__PULSE__INIT;
+    Step__Heartbeat beat = STEP__HEARTBEAT__INIT;
     if (tree->children_busy)
-        tree_send_down(tree, STEP_MESSAGE(PULSE, pulse, &beat));
+        tree_send_down(tree, STEP_MESSAGE(HEARTBEAT, heartbeat, &beat));
 
     struct buffer late = {0};
     if (tree->awaited)
@@ -35,15 +35,15 @@ static void pulse(struct tree *tree)
     beat.n_awaited = late.size / sizeof(uint32_t);
     /* The CLI doesn't time us, and may be stopped for days. */
     if (tree->range.first != 0 || beat.n_awaited)
-        tree_send_up(tree, STEP_MESSAGE(PULSE, pulse, &beat));
+        tree_send_up(tree, STEP_MESSAGE(HEARTBEAT, heartbeat, &beat));
     buffer_release(&late);
     tree->pulsed_at = io_now_ms();
 }
 
-void pulse_if_due(struct tree *tree)
+void heartbeat_if_due(struct tree *tree)
 {
     if (io_now_ms() - tree->pulsed_at >= tree->tick_ms)
-        pulse(tree);
+        heartbeat(tree);
 }
 
 /* Silence is counted in ticks, so the time that this step itself stood still is held against
@@ -84,7 +84,7 @@ static void watch_children(struct tree *tree, const char *slurm_job)
     for (uint32_t i = 0; i < tree->child_count; i++) {
         struct tree_child *child = &tree->children[i];
         uint64_t silent_ms = count_silence_ms(tree, child->link);
-        bool is_lost = silent_ms > tree->silence_ms;
+        bool is_lost = silent_ms > tree->idle_timeout_ms;
         if (!is_lost && (silent_ms <= STEP_OVERDUE_MS || child->is_overdue))
             continue;
         if (!has_asked && excuse_silence(tree, slurm_job))
@@ -92,7 +92,7 @@ static void watch_children(struct tree *tree, const char *slurm_job)
         has_asked = true;
         struct error cause;
         error_set(&cause, "no answer for %.3g s; if it is only slow, raise --node-timeout",
-                  tree->silence_ms / 1000.0);
+                  tree->idle_timeout_ms / 1000.0);
         if (is_lost)
             tree_lose_child(child, cause.text);
         else
@@ -100,18 +100,18 @@ static void watch_children(struct tree *tree, const char *slurm_job)
     }
 }
 
-void pulse_tick(struct tree *tree, const char *slurm_job)
+void heartbeat_tick(struct tree *tree, const char *slurm_job)
 {
-    if (tree->range.first != 0 && count_silence_ms(tree, tree->parent) > tree->silence_ms) {
+    if (tree->range.first != 0 && count_silence_ms(tree, tree->parent) > tree->idle_timeout_ms) {
         tree_lose_parent(tree);
         return;
     }
     if (tree->children_busy)
         watch_children(tree, slurm_job);
-    pulse(tree);
+    heartbeat(tree);
 }
 
-void pulse_take(struct tree_child *child, const Step__Pulse *beat)
+void heartbeat_take(struct tree_child *child, const Step__Heartbeat *beat)
 {
     if (child->is_overdue)
         tell_of_silence(child, true);

@@ -5,9 +5,9 @@
 #include "daemon/step/tree.h"
 
 /* How long a link may stay silent. It also decides how often the tree ticks. */
-void pulse_set_patience(struct tree *tree, uint32_t silence_ms);
+void heartbeat_set_timeout(struct tree *tree, uint32_t idle_timeout_ms);
 /* Silence is forgiven while `slurm_job` is suspended; it is empty if there is none. */
-void pulse_tick(struct tree *tree, const char *slurm_job);
+void heartbeat_tick(struct tree *tree, const char *slurm_job);
 /* For long work that keeps the loop from turning. */
-void pulse_if_due(struct tree *tree);
-void pulse_take(struct tree_child *child, const Step__Pulse *beat);
+void heartbeat_if_due(struct tree *tree);
+void heartbeat_take(struct tree_child *child, const Step__Heartbeat *beat);

@@ -13,7 +13,7 @@
 #include "daemon/step/relay.h"
 #include "daemon/step/sweep.h"
 #include "daemon/step/watch.h"
-#include "proto/base/io.h"
+#include "proto/util/io.h"
 
 enum {
     /* For the likes of "exec > >(tee log)" to finish writing after their rank has ended. */

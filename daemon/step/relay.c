@@ -9,8 +9,8 @@
 
 #include "daemon/step/blame.h"
 #include "daemon/step/watch.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 enum {
     OWN_BACKLOG = 2 * STEP_CHUNK, /* of this node's output, waiting for credit */
@@ -49,9 +49,9 @@ struct relay {
 
 struct relay *relay_create(struct job *job)
 {
-    struct relay *relay = must_calloc(1, sizeof *relay);
+    struct relay *relay = xcalloc(1, sizeof *relay);
     relay->job = job;
-    relay->owed = must_calloc(job->tree->child_count, sizeof *relay->owed);
+    relay->owed = xcalloc(job->tree->child_count, sizeof *relay->owed);
     STAILQ_INIT(&relay->parcels);
     STAILQ_INIT(&relay->paused);
     return relay;
@@ -110,8 +110,8 @@ static void send_parcels(struct relay *relay)
 
 static void enqueue(struct relay *relay, struct packet *packet, int from)
 {
-    struct parcel *parcel = must_calloc(1, sizeof *parcel);
-    *parcel = (struct parcel){.packet = must(packet), .from = from};
+    struct parcel *parcel = xcalloc(1, sizeof *parcel);
+    *parcel = (struct parcel){.packet = check_oom(packet), .from = from};
     STAILQ_INSERT_TAIL(&relay->parcels, parcel, next);
     if (from == OWN) {
         relay->own_waiting += packet->size;
@@ -184,7 +184,7 @@ static void on_readable(void *arg, int events)
 
 void relay_add_pipe(struct relay *relay, int fd, uint32_t rank, bool is_error, int file)
 {
-    struct source *source = must_calloc(1, sizeof *source);
+    struct source *source = xcalloc(1, sizeof *source);
     *source =
         (struct source){.relay = relay, .fd = fd, .file = file, .rank = rank, .is_error = is_error};
     source->watch = watch_create(fd, on_readable, source);

@@ -1,9 +1,9 @@
 #include "daemon/step/root_address.h"
 
 #include "daemon/step/watch.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
 #include "proto/hosts/probe.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 struct root_address {
     struct tree *tree;
@@ -49,7 +49,7 @@ static void on_connection(void *search, int events)
 
 struct root_address *root_address_create(struct tree *tree)
 {
-    struct root_address *search = must_calloc(1, sizeof *search);
+    struct root_address *search = xcalloc(1, sizeof *search);
     search->tree = tree;
     search->alarm = alarm_create(try_to_choose, search);
     return search;
@@ -78,7 +78,7 @@ static void take_offer(struct root_address *search, const Step__Offer *offer)
     }
     if (search->watch)
         return;
-    probe_expect(search->listener, offer->probers, search->tree->silence_ms);
+    probe_expect(search->listener, offer->probers, search->tree->idle_timeout_ms);
     search->watch = watch_create(search->listener->fd, on_connection, search);
     watch_for(search->watch, UV_READABLE);
     try_to_choose(search);

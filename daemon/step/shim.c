@@ -2,11 +2,11 @@
 
 #include <string.h>
 
-#include "proto/base/install.h"
-#include "proto/base/preload.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
-#include "proto/launch/shim.h"
+#include "proto/step/shim.h"
+#include "proto/util/install.h"
+#include "proto/util/preload.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 static void mark_seen(const Step__Shim *shim, struct env *env)
 {
@@ -34,12 +34,12 @@ static bool is_launcher(const Step__Shim *shim, const struct preload_target *tar
 
 static int go_through_helper(struct spawn *spawn, struct arena *arena, struct error *error)
 {
-    char *helper = must(arena_alloc(arena, PATH_MAX));
+    char *helper = check_oom(arena_alloc(arena, PATH_MAX));
     const char *front[] = {helper, SHIM_EXEC_FLAG, "rankenv-step", "--", spawn->path};
     size_t count = 1;
     while (spawn->argv[count - 1])
         count++;
-    char **argv = must(arena_alloc(arena, sizeof front + count * sizeof *argv));
+    char **argv = check_oom(arena_alloc(arena, sizeof front + count * sizeof *argv));
     memcpy(argv, front, sizeof front);
     memcpy(argv + COUNT_OF(front), spawn->argv, count * sizeof *argv);
     spawn->argv = argv;
@@ -54,7 +54,7 @@ int shim_prepare(struct spawn *spawn, const Step__Shim *shim, struct env *env, s
     struct preload_target target;
     env_set(env, SHIM_TICKET_VARIABLE, shim->ticket);
     mark_seen(shim, env);
-    spawn->envp = must(env_array(env));
+    spawn->envp = check_oom(env_array(env));
     if (!shim_is_wanted(env_get(env, SHIM_NESTED_VARIABLE)))
         return 0;
     if (install_path(INSTALL_HELPERS "/" PRELOAD_SHIM, path, error) < 0)
@@ -66,6 +66,7 @@ int shim_prepare(struct spawn *spawn, const Step__Shim *shim, struct env *env, s
             return -1;
     }
     struct preload preload = {&target, path, spawn->envp, NULL};
-    spawn->envp = preload_environment(&preload, must(arena_alloc(arena, preload_size(&preload))));
+    spawn->envp =
+        preload_environment(&preload, check_oom(arena_alloc(arena, preload_size(&preload))));
     return 0;
 }

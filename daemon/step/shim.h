@@ -2,8 +2,8 @@
 #pragma once
 
 #include "daemon/step/spawn.h"
-#include "proto/base/arena.h"
-#include "proto/base/env.h"
+#include "proto/util/arena.h"
+#include "proto/util/env.h"
 
 /* Sets the spawn's `envp` from `env`, which it changes. If its `path` is a launcher, that and its
  * `argv` become rankenv-exec's. What is new lives in `arena`. */

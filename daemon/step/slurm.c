@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "proto/base/capture.h"
-#include "proto/base/program.h"
 #include "proto/hosts/hosts.h"
+#include "proto/util/capture.h"
+#include "proto/util/program.h"
 
 enum {
-    SQUEUE_PATIENCE_MS = 5000
+    SQUEUE_TIMEOUT_MS = 5000
 };
 
 /* As "2(x3),1". */
@@ -35,7 +35,7 @@ static bool is_even(const Step__Job *spec)
 static void set_hosts(struct env *env, const Step__Job *spec)
 {
     struct buffer text = {0};
-    struct hosts hosts = {.items = must_calloc(spec->n_hosts, sizeof *hosts.items)};
+    struct hosts hosts = {.items = xcalloc(spec->n_hosts, sizeof *hosts.items)};
     for (; hosts.count < spec->n_hosts; hosts.count++)
         hosts.items[hosts.count].name = spec->hosts[hosts.count];
     hosts_fold_for_slurm(&hosts, &text);
@@ -84,7 +84,7 @@ bool slurm_is_suspended(const char *job_id)
     struct buffer state = {0};
     capture_output(
         (char *[]){"squeue", "--noheader", "--format=%T", "--jobs", (char *)job_id, NULL},
-        SQUEUE_PATIENCE_MS, &state);
+        SQUEUE_TIMEOUT_MS, &state);
     bool suspended =
         strstr(buffer_text(&state), "SUSPENDED") || strstr(buffer_text(&state), "STOPPED");
     buffer_release(&state);

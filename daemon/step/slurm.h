@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/step/job.h"
-#include "proto/base/env.h"
+#include "proto/util/env.h"
 
 /* Set SLURM_NTASKS and the rest to describe this launch: what the node's ranks share, and then each
  * one's own. Outside a Slurm job they do nothing. */

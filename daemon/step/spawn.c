@@ -12,8 +12,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/base/exec.h"
-#include "proto/base/process.h"
+#include "proto/util/exec.h"
+#include "proto/util/process.h"
 
 /* As far as this node's hard limits allow. */
 static void apply_limits(const struct spawn *spawn)

@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "proto/base/error.h"
-#include "proto/launch/message.h"
+#include "proto/step/message.h"
+#include "proto/util/error.h"
 
 enum {
     SPAWN_PMI_FD = 3

@@ -21,9 +21,9 @@
 #include "daemon/step/spawn.h"
 #include "daemon/step/terminal.h"
 #include "daemon/step/topology.h"
-#include "proto/base/exec.h"
-#include "proto/base/program.h"
-#include "proto/launch/pattern.h"
+#include "proto/step/output_pattern.h"
+#include "proto/util/exec.h"
+#include "proto/util/program.h"
 
 static int out_of_descriptors(struct error *error)
 {
@@ -48,7 +48,7 @@ static int open_output(struct rank *rank, bool is_error, struct error *error)
     const struct job *job = rank->job;
     const Step__App *app = job->spec->apps[rank->app];
     const char *pattern = is_error ? app->error_pattern : app->output_pattern;
-    int file = *pattern ? pattern_open(pattern, rank->number, job->host, error) : -1;
+    int file = *pattern ? output_pattern_open(pattern, rank->number, job->host, error) : -1;
     int ends[2];
     if (*pattern && file < 0)
         return -1;
@@ -159,7 +159,7 @@ static int start_app(struct job *job, uint32_t *next, struct error *error)
         if (status)
             return status;
         job->running++;
-        pulse_if_due(job->tree);
+        heartbeat_if_due(job->tree);
     }
     return 0;
 }
@@ -172,7 +172,7 @@ static int describe(const struct rank *rank, Step__Resources *resources, struct 
         return -1;
     const char *gpus = gpus_visible(env);
     resources->cpus = topology_describe(rank->cpus, &job->arena);
-    resources->gpus = must(arena_strdup(&job->arena, gpus ? gpus : "any"));
+    resources->gpus = check_oom(arena_strdup(&job->arena, gpus ? gpus : "any"));
     return 0;
 }
 
@@ -180,9 +180,9 @@ static void report_placed(struct job *job)
 {
     struct error error;
     Step__Placed placed = STEP__PLACED__INIT;
-    placed.ranks = must(arena_alloc(&job->arena, job->rank_count * sizeof(Step__Resources *)));
+    placed.ranks = check_oom(arena_alloc(&job->arena, job->rank_count * sizeof(Step__Resources *)));
     for (const struct rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
-        Step__Resources *resources = must(arena_alloc(&job->arena, sizeof *resources));
+        Step__Resources *resources = check_oom(arena_alloc(&job->arena, sizeof *resources));
         step__resources__init(resources);
         resources->rank = rank->number;
         placed.ranks[placed.n_ranks++] = resources;

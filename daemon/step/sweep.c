@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 bool sweep_has_children(void)
 {

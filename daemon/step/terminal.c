@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "proto/base/io.h"
+#include "proto/util/io.h"
 
 void terminal_resize(int ours, const Step__Size *size)
 {

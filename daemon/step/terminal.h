@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "proto/launch/message.h"
+#include "proto/step/message.h"
 
 /* ends[0] becomes ours and ends[1] the rank's. Unless `interactive`, it passes bytes unchanged.
  * `size` may be NULL. Returns -1 with errno set. */

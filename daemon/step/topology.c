@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 static hwloc_topology_t topology;
 static hwloc_bitmap_t usable;
@@ -12,7 +12,7 @@ static void load(void)
     /* The plugins load OpenCL, X and libxml2, which takes longer than a whole launch. hwloc's own
      * Linux code still finds the network cards, by which MPI libraries choose the nearest. */
     setenv("HWLOC_PLUGINS_PATH", "", 1);
-    usable = must(hwloc_bitmap_alloc());
+    usable = check_oom(hwloc_bitmap_alloc());
     if (hwloc_topology_init(&topology) < 0) {
         topology = NULL;
         return;
@@ -59,7 +59,7 @@ char *topology_describe(hwloc_const_bitmap_t cpus, struct arena *arena)
 {
     hwloc_const_bitmap_t shown = cpus ? cpus : topology_usable();
     size_t size = (size_t)hwloc_bitmap_list_snprintf(NULL, 0, shown) + 1;
-    char *text = must(arena_alloc(arena, size));
+    char *text = check_oom(arena_alloc(arena, size));
     hwloc_bitmap_list_snprintf(text, size, shown);
     return text;
 }
@@ -67,7 +67,7 @@ char *topology_describe(hwloc_const_bitmap_t cpus, struct arena *arena)
 cpu_set_t *topology_to_mask(hwloc_const_bitmap_t cpus, size_t *size)
 {
     int count = hwloc_bitmap_last(cpus) + 2;
-    cpu_set_t *mask = must(CPU_ALLOC(count));
+    cpu_set_t *mask = check_oom(CPU_ALLOC(count));
     *size = CPU_ALLOC_SIZE(count);
     CPU_ZERO_S(*size, mask);
     for (int cpu = -1; (cpu = hwloc_bitmap_next(cpus, cpu)) >= 0;)

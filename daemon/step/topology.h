@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "proto/base/arena.h"
+#include "proto/util/arena.h"
 
 /* Loaded at the first call. NULL if hwloc fails. */
 hwloc_topology_t topology_get(void);

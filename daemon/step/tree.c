@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include "daemon/step/watch.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/launch/leash.h"
+#include "proto/step/control_socket.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 struct link *tree_link(const struct tree *tree, int way)
 {
-    return way == WAY_UP ? tree->parent : tree->children[way].link;
+    return way == ROUTE_UP ? tree->parent : tree->children[way].link;
 }
 
 void tree_send_up(struct tree *tree, const Step__Message *message)
@@ -28,13 +28,13 @@ static void send_to_children(struct tree *tree, struct packet *packet)
 
 void tree_send_down(struct tree *tree, const Step__Message *message)
 {
-    send_to_children(tree, must(packet_pack(message)));
+    send_to_children(tree, check_oom(packet_pack(message)));
 }
 
 void tree_pass_down(struct tree *tree, const struct arrival *arrival)
 {
     if (tree->child_count)
-        send_to_children(tree, must(packet_copy(arrival->frame, arrival->frame_size)));
+        send_to_children(tree, check_oom(packet_copy(arrival->frame, arrival->frame_size)));
 }
 
 Step__Failure tree_failure(const struct tree *tree, Step__Fault fault, int status, const char *text)
@@ -43,7 +43,7 @@ Step__Failure tree_failure(const struct tree *tree, Step__Fault fault, int statu
     failure.fault = fault;
     failure.status = (uint32_t)status;
     failure.text = (char *)text;
-    failure.station = tree->range.first;
+    failure.tree_node = tree->range.first;
     return failure;
 }
 
@@ -52,7 +52,7 @@ static void report(struct tree *tree, int status, const char *text, const struct
     Step__Failure failure = tree_failure(tree, STEP__FAULT__FAULT_OTHER, status, text);
     if (lost) {
         failure.lost = true;
-        failure.station = lost->range.first;
+        failure.tree_node = lost->range.first;
     }
     tree_send_up(tree, STEP_MESSAGE(FAILURE, failure, &failure));
 }
@@ -62,10 +62,10 @@ void tree_send_failure(struct tree *tree, int status, const char *text)
     report(tree, status, text, NULL);
 }
 
-static void forget_wiring(struct tree *tree)
+static void forget_overlay(struct tree *tree)
 {
-    packet_release(tree->wiring);
-    tree->wiring = NULL;
+    packet_release(tree->overlay);
+    tree->overlay = NULL;
 }
 
 void tree_release_child(struct tree_child *child)
@@ -84,7 +84,7 @@ void tree_drop_children(struct tree *tree)
     free(tree->children);
     tree->children = NULL;
     tree->child_count = 0;
-    forget_wiring(tree);
+    forget_overlay(tree);
 }
 
 void tree_lose_parent(struct tree *tree)
@@ -113,7 +113,7 @@ void tree_lose_child(struct tree_child *child, const char *cause)
     link_close(child->link);
     child->link = NULL;
     child->awaited = false;
-    forget_wiring(tree);
+    forget_overlay(tree);
     report(tree, EXIT_OWN_FAILURE, error.text, child);
     tree->handler.child_lost(tree->handler.arg, (uint32_t)(child - tree->children));
 }
@@ -180,18 +180,18 @@ static void on_child_broke(void *arg, const char *cause)
     tree_lose_child(arg, cause ? cause : "its rankenvd or rankenv-step has gone");
 }
 
-void tree_dial(struct tree_child *child, const Step__Station *station)
+void tree_dial(struct tree_child *child, const Step__TreeNode *tree_node)
 {
     static const struct link_handler handler = {from_child, on_child_broke};
-    child->host = must_strdup(station->host);
-    child->contact = must_strdup(station->contact);
+    child->host = xstrdup(tree_node->host);
+    child->contact = xstrdup(tree_node->contact);
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
         tree_lose_child(child, "its parent is out of descriptors; lower --fanout");
         return;
     }
     /* If this fails the link is found broken. */
-    leash_send(LEASH_FD, LEASH_DIAL, ends[1], station->contact);
+    control_socket_send(CONTROL_SOCKET_FD, CONTROL_SOCKET_DIAL, ends[1], tree_node->contact);
     close(ends[1]);
     child->link = link_open(ends[0], &handler, child);
 }
@@ -199,7 +199,7 @@ void tree_dial(struct tree_child *child, const Step__Station *station)
 static void from_parent(void *arg, const struct arrival *arrival)
 {
     struct tree *tree = arg;
-    tree->handler.arrived(tree->handler.arg, WAY_UP, arrival);
+    tree->handler.arrived(tree->handler.arg, ROUTE_UP, arrival);
 }
 
 static void on_parent_broke(void *arg, const char *cause)

@@ -4,10 +4,10 @@
 #pragma once
 
 #include "daemon/step/link.h"
-#include "proto/launch/layout.h"
+#include "proto/step/layout.h"
 
 struct tree_handler {
-    /* `from` is a child's number or WAY_UP. */
+    /* `from` is a child's number or ROUTE_UP. */
     void (*arrived)(void *arg, int from, const struct arrival *arrival);
     /* The failure has been sent up. */
     void (*child_lost)(void *arg, uint32_t child);
@@ -39,14 +39,14 @@ struct tree {
     uint32_t child_count;
     bool awaited; /* for this step's own ranks */
 
-    struct packet *wiring; /* the one that the links were made for */
+    struct packet *overlay; /* the one that the links were made for */
     uint32_t unwired;
     uint32_t port;
     int port_lock;
 
     bool busy; /* from a wiring or a job until its finish */
     bool children_busy;
-    uint32_t silence_ms;
+    uint32_t idle_timeout_ms;
     uint32_t tick_ms;
     bool was_suspended; /* the Slurm job, when that was last asked */
     int64_t pulsed_at;
@@ -57,7 +57,7 @@ void tree_init(struct tree *tree, const struct tree_handler *handler);
 void tree_take_parent(struct tree *tree, int stream);
 
 /* The child's `tree` is set, and it has no link. */
-void tree_dial(struct tree_child *child, const Step__Station *station);
+void tree_dial(struct tree_child *child, const Step__TreeNode *tree_node);
 /* These two close links without a word to anybody. */
 void tree_release_child(struct tree_child *child);
 void tree_drop_children(struct tree *tree);
@@ -77,7 +77,7 @@ void tree_finish(struct tree *tree);
 void tree_send_up(struct tree *tree, const Step__Message *message);
 void tree_send_down(struct tree *tree, const Step__Message *message);
 void tree_pass_down(struct tree *tree, const struct arrival *arrival);
-/* `way` is a child's number or WAY_UP. */
+/* `way` is a child's number or ROUTE_UP. */
 struct link *tree_link(const struct tree *tree, int way);
 /* A failure at this station. It points to `text`. */
 Step__Failure tree_failure(const struct tree *tree, Step__Fault fault, int status,

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 struct watch {
     uv_poll_t handle;
@@ -35,9 +35,9 @@ static void on_ready(uv_poll_t *handle, int status, int events)
 
 struct watch *watch_create(int fd, void (*ready)(void *arg, int events), void *arg)
 {
-    struct watch *watch = must_calloc(1, sizeof *watch);
+    struct watch *watch = xcalloc(1, sizeof *watch);
     *watch = (struct watch){.ready = ready, .arg = arg};
-    must_succeed(uv_poll_init(uv_default_loop(), &watch->handle, fd) < 0 ? -1 : 0);
+    check_oom_status(uv_poll_init(uv_default_loop(), &watch->handle, fd) < 0 ? -1 : 0);
     return watch;
 }
 
@@ -62,7 +62,7 @@ static void on_time(uv_timer_t *handle)
 
 struct alarm *alarm_create(void (*rang)(void *arg), void *arg)
 {
-    struct alarm *alarm = must_calloc(1, sizeof *alarm);
+    struct alarm *alarm = xcalloc(1, sizeof *alarm);
     *alarm = (struct alarm){.rang = rang, .arg = arg};
     uv_timer_init(uv_default_loop(), &alarm->handle);
     return alarm;

@@ -5,5 +5,5 @@
 
 #include "daemon/step/tree.h"
 
-void wiring_take(struct tree *tree, const struct arrival *arrival);
-void wiring_take_answer(struct tree_child *child, const Step__Wired *wired);
+void overlay_take(struct tree *tree, const struct arrival *arrival);
+void overlay_take_answer(struct tree_child *child, const Step__Wired *wired);

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/capture.h"
-#include "proto/base/text.h"
 #include "proto/hosts/hosts.h"
+#include "proto/util/capture.h"
+#include "proto/util/text.h"
 
 enum {
     MAX_GETENT_BYTES = 64 * 1024,
@@ -114,7 +114,7 @@ void addresses_by_preference(struct addresses *addresses)
 {
     struct addresses own;
     struct addresses named = {0};
-    char hostname[HOSTS_LONGEST_NAME + 1] = "";
+    char hostname[HOSTS_MAX_NAME_LENGTH + 1] = "";
     addresses_of_node(&own);
     if (own.count > 1 && gethostname(hostname, sizeof hostname - 1) == 0)
         addresses_add_resolved(&named, hostname, HOSTNAME_LOOKUP_MS);

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/text.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/name.h"
+#include "proto/util/text.h"
 
 enum {
-    MOST_HET_GROUPS = 128
+    MAX_HET_GROUPS = 128
 };
 
 static const char *variable(const char *name)
@@ -20,9 +20,9 @@ static const char *variable(const char *name)
 static uint32_t read_count(const char **text)
 {
     size_t length = host_digit_span(*text);
-    uint64_t count = length > HOST_MOST_DIGITS ? 0 : host_number(*text, length);
+    uint64_t count = length > HOST_MAX_DIGITS ? 0 : host_number(*text, length);
     *text += length;
-    return count > HOSTS_MOST_SLOTS ? 0 : (uint32_t)count;
+    return count > HOSTS_MAX_SLOTS ? 0 : (uint32_t)count;
 }
 
 /* Gives "2(x3),1" to the hosts from `next` on, and says whether it has just one count for each. */
@@ -74,7 +74,7 @@ static int read_slurm(struct hosts *hosts, const char *list, struct error *error
 
 static int read_slurm_groups(struct hosts *hosts, const char *list, struct error *error)
 {
-    for (int group = 0; group < MOST_HET_GROUPS; group++) {
+    for (int group = 0; group < MAX_HET_GROUPS; group++) {
         char name[64];
         snprintf(name, sizeof name, "SLURM_JOB_NODELIST_HET_GROUP_%d", group);
         if (!(list = variable(name)))
@@ -105,7 +105,7 @@ static int read_lsf_pairs(struct hosts *hosts, const char *pairs, struct error *
     char *rest = NULL;
     for (char *name = strtok_r(copy, " \t\n", &rest); name && result == 0;
          name = strtok_r(NULL, " \t\n", &rest)) {
-        int64_t slots = text_number(strtok_r(NULL, " \t\n", &rest), HOSTS_MOST_SLOTS);
+        int64_t slots = text_number(strtok_r(NULL, " \t\n", &rest), HOSTS_MAX_SLOTS);
         result = slots < 1 ? error_set(error, "no number of slots follows '%.80s'", name)
                            : hosts_add(hosts, name, (uint32_t)slots, error);
     }

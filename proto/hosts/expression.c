@@ -28,7 +28,7 @@ struct pattern {
 static const char *read_range(const char *text, struct range *range)
 {
     size_t length = host_digit_span(text);
-    if (!length || length > HOST_MOST_DIGITS)
+    if (!length || length > HOST_MAX_DIGITS)
         return NULL;
     range->width = length;
     range->first = range->last = host_number(text, length);
@@ -36,7 +36,7 @@ static const char *read_range(const char *text, struct range *range)
     if (*text != '-')
         return text;
     length = host_digit_span(++text);
-    if (!length || length > HOST_MOST_DIGITS)
+    if (!length || length > HOST_MAX_DIGITS)
         return NULL;
     range->last = host_number(text, length);
     return text + length;
@@ -75,7 +75,7 @@ static const char *check_bracket(const char **cursor, struct pattern *pattern)
         if (range.last < range.first)
             return "a range runs backwards; put the lower number first";
         count += range.last - range.first + 1;
-        if (count > HOSTS_MOST)
+        if (count > HOSTS_MAX)
             return HOSTS_TOO_MANY;
         size_t length = spelled_length(range.last, range.width);
         longest = length > longest ? length : longest;
@@ -83,7 +83,7 @@ static const char *check_bracket(const char **cursor, struct pattern *pattern)
     *cursor = text + 1;
     pattern->longest_name += longest;
     pattern->count *= count;
-    return pattern->count > HOSTS_MOST ? HOSTS_TOO_MANY : NULL;
+    return pattern->count > HOSTS_MAX ? HOSTS_TOO_MANY : NULL;
 }
 
 static const char *check_pattern(const char **cursor, struct pattern *pattern)
@@ -102,9 +102,9 @@ static const char *check_pattern(const char **cursor, struct pattern *pattern)
     }
     if (*text == ':' && text > pattern->start) {
         size_t length = host_digit_span(++text);
-        uint64_t slots = length > HOST_MOST_DIGITS ? 0 : host_number(text, length);
+        uint64_t slots = length > HOST_MAX_DIGITS ? 0 : host_number(text, length);
         text += length;
-        if (!slots || slots > HOSTS_MOST_SLOTS || !strchr(SEPARATORS, *text))
+        if (!slots || slots > HOSTS_MAX_SLOTS || !strchr(SEPARATORS, *text))
             return "what follows a colon is the number of slots, from 1 to 16,777,216";
         pattern->slots = (uint32_t)slots;
     }
@@ -113,7 +113,7 @@ static const char *check_pattern(const char **cursor, struct pattern *pattern)
         return "a ] has no [";
     if (!strchr(SEPARATORS, *text) || *pattern->start == '-')
         return "a host name has only letters, digits and -._, and doesn't start with -";
-    if (pattern->longest_name > HOSTS_LONGEST_NAME)
+    if (pattern->longest_name > HOSTS_MAX_NAME_LENGTH)
         return "over the limit of 255 bytes for a host name";
     return NULL;
 }
@@ -130,7 +130,7 @@ int64_t hosts_count(const char *expression, struct error *error)
     for (struct pattern pattern; at_pattern(&expression);) {
         const char *fault = check_pattern(&expression, &pattern);
         count += pattern.count;
-        if (!fault && count > HOSTS_MOST)
+        if (!fault && count > HOSTS_MAX)
             fault = HOSTS_TOO_MANY;
         if (fault)
             return error_set(error, "host list '%.60s%s': %s", pattern.start,
@@ -143,7 +143,7 @@ struct expansion {
     struct hosts *hosts;
     uint32_t slots;
     struct error *error;
-    char name[HOSTS_LONGEST_NAME + 1];
+    char name[HOSTS_MAX_NAME_LENGTH + 1];
 };
 
 /* Each bracket adds a byte or more to the name, which bounds the depth. */
@@ -209,7 +209,7 @@ static bool match(const char *text, const char *name, const char *domain)
     if (*text != '[')
         return !*name || name == domain;
     const char *rest = text + strcspn(text, "]") + 1;
-    for (size_t length = 1; length <= HOST_MOST_DIGITS && host_is_digit(name[length - 1]); length++)
+    for (size_t length = 1; length <= HOST_MAX_DIGITS && host_is_digit(name[length - 1]); length++)
         if (bracket_has(text, name, length) && match(rest, name + length, domain))
             return true;
     return false;
@@ -230,7 +230,7 @@ bool hosts_match(const char *expression, const char *name)
 bool hosts_match_any(const char *expression, const char *names)
 {
     while (*(names += strspn(names, " "))) {
-        char name[HOSTS_LONGEST_NAME + 1];
+        char name[HOSTS_MAX_NAME_LENGTH + 1];
         size_t length = strcspn(names, " ");
         snprintf(name, sizeof name, "%.*s", (int)length, names);
         if (hosts_match(expression, name))

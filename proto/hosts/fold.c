@@ -19,7 +19,7 @@ static size_t digits_in(const struct shape *shape, const char *name)
         return 0;
     name += shape->prefix_length;
     size_t length = host_digit_span(name);
-    return length <= HOST_MOST_DIGITS && strcmp(name + length, shape->suffix) == 0 ? length : 0;
+    return length <= HOST_MAX_DIGITS && strcmp(name + length, shape->suffix) == 0 ? length : 0;
 }
 
 static bool find_shape(const char *name, const char *next, struct shape *shape)

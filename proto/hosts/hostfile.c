@@ -4,12 +4,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "proto/base/capture.h"
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
-#include "proto/base/textfile.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/name.h"
+#include "proto/util/capture.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
 enum {
     LARGEST_FILE = 64 * 1024 * 1024
@@ -20,23 +20,15 @@ static const struct setting {
     enum {
         IGNORED,
         SLOTS,
-        MOST_SLOTS,
+        MAX_SLOTS,
         PORT,
         USER
     } meaning;
 } settings[] = {
-    {"slots", SLOTS},
-    {"cpu", SLOTS},
-    {"count", SLOTS},
-    {"max_slots", MOST_SLOTS},
-    {"max-slots", MOST_SLOTS},
-    {"slots_max", MOST_SLOTS},
-    {"slots-max", MOST_SLOTS},
-    {"port", PORT},
-    {"user", USER},
-    {"username", USER},
-    {"binding", IGNORED},
-    {"ifhn", IGNORED},
+    {"slots", SLOTS},         {"cpu", SLOTS},           {"count", SLOTS},
+    {"max_slots", MAX_SLOTS}, {"max-slots", MAX_SLOTS}, {"slots_max", MAX_SLOTS},
+    {"slots-max", MAX_SLOTS}, {"port", PORT},           {"user", USER},
+    {"username", USER},       {"binding", IGNORED},     {"ifhn", IGNORED},
 };
 
 /* Cuts off the next word, or returns NULL at the end of the line. *mark gets the ":" or "=" that
@@ -59,14 +51,14 @@ static char *next_word(char **cursor, char *mark)
 /* What a line says of its hosts. Numbers are -1 where it doesn't. */
 struct details {
     int64_t slots;
-    int64_t most_slots;
+    int64_t max_slots;
     int64_t port;
     const char *user;
 };
 
 static int read_slots(const char *word, int64_t *slots, struct error *error)
 {
-    *slots = text_number(word, HOSTS_MOST_SLOTS);
+    *slots = text_number(word, HOSTS_MAX_SLOTS);
     if (*slots < 0)
         return error_set(error, "slots are a number from 0 to 16,777,216, not '%.40s'",
                          word ? word : "");
@@ -79,8 +71,8 @@ static int obey(const struct setting *setting, const char *value, struct details
     switch (setting->meaning) {
     case SLOTS:
         return read_slots(value, &details->slots, error);
-    case MOST_SLOTS:
-        return read_slots(value, &details->most_slots, error);
+    case MAX_SLOTS:
+        return read_slots(value, &details->max_slots, error);
     case PORT:
         details->port = text_number(value, UINT16_MAX);
         return details->port < 1 ? error_set(error, "a port is a number from 1 to 65,535") : 0;
@@ -150,7 +142,7 @@ static int note_user(struct hosts *hosts, const char *user, const char *host, st
 static int read_line(struct hosts *hosts, char *line, struct buffer *me, struct error *error)
 {
     char mark;
-    struct details details = {.slots = -1, .most_slots = -1, .port = -1};
+    struct details details = {.slots = -1, .max_slots = -1, .port = -1};
     char *expression = next_word(&line, &mark);
     if (!expression)
         return 0;
@@ -161,16 +153,16 @@ static int read_line(struct hosts *hosts, char *line, struct buffer *me, struct 
     size_t first = hosts->count;
     if (read_details(line, mark, &details, error) < 0 || hosts_expand(hosts, expression, error) < 0)
         return -1;
-    if (details.slots < 0 && details.most_slots > 0)
-        details.slots = details.most_slots;
+    if (details.slots < 0 && details.max_slots > 0)
+        details.slots = details.max_slots;
     if (details.slots == 0) {
         hosts->count = first;
         return 0;
     }
     for (struct host *host = hosts->items + first; host < hosts->items + hosts->count; host++) {
         host->slots = details.slots > 0 ? (uint32_t)details.slots : 0;
-        if (details.most_slots > details.slots && details.slots > 0)
-            host->spare_slots = (uint32_t)(details.most_slots - details.slots);
+        if (details.max_slots > details.slots && details.slots > 0)
+            host->spare_slots = (uint32_t)(details.max_slots - details.slots);
         host->ssh_port = details.port > 0 ? (uint16_t)details.port : 0;
     }
     if (details.user && note_user(hosts, details.user, expression, me, error) < 0)
@@ -178,7 +170,7 @@ static int read_line(struct hosts *hosts, char *line, struct buffer *me, struct 
 
     /* A line for each slot is common, and only hosts should count toward the limit. */
     struct host *added = hosts->count == first + 1 && first > 0 ? &hosts->items[first] : NULL;
-    if (added && !added->slots && !added->ssh_port && added[-1].slots < HOSTS_MOST_SLOTS &&
+    if (added && !added->slots && !added->ssh_port && added[-1].slots < HOSTS_MAX_SLOTS &&
         strcmp(added->name, added[-1].name) == 0) {
         added[-1].slots += added[-1].slots ? 1 : 2;
         hosts->count--;

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/array.h"
-#include "proto/base/table.h"
 #include "proto/hosts/name.h"
+#include "proto/util/array.h"
+#include "proto/util/table.h"
 
 bool hosts_name_is_valid(const char *name)
 {
     size_t length = host_name_span(name);
-    return length > 0 && length <= HOSTS_LONGEST_NAME && !name[length] && *name != '-';
+    return length > 0 && length <= HOSTS_MAX_NAME_LENGTH && !name[length] && *name != '-';
 }
 
 void hosts_release(struct hosts *hosts)
@@ -25,7 +25,7 @@ int hosts_add(struct hosts *hosts, const char *name, uint32_t slots, struct erro
 {
     if (!hosts_name_is_valid(name))
         return error_set(error, "'%.80s' is not a host name", name);
-    if (hosts->count == HOSTS_MOST)
+    if (hosts->count == HOSTS_MAX)
         return error_set(error, HOSTS_TOO_MANY);
     const char *copy = arena_strdup(&hosts->names, name);
     struct host *items =
@@ -46,7 +46,7 @@ static int add_host(struct host *host, const struct host *again, struct error *e
     if (again->ssh_port)
         host->ssh_port = again->ssh_port;
     host->spare_slots += again->spare_slots;
-    if (sum + host->spare_slots > HOSTS_MOST_SLOTS)
+    if (sum + host->spare_slots > HOSTS_MAX_SLOTS)
         return error_set(error, "%s is over the limit of 16,777,216 slots", host->name);
     host->slots = (uint32_t)sum;
     return 0;

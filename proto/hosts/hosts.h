@@ -7,14 +7,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "proto/base/arena.h"
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/arena.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 enum {
-    HOSTS_MOST = 1 << 20,
-    HOSTS_LONGEST_NAME = 255,
-    HOSTS_MOST_SLOTS = 1 << 24,
+    HOSTS_MAX = 1 << 20,
+    HOSTS_MAX_NAME_LENGTH = 255,
+    HOSTS_MAX_SLOTS = 1 << 24,
 };
 
 struct host {

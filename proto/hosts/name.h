@@ -8,7 +8,7 @@
 #define HOSTS_TOO_MANY "over the limit of 1,048,576 hosts"
 
 enum {
-    HOST_MOST_DIGITS = 19 /* in a range: what always fits 64 bits */
+    HOST_MAX_DIGITS = 19 /* in a range: what always fits 64 bits */
 };
 
 static inline bool host_is_digit(char c)

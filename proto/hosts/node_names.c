@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/capture.h"
 #include "proto/hosts/addresses.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/ssh_aliases.h"
+#include "proto/util/capture.h"
 
 #define BLANKS " \t\r\n"
 
@@ -67,7 +67,7 @@ static void add_from_slurm_conf(struct buffer *names)
 char *node_names_gather(const char *slurm_name, struct arena *arena)
 {
     struct buffer names = {0};
-    char hostname[HOSTS_LONGEST_NAME + 1] = "";
+    char hostname[HOSTS_MAX_NAME_LENGTH + 1] = "";
     gethostname(hostname, sizeof hostname - 1);
     add_words(&names, hostname);
 

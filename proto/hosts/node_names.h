@@ -5,7 +5,7 @@
  * has at hand: if DNS were asked, a slow answer would change a rank's environment. */
 #pragma once
 
-#include "proto/base/arena.h"
+#include "proto/util/arena.h"
 
 /* Its hostname, its addresses, their names in /etc/hosts, its NodeName in Slurm, and the ssh
  * aliases of any of these, with a space after each. `slurm_name` is the NodeName where the caller

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/buffer.h"
-#include "proto/base/io.h"
 #include "proto/hosts/hosts.h"
+#include "proto/util/buffer.h"
+#include "proto/util/io.h"
 
 enum {
     BACKLOG = 65535, /* the kernel cuts it to net.core.somaxconn */
@@ -75,10 +75,10 @@ void probe_listener_destroy(struct probe_listener *listener)
     free(listener);
 }
 
-void probe_expect(struct probe_listener *listener, uint32_t probers, int64_t patience_ms)
+void probe_expect(struct probe_listener *listener, uint32_t probers, int64_t timeout_ms)
 {
     listener->probers = probers;
-    listener->deadline_ms = io_now_ms() + patience_ms;
+    listener->deadline_ms = io_now_ms() + timeout_ms;
 }
 
 static int count_arrivals(struct probe_listener *listener, struct error *error)
@@ -106,7 +106,7 @@ static int count_arrivals(struct probe_listener *listener, struct error *error)
 
 static int explain_failure(const struct probe_listener *listener, struct error *error)
 {
-    char hostname[HOSTS_LONGEST_NAME + 1] = "";
+    char hostname[HOSTS_MAX_NAME_LENGTH + 1] = "";
     struct buffer counts = {0};
     gethostname(hostname, sizeof hostname - 1);
     for (size_t i = 0; i < listener->addresses.count && i < MAX_ADDRESSES_SHOWN; i++)

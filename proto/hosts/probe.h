@@ -6,12 +6,12 @@
  * sent, and a prober need not look at its sockets, since the kernel completes the connections by
  * itself.
  *
- * The offer and the choice travel by other means: client/common/agree.c under hooks, and
+ * The offer and the choice travel by other means: client/inject/rendezvous.c under hooks, and
  * daemon/step/root_address.c in a native launch. */
 #pragma once
 
-#include "proto/base/error.h"
 #include "proto/hosts/addresses.h"
+#include "proto/util/error.h"
 
 enum {
     PROBE_OFFER_SIZE = MAX_ADDRESSES * ADDRESS_SIZE
@@ -31,7 +31,7 @@ struct probe_listener {
 /* Returns NULL on failure. */
 struct probe_listener *probe_listen(struct error *error);
 /* Says how many other nodes will connect, and how long they may take. */
-void probe_expect(struct probe_listener *listener, uint32_t probers, int64_t patience_ms);
+void probe_expect(struct probe_listener *listener, uint32_t probers, int64_t timeout_ms);
 /* Counts the connections that have come, without blocking. Returns 1 with an address that lives as
  * long as the listener, 0 while it is too early to tell, or -1 if no address will do. */
 int probe_choose(struct probe_listener *listener, const char **address, struct error *error);

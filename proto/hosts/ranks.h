@@ -5,8 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 enum {
     RANKS_OPEN_END = INT32_MAX

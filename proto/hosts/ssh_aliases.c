@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/table.h"
-#include "proto/base/text.h"
 #include "proto/hosts/hosts.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 /* No host name has a quote or an equals sign, so they can count as blanks. */
 #define SEPARATORS " \t\r\n\"="
@@ -40,7 +40,7 @@ static char *next_word(char **rest)
 
 static bool leads_here(const struct search *search, const char *alias, const char *host_name)
 {
-    char target[HOSTS_LONGEST_NAME + 1];
+    char target[HOSTS_MAX_NAME_LENGTH + 1];
     const char *token = strstr(host_name, "%h");
     if (token)
         snprintf(target, sizeof target, "%.*s%s%s", (int)(token - host_name), host_name, alias,

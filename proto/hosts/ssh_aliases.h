@@ -2,7 +2,7 @@
  * ssh -G only answers for one name at a time, and can't list them. */
 #pragma once
 
-#include "proto/base/buffer.h"
+#include "proto/util/buffer.h"
 
 /* Appends each alias whose HostName is among `names`. Both lists have a space after each word.
  * `home` may be NULL. A Host pattern with a wildcard gives no alias, nor does a Match block. */

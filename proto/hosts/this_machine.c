@@ -26,7 +26,7 @@ bool hosts_is_this_machine(const char *name)
     struct in_addr address;
     if (inet_pton(AF_INET, name, &address) == 1)
         return is_own_address(address);
-    char own[HOSTS_LONGEST_NAME + 1] = "";
+    char own[HOSTS_MAX_NAME_LENGTH + 1] = "";
     gethostname(own, sizeof own - 1);
     return hosts_name_is_valid(name) && (hosts_match(name, "localhost") || hosts_match(name, own));
 }

@@ -3,10 +3,10 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "proto/base/text.h"
 #include "proto/map/builtin.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/internal.h"
+#include "proto/util/text.h"
 
 /* Part of a list, with the separator that stands between it and the part that it extended. */
 struct piece {
@@ -209,7 +209,7 @@ static int join(struct draft *draft, struct variable *variable, struct error *er
     variable->value = arena_copy(&draft->arena, list.data, list.size);
     draft->failed |= list.failed || !variable->value;
     buffer_release(&list);
-    if (size <= MAP_LONGEST_VARIABLE)
+    if (size <= MAP_MAX_VARIABLE_LENGTH)
         return 0;
     error_set(error, MAP_TOO_LONG, variable->name, size);
     return map_blame(variable->rule->origin, error);

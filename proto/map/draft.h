@@ -4,11 +4,11 @@
  * sticks. */
 #pragma once
 
-#include "proto/base/arena.h"
-#include "proto/base/table.h"
 #include "proto/map/eval.h"
 #include "proto/map/globs.h"
 #include "proto/map/rule.h"
+#include "proto/util/arena.h"
+#include "proto/util/table.h"
 
 /* Zeroed but for its first three. Rules must come in the map's order, clean first. */
 struct draft {

@@ -2,12 +2,12 @@
  * launcher that wrote one would be wrong in every rank. */
 #include <string.h>
 
-#include "proto/base/preload.h"
-#include "proto/base/text.h"
 #include "proto/map/reading.h"
+#include "proto/util/preload.h"
+#include "proto/util/text.h"
 
 enum {
-    MOST_NAMES_SHOWN = 12
+    MAX_NAMES_SHOWN = 12
 };
 
 /* Shells and launchers set these, and people don't. */
@@ -60,7 +60,7 @@ bool dump_leaves_out(struct map_reader *reader, const char *name, const char *va
         if (!reader_is_local_name(reader, shown))
             text_copy(shown, sizeof shown, name);
     }
-    if (omitted->size < MOST_NAMES_SHOWN * sizeof shown && !strstr(buffer_text(omitted), shown))
+    if (omitted->size < MAX_NAMES_SHOWN * sizeof shown && !strstr(buffer_text(omitted), shown))
         buffer_format(omitted, " %s", shown);
     return true;
 }

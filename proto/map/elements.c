@@ -7,9 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/base/arena.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
+#include "proto/util/arena.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 enum {
     KEY_SIZE = sizeof "01234567.4294967295"

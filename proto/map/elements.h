@@ -2,7 +2,7 @@
  * edited the list, as `module load` and `conda activate` do. The note holds only their hashes. */
 #pragma once
 
-#include "proto/base/buffer.h"
+#include "proto/util/buffer.h"
 
 /* Appends a note of the elements that `list` has beyond those of `kept`. It is made of letters,
  * digits, "-./" alone, and is empty unless `list` has all of `kept` in order. `separator` is not

@@ -9,7 +9,7 @@
 enum {
     FORMAT = 2,
     /* What unpacking may take beyond the text, which bounds a flood of empty messages. */
-    UNPACKING_ALLOWANCE = MAP_MOST_RULES * 640,
+    UNPACKING_ALLOWANCE = MAP_MAX_RULES * 640,
 };
 
 #define DAMAGED "the map's bytes are damaged; publish it again"
@@ -113,7 +113,7 @@ int map_encode(const struct map *map, struct buffer *out, struct error *error)
             result = pack_rule(map, &map->rules[i], out, error);
     if (globs_release(&excepts) < 0)
         result = error_no_memory(error);
-    if (result == 0 && out->size - start > MAP_MOST_BYTES)
+    if (result == 0 && out->size - start > MAP_MAX_BYTES)
         result = error_set(error, MAP_TOO_LARGE);
     if (result < 0)
         buffer_truncate(out, start);
@@ -194,7 +194,7 @@ static int load_rule(struct loader *loader, const Stored__Rule *stored)
 
 static int load(struct map *map, const void *data, size_t size, struct error *error)
 {
-    if (size > MAP_MOST_BYTES)
+    if (size > MAP_MAX_BYTES)
         return error_set(error, MAP_TOO_LARGE);
     ProtobufCAllocator allocator = {allocate, leave, &map->arena};
     map->arena.cap = size + UNPACKING_ALLOWANCE;

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "proto/base/text.h"
 #include "proto/map/builtin.h"
 #include "proto/map/draft.h"
 #include "proto/map/internal.h"
@@ -13,9 +12,10 @@
 #include "proto/map/secrets.h"
 #include "proto/map/template.h"
 #include "proto/map/view.h"
+#include "proto/util/text.h"
 
 enum {
-    LONGEST_HARMLESS_PART = 4 /* of a secret, to show in a message */
+    MAX_HARMLESS_PART_LENGTH = 4 /* of a secret, to show in a message */
 };
 
 enum purpose {
@@ -118,7 +118,7 @@ static bool may_be_secret(const struct map *map, const struct map_rule *rule, co
     struct globs secrets = {0};
     map_collect_globs(map, MAP_SECRET, &secrets);
     bool declared = globs_match(&secrets, rule->name);
-    bool is_harmless = rule->expands && (strlen(name) <= LONGEST_HARMLESS_PART ||
+    bool is_harmless = rule->expands && (strlen(name) <= MAX_HARMLESS_PART_LENGTH ||
                                          !strpbrk(name, "abcdefghijklmnopqrstuvwxyz"));
     return globs_release(&secrets) < 0 || declared ||
            (looks_like_secret(rule->name, rule->value) && !is_harmless);
@@ -192,12 +192,12 @@ static int handle_unset(struct evaluation *run, const struct expansion *expansio
 
 static bool is_over_limit(const struct evaluation *run)
 {
-    return run->expanded + run->draft.joined > MAP_MOST_BYTES;
+    return run->expanded + run->draft.joined > MAP_MAX_BYTES;
 }
 
 static int check_size(struct evaluation *run, const struct buffer *value)
 {
-    if (value->failed || strlen(run->rule->name) + value->size + 2 > MAP_LONGEST_VARIABLE)
+    if (value->failed || strlen(run->rule->name) + value->size + 2 > MAP_MAX_VARIABLE_LENGTH)
         return error_set(run->error, "expands to over Linux's limit of 128 KiB for one variable");
     if (is_over_limit(run))
         return error_set(run->error, "takes what the map expands to over the limit of 16 MiB");
@@ -238,7 +238,7 @@ static int apply_expanding(struct evaluation *run, const struct map_rule *rule)
                                   .arg = run,
                                   .own_name = rule->name,
                                   .own_is_optional = !rule->reads_original,
-                                  .text.cap = MAP_LONGEST_VARIABLE};
+                                  .text.cap = MAP_MAX_VARIABLE_LENGTH};
     if (run->purpose == FOR_PREVIEW && is_over_limit(run))
         return 0;
     run->rule = rule;

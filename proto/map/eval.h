@@ -2,9 +2,9 @@
  * It does no I/O and keeps no state. */
 #pragma once
 
-#include "proto/base/env.h"
 #include "proto/map/facts.h"
 #include "proto/map/rule.h"
+#include "proto/util/env.h"
 
 struct map_change {
     const char *name;

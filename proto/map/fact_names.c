@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 static const char *const names[FACT_ROLE_SIZE] = {
     [FACT_RANK] = "RANKENV_RANK",

@@ -10,7 +10,7 @@
 
 enum {
     FACT_UNKNOWN = -1,
-    FACTS_MOST_RANKS = 1 << 24,
+    FACTS_MAX_RANKS = 1 << 24,
 };
 
 struct facts {

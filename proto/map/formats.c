@@ -1,8 +1,8 @@
 /* Two formats with no quoting: Docker's --env-file, and what env -0 prints. */
 #include <string.h>
 
-#include "proto/base/textfile.h"
 #include "proto/map/reading.h"
+#include "proto/util/textfile.h"
 
 /* Whether other .env readers would take something off this value. */
 static bool looks_decorated(const char *value)

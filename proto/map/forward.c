@@ -2,10 +2,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/suggest.h"
 #include "proto/map/builtin.h"
 #include "proto/map/reading.h"
 #include "proto/map/template.h"
+#include "proto/util/suggest.h"
 
 const struct env *reader_head(struct map_reader *reader)
 {

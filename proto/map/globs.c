@@ -26,7 +26,7 @@ int glob_check(const char *glob, struct error *error)
         return error_set(error, "the name is missing");
     if (strchr(glob, '='))
         return error_set(error, "it takes a name or a glob, with no = or value");
-    if (strlen(glob) > GLOB_LONGEST)
+    if (strlen(glob) > GLOB_MAX_LENGTH)
         return error_set(error, "over the limit of 1,024 bytes for a glob");
     return 0;
 }

@@ -5,11 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 enum {
-    GLOB_LONGEST = 1024
+    GLOB_MAX_LENGTH = 1024
 };
 
 struct globs {

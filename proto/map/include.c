@@ -6,15 +6,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
-#include "proto/base/textfile.h"
 #include "proto/map/internal.h"
 #include "proto/map/reading.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
 enum {
     DEEPEST = 16,
-    MOST_FILES = 4096,
+    MAX_FILES = 4096,
 };
 
 static const struct format {
@@ -120,12 +120,12 @@ static int include(struct map_reader *reader, const char *path, struct error *er
     if (reader->place.depth == DEEPEST)
         return error_set(error, "files are nested over the limit of 16 deep; does %s name itself?",
                          path);
-    if (reader->files_read++ >= MOST_FILES)
+    if (reader->files_read++ >= MAX_FILES)
         return error_set(error, "the map is over the limit of 4,096 files");
-    struct buffer bytes = {.cap = MAP_MOST_BYTES};
+    struct buffer bytes = {.cap = MAP_MAX_BYTES};
     int result = textfile_load(path, &bytes, error);
     reader->bytes_read += bytes.size;
-    if (result == 0 && reader->bytes_read > MAP_MOST_BYTES)
+    if (result == 0 && reader->bytes_read > MAP_MAX_BYTES)
         result = error_set(error, "%s takes the map's files over the limit of 16 MiB", path);
     const char *name = strcmp(path, "-") == 0 ? "stdin" : path;
     if (result == 0)

@@ -1,10 +1,10 @@
 /* The inside of a map, for this folder alone. */
 #pragma once
 
-#include "proto/base/arena.h"
-#include "proto/base/table.h"
 #include "proto/map/globs.h"
 #include "proto/map/rule.h"
+#include "proto/util/arena.h"
+#include "proto/util/table.h"
 
 #define MAP_TOO_LARGE "the map is over the limit of 16 MiB"
 #define MAP_TOO_LONG "%.80s takes %zu bytes, over Linux's limit of 128 KiB for one variable"

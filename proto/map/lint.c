@@ -2,14 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/suggest.h"
 #include "proto/hosts/ranks.h"
 #include "proto/map/internal.h"
 #include "proto/map/reader.h"
 #include "proto/map/scope.h"
+#include "proto/util/suggest.h"
 
 enum {
-    MOST_ROLES_OFFERED = 16
+    MAX_ROLES_OFFERED = 16
 };
 
 struct lint {
@@ -31,7 +31,7 @@ static void check_role(const struct lint *lint, const struct map_scope *scope, c
     struct suggestion nearest = {.typed = name};
     size_t cursor = 0;
     const struct map_rule *role;
-    for (int i = 0; i < MOST_ROLES_OFFERED && (role = table_next(&lint->roles, &cursor)); i++)
+    for (int i = 0; i < MAX_ROLES_OFFERED && (role = table_next(&lint->roles, &cursor)); i++)
         suggest_offer(&nearest, role->name);
     struct error warning;
     error_set(&warning, "the map has no role %.80s%s", name, nearest.hint);

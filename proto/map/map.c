@@ -5,12 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/array.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/internal.h"
 #include "proto/map/roles.h"
 #include "proto/map/scope.h"
 #include "proto/map/template.h"
+#include "proto/util/array.h"
 
 static const struct kind {
     const char *name;
@@ -78,7 +78,7 @@ int map_blame(struct map_origin origin, struct error *error)
 
 static int charge(struct map *map, size_t bytes, struct error *error)
 {
-    if (bytes > MAP_MOST_BYTES - map->text_bytes)
+    if (bytes > MAP_MAX_BYTES - map->text_bytes)
         return error_set(error, MAP_TOO_LARGE);
     map->text_bytes += bytes;
     return 0;
@@ -155,9 +155,9 @@ static int check_variable(const struct map_rule *rule, struct error *error)
         return error_set(error, "%.80s is a fact, which no rule can change; use another name",
                          rule->name);
     size_t size = length + strlen(rule->value) + 2;
-    if (size > MAP_LONGEST_VARIABLE)
+    if (size > MAP_MAX_VARIABLE_LENGTH)
         return error_set(error, MAP_TOO_LONG, rule->name, size);
-    if (strlen(rule->separator) > MAP_LONGEST_SEPARATOR)
+    if (strlen(rule->separator) > MAP_MAX_SEPARATOR_LENGTH)
         return error_set(error, MAP_SEPARATOR_TOO_LONG);
     if (map_rule_expands(rule) && template_scan(rule->value, NULL, NULL, error) < 0)
         return error_set(error, "%s %.80s: %s", kinds[rule->kind].name, rule->name, error->text);
@@ -212,7 +212,7 @@ static int note_read(void *arg, const char *name, struct error *error)
 
 int map_adopt(struct map *map, const struct map_rule *rule, struct error *error)
 {
-    if (map->rule_count == MAP_MOST_RULES)
+    if (map->rule_count == MAP_MAX_RULES)
         return error_set(error, "the map is over the limit of 100,000 rules");
     size_t bytes =
         strlen(rule->name) + strlen(rule->value) + strlen(rule->separator) + strlen(rule->glob);

@@ -5,12 +5,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 enum {
-    MAP_MOST_BYTES = 16 * 1024 * 1024, /* encoded */
-    MAP_MOST_RULES = 100000,
+    MAP_MAX_BYTES = 16 * 1024 * 1024, /* encoded */
+    MAP_MAX_RULES = 100000,
 };
 
 /* Facts that cost something to learn, and are worked out only for a map that uses them. */

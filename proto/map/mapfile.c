@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
-#include "proto/base/textfile.h"
 #include "proto/map/reading.h"
 #include "proto/map/template.h"
 #include "proto/map/value.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
 #define JSON_REMEDY "for JSON, put --format json before the file"
 #define HEADING_START "# rankenv-map "

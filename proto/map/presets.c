@@ -5,9 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/buffer.h"
-#include "proto/base/install.h"
-#include "proto/base/suggest.h"
+#include "proto/util/buffer.h"
+#include "proto/util/install.h"
+#include "proto/util/suggest.h"
 
 #define EXTENSION ".env"
 

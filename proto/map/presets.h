@@ -4,7 +4,7 @@
 #include <dirent.h>
 #include <limits.h>
 
-#include "proto/base/error.h"
+#include "proto/util/error.h"
 
 /* Fits map_reader_options.find_preset. */
 int presets_find_shared(const char *name, char path[PATH_MAX], struct error *error);

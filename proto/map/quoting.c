@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "proto/base/text.h"
-#include "proto/base/textfile.h"
+#include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
 /* The bytes of the character at `text`, or 0 for one that an editor might not show or keep. */
 static size_t visible_length(const char *text)

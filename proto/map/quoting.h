@@ -2,7 +2,7 @@
  * will do. */
 #pragma once
 
-#include "proto/base/buffer.h"
+#include "proto/util/buffer.h"
 
 void quoting_write_name(struct buffer *out, const char *name);
 void quoting_write_value(struct buffer *out, const char *value);

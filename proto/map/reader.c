@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
-#include "proto/base/textfile.h"
 #include "proto/map/reading.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
 const struct map_word map_words[] = {
     {"set", NULL, "NAME=VALUE", "set it, verbatim; NAME=VALUE alone does the same",
@@ -188,7 +188,7 @@ static int set_scope(struct map_reader *reader, const char *text, struct error *
 
 static int set_separator(struct map_reader *reader, const char *text, struct error *error)
 {
-    if (strlen(text) > MAP_LONGEST_SEPARATOR)
+    if (strlen(text) > MAP_MAX_SEPARATOR_LENGTH)
         return error_set(error, MAP_SEPARATOR_TOO_LONG);
     text_copy(reader->place.separator, sizeof reader->place.separator, text);
     return 0;

@@ -6,8 +6,8 @@
 
 #include <limits.h>
 
-#include "proto/base/env.h"
 #include "proto/map/rule.h"
+#include "proto/util/env.h"
 
 typedef void map_warner(void *arg, const char *text);
 

@@ -1,9 +1,9 @@
 /* The inside of a reader, for the parsers of each format. */
 #pragma once
 
-#include "proto/base/table.h"
 #include "proto/map/globs.h"
 #include "proto/map/reader.h"
+#include "proto/util/table.h"
 
 /* Reads a whole file, keeping place.origin.line up to date. It may write on the text. */
 typedef int map_parser(struct map_reader *reader, char *text, size_t size, struct error *error);
@@ -15,7 +15,7 @@ struct place {
     struct map_origin origin;
     struct map_scope *outer_scope; /* around the whole file */
     struct map_scope *scope;
-    char separator[MAP_LONGEST_SEPARATOR + 1];
+    char separator[MAP_MAX_SEPARATOR_LENGTH + 1];
     const struct format *format; /* of the files that it names; NULL for map files */
     int depth;
     bool reads_original; /* for its templates */

@@ -4,12 +4,12 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "proto/base/text.h"
 #include "proto/hosts/ranks.h"
 #include "proto/map/internal.h"
+#include "proto/util/text.h"
 
 enum {
-    LONGEST_NAME = 64
+    MAX_NAME_LENGTH = 64
 };
 
 size_t role_name_span(const char *text)
@@ -25,7 +25,7 @@ const char *role_apps(const char *members)
 int role_check(const char *name, const char *members, struct error *error)
 {
     size_t length = role_name_span(name);
-    if (!length || name[length] || length > LONGEST_NAME)
+    if (!length || name[length] || length > MAX_NAME_LENGTH)
         return error_set(error, "role '%.80s': a name has up to 64 letters, digits, _ and -", name);
     const char *apps = role_apps(members);
     if (ranks_check(apps ? apps : members, error) < 0)

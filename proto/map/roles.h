@@ -2,11 +2,11 @@
  * two roles claim and for a name that is defined twice. */
 #pragma once
 
-#include "proto/base/arena.h"
-#include "proto/base/table.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/facts.h"
 #include "proto/map/map.h"
+#include "proto/util/arena.h"
+#include "proto/util/table.h"
 
 size_t role_name_span(const char *text);
 int role_check(const char *name, const char *members, struct error *error);

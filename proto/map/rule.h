@@ -4,12 +4,12 @@
 
 #include <stdint.h>
 
-#include "proto/base/exec.h"
 #include "proto/map/map.h"
+#include "proto/util/exec.h"
 
 enum {
-    MAP_LONGEST_VARIABLE = EXEC_LONGEST_STRING, /* "NAME=VALUE" and its NUL */
-    MAP_LONGEST_SEPARATOR = 64,
+    MAP_MAX_VARIABLE_LENGTH = EXEC_MAX_STRING_LENGTH, /* "NAME=VALUE" and its NUL */
+    MAP_MAX_SEPARATOR_LENGTH = 64,
 };
 
 #define MAP_SEPARATOR_TOO_LONG "the separator is over the limit of 64 bytes"

@@ -2,12 +2,12 @@
 
 #include <string.h>
 
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
-#include "proto/base/textfile.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/ranks.h"
 #include "proto/map/roles.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
 static const struct key {
     const char *name;

@@ -1,9 +1,9 @@
 /* Scopes: terms such as rank=0-3 or role=worker, all of which must hold. */
 #pragma once
 
-#include "proto/base/error.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/facts.h"
+#include "proto/util/error.h"
 
 /* Checks a scope and rewrites it in place with one space between terms and no others. */
 int scope_tidy(char *text, struct error *error);

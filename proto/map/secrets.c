@@ -4,10 +4,10 @@
 
 #include <string.h>
 
-#include "proto/base/text.h"
 #include "proto/map/fact_names.h"
 #include "proto/map/internal.h"
 #include "proto/map/template.h"
+#include "proto/util/text.h"
 
 #define CAPITALS "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define SMALL_LETTERS "abcdefghijklmnopqrstuvwxyz"

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "proto/base/text.h"
 #include "proto/map/fact_names.h"
+#include "proto/util/text.h"
 
 #define LIST_SEPARATORS ":;,"
 
@@ -25,7 +25,7 @@ struct token {
 struct lexer {
     const char *next;
     size_t depth; /* of braces */
-    char name[TEMPLATE_LONGEST_NAME + 1];
+    char name[TEMPLATE_MAX_NAME_LENGTH + 1];
 };
 
 static struct token fault(const char *what)
@@ -50,7 +50,7 @@ static struct token read_reference(struct lexer *lexer)
         return fault("nothing is run or computed, so $( means nothing; write $$ for a dollar sign");
     if (!length)
         return fault("a $ has no name after it; write $$ for a dollar sign");
-    if (length > TEMPLATE_LONGEST_NAME)
+    if (length > TEMPLATE_MAX_NAME_LENGTH)
         return fault("a name in it is over the limit of 255 bytes");
     *(char *)mempcpy(lexer->name, name, length) = '\0';
     lexer->next = name + length;

@@ -3,11 +3,11 @@
  * may be secret. */
 #pragma once
 
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 enum {
-    TEMPLATE_LONGEST_NAME = 255
+    TEMPLATE_MAX_NAME_LENGTH = 255
 };
 
 typedef int template_visitor(void *arg, const char *name, struct error *error);
@@ -32,7 +32,7 @@ struct expansion {
     /* If text was put around that: the separator of the list, or "" for plain text. Else NULL. */
     const char *separator;
 
-    char unset[TEMPLATE_LONGEST_NAME + 1];
+    char unset[TEMPLATE_MAX_NAME_LENGTH + 1];
     const char *remark; /* after the "?" of that name, as it is written; else NULL */
     int remark_length;
 };

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/table.h"
-#include "proto/base/text.h"
 #include "proto/map/elements.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 /* An entry is NAME:HASH:LENGTH:SEPARATOR:DEFAULT:ADDED[:BEFORE] and a comma, with all text
  * armoured. HASH is 0 for a removal. LENGTH is that of a value built around the old one, or 0.
@@ -16,7 +16,7 @@
 
 enum {
     PART_SIZE = 100000, /* under the limit for one variable */
-    LONGEST_ID = 32,
+    MAX_ID_LENGTH = 32,
     COPY_SIZE = 64,
     LABEL_SIZE = 96,
     MAX_BYTES_HASHED = 64 * 1024 * 1024, /* in the search for one value */
@@ -59,9 +59,9 @@ void undo_note(struct buffer *record, const struct undo_change *change)
     const char *before = change->before;
     const char *after = change->after;
     const char *separator = after ? change->separator : NULL;
-    text_armour(record, change->name);
+    text_escape(record, change->name);
     buffer_format(record, ":%" PRIx64 ":%zu:", hash_of(after), separator ? strlen(after) : 0);
-    text_armour(record, separator ? separator : "");
+    text_escape(record, separator ? separator : "");
     buffer_add_char(record, ':');
     if (separator && (!before || !*before))
         note_place(record, "", after, change->kept);
@@ -70,7 +70,7 @@ void undo_note(struct buffer *record, const struct undo_change *change)
         elements_note_added(record, after, change->kept ? change->kept : "", separator);
     if (!note_place(record, ":", after, before) && before && (!change->secret || !*before)) {
         buffer_add_char(record, ':');
-        text_armour(record, before);
+        text_escape(record, before);
     }
     buffer_add_char(record, ',');
 }
@@ -142,7 +142,7 @@ static int add_old(struct buffer *out, const char *old, const char *made, size_t
     if (!old)
         return 0;
     if (*old != '@')
-        return text_unarmour(out, old, strlen(old));
+        return text_unescape(out, old, strlen(old));
     size_t offset = strtoul(old + 1, &plus, 10);
     int64_t length = *plus == '+' ? text_number(plus + 1, INT32_MAX) : -1;
     if (length < 0 || offset > size || (size_t)length > size - offset)
@@ -210,8 +210,8 @@ static int read_and_revert(struct env *env, char *text)
     entry.fallback = strsep(&text, ":");
     entry.added = strsep(&text, ":");
     int result = -1;
-    if (length >= 0 && entry.added && text_unarmour(&entry.name, name, strlen(name)) == 0 &&
-        entry.name.size && text_unarmour(&entry.separator, separator, strlen(separator)) == 0) {
+    if (length >= 0 && entry.added && text_unescape(&entry.name, name, strlen(name)) == 0 &&
+        entry.name.size && text_unescape(&entry.separator, separator, strlen(separator)) == 0) {
         entry.hash = strtoull(hash, NULL, 16);
         entry.length = (size_t)length;
         entry.before = text;
@@ -315,7 +315,7 @@ void undo_carry(struct env *env, const char *carrier, struct buffer *names)
     struct env_variable variable;
     for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
         const char *id = text_after(variable.name, UNDO_PREFIX);
-        if (id && !strchr(id, '_') && strlen(id) <= LONGEST_ID)
+        if (id && !strchr(id, '_') && strlen(id) <= MAX_ID_LENGTH)
             carry_record(env, variable.name, carrier, names);
     }
 }

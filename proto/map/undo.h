@@ -4,8 +4,8 @@
  * of new ones. */
 #pragma once
 
-#include "proto/base/buffer.h"
-#include "proto/base/env.h"
+#include "proto/util/buffer.h"
+#include "proto/util/env.h"
 #include "proto/wire/ticket.h"
 
 #define UNDO_PREFIX "RANKENV_UNDO_"

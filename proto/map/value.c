@@ -3,14 +3,14 @@
 
 #include <string.h>
 
-#include "proto/base/capture.h"
-#include "proto/base/text.h"
-#include "proto/base/textfile.h"
 #include "proto/map/template.h"
+#include "proto/util/capture.h"
+#include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
 enum {
     DEEPEST_BRACES = 64,
-    LONGEST_USER = 64,
+    MAX_USER_LENGTH = 64,
 };
 
 /* Pairs: what follows a backslash, and what the two mean. */
@@ -172,7 +172,7 @@ static int read_quoted(struct reading *reading)
 
 static bool put_home_of(struct reading *reading, const char *name, size_t length)
 {
-    char user[LONGEST_USER + 1];
+    char user[MAX_USER_LENGTH + 1];
     struct buffer home = {0};
     *(char *)mempcpy(user, name, length) = '\0';
     capture_account(user, ACCOUNT_HOME, &home);
@@ -196,7 +196,7 @@ static void read_tilde(struct reading *reading)
     if (length == 0) {
         buffer_add_text(&reading->value->text, "${HOME}");
         reading->value->expands = true;
-    } else if (length > LONGEST_USER || !put_home_of(reading, name, length)) {
+    } else if (length > MAX_USER_LENGTH || !put_home_of(reading, name, length)) {
         return;
     }
     reading->scanner->next = end;

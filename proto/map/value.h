@@ -4,8 +4,8 @@
 
 #include <stdint.h>
 
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 #define SOURCE_REMEDY "to run a script and carry what it sets, use --source FILE"
 

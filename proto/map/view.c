@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/base/suggest.h"
-#include "proto/base/text.h"
 #include "proto/map/internal.h"
+#include "proto/util/suggest.h"
+#include "proto/util/text.h"
 
 static void set_number(struct view *view, const char *name, int32_t number)
 {

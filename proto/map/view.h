@@ -1,8 +1,8 @@
 /* What scopes and templates see of a rank: its environment before any rule, with its facts. */
 #pragma once
 
-#include "proto/base/env.h"
 #include "proto/map/roles.h"
+#include "proto/util/env.h"
 
 struct view {
     const struct map *map;

@@ -4,7 +4,7 @@
 enum {
     UNPACK_BASE = 64 * 1024,
     UNPACK_FACTOR = 32,
-    UNPACK_MOST = 96 * 1024 * 1024,
+    UNPACK_MAX = 96 * 1024 * 1024,
 };
 
 void frame_write_header(uint8_t header[FRAME_HEADER_SIZE], size_t size)
@@ -17,7 +17,7 @@ void frame_write_header(uint8_t header[FRAME_HEADER_SIZE], size_t size)
         header[4 + i] = (uint8_t)(size >> (24 - 8 * i));
 }
 
-int frame_read_header(const uint8_t *header, size_t have, size_t most, size_t *size,
+int frame_read_header(const uint8_t *header, size_t have, size_t max, size_t *size,
                       struct error *error)
 {
     if ((have > 0 && header[0] != 'R') || (have > 1 && header[1] != 'K'))
@@ -33,17 +33,17 @@ int frame_read_header(const uint8_t *header, size_t have, size_t most, size_t *s
     *size = 0;
     for (int i = 4; i < FRAME_HEADER_SIZE; i++)
         *size = *size << 8 | header[i];
-    if (*size > most)
-        return error_set(error, "a message of %zu bytes is over the limit of %zu", *size, most);
+    if (*size > max)
+        return error_set(error, "a message of %zu bytes is over the limit of %zu", *size, max);
     return 1;
 }
 
 int frame_pack(const ProtobufCMessage *message, struct buffer *out, struct error *error)
 {
     size_t size = protobuf_c_message_get_packed_size(message);
-    if (size > FRAME_MOST_BYTES)
+    if (size > FRAME_MAX_BYTES)
         return error_set(error, "a message of %zu bytes is over the limit of %d", size,
-                         FRAME_MOST_BYTES);
+                         FRAME_MAX_BYTES);
     uint8_t *space = buffer_extend(out, FRAME_HEADER_SIZE + size);
     if (!space)
         return error_no_memory(error);
@@ -65,7 +65,7 @@ void *frame_unpack(const ProtobufCMessageDescriptor *type, const void *data, siz
                    struct arena *arena, struct error *error)
 {
     size_t cap = arena->cap;
-    size_t budget = size < UNPACK_MOST / UNPACK_FACTOR ? size * UNPACK_FACTOR : UNPACK_MOST;
+    size_t budget = size < UNPACK_MAX / UNPACK_FACTOR ? size * UNPACK_FACTOR : UNPACK_MAX;
     if (!cap)
         arena->cap = arena->total + UNPACK_BASE + budget;
     ProtobufCAllocator allocator = {.alloc = allocate, .free = keep, .allocator_data = arena};
@@ -81,7 +81,7 @@ void *frame_read(const ProtobufCMessageDescriptor *type, const void *data, size_
 {
     struct error error;
     size_t size = 0;
-    if (frame_read_header(data, have, FRAME_MOST_BYTES, &size, &error) <= 0 ||
+    if (frame_read_header(data, have, FRAME_MAX_BYTES, &size, &error) <= 0 ||
         size > have - FRAME_HEADER_SIZE)
         return NULL;
     *used = FRAME_HEADER_SIZE + size;

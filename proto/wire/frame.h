@@ -4,20 +4,20 @@
 
 #include <protobuf-c/protobuf-c.h>
 
-#include "proto/base/arena.h"
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
+#include "proto/util/arena.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
 
 enum {
     WIRE_VERSION = 1,
     FRAME_HEADER_SIZE = 8,
-    FRAME_MOST_BYTES = 18 * 1024 * 1024, /* the largest map, and room around it */
+    FRAME_MAX_BYTES = 18 * 1024 * 1024, /* the largest map, and room around it */
 };
 
 void frame_write_header(uint8_t header[FRAME_HEADER_SIZE], size_t size);
 /* Gives the length that follows. `have` may be less than a header: what is there is checked, so
  * that garbage is refused at its first byte. Returns 1 for a whole header, 0 for part, or -1. */
-int frame_read_header(const uint8_t *header, size_t have, size_t most, size_t *size,
+int frame_read_header(const uint8_t *header, size_t have, size_t max, size_t *size,
                       struct error *error);
 
 /* Appends a whole frame. */

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 #include "proto/wire/frame.h"
 
 #define NAME_START "rankenv/%d/%s/%u/"

@@ -1,7 +1,7 @@
 /* The wire schema, and a short way to write one of its messages. */
 #pragma once
 
-#include "proto/base/buffer.h"
+#include "proto/util/buffer.h"
 #include "proto/wire/wire.pb-c.h"
 
 /* MESSAGE(PULL, pull, &request) is a pointer to a Wire__Message, good until the end of the block.
@@ -23,15 +23,15 @@
 #define MESSAGE_IS(message, KIND) ((message)->body_case == WIRE__MESSAGE__BODY_##KIND)
 
 enum {
-    WIRE_LONGEST_NAME = 255, /* of a map, a launch, a launcher or a host */
-    WIRE_LONGEST_REASON = 1024,
+    WIRE_MAX_NAME_LENGTH = 255, /* of a map, a launch, a launcher or a host */
+    WIRE_MAX_REASON_LENGTH = 1024,
     /* A daemon answers an Await within this time, with "pending" if it must. */
     WIRE_AWAIT_MS = 2000,
 };
 
 /* How long the way to a map's daemon may stay silent before it counts as cut. A large launch gets
  * longer, because its nodes queue there. */
-static inline int64_t wire_patience_ms(uint32_t launch_size)
+static inline int64_t wire_timeout_ms(uint32_t launch_size)
 {
     return 6000 + (launch_size < 24000 ? (int64_t)launch_size * 10 : 240000);
 }

@@ -1,7 +1,7 @@
 /* The frames between rankenvd and its rankenv-pmix. */
 #pragma once
 
-#include "proto/base/buffer.h"
+#include "proto/util/buffer.h"
 #include "proto/wire/post.pb-c.h"
 
 /* Appends one. Returns -1 if the value is too large for a frame, or memory runs out. */

@@ -16,26 +16,26 @@ struct merged {
 
 static bool is_name(const char *text)
 {
-    return *text && strlen(text) <= WIRE_LONGEST_NAME;
+    return *text && strlen(text) <= WIRE_MAX_NAME_LENGTH;
 }
 
 int receipts_check_launch(const Wire__Launch *launch, struct error *error)
 {
     if (!launch || !is_name(launch->id) || !is_name(launch->launcher))
         return error_set(error, "the request names no launch");
-    if (launch->size > FACTS_MOST_RANKS)
+    if (launch->size > FACTS_MAX_RANKS)
         return error_set(error, "a launch of %u ranks is over the limit of %d", launch->size,
-                         FACTS_MOST_RANKS);
+                         FACTS_MAX_RANKS);
     return 0;
 }
 
 static int check_receipt(const Wire__Receipt *receipt, uint32_t size, struct error *error)
 {
     if ((unsigned)receipt->outcome > WIRE__OUTCOME__CHOSE || !is_name(receipt->host) ||
-        strlen(receipt->reason) > WIRE_LONGEST_REASON || receipt->port > UINT16_MAX ||
-        strlen(receipt->transport) > WIRE_LONGEST_NAME || (size && receipt->app >= size))
+        strlen(receipt->reason) > WIRE_MAX_REASON_LENGTH || receipt->port > UINT16_MAX ||
+        strlen(receipt->transport) > WIRE_MAX_NAME_LENGTH || (size && receipt->app >= size))
         return error_set(error, "a malformed receipt");
-    uint32_t end = size ? size : FACTS_MOST_RANKS;
+    uint32_t end = size ? size : FACTS_MAX_RANKS;
     if (receipt->group_size > end || strlen(receipt->addresses) >= PROBE_OFFER_SIZE)
         return error_set(error, "a malformed receipt");
     for (size_t i = 0; i < receipt->n_ranks; i++)
@@ -49,7 +49,7 @@ int receipts_check_report(const Wire__Report *report, struct error *error)
 {
     if (receipts_check_launch(report->launch, error) < 0)
         return -1;
-    if (report->matched_scopes.len > MAP_MOST_RULES / 8 + 1)
+    if (report->matched_scopes.len > MAP_MAX_RULES / 8 + 1)
         return error_set(error, "a report names more scopes than a map can have");
     for (size_t i = 0; i < report->n_receipts; i++)
         if (check_receipt(report->receipts[i], report->launch->size, error) < 0)
@@ -91,7 +91,7 @@ static struct merged *create(struct receipts *receipts, const char *key, const W
 
 int receipts_add(struct receipts *receipts, const Wire__Receipt *receipt)
 {
-    char key[WIRE_LONGEST_NAME + 48];
+    char key[WIRE_MAX_NAME_LENGTH + 48];
     snprintf(key, sizeof key, "%d %u %u %s", (int)receipt->outcome, receipt->app,
              receipt->group_size, receipt->host);
     struct merged *merged = table_get(&receipts->by_key, key);

@@ -2,9 +2,9 @@
  * daemon on the way up merges what waits for it into one report. A zeroed set is empty. */
 #pragma once
 
-#include "proto/base/buffer.h"
-#include "proto/base/error.h"
-#include "proto/base/table.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
+#include "proto/util/table.h"
 #include "proto/wire/message.h"
 
 struct receipts {

@@ -5,14 +5,14 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/base/io.h"
-#include "proto/base/text.h"
+#include "proto/util/io.h"
+#include "proto/util/text.h"
 
 #define TICKET_MARK "rk1+"
 
 enum {
-    LONGEST_OTHER_FIELDS = 64, /* of a ticket: all but its hint, host and addresses */
-    LONGEST_ARMOURED_BYTE = 3,
+    MAX_OTHER_FIELDS_LENGTH = 64, /* of a ticket: all but its hint, host and addresses */
+    MAX_ESCAPED_BYTE_LENGTH = 3,
 };
 
 static bool is_hex(const char *text, size_t length)
@@ -28,11 +28,11 @@ static void replace(char *text, char from, char to)
 
 bool contact_has_room(const struct contact *contact)
 {
-    size_t length = LONGEST_OTHER_FIELDS +
-                    LONGEST_ARMOURED_BYTE * (strlen(contact->hint) + strlen(contact->host));
+    size_t length = MAX_OTHER_FIELDS_LENGTH +
+                    MAX_ESCAPED_BYTE_LENGTH * (strlen(contact->hint) + strlen(contact->host));
     for (size_t i = 0; i < contact->address_count; i++)
         length += strlen("+") + strlen(contact->addresses[i]);
-    return contact->address_count < CONTACT_MOST_ADDRESSES &&
+    return contact->address_count < CONTACT_MAX_ADDRESSES &&
            length + INET6_ADDRSTRLEN < TICKET_TEXT_SIZE;
 }
 
@@ -40,9 +40,9 @@ static void add_contact(struct buffer *out, const struct contact *contact)
 {
     buffer_format(out, "%c%s+%s%s%s+", contact->site ? 's' : 'p', contact->transports,
                   contact->munge ? "m" : "", *contact->key ? "k" : "", contact->key);
-    text_armour(out, contact->hint);
+    text_escape(out, contact->hint);
     buffer_add_char(out, '+');
-    text_armour(out, contact->host);
+    text_escape(out, contact->host);
     buffer_format(out, "+%u", contact->port);
     for (size_t i = 0; i < contact->address_count; i++) {
         char address[INET6_ADDRSTRLEN];
@@ -95,7 +95,7 @@ static bool read_auth(const char *field, struct contact *contact)
 static bool read_text(const char *field, char *into, size_t size)
 {
     struct buffer plain = {0};
-    bool good = field && text_unarmour(&plain, field, strlen(field)) == 0 &&
+    bool good = field && text_unescape(&plain, field, strlen(field)) == 0 &&
                 text_copy(into, size, buffer_text(&plain));
     buffer_release(&plain);
     return good;

@@ -9,12 +9,12 @@
 #include <netinet/in.h>
 #include <stdbool.h>
 
-#include "proto/base/error.h"
+#include "proto/util/error.h"
 
 enum {
     TICKET_ID_LENGTH = 16,
     KEY_FINGERPRINT_LENGTH = 8,
-    CONTACT_MOST_ADDRESSES = 64,
+    CONTACT_MAX_ADDRESSES = 64,
     HOST_SIZE = 65,
     TICKET_TEXT_SIZE = 1152,
 };
@@ -34,7 +34,7 @@ struct contact {
     char host[HOST_SIZE];
     uint16_t port;
     size_t address_count;
-    char addresses[CONTACT_MOST_ADDRESSES][INET6_ADDRSTRLEN];
+    char addresses[CONTACT_MAX_ADDRESSES][INET6_ADDRSTRLEN];
 };
 
 struct ticket {

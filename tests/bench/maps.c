@@ -8,15 +8,15 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "proto/base/text.h"
 #include "proto/hosts/hosts.h"
 #include "proto/map/eval.h"
 #include "proto/map/reader.h"
+#include "proto/util/text.h"
 
 enum {
     FEW_RULES = 10000,
     MANY_RULES = 100000,
-    MOST_GROWTH = 15,
+    MAX_GROWTH = 15,
     RUNS = 7,
 };
 
@@ -130,7 +130,7 @@ static bool measure_growth(const struct shape *shape, const struct env *before)
     printf("| %s | %.1f ms | %.0f ms | %.1f |\n", shape->name, few_ms, many_ms, many_ms / few_ms);
     buffer_release(&few);
     buffer_release(&many);
-    return many_ms <= MOST_GROWTH * few_ms;
+    return many_ms <= MAX_GROWTH * few_ms;
 }
 
 static void measure_one_rank(const struct env *before)

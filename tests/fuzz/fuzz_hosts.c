@@ -6,7 +6,7 @@
 #include "tests/fuzz/fuzz.h"
 
 enum {
-    MOST_TO_EXPAND = 2000 /* more would only slow the search */
+    MAX_TO_EXPAND = 2000 /* more would only slow the search */
 };
 
 static void check_fold(const struct hosts *hosts)
@@ -29,7 +29,7 @@ static void check_expression(const char *expression)
     struct hosts hosts = {0};
     struct error error;
     int64_t count = hosts_count(expression, &error);
-    if (count < 1 || count > MOST_TO_EXPAND)
+    if (count < 1 || count > MAX_TO_EXPAND)
         return;
     if (hosts_expand(&hosts, expression, &error) < 0 || hosts.count != (size_t)count ||
         !hosts_match(expression, hosts.items[count / 2].name))

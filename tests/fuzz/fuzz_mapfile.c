@@ -1,5 +1,5 @@
 /* Each input is read as a file of each format. */
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/map_checks.h"
 

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/launch/pmi1.h"
-#include "proto/launch/report.h"
+#include "proto/step/bootstrap_report.h"
+#include "proto/step/pmi1.h"
 #include "tests/fuzz/fuzz.h"
 
 static void parse_request(char *line)
@@ -22,11 +22,11 @@ static void parse_request(char *line)
 
 static void parse_report(char *line, const char *original)
 {
-    struct report report;
+    struct bootstrap_report report;
     struct buffer again = {0};
-    if (!report_parse(line, &report))
+    if (!bootstrap_report_parse(line, &report))
         return;
-    report_format(&report, &again);
+    bootstrap_report_format(&report, &again);
     buffer_truncate(&again, again.size - 1);
     if (!strstr(original, again.data))
         abort();

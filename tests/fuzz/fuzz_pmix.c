@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/link/pmix/seal.h"
-#include "proto/wire/rendezvous.h"
+#include "daemon/net/pmix/seal.h"
+#include "proto/wire/prrte_server.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_rendezvous(const uint8_t *data, size_t size)
 {
-    struct rendezvous file, uri;
+    struct prrte_server file, uri;
     char *text = strndup((const char *)data, size);
-    if (rendezvous_parse_file(text, &file) &&
-        (!rendezvous_parse_uri(file.uri, &uri) || uri.rank != file.rank ||
+    if (prrte_server_parse_file(text, &file) &&
+        (!prrte_server_parse_uri(file.uri, &uri) || uri.rank != file.rank ||
          strcmp(uri.dvm, file.dvm) != 0 || file.process.pid <= 0))
         abort();
     free(text);

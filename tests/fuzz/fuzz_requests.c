@@ -5,12 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/core/account.h"
 #include "daemon/core/node.h"
-#include "daemon/link/tcp.h"
+#include "daemon/core/quota.h"
 #include "daemon/maps/cache.h"
 #include "daemon/maps/store.h"
-#include "proto/base/program.h"
+#include "daemon/net/tcp.h"
+#include "proto/util/program.h"
 #include "tests/fuzz/fuzz.h"
 
 #define SECRET "\x93the other user's rules\x93"
@@ -18,7 +18,7 @@
 enum {
     CLIENT = 1001,
     OTHER = 1002,
-    MOST_TURNS = 200,
+    MAX_TURNS = 200,
 };
 
 static void start_daemon(void)
@@ -34,7 +34,7 @@ static void start_daemon(void)
 
 static void add_map(const char *id, uid_t owner, const char *rules)
 {
-    char *ticket = must_format("rk1+%s+0+st+m++n1+7417", id);
+    char *ticket = xasprintf("rk1+%s+0+st+m++n1+7417", id);
     struct published *map = store_create(id, owner, ticket, "m", "");
     map->rules = blob_create(owner, 1, &(ProtobufCBinaryData){strlen(rules), (uint8_t *)rules});
     store_add(map);
@@ -51,7 +51,7 @@ static void converse(const uint8_t *data, size_t size)
     connection_serve(bufferevent_socket_new(node.base, ends[1], BEV_OPT_CLOSE_ON_FREE),
                      &(struct peer){.uid = CLIENT});
     shutdown(ends[0], SHUT_WR);
-    for (int turn = 0; turn < MOST_TURNS && account_total(RESOURCE_CONNECTIONS); turn++) {
+    for (int turn = 0; turn < MAX_TURNS && quota_total(RESOURCE_CONNECTIONS); turn++) {
         event_base_loop(node.base, EVLOOP_NONBLOCK);
         ssize_t count = recv(ends[0], said, sizeof said, 0);
         if (count > 0 && memmem(said, (size_t)count, SECRET, strlen(SECRET)) &&
@@ -75,7 +75,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     for (struct published *map; (map = store_next(&(size_t){0}));)
         store_end(map, "the input is done");
-    if (account_total(RESOURCE_MAPS) || (!cache_map_count() && account_total(RESOURCE_BYTES)))
+    if (quota_total(RESOURCE_MAPS) || (!cache_map_count() && quota_total(RESOURCE_BYTES)))
         abort();
     return 0;
 }

@@ -23,36 +23,36 @@ static void check(bool holds)
 static void check_remote(const char *remote, char *const *words, const struct env *env)
 {
     struct error error;
-    struct command shell = {0};
+    struct argv shell = {0};
     struct buffer joined = {0};
     for (size_t i = 0; words[i]; i++)
         buffer_format(&joined, "%s%s", i ? " " : "", words[i]);
     check(!strpbrk(strstr(remote, SSH_REMOTE_FLAG), "\n\t\"'\\$`&|;<>()*?[]{}!#~=%"));
     check(ssh_remote_command(&shell, strrchr(remote, ' ') + 1, env, &error) == 0);
-    check(strcmp(shell.argv[shell.count - 1], buffer_text(&joined)) == 0);
+    check(strcmp(shell.words[shell.count - 1], buffer_text(&joined)) == 0);
     buffer_release(&joined);
-    command_release(&shell);
+    argv_release(&shell);
 }
 
-static void check_ssh(const struct command *original)
+static void check_ssh(const struct argv *original)
 {
     struct error error;
-    struct command command;
+    struct argv command;
     struct env *env = env_create(NULL);
     size_t at = ssh_read_line(original).command;
-    command_init(&command, original->argv);
+    argv_init(&command, original->words);
     check(launcher_named("ssh")->rewrite_argv(&command, env, &hook, &error) == 0 ||
           ssh_read_line(original).option);
     check(at ? command.count == at + 1 : command.count >= original->count);
     for (size_t i = 0; i < at; i++)
-        check(command.argv[i] == original->argv[i]);
+        check(command.words[i] == original->words[i]);
     if (at)
-        check_remote(command.argv[at], original->argv + at, env);
-    command_release(&command);
+        check_remote(command.words[at], original->words + at, env);
+    argv_release(&command);
     env_destroy(env);
 }
 
-static void check_syntax(const struct command *command, command_syntax *syntax)
+static void check_syntax(const struct argv *command, command_syntax *syntax)
 {
     for (struct command_app app = {0}; command_next_app(command, syntax, &app);)
         check(app.first <= app.program && app.program <= command->count);
@@ -60,15 +60,15 @@ static void check_syntax(const struct command *command, command_syntax *syntax)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct command command = {0};
+    struct argv command = {0};
     char *text = strndup((const char *)data, size);
-    command_add(&command, "ssh");
+    argv_add(&command, "ssh");
     for (char *rest = text; rest;)
-        command_add(&command, strsep(&rest, "\n"));
+        argv_add(&command, strsep(&rest, "\n"));
     check_ssh(&command);
     check_syntax(&command, srun_syntax);
     check_syntax(&command, agent_syntax);
-    command_release(&command);
+    argv_release(&command);
     free(text);
     return 0;
 }

@@ -3,7 +3,7 @@
 #include <openssl/evp.h>
 #include <stdlib.h>
 
-#include "daemon/core/account.h"
+#include "daemon/core/quota.h"
 #include "daemon/site/journal.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -39,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         store_discard(record.map);
         record_release(&record);
     }
-    if (account_total(RESOURCE_BYTES) != 0)
+    if (quota_total(RESOURCE_BYTES) != 0)
         abort();
     buffer_release(&file);
     return 0;

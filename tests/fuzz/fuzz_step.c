@@ -1,14 +1,14 @@
 /* A stream of messages to a step. What passes the checks is laid out, and its fences merged. */
 #include <stdlib.h>
 
-#include "proto/launch/channel.h"
-#include "proto/launch/check.h"
-#include "proto/launch/fence.h"
-#include "proto/launch/pmi1.h"
+#include "proto/step/channel.h"
+#include "proto/step/fence.h"
+#include "proto/step/pmi1.h"
+#include "proto/step/validate.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
-    MOST_HOSTS = 8 /* so that a run stays quick */
+    MAX_HOSTS = 8 /* so that a run stays quick */
 };
 
 struct step {
@@ -23,28 +23,28 @@ static void forget_job(struct step *step)
     layout_release(&step->layout);
 }
 
-static void take_wiring(struct step *step, const Step__Wiring *wiring)
+static void take_overlay(struct step *step, const Step__Overlay *overlay)
 {
     struct error error;
-    if (check_wiring(wiring, &error) < 0)
+    if (validate_overlay(overlay, &error) < 0)
         return;
     forget_job(step);
-    step->fences.tree = (struct subtree){wiring->first, (uint32_t)wiring->n_stations};
-    step->fences.fanout = wiring->fanout;
+    step->fences.tree = (struct subtree){overlay->first, (uint32_t)overlay->n_tree_nodes};
+    step->fences.fanout = overlay->fanout;
 }
 
 static void take_job(struct step *step, const Step__Job *job)
 {
     struct error error;
     struct buffer mapping = {0};
-    if (!step->fences.fanout || job->n_hosts > MOST_HOSTS ||
-        check_job(job, step->fences.tree, &error) < 0)
+    if (!step->fences.fanout || job->n_hosts > MAX_HOSTS ||
+        validate_job(job, step->fences.tree, &error) < 0)
         return;
     forget_job(step);
     struct layout_order order = {job->cyclic, job->runs, job->n_runs / 2};
     if (layout_init(&step->layout, job->counts, (uint32_t)job->n_counts, order, job->head_node) <
             0 ||
-        layout_node_of_station(&step->layout, step->fences.tree.first) > step->layout.nodes)
+        layout_node_of_tree_node(&step->layout, step->fences.tree.first) > step->layout.nodes)
         abort();
     pmi1_process_mapping(&step->layout, &mapping);
     buffer_release(&mapping);
@@ -72,8 +72,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct error error;
     buffer_append(&channel.in, data, size);
     while (channel_next(&channel, &arena, &arrival, &error) > 0) {
-        if (arrival.message->body_case == STEP__MESSAGE__BODY_WIRING)
-            take_wiring(&step, arrival.message->wiring);
+        if (arrival.message->body_case == STEP__MESSAGE__BODY_OVERLAY)
+            take_overlay(&step, arrival.message->overlay);
         else if (arrival.message->body_case == STEP__MESSAGE__BODY_JOB)
             take_job(&step, arrival.message->job);
         else if (arrival.message->body_case == STEP__MESSAGE__BODY_FENCE)

@@ -162,9 +162,9 @@ static void unserved(void)
     pmix_nspace_t child;
     pmix_proc_t strangers[] = {self, {.nspace = "another-job"}};
     pmix_value_t *value = NULL;
-    pmix_info_t patience = directive(PMIX_TIMEOUT, &(int){20}, PMIX_INT);
+    pmix_info_t timeout = directive(PMIX_TIMEOUT, &(int){20}, PMIX_INT);
     printf(" %s", outcome(PMIx_Spawn(NULL, 0, &app, 1, child)));
-    printf(" %s", PMIx_Get(&strangers[1], "key", &patience, 1, &value) ? "error" : "ok");
+    printf(" %s", PMIx_Get(&strangers[1], "key", &timeout, 1, &value) ? "error" : "ok");
 }
 
 static void abort_job(void)

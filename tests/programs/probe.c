@@ -11,7 +11,7 @@
 
 enum {
     POLL_MS = 10,
-    LONGEST_WAIT_MS = 120000
+    MAX_WAIT_MS_LENGTH = 120000
 };
 
 static void put_all(FILE *file, char **words)
@@ -56,7 +56,7 @@ int main(int argc, char **argv)
         errx(2, "name a folder");
     record(*word, argc, argv);
     for (int waited = 0; until && access(until, F_OK) < 0; waited += POLL_MS) {
-        if (waited > LONGEST_WAIT_MS)
+        if (waited > MAX_WAIT_MS_LENGTH)
             errx(1, "%s never appeared", until);
         usleep(POLL_MS * 1000);
     }

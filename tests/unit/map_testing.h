@@ -10,9 +10,9 @@
 
 #include <cmocka.h>
 
-#include "proto/base/text.h"
 #include "proto/map/eval.h"
 #include "proto/map/reader.h"
+#include "proto/util/text.h"
 
 #define assert_contains(text, part)                                                                \
     do {                                                                                           \

@@ -11,13 +11,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/base/arena.h"
-#include "proto/base/env.h"
-#include "proto/base/exec.h"
-#include "proto/base/port.h"
-#include "proto/base/process.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
+#include "proto/util/arena.h"
+#include "proto/util/env.h"
+#include "proto/util/exec.h"
+#include "proto/util/port.h"
+#include "proto/util/process.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 static void an_error_is_one_line_however_long_or_odd(void **state)
 {
@@ -132,18 +132,18 @@ static void numbers_and_durations_are_strict(void **state)
     assert_int_equal(text_number("256", 255), -1);
 }
 
-static void every_byte_survives_armour_and_quoting(void **state)
+static void every_byte_survives_escape_and_quoting(void **state)
 {
     char all[256] = {0};
-    struct buffer armoured = {0};
+    struct buffer escaped = {0};
     struct buffer plain = {0};
     for (int i = 0; i < 255; i++)
         all[i] = (char)(i + 1);
-    text_armour(&armoured, all);
-    assert_int_equal(text_unarmour(&plain, armoured.data, armoured.size), 0);
+    text_escape(&escaped, all);
+    assert_int_equal(text_unescape(&plain, escaped.data, escaped.size), 0);
     assert_string_equal(plain.data, all);
-    assert_int_equal(text_unarmour(&plain, "a_4", 3), -1);
-    assert_int_equal(text_unarmour(&plain, "_00", 3), -1);
+    assert_int_equal(text_unescape(&plain, "a_4", 3), -1);
+    assert_int_equal(text_unescape(&plain, "_00", 3), -1);
 
     struct buffer code = {0};
     char printed[sizeof all] = {0};
@@ -153,7 +153,7 @@ static void every_byte_survives_armour_and_quoting(void **state)
     assert_int_equal(fread(printed, 1, sizeof printed, shell), 255);
     pclose(shell);
     assert_string_equal(printed, all);
-    buffer_release(&armoured);
+    buffer_release(&escaped);
     buffer_release(&plain);
     buffer_release(&code);
 }
@@ -220,7 +220,7 @@ int main(void)
         cmocka_unit_test(changes_are_the_unsets_and_then_the_sets),
         cmocka_unit_test(trimming_leaves_the_middle),
         cmocka_unit_test(numbers_and_durations_are_strict),
-        cmocka_unit_test(every_byte_survives_armour_and_quoting),
+        cmocka_unit_test(every_byte_survives_escape_and_quoting),
         cmocka_unit_test(programs_are_found_as_a_shell_finds_them),
         cmocka_unit_test(an_environment_past_arg_max_is_named_as_that),
         cmocka_unit_test(reserved_ports_differ),

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "daemon/site/config.h"
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 static int parse(struct config *config, const char *text, struct error *error)
 {

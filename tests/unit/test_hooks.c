@@ -12,7 +12,7 @@
 #include "client/launchers/openmpi/agent.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/ssh/ssh.h"
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 #define HELPERS "/opt/r/libexec/rankenv"
 
@@ -24,15 +24,15 @@ static const struct hook other = {.ticket = "rk1+two",
                                   .helper = "/x/libexec/rankenv/" HOOKS_HELPER};
 
 /* A "~" stands for a space inside a word. */
-static struct command split(const char *line)
+static struct argv split(const char *line)
 {
-    struct command command = {0};
+    struct argv command = {0};
     char copy[512];
     text_copy(copy, sizeof copy, line);
     for (char *rest = copy, *word; (word = strsep(&rest, " "));) {
         for (char *space; (space = strchr(word, '~'));)
             *space = ' ';
-        command_add(&command, word);
+        argv_add(&command, word);
     }
     return command;
 }
@@ -106,14 +106,14 @@ static void finds_each_program(void **state)
         {agent_syntax, "mpirun --mca a", ""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct command command = split(cases[i].line);
+        struct argv command = split(cases[i].line);
         struct buffer found = {0};
         for (struct command_app app = {0}; command_next_app(&command, cases[i].syntax, &app);)
             if (command_has_program(&command, &app))
-                buffer_format(&found, "%s,", command.argv[app.program]);
+                buffer_format(&found, "%s,", command.words[app.program]);
         assert_string_equal(buffer_text(&found), cases[i].programs);
         buffer_release(&found);
-        command_release(&command);
+        argv_release(&command);
     }
 }
 
@@ -121,26 +121,26 @@ static void finds_each_program(void **state)
 static void assert_remote(const char *line, const char *expected)
 {
     struct error error;
-    struct command shell = {0};
-    struct command command = split(line);
-    struct command original = split(line);
+    struct argv shell = {0};
+    struct argv command = split(line);
+    struct argv original = split(line);
     struct env *env = env_create((char *[]){"USER=me", "SHELL=/bin/zsh", NULL});
     assert_int_equal(launcher_named("ssh")->rewrite_argv(&command, env, &hook, &error), 0);
-    const char *last = command.argv[command.count - 1];
+    const char *last = command.words[command.count - 1];
     for (size_t i = 0; i < command.count - (*expected != '\0'); i++)
-        assert_string_equal(command.argv[i], original.argv[i]);
+        assert_string_equal(command.words[i], original.words[i]);
     if (*expected) {
         assert_non_null(strstr(last, "; exec " HELPERS "/rankenv-exec --remote ssh rk1+one "));
         assert_int_equal(ssh_remote_command(&shell, strrchr(last, ' ') + 1, env, &error), 0);
         assert_int_equal(shell.count, 4);
-        assert_string_equal(shell.argv[0], "/bin/zsh");
-        assert_string_equal(shell.argv[3], expected);
+        assert_string_equal(shell.words[0], "/bin/zsh");
+        assert_string_equal(shell.words[3], expected);
     } else {
         assert_int_equal(command.count, original.count);
     }
-    command_release(&shell);
-    command_release(&command);
-    command_release(&original);
+    argv_release(&shell);
+    argv_release(&command);
+    argv_release(&original);
     env_destroy(env);
 }
 

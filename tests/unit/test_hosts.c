@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "proto/base/io.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/ranks.h"
+#include "proto/util/io.h"
 #include "tests/unit/map_testing.h"
 
 /* Releases the list. */
@@ -78,7 +78,7 @@ static void matching_needs_the_same_spelling_but_no_domain(void **state)
     assert_false(hosts_match("n10", "n1"));
     assert_false(hosts_match("10", "10.0.0.1"));
 
-    char own[HOSTS_LONGEST_NAME + 1] = "";
+    char own[HOSTS_MAX_NAME_LENGTH + 1] = "";
     gethostname(own, sizeof own - 1);
     assert_true(hosts_is_this_machine(own) && hosts_is_this_machine("localhost") &&
                 hosts_is_this_machine("127.0.0.2"));

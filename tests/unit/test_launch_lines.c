@@ -12,7 +12,7 @@
 #include <cmocka.h>
 
 #include "client/cli/launch/lines.h"
-#include "proto/base/io.h"
+#include "proto/util/io.h"
 
 enum {
     RANKS = 5,

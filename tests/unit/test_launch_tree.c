@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
-#include "proto/launch/fence.h"
-#include "proto/launch/pmi1.h"
+#include "proto/step/fence.h"
+#include "proto/step/pmi1.h"
 
 static struct layout even_layout(uint32_t nodes, uint32_t each, bool cyclic, uint32_t head)
 {
@@ -23,7 +23,7 @@ static struct layout even_layout(uint32_t nodes, uint32_t each, bool cyclic, uin
     return layout;
 }
 
-static void children_share_out_their_parents_stations(void **state)
+static void children_share_out_their_parents_tree_nodes(void **state)
 {
     for (uint32_t fanout = 1; fanout < 8; fanout++) {
         for (struct subtree tree = {.first = 5, .count = 1}; tree.count < 70; tree.count++) {
@@ -34,26 +34,26 @@ static void children_share_out_their_parents_stations(void **state)
                 assert_int_equal(child.first, next);
                 assert_true(child.count > 0);
                 for (; next < child.first + child.count; next++)
-                    assert_int_equal(subtree_way(tree, fanout, next), i);
+                    assert_int_equal(subtree_route(tree, fanout, next), i);
             }
             assert_int_equal(next, tree.first + tree.count);
-            assert_int_equal(subtree_way(tree, fanout, next), WAY_UP);
-            assert_int_equal(subtree_way(tree, fanout, 4), WAY_UP);
-            assert_int_equal(subtree_way(tree, fanout, 5), WAY_HERE);
+            assert_int_equal(subtree_route(tree, fanout, next), ROUTE_UP);
+            assert_int_equal(subtree_route(tree, fanout, 4), ROUTE_UP);
+            assert_int_equal(subtree_route(tree, fanout, 5), ROUTE_HERE);
         }
     }
 }
 
-static void the_head_is_station_0_wherever_it_stands(void **state)
+static void the_head_is_tree_node_0_wherever_it_stands(void **state)
 {
     for (uint32_t head = 0; head <= 4; head++) {
         struct layout layout = even_layout(4, 1, false, head);
-        assert_int_equal(layout_stations(&layout), head == 4 ? 5 : 4);
-        assert_int_equal(layout_node_of_station(&layout, 0), head);
+        assert_int_equal(layout_tree_nodes(&layout), head == 4 ? 5 : 4);
+        assert_int_equal(layout_node_of_tree_node(&layout, 0), head);
         for (uint32_t node = 0; node < 4; node++) {
-            uint32_t station = layout_station_of_node(&layout, node);
-            assert_in_range(station, 0, layout_stations(&layout) - 1);
-            assert_int_equal(layout_node_of_station(&layout, station), node);
+            uint32_t tree_node = layout_tree_node_of_node(&layout, node);
+            assert_in_range(tree_node, 0, layout_tree_nodes(&layout) - 1);
+            assert_int_equal(layout_node_of_tree_node(&layout, tree_node), node);
         }
         layout_release(&layout);
     }
@@ -136,7 +136,7 @@ static struct fence *gather(struct simulation *run, struct subtree tree, uint32_
         run->at_head += depth == 0;
         fence_destroy(below);
     }
-    uint32_t node = layout_node_of_station(&run->layout, tree.first);
+    uint32_t node = layout_node_of_tree_node(&run->layout, tree.first);
     Step__Fence own = STEP__FENCE__INIT;
     own.data = BYTES(&node, sizeof node);
     assert_non_null(fences_arrive(&fences, children, &own, &error));
@@ -170,8 +170,8 @@ static void a_million_ranks_meet_with_32_messages_at_the_head(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(children_share_out_their_parents_stations),
-        cmocka_unit_test(the_head_is_station_0_wherever_it_stands),
+        cmocka_unit_test(children_share_out_their_parents_tree_nodes),
+        cmocka_unit_test(the_head_is_tree_node_0_wherever_it_stands),
         cmocka_unit_test(the_process_mapping_spells_out_every_rank),
         cmocka_unit_test(fences_of_the_same_ranks_complete_in_order),
         cmocka_unit_test(a_million_ranks_meet_with_32_messages_at_the_head),

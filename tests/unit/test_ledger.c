@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "daemon/core/account.h"
-#include "daemon/maps/agreement.h"
+#include "daemon/core/quota.h"
+#include "daemon/maps/rendezvous.h"
 #include "daemon/site/journal.h"
-#include "proto/base/io.h"
 #include "proto/map/eval.h"
+#include "proto/util/io.h"
 
 #define TICKET "rk1+0123456789abcdef+0+st+m++n1+7417"
 
@@ -93,16 +93,16 @@ static void ranks_agree_on_the_root_first_and_the_layout_last(void **state)
     Wire__Agreement agreement;
     struct launch *launch = open_launch(&ledger, "1.0", 4, 1);
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 3, 1);
-    agreement_reach(launch, 0, &agreement, &arena);
+    rendezvous_fill_agreement(launch, 0, &agreement, &arena);
     assert_string_equal(agreement.root_host, "");
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 2, 1);
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
-    agreement_reach(launch, 0, &agreement, &arena);
+    rendezvous_fill_agreement(launch, 0, &agreement, &arena);
     assert_string_equal(agreement.root_host, "z");
     assert_int_equal(agreement.port, 12345);
     assert_int_equal(agreement.nodes, 0);
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 1, 1);
-    agreement_reach(launch, 0, &agreement, &arena);
+    rendezvous_fill_agreement(launch, 0, &agreement, &arena);
     assert_int_equal(agreement.nodes, 2);
     assert_string_equal(agreement.hosts[1], "a");
     assert_int_equal(agreement.n_app_sizes, 2);
@@ -122,11 +122,11 @@ static void nodes_probe_once_every_rank_is_spoken_for(void **state)
     record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
     record(&ledger, launch, WIRE__OUTCOME__LEADS, "z", 0, 0);
     record(&ledger, launch, WIRE__OUTCOME__LISTENS, "z", 0, 0);
-    assert_int_equal(agreement_ready_parts(launch), 0);
+    assert_int_equal(rendezvous_ready_parts(launch), 0);
 
     record(&ledger, launch, WIRE__OUTCOME__LEADS, "a", 1, 0);
-    assert_int_equal(agreement_ready_parts(launch), WIRE__PART__GROUPS | WIRE__PART__PROBE);
-    agreement_reach(launch, WIRE__PART__GROUPS, &agreement, &arena);
+    assert_int_equal(rendezvous_ready_parts(launch), WIRE__PART__GROUPS | WIRE__PART__PROBE);
+    rendezvous_fill_agreement(launch, WIRE__PART__GROUPS, &agreement, &arena);
     assert_string_equal(agreement.offer, "10.0.0.1 fd00::1");
     assert_int_equal(agreement.probers, 2);
     assert_string_equal(agreement.root_addr, "");
@@ -134,7 +134,7 @@ static void nodes_probe_once_every_rank_is_spoken_for(void **state)
     assert_string_equal(agreement.groups[1]->host, "a");
 
     record(&ledger, launch, WIRE__OUTCOME__CHOSE, "z", 0, 0);
-    agreement_reach(launch, WIRE__PART__ROOT_ADDR, &agreement, &arena);
+    rendezvous_fill_agreement(launch, WIRE__PART__ROOT_ADDR, &agreement, &arena);
     assert_string_equal(agreement.root_addr, "fd00::1");
     arena_release(&arena);
     ledger_release(&ledger);
@@ -172,7 +172,7 @@ static void a_map_comes_back_with_its_pinned_launches_from_any_torn_journal(void
         store_discard(read.map);
         record_release(&read);
     }
-    assert_int_equal(account_total(RESOURCE_BYTES), 0);
+    assert_int_equal(quota_total(RESOURCE_BYTES), 0);
     buffer_release(&file);
     buffer_release(&journal);
 }

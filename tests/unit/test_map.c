@@ -134,14 +134,14 @@ static void limits_are_refused_by_name(void **state)
 {
     struct error error;
     struct map *map = map_create();
-    for (int i = 0; i < MAP_MOST_RULES; i++)
+    for (int i = 0; i < MAP_MAX_RULES; i++)
         assert_int_equal(map_add(map, &(struct map_rule){MAP_SET, .name = "A"}, &error), 0);
     map = sent(map);
     assert_int_equal(map_add(map, &(struct map_rule){MAP_SET, .name = "A"}, &error), -1);
     assert_contains(error.text, "100,000 rules");
     map_destroy(map);
 
-    static char value[MAP_LONGEST_VARIABLE];
+    static char value[MAP_MAX_VARIABLE_LENGTH];
     struct map_rule large = {MAP_SET, .name = "A", .value = value};
     map = map_create();
     memset(value, 'x', sizeof value - strlen("A="));
@@ -156,13 +156,13 @@ static void limits_are_refused_by_name(void **state)
     map_destroy(map);
 }
 
-static void the_most_scopes_can_be_decoded(void **state)
+static void the_max_scopes_can_be_decoded(void **state)
 {
     struct buffer text = {0};
-    for (int i = 0; i < MAP_MOST_RULES; i++)
+    for (int i = 0; i < MAP_MAX_RULES; i++)
         buffer_format(&text, "[rank=%d]\nappend NAME_%d=%0100d\n", i, i, i);
     struct map *map = sent(parsed(text.data));
-    assert_int_equal(map_scope_count(map), MAP_MOST_RULES);
+    assert_int_equal(map_scope_count(map), MAP_MAX_RULES);
     map_destroy(map);
     buffer_release(&text);
 }
@@ -177,7 +177,7 @@ int main(void)
         cmocka_unit_test(extending_keeps_each_part_in_its_scope),
         cmocka_unit_test(only_templates_and_host_scopes_make_needs),
         cmocka_unit_test(limits_are_refused_by_name),
-        cmocka_unit_test(the_most_scopes_can_be_decoded),
+        cmocka_unit_test(the_max_scopes_can_be_decoded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

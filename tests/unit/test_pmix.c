@@ -11,18 +11,18 @@
 
 #include <cmocka.h>
 
-#include "client/common/dvm.h"
-#include "daemon/link/pmix/seal.h"
-#include "proto/base/text.h"
+#include "client/rpc/dvm.h"
+#include "daemon/net/pmix/seal.h"
+#include "proto/util/text.h"
 
 static void versions(void **state)
 {
-    assert_int_equal(rendezvous_version("5.0.8"), 5000008);
-    assert_int_equal(rendezvous_version("v5.0.11"), 5000011);
-    assert_int_equal(rendezvous_version("OpenPMIx 4.2.2rc2 (PMIx Standard: 4.2)"), 4002002);
-    assert_int_equal(rendezvous_version("6"), 6000000);
-    assert_int_equal(rendezvous_version("99999999999999999999.1"), 0);
-    assert_int_equal(rendezvous_version(""), 0);
+    assert_int_equal(prrte_server_version("5.0.8"), 5000008);
+    assert_int_equal(prrte_server_version("v5.0.11"), 5000011);
+    assert_int_equal(prrte_server_version("OpenPMIx 4.2.2rc2 (PMIx Standard: 4.2)"), 4002002);
+    assert_int_equal(prrte_server_version("6"), 6000000);
+    assert_int_equal(prrte_server_version("99999999999999999999.1"), 0);
+    assert_int_equal(prrte_server_version(""), 0);
 }
 
 static void only_prrtes_uris_are_read(void **state)
@@ -35,28 +35,28 @@ static void only_prrtes_uris_are_read(void **state)
                                          "prte-n1-7@0.0;file:/etc/passwd",
                                          "prte-n1-7@0.0",
                                          ""};
-    struct rendezvous server;
+    struct prrte_server server;
     for (size_t i = 0; i < COUNT_OF(others); i++)
-        assert_false(rendezvous_parse_uri(others[i], &server));
-    assert_true(rendezvous_parse_uri("prterun-n1.site.org-7@0.12;tcp6://[::1]:4000", &server));
+        assert_false(prrte_server_parse_uri(others[i], &server));
+    assert_true(prrte_server_parse_uri("prterun-n1.site.org-7@0.12;tcp6://[::1]:4000", &server));
     assert_string_equal(server.dvm, "prterun-n1.site.org-7@0");
     assert_int_equal(server.rank, 12);
-    assert_false(rendezvous_is_persistent(&server));
+    assert_false(prrte_server_is_persistent(&server));
 }
 
 static void a_file_counts_once_its_pid_is_whole(void **state)
 {
     static const char whole[] = "prte-n1-212@0.0;tcp4://127.0.0.1:43359\n5.0.8\n212\n";
-    struct rendezvous server;
+    struct prrte_server server;
     for (size_t size = 0; size < strlen(whole); size++) {
         char part[sizeof whole] = {0};
         memcpy(part, whole, size);
-        assert_false(rendezvous_parse_file(part, &server));
+        assert_false(prrte_server_parse_file(part, &server));
     }
-    assert_true(rendezvous_parse_file(whole, &server));
+    assert_true(prrte_server_parse_file(whole, &server));
     assert_int_equal(server.process.pid, 212);
     assert_int_equal(server.version, 5000008);
-    assert_true(rendezvous_is_persistent(&server));
+    assert_true(prrte_server_is_persistent(&server));
 }
 
 /* Whether auto takes PMIx when this process, under `name`, has left a file in `session`. */

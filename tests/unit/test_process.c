@@ -13,8 +13,8 @@
 
 #include <cmocka.h>
 
-#include "proto/base/process.h"
-#include "proto/base/text.h"
+#include "proto/util/process.h"
+#include "proto/util/text.h"
 
 enum {
     CLOSE_RANGE = 436, /* on every architecture that we run on; old headers lack it */

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 #include "proto/wire/frame.h"
 #include "proto/wire/receipts.h"
 #include "proto/wire/route.h"
@@ -120,7 +120,7 @@ static void a_ticket_with_more_addresses_than_fit_is_refused(void **state)
             assert_string_equal(again, buffer_text(&text));
             buffer_add_text(&text, addresses[i]);
         }
-        assert_in_range(ticket.origin.address_count, 48, CONTACT_MOST_ADDRESSES);
+        assert_in_range(ticket.origin.address_count, 48, CONTACT_MAX_ADDRESSES);
         buffer_release(&text);
     }
 }

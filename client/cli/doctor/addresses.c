@@ -9,7 +9,7 @@
 
 #include "client/cli/doctor/checks.h"
 #include "client/cli/name_service.h"
-#include "proto/base/io.h"
+#include "proto/util/io.h"
 
 enum {
     /* Long enough for a lost SYN to be sent again. */
@@ -19,9 +19,9 @@ enum {
 
 struct attempts {
     size_t count;
-    struct pollfd fds[CONTACT_MOST_ADDRESSES + 1];
-    const char *addresses[CONTACT_MOST_ADDRESSES + 1];
-    int causes[CONTACT_MOST_ADDRESSES + 1]; /* 0 once connected */
+    struct pollfd fds[CONTACT_MAX_ADDRESSES + 1];
+    const char *addresses[CONTACT_MAX_ADDRESSES + 1];
+    int causes[CONTACT_MAX_ADDRESSES + 1]; /* 0 once connected */
 };
 
 /* Returns 0 if it has connected already, or errno. */

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "client/cli/doctor/findings.h"
-#include "client/cli/launch/reach.h"
-#include "client/common/maps.h"
+#include "client/cli/launch/node_options.h"
+#include "client/rpc/maps.h"
 
 /* The ways between nodes. Each is tried with a map that can travel by no other. */
 enum way {
@@ -20,7 +20,7 @@ struct doctor {
 
     struct map_handle trials[WAY_COUNT];      /* a ticket is empty where that way isn't tried */
     char new_key[KEY_FINGERPRINT_LENGTH + 1]; /* if the key file exists only because of us */
-    struct reach reach;
+    struct node_options node_options;
     struct hosts nodes; /* those named or allocated; may be empty */
     struct hosts sound; /* those of them that can be given a map */
 };

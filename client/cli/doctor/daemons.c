@@ -5,7 +5,7 @@
 
 #include "client/cli/doctor/checks.h"
 #include "client/cli/head.h"
-#include "client/common/chain.h"
+#include "client/inject/map_stack.h"
 #include "proto/wire/frame.h"
 
 enum {
@@ -87,17 +87,17 @@ bool check_site_daemon(struct doctor *doctor)
 void check_carried_map(struct doctor *doctor)
 {
     struct error error;
-    struct chain chain = {0};
+    struct map_stack stack = {0};
     const char *ticket = env_get(head_env(), TICKET_VARIABLE);
     if (!ticket || !*ticket)
         return;
-    if (chain_fetch(&chain, ticket, doctor->env, &error) < 0)
+    if (map_stack_fetch(&stack, ticket, doctor->env, &error) < 0)
         findings_add(&doctor->findings, LEVEL_FAILED, "shell",
                      "the map in $" TICKET_VARIABLE " can't apply, so every launch from this shell "
                      "fails (%s); eval \"$(rankenv withdraw)\"",
                      error.text);
     else
         findings_add(&doctor->findings, LEVEL_OK, "shell", "it carries map %s, version %u",
-                     chain.layers[chain.count - 1].id, chain.layers[chain.count - 1].version);
-    chain_release(&chain);
+                     stack.maps[stack.count - 1].id, stack.maps[stack.count - 1].version);
+    map_stack_release(&stack);
 }

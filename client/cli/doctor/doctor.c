@@ -5,9 +5,9 @@
 #include "client/cli/doctor/checks.h"
 #include "client/cli/head.h"
 #include "client/cli/verbs.h"
-#include "client/common/settings.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/settings.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
     DEFAULT_LIMIT_S = 30
@@ -16,9 +16,9 @@ enum {
 static bool check_settings(struct doctor *doctor, enum daemon_setting *daemon)
 {
     struct error error;
-    Wire__Reach reach = WIRE__REACH__INIT;
+    Wire__Reach node_options = WIRE__REACH__INIT;
     if (settings_daemon(doctor->env, daemon, &error) == 0 &&
-        settings_reach(doctor->env, &reach, &error) == 0)
+        settings_reach(doctor->env, &node_options, &error) == 0)
         return true;
     findings_add(&doctor->findings, LEVEL_FAILED, "settings", "%s; change or unset it", error.text);
     return false;
@@ -81,8 +81,9 @@ static struct option_spec row_named(const struct option_spec *rows, const char *
 
 static int find_nodes(struct doctor *doctor, struct error *error)
 {
-    bool named = doctor->reach.named.count > 0;
-    int allocated = reach_take_hosts(&doctor->reach, &doctor->reach.named, &doctor->nodes, error);
+    bool named = doctor->node_options.named.count > 0;
+    int allocated = node_options_take_hosts(&doctor->node_options, &doctor->node_options.named,
+                                            &doctor->nodes, error);
     if (allocated == 0 && !named)
         hosts_release(&doctor->nodes);
     return allocated;
@@ -93,8 +94,8 @@ static int examine(struct doctor *doctor, char **args)
     struct error error;
     bool json = false;
     bool no_launchers = false;
-    struct option_spec shared[REACH_OPTIONS];
-    reach_init(&doctor->reach, shared);
+    struct option_spec shared[NODE_OPTION_COUNT];
+    node_options_init(&doctor->node_options, shared);
     const struct option_spec options[] = {
         row_named(shared, "--hosts"),
         row_named(shared, "--hostfile"),
@@ -117,9 +118,9 @@ static int examine(struct doctor *doctor, char **args)
     };
     args = options_read(&command, args, NULL);
     if (*args)
-        return complain("doctor takes no '%s'; name nodes with -H", *args);
+        return log_error("doctor takes no '%s'; name nodes with -H", *args);
     if (find_nodes(doctor, &error) < 0)
-        return complain("%s", error.text);
+        return log_error("%s", error.text);
     findings_init(&doctor->findings, json ? FINDINGS_JSON : FINDINGS_TEXT);
     check_all(doctor, !no_launchers);
     release_ways(doctor);
@@ -131,7 +132,7 @@ static int visit(struct doctor *doctor, char **tickets)
 {
     for (int way = 0; way < WAY_COUNT; way++)
         if (!tickets[way])
-            return complain("doctor --visit is for rankenv doctor itself to call");
+            return log_error("doctor --visit is for rankenv doctor itself to call");
     findings_init(&doctor->findings, FINDINGS_RELAYED);
     check_from_node(doctor, tickets);
     return 0;
@@ -139,13 +140,13 @@ static int visit(struct doctor *doctor, char **tickets)
 
 int verb_doctor(char **args)
 {
-    struct doctor doctor = {.env = must(env_copy(head_plain_env())),
+    struct doctor doctor = {.env = check_oom(env_copy(head_plain_env())),
                             .limit_ms = DEFAULT_LIMIT_S * 1000L};
     for (int way = 0; way < WAY_COUNT; way++)
         doctor.trials[way].daemon.fd = -1;
     int status =
         *args && strcmp(*args, "--visit") == 0 ? visit(&doctor, args + 1) : examine(&doctor, args);
-    reach_release(&doctor.reach);
+    node_options_release(&doctor.node_options);
     hosts_release(&doctor.nodes);
     hosts_release(&doctor.sound);
     env_destroy(doctor.env);

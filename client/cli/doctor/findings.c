@@ -7,8 +7,8 @@
 
 #include "client/cli/doctor/interrupt.h"
 #include "client/cli/report.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/local.h"
 
 #define MARK "rankenv-doctor\t"
@@ -38,7 +38,7 @@ void findings_init(struct findings *findings, enum findings_format format)
     *findings = (struct findings){.format = format, .colour = wants_colour()};
     local_host(findings->host);
     if (format == FINDINGS_JSON)
-        findings->list = must(json_array());
+        findings->list = check_oom(json_array());
 }
 
 /* Cuts the remedy off `text`. A failure always has one. */
@@ -71,7 +71,7 @@ void findings_add_for(struct findings *findings, const char *hosts, const struct
     /* A check that was cut short says nothing of the cluster. */
     if (interrupt_is_pending())
         return;
-    char *text = must_strdup(finding->text);
+    char *text = xstrdup(finding->text);
     const char *remedy = split_remedy(finding->level, text);
     const char *level = levels[finding->level].name;
     findings->counts[finding->level]++;
@@ -93,7 +93,7 @@ void findings_add_for(struct findings *findings, const char *hosts, const struct
 /* Without "on n7", nodes with one fault say the same and can be folded. */
 static void drop_own_name(char *text, const char *host)
 {
-    char *phrase = must_format(" on %s", host);
+    char *phrase = xasprintf(" on %s", host);
     size_t length = strlen(phrase);
     for (char *at = text; (at = strstr(at, phrase));) {
         if (strchr(" :;,", at[length]))

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "proto/base/program.h"
 #include "proto/hosts/hosts.h"
+#include "proto/util/program.h"
 
 struct group {
     char *key;
@@ -14,18 +14,19 @@ struct group {
 void groups_add(struct groups *groups, const char *host, const struct finding *finding)
 {
     struct error error;
-    char *key = must_format("%d %s %s", (int)finding->level, finding->check, finding->text);
+    char *key = xasprintf("%d %s %s", (int)finding->level, finding->check, finding->text);
     struct group *group = table_get(&groups->by_key, key);
     if (!group) {
-        group = must(arena_alloc(&groups->arena, sizeof *group));
-        *group = (struct group){must(arena_strdup(&groups->arena, key)),
-                                {finding->level, must(arena_strdup(&groups->arena, finding->check)),
-                                 must(arena_strdup(&groups->arena, finding->text))},
-                                {0}};
-        must_succeed(table_put(&groups->by_key, group->key, group));
-        must_succeed(buffer_append(&groups->list, &group, sizeof(struct group *)));
+        group = check_oom(arena_alloc(&groups->arena, sizeof *group));
+        *group =
+            (struct group){check_oom(arena_strdup(&groups->arena, key)),
+                           {finding->level, check_oom(arena_strdup(&groups->arena, finding->check)),
+                            check_oom(arena_strdup(&groups->arena, finding->text))},
+                           {0}};
+        check_oom_status(table_put(&groups->by_key, group->key, group));
+        check_oom_status(buffer_append(&groups->list, &group, sizeof(struct group *)));
     }
-    must_succeed(hosts_add(&group->hosts, host, 0, &error));
+    check_oom_status(hosts_add(&group->hosts, host, 0, &error));
     free(key);
 }
 
@@ -34,7 +35,7 @@ void groups_show(struct groups *groups, struct findings *findings)
     struct group **list = (void *)groups->list.data;
     for (size_t i = 0; i < groups->list.size / sizeof(struct group *); i++) {
         struct buffer folded = {0};
-        must_succeed(hosts_fold(&list[i]->hosts, &folded));
+        check_oom_status(hosts_fold(&list[i]->hosts, &folded));
         findings_add_for(findings, buffer_text(&folded), &list[i]->finding);
         buffer_release(&folded);
         hosts_release(&list[i]->hosts);

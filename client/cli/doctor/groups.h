@@ -2,9 +2,9 @@
 #pragma once
 
 #include "client/cli/doctor/findings.h"
-#include "proto/base/arena.h"
-#include "proto/base/buffer.h"
-#include "proto/base/table.h"
+#include "proto/util/arena.h"
+#include "proto/util/buffer.h"
+#include "proto/util/table.h"
 
 struct groups {
     struct table by_key;

@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 static const int endings[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 static sigset_t deferred;

@@ -9,13 +9,14 @@
 #include "client/cli/doctor/interrupt.h"
 #include "client/cli/doctor/recipes.h"
 #include "client/cli/doctor/tasks.h"
+#include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
-#include "proto/base/exec.h"
-#include "proto/base/install.h"
-#include "proto/base/program.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
 #include "proto/map/reader.h"
+#include "proto/util/exec.h"
+#include "proto/util/install.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 #define VARIABLE "DOCTOR_SAYS"
 #define VALUE "the map came"
@@ -37,12 +38,12 @@ static void choose_hosts(struct trial *trial)
 static struct task launch(const struct trial *trial, struct env *env)
 {
     struct task task = {.env = env};
-    command_init(&task.command, must(trial->command.argv));
+    argv_init(&task.command, check_oom(trial->command.words));
     if (!trial->recipe->takes_shell_code) {
-        command_add(&task.command, "/bin/sh");
-        command_add(&task.command, "-c");
+        argv_add(&task.command, "/bin/sh");
+        argv_add(&task.command, "-c");
     }
-    command_add(&task.command, RANK_CODE);
+    argv_add(&task.command, RANK_CODE);
     tasks_run(&task, 1, trial->doctor->limit_ms);
     return task;
 }
@@ -53,9 +54,9 @@ static const Wire__Status *launch_with_map(const struct trial *trial, struct tas
 {
     static const char rules[] = VARIABLE "=" VALUE;
     struct map_handle handle;
-    struct env *env = must(env_copy(trial->doctor->env));
-    struct map *map =
-        must(map_from_text("doctor", rules, strlen(rules), &(struct map_reader_options){0}, error));
+    struct env *env = check_oom(env_copy(trial->doctor->env));
+    struct map *map = check_oom(
+        map_from_text("doctor", rules, strlen(rules), &(struct map_reader_options){0}, error));
     const Wire__Summary *summary =
         maps_publish(&handle.daemon, map, &(struct publication){.held = true}, env, arena, error);
     const Wire__Status *status = NULL;
@@ -157,13 +158,13 @@ static void judge(const struct trial *trial, const struct task *task, const Wire
         praise(trial, status, by_exec);
 }
 
-static void add_exec(struct command *command)
+static void add_exec(struct argv *command)
 {
     struct error error;
     char path[PATH_MAX];
-    must_succeed(install_path(INSTALL_CLI, path, &error));
-    command_add(command, path);
-    command_add(command, "exec");
+    check_oom_status(install_path(INSTALL_CLI, path, &error));
+    argv_add(command, path);
+    argv_add(command, "exec");
 }
 
 static void launch_and_judge(struct trial *trial)
@@ -202,12 +203,12 @@ static void try_launcher(struct trial *trial)
         return;
     }
     choose_hosts(trial);
-    command_add(&trial->command, trial->path);
+    argv_add(&trial->command, trial->path);
     recipe->place(trial);
     launch_and_judge(trial);
     if (*trial->scratch)
         nftw(trial->scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
-    command_release(&trial->command);
+    argv_release(&trial->command);
     buffer_release(&trial->hosts);
 }
 
@@ -229,8 +230,8 @@ void check_launchers(struct doctor *doctor)
         if (exec_find(recipe->name, env_get(doctor->env, "PATH"), trial.path, &absent) != 0 ||
             !realpath(trial.path, real) || table_get(&tried, real))
             continue;
-        char *key = must(arena_strdup(&arena, real));
-        must_succeed(table_put(&tried, key, key));
+        char *key = check_oom(arena_strdup(&arena, real));
+        check_oom_status(table_put(&tried, key, key));
         try_launcher(&trial);
     }
     if (!tried.count)

@@ -7,9 +7,9 @@
 #include "client/cli/doctor/groups.h"
 #include "client/cli/doctor/recipes.h"
 #include "client/cli/doctor/tasks.h"
-#include "proto/base/install.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/install.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 /* Goes to sh's stdin, so the login shell has nothing to misread. The version is compared before
  * the node's rankenv is asked anything that another version might not understand. */
@@ -18,7 +18,7 @@ static char *write_script(const struct doctor *doctor)
     struct error error;
     char path[PATH_MAX];
     struct buffer script = {0};
-    must_succeed(install_path(INSTALL_CLI, path, &error));
+    check_oom_status(install_path(INSTALL_CLI, path, &error));
     buffer_add_text(&script, "rankenv=");
     text_shell_quote(&script, path);
     buffer_add_text(
@@ -36,33 +36,34 @@ static char *write_script(const struct doctor *doctor)
         text_shell_quote(&script, *doctor->trials[way].ticket ? doctor->trials[way].ticket : "-");
     }
     buffer_add_text(&script, " </dev/null\n");
-    return must(buffer_take(&script));
+    return check_oom(buffer_take(&script));
 }
 
-static void add_ssh(struct command *command, const struct reach *reach, const char *host)
+static void add_ssh(struct argv *command, const struct node_options *node_options, const char *host)
 {
-    const char *own = reach->ssh;
-    char *words = must_strdup(own && own[strspn(own, " ")] ? own : "ssh -x -T -o BatchMode=yes");
+    const char *own = node_options->ssh;
+    char *words = xstrdup(own && own[strspn(own, " ")] ? own : "ssh -x -T -o BatchMode=yes");
     for (char *rest = words, *word; (word = strsep(&rest, " "));)
         if (*word)
-            command_add(command, word);
-    if (reach_ssh_port(reach, host)) {
-        command_add(command, "");
-        command_replace(command, command->count - 1, "-oPort=%u", reach_ssh_port(reach, host));
+            argv_add(command, word);
+    if (node_options_ssh_port(node_options, host)) {
+        argv_add(command, "");
+        argv_replace(command, command->count - 1, "-oPort=%u",
+                     node_options_ssh_port(node_options, host));
     }
-    command_add(command, host);
+    argv_add(command, host);
     free(words);
 }
 
 static void prepare(const struct doctor *doctor, const char *host, struct task *task)
 {
-    if (reach_uses_srun(&doctor->reach)) {
-        command_add(&task->command, "srun");
+    if (node_options_uses_srun(&doctor->node_options)) {
+        argv_add(&task->command, "srun");
         recipes_place_step(&task->command, host, 1);
     } else {
-        add_ssh(&task->command, &doctor->reach, host);
+        add_ssh(&task->command, &doctor->node_options, host);
     }
-    command_add(&task->command, "/bin/sh");
+    argv_add(&task->command, "/bin/sh");
     task->env = doctor->env;
 }
 
@@ -80,15 +81,15 @@ static char *hide_name(const char *text, const char *host)
             buffer_add_char(&hidden, *at++);
         }
     }
-    return must(buffer_take(&hidden));
+    return check_oom(buffer_take(&hidden));
 }
 
 static void explain_silence(const struct doctor *doctor, const char *host, const struct task *task,
                             bool began, struct error *error)
 {
     char summary[300];
-    bool by_srun = reach_uses_srun(&doctor->reach);
-    const char *starter = task->command.argv[0];
+    bool by_srun = node_options_uses_srun(&doctor->node_options);
+    const char *starter = task->command.words[0];
     task_summarise(task, summary, sizeof summary);
     char *said = hide_name(summary, host);
     if (task->end == TASK_NOT_TRIED)
@@ -119,7 +120,7 @@ static bool digest(const struct doctor *doctor, const char *host, const struct t
 {
     bool began = false;
     bool failed = false;
-    char *lines = must_strdup(buffer_text(&task->output));
+    char *lines = xstrdup(buffer_text(&task->output));
     for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
         struct finding finding;
         if (!findings_parse(line, &finding))
@@ -141,14 +142,14 @@ void check_nodes(struct doctor *doctor)
 {
     struct error error;
     const struct hosts *nodes = &doctor->nodes;
-    struct task *tasks = must_calloc(nodes->count, sizeof *tasks);
-    const char **visited = must_calloc(nodes->count, sizeof *visited);
+    struct task *tasks = xcalloc(nodes->count, sizeof *tasks);
+    const char **visited = xcalloc(nodes->count, sizeof *visited);
     char *script = write_script(doctor);
     size_t count = 0;
     for (size_t i = 0; i < nodes->count; i++) {
         const char *host = nodes->items[i].name;
         if (hosts_is_this_machine(host)) {
-            must_succeed(hosts_add(&doctor->sound, host, 0, &error));
+            check_oom_status(hosts_add(&doctor->sound, host, 0, &error));
             continue;
         }
         prepare(doctor, host, &tasks[count]);
@@ -160,7 +161,7 @@ void check_nodes(struct doctor *doctor)
     struct groups groups = {0};
     for (size_t i = 0; i < count; i++) {
         if (digest(doctor, visited[i], &tasks[i], &groups))
-            must_succeed(hosts_add(&doctor->sound, visited[i], 0, &error));
+            check_oom_status(hosts_add(&doctor->sound, visited[i], 0, &error));
         task_release(&tasks[i]);
     }
     groups_show(&groups, &doctor->findings);

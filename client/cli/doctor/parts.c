@@ -7,9 +7,9 @@
 #include "client/cli/doctor/tasks.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/srun.h"
-#include "proto/base/install.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/install.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 #define HELPER(name) INSTALL_HELPERS "/" name
 
@@ -46,7 +46,7 @@ static int check_part(struct doctor *doctor, const struct part *part, struct err
                          path);
     if (!part->tells_version)
         return 0;
-    char *expected = must_format("%s " RANKENV_VERSION, text_basename(path));
+    char *expected = xasprintf("%s " RANKENV_VERSION, text_basename(path));
     char *answer = task_ask_version(path, doctor->env, VERSION_MS);
     int result = 0;
     if (strcmp(answer, expected) != 0)
@@ -61,7 +61,7 @@ static int check_part(struct doctor *doctor, const struct part *part, struct err
 
 static int check_wrapper(struct doctor *doctor, const char *name, struct error *error)
 {
-    char *path = must_format(HELPER(HOOKS_WRAPPERS "/%s/%s"), name, name);
+    char *path = xasprintf(HELPER(HOOKS_WRAPPERS "/%s/%s"), name, name);
     int result = check_part(doctor, &(struct part){path, X_OK, false}, error);
     free(path);
     return result;

@@ -6,24 +6,24 @@
 #include <unistd.h>
 
 #include "client/cli/doctor/tasks.h"
-#include "client/common/dvm.h"
-#include "proto/base/port.h"
-#include "proto/base/text.h"
+#include "client/rpc/dvm.h"
+#include "proto/util/port.h"
+#include "proto/util/text.h"
 
-static void add_words(struct command *command, const char *const *words)
+static void add_words(struct argv *command, const char *const *words)
 {
     for (; *words; words++)
-        command_add(command, *words);
+        argv_add(command, *words);
 }
 
-static void add_count(struct command *command, const char *option, size_t count)
+static void add_count(struct argv *command, const char *option, size_t count)
 {
     char digits[24];
     snprintf(digits, sizeof digits, "%zu", count);
     add_words(command, (const char *[]){option, digits, NULL});
 }
 
-void recipes_place_step(struct command *command, const char *nodes, size_t count)
+void recipes_place_step(struct argv *command, const char *nodes, size_t count)
 {
     add_words(command, (const char *[]){"--job-name=rankenv", "--overlap", "--whole",
                                         "--ntasks-per-node=1", "--cpu-bind=none", "--mpi=none",
@@ -138,7 +138,7 @@ static void place_pdsh(struct trial *trial)
 
 static const char *lacks_dvm(const struct doctor *doctor)
 {
-    struct rendezvous server;
+    struct prrte_server server;
     return dvm_find(doctor->env, &server) ? NULL : "a running DVM";
 }
 
@@ -151,7 +151,8 @@ static const char *lacks_instance(const struct doctor *doctor)
 /* Where Slurm starts the ranks, ssh is often barred. */
 static const char *lacks_ssh_nodes(const struct doctor *doctor)
 {
-    bool visited = doctor->sound.count && !reach_uses_srun(&doctor->reach) && !doctor->reach.ssh;
+    bool visited = doctor->sound.count && !node_options_uses_srun(&doctor->node_options) &&
+                   !doctor->node_options.ssh;
     return visited ? NULL : "nodes that were reached by ssh";
 }
 

@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "client/cli/doctor/checks.h"
-#include "client/launchers/command.h"
+#include "client/launchers/command_line.h"
 
 struct trial {
     struct doctor *doctor;
@@ -12,7 +12,7 @@ struct trial {
     char path[PATH_MAX];
     struct buffer hosts; /* with commas; empty leaves the choice to the launcher */
     size_t ranks;
-    struct command command; /* up to the program */
+    struct argv command;    /* up to the program */
     bool may_lack_hook;     /* so its ranks may need rankenv exec */
     char scratch[PATH_MAX]; /* a folder to remove afterwards, or empty */
 };
@@ -29,4 +29,4 @@ struct recipe {
 extern const struct recipe recipes[];
 
 /* Appends what makes srun start one task on each of these nodes, beside the job's other steps. */
-void recipes_place_step(struct command *command, const char *nodes, size_t count);
+void recipes_place_step(struct argv *command, const char *nodes, size_t count);

@@ -12,14 +12,14 @@
 
 #include "client/cli/doctor/interrupt.h"
 #include "client/launchers/wrap.h"
-#include "proto/base/exec.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/exec.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
-    MOST_AT_ONCE = 64,
-    MOST_OUTPUT = 64 * 1024,
+    MAX_AT_ONCE = 64,
+    MAX_OUTPUT = 64 * 1024,
     /* For a launcher to end its ranks. */
     GRACE_MS = 2000,
     /* A task's end can't be told from its output's, which ssh's master may keep open. */
@@ -39,10 +39,10 @@ static int become(const struct task *task, int output)
     dup2(output, STDERR_FILENO);
     if ((task->input && pwrite(input, task->input, strlen(task->input), 0) < 0) ||
         dup2(input, STDIN_FILENO) < 0)
-        return complain("can't prepare its input: %m");
-    int status = exec_find(task->command.argv[0], env_get(task->env, "PATH"), path, &error);
+        return log_error("can't prepare its input: %m");
+    int status = exec_find(task->command.words[0], env_get(task->env, "PATH"), path, &error);
     if (status == 0)
-        status = wrap_exec(path, task->command.argv, task->env, &error);
+        status = wrap_exec(path, task->command.words, task->env, &error);
     dprintf(STDERR_FILENO, "%s\n", error.text);
     return status;
 }
@@ -50,7 +50,7 @@ static int become(const struct task *task, int output)
 static bool start(struct task *task, int64_t limit_ms)
 {
     int ends[2] = {-1, -1};
-    must_succeed(-task->command.failed);
+    check_oom_status(-task->command.failed);
     task->end = TASK_EXITED;
     task->pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
     if (task->pid == 0)
@@ -78,11 +78,11 @@ static void stop_reading(struct task *task)
 /* One read, so that a task that prints without end still meets its deadline. */
 static void read_some(struct task *task)
 {
-    char chunk[MOST_OUTPUT];
+    char chunk[MAX_OUTPUT];
     ssize_t count = task->fd < 0 ? 0 : read(task->fd, chunk, sizeof chunk);
     if (count == 0)
         stop_reading(task);
-    for (ssize_t i = 0; i < count && task->output.size < MOST_OUTPUT; i++)
+    for (ssize_t i = 0; i < count && task->output.size < MAX_OUTPUT; i++)
         if (chunk[i] && chunk[i] != '\r')
             buffer_add_char(&task->output, chunk[i]);
 }
@@ -111,7 +111,7 @@ static bool advance(struct task *task)
 
 static void await_any(struct task *const *running, size_t count)
 {
-    struct pollfd fds[MOST_AT_ONCE];
+    struct pollfd fds[MAX_AT_ONCE];
     for (size_t i = 0; i < count; i++)
         fds[i] = (struct pollfd){.fd = running[i]->fd, .events = POLLIN};
     poll(fds, count, TICK_MS);
@@ -119,13 +119,13 @@ static void await_any(struct task *const *running, size_t count)
 
 void tasks_run(struct task *tasks, size_t count, int64_t limit_ms)
 {
-    struct task *running[MOST_AT_ONCE];
+    struct task *running[MAX_AT_ONCE];
     size_t active = 0;
     size_t timed_out = 0;
     signal(SIGCHLD, SIG_DFL);
     for (size_t next = 0;;) {
-        bool given_up = timed_out >= MOST_AT_ONCE || interrupt_is_pending();
-        for (; next < count && active < MOST_AT_ONCE && !given_up; next++)
+        bool given_up = timed_out >= MAX_AT_ONCE || interrupt_is_pending();
+        for (; next < count && active < MAX_AT_ONCE && !given_up; next++)
             if (start(&tasks[next], limit_ms))
                 running[active++] = &tasks[next];
         if (!active)
@@ -168,16 +168,16 @@ char *task_ask_version(const char *program, struct env *env, int64_t limit_ms)
 {
     char answer[SUMMARY_SIZE];
     struct task task = {.env = env};
-    command_add(&task.command, program);
-    command_add(&task.command, "--version");
+    argv_add(&task.command, program);
+    argv_add(&task.command, "--version");
     tasks_run(&task, 1, limit_ms);
     task_summarise(&task, answer, sizeof answer);
     task_release(&task);
-    return must_strdup(answer);
+    return xstrdup(answer);
 }
 
 void task_release(struct task *task)
 {
-    command_release(&task->command);
+    argv_release(&task->command);
     buffer_release(&task->output);
 }

@@ -5,11 +5,11 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "client/launchers/command.h"
-#include "proto/base/env.h"
+#include "client/launchers/command_line.h"
+#include "proto/util/env.h"
 
 struct task {
-    struct command command;
+    struct argv command;
     struct env *env;
     const char *input; /* a few KiB at most; may be NULL */
 

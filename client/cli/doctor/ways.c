@@ -8,11 +8,12 @@
 #include "client/cli/doctor/interrupt.h"
 #include "client/cli/name_service.h"
 #include "client/cli/report.h"
-#include "client/common/dvm.h"
-#include "client/common/settings.h"
-#include "proto/base/exec.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/inject/publish.h"
+#include "client/rpc/dvm.h"
+#include "client/rpc/settings.h"
+#include "proto/util/exec.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/key_path.h"
 
 const char *const way_names[WAY_COUNT] = {"munge", "key", "site"};
@@ -22,8 +23,8 @@ static int publish_trial(struct doctor *doctor, enum way way, struct contact *co
 {
     struct arena arena = {0};
     struct map_handle *trial = &doctor->trials[way];
-    struct map *map = must(map_create());
-    struct env *env = must(env_copy(doctor->env));
+    struct map *map = check_oom(map_create());
+    struct env *env = check_oom(env_copy(doctor->env));
     struct publication publication = {.held = true, .transport = WIRE__TRANSPORT__TRANSPORT_TCP};
     env_set(env, "RANKENV_DAEMON", way == WAY_SITE ? "site" : "private");
     env_set(env, "RANKENV_AUTH", way == WAY_SITE ? "auto" : way_names[way]);

@@ -7,28 +7,29 @@
 #include <unistd.h>
 
 #include "client/cli/head.h"
+#include "client/cli/launch/node_options.h"
 #include "client/cli/launch/progress.h"
 #include "client/cli/launch/slurm_job.h"
 #include "client/cli/launch/warm.h"
-#include "client/common/daemon.h"
-#include "client/common/settings.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/launch/report.h"
+#include "client/rpc/daemon.h"
+#include "client/rpc/settings.h"
+#include "proto/step/bootstrap_report.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 enum {
     PROGRESS_EVERY_MS = 500,
-    SPREAD_PATIENCE_MS = 20000,
+    SPREAD_TIMEOUT_MS = 20000,
 };
 
 int daemons_access(Wire__Access *access, struct error *error)
 {
-    Wire__Reach reach = WIRE__REACH__INIT;
-    int result = settings_reach(head_env(), &reach, error);
+    Wire__Reach node_options = WIRE__REACH__INIT;
+    int result = settings_reach(head_env(), &node_options, error);
     wire__access__init(access);
-    access->auth = reach.auth;
-    access->first_port = reach.first_port;
-    access->last_port = reach.last_port;
+    access->auth = node_options.auth;
+    access->first_port = node_options.first_port;
+    access->last_port = node_options.last_port;
     return result;
 }
 
@@ -55,11 +56,11 @@ static struct daemon choose_daemon(void)
 
 /* Returns the connection, and a reply that holds a roster. */
 static int ask(struct daemon daemon, Wire__Message *request, struct arena *arena,
-               const Wire__Roster **roster, struct error *error)
+               const Wire__Membership **membership, struct error *error)
 {
     const Wire__Message *reply =
-        daemon_ask(&daemon, request, WIRE__MESSAGE__BODY_LAUNCH, SPREAD_PATIENCE_MS, arena, error);
-    if (reply && (*roster = launch_roster_in(reply)))
+        daemon_ask(&daemon, request, WIRE__MESSAGE__BODY_LAUNCH, SPREAD_TIMEOUT_MS, arena, error);
+    if (reply && (*membership = launch_membership_in(reply)))
         return daemon.fd;
     if (reply)
         error_set(error, "this node's rankenvd gave an answer that doesn't fit the request");
@@ -84,8 +85,9 @@ int directory_list_missing(const struct directory *directory, const struct hosts
 
 static void directory_add(struct directory *directory, const char *host, const char *contact)
 {
-    must_succeed(table_put(&directory->contacts, must(arena_strdup(&directory->arena, host)),
-                           must(arena_strdup(&directory->arena, contact))));
+    check_oom_status(table_put(&directory->contacts,
+                               check_oom(arena_strdup(&directory->arena, host)),
+                               check_oom(arena_strdup(&directory->arena, contact))));
 }
 
 void directory_release(struct directory *directory)
@@ -98,7 +100,7 @@ void directory_release(struct directory *directory)
 static int fill_directory(struct daemon daemon, Wire__Message *request, struct directory *directory,
                           struct error *error)
 {
-    const Wire__Roster *answer = NULL;
+    const Wire__Membership *answer = NULL;
     struct arena arena = {0};
     int fd = ask(daemon, request, &arena, &answer, error);
     directory_release(directory);
@@ -117,19 +119,19 @@ int daemons_ask(Wire__Message *request, struct directory *directory, struct erro
     return fill_directory(choose_daemon(), request, directory, error);
 }
 
-const Wire__Roster *daemons_dismiss(uint64_t scope, struct arena *arena, struct error *error)
+const Wire__Membership *daemons_shut_down(uint64_t scope, struct arena *arena, struct error *error)
 {
-    const Wire__Roster *outcome = NULL;
-    int fd = ask(daemon_running(DAEMON_HOME, scope), LAUNCH_MESSAGE(DISMISS, dismiss, true), arena,
-                 &outcome, error);
+    const Wire__Membership *outcome = NULL;
+    int fd = ask(daemon_running(DAEMON_HOME, scope), LAUNCH_MESSAGE(SHUT_DOWN, shut_down, true),
+                 arena, &outcome, error);
     if (fd >= 0)
         close(fd);
     return outcome;
 }
 
-int daemons_muster(Wire__Roster *recruits, struct directory *directory, struct error *error)
+int daemons_join(Wire__Membership *new_members, struct directory *directory, struct error *error)
 {
-    int fd = daemons_ask(LAUNCH_MESSAGE(MUSTER, muster, recruits), directory, error);
+    int fd = daemons_ask(LAUNCH_MESSAGE(JOIN, join, new_members), directory, error);
     return fd < 0 ? -1 : close(fd);
 }
 
@@ -139,54 +141,60 @@ bool daemons_are_up(struct directory *directory)
     uint64_t scope;
     if (!find_warm_once(&scope))
         return false;
-    int fd = fill_directory(daemon_running(DAEMON_HOME, scope),
-                            LAUNCH_MESSAGE(ASK_ROSTER, ask_roster, true), directory, &ignored);
+    int fd =
+        fill_directory(daemon_running(DAEMON_HOME, scope),
+                       LAUNCH_MESSAGE(ASK_MEMBERSHIP, ask_membership, true), directory, &ignored);
     if (fd >= 0)
         close(fd);
     return directory->fanout > 0;
 }
 
-static void pass_environment(Wire__Boot *boot, struct env *env, struct arena *arena)
+static void pass_environment(Wire__Bootstrap *bootstrap, struct env *env, struct arena *arena)
 {
-    char **variables = must(env_array(env));
-    while (variables[boot->n_environment])
-        boot->n_environment++;
-    boot->environment =
-        must(arena_alloc(arena, (boot->n_environment + 1) * sizeof *boot->environment));
-    for (size_t i = 0; i < boot->n_environment; i++)
-        boot->environment[i] = (ProtobufCBinaryData){strlen(variables[i]), (uint8_t *)variables[i]};
+    char **variables = check_oom(env_array(env));
+    while (variables[bootstrap->n_environment])
+        bootstrap->n_environment++;
+    bootstrap->environment = check_oom(
+        arena_alloc(arena, (bootstrap->n_environment + 1) * sizeof *bootstrap->environment));
+    for (size_t i = 0; i < bootstrap->n_environment; i++)
+        bootstrap->environment[i] =
+            (ProtobufCBinaryData){strlen(variables[i]), (uint8_t *)variables[i]};
 }
 
-static int order_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
-                      uint32_t fanout, struct error *error)
+static int order_bootstrap(const struct hosts *hosts, const struct node_options *node_options,
+                           bool may_stay, uint32_t fanout, struct error *error)
 {
     Wire__Access access;
     if (daemons_access(&access, error) < 0)
         return -1;
     struct arena arena = {0};
-    Wire__Boot boot = WIRE__BOOT__INIT;
-    boot.by_srun = reach_uses_srun(reach);
-    boot.ssh = (char *)(reach->ssh ? reach->ssh : "");
-    boot.fanout = reach_fanout(reach, fanout);
-    boot.patience_ms = reach_silence_ms(reach);
-    boot.access = &access;
-    boot.may_stay = may_stay;
-    boot.hosts = must(arena_alloc(&arena, hosts->count * sizeof(char *)));
-    for (; boot.n_hosts < hosts->count; boot.n_hosts++)
-        boot.hosts[boot.n_hosts] = (char *)hosts->items[boot.n_hosts].name;
-    boot.ssh_ports = must(arena_alloc(&arena, hosts->count * sizeof *boot.ssh_ports));
-    for (; reach->ports.count && boot.n_ssh_ports < hosts->count; boot.n_ssh_ports++)
-        boot.ssh_ports[boot.n_ssh_ports] = reach_ssh_port(reach, boot.hosts[boot.n_ssh_ports]);
-    struct env *env = must(env_copy(head_launcher_env()));
-    int leash = -1;
-    if (!boot.by_srun || slurm_job_plan_steps(&boot, env, &arena, error) == 0) {
-        const Wire__Roster *unused;
-        pass_environment(&boot, env, &arena);
-        leash = ask(choose_daemon(), LAUNCH_MESSAGE(BOOT, boot, &boot), &arena, &unused, error);
+    Wire__Bootstrap bootstrap = WIRE__BOOTSTRAP__INIT;
+    bootstrap.by_srun = node_options_uses_srun(node_options);
+    bootstrap.ssh = (char *)(node_options->ssh ? node_options->ssh : "");
+    bootstrap.fanout = node_options_fanout(node_options, fanout);
+    bootstrap.timeout_ms = node_options_idle_timeout_ms(node_options);
+    bootstrap.access = &access;
+    bootstrap.may_stay = may_stay;
+    bootstrap.hosts = check_oom(arena_alloc(&arena, hosts->count * sizeof(char *)));
+    for (; bootstrap.n_hosts < hosts->count; bootstrap.n_hosts++)
+        bootstrap.hosts[bootstrap.n_hosts] = (char *)hosts->items[bootstrap.n_hosts].name;
+    bootstrap.ssh_ports =
+        check_oom(arena_alloc(&arena, hosts->count * sizeof *bootstrap.ssh_ports));
+    for (; node_options->ports.count && bootstrap.n_ssh_ports < hosts->count;
+         bootstrap.n_ssh_ports++)
+        bootstrap.ssh_ports[bootstrap.n_ssh_ports] =
+            node_options_ssh_port(node_options, bootstrap.hosts[bootstrap.n_ssh_ports]);
+    struct env *env = check_oom(env_copy(head_launcher_env()));
+    int control_socket = -1;
+    if (!bootstrap.by_srun || slurm_job_plan_steps(&bootstrap, env, &arena, error) == 0) {
+        const Wire__Membership *unused;
+        pass_environment(&bootstrap, env, &arena);
+        control_socket = ask(choose_daemon(), LAUNCH_MESSAGE(BOOTSTRAP, bootstrap, &bootstrap),
+                             &arena, &unused, error);
     }
     env_destroy(env);
     arena_release(&arena);
-    return leash;
+    return control_socket;
 }
 
 struct booting {
@@ -220,20 +228,20 @@ static int blame(const struct booting *booting, const char *host, const char *ca
     return -1;
 }
 
-static int read_reports(struct booting *booting, int leash, struct error *error)
+static int read_reports(struct booting *booting, int control_socket, struct error *error)
 {
-    char chunk[REPORT_LONGEST_LINE];
+    char chunk[BOOTSTRAP_REPORT_MAX_LENGTH];
     struct buffer *unread = &booting->unread;
-    ssize_t got = read(leash, chunk, sizeof chunk);
+    ssize_t got = read(control_socket, chunk, sizeof chunk);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
         return blame(booting, "-", "this node's rankenvd has gone", error);
     if (got > 0 && buffer_append(unread, chunk, (size_t)got) < 0)
         return error_no_memory(error);
     for (char *end; unread->size && (end = memchr(unread->data, '\n', unread->size));
          buffer_consume(unread, (size_t)(end - unread->data) + 1)) {
-        struct report report;
+        struct bootstrap_report report;
         *end = '\0';
-        if (!report_parse(unread->data, &report))
+        if (!bootstrap_report_parse(unread->data, &report))
             continue;
         if (report.failed)
             return blame(booting, report.host, report.text, error);
@@ -243,25 +251,26 @@ static int read_reports(struct booting *booting, int leash, struct error *error)
     return 0;
 }
 
-static int await_reports(struct booting *booting, int leash, const struct reach *reach,
-                         struct error *error)
+static int await_reports(struct booting *booting, int control_socket,
+                         const struct node_options *node_options, struct error *error)
 {
-    int64_t patience = reach_start_ms(reach);
+    int64_t timeout = node_options_start_ms(node_options);
     int64_t heard_at = io_now_ms();
     int64_t show_at = heard_at + PROGRESS_AFTER_MS;
     while (booting->awaited.count) {
-        struct pollfd readable = {.fd = leash, .events = POLLIN};
+        struct pollfd readable = {.fd = control_socket, .events = POLLIN};
         if (poll(&readable, 1, PROGRESS_EVERY_MS / 5) > 0) {
             heard_at = io_now_ms();
-            if (read_reports(booting, leash, error) < 0)
+            if (read_reports(booting, control_socket, error) < 0)
                 return -1;
-        } else if (io_now_ms() - heard_at >= patience) {
+        } else if (io_now_ms() - heard_at >= timeout) {
             return blame(booting, "-",
                          "no answer in time; if it is only slow, raise --node-timeout", error);
         }
         if (io_now_ms() >= show_at) {
             struct hosts awaited = list_awaited(booting);
-            progress_show(&awaited, reach_uses_srun(reach) ? "start, by srun" : "start, by ssh");
+            progress_show(&awaited, node_options_uses_srun(node_options) ? "start, by srun"
+                                                                         : "start, by ssh");
             hosts_release(&awaited);
             show_at = io_now_ms() + PROGRESS_EVERY_MS;
         }
@@ -269,21 +278,21 @@ static int await_reports(struct booting *booting, int leash, const struct reach 
     return 0;
 }
 
-int daemons_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
-                 struct directory *directory, struct error *error)
+int daemons_bootstrap(const struct hosts *hosts, const struct node_options *node_options,
+                      bool may_stay, struct directory *directory, struct error *error)
 {
-    int leash = order_boot(hosts, reach, may_stay, directory->fanout, error);
-    if (leash < 0)
+    int control_socket = order_bootstrap(hosts, node_options, may_stay, directory->fanout, error);
+    if (control_socket < 0)
         return -1;
     struct booting booting = {.hosts = hosts, .directory = directory};
     for (size_t i = 0; i < hosts->count; i++)
-        must_succeed(table_put(&booting.awaited, hosts->items[i].name, &hosts->items[i]));
-    int result = await_reports(&booting, leash, reach, error);
+        check_oom_status(table_put(&booting.awaited, hosts->items[i].name, &hosts->items[i]));
+    int result = await_reports(&booting, control_socket, node_options, error);
     progress_hide();
     table_release(&booting.awaited);
     buffer_release(&booting.unread);
     if (result == 0)
-        return leash;
-    close(leash);
+        return control_socket;
+    close(control_socket);
     return -1;
 }

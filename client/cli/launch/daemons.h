@@ -1,9 +1,9 @@
 /* What launch, up and down ask of the user's private daemon on this node. All of it blocks. */
 #pragma once
 
-#include "client/cli/launch/reach.h"
-#include "proto/base/table.h"
-#include "proto/launch/control.h"
+#include "client/cli/launch/node_options.h"
+#include "proto/util/table.h"
+#include "proto/wire/launch_control.h"
 
 /* The daemons that can take ranks, by host. A zeroed directory is empty. */
 struct directory {
@@ -24,18 +24,18 @@ void directory_release(struct directory *directory);
 int daemons_ask(Wire__Message *request, struct directory *directory, struct error *error);
 
 /* Ends the daemons that are up with that of `scope`. Returns who didn't answer, or NULL. */
-const Wire__Roster *daemons_dismiss(uint64_t scope, struct arena *arena, struct error *error);
+const Wire__Membership *daemons_shut_down(uint64_t scope, struct arena *arena, struct error *error);
 
 /* Has the daemons that are up take in the recruits, which may be none, and drop those that have
  * died. The directory gets those that are left. */
-int daemons_muster(Wire__Roster *recruits, struct directory *directory, struct error *error);
+int daemons_join(Wire__Membership *new_members, struct directory *directory, struct error *error);
 
 /* Fills in the directory if they are. It starts nothing. */
 bool daemons_are_up(struct directory *directory);
 
 /* Starts a daemon on each host and adds it to the directory. Returns their leash, or -1. */
-int daemons_boot(const struct hosts *hosts, const struct reach *reach, bool may_stay,
-                 struct directory *directory, struct error *error);
+int daemons_bootstrap(const struct hosts *hosts, const struct node_options *node_options,
+                      bool may_stay, struct directory *directory, struct error *error);
 
 /* From RANKENV_AUTH and RANKENV_PORTS. */
 int daemons_access(Wire__Access *access, struct error *error);

@@ -2,14 +2,14 @@
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/warm.h"
 #include "client/cli/verbs.h"
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 #include "proto/wire/ticket.h"
 
 static const char about[] =
     "Ends the daemons that rankenv up started, and any launch that is running on them.\n"
     "It is no error if none are up.";
 
-static void warn_of_missing(const Wire__Roster *outcome)
+static void warn_of_missing(const Wire__Membership *outcome)
 {
     struct hosts hosts = {0};
     struct buffer names = {0};
@@ -20,8 +20,8 @@ static void warn_of_missing(const Wire__Roster *outcome)
             hosts_add(&hosts, contact.host, 0, &ignored);
     }
     if (hosts.count && hosts_fold(&hosts, &names) == 0)
-        complain("warning: no answer from %.600s; a daemon that is still there will end by itself",
-                 buffer_text(&names));
+        log_error("warning: no answer from %.600s; a daemon that is still there will end by itself",
+                  buffer_text(&names));
     buffer_release(&names);
     hosts_release(&hosts);
 }
@@ -33,7 +33,7 @@ int verb_down(char **args)
         &(struct command_spec){.verb = "down", .usage = "", .about = about, .options = none}, args,
         NULL);
     if (*args)
-        return complain("down takes no '%s'; it ends all the daemons that are up", *args);
+        return log_error("down takes no '%s'; it ends all the daemons that are up", *args);
 
     int status = 0;
     struct arena arena = {0};
@@ -42,11 +42,11 @@ int verb_down(char **args)
     const uint64_t *scopes = (const void *)up.data;
     for (size_t i = 0; i < up.size / sizeof *scopes; i++) {
         struct error error;
-        const Wire__Roster *outcome = daemons_dismiss(scopes[i], &arena, &error);
+        const Wire__Membership *outcome = daemons_shut_down(scopes[i], &arena, &error);
         if (outcome)
             warn_of_missing(outcome);
         else
-            status = complain("%s", error.text);
+            status = log_error("%s", error.text);
     }
     buffer_release(&up);
     arena_release(&arena);

@@ -1,7 +1,8 @@
 /* rankenv launch: reads the plan, and hands it to the way of launching that it asks for. */
-#include "client/cli/launch/plan.h"
+#include "client/backend/plan.h"
+#include "client/cli/launch/plan_options.h"
+#include "client/cli/launch/via.h"
 #include "client/cli/verbs.h"
-#include "client/cli/via/via.h"
 
 int verb_launch(char **args)
 {

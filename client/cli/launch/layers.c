@@ -5,15 +5,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/delivery_check.h"
 #include "client/cli/head.h"
-#include "client/cli/verdict.h"
+#include "client/inject/publish.h"
 #include "client/launchers/launcher.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/receipts.h"
 
 enum {
-    MOST_WARNINGS = 5
+    MAX_WARNINGS = 5
 };
 
 static Wire__Launch describe_launch(const struct layers *layers)
@@ -29,9 +30,9 @@ static Wire__Launch describe_launch(const struct layers *layers)
 static void add(struct layers *layers, const struct map *map, ProtobufCBinaryData rules,
                 const char *id, uint32_t version)
 {
-    Step__Map *added = must(arena_alloc(&layers->arena, sizeof *added));
+    Step__Map *added = check_oom(arena_alloc(&layers->arena, sizeof *added));
     step__map__init(added);
-    added->id = must(arena_strdup(&layers->arena, id));
+    added->id = check_oom(arena_strdup(&layers->arena, id));
     added->version = version;
     added->rules = rules;
     layers->maps[layers->count++] = added;
@@ -57,21 +58,21 @@ static int publish_own(struct layers *layers, struct error *error)
 int layers_gather(struct layers *layers, const struct plan *plan, struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];
-    struct chain *chain = &layers->chain;
-    *layers =
-        (struct layers){.plan = plan, .own.daemon.fd = -1, .env = must(env_copy(head_plain_env()))};
+    struct map_stack *stack = &layers->stack;
+    *layers = (struct layers){
+        .plan = plan, .own.daemon.fd = -1, .env = check_oom(env_copy(head_plain_env()))};
     if (ticket_new_id(id, error) < 0 || publish_own(layers, error) < 0)
         return -1;
     snprintf(layers->name, sizeof layers->name, "rankenv-%s", id);
     Wire__Launch launch = describe_launch(layers);
-    int got = plan->dry_run ? chain_fetch(chain, layers->ticket, head_env(), error)
-                            : chain_pull(chain, layers->ticket, &launch, head_env(), error);
+    int got = plan->dry_run ? map_stack_fetch(stack, layers->ticket, head_env(), error)
+                            : map_stack_pull(stack, layers->ticket, &launch, head_env(), error);
     /* Inside a rank, a hook has applied some of these maps already, with that rank's facts. */
-    if (got < 0 || chain_revert(chain, layers->env, error) < 0)
+    if (got < 0 || map_stack_revert(stack, layers->env, error) < 0)
         return -1;
-    for (const struct layer *layer = chain->layers; layer < chain->layers + chain->count; layer++)
+    for (const struct stacked_map *layer = stack->maps; layer < stack->maps + stack->count; layer++)
         add(layers, layer->map, layer->encoded, layer->ticket ? layer->id : "", layer->version);
-    env_set(layers->env, TAKEN_VARIABLE, chain->layers[chain->count - 1].id);
+    env_set(layers->env, TAKEN_VARIABLE, stack->maps[stack->count - 1].id);
     env_set(layers->env, LAUNCH_VARIABLE, layers->name);
     return 0;
 }
@@ -79,12 +80,12 @@ int layers_gather(struct layers *layers, const struct plan *plan, struct error *
 static void add_names(struct buffer *list, const char *const *names)
 {
     for (; names && *names; names++)
-        must_succeed(buffer_append(list, names, sizeof *names));
+        check_oom_status(buffer_append(list, names, sizeof *names));
 }
 
 static char **keep_names(struct buffer *list, size_t *count, struct arena *arena)
 {
-    char **kept = must(arena_alloc(arena, list->size));
+    char **kept = check_oom(arena_alloc(arena, list->size));
     memcpy(kept, buffer_text(list), list->size);
     *count = list->size / sizeof *kept;
     buffer_release(list);
@@ -95,7 +96,7 @@ Step__Shim *layers_shim(struct layers *layers)
 {
     struct buffer watched = {0};
     struct buffer programs = {0};
-    Step__Shim *shim = must(arena_alloc(&layers->arena, sizeof *shim));
+    Step__Shim *shim = check_oom(arena_alloc(&layers->arena, sizeof *shim));
     step__shim__init(shim);
     for (const struct launcher *const *each = launchers; *each; each++) {
         add_names(&watched, (*each)->exec.variables);
@@ -113,14 +114,14 @@ int layers_finish(struct layers *layers, struct error *error)
     const Wire__Status *last =
         *layers->own.ticket ? maps_withdraw(&layers->own, &layers->arena, &ended_anyway) : NULL;
     *layers->own.ticket = '\0';
-    return last && last->n_launches > 1 ? verdict_check_launches(last, error) : 0;
+    return last && last->n_launches > 1 ? delivery_check_launches(last, error) : 0;
 }
 
 void layers_release(struct layers *layers)
 {
     layers_finish(layers, &(struct error){0});
     daemon_close(&layers->own.daemon);
-    chain_release(&layers->chain);
+    map_stack_release(&layers->stack);
     env_destroy(layers->env);
     arena_release(&layers->arena);
 }
@@ -129,7 +130,7 @@ static void warn_of_unmatched(const struct map *map, ProtobufCBinaryData matched
                               struct printer *printer)
 {
     size_t warnings = 0;
-    for (size_t scope = 0; scope < map_scope_count(map) && warnings < MOST_WARNINGS; scope++) {
+    for (size_t scope = 0; scope < map_scope_count(map) && warnings < MAX_WARNINGS; scope++) {
         if (scope / 8 < matched.len && matched.data[scope / 8] & 1U << scope % 8)
             continue;
         struct buffer text = {0};
@@ -146,8 +147,8 @@ static int send_receipts(struct layers *layers, struct error *error)
 {
     const struct hosts *hosts = &layers->plan->hosts;
     uint32_t *ranks = plan_ranks_by_host(layers->plan);
-    Wire__Receipt *receipts = must_calloc(hosts->count, sizeof *receipts);
-    Wire__Receipt **list = must_calloc(hosts->count, sizeof(Wire__Receipt *));
+    Wire__Receipt *receipts = xcalloc(hosts->count, sizeof *receipts);
+    Wire__Receipt **list = xcalloc(hosts->count, sizeof(Wire__Receipt *));
     for (size_t i = 0, first = 0; i < hosts->count; first += hosts->items[i++].slots) {
         wire__receipt__init(list[i] = &receipts[i]);
         receipts[i].host = (char *)hosts->items[i].name;
@@ -155,7 +156,7 @@ static int send_receipts(struct layers *layers, struct error *error)
         receipts[i].n_ranks = hosts->items[i].slots;
     }
     Wire__Launch launch = describe_launch(layers);
-    int result = chain_report(&layers->chain, &launch, list, hosts->count, error);
+    int result = map_stack_report(&layers->stack, &launch, list, hosts->count, error);
     free(list);
     free(receipts);
     free(ranks);
@@ -169,9 +170,9 @@ void layers_on_started(void *arg, const Step__Started *started, struct printer *
     if (started->n_matched_scopes != layers->count)
         return;
     warn_of_unmatched(layers->plan->map, started->matched_scopes[layers->count - 1], printer);
-    for (size_t i = 0; i < layers->chain.count; i++)
-        must_succeed(receipts_merge_bits(&layers->chain.layers[i].matched_scopes,
-                                         &started->matched_scopes[i]));
+    for (size_t i = 0; i < layers->stack.count; i++)
+        check_oom_status(receipts_merge_bits(&layers->stack.maps[i].matched_scopes,
+                                             &started->matched_scopes[i]));
     if (send_receipts(layers, &error) < 0) {
         error_set(&error, "warning: the ranks have their maps, but no receipts: %s", error.text);
         printer_say(printer, error.text);

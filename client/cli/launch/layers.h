@@ -2,19 +2,19 @@
  * That one is published too, for the ranks of any launcher that its ranks start. */
 #pragma once
 
-#include "client/cli/launch/plan.h"
+#include "client/backend/plan.h"
 #include "client/cli/launch/printer.h"
-#include "client/common/chain.h"
-#include "client/common/maps.h"
+#include "client/inject/map_stack.h"
+#include "client/rpc/maps.h"
 
 struct layers {
     const struct plan *plan;
     char name[sizeof "rankenv-" + TICKET_ID_LENGTH]; /* of the launch */
     struct map_handle own;
     const char *ticket; /* of the innermost map */
-    struct chain chain;
+    struct map_stack stack;
     struct env *env; /* this process's, without our hooks: the maps now travel with the job */
-    Step__Map *maps[CHAIN_MOST_MAPS + 1];
+    Step__Map *maps[MAP_STACK_MAX_MAPS + 1];
     size_t count;
     unsigned needs; /* enum map_need */
     struct arena arena;

@@ -9,14 +9,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/base/buffer.h"
-#include "proto/base/program.h"
+#include "proto/util/buffer.h"
+#include "proto/util/program.h"
 
 enum {
-    MOST_IN_MEMORY = 2 * 1024 * 1024,
+    MAX_IN_MEMORY = 2 * 1024 * 1024,
     SMALL_TAIL = 4096, /* never worth a file */
     BATCH = 64 * 1024,
-    LONGEST_PROMPT = 1024,
+    MAX_PROMPT_LENGTH = 1024,
 };
 
 struct sink {
@@ -68,13 +68,13 @@ static struct sink *find_sink(struct lines *lines, int fd)
 
 struct lines *lines_create(const struct lines_options *options)
 {
-    struct lines *lines = must_calloc(1, sizeof *lines);
+    struct lines *lines = xcalloc(1, sizeof *lines);
     lines->options = *options;
-    lines->sinks = must_calloc(options->target_count * 2, sizeof *lines->sinks);
-    lines->sink_of = must_calloc(options->target_count * 2, sizeof(struct sink *));
+    lines->sinks = xcalloc(options->target_count * 2, sizeof *lines->sinks);
+    lines->sink_of = xcalloc(options->target_count * 2, sizeof(struct sink *));
     for (size_t i = 0; i < options->target_count * 2; i++)
         lines->sink_of[i] = find_sink(lines, options->targets[i / 2].fds[i % 2]);
-    lines->streams = must_calloc((size_t)options->ranks * 2, sizeof(struct stream *));
+    lines->streams = xcalloc((size_t)options->ranks * 2, sizeof(struct stream *));
     lines->label_width = snprintf(NULL, 0, "%u", options->ranks - 1);
     return lines;
 }
@@ -127,7 +127,7 @@ static void put(struct lines *lines, const struct sink *sink, const char *data, 
     if (size > (size_t)2 * BATCH)
         write_now(lines, sink->fd, data, size);
     else
-        must_succeed(buffer_append(&lines->batch, data, size));
+        check_oom_status(buffer_append(&lines->batch, data, size));
 }
 
 static void begin_line(struct lines *lines, struct stream *stream)
@@ -185,7 +185,7 @@ static void put_lines(struct lines *lines, struct stream *stream, const char *da
 static int open_spill(void)
 {
     const char *folder = getenv("TMPDIR");
-    char *path = must_format("%s/rankenv-line.XXXXXX", folder && *folder ? folder : "/tmp");
+    char *path = xasprintf("%s/rankenv-line.XXXXXX", folder && *folder ? folder : "/tmp");
     int fd = mkostemp(path, O_CLOEXEC);
     if (fd >= 0)
         unlink(path);
@@ -198,7 +198,7 @@ static bool spill(struct lines *lines, struct stream *stream)
     struct buffer *held = &stream->held;
     if (stream->spill < 0)
         stream->spill = open_spill();
-    if (stream->spill < 0 || stream->spilled + held->size > LINES_LONGEST ||
+    if (stream->spill < 0 || stream->spilled + held->size > LINES_MAX_LENGTH ||
         pwrite(stream->spill, held->data, held->size, (off_t)stream->spilled) !=
             (ssize_t)held->size)
         return false;
@@ -210,11 +210,10 @@ static bool spill(struct lines *lines, struct stream *stream)
 
 static void hold(struct lines *lines, struct stream *stream, const char *data, size_t size)
 {
-    must_succeed(buffer_append(&stream->held, data, size));
+    check_oom_status(buffer_append(&stream->held, data, size));
     lines->in_memory += size;
     /* With nowhere to keep it, a torn line is better than a lost one. */
-    if (lines->in_memory > MOST_IN_MEMORY && stream->held.size > SMALL_TAIL &&
-        !spill(lines, stream))
+    if (lines->in_memory > MAX_IN_MEMORY && stream->held.size > SMALL_TAIL && !spill(lines, stream))
         put_held(lines, stream);
 }
 
@@ -222,7 +221,7 @@ static void hold(struct lines *lines, struct stream *stream, const char *data, s
 static void note_prompt(struct lines *lines, struct stream *stream, size_t written)
 {
     stream->is_prompt = stream->sink->is_terminal && stream->held.size &&
-                        written < LONGEST_PROMPT &&
+                        written < MAX_PROMPT_LENGTH &&
                         (stream->rank == 0 || memchr(stream->held.data, '\r', stream->held.size));
     if (stream->is_prompt && !stream->is_listed) {
         stream->is_listed = true;
@@ -238,7 +237,7 @@ static struct stream *find_stream(struct lines *lines, uint32_t rank, bool is_er
         size_t target = lines->options.target_count - 1;
         while (lines->options.targets[target].first_rank > rank)
             target--;
-        *stream = must_calloc(1, sizeof **stream);
+        *stream = xcalloc(1, sizeof **stream);
         **stream = (struct stream){
             .sink = lines->sink_of[target * 2 + is_error], .rank = rank, .spill = -1};
     }

@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 enum {
-    LINES_LONGEST = 256 * 1024 * 1024 /* a longer line is written in pieces */
+    LINES_MAX_LENGTH = 256 * 1024 * 1024 /* a longer line is written in pieces */
 };
 
 /* Where the ranks from `first_rank` up to the next target's write. */

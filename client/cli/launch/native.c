@@ -10,21 +10,22 @@
 
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/layers.h"
+#include "client/cli/launch/node_options.h"
 #include "client/cli/launch/session.h"
 #include "client/cli/launch/slurm_job.h"
 #include "client/cli/launch/terminal.h"
-#include "proto/base/program.h"
-#include "proto/base/rlimits.h"
-#include "proto/base/text.h"
 #include "proto/hosts/ranks.h"
-#include "proto/launch/pattern.h"
+#include "proto/step/output_pattern.h"
+#include "proto/util/program.h"
+#include "proto/util/rlimits.h"
+#include "proto/util/text.h"
 
 static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
 {
     size_t size = 0;
     for (char *const *word = words; *word; word++)
         size += strlen(*word) + 1;
-    char *joined = must(arena_alloc(arena, size + 1));
+    char *joined = check_oom(arena_alloc(arena, size + 1));
     for (char *end = joined; *words; words++)
         end = stpcpy(end, *words) + 1;
     return BYTES(joined, size);
@@ -32,7 +33,7 @@ static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
 
 static Step__App *describe_app(const struct plan_app *planned, struct arena *arena)
 {
-    Step__App *app = must(arena_alloc(arena, sizeof *app));
+    Step__App *app = check_oom(arena_alloc(arena, sizeof *app));
     step__app__init(app);
     app->size = planned->size;
     app->argv = join_words(planned->argv, arena);
@@ -49,8 +50,8 @@ static Step__App *describe_app(const struct plan_app *planned, struct arena *are
 static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena *arena)
 {
     job->n_hosts = job->n_counts = plan->hosts.count;
-    job->hosts = must(arena_alloc(arena, job->n_hosts * sizeof(char *)));
-    job->counts = must(arena_alloc(arena, job->n_hosts * sizeof(uint32_t)));
+    job->hosts = check_oom(arena_alloc(arena, job->n_hosts * sizeof(char *)));
+    job->counts = check_oom(arena_alloc(arena, job->n_hosts * sizeof(uint32_t)));
     for (size_t i = 0; i < job->n_hosts; i++) {
         job->hosts[i] = (char *)plan->hosts.items[i].name;
         job->counts[i] = plan->hosts.items[i].slots;
@@ -60,7 +61,7 @@ static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena
     job->n_runs = plan->run_count * 2;
     job->may_oversubscribe = plan->may_oversubscribe;
     job->n_apps = plan->app_count;
-    job->apps = must(arena_alloc(arena, job->n_apps * sizeof(Step__App *)));
+    job->apps = check_oom(arena_alloc(arena, job->n_apps * sizeof(Step__App *)));
     for (size_t i = 0; i < job->n_apps; i++)
         job->apps[i] = describe_app(&plan->apps[i], arena);
 }
@@ -90,19 +91,20 @@ static void describe_resources(Step__Job *job, const struct plan *plan, struct a
 
 static void describe_process(Step__Job *job, struct env *env, struct arena *arena)
 {
-    job->limits = must(arena_alloc(arena, RLIMIT_NLIMITS * sizeof(Step__Limit *)));
+    job->limits = check_oom(arena_alloc(arena, RLIMIT_NLIMITS * sizeof(Step__Limit *)));
     for (int resource = 0; resource < RLIMIT_NLIMITS; resource++) {
         struct rlimit own;
         if (!rlimits_is_propagated(resource) || getrlimit(resource, &own) < 0)
             continue;
-        Step__Limit *limit = job->limits[job->n_limits++] = must(arena_alloc(arena, sizeof *limit));
+        Step__Limit *limit = job->limits[job->n_limits++] =
+            check_oom(arena_alloc(arena, sizeof *limit));
         step__limit__init(limit);
         limit->resource = (uint32_t)resource;
         limit->soft = own.rlim_cur;
     }
     job->umask = umask(0);
     umask(job->umask);
-    job->environment = join_words(must(env_array(env)), arena);
+    job->environment = join_words(check_oom(env_array(env)), arena);
 }
 
 static bool has_input(void)
@@ -117,11 +119,11 @@ static bool has_input(void)
 /* A file for each rank is written on its node. One for all is written here, in whole lines. */
 static int direct_output(const char *pattern, char **on_node, int *fd, struct error *error)
 {
-    int is_per_rank = pattern ? pattern_check(pattern, error) : 0;
+    int is_per_rank = pattern ? output_pattern_check(pattern, error) : 0;
     if (is_per_rank > 0)
         *on_node = (char *)pattern;
     else if (pattern)
-        *fd = pattern_open(pattern, 0, "", error);
+        *fd = output_pattern_open(pattern, 0, "", error);
     return *fd < 0 ? -1 : 0;
 }
 
@@ -164,12 +166,12 @@ static int run(const struct plan *plan, struct layers *layers, struct root *root
     job.head_node = root->layout.head_node;
     job.port = root->port;
     job.root_addr = root->address;
-    job.silence_ms = reach_running_silence_ms(&plan->reach);
+    job.idle_timeout_ms = node_options_running_idle_timeout_ms(&plan->node_options);
     job.size = terminal_size(&size) ? &size : NULL;
     describe_ranks(&job, plan, arena);
     describe_resources(&job, plan, arena);
     describe_process(&job, layers->env, arena);
-    struct lines_target *targets = must(arena_alloc(arena, plan->app_count * sizeof *targets));
+    struct lines_target *targets = check_oom(arena_alloc(arena, plan->app_count * sizeof *targets));
     for (uint32_t i = 0, first = 0; i < plan->app_count; first += plan->apps[i++].size)
         targets[i] = (struct lines_target){{STDOUT_FILENO, STDERR_FILENO}, first};
     if (!plan->dry_run && connect_streams(&job, plan, targets, error) < 0)
@@ -228,7 +230,7 @@ int native_launch(const struct plan *plan)
         struct root root;
         struct root_request request = {
             .hosts = &plan->hosts,
-            .reach = &plan->reach,
+            .node_options = &plan->node_options,
             .wants_port = layers.needs & MAP_NEEDS_PORT,
             .wants_address = layers.needs & MAP_NEEDS_ROOT_ADDR,
             .verbose = plan->verbose,
@@ -242,7 +244,7 @@ int native_launch(const struct plan *plan)
     if (status == 0)
         status = layers_finish(&layers, &error);
     layers_release(&layers);
-    return status < 0 ? complain("%s", error.text) : status;
+    return status < 0 ? log_error("%s", error.text) : status;
 }
 
 bool native_is_warm(const struct plan *plan)
@@ -250,11 +252,11 @@ bool native_is_warm(const struct plan *plan)
     struct directory directory = {0};
     struct hosts cold = {0};
     struct error ignored;
-    bool is_warm =
-        daemons_are_up(&directory) &&
-        directory_list_missing(&directory, &plan->hosts, root_head_node(&plan->hosts, &plan->reach),
-                               &cold, &ignored) == 0 &&
-        cold.count == 0;
+    bool is_warm = daemons_are_up(&directory) &&
+                   directory_list_missing(&directory, &plan->hosts,
+                                          root_head_node(&plan->hosts, &plan->node_options), &cold,
+                                          &ignored) == 0 &&
+                   cold.count == 0;
     hosts_release(&cold);
     directory_release(&directory);
     return is_warm;

@@ -1,7 +1,7 @@
 /* rankenv launch --via native: our own steps start the ranks. */
 #pragma once
 
-#include "client/cli/launch/plan.h"
+#include "client/backend/plan.h"
 
 /* Honours --dry-run, and returns the exit status. */
 int native_launch(const struct plan *plan);

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "client/cli/launch/progress.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 enum {
     PROMPT_DELAY_MS = 150
@@ -44,7 +44,7 @@ struct printer {
 
 struct printer *printer_create(const struct lines_options *options)
 {
-    struct printer *printer = must_calloc(1, sizeof *printer);
+    struct printer *printer = xcalloc(1, sizeof *printer);
     printer->options = *options;
     printer->bell = -1;
     pthread_mutex_init(&printer->lock, NULL);
@@ -89,7 +89,7 @@ static int print(struct lines *lines, const struct item *item)
     int failure = item->kind == LAST_WORDS ? lines_finish(lines) : 0;
     if (item->size) {
         lines_make_way(lines);
-        complain("%s", item->data);
+        log_error("%s", item->data);
     }
     return failure;
 }
@@ -128,7 +128,7 @@ static void *run(void *arg)
 
 static void submit(struct printer *printer, const struct item *header, const void *data)
 {
-    struct item *item = must(malloc(sizeof *item + header->size + 1));
+    struct item *item = check_oom(malloc(sizeof *item + header->size + 1));
     *item = *header;
     if (header->size)
         memcpy(item->data, data, header->size);
@@ -137,7 +137,7 @@ static void submit(struct printer *printer, const struct item *header, const voi
         printer->lines = lines_create(&printer->options);
         printer->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
         if (printer->bell < 0 || pthread_create(&printer->thread, NULL, run, printer) != 0)
-            _exit(complain("can't start a thread to write the output; see ulimit -u and -n"));
+            _exit(log_error("can't start a thread to write the output; see ulimit -u and -n"));
     }
     pthread_mutex_lock(&printer->lock);
     STAILQ_INSERT_TAIL(&printer->items, item, next);

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "client/cli/launch/lines.h"
-#include "proto/launch/message.h"
+#include "proto/step/message.h"
 
 struct printer *printer_create(const struct lines_options *options);
 /* Only once printer_poll has said `finished`. */

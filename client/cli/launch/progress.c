@@ -7,7 +7,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "proto/base/io.h"
+#include "proto/util/io.h"
 
 #define ERASE_LINE "\r\033[K"
 #define FAINT "\033[2m"

@@ -10,12 +10,13 @@
 
 #include "client/cli/head.h"
 #include "client/cli/launch/daemons.h"
+#include "client/cli/launch/node_options.h"
 #include "client/cli/launch/progress.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
-#include "proto/launch/leash.h"
-#include "proto/launch/step_folder.h"
+#include "proto/step/control_socket.h"
+#include "proto/step/session_folder.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/local.h"
 
 enum {
@@ -26,8 +27,8 @@ enum {
 
 void root_send(struct root *root, const Step__Message *message)
 {
-    struct packet *packet = must(packet_pack(message));
-    must_succeed(channel_queue(&root->channel, packet));
+    struct packet *packet = check_oom(packet_pack(message));
+    check_oom_status(channel_queue(&root->channel, packet));
     packet_release(packet);
     channel_flush(&root->channel);
 }
@@ -39,12 +40,12 @@ int root_explain_loss(struct error *error)
     return error_set(error, "lost %s: its rankenv-step has gone", here);
 }
 
-void root_show_awaited(const struct root *root, const Step__Pulse *pulse, const char *what)
+void root_show_awaited(const struct root *root, const Step__Heartbeat *heartbeat, const char *what)
 {
     struct hosts awaited = {0};
     struct error ignored;
-    for (size_t i = 0; i < pulse->n_awaited; i++) {
-        uint32_t node = layout_node_of_station(&root->layout, pulse->awaited[i]);
+    for (size_t i = 0; i < heartbeat->n_awaited; i++) {
+        uint32_t node = layout_node_of_tree_node(&root->layout, heartbeat->awaited[i]);
         if (node < root->layout.nodes)
             hosts_add(&awaited, root->hosts->items[node].name, 0, &ignored);
     }
@@ -52,10 +53,10 @@ void root_show_awaited(const struct root *root, const Step__Pulse *pulse, const 
     hosts_release(&awaited);
 }
 
-uint32_t root_head_node(const struct hosts *hosts, const struct reach *reach)
+uint32_t root_head_node(const struct hosts *hosts, const struct node_options *node_options)
 {
     /* Under Slurm this process may be in no step at all, so it must not be any rank's ancestor. */
-    uint32_t node = reach_uses_srun(reach) ? (uint32_t)hosts->count : 0;
+    uint32_t node = node_options_uses_srun(node_options) ? (uint32_t)hosts->count : 0;
     while (node < hosts->count && !hosts_is_this_machine(hosts->items[node].name))
         node++;
     return node;
@@ -64,23 +65,24 @@ uint32_t root_head_node(const struct hosts *hosts, const struct reach *reach)
 static int start_own_step(struct root *root, struct error *error)
 {
     int ends[2];
-    struct env *plain = must(env_copy(head_launcher_env()));
-    root->step_leash = leash_start_step(must(env_array(plain)), &root->step, error);
+    struct env *plain = check_oom(env_copy(head_launcher_env()));
+    root->step_control_socket =
+        control_socket_start_step(check_oom(env_array(plain)), &root->step, error);
     env_destroy(plain);
-    if (root->step_leash < 0)
+    if (root->step_control_socket < 0)
         return -1;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(error, "can't make a socket: %s", strerror(errno));
-    leash_send(root->step_leash, LEASH_SERVE, ends[1], NULL);
+    control_socket_send(root->step_control_socket, CONTROL_SOCKET_SERVE, ends[1], NULL);
     close(ends[1]);
     root->channel.fd = ends[0];
     return 0;
 }
 
 /* A launch on this machine alone needs no daemon, and uses one only for its warm step. */
-static int reach_step(struct root *root, struct directory *directory, struct error *error)
+static int node_options_step(struct root *root, struct directory *directory, struct error *error)
 {
-    if (layout_stations(&root->layout) == 1 && !daemons_are_up(directory))
+    if (layout_tree_nodes(&root->layout) == 1 && !daemons_are_up(directory))
         return start_own_step(root, error);
     root->channel.fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), directory, error);
     return root->channel.fd < 0 ? -1 : 0;
@@ -92,18 +94,18 @@ static void say_plan(const struct root *root, const struct root_request *request
     struct buffer names = {0};
     hosts_fold(cold, &names);
     if (cold->count)
-        complain("starting daemons on %s by %s; rankenv up would keep them", buffer_text(&names),
-                 reach_uses_srun(request->reach) ? "srun" : "ssh");
+        log_error("starting daemons on %s by %s; rankenv up would keep them", buffer_text(&names),
+                  node_options_uses_srun(request->node_options) ? "srun" : "ssh");
     else if (root->step)
-        complain("starting a step on this machine");
+        log_error("starting a step on this machine");
     else
-        complain("using the daemons that are up");
+        log_error("using the daemons that are up");
     buffer_release(&names);
 }
 
 /* Returns how many hosts had no daemon, or -1. */
-static int64_t boot_missing(struct root *root, const struct root_request *request,
-                            struct directory *directory, struct error *error)
+static int64_t bootstrap_missing(struct root *root, const struct root_request *request,
+                                 struct directory *directory, struct error *error)
 {
     struct hosts cold = {0};
     int result =
@@ -111,39 +113,40 @@ static int64_t boot_missing(struct root *root, const struct root_request *reques
     if (request->verbose)
         say_plan(root, request, &cold);
     if (result == 0 && cold.count)
-        result = root->cold_leash = daemons_boot(&cold, request->reach, false, directory, error);
+        result = root->cold_control_socket =
+            daemons_bootstrap(&cold, request->node_options, false, directory, error);
     int64_t count = (int64_t)cold.count;
     hosts_release(&cold);
     return result < 0 ? -1 : count;
 }
 
-static void send_wiring(struct root *root, const struct root_request *request,
-                        const struct directory *directory)
+static void send_overlay(struct root *root, const struct root_request *request,
+                         const struct directory *directory)
 {
     char here[HOST_SIZE];
     local_host(here);
-    Step__Wiring wiring = STEP__WIRING__INIT;
-    wiring.n_stations = layout_stations(&root->layout);
-    wiring.stations = must_calloc(wiring.n_stations, sizeof(Step__Station *));
-    Step__Station *stations = must_calloc(wiring.n_stations, sizeof *stations);
-    for (uint32_t i = 0; i < wiring.n_stations; i++) {
-        Step__Station *station = wiring.stations[i] = &stations[i];
-        step__station__init(station);
-        station->host = here;
+    Step__Overlay overlay = STEP__OVERLAY__INIT;
+    overlay.n_tree_nodes = layout_tree_nodes(&root->layout);
+    overlay.tree_nodes = xcalloc(overlay.n_tree_nodes, sizeof(Step__TreeNode *));
+    Step__TreeNode *tree_nodes = xcalloc(overlay.n_tree_nodes, sizeof *tree_nodes);
+    for (uint32_t i = 0; i < overlay.n_tree_nodes; i++) {
+        Step__TreeNode *tree_node = overlay.tree_nodes[i] = &tree_nodes[i];
+        step__tree_node__init(tree_node);
+        tree_node->host = here;
         if (i > 0) {
-            station->host =
-                (char *)root->hosts->items[layout_node_of_station(&root->layout, i)].name;
-            station->contact = (char *)directory_find(directory, station->host);
+            tree_node->host =
+                (char *)root->hosts->items[layout_node_of_tree_node(&root->layout, i)].name;
+            tree_node->contact = (char *)directory_find(directory, tree_node->host);
         }
     }
-    wiring.fanout = reach_fanout(request->reach, directory->fanout);
-    wiring.silence_ms = reach_silence_ms(request->reach);
-    wiring.window = ROOT_WINDOW;
-    wiring.wants_port = request->wants_port;
-    wiring.port_station = layout_station_of_node(&root->layout, 0);
-    root_send(root, STEP_MESSAGE(WIRING, wiring, &wiring));
-    free(wiring.stations);
-    free(stations);
+    overlay.fanout = node_options_fanout(request->node_options, directory->fanout);
+    overlay.idle_timeout_ms = node_options_idle_timeout_ms(request->node_options);
+    overlay.window = ROOT_WINDOW;
+    overlay.wants_port = request->wants_port;
+    overlay.port_tree_node = layout_tree_node_of_node(&root->layout, 0);
+    root_send(root, STEP_MESSAGE(OVERLAY, overlay, &overlay));
+    free(overlay.tree_nodes);
+    free(tree_nodes);
 }
 
 static void send_offer_to_all(struct root *root, const Step__Offer *made)
@@ -167,8 +170,8 @@ static int hear(struct root *root, const Step__Message *message, struct error *e
     case STEP__MESSAGE__BODY_ROOT_ADDR:
         text_copy(root->address, sizeof root->address, message->root_addr);
         return 1;
-    case STEP__MESSAGE__BODY_PULSE:
-        root_show_awaited(root, message->pulse, "answer");
+    case STEP__MESSAGE__BODY_HEARTBEAT:
+        root_show_awaited(root, message->heartbeat, "answer");
         return 0;
     case STEP__MESSAGE__BODY_REFUSED:
         return error_set(error, "%s", message->refused);
@@ -205,21 +208,21 @@ static int await_answer(struct root *root, struct error *error)
 static int attempt(struct root *root, const struct root_request *request, struct error *error)
 {
     struct directory directory = {0};
-    int64_t cold = reach_step(root, &directory, error) < 0
+    int64_t cold = node_options_step(root, &directory, error) < 0
                        ? -1
-                       : boot_missing(root, request, &directory, error);
+                       : bootstrap_missing(root, request, &directory, error);
     if (cold >= 0)
-        send_wiring(root, request, &directory);
+        send_overlay(root, request, &directory);
     directory_release(&directory);
     int64_t began = io_now_ms();
     int outcome = cold < 0 ? -1 : await_answer(root, error);
     if (outcome == 0 && request->wants_address) {
-        root_send(root, STEP_MESSAGE(LISTEN, listen, layout_station_of_node(&root->layout, 0)));
+        root_send(root, STEP_MESSAGE(LISTEN, listen, layout_tree_node_of_node(&root->layout, 0)));
         outcome = await_answer(root, error);
     }
-    bool all_cold = cold + 1 == layout_stations(&root->layout);
+    bool all_cold = cold + 1 == layout_tree_nodes(&root->layout);
     if (outcome == STALE &&
-        (all_cold || io_now_ms() - began > reach_silence_ms(request->reach) / 8))
+        (all_cold || io_now_ms() - began > node_options_idle_timeout_ms(request->node_options) / 8))
         return -1;
     return outcome;
 }
@@ -227,7 +230,7 @@ static int attempt(struct root *root, const struct root_request *request, struct
 static int drop_dead_daemons(struct error *error)
 {
     struct directory directory = {0};
-    int result = daemons_muster(&(Wire__Roster)WIRE__ROSTER__INIT, &directory, error);
+    int result = daemons_join(&(Wire__Membership)WIRE__MEMBERSHIP__INIT, &directory, error);
     directory_release(&directory);
     return result;
 }
@@ -238,9 +241,9 @@ int root_open(struct root *root, const struct root_request *request, struct erro
         .channel.fd = -1,
         .hosts = request->hosts,
         .layout.nodes = (uint32_t)request->hosts->count,
-        .layout.head_node = root_head_node(request->hosts, request->reach),
-        .cold_leash = -1,
-        .step_leash = -1,
+        .layout.head_node = root_head_node(request->hosts, request->node_options),
+        .cold_control_socket = -1,
+        .step_control_socket = -1,
     };
     int outcome = attempt(root, request, error);
     if (outcome == STALE) {
@@ -251,26 +254,26 @@ int root_open(struct root *root, const struct root_request *request, struct erro
 }
 
 /* If the job ended right after us, Slurm would count a step that was left as cancelled. */
-static void await_cold_daemons(int leash)
+static void await_cold_daemons(int control_socket)
 {
-    shutdown(leash, SHUT_WR);
-    poll(&(struct pollfd){.fd = leash, .events = POLLRDHUP}, 1, PARTING_MS);
+    shutdown(control_socket, SHUT_WR);
+    poll(&(struct pollfd){.fd = control_socket, .events = POLLRDHUP}, 1, PARTING_MS);
 }
 
 void root_close(struct root *root)
 {
     channel_release(&root->channel);
-    if (root->cold_leash >= 0 && root->is_whole)
-        await_cold_daemons(root->cold_leash);
-    if (root->cold_leash >= 0)
-        close(root->cold_leash);
-    if (root->step_leash >= 0)
-        close(root->step_leash);
+    if (root->cold_control_socket >= 0 && root->is_whole)
+        await_cold_daemons(root->cold_control_socket);
+    if (root->cold_control_socket >= 0)
+        close(root->cold_control_socket);
+    if (root->step_control_socket >= 0)
+        close(root->step_control_socket);
     int status = 0;
     if (root->step > 0)
         TEMP_FAILURE_RETRY(waitpid(root->step, &status, 0));
     if (WIFSIGNALED(status))
-        step_folder_remove_abandoned();
-    root->cold_leash = root->step_leash = -1;
+        session_folder_remove_abandoned();
+    root->cold_control_socket = root->step_control_socket = -1;
     root->step = 0;
 }

@@ -3,10 +3,10 @@
 
 #include <sys/types.h>
 
-#include "client/cli/launch/reach.h"
+#include "client/cli/launch/node_options.h"
 #include "proto/hosts/addresses.h"
-#include "proto/launch/channel.h"
-#include "proto/launch/layout.h"
+#include "proto/step/channel.h"
+#include "proto/step/layout.h"
 
 enum {
     ROOT_WINDOW = 1024 * 1024 /* bytes of output on their way to the reader */
@@ -18,15 +18,15 @@ struct root {
     struct layout layout; /* of stations only: it has no ranks */
     uint32_t port;
     char address[ADDRESS_SIZE]; /* of the first host; empty unless it was asked for */
-    int cold_leash;             /* while it is open, the daemons that were started for us stay */
-    int step_leash;             /* of a step that is our own child */
+    int cold_control_socket;    /* while it is open, the daemons that were started for us stay */
+    int step_control_socket;    /* of a step that is our own child */
     pid_t step;
     bool is_whole; /* the job is over, and no node was lost */
 };
 
 struct root_request {
     const struct hosts *hosts;
-    const struct reach *reach;
+    const struct node_options *node_options;
     bool wants_port;    /* on the first host */
     bool wants_address; /* of the first host, which all others reach */
     bool verbose;
@@ -38,10 +38,10 @@ int root_open(struct root *root, const struct root_request *request, struct erro
 void root_close(struct root *root);
 
 /* The host whose ranks the root step runs itself, or their number if there is none. */
-uint32_t root_head_node(const struct hosts *hosts, const struct reach *reach);
+uint32_t root_head_node(const struct hosts *hosts, const struct node_options *node_options);
 
 void root_send(struct root *root, const Step__Message *message);
 /* Shows on a terminal which hosts the pulse is waiting for. */
-void root_show_awaited(const struct root *root, const Step__Pulse *pulse, const char *what);
+void root_show_awaited(const struct root *root, const Step__Heartbeat *heartbeat, const char *what);
 /* Why the stream has ended. */
 int root_explain_loss(struct error *error);

@@ -11,9 +11,9 @@
 #include "client/cli/launch/progress.h"
 #include "client/cli/launch/survey.h"
 #include "client/cli/launch/terminal.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
     INPUT_WINDOW = 512 * 1024,
@@ -103,7 +103,7 @@ static void take_failure(struct session *session, const Step__Failure *failure)
 {
     int status = (int)failure->status;
     uint32_t grace = grace_ms(session);
-    uint32_t left_of_timeout = session->setup->job->silence_ms / 4;
+    uint32_t left_of_timeout = session->setup->job->idle_timeout_ms / 4;
     session->lost_a_node |= failure->lost;
     if (failure->lost && grace > left_of_timeout)
         grace = left_of_timeout;
@@ -142,7 +142,8 @@ static void take_silence(struct session *session, const Step__Silence *silence)
         error_set(&text, "%s answers again", silence->host);
     else
         error_set(&text, "%s has been silent for %d s; the job ends if that lasts %.3g s",
-                  silence->host, STEP_OVERDUE_MS / 1000, session->setup->job->silence_ms / 1000.0);
+                  silence->host, STEP_OVERDUE_MS / 1000,
+                  session->setup->job->idle_timeout_ms / 1000.0);
     printer_say(session->printer, text.text);
 }
 
@@ -182,9 +183,9 @@ static void take(struct session *session, const struct arrival *arrival)
     case STEP__MESSAGE__BODY_FAILURE:
         take_failure(session, message->failure);
         break;
-    case STEP__MESSAGE__BODY_PULSE:
+    case STEP__MESSAGE__BODY_HEARTBEAT:
         if (session->ending_since && io_now_ms() - session->ending_since >= PROGRESS_AFTER_MS)
-            root_show_awaited(session->root, message->pulse, "end");
+            root_show_awaited(session->root, message->heartbeat, "end");
         break;
     case STEP__MESSAGE__BODY_DONE:
         session->root->is_whole = !session->lost_a_node;
@@ -223,7 +224,7 @@ static void lose_reader(struct session *session, int cause)
     decide(session, cause == EPIPE ? 128 + SIGPIPE : EXIT_OWN_FAILURE, error.text,
            grace_ms(session));
     if (is_news && session->done && *error.text)
-        complain("%s", error.text);
+        log_error("%s", error.text);
 }
 
 static void hear_printer(struct session *session)
@@ -241,7 +242,7 @@ static void hear_printer(struct session *session)
 
 static void send_to_rank_0(struct session *session, Step__Routed *routed)
 {
-    routed->to = layout_station_of_node(&session->root->layout, 0);
+    routed->to = layout_tree_node_of_node(&session->root->layout, 0);
     root_send(session->root, STEP_MESSAGE(ROUTED, routed, routed));
 }
 
@@ -394,7 +395,7 @@ int session_run(const struct session_setup *setup)
         .time_limit_at = plan->time_limit_s ? io_now_ms() + (int64_t)plan->time_limit_s * 1000 : 0,
     };
     if (session.signals < 0)
-        return complain("can't listen for signals: %s", strerror(errno));
+        return log_error("can't listen for signals: %s", strerror(errno));
     root_send(setup->root, STEP_MESSAGE(JOB, job, setup->job));
     packet_tune_malloc();
     bool passes_rank_0 = setup->job->is_interactive || (plan->size == 1 && !plan->label);

@@ -2,7 +2,7 @@
  * when the job must end and with which status. */
 #pragma once
 
-#include "client/cli/launch/plan.h"
+#include "client/backend/plan.h"
 #include "client/cli/launch/printer.h"
 #include "client/cli/launch/root.h"
 

@@ -4,14 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/base/capture.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
 #include "proto/hosts/hosts.h"
-#include "proto/launch/step_changes.h"
+#include "proto/step/slurm_changes.h"
+#include "proto/util/capture.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
-    SCONTROL_PATIENCE_MS = 60000
+    SCONTROL_TIMEOUT_MS = 60000
 };
 
 static const char *variable(const char *name)
@@ -53,12 +53,12 @@ const char *slurm_job_gpu_binding(struct arena *arena)
     if (text_after(binding, "verbose"))
         binding += strspn(binding + strlen("verbose"), ",") + strlen("verbose");
     if (*binding && *binding != '+')
-        return must(arena_copy(arena, binding, strcspn(binding, "+")));
+        return check_oom(arena_copy(arena, binding, strcspn(binding, "+")));
     if (gpus_per_task())
         snprintf(text, sizeof text, "per_task:%lu", gpus_per_task());
     else if (count_in(variable("SLURM_NTASKS_PER_GPU")))
         snprintf(text, sizeof text, "single:%lu", count_in(variable("SLURM_NTASKS_PER_GPU")));
-    return must(arena_strdup(arena, text));
+    return check_oom(arena_strdup(arena, text));
 }
 
 uint32_t slurm_job_cpus_per_task(void)
@@ -101,14 +101,14 @@ static uint32_t count_gpus(const char *line)
 }
 
 /* Fills in each host's GPUs, and returns the fewest that any node of the job has, or -1. */
-static int64_t ask_shares(const Wire__Boot *boot, uint32_t *shares, struct error *error)
+static int64_t ask_shares(const Wire__Bootstrap *bootstrap, uint32_t *shares, struct error *error)
 {
     struct buffer text = {0};
     char heading[64];
     int64_t fewest = -1;
     snprintf(heading, sizeof heading, "JobId=%s ", slurm_job_id());
     capture_output((char *[]){"scontrol", "--details", "show", "job", (char *)slurm_job_id(), NULL},
-                   SCONTROL_PATIENCE_MS, &text);
+                   SCONTROL_TIMEOUT_MS, &text);
     /* The last element of an array has the id of them all. */
     bool is_ours = false;
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
@@ -120,8 +120,8 @@ static int64_t ask_shares(const Wire__Boot *boot, uint32_t *shares, struct error
         uint32_t gpus = count_gpus(line);
         nodes[strcspn(nodes, " ")] = '\0';
         fewest = fewest < 0 || gpus < fewest ? gpus : fewest;
-        for (size_t i = 0; hosts_count(nodes, error) > 0 && i < boot->n_hosts; i++)
-            if (hosts_match(nodes, boot->hosts[i]))
+        for (size_t i = 0; hosts_count(nodes, error) > 0 && i < bootstrap->n_hosts; i++)
+            if (hosts_match(nodes, bootstrap->hosts[i]))
                 shares[i] = gpus;
     }
     buffer_release(&text);
@@ -131,53 +131,55 @@ static int64_t ask_shares(const Wire__Boot *boot, uint32_t *shares, struct error
     return fewest;
 }
 
-static void add_step(Wire__Boot *boot, size_t hosts, const char *option, uint32_t gpus,
+static void add_step(Wire__Bootstrap *bootstrap, size_t hosts, const char *option, uint32_t gpus,
                      struct arena *arena)
 {
     char text[32] = "";
     if (gpus)
         snprintf(text, sizeof text, "%s%u", option, gpus);
-    Wire__SlurmStep *step = boot->steps[boot->n_steps++] = must(arena_alloc(arena, sizeof *step));
+    Wire__SlurmStep *step = bootstrap->steps[bootstrap->n_steps++] =
+        check_oom(arena_alloc(arena, sizeof *step));
     wire__slurm_step__init(step);
     step->hosts = (uint32_t)hosts;
-    step->gpus_option = must(arena_strdup(arena, text));
+    step->gpus_option = check_oom(arena_strdup(arena, text));
 }
 
 /* A step may ask each of its nodes only for as many GPUs as every node of the job has. So a node
  * that has more gets a step to itself. */
-static int split_by_gpus(Wire__Boot *boot, struct arena *arena, struct error *error)
+static int split_by_gpus(Wire__Bootstrap *bootstrap, struct arena *arena, struct error *error)
 {
-    uint32_t *shares = must_calloc(boot->n_hosts, sizeof *shares);
-    int64_t fewest = ask_shares(boot, shares, error);
+    uint32_t *shares = xcalloc(bootstrap->n_hosts, sizeof *shares);
+    int64_t fewest = ask_shares(bootstrap, shares, error);
     size_t count = 0;
-    for (size_t i = 0; fewest >= 0 && i < boot->n_hosts; i++) {
+    for (size_t i = 0; fewest >= 0 && i < bootstrap->n_hosts; i++) {
         if (shares[i] > fewest)
-            add_step(boot, 1, "--gpus=", shares[i], arena);
+            add_step(bootstrap, 1, "--gpus=", shares[i], arena);
         else
             continue;
-        char *host = boot->hosts[i];
-        boot->hosts[i] = boot->hosts[count];
-        boot->hosts[count++] = host;
+        char *host = bootstrap->hosts[i];
+        bootstrap->hosts[i] = bootstrap->hosts[count];
+        bootstrap->hosts[count++] = host;
     }
-    if (fewest >= 0 && count < boot->n_hosts)
-        add_step(boot, boot->n_hosts - count, "--gres=gpu:", (uint32_t)fewest, arena);
+    if (fewest >= 0 && count < bootstrap->n_hosts)
+        add_step(bootstrap, bootstrap->n_hosts - count, "--gres=gpu:", (uint32_t)fewest, arena);
     free(shares);
     return fewest < 0 ? -1 : 0;
 }
 
-int slurm_job_plan_steps(Wire__Boot *boot, struct env *env, struct arena *arena,
+int slurm_job_plan_steps(Wire__Bootstrap *bootstrap, struct env *env, struct arena *arena,
                          struct error *error)
 {
-    boot->steps = must(arena_alloc(arena, boot->n_hosts * sizeof(Wire__SlurmStep *)));
-    boot->unbinds_gpus = *slurm_job_gpu_binding(arena) != '\0';
+    bootstrap->steps =
+        check_oom(arena_alloc(arena, bootstrap->n_hosts * sizeof(Wire__SlurmStep *)));
+    bootstrap->unbinds_gpus = *slurm_job_gpu_binding(arena) != '\0';
     drop_step_requests(env);
-    step_changes_note(env);
+    slurm_changes_note(env);
     /* A step inherits the job's request, which is all of each node's only if it was made by node.
      */
     if (*slurm_job_id() &&
         (gpus_per_task() || *variable("SLURM_GPUS") || *variable("SLURM_GPUS_PER_SOCKET") ||
          *variable("SLURM_NTASKS_PER_GPU")))
-        return split_by_gpus(boot, arena, error);
-    add_step(boot, boot->n_hosts, "", 0, arena);
+        return split_by_gpus(bootstrap, arena, error);
+    add_step(bootstrap, bootstrap->n_hosts, "", 0, arena);
     return 0;
 }

@@ -2,9 +2,9 @@
  * would give them. */
 #pragma once
 
-#include "proto/base/arena.h"
-#include "proto/base/env.h"
-#include "proto/base/error.h"
+#include "proto/util/arena.h"
+#include "proto/util/env.h"
+#include "proto/util/error.h"
 #include "proto/wire/message.h"
 
 /* Empty outside a job. */
@@ -16,5 +16,5 @@ uint32_t slurm_job_cpus_per_task(void);
 
 /* Arranges the daemons' job steps so that each holds all that the job has on its node. It may put
  * the hosts of `boot` in another order, and takes from `env` what is meant for the user's steps. */
-int slurm_job_plan_steps(Wire__Boot *boot, struct env *env, struct arena *arena,
+int slurm_job_plan_steps(Wire__Bootstrap *bootstrap, struct env *env, struct arena *arena,
                          struct error *error);

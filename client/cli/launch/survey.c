@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 struct survey {
     const struct plan *plan;
@@ -13,9 +13,9 @@ struct survey {
 
 struct survey *survey_create(const struct plan *plan, bool keeps)
 {
-    struct survey *survey = must_calloc(1, sizeof *survey);
+    struct survey *survey = xcalloc(1, sizeof *survey);
     survey->plan = plan;
-    survey->texts = keeps ? must_calloc(plan->size, sizeof(char *)) : NULL;
+    survey->texts = keeps ? xcalloc(plan->size, sizeof(char *)) : NULL;
     return survey;
 }
 
@@ -36,7 +36,7 @@ bool survey_add(struct survey *survey, const Step__Placed *placed)
         struct buffer text = {0};
         buffer_format(&text, "CPUs %s, GPUs ", each->cpus);
         text_shell_quote(&text, *each->gpus ? each->gpus : "none");
-        survey->texts[each->rank] = must(buffer_take(&text));
+        survey->texts[each->rank] = check_oom(buffer_take(&text));
     }
     return ++survey->answers == survey->plan->hosts.count;
 }

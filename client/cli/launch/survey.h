@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "client/cli/launch/plan.h"
+#include "client/backend/plan.h"
 
 /* Unless it `keeps` the answers, it only counts them. */
 struct survey *survey_create(const struct plan *plan, bool keeps);

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "proto/launch/message.h"
+#include "proto/step/message.h"
 
 /* Whether our input, output and errors are a terminal, and we are in its foreground. */
 bool terminal_is_ours(void);

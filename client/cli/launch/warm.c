@@ -1,9 +1,9 @@
 #include "client/cli/launch/warm.h"
 
 #include "client/cli/head.h"
-#include "client/common/daemon.h"
-#include "client/common/daemon_scope.h"
-#include "proto/base/program.h"
+#include "client/rpc/daemon.h"
+#include "client/rpc/daemon_scope.h"
+#include "proto/util/program.h"
 
 void warm_describe_caller(Wire__Heritage *heritage, uint64_t limits[RLIMITS_COUNT])
 {
@@ -14,15 +14,15 @@ void warm_describe_caller(Wire__Heritage *heritage, uint64_t limits[RLIMITS_COUN
     heritage->unnamed_job = daemon_scope_unnamed_job(head_env());
 }
 
-static bool suits_caller(const Wire__Heritage *founder)
+static bool suits_caller(const Wire__Heritage *leader)
 {
     Wire__Heritage caller;
     uint64_t limits[RLIMITS_COUNT];
     warm_describe_caller(&caller, limits);
-    if (!founder || founder->unnamed_job != caller.unnamed_job)
+    if (!leader || leader->unnamed_job != caller.unnamed_job)
         return false;
-    for (size_t i = 0; i < founder->n_limits && i < RLIMITS_COUNT; i++)
-        if (founder->limits[i] < limits[i])
+    for (size_t i = 0; i < leader->n_limits && i < RLIMITS_COUNT; i++)
+        if (leader->limits[i] < limits[i])
             return false;
     return true;
 }
@@ -32,13 +32,14 @@ static bool is_up(uint64_t scope, bool must_suit)
     struct arena arena = {0};
     struct error ignored;
     struct daemon daemon = daemon_running(DAEMON_HOME, scope);
-    const Wire__Message *reply = daemon_ask(&daemon, LAUNCH_MESSAGE(ASK_ROSTER, ask_roster, true),
-                                            WIRE__MESSAGE__BODY_LAUNCH, 0, &arena, &ignored);
+    const Wire__Message *reply =
+        daemon_ask(&daemon, LAUNCH_MESSAGE(ASK_MEMBERSHIP, ask_membership, true),
+                   WIRE__MESSAGE__BODY_LAUNCH, 0, &arena, &ignored);
     daemon_close(&daemon);
-    const Wire__Roster *roster = reply ? launch_roster_in(reply) : NULL;
-    bool found = roster && roster->n_members > 0;
+    const Wire__Membership *membership = reply ? launch_membership_in(reply) : NULL;
+    bool found = membership && membership->n_members > 0;
     if (found && must_suit)
-        found = suits_caller(roster->heritage);
+        found = suits_caller(membership->heritage);
     arena_release(&arena);
     return found;
 }
@@ -49,7 +50,7 @@ static void add_those_up(const struct buffer *running, enum daemon_distance dist
     const uint64_t *scopes = (const void *)running->data;
     for (size_t i = 0; i < running->size / sizeof *scopes; i++)
         if (daemon_scope_distance(scopes[i], head_env()) == distance && is_up(scopes[i], must_suit))
-            must_succeed(buffer_append(found, &scopes[i], sizeof *scopes));
+            check_oom_status(buffer_append(found, &scopes[i], sizeof *scopes));
 }
 
 bool warm_find(uint64_t *scope)

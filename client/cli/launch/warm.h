@@ -2,9 +2,9 @@
  * has a roster: the one that founded it, or a member where up ran on another node. */
 #pragma once
 
-#include "proto/base/buffer.h"
-#include "proto/base/rlimits.h"
-#include "proto/launch/control.h"
+#include "proto/util/buffer.h"
+#include "proto/util/rlimits.h"
+#include "proto/wire/launch_control.h"
 
 /* What this process would hand down to ranks if it ran rankenv up. `limits` is the storage. */
 void warm_describe_caller(Wire__Heritage *heritage, uint64_t limits[RLIMITS_COUNT]);

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "client/launchers/hooks.h"
-#include "proto/base/table.h"
-#include "proto/base/text.h"
+#include "proto/util/table.h"
+#include "proto/util/text.h"
 
 #define SHELL_PLUGINS_VARIABLE "FLUX_SHELL_RC_PATH"
 
@@ -58,11 +58,11 @@ static const char *find_queueing(char *const *words)
 }
 
 /* An instance's first program gets this environment, and has no shim to hide. */
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     char name[32];
-    const char *queueing = find_queueing(command->argv + 1);
+    const char *queueing = find_queueing(command->words + 1);
     if (queueing) {
         snprintf(name, sizeof name, "flux %s", queueing);
         return launcher_refuse_queueing(name, error);
@@ -74,12 +74,12 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
     return 0;
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    if (launcher_begin_facts(env, "flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", take, error) < 0)
+    if (launcher_begin_facts(env, "flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", injection, error) < 0)
         return -1;
-    take->facts.local_rank = launcher_fact(env, "FLUX_TASK_LOCAL_ID");
-    launcher_only_app(take);
+    injection->facts.local_rank = launcher_fact(env, "FLUX_TASK_LOCAL_ID");
+    launcher_only_app(injection);
     const char *job = env_get(env, "FLUX_JOB_ID");
     const char *path = env_get(env, "FLUX_JOB_ID_PATH");
     if (!job)
@@ -87,7 +87,7 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     /* An id is unique only in its instance, and begins with a letter that is not ASCII. */
     while (*job & 0x80)
         job++;
-    snprintf(take->launch, sizeof take->launch, "%.100s-%08" PRIx32, job,
+    snprintf(injection->launch, sizeof injection->launch, "%.100s-%08" PRIx32, job,
              (uint32_t)table_hash(path ? path : ""));
     return 0;
 }

@@ -4,17 +4,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/common/maps.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/start.h"
-#include "proto/base/exec.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
 #include "proto/map/rule.h"
+#include "proto/util/exec.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
-    MOST_BYTES = 32 * 1024 * 1024
+    MAX_BYTES = 32 * 1024 * 1024
 };
 
 struct task {
@@ -23,7 +23,7 @@ struct task {
     int32_t node_rank;
     int32_t nodes;
     int32_t local_size;
-    struct command command;
+    struct argv command;
     struct env *env;
 };
 
@@ -38,23 +38,23 @@ static char *next_field(struct task *task)
 
 static int32_t next_number(struct task *task)
 {
-    return (int32_t)text_number(next_field(task), FACTS_MOST_RANKS);
+    return (int32_t)text_number(next_field(task), FACTS_MAX_RANKS);
 }
 
 static int read_task(const char *path, struct task *task, struct error *error)
 {
     char *field;
-    task->fields.cap = MOST_BYTES;
+    task->fields.cap = MAX_BYTES;
     if (io_read_file(path, &task->fields) < 0)
         return error_set(error, "can't read %s: %m", path);
     task->node_rank = next_number(task);
     task->nodes = next_number(task);
     task->local_size = next_number(task);
     for (int32_t words = next_number(task); words > 0 && (field = next_field(task)); words--)
-        command_add(&task->command, field);
+        argv_add(&task->command, field);
     if (!task->command.count)
         return error_set(error, "Flux's job shell gave no command for the task");
-    task->env = must(env_create(NULL));
+    task->env = check_oom(env_create(NULL));
     while ((field = next_field(task))) {
         const char *name = strsep(&field, "=");
         if (*name)
@@ -63,42 +63,43 @@ static int read_task(const char *path, struct task *task, struct error *error)
     return 0;
 }
 
-static int prepare(const struct task *task, struct take *take, struct buffer *out,
+static int prepare(const struct task *task, struct injection *injection, struct buffer *out,
                    struct error *error)
 {
     static struct env *env;
     const char *ticket = env_get(task->env, TICKET_VARIABLE);
-    if (launcher_named("flux")->identify(task->env, take, error) < 0)
+    if (launcher_named("flux")->identify(task->env, injection, error) < 0)
         return -1;
     if (!ticket)
         return error_set(error, TICKET_VARIABLE " was lost on the way; let flux pass it on");
     /* The shell starts its tasks one by one, so they could never all meet to count themselves. */
-    take->facts.node_rank = task->node_rank;
-    take->facts.nodes = task->nodes;
-    take->facts.local_size = task->local_size;
-    env = must(env_copy(task->env));
+    injection->facts.node_rank = task->node_rank;
+    injection->facts.nodes = task->nodes;
+    injection->facts.local_size = task->local_size;
+    env = check_oom(env_copy(task->env));
     hooks_disarm(env);
-    struct env *wanted = take_apply(take, ticket, NULL, env, error);
+    struct env *wanted = inject_apply(injection, ticket, NULL, env, error);
     if (!wanted || hooks_arm_rank(wanted, ticket, error) < 0)
         return -1;
-    if (exec_check_size(task->command.argv, must(env_array(wanted)), error) < 0)
+    if (exec_check_size(task->command.words, check_oom(env_array(wanted)), error) < 0)
         return -1;
     start_list_changes(task->env, wanted, out);
-    return out->failed ? error_no_memory(error) : take_confirm(take, error);
+    return out->failed ? error_no_memory(error) : inject_confirm(injection, error);
 }
 
 int flux_task_main(const char *path)
 {
     static struct task task;
-    static struct take take;
+    static struct injection injection;
     struct error error;
     struct buffer out = {0};
-    bool ready = read_task(path, &task, &error) == 0 && prepare(&task, &take, &out, &error) == 0;
+    bool ready =
+        read_task(path, &task, &error) == 0 && prepare(&task, &injection, &out, &error) == 0;
     if (ready) {
         buffer_format(&out, "=%c", 0);
     } else {
-        take_refuse(&take, &error);
-        start_explain(&take, &error, &error);
+        inject_refuse(&injection, &error);
+        start_explain(&injection, &error, &error);
         buffer_release(&out);
         buffer_format(&out, "=%s%c", error.text, 0);
     }
@@ -121,13 +122,13 @@ static void print_names(const struct map_rule *rule)
 int flux_names_main(const char *path)
 {
     static struct task task;
-    static struct chain chain;
+    static struct map_stack stack;
     struct error error;
     if (read_task(path, &task, &error) < 0 ||
-        chain_fetch(&chain, env_get(task.env, TICKET_VARIABLE), task.env, &error) < 0)
+        map_stack_fetch(&stack, env_get(task.env, TICKET_VARIABLE), task.env, &error) < 0)
         return EXIT_OWN_FAILURE;
-    for (size_t i = 0; i < chain.count; i++)
-        for (size_t j = 0; j < map_rule_count(chain.layers[i].map); j++)
-            print_names(map_rule_at(chain.layers[i].map, j));
+    for (size_t i = 0; i < stack.count; i++)
+        for (size_t j = 0; j < map_rule_count(stack.maps[i].map); j++)
+            print_names(map_rule_at(stack.maps[i].map, j));
     return 0;
 }

@@ -12,10 +12,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "proto/base/io.h"
-#include "proto/base/process.h"
-#include "proto/base/text.h"
 #include "proto/map/undo.h"
+#include "proto/util/io.h"
+#include "proto/util/process.h"
+#include "proto/util/text.h"
 
 #define PROXY "hydra_pmi_proxy"
 #define STRANGER "2000000000"
@@ -56,18 +56,18 @@ static int64_t size_of(char *const *option)
     const char *equals = strchr(*option, '=');
     if (!command_is_option(*option, "n np"))
         return -1;
-    return text_number(equals ? equals + 1 : option[1], FACTS_MOST_RANKS);
+    return text_number(equals ? equals + 1 : option[1], FACTS_MAX_RANKS);
 }
 
 /* Hydra passes everything on, unless it is given a list. */
-static void forward_records(struct command *command, struct env *env)
+static void forward_records(struct argv *command, struct env *env)
 {
     struct buffer names = {0};
     for (struct command_app app = {0}; command_next_app(command, hydra_syntax, &app);) {
-        for (size_t i = app.first; i < app.program; i += hydra_syntax(command->argv + i)) {
-            const char *equals = strchr(command->argv[i], '=');
-            const char *list = equals ? equals + 1 : command->argv[i + 1];
-            if (!list || !command_is_option(command->argv[i], "envlist genvlist"))
+        for (size_t i = app.first; i < app.program; i += hydra_syntax(command->words + i)) {
+            const char *equals = strchr(command->words[i], '=');
+            const char *list = equals ? equals + 1 : command->words[i + 1];
+            if (!list || !command_is_option(command->words[i], "envlist genvlist"))
                 continue;
             struct buffer longer = {0};
             if (!names.size)
@@ -82,7 +82,7 @@ static void forward_records(struct command *command, struct env *env)
     buffer_release(&names);
 }
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];
@@ -114,19 +114,19 @@ static bool is_by_proxy(const struct exec_call *call)
 static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
                                const struct hook *hook, struct error *error)
 {
-    struct command *command = call->command;
+    struct argv *command = call->command;
     const char *note = env_get(env, HYDRA_NOTE_VARIABLE);
     if (!note)
         return EXEC_NOT_MINE;
     if ((env_get(env, "PMI_RANK") || env_get(env, "PMI_ID")) && is_by_proxy(call))
         return EXEC_RANK;
-    for (size_t i = 1; i < command->count && strcmp(command->argv[i], hook->helper) != 0; i++) {
-        if (!text_is_one_of(text_basename(command->argv[i]),
+    for (size_t i = 1; i < command->count && strcmp(command->words[i], hook->helper) != 0; i++) {
+        if (!text_is_one_of(text_basename(command->words[i]),
                             (const char *[]){PROXY, PROXY "\"", NULL}))
             continue;
         const char *const words[] = {hook->helper, "--proxy", hook->word, note};
         for (size_t j = 0; j < COUNT_OF(words); j++)
-            command_insert(command, i + j, words[j]);
+            argv_insert(command, i + j, words[j]);
         break;
     }
     return EXEC_DAEMON;
@@ -171,21 +171,21 @@ static const char *ask_proxy(int fd, const char *request, const char *key, char 
 
 /* Each MPI_Comm_spawn is a launch of its own. What it starts is an MPI program, so here the proxy
  * may be asked. */
-static int identify_spawned(const struct env *env, struct take *take, struct error *error)
+static int identify_spawned(const struct env *env, struct injection *injection, struct error *error)
 {
     char value[VALUE_SIZE];
     int fd = launcher_fact(env, "PMI_FD");
     if (fd < 0 || !*ask_proxy(fd, "cmd=get_my_kvsname\n", "kvsname=", value))
         return error_set(error, "Hydra doesn't say which MPI_Comm_spawn started this rank; "
                                 "run it without -pmi-port");
-    text_copy(take->launch, sizeof take->launch, value);
+    text_copy(injection->launch, sizeof injection->launch, value);
     ask_proxy(fd, "cmd=get_appnum\n", "appnum=", value);
-    take->facts.app = (int32_t)text_number(value, FACTS_MOST_RANKS);
+    injection->facts.app = (int32_t)text_number(value, FACTS_MAX_RANKS);
     return 0;
 }
 
 /* rankenv exec may run under an mpiexec that no wrapper has seen. */
-static int name_launch(const struct env *env, const char *note, struct take *take,
+static int name_launch(const struct env *env, const char *note, struct injection *injection,
                        struct error *error)
 {
     char port[VALUE_SIZE];
@@ -194,11 +194,12 @@ static int name_launch(const struct env *env, const char *note, struct take *tak
         id = env_get(env, "I_MPI_HYDRA_UUID");
     if (!id)
         return error_set(error, "can't tell which of Hydra's launches this is; call it as mpiexec");
-    snprintf(take->launch, sizeof take->launch, "%.*s", note ? TICKET_ID_LENGTH : VALUE_SIZE, id);
+    snprintf(injection->launch, sizeof injection->launch, "%.*s",
+             note ? TICKET_ID_LENGTH : VALUE_SIZE, id);
     return 0;
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
     const char *note = env_get(env, HYDRA_NOTE_VARIABLE);
     const char *name = env_get(env, "HYDRA_BSTRAP_PGID") ? "intel" : "hydra";
@@ -206,17 +207,17 @@ static int identify(const struct env *env, struct take *take, struct error *erro
     bool spawned = launcher_fact(env, "PMI_SPAWNED") > 0;
     const char *sizes = note && !spawned ? strchr(note, '-') : NULL;
     if (launcher_begin_facts(env, name, by_port ? "PMI_ID" : "PMI_RANK",
-                             by_port ? NULL : "PMI_SIZE", take, error) < 0)
+                             by_port ? NULL : "PMI_SIZE", injection, error) < 0)
         return -1;
     if (by_port)
-        take->facts.size = launcher_size_of(sizes);
-    take->facts.local_rank = launcher_fact(env, "MPI_LOCALRANKID");
-    take->facts.local_size = launcher_fact(env, "MPI_LOCALNRANKS");
+        injection->facts.size = launcher_size_of(sizes);
+    injection->facts.local_rank = launcher_fact(env, "MPI_LOCALRANKID");
+    injection->facts.local_size = launcher_fact(env, "MPI_LOCALNRANKS");
     if (spawned)
-        return identify_spawned(env, take, error);
-    take->facts.app = launcher_app_of(sizes, take->facts.rank);
-    launcher_take_app(env, &take->facts);
-    return name_launch(env, note, take, error);
+        return identify_spawned(env, injection, error);
+    injection->facts.app = launcher_app_of(sizes, injection->facts.rank);
+    launcher_take_app(env, &injection->facts);
+    return name_launch(env, note, injection, error);
 }
 
 /* With -pmi-port the proxy, which is on this node, waits to be called. */
@@ -254,10 +255,10 @@ static void add_stranger(struct buffer *line, char *const *proxy)
                       i > 0 && strcmp(proxy[i - 1], "--proxy-id") == 0 ? STRANGER : proxy[i]);
 }
 
-void hydra_guard_remote(struct command *command, const struct hook *hook)
+void hydra_guard_remote(struct argv *command, const struct hook *hook)
 {
     for (size_t at = 1; at + 4 < command->count; at++) {
-        char **words = command->argv + at;
+        char **words = command->words + at;
         if (strcmp(words[0], hook->helper) != 0 || strcmp(words[1], "--proxy") != 0 || !words[5] ||
             strcmp(words[5], "--control-port") != 0)
             continue;
@@ -265,8 +266,8 @@ void hydra_guard_remote(struct command *command, const struct hook *hook)
         /* The pause is for the shell's own complaint, which mpiexec's end would overtake. */
         buffer_add_text(&otherwise, "; sleep 1;");
         add_stranger(&otherwise, words + 4);
-        command_replace(command, at, "%s --check && exec %s", hook->helper, hook->helper);
-        command_add(command, buffer_text(&otherwise));
+        argv_replace(command, at, "%s --check && exec %s", hook->helper, hook->helper);
+        argv_add(command, buffer_text(&otherwise));
         command->failed |= otherwise.failed;
         buffer_release(&otherwise);
         return;

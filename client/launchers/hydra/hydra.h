@@ -12,4 +12,4 @@ extern const struct command_options hydra_options;
 command_syntax hydra_syntax;
 
 /* If this ssh starts a Hydra proxy, makes the launch end where that node lacks our helpers. */
-void hydra_guard_remote(struct command *command, const struct hook *hook);
+void hydra_guard_remote(struct argv *command, const struct hook *hook);

@@ -6,21 +6,21 @@
 
 extern const struct launcher launcher_jsrun;
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    if (launcher_begin_facts(env, "jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", take,
+    if (launcher_begin_facts(env, "jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", injection,
                              error) < 0)
         return -1;
-    take->facts.local_rank = launcher_fact(env, "JSM_NAMESPACE_LOCAL_RANK");
-    take->facts.local_size = launcher_fact(env, "JSM_NAMESPACE_LOCAL_SIZE");
-    launcher_take_app(env, &take->facts);
+    injection->facts.local_rank = launcher_fact(env, "JSM_NAMESPACE_LOCAL_RANK");
+    injection->facts.local_size = launcher_fact(env, "JSM_NAMESPACE_LOCAL_SIZE");
+    launcher_take_app(env, &injection->facts);
     /* Namespaces count from 1 in each job. */
     const char *job = env_get(env, "LSB_JOBID");
     const char *namespace = env_get(env, "PMIX_NAMESPACE");
     if (!namespace)
         return error_set(error, "jsrun gave no PMIX_NAMESPACE");
-    snprintf(take->launch, sizeof take->launch, "%.20s%s%.200s", job ? job : "", job ? "." : "",
-             namespace);
+    snprintf(injection->launch, sizeof injection->launch, "%.20s%s%.200s", job ? job : "",
+             job ? "." : "", namespace);
     return 0;
 }
 

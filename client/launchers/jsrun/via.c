@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/via/way.h"
-#include "proto/base/install.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
-#include "proto/launch/pattern.h"
+#include "client/backend/backend.h"
+#include "proto/step/output_pattern.h"
+#include "proto/util/install.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 /* A host's hardware threads, as the ERF counts them, and how its ranks share them. */
 struct share {
@@ -59,7 +59,7 @@ static struct share *share_hosts(const struct plan *plan, struct error *error)
         uint32_t per_core = threads_per_core();
         if (job.count)
             qsort(job.items, job.count, sizeof *job.items, by_name);
-        shares = must_calloc(plan->hosts.count, sizeof *shares);
+        shares = xcalloc(plan->hosts.count, sizeof *shares);
         for (size_t i = 0; i < plan->hosts.count; i++)
             shares[i] = share_host(plan, &plan->hosts.items[i], &job, per_core);
     }
@@ -67,20 +67,21 @@ static struct share *share_hosts(const struct plan *plan, struct error *error)
     return shares;
 }
 
-static int write_ranks(const struct order *order, struct buffer *erf, struct error *error)
+static int write_ranks(const struct placement *placement, struct buffer *erf, struct error *error)
 {
-    const struct plan *plan = order->plan;
+    const struct plan *plan = placement->plan;
     struct share *shares = share_hosts(plan, error);
     if (!shares)
         return -1;
     uint32_t rank = 0;
     for (size_t app = 0; app < plan->app_count; app++) {
         for (uint32_t end = rank + plan->apps[app].size; rank < end; rank++) {
-            struct share *share = &shares[order->layout.node_of[rank]];
+            struct share *share = &shares[placement->layout.node_of[rank]];
             if (share->width > share->threads - share->next)
                 share->next = 0;
             buffer_format(erf, "rank: %u: { hostname: %s; cpu: {%u-%u} ; gpu: * ; mem: * }", rank,
-                          order_host_of(order, rank), share->next, share->next + share->width - 1);
+                          placement_host_of(placement, rank), share->next,
+                          share->next + share->width - 1);
             share->next += share->width < share->threads ? share->width : share->threads;
             if (plan->app_count > 1)
                 buffer_format(erf, " : app %zu", app);
@@ -91,28 +92,28 @@ static int write_ranks(const struct order *order, struct buffer *erf, struct err
     return 0;
 }
 
-static int write_apps(const struct order *order, const char *cli, struct buffer *erf,
+static int write_apps(const struct placement *placement, const char *cli, struct buffer *erf,
                       struct error *error)
 {
-    if (order_check_plain(cli, error) < 0)
+    if (placement_check_plain(cli, error) < 0)
         return -1;
-    for (size_t i = 0; i < order->plan->app_count; i++) {
+    for (size_t i = 0; i < placement->plan->app_count; i++) {
         buffer_format(erf, "app %zu: %s exec --launcher=jsrun --", i, cli);
-        if (order_write_program(order, &order->plan->apps[i], erf, error) < 0)
+        if (placement_write_program(placement, &placement->plan->apps[i], erf, error) < 0)
             return -1;
         buffer_add_char(erf, '\n');
     }
     return 0;
 }
 
-static int add_erf(const struct order *order, const char *cli, struct invocation *call,
+static int add_erf(const struct placement *placement, const char *cli, struct invocation *call,
                    struct error *error)
 {
     struct buffer erf = {0};
     const char *path = NULL;
     buffer_add_text(&erf, "overlapping_rs: allow\ncpu_index_using: logical\n");
-    if ((order->plan->app_count == 1 || write_apps(order, cli, &erf, error) == 0) &&
-        write_ranks(order, &erf, error) == 0)
+    if ((placement->plan->app_count == 1 || write_apps(placement, cli, &erf, error) == 0) &&
+        write_ranks(placement, &erf, error) == 0)
         path = invocation_file(call, "./rankenv.erf", &erf, error);
     buffer_release(&erf);
     if (!path)
@@ -125,7 +126,7 @@ static int add_erf(const struct order *order, const char *cli, struct invocation
 static bool is_per_rank(const char *pattern)
 {
     struct error unused;
-    return pattern && pattern_check(pattern, &unused) == 1;
+    return pattern && output_pattern_check(pattern, &unused) == 1;
 }
 
 /* One mode holds for both streams. */
@@ -134,15 +135,15 @@ static bool writes_files(const struct plan *plan)
     return is_per_rank(plan->apps[0].output) == is_per_rank(plan->apps[0].error);
 }
 
-static void add_output(const struct order *order, struct invocation *call)
+static void add_output(const struct placement *placement, struct invocation *call)
 {
-    bool individual = is_per_rank(order->by_launcher.output);
-    if (individual || order->plan->label) {
+    bool individual = is_per_rank(placement->by_launcher.output);
+    if (individual || placement->plan->label) {
         invocation_add(call, "--stdio_mode");
         invocation_add(call, "%s", individual ? "individual" : "prepended");
     }
-    order_add_pattern(call, "--stdio_stdout", order->by_launcher.output, 't', 'h');
-    order_add_pattern(call, "--stdio_stderr", order->by_launcher.error, 't', 'h');
+    placement_add_pattern(call, "--stdio_stdout", placement->by_launcher.output, 't', 'h');
+    placement_add_pattern(call, "--stdio_stderr", placement->by_launcher.error, 't', 'h');
 }
 
 /* Words are Spectrum MPI's, such as -gpu, up to the first of jsrun's own long options. */
@@ -159,19 +160,19 @@ static void add_launcher_args(char **words, struct invocation *call)
     invocation_add_all(call, words);
 }
 
-static int compose(const struct order *order, struct invocation *call, struct error *error)
+static int compose(const struct placement *placement, struct invocation *call, struct error *error)
 {
-    const struct plan *plan = order->plan;
+    const struct plan *plan = placement->plan;
     char cli[PATH_MAX];
-    if (install_path(INSTALL_CLI, cli, error) < 0 || add_erf(order, cli, call, error) < 0)
+    if (install_path(INSTALL_CLI, cli, error) < 0 || add_erf(placement, cli, call, error) < 0)
         return -1;
     invocation_add(call, "--chdir");
     invocation_add(call, "%s", plan->apps[0].folder);
-    add_output(order, call);
+    add_output(placement, call);
     add_launcher_args(plan->launcher_args, call);
     if (plan->app_count == 1) {
         invocation_add_all(call, (char *[]){cli, "exec", "--launcher=jsrun", "--", NULL});
-        order_add_program(order, plan->apps, call);
+        placement_add_program(placement, plan->apps, call);
     }
     return 0;
 }
@@ -184,7 +185,7 @@ static int check(struct error *error)
                             "one; run this under bsub, or choose another --via");
 }
 
-const struct way way_jsrun = {
+const struct backend backend_jsrun = {
     .name = "jsrun",
     .program = "jsrun",
     .remedy = "install IBM's Job Step Manager, which comes with Spectrum MPI, or load its module",

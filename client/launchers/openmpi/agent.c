@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "client/launchers/hooks.h"
-#include "proto/base/text.h"
 #include "proto/map/rule.h"
+#include "proto/util/text.h"
 
 #define MARK "/" HOOKS_HELPER " --hook "
 
@@ -82,17 +82,17 @@ size_t agent_syntax(char *const *words)
 }
 
 /* The launchers look for these anywhere, even among the program's own arguments. */
-size_t agent_find_mca(const struct command *command, const char *const *parameters, size_t from)
+size_t agent_find_mca(const struct argv *command, const char *const *parameters, size_t from)
 {
     for (size_t i = from; i + 2 < command->count; i++)
-        if (command_is_option(command->argv[i], AGENT_MCA_FLAGS) &&
-            text_is_one_of(command->argv[i + 1], parameters))
+        if (command_is_option(command->words[i], AGENT_MCA_FLAGS) &&
+            text_is_one_of(command->words[i + 1], parameters))
             return i + 2;
     return 0;
 }
 
-void agent_insert(struct command *command, size_t holder, const char *value,
-                  const struct hook *hook, const char *launcher)
+void agent_insert(struct argv *command, size_t holder, const char *value, const struct hook *hook,
+                  const char *launcher)
 {
     struct buffer agent = {0};
     agent_compose(&agent, hook, launcher, value);
@@ -101,39 +101,39 @@ void agent_insert(struct command *command, size_t holder, const char *value,
     buffer_release(&agent);
 }
 
-void agent_wrap_mca(struct command *command, const char *parameter, const struct hook *hook,
+void agent_wrap_mca(struct argv *command, const char *parameter, const struct hook *hook,
                     const char *launcher)
 {
     for (size_t at = 1; (at = agent_find_mca(command, (const char *[]){parameter, NULL}, at));)
-        agent_insert(command, at, command->argv[at], hook, launcher);
+        agent_insert(command, at, command->words[at], hook, launcher);
 }
 
 static int changes_path(const struct hook *hook, const struct env *env, struct error *error)
 {
-    struct chain chain = {0};
-    int result = chain_fetch(&chain, hook->ticket, env, error);
-    for (size_t i = 0; result == 0 && i < chain.count; i++) {
-        const struct map *map = chain.layers[i].map;
+    struct map_stack stack = {0};
+    int result = map_stack_fetch(&stack, hook->ticket, env, error);
+    for (size_t i = 0; result == 0 && i < stack.count; i++) {
+        const struct map *map = stack.maps[i].map;
         for (size_t j = 0; result == 0 && j < map_rule_count(map); j++) {
             const char *name = map_rule_at(map, j)->name;
             result = name && strcmp(name, "PATH") == 0;
         }
     }
-    chain_release(&chain);
+    map_stack_release(&stack);
     return result;
 }
 
 /* These take the program for a file of the launcher's to find. */
-static bool names_file(const struct command *command, const struct command_app *app)
+static bool names_file(const struct argv *command, const struct command_app *app)
 {
-    for (size_t i = app->first; i < app->program; i += agent_syntax(command->argv + i))
-        if (command_is_option(command->argv[i], "path s preload-binary") ||
-            text_after(command->argv[i], "--path="))
+    for (size_t i = app->first; i < app->program; i += agent_syntax(command->words + i))
+        if (command_is_option(command->words[i], "path s preload-binary") ||
+            text_after(command->words[i], "--path="))
             return true;
-    return strchr(command->argv[app->program], '/');
+    return strchr(command->words[app->program], '/');
 }
 
-int agent_defer_search(struct command *command, const struct env *env, const struct hook *hook,
+int agent_defer_search(struct argv *command, const struct env *env, const struct hook *hook,
                        struct error *error)
 {
     int needed = 0;
@@ -142,8 +142,8 @@ int agent_defer_search(struct command *command, const struct env *env, const str
             continue;
         if (!needed && (needed = changes_path(hook, env, error)) <= 0)
             return needed;
-        command_insert(command, app.program, AGENT_DEFER_FLAG);
-        command_insert(command, app.program, hook->helper);
+        argv_insert(command, app.program, AGENT_DEFER_FLAG);
+        argv_insert(command, app.program, hook->helper);
     }
     return 0;
 }

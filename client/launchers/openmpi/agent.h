@@ -25,17 +25,17 @@ command_syntax agent_syntax;
 extern const struct command_options agent_options;
 
 /* The first word from `from` on that is the value of one of these MCA parameters, or 0. */
-size_t agent_find_mca(const struct command *command, const char *const *parameters, size_t from);
+size_t agent_find_mca(const struct argv *command, const char *const *parameters, size_t from);
 /* Puts ours before the agent that `value`, in word `holder`, names. */
-void agent_insert(struct command *command, size_t holder, const char *value,
-                  const struct hook *hook, const char *launcher);
+void agent_insert(struct argv *command, size_t holder, const char *value, const struct hook *hook,
+                  const char *launcher);
 /* Puts ours into each `--mca PARAMETER AGENT` on the command line, which outranks the variable. */
-void agent_wrap_mca(struct command *command, const char *parameter, const struct hook *hook,
+void agent_wrap_mca(struct argv *command, const char *parameter, const struct hook *hook,
                     const char *launcher);
 
 /* These launchers refuse a program that isn't in their own PATH, before any agent runs. Where the
  * map changes PATH, this puts "rankenv-exec --program" in front, for them to find instead. */
-int agent_defer_search(struct command *command, const struct env *env, const struct hook *hook,
+int agent_defer_search(struct argv *command, const struct env *env, const struct hook *hook,
                        struct error *error);
 /* In the rank: takes those words out again, also from what MPI is told of the command. */
 char **agent_undefer(char **argv, struct env *env);

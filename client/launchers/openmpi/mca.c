@@ -7,8 +7,8 @@
 #include <sys/utsname.h>
 
 #include "client/launchers/openmpi/agent.h"
-#include "proto/base/io.h"
-#include "proto/base/text.h"
+#include "proto/util/io.h"
+#include "proto/util/text.h"
 
 #define BLANKS " \t\r"
 
@@ -98,13 +98,13 @@ static void in_home(struct search *search, const char *folder)
         in_file(search, "%s/%s/mca-params.conf", env_get(search->env, "HOME"), folder);
 }
 
-static void in_tune_files(struct search *search, const struct command *command)
+static void in_tune_files(struct search *search, const struct argv *command)
 {
     for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
-        for (size_t i = app.first; i < app.program; i += agent_syntax(command->argv + i)) {
-            const char *equals = strchr(command->argv[i], '=');
-            if (command_is_option(command->argv[i], "tune am"))
-                in_files(search, equals ? equals + 1 : command->argv[i + 1]);
+        for (size_t i = app.first; i < app.program; i += agent_syntax(command->words + i)) {
+            const char *equals = strchr(command->words[i], '=');
+            if (command_is_option(command->words[i], "tune am"))
+                in_files(search, equals ? equals + 1 : command->words[i + 1]);
         }
     }
 }
@@ -146,19 +146,18 @@ static void in_orte_site_file(struct search *search, const struct hook *hook, co
 }
 
 /* The list that takes the place of the usual files, or NULL. */
-static const char *named_files(const struct command *command, const struct env *env)
+static const char *named_files(const struct argv *command, const struct env *env)
 {
     static const char *const names[] = {"mca_base_param_files", "mca_param_files", NULL};
     size_t holder = agent_find_mca(command, names, 1);
     const char *list = env_get(env, "OMPI_MCA_mca_base_param_files");
     if (holder)
-        return command->argv[holder];
+        return command->words[holder];
     return list ? list : env_get(env, "OMPI_MCA_mca_param_files");
 }
 
-int mca_find_for_orte(const char *const *names, const struct command *command,
-                      const struct env *env, const struct hook *hook, struct buffer *value,
-                      struct error *error)
+int mca_find_for_orte(const char *const *names, const struct argv *command, const struct env *env,
+                      const struct hook *hook, struct buffer *value, struct error *error)
 {
     struct search search = {names, env, value};
     in_orte_site_file(&search, hook, "openmpi-mca-params-override.conf");
@@ -178,8 +177,8 @@ int mca_find_for_orte(const char *const *names, const struct command *command,
     return 0;
 }
 
-void mca_find_for_prrte(const char *const *names, const struct command *command,
-                        const struct env *env, const struct hook *hook, struct buffer *value)
+void mca_find_for_prrte(const char *const *names, const struct argv *command, const struct env *env,
+                        const struct hook *hook, struct buffer *value)
 {
     char found_prefix[PATH_MAX];
     struct search search = {names, env, value};

@@ -4,12 +4,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "client/common/dvm.h"
-#include "client/common/launch_notice.h"
 #include "client/launchers/openmpi/agent.h"
 #include "client/launchers/openmpi/mca.h"
-#include "proto/base/table.h"
+#include "client/rpc/dvm.h"
+#include "client/rpc/launch_notice.h"
 #include "proto/map/undo.h"
+#include "proto/util/table.h"
 
 #define PARAMETER "orte_fork_agent"
 #define VARIABLE "OMPI_MCA_" PARAMETER
@@ -26,7 +26,7 @@ static void disarm(struct env *env)
     agent_disarm(env, VARIABLE);
 }
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     struct buffer own = {0};
@@ -55,24 +55,24 @@ static const char *search_first(const struct env *env)
     return env_get(env, "OMPI_exec_path");
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
     /* Open MPI 5 gives the same variables. */
     if (env_get(env, "PRTE_LAUNCHED") && !env_get(env, "OMPI_MCA_orte_hnp_uri"))
         return error_set(error, "this process was started by PRRTE, not by Open MPI 4");
-    if (launcher_begin_facts(env, "openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", take,
-                             error) < 0)
+    if (launcher_begin_facts(env, "openmpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                             injection, error) < 0)
         return -1;
-    take->facts.local_rank = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_RANK");
-    take->facts.local_size = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_SIZE");
-    take->facts.app = launcher_fact(env, "OMPI_MCA_orte_app_num");
+    injection->facts.local_rank = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_RANK");
+    injection->facts.local_size = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_SIZE");
+    injection->facts.app = launcher_fact(env, "OMPI_MCA_orte_app_num");
 
     /* The namespace has only 16 bits for each mpirun, so a long-lived map would see it repeat. */
     const char *namespace = env_get(env, "PMIX_NAMESPACE");
     const char *mpirun = env_get(env, "OMPI_MCA_orte_hnp_uri");
     if (!namespace)
         return error_set(error, "Open MPI gave no PMIX_NAMESPACE; use version 3 or later");
-    snprintf(take->launch, sizeof take->launch, "%.200s-%08" PRIx32, namespace,
+    snprintf(injection->launch, sizeof injection->launch, "%.200s-%08" PRIx32, namespace,
              (uint32_t)table_hash(mpirun ? mpirun : ""));
     return 0;
 }

@@ -12,10 +12,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proto/base/process.h"
+#include "proto/util/process.h"
 
 enum {
-    PATIENCE_SECONDS = 60,
+    TIMEOUT_SECONDS = 60,
     RECHECK_MS = 1000,
 };
 
@@ -56,7 +56,7 @@ int main(void)
 {
     pmix_proc_t rank;
     process_close_from(STDERR_FILENO + 1);
-    alarm(PATIENCE_SECONDS);
+    alarm(TIMEOUT_SECONDS);
     if (PMIx_Init(&rank, NULL, 0) != PMIX_SUCCESS)
         _exit(1);
     pmix_proc_t job = rank;

@@ -1,13 +1,13 @@
 /* PRRTE, which is prterun and prun. Open MPI 5's mpirun execs prterun, and so comes by here. */
 #include <string.h>
 
-#include "client/common/dvm.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/openmpi/agent.h"
 #include "client/launchers/openmpi/mca.h"
 #include "client/launchers/openmpi/prrte_facts.h"
-#include "proto/base/text.h"
+#include "client/rpc/dvm.h"
 #include "proto/map/undo.h"
+#include "proto/util/text.h"
 
 #define PARAMETER "odls_base_exec_agent"
 #define VARIABLE "PRTE_MCA_" PARAMETER
@@ -52,10 +52,10 @@ static void merge_options(struct buffer *out, const char *options, const struct 
     buffer_release(&own);
 }
 
-static const char *find_options(const struct command *command, size_t *holder)
+static const char *find_options(const struct argv *command, size_t *holder)
 {
     for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
-        for (size_t i = app.first; i < app.program; i += agent_syntax(command->argv + i)) {
+        for (size_t i = app.first; i < app.program; i += agent_syntax(command->words + i)) {
             const char *value = command_option(command, i, "--rtos", strlen("--rt"), holder);
             if (!value)
                 value = command_option(command, i, "--runtime-options", strlen("--run"), holder);
@@ -64,11 +64,11 @@ static const char *find_options(const struct command *command, size_t *holder)
         }
     }
     *holder = agent_find_mca(command, options_parameters, 1);
-    return *holder ? command->argv[*holder] : NULL;
+    return *holder ? command->words[*holder] : NULL;
 }
 
 /* The daemons of a DVM are running already, so only its options can name an agent. */
-static void wrap_options(struct command *command, struct env *env, const struct hook *hook,
+static void wrap_options(struct argv *command, struct env *env, const struct hook *hook,
                          bool always)
 {
     size_t holder;
@@ -82,26 +82,26 @@ static void wrap_options(struct command *command, struct env *env, const struct 
     if (flag) {
         command_set_option(command, holder, flag, buffer_text(&merged));
     } else if (merged.size) {
-        command_insert(command, 1, buffer_text(&merged));
-        command_insert(command, 1, "--runtime-options");
+        argv_insert(command, 1, buffer_text(&merged));
+        argv_insert(command, 1, "--runtime-options");
     }
     command->failed |= merged.failed || set.failed;
     buffer_release(&merged);
     buffer_release(&set);
 }
 
-static bool uses_dvm(const struct command *command, const char *name)
+static bool uses_dvm(const struct argv *command, const char *name)
 {
     struct command_app app = {0};
     size_t holder;
     command_next_app(command, agent_syntax, &app);
-    for (size_t i = app.first; i < app.program; i += agent_syntax(command->argv + i))
+    for (size_t i = app.first; i < app.program; i += agent_syntax(command->words + i))
         if (command_option(command, i, "--dvm", strlen("--dvm"), &holder))
             return true;
     return strcmp(name, "prun") == 0;
 }
 
-static void forward_records(struct command *command, struct env *env)
+static void forward_records(struct argv *command, struct env *env)
 {
     struct buffer names = {0};
     undo_carry(env, UNDO_BY_OPEN_MPI, &names);
@@ -109,23 +109,23 @@ static void forward_records(struct command *command, struct env *env)
          names.size && command_next_app(command, agent_syntax, &app);) {
         if (!command_has_program(command, &app))
             continue;
-        command_insert(command, app.first, UNDO_BY_OPEN_MPI UNDO_PREFIX "*");
-        command_insert(command, app.first, "-x");
+        argv_insert(command, app.first, UNDO_BY_OPEN_MPI UNDO_PREFIX "*");
+        argv_insert(command, app.first, "-x");
         app.program += 2;
     }
     buffer_release(&names);
 }
 
 /* A program that was started with no mpirun starts one for itself, to spawn. */
-static bool is_for_singleton(const struct command *command)
+static bool is_for_singleton(const struct argv *command)
 {
     for (size_t i = 1; i < command->count; i++)
-        if (command_is_option(command->argv[i], "singleton"))
+        if (command_is_option(command->words[i], "singleton"))
             return true;
     return false;
 }
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     struct command_app app = {0};

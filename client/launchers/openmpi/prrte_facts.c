@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "client/launchers/launcher.h"
-#include "proto/base/install.h"
-#include "proto/base/io.h"
-#include "proto/base/text.h"
+#include "proto/util/install.h"
+#include "proto/util/io.h"
+#include "proto/util/text.h"
 
 static _Noreturn void become_asker(const char *path, const struct env *env, int out)
 {
@@ -47,22 +47,22 @@ static void ask_pmix(const struct env *env, struct facts *facts)
     char *rest = said.data;
     int32_t *answers[] = {&facts->size, &facts->local_rank, &facts->local_size, &facts->app};
     for (size_t i = 0; i < COUNT_OF(answers); i++)
-        *answers[i] = (int32_t)text_number(strsep(&rest, "\n"), FACTS_MOST_RANKS);
+        *answers[i] = (int32_t)text_number(strsep(&rest, "\n"), FACTS_MAX_RANKS);
     buffer_release(&said);
 }
 
-int prrte_identify(const struct env *env, struct take *take, struct error *error)
+int prrte_identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    struct facts *facts = &take->facts;
+    struct facts *facts = &injection->facts;
     bool told = env_get(env, "OMPI_COMM_WORLD_RANK") != NULL;
     bool open_mpi = told && !env_get(env, PRRTE_BORROWED_VARIABLE);
     if (launcher_begin_facts(env, open_mpi ? "openmpi" : "prrte", "PMIX_RANK",
-                             told ? "OMPI_COMM_WORLD_SIZE" : NULL, take, error) < 0)
+                             told ? "OMPI_COMM_WORLD_SIZE" : NULL, injection, error) < 0)
         return -1;
     const char *namespace = env_get(env, "PMIX_NAMESPACE");
     if (!namespace)
         return error_set(error, "PRRTE gave no PMIX_NAMESPACE");
-    text_copy(take->launch, sizeof take->launch, namespace);
+    text_copy(injection->launch, sizeof injection->launch, namespace);
     if (!told) {
         ask_pmix(env, facts);
         return 0;

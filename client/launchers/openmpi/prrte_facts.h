@@ -4,11 +4,11 @@
 
 struct env;
 struct error;
-struct take;
+struct injection;
 
 /* In a rank: Open MPI's variables are there only because the shim asked for them. */
 #define PRRTE_BORROWED_VARIABLE "RANKENV_BORROWED"
 
-int prrte_identify(const struct env *env, struct take *take, struct error *error);
+int prrte_identify(const struct env *env, struct injection *injection, struct error *error);
 /* Takes out what was only borrowed. */
 void prrte_return_variables(struct env *env);

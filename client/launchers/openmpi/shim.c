@@ -4,7 +4,7 @@
  * a job of that programming model. So they are borrowed, and the hook takes them out again.
  *
  * A DVM passes no agent on to what a rank spawns, so the rank's own request has to name it. */
-#include "client/shim/shim.h"
+#include "client/launchers/shim.h"
 
 #include <dlfcn.h>
 #include <pmix.h>

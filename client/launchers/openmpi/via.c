@@ -2,16 +2,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/via/way.h"
-#include "proto/base/exec.h"
-#include "proto/base/text.h"
+#include "client/backend/backend.h"
+#include "proto/util/exec.h"
+#include "proto/util/text.h"
 
 /* Every MPI has an mpirun, and Debian keeps those of two in one folder. */
 static bool is_open_mpis(const char *mpirun)
 {
     char real[PATH_MAX];
     return realpath(mpirun, real) && !strstr(text_basename(real), "hydra") &&
-           way_comes_with(real, "ompi_info");
+           backend_comes_with(real, "ompi_info");
 }
 
 static bool find(char path[PATH_MAX])
@@ -23,13 +23,13 @@ static bool find(char path[PATH_MAX])
 }
 
 /* Open MPI 4 moves the head node to the front, and both keep the order of an allocation. */
-static bool keeps_host_order(const struct order *order)
+static bool keeps_host_order(const struct placement *placement)
 {
-    const struct hosts *hosts = &order->plan->hosts;
+    const struct hosts *hosts = &placement->plan->hosts;
     for (size_t i = 1; i < hosts->count; i++)
         if (hosts_is_this_machine(hosts->items[i].name))
             return false;
-    return !getenv("SLURM_JOB_ID") || order_is_sorted_for_slurm(order);
+    return !getenv("SLURM_JOB_ID") || placement_is_sorted_for_slurm(placement);
 }
 
 /* Open MPI believes the scheduler's slots over ours. */
@@ -46,13 +46,14 @@ static bool exceeds_allocation(const struct plan *plan)
 }
 
 /* NULL where only naming the host of each rank will do. */
-static const char *mapping(const struct order *order)
+static const char *mapping(const struct placement *placement)
 {
-    if (order->plan->run_count || !keeps_host_order(order) || exceeds_allocation(order->plan))
+    if (placement->plan->run_count || !keeps_host_order(placement) ||
+        exceeds_allocation(placement->plan))
         return NULL;
-    if (!order->plan->cyclic || order->layout.nodes == 1)
+    if (!placement->plan->cyclic || placement->layout.nodes == 1)
         return "slot";
-    return order->plan->app_count == 1 && order_is_round_robin(order) ? "node" : NULL;
+    return placement->plan->app_count == 1 && placement_is_round_robin(placement) ? "node" : NULL;
 }
 
 static int add_binding(const struct plan *plan, const char *map_by, struct invocation *call,
@@ -87,19 +88,19 @@ static void add_hosts(const struct hosts *hosts, struct invocation *call)
     invocation_add_taken(call, &list);
 }
 
-static void add_host_of_each(const struct order *order, uint32_t first, uint32_t count,
+static void add_host_of_each(const struct placement *placement, uint32_t first, uint32_t count,
                              struct invocation *call)
 {
     struct buffer list = {0};
     for (uint32_t i = 0; i < count; i++)
-        buffer_format(&list, "%s%s", i ? "," : "", order_host_of(order, first + i));
+        buffer_format(&list, "%s%s", i ? "," : "", placement_host_of(placement, first + i));
     invocation_add_taken(call, &list);
 }
 
-static int compose(const struct order *order, struct invocation *call, struct error *error)
+static int compose(const struct placement *placement, struct invocation *call, struct error *error)
 {
-    const struct plan *plan = order->plan;
-    const char *map_by = mapping(order);
+    const struct plan *plan = placement->plan;
+    const char *map_by = mapping(placement);
     if (add_binding(plan, map_by, call, error) < 0)
         return -1;
     if (plan->label)
@@ -111,19 +112,19 @@ static int compose(const struct order *order, struct invocation *call, struct er
             invocation_add(call, ":");
         invocation_add(call, "--host");
         if (map_by)
-            add_hosts(&order->slots, call);
+            add_hosts(&placement->slots, call);
         else
-            add_host_of_each(order, first, plan->apps[i].size, call);
+            add_host_of_each(placement, first, plan->apps[i].size, call);
         invocation_add(call, "-n");
         invocation_add(call, "%u", plan->apps[i].size);
         invocation_add(call, "--wdir");
         invocation_add(call, "%s", plan->apps[i].folder);
-        order_add_program(order, &plan->apps[i], call);
+        placement_add_program(placement, &plan->apps[i], call);
     }
     return 0;
 }
 
-const struct way way_open_mpi = {
+const struct backend backend_open_mpi = {
     .name = "openmpi",
     .program = "mpirun",
     .remedy = "install Open MPI (openmpi-bin) or load its module",

@@ -9,13 +9,13 @@
 
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/slurm/task.h"
-#include "proto/base/exec.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/exec.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 enum {
-    MOST_PROLOG_OUTPUT = 16 * 1024 * 1024,
+    MAX_PROLOG_OUTPUT = 16 * 1024 * 1024,
     MAX_VARIABLE_BYTES = 128 * 1024 - 3, /* with "=" and a NUL, less than Slurm's own limit */
 };
 
@@ -40,8 +40,8 @@ static int run_own_prolog(const char *path, struct env *env, struct buffer *out,
 {
     int ends[2];
     int status = 0;
-    struct buffer said = {.cap = MOST_PROLOG_OUTPUT};
-    char **envp = must(env_array(env));
+    struct buffer said = {.cap = MAX_PROLOG_OUTPUT};
+    char **envp = check_oom(env_array(env));
     pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
     if (child < 0)
         return error_set(error, "can't run the task prolog %s: %m", path);
@@ -96,7 +96,7 @@ static int prepare(struct srun_task *task, const struct env *given, struct env *
     const struct env *wanted = srun_task_apply(task, env, NULL, error);
     if (!wanted || write_directives(given, wanted, out, error) < 0)
         return -1;
-    return take_confirm(&task->take, error);
+    return inject_confirm(&task->injection, error);
 }
 
 int prolog_main(const struct env *given)
@@ -104,7 +104,7 @@ int prolog_main(const struct env *given)
     static struct srun_task task;
     struct error error;
     struct buffer out = {0};
-    struct env *env = must(env_copy(given));
+    struct env *env = check_oom(env_copy(given));
     bool ready = prepare(&task, given, env, &out, &error) == 0;
     if (!ready && srun_task_refuse(&task, &error)) {
         buffer_format(&out, "print rankenv: %s\n", error.text);
@@ -115,7 +115,7 @@ int prolog_main(const struct env *given)
     if (out.failed || io_write_all(STDOUT_FILENO, out.data, out.size) < 0)
         ready = false;
     buffer_release(&out);
-    take_release(&task.take);
+    inject_release(&task.injection);
     env_destroy(env);
     return ready ? 0 : EXIT_OWN_FAILURE;
 }

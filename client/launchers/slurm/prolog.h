@@ -2,7 +2,7 @@
  * reads as "export NAME=VALUE", "unset NAME" and "print TEXT" lines. Its stderr is lost. */
 #pragma once
 
-#include "proto/base/env.h"
+#include "proto/util/env.h"
 
 /* Returns the exit status. Slurm starts no task whose prolog failed. */
 int prolog_main(const struct env *given);

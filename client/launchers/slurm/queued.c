@@ -8,22 +8,23 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "client/common/maps.h"
+#include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
-#include "proto/base/capture.h"
-#include "proto/base/io.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
 #include "proto/map/map.pb-c.h"
+#include "proto/util/capture.h"
+#include "proto/util/io.h"
+#include "proto/util/text.h"
 
 #define NOTE_SUFFIX ".job"
 #define EXPORT_VARIABLE "SLURM_EXPORT_ENV"
 
 enum {
     FORMAT = 1,
-    SLURM_PATIENCE_MS = 5000,
+    SLURM_TIMEOUT_MS = 5000,
     SWEEP_INTERVAL_S = 60,
     /* For a file whose job sbatch didn't name, and which never started. */
-    LONGEST_UNNAMED_S = 90 * 24 * 3600,
+    MAX_UNNAMED_S_LENGTH = 90 * 24 * 3600,
     WORD_SIZE = 128,
 };
 
@@ -81,23 +82,23 @@ static int encode(const struct map *map, struct buffer *bytes, ProtobufCBinaryDa
 
 /* Maps are joined where they can be, so that a long chain of jobs stays within the limit on depth.
  */
-static int pack(struct chain *chain, struct buffer *out, struct error *error)
+static int pack(struct map_stack *stack, struct buffer *out, struct error *error)
 {
-    struct buffer bytes[CHAIN_MOST_MAPS + 1] = {0};
-    ProtobufCBinaryData maps[CHAIN_MOST_MAPS + 1];
+    struct buffer bytes[MAP_STACK_MAX_MAPS + 1] = {0};
+    ProtobufCBinaryData maps[MAP_STACK_MAX_MAPS + 1];
     Stored__Queued queued = STORED__QUEUED__INIT;
     queued.format = FORMAT;
     queued.maps = maps;
     int result = 0;
-    for (size_t i = !chain->layers[0].ticket; result == 0 && i < chain->count; queued.n_maps++) {
-        struct map *map = chain->layers[i++].map;
-        for (; result == 0 && i < chain->count &&
-               (!map_rule_count(map) || map_can_join(map, chain->layers[i].map));
+    for (size_t i = !stack->maps[0].ticket; result == 0 && i < stack->count; queued.n_maps++) {
+        struct map *map = stack->maps[i++].map;
+        for (; result == 0 && i < stack->count &&
+               (!map_rule_count(map) || map_can_join(map, stack->maps[i].map));
              i++)
             if (map_rule_count(map))
-                result = map_extend(map, chain->layers[i].map, error);
+                result = map_extend(map, stack->maps[i].map, error);
             else
-                map = chain->layers[i].map;
+                map = stack->maps[i].map;
         if (result == 0)
             result = encode(map, &bytes[queued.n_maps], &maps[queued.n_maps], error);
     }
@@ -112,14 +113,14 @@ static int pack(struct chain *chain, struct buffer *out, struct error *error)
     return result;
 }
 
-int queued_store(struct chain *chain, const struct env *env, char path[PATH_MAX],
+int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_MAX],
                  struct error *error)
 {
     char id[TICKET_ID_LENGTH + 1];
     struct buffer bytes = {0};
     if (!find_state_folder(env, path))
         return error_set(error, "the job's map is kept in your home folder; set HOME");
-    if (ticket_new_id(id, error) < 0 || pack(chain, &bytes, error) < 0)
+    if (ticket_new_id(id, error) < 0 || pack(stack, &bytes, error) < 0)
         return -1;
     snprintf(path + strlen(path), PATH_MAX - strlen(path), "/queued/%s", id);
     make_folders(path);
@@ -141,7 +142,7 @@ static void find_cluster(char name[WORD_SIZE])
     text_copy(name, WORD_SIZE, own ? own : "");
     if (*name)
         return;
-    capture_output((char *[]){"scontrol", "show", "config", NULL}, SLURM_PATIENCE_MS, &settings);
+    capture_output((char *[]){"scontrol", "show", "config", NULL}, SLURM_TIMEOUT_MS, &settings);
     const char *line = strstr(buffer_text(&settings), "\nClusterName ");
     if (line)
         sscanf(line, " ClusterName = %127s", name);
@@ -166,7 +167,7 @@ void queued_note_job(const char *path, const char *cluster, const char *job)
 static Stored__Queued *load(const char *path, struct error *error)
 {
     struct stat status;
-    struct buffer bytes = {.cap = (size_t)(CHAIN_MOST_MAPS + 1) * MAP_MOST_BYTES};
+    struct buffer bytes = {.cap = (size_t)(MAP_STACK_MAX_MAPS + 1) * MAP_MAX_BYTES};
     Stored__Queued *queued = NULL;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || fstat(fd, &status) < 0 || io_read_all(fd, &bytes) < 0)
@@ -236,7 +237,7 @@ int queued_resume(struct env *env, pid_t script, struct error *error)
         result = publish(queued->maps[i], env, script, error);
     stored__queued__free_unpacked(queued, NULL);
     const char *ticket = env_get(env, TICKET_VARIABLE);
-    if (result < 0 || chain_apply_common(ticket, env, &(bool){false}, error) < 0)
+    if (result < 0 || map_stack_apply_common(ticket, env, &(bool){false}, error) < 0)
         return -1;
     return hooks_turn_on(env, ticket, error);
 }
@@ -250,7 +251,7 @@ static bool list_jobs(struct buffer *jobs)
         "SQUEUE_USERS SLURM_CLUSTERS; "
         "squeue --all --noheader --states=all --user=\"$(id -u)\" --format=%F && echo end";
     buffer_add_char(jobs, '\n');
-    capture_output((char *[]){"sh", "-c", code, NULL}, SLURM_PATIENCE_MS, jobs);
+    capture_output((char *[]){"sh", "-c", code, NULL}, SLURM_TIMEOUT_MS, jobs);
     return !jobs->failed && strstr(jobs->data, "\nend\n");
 }
 
@@ -298,7 +299,7 @@ static void sweep_folder(const char *folder, struct dirent **entries, int count)
     for (int i = 0; is_known && i < count; i++) {
         int length = snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
         if (*kept[i].job ? strcmp(kept[i].cluster, cluster) != 0 || strstr(jobs.data, kept[i].job)
-                         : age_of(path) < LONGEST_UNNAMED_S)
+                         : age_of(path) < MAX_UNNAMED_S_LENGTH)
             continue;
         unlink(path);
         text_copy(path + length, sizeof path - (size_t)length, NOTE_SUFFIX);

@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <sys/types.h>
 
-#include "client/common/chain.h"
+#include "client/inject/map_stack.h"
 
 /* From sbatch to the job's first program: the file's path. */
 #define QUEUED_VARIABLE "RANKENV_QUEUED"
@@ -17,7 +17,7 @@
 
 /* Stores all but the site's rules, and leaves the new file's name in `path`. It may change the
  * chain's maps. */
-int queued_store(struct chain *chain, const struct env *env, char path[PATH_MAX],
+int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_MAX],
                  struct error *error);
 /* `cluster` is NULL for this one. */
 void queued_note_job(const char *path, const char *cluster, const char *job);

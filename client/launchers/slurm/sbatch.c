@@ -9,22 +9,22 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "client/common/maps.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/queued.h"
-#include "proto/base/exec.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "client/rpc/maps.h"
 #include "proto/map/eval.h"
 #include "proto/map/fact_names.h"
+#include "proto/util/exec.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 
 #define FLAG_LETTERS "hHOQsuvVW"
 #define SCRIPT_PID_VARIABLE "SLURM_TASK_PID"
 
 enum {
-    MOST_SCRIPT_BYTES = 512 * 1024 * 1024, /* the most that Slurm can be set to take */
-    MOST_OUTPUT_KEPT = 64 * 1024,
+    MAX_SCRIPT_BYTES = 512 * 1024 * 1024, /* the most that Slurm can be set to take */
+    MAX_OUTPUT_KEPT = 64 * 1024,
 };
 
 static const struct command_options sbatch_options = {
@@ -65,15 +65,15 @@ struct submission {
     size_t exports_holder; /* the word that has them, or 0 */
 };
 
-static struct submission read_options(const struct command *command)
+static struct submission read_options(const struct argv *command)
 {
     struct submission found = {0};
     size_t at = 1;
-    for (size_t holder; at < command->count; at += syntax(command->argv + at)) {
-        const char *word = command->argv[at];
+    for (size_t holder; at < command->count; at += syntax(command->words + at)) {
+        const char *word = command->words[at];
         if (strcmp(word, ":") == 0 && ++at >= command->count)
             break;
-        word = command->argv[at];
+        word = command->words[at];
         if (*word != '-' || !word[1])
             break;
         const char *exports = command_option(command, at, "--export", strlen("--export"), &holder);
@@ -91,12 +91,12 @@ static struct submission read_options(const struct command *command)
 }
 
 /* What comes from a pipe can be read only once, so sbatch gets a copy. */
-static int read_script(struct command *command, size_t at, const struct env *env,
-                       struct buffer *text, struct error *error)
+static int read_script(struct argv *command, size_t at, const struct env *env, struct buffer *text,
+                       struct error *error)
 {
     char path[PATH_MAX];
     struct stat status;
-    const char *name = command->argv[at];
+    const char *name = command->words[at];
     if (name && access(name, F_OK) < 0 && exec_find(name, env_get(env, "PATH"), path, error) == 0)
         name = path;
     if (name && (stat(name, &status) < 0 || S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) {
@@ -109,7 +109,7 @@ static int read_script(struct command *command, size_t at, const struct env *env
         (!name && dup2(copy, STDIN_FILENO) < 0))
         return error_set(error, "can't read the job's script: %m");
     if (name)
-        command_replace(command, at, "/dev/fd/%d", copy);
+        argv_replace(command, at, "/dev/fd/%d", copy);
     else
         close(copy);
     return 0;
@@ -174,7 +174,7 @@ static bool has_word(const char *list, const char *word)
 }
 
 /* A list has the same effect as NONE, but for the names in it. */
-static int widen_exports(struct command *command, const struct submission *submission,
+static int widen_exports(struct argv *command, const struct submission *submission,
                          struct error *error)
 {
     const char *list = submission->exports;
@@ -191,16 +191,16 @@ static int widen_exports(struct command *command, const struct submission *submi
     if (submission->exports_holder)
         command_set_option(command, submission->exports_holder, list, buffer_text(&wider));
     else
-        command_insert(command, 1, buffer_text(&wider));
+        argv_insert(command, 1, buffer_text(&wider));
     command->failed |= wider.failed;
     buffer_release(&wider);
     return 0;
 }
 
-static int settle_exports(struct command *command, struct submission *submission,
+static int settle_exports(struct argv *command, struct submission *submission,
                           const struct env *env, struct error *error)
 {
-    struct buffer script = {.cap = MOST_SCRIPT_BYTES};
+    struct buffer script = {.cap = MAX_SCRIPT_BYTES};
     struct submission directives = {0};
     int result =
         submission->wraps ? 0 : read_script(command, submission->script, env, &script, error);
@@ -222,7 +222,7 @@ static int settle_exports(struct command *command, struct submission *submission
 }
 
 /* A job that a rank submits is no part of that rank. */
-static int leave_maps(const struct chain *chain, struct env *env, struct error *error)
+static int leave_maps(const struct map_stack *stack, struct env *env, struct error *error)
 {
     struct env_variable variable;
     hooks_disarm(env);
@@ -234,31 +234,33 @@ static int leave_maps(const struct chain *chain, struct env *env, struct error *
     env_unset(env, APP_SIZES_VARIABLE);
     env_unset(env, EARLIER_TICKETS_VARIABLE);
     env_unset(env, SCRIPT_PID_VARIABLE);
-    return chain_revert(chain, env, error);
+    return map_stack_revert(stack, env, error);
 }
 
 /* The job may wait for long before it finds that a name is unset. What an outer map sets can't be
  * told here, so only the outermost is checked. */
-static int check_names(const struct chain *chain, const struct env *env, struct error *error)
+static int check_names(const struct map_stack *stack, const struct env *env, struct error *error)
 {
-    int lacks = map_check_names(chain->layers[!chain->layers[0].ticket].map, env, error);
+    int lacks = map_check_names(stack->maps[!stack->maps[0].ticket].map, env, error);
     if (lacks > 0)
-        complain("warning: unless the job's node has it, the job will fail: %s", error->text);
+        log_error("warning: unless the job's node has it, the job will fail: %s", error->text);
     return lacks;
 }
 
 /* The job is a launch of the maps, for status to show and for run to be content with. */
 static int keep_maps(struct env *env, const char *ticket, char path[PATH_MAX], struct error *error)
 {
-    static struct take take;
-    if (take_alone(&take, error) < 0)
+    static struct injection injection;
+    if (inject_init_alone(&injection, error) < 0)
         return -1;
-    take.facts.launcher = "sbatch";
-    if (take_whole(&take, ticket, env, error) < 0 || leave_maps(&take.chain, env, error) < 0)
+    injection.facts.launcher = "sbatch";
+    if (inject_pull_only(&injection, ticket, env, error) < 0 ||
+        leave_maps(&injection.stack, env, error) < 0)
         return -1;
-    if (check_names(&take.chain, env, error) < 0 || queued_store(&take.chain, env, path, error) < 0)
+    if (check_names(&injection.stack, env, error) < 0 ||
+        queued_store(&injection.stack, env, path, error) < 0)
         return -1;
-    if (take_confirm(&take, error) == 0)
+    if (inject_confirm(&injection, error) == 0)
         return 0;
     unlink(path);
     return -1;
@@ -288,7 +290,7 @@ static bool note_job(const char *path, const char *output)
 static bool relay_output(int from, const char *path)
 {
     char chunk[4096];
-    struct buffer output = {.cap = MOST_OUTPUT_KEPT};
+    struct buffer output = {.cap = MAX_OUTPUT_KEPT};
     bool is_noted = false;
     for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(from, chunk, sizeof chunk))) > 0;) {
         io_write_all(STDOUT_FILENO, chunk, (size_t)size);
@@ -325,7 +327,7 @@ static int follow_submission(const char *path, const struct env *env, struct err
     _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     char path[PATH_MAX];

@@ -39,12 +39,12 @@ static void note_rules(struct env *seeds, const struct map *map)
 static int find_seeds(struct env *seeds, const char *ticket, const struct env *env,
                       struct error *error)
 {
-    struct chain chain = {0};
-    struct env *stages[CHAIN_MOST_MAPS + 1];
+    struct map_stack stack = {0};
+    struct env *stages[MAP_STACK_MAX_MAPS + 1];
     size_t count = 0;
-    int result = chain_fetch(&chain, ticket, env, error);
-    for (; result == 0 && count < chain.count; count++) {
-        const struct map *map = chain.layers[count].map;
+    int result = map_stack_fetch(&stack, ticket, env, error);
+    for (; result == 0 && count < stack.count; count++) {
+        const struct map *map = stack.maps[count].map;
         note_rules(seeds, map);
         stages[count] =
             map_eval(map, NULL, count ? stages[count - 1] : env,
@@ -53,7 +53,7 @@ static int find_seeds(struct env *seeds, const char *ticket, const struct env *e
     }
     while (count > 0)
         env_destroy(stages[--count]);
-    chain_release(&chain);
+    map_stack_release(&stack);
     return result;
 }
 
@@ -71,11 +71,11 @@ static bool list_has(const char *list, const char *word,
 }
 
 /* An app's last --export counts; or else the one before it has, or a variable. */
-static const char *find_export(const struct command *command, const struct command_app *app,
+static const char *find_export(const struct argv *command, const struct command_app *app,
                                const char *list, size_t *holder)
 {
     *holder = 0;
-    for (size_t i = app->first, at; i < app->program; i += srun_syntax(command->argv + i)) {
+    for (size_t i = app->first, at; i < app->program; i += srun_syntax(command->words + i)) {
         const char *value = command_option(command, i, "--export", strlen("--exp"), &at);
         if (value) {
             list = value;
@@ -90,7 +90,7 @@ static bool is_exported(const char *list, const char *name)
     return !list || list_has(list, "ALL", strncasecmp) || list_has(list, name, strncmp);
 }
 
-static void widen_export(struct command *command, struct command_app *app, size_t holder,
+static void widen_export(struct argv *command, struct command_app *app, size_t holder,
                          const char *list, const struct env *seeds)
 {
     struct buffer wider = {0};
@@ -105,8 +105,8 @@ static void widen_export(struct command *command, struct command_app *app, size_
         if (holder) {
             command_set_option(command, holder, list, buffer_text(&wider));
         } else {
-            command_insert(command, app->first, buffer_text(&wider));
-            command_insert(command, app->first, "--export");
+            argv_insert(command, app->first, buffer_text(&wider));
+            argv_insert(command, app->first, "--export");
             app->program += 2;
         }
     }
@@ -114,7 +114,7 @@ static void widen_export(struct command *command, struct command_app *app, size_
     buffer_release(&wider);
 }
 
-static void plant(struct command *command, struct env *env, const struct env *seeds)
+static void plant(struct argv *command, struct env *env, const struct env *seeds)
 {
     const char *list = env_get(env, "SRUN_EXPORT_ENV");
     if (!list)
@@ -137,7 +137,7 @@ static void plant(struct command *command, struct env *env, const struct env *se
     buffer_release(&record);
 }
 
-int srun_seed(struct command *command, struct env *env, const char *ticket, struct error *error)
+int srun_seed(struct argv *command, struct env *env, const char *ticket, struct error *error)
 {
     struct env *seeds = env_create(NULL);
     if (!seeds)

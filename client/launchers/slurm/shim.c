@@ -3,7 +3,7 @@
  * costs each task a fork and a sleep, sets variables in quadratic time, and can't carry a newline.
  *
  * Wherever this doesn't act, the prolog stays, so no task goes without a hook. */
-#include "client/shim/shim.h"
+#include "client/launchers/shim.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,7 +18,7 @@
 
 enum {
     PREFIX_WORDS = 3,
-    MULTI_PROG_MOST_WORDS = 127,
+    MULTI_PROG_MAX_WORDS = 127,
 };
 
 /* The request's layout changes with each release of Slurm. */
@@ -44,13 +44,13 @@ static bool may_swap(const slurm_step_launch_params_t *request)
 static void *prefix_program(slurm_step_launch_params_t *request)
 {
     size_t variables = shim_count_words(request->env);
-    size_t most_words = variables + request->argc + PREFIX_WORDS + 1;
+    size_t max_words = variables + request->argc + PREFIX_WORDS + 1;
     /* Slurm itself completes the name of a folder that --bcast has copied the program to. */
     char **argv =
-        *shim_basename(request->argv[0]) ? calloc(most_words + variables + 1, sizeof *argv) : NULL;
+        *shim_basename(request->argv[0]) ? calloc(max_words + variables + 1, sizeof *argv) : NULL;
     if (!argv)
         return NULL;
-    char **env = argv + most_words;
+    char **env = argv + max_words;
     size_t count = 0;
     size_t kept = 0;
     argv[count++] = shim.helper;
@@ -80,7 +80,7 @@ static bool prefix_line(const char *line, size_t length, size_t more_words, FILE
     fprintf(out, "%.*s\n", (int)(length - head), line + head);
     for (size_t at = head; at < length; at++)
         more_words += strchr(BLANKS, line[at]) && !strchr(BLANKS, line[at + 1]);
-    return more_words + PREFIX_WORDS < MULTI_PROG_MOST_WORDS;
+    return more_words + PREFIX_WORDS < MULTI_PROG_MAX_WORDS;
 }
 
 /* With --multi-prog the second word is the text of the file, and later ones go on every line. */

@@ -6,12 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/common/settings.h"
 #include "client/launchers/hooks.h"
-#include "proto/base/exec.h"
-#include "proto/base/install.h"
-#include "proto/base/text.h"
+#include "client/rpc/settings.h"
 #include "proto/map/undo.h"
+#include "proto/util/exec.h"
+#include "proto/util/install.h"
+#include "proto/util/text.h"
 
 #define FLAG_LETTERS "EhHlOQsuvVXZ"
 
@@ -89,20 +89,19 @@ static int64_t size_of(char *const *option)
                                : text_after(word + 1 + strspn(word + 1, FLAG_LETTERS), "n");
     if (!attached)
         return -1;
-    return text_number(*attached ? attached + (*attached == '=') : option[1], FACTS_MOST_RANKS);
+    return text_number(*attached ? attached + (*attached == '=') : option[1], FACTS_MAX_RANKS);
 }
 
-static bool has_flag(const struct command *command, const struct command_app *app,
-                     const char *start)
+static bool has_flag(const struct argv *command, const struct command_app *app, const char *start)
 {
-    for (size_t i = app->first; i < app->program; i += srun_syntax(command->argv + i))
-        if (text_after(command->argv[i], start))
+    for (size_t i = app->first; i < app->program; i += srun_syntax(command->words + i))
+        if (text_after(command->words[i], start))
             return true;
     return false;
 }
 
 /* srun tells a task nothing of which component of a heterogeneous step it is in. */
-static void note_apps(const struct command *command, struct env *env)
+static void note_apps(const struct argv *command, struct env *env)
 {
     struct buffer note = {0};
     for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);)
@@ -135,10 +134,10 @@ static int keep_own_prolog(struct env *env, const char *prolog, struct error *er
 }
 
 /* Returns the last that the app's options name, or `own`. */
-static const char *replace_prologs(struct command *command, const struct command_app *app,
+static const char *replace_prologs(struct argv *command, const struct command_app *app,
                                    const char *ours, const char *own)
 {
-    for (size_t i = app->first, holder; i < app->program; i += srun_syntax(command->argv + i)) {
+    for (size_t i = app->first, holder; i < app->program; i += srun_syntax(command->words + i)) {
         const char *value =
             command_option(command, i, "--task-prolog", strlen("--task-p"), &holder);
         if (!value || is_our_prolog(value))
@@ -149,7 +148,7 @@ static const char *replace_prologs(struct command *command, const struct command
     return own;
 }
 
-static int take_over_prolog(struct command *command, struct env *env, struct error *error)
+static int take_over_prolog(struct argv *command, struct env *env, struct error *error)
 {
     const char *inherited = env_get(env, SRUN_OWN_PROLOG_VARIABLE);
     const char *own = NULL;
@@ -166,7 +165,7 @@ static int take_over_prolog(struct command *command, struct env *env, struct err
     return own ? keep_own_prolog(env, own, error) : 0;
 }
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     struct command_app app = {0};
@@ -197,7 +196,7 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
 }
 
 /* A launch is JOB.STEP[@RESTARTS]. */
-static int cancel(const char *launch, struct command *command, struct error *error)
+static int cancel(const char *launch, struct argv *command, struct error *error)
 {
     char script[PATH_MAX];
     char job[21];
@@ -206,9 +205,9 @@ static int cancel(const char *launch, struct command *command, struct error *err
         return error_set(error, "that is no step of Slurm's");
     if (install_path(INSTALL_HELPERS "/rankenv-scancel", script, error) < 0)
         return -1;
-    command_add(command, script);
-    command_add(command, job);
-    command_add(command, step);
+    argv_add(command, script);
+    argv_add(command, job);
+    argv_add(command, step);
     return 0;
 }
 
@@ -218,9 +217,9 @@ static int32_t tasks_on_node(const char *counts, int32_t node)
     for (long first = 0; counts && *counts && node >= 0;) {
         char *next;
         long tasks = strtol(counts, &next, 10);
-        if (next == counts || tasks < 0 || tasks > FACTS_MOST_RANKS)
+        if (next == counts || tasks < 0 || tasks > FACTS_MAX_RANKS)
             break;
-        first += text_after(next, "(x") ? strtol(next + 2, &next, 10) % FACTS_MOST_RANKS : 1;
+        first += text_after(next, "(x") ? strtol(next + 2, &next, 10) % FACTS_MAX_RANKS : 1;
         if (node < first)
             return (int32_t)tasks;
         counts = next + strspn(next, "),");
@@ -228,22 +227,23 @@ static int32_t tasks_on_node(const char *counts, int32_t node)
     return FACT_UNKNOWN;
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    if (launcher_begin_facts(env, "srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", take, error) < 0)
+    if (launcher_begin_facts(env, "srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", injection,
+                             error) < 0)
         return -1;
-    take->facts.local_rank = launcher_fact(env, "SLURM_LOCALID");
-    take->facts.local_size = tasks_on_node(env_get(env, "SLURM_STEP_TASKS_PER_NODE"),
-                                           launcher_fact(env, "SLURM_NODEID"));
-    take->facts.app = launcher_app_of(env_get(env, SRUN_APPS_VARIABLE), take->facts.rank);
-    launcher_take_app(env, &take->facts);
+    injection->facts.local_rank = launcher_fact(env, "SLURM_LOCALID");
+    injection->facts.local_size = tasks_on_node(env_get(env, "SLURM_STEP_TASKS_PER_NODE"),
+                                                launcher_fact(env, "SLURM_NODEID"));
+    injection->facts.app = launcher_app_of(env_get(env, SRUN_APPS_VARIABLE), injection->facts.rank);
+    launcher_take_app(env, &injection->facts);
     const char *job = env_get(env, "SLURM_JOB_ID");
     const char *step = env_get(env, "SLURM_STEP_ID");
     const char *restarts = env_get(env, "SLURM_RESTART_COUNT");
     if (!job || !step)
         return error_set(error, "srun gave no SLURM_JOB_ID or SLURM_STEP_ID");
     /* A requeued job numbers its steps from 0 again. */
-    snprintf(take->launch, sizeof take->launch, "%.20s.%.20s%s%.20s", job, step,
+    snprintf(injection->launch, sizeof injection->launch, "%.20s.%.20s%s%.20s", job, step,
              restarts ? "@" : "", restarts ? restarts : "");
     return 0;
 }

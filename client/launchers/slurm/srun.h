@@ -13,4 +13,4 @@ bool srun_prolog_carries(const char *name, const char *value);
 
 /* A prolog can't set a value that has a newline, but srun passes on what it inherits. This puts
  * such values into srun's own environment, and their names into a restrictive --export. */
-int srun_seed(struct command *command, struct env *env, const char *ticket, struct error *error);
+int srun_seed(struct argv *command, struct env *env, const char *ticket, struct error *error);

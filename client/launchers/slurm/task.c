@@ -9,10 +9,10 @@
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/start.h"
 #include "client/launchers/wrap.h"
-#include "proto/base/exec.h"
-#include "proto/base/io.h"
-#include "proto/base/program.h"
 #include "proto/map/undo.h"
+#include "proto/util/exec.h"
+#include "proto/util/io.h"
+#include "proto/util/program.h"
 
 enum {
     CANCEL_TURNS = 1000,
@@ -23,7 +23,7 @@ enum {
 int srun_task_begin(struct srun_task *task, struct env *env, struct error *error)
 {
     const char *word = env_get(env, SRUN_TICKET_VARIABLE);
-    if (launcher_srun.identify(env, &task->take, error) < 0)
+    if (launcher_srun.identify(env, &task->injection, error) < 0)
         return -1;
     if (!word)
         return error_set(error, SRUN_TICKET_VARIABLE " was lost on the way; leave it set");
@@ -36,17 +36,17 @@ int srun_task_begin(struct srun_task *task, struct env *env, struct error *error
 struct env *srun_task_apply(struct srun_task *task, const struct env *env, char *const *argv,
                             struct error *error)
 {
-    struct env *wanted = take_apply(&task->take, task->ticket, NULL, env, error);
+    struct env *wanted = inject_apply(&task->injection, task->ticket, NULL, env, error);
     if (!wanted || hooks_arm_rank(wanted, task->ticket, error) < 0)
         return NULL;
-    return exec_check_size(argv, must(env_array(wanted)), error) < 0 ? NULL : wanted;
+    return exec_check_size(argv, check_oom(env_array(wanted)), error) < 0 ? NULL : wanted;
 }
 
 bool srun_task_refuse(struct srun_task *task, struct error *error)
 {
-    if (take_refuse(&task->take, error))
+    if (inject_refuse(&task->injection, error))
         return false;
-    start_explain(&task->take, error, error);
+    start_explain(&task->injection, error, error);
     return true;
 }
 
@@ -55,17 +55,18 @@ void srun_task_end_step(const struct srun_task *task, const struct env *env)
     /* Nodes take turns, so that where all fail the first spares slurmctld the rest. */
     int32_t node = launcher_fact(env, "SLURM_NODEID");
     int64_t delay_ms = START_LAST_WORDS_MS + (node > 0 ? node % CANCEL_TURNS * CANCEL_TURN_MS : 0);
-    if (!*task->take.launch || task->take.facts.size == 1)
+    if (!*task->injection.launch || task->injection.facts.size == 1)
         return;
     /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
-    if (launcher_cancel(&launcher_srun, task->take.launch, env, delay_ms, &(struct error){0}) == 0)
+    if (launcher_cancel(&launcher_srun, task->injection.launch, env, delay_ms,
+                        &(struct error){0}) == 0)
         io_sleep_ms(AWAIT_CANCEL_MS);
 }
 
 int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error)
 {
     if (srun_task_refuse(task, error)) {
-        complain("%s", error->text);
+        log_error("%s", error->text);
         srun_task_end_step(task, env);
     }
     return EXIT_OWN_FAILURE;
@@ -102,10 +103,10 @@ int srun_task_main(char **argv, struct env *env)
     struct error error;
     argv = take_variables(argv, env);
     if (!argv)
-        return complain("this task came with no program; install one version on every node");
+        return log_error("this task came with no program; install one version on every node");
     struct env *wanted =
         srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
-    if (!wanted || take_confirm(&task.take, &error) < 0)
+    if (!wanted || inject_confirm(&task.injection, &error) < 0)
         return srun_task_fail(&task, env, &error);
 
     static char found[PATH_MAX];
@@ -117,7 +118,7 @@ int srun_task_main(char **argv, struct env *env)
     int status = wrap_exec(path, argv, wanted, &error);
     if (status != EXIT_OWN_FAILURE)
         status = access(path, X_OK) < 0 ? errno : EACCES; /* Slurm's own for this */
-    start_explain(&task.take, &error, &error);
-    complain("%s", error.text);
+    start_explain(&task.injection, &error, &error);
+    log_error("%s", error.text);
     return status;
 }

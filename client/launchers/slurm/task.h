@@ -5,7 +5,7 @@
 #include "client/launchers/launcher.h"
 
 struct srun_task {
-    struct take take;
+    struct injection injection;
     const char *ticket;
 };
 

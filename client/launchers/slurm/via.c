@@ -1,7 +1,7 @@
 /* launch --via srun. */
 #include <string.h>
 
-#include "client/cli/via/way.h"
+#include "client/backend/backend.h"
 #include "proto/hosts/hosts.h"
 
 static bool is_even(const struct hosts *hosts)
@@ -12,9 +12,10 @@ static bool is_even(const struct hosts *hosts)
     return true;
 }
 
-static int add_placement(const struct order *order, struct invocation *call, struct error *error)
+static int add_placement(const struct placement *placement, struct invocation *call,
+                         struct error *error)
 {
-    const struct plan *plan = order->plan;
+    const struct plan *plan = placement->plan;
     struct buffer list = {0};
     invocation_add(call, "--ntasks=%u", plan->size);
     /* With no hosts and no allocation, Slurm finds the nodes. */
@@ -23,7 +24,7 @@ static int add_placement(const struct order *order, struct invocation *call, str
             invocation_add(call, "--distribution=cyclic");
         return 0;
     }
-    if (is_even(&plan->hosts) && order_is_sorted_for_slurm(order)) {
+    if (is_even(&plan->hosts) && placement_is_sorted_for_slurm(placement)) {
         invocation_add(call, "--nodes=%zu", plan->hosts.count);
         buffer_add_text(&list, "--nodelist=");
         hosts_fold_for_slurm(&plan->hosts, &list);
@@ -33,7 +34,7 @@ static int add_placement(const struct order *order, struct invocation *call, str
         return 0;
     }
     for (uint32_t rank = 0; rank < plan->size; rank++)
-        buffer_format(&list, "%s\n", order_host_of(order, rank));
+        buffer_format(&list, "%s\n", placement_host_of(placement, rank));
     const char *path = invocation_file(call, "./rankenv.hosts", &list, error);
     if (!path)
         return -1;
@@ -62,18 +63,19 @@ static int add_binding(const struct plan *plan, struct invocation *call, struct 
     return 0;
 }
 
-static int add_programs(const struct order *order, struct invocation *call, struct error *error)
+static int add_programs(const struct placement *placement, struct invocation *call,
+                        struct error *error)
 {
-    const struct plan *plan = order->plan;
+    const struct plan *plan = placement->plan;
     if (plan->app_count == 1) {
-        order_add_program(order, plan->apps, call);
+        placement_add_program(placement, plan->apps, call);
         return 0;
     }
     struct buffer lines = {0};
     uint32_t first = 0;
     for (size_t i = 0; i < plan->app_count; first += plan->apps[i++].size) {
         buffer_format(&lines, "%u-%u", first, first + plan->apps[i].size - 1);
-        if (order_write_program(order, &plan->apps[i], &lines, error) < 0) {
+        if (placement_write_program(placement, &plan->apps[i], &lines, error) < 0) {
             buffer_release(&lines);
             return -1;
         }
@@ -87,11 +89,11 @@ static int add_programs(const struct order *order, struct invocation *call, stru
     return 0;
 }
 
-static int compose(const struct order *order, struct invocation *call, struct error *error)
+static int compose(const struct placement *placement, struct invocation *call, struct error *error)
 {
-    const struct plan *plan = order->plan;
-    struct order_files files = order->by_launcher;
-    if (add_placement(order, call, error) < 0 || add_binding(plan, call, error) < 0)
+    const struct plan *plan = placement->plan;
+    struct output_files files = placement->by_launcher;
+    if (add_placement(placement, call, error) < 0 || add_binding(plan, call, error) < 0)
         return -1;
     invocation_add(call, "--chdir=%s", plan->apps[0].folder);
     /* As the other launchers do: ranks have the caller's variables also under sbatch --export=NONE,
@@ -101,17 +103,17 @@ static int compose(const struct order *order, struct invocation *call, struct er
     invocation_add(call, "--kill-on-bad-exit=1");
     if (plan->label)
         invocation_add(call, "--label");
-    order_add_pattern(call, "--output", files.output, 't', 'N');
+    placement_add_pattern(call, "--output", files.output, 't', 'N');
     if (!files.output || strcmp(files.output, files.error) != 0)
-        order_add_pattern(call, "--error", files.error, 't', 'N');
+        placement_add_pattern(call, "--error", files.error, 't', 'N');
     invocation_add_all(call, plan->launcher_args);
-    return add_programs(order, call, error);
+    return add_programs(placement, call, error);
 }
 
-const struct way way_srun = {
+const struct backend backend_srun = {
     .name = "srun",
     .program = "srun",
     .remedy = "install Slurm's client (slurm-client) or load its module",
-    .writes_files = way_writes_any_files,
+    .writes_files = backend_writes_any_files,
     .compose = compose,
 };

@@ -1,15 +1,15 @@
 /* ClusterShell's clush, through ssh. It numbers no hosts, so there are no ranks. */
 #include "client/launchers/ssh/ssh.h"
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     return ssh_begin_fanout("clush", env, hook, error);
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    return ssh_identify("clush", env, take, error);
+    return ssh_identify("clush", env, injection, error);
 }
 
 const struct launcher launcher_clush = {

@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "proto/base/text.h"
+#include "proto/util/text.h"
 
 #define WITH_VALUE "BDEFIJLOPQRSWbceilmopw"
 /* Tunnels, subsystems, and questions to ssh itself. */
@@ -30,7 +30,7 @@ static void read_setting(struct reading *reading, const char *setting)
     const char *value = setting + key + strspn(setting + key, "= \t");
     const char *number = text_after(setting, SSH_RANK_OPTION);
     if (number)
-        reading->line.rank = (int32_t)text_number(number, FACTS_MOST_RANKS - 1);
+        reading->line.rank = (int32_t)text_number(number, FACTS_MAX_RANKS - 1);
     else if (key == strlen("User") && strncasecmp(setting, "User", key) == 0)
         name_user(&reading->line, value, strlen(value));
     else if (key == strlen("SessionType") && strncasecmp(setting, "SessionType", key) == 0)
@@ -130,7 +130,7 @@ static bool is_transfer(char *const *words)
     return false;
 }
 
-struct ssh_line ssh_read_line(const struct command *command)
+struct ssh_line ssh_read_line(const struct argv *command)
 {
     struct reading reading = {.line.rank = FACT_UNKNOWN};
     bool destined = false;
@@ -138,12 +138,12 @@ struct ssh_line ssh_read_line(const struct command *command)
     size_t at = 1;
     /* Options may stand on either side of the destination. */
     while (at < command->count) {
-        const char *word = command->argv[at];
+        const char *word = command->words[at];
         if (options && strcmp(word, "--") == 0) {
             options = false;
             at++;
         } else if (options && word[0] == '-' && word[1]) {
-            at += read_option(&reading, command->argv + at);
+            at += read_option(&reading, command->words + at);
             if (reading.line.option_value && !reading.line.option)
                 reading.line.option = at - 1;
         } else if (!destined) {
@@ -154,7 +154,7 @@ struct ssh_line ssh_read_line(const struct command *command)
             break;
         }
     }
-    char *const *remote = command->argv + at;
+    char *const *remote = command->words + at;
     if (at < command->count && (**remote || remote[1]) && !reading.leave && !is_transfer(remote))
         reading.line.command = at;
     if (at < command->count || reading.leave ||

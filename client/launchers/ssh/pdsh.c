@@ -6,7 +6,7 @@
 
 #define ARGUMENTS_VARIABLE "PDSH_SSH_ARGS_APPEND"
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     struct buffer arguments = {0};
@@ -20,9 +20,9 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
     return ssh_begin_fanout("pdsh", env, hook, error);
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    return ssh_identify("pdsh", env, take, error);
+    return ssh_identify("pdsh", env, injection, error);
 }
 
 const struct launcher launcher_pdsh = {

@@ -8,8 +8,8 @@
 
 #include "client/launchers/hooks.h"
 #include "client/launchers/hydra/hydra.h"
-#include "proto/base/process.h"
-#include "proto/base/text.h"
+#include "proto/util/process.h"
+#include "proto/util/text.h"
 
 _Static_assert(TICKET_ID_LENGTH == 16, "a format below spells it out");
 
@@ -38,27 +38,27 @@ static bool is_called_to_copy(void)
     return process_read(getppid(), &parent) && text_is_one_of(parent.name, copiers);
 }
 
-static void read_note(const char *launcher, const char *note, struct take *take)
+static void read_note(const char *launcher, const char *note, struct injection *injection)
 {
     const char *dot = strchr(note, '.');
-    take->facts = FACTS_NONE;
-    take->facts.launcher = launcher;
-    take->facts.rank = dot ? (int32_t)text_number(dot + 1, FACTS_MOST_RANKS - 1) : FACT_UNKNOWN;
-    take->facts.local_rank = take->facts.app = 0;
-    take->facts.local_size = 1;
-    take->seat = dot ? (uint32_t)strtoul(dot + 1, NULL, 10) : 0;
-    snprintf(take->launch, sizeof take->launch, "%.*s", (int)strcspn(note, "."), note);
+    injection->facts = FACTS_NONE;
+    injection->facts.launcher = launcher;
+    injection->facts.rank = dot ? (int32_t)text_number(dot + 1, FACTS_MAX_RANKS - 1) : FACT_UNKNOWN;
+    injection->facts.local_rank = injection->facts.app = 0;
+    injection->facts.local_size = 1;
+    injection->seat = dot ? (uint32_t)strtoul(dot + 1, NULL, 10) : 0;
+    snprintf(injection->launch, sizeof injection->launch, "%.*s", (int)strcspn(note, "."), note);
 }
 
 /* pdsh and clush don't say how many hosts there are, so each ssh has its own counted. */
 static int announce(const char *launcher, const char *note, const char *host, const struct env *env,
                     const struct hook *hook, struct error *error)
 {
-    static struct take take;
-    read_note(launcher, note, &take);
-    text_copy(take.host, sizeof take.host, host);
-    take.facts.host = take.host;
-    return take_announce(&take, hook->ticket, env, error);
+    static struct injection injection;
+    read_note(launcher, note, &injection);
+    text_copy(injection.host, sizeof injection.host, host);
+    injection.facts.host = injection.host;
+    return inject_announce(&injection, hook->ticket, env, error);
 }
 
 /* "LAUNCHER TICKET NOTE" */
@@ -81,7 +81,7 @@ static int describe_launch(struct buffer *out, const struct ssh_line *line, cons
     return announce(launcher, note, line->host, env, hook, error);
 }
 
-static int rewrite_argv(struct command *command, struct env *env, const struct hook *hook,
+static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
     struct ssh_line line = ssh_read_line(command);
@@ -108,15 +108,15 @@ static int rewrite_argv(struct command *command, struct env *env, const struct h
     int result = describe_launch(&remote, &line, env, hook, error);
     buffer_add_char(&remote, ' ');
     if (line.option) {
-        text_armour(&remote, line.option_value);
+        text_escape(&remote, line.option_value);
         command_set_option(command, line.option, line.option_value, buffer_text(&remote));
     } else {
         for (size_t i = line.command; i < command->count; i++) {
-            text_armour(&remote, i == line.command ? "" : " ");
-            text_armour(&remote, command->argv[i]);
+            text_escape(&remote, i == line.command ? "" : " ");
+            text_escape(&remote, command->words[i]);
         }
         command->count = line.command;
-        command_add(command, buffer_text(&remote));
+        argv_add(command, buffer_text(&remote));
     }
     command->failed |= remote.failed;
     buffer_release(&remote);
@@ -137,7 +137,7 @@ static const char *skip_rc_files(const char *shell)
     return NULL;
 }
 
-int ssh_remote_command(struct command *shell, const char *armoured, const struct env *env,
+int ssh_remote_command(struct argv *shell, const char *escaped, const struct env *env,
                        struct error *error)
 {
     struct buffer text = {0};
@@ -145,39 +145,39 @@ int ssh_remote_command(struct command *shell, const char *armoured, const struct
     int result = 0;
     if (!path || !*path)
         path = "/bin/sh";
-    if (text_unarmour(&text, armoured, strlen(armoured)) < 0)
+    if (text_unescape(&text, escaped, strlen(escaped)) < 0)
         result = error_set(error, "the remote command was changed on its way through ssh");
-    command_add(shell, path);
+    argv_add(shell, path);
     if (skip_rc_files(path))
-        command_add(shell, skip_rc_files(path));
-    command_add(shell, "-c");
-    command_add(shell, buffer_text(&text));
+        argv_add(shell, skip_rc_files(path));
+    argv_add(shell, "-c");
+    argv_add(shell, buffer_text(&text));
     buffer_release(&text);
     return shell->failed ? error_no_memory(error) : result;
 }
 
-void ssh_skip_shell(struct command *shell, struct env *env)
+void ssh_skip_shell(struct argv *shell, struct env *env)
 {
-    char *text = shell->argv[shell->count - 1];
+    char *text = shell->words[shell->count - 1];
     size_t first = strcspn(text, " ");
     /* zsh expands a word that starts with an equals sign. */
     if (text[strspn(text, TEXT_ALPHANUMERIC " +,-./:=@_")] || !memchr(text, '/', first) ||
         memchr(text, '=', first) || strstr(text, " ="))
         return;
     shell->count = 0;
-    shell->argv[0] = NULL;
+    shell->words[0] = NULL;
     for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-        command_add(shell, word);
+        argv_add(shell, word);
     env_set(env, "_", text);
 }
 
-int ssh_identify(const char *launcher, const struct env *env, struct take *take,
+int ssh_identify(const char *launcher, const struct env *env, struct injection *injection,
                  struct error *error)
 {
     const char *note = env_get(env, SSH_NOTE_VARIABLE);
     if (!note)
         return error_set(error, "this process was not started by %s through rankenv", launcher);
-    read_note(launcher, note, take);
+    read_note(launcher, note, injection);
     return 0;
 }
 
@@ -192,11 +192,11 @@ int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *h
     return env_set_buffer(env, SSH_FANOUT_VARIABLE, &fanout) < 0 ? error_no_memory(error) : 0;
 }
 
-static int identify(const struct env *env, struct take *take, struct error *error)
+static int identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    if (ssh_identify("ssh", env, take, error) < 0)
+    if (ssh_identify("ssh", env, injection, error) < 0)
         return -1;
-    take->facts.size = 1;
+    injection->facts.size = 1;
     return 0;
 }
 

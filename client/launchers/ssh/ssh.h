@@ -26,17 +26,17 @@ struct ssh_line {
     int32_t rank;
 };
 
-struct ssh_line ssh_read_line(const struct command *command);
+struct ssh_line ssh_read_line(const struct argv *command);
 
 /* Makes the command that runs `armoured` in the user's shell, without its rc files. */
-int ssh_remote_command(struct command *shell, const char *armoured, const struct env *env,
+int ssh_remote_command(struct argv *shell, const char *escaped, const struct env *env,
                        struct error *error);
 /* If that command is only a program's path and plain words, which every shell reads alike, it is
  * run as it stands, and the shell doesn't start a second time. */
-void ssh_skip_shell(struct command *shell, struct env *env);
+void ssh_skip_shell(struct argv *shell, struct env *env);
 
 /* For pdsh and clush: a launcher's `identify` and `rewrite_argv`. */
-int ssh_identify(const char *launcher, const struct env *env, struct take *take,
+int ssh_identify(const char *launcher, const struct env *env, struct injection *injection,
                  struct error *error);
 int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
                      struct error *error);

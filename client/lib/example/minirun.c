@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum {
-    MOST_RANKS = 1024
+    MAX_RANKS = 1024
 };
 
 static int fail(const char *text)
@@ -53,7 +53,7 @@ static int start(char **argv, char **envp)
 /* No rank starts until all have their environment. */
 static int launch(const char *ticket, long size, char **argv)
 {
-    char **envs[MOST_RANKS] = {NULL};
+    char **envs[MAX_RANKS] = {NULL};
     int result = 0;
     for (long rank = 0; result == 0 && rank < size; rank++) {
         envs[rank] = env_of(ticket, rank, size);
@@ -73,7 +73,7 @@ static int launch(const char *ticket, long size, char **argv)
 int main(int argc, char **argv)
 {
     long size = argc > 3 ? strtol(argv[2], NULL, 10) : 0;
-    if (size < 1 || size > MOST_RANKS)
+    if (size < 1 || size > MAX_RANKS)
         return fail("usage: minirun MAP_FILE COUNT PROGRAM...");
     char *ticket = publish(argv[1]);
     if (!ticket)

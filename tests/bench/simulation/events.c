@@ -1,13 +1,13 @@
 #include "tests/bench/simulation/events.h"
 
-#include "proto/base/program.h"
+#include "proto/util/program.h"
 
 static struct buffer storage; /* a binary heap */
 
 void events_add(struct future future)
 {
     size_t at = storage.size / sizeof future;
-    must(buffer_extend(&storage, sizeof future));
+    check_oom(buffer_extend(&storage, sizeof future));
     struct future *heap = (void *)storage.data;
     for (; at > 0 && heap[(at - 1) / 2].time > future.time; at = (at - 1) / 2)
         heap[at] = heap[(at - 1) / 2];

@@ -1,7 +1,7 @@
 /* The simulation's future, earliest first. */
 #pragma once
 
-#include "proto/base/buffer.h"
+#include "proto/util/buffer.h"
 
 enum happening {
     RANK_ASKS,

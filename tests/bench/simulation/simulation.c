@@ -7,8 +7,8 @@
 #include <time.h>
 
 #include "daemon/maps/ledger.h"
-#include "proto/base/program.h"
-#include "proto/base/text.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/route.h"
 #include "tests/bench/simulation/events.h"
 
@@ -65,7 +65,7 @@ static void spend(struct world *world, size_t node, double seconds)
 
 static void remember(struct buffer *list, size_t number)
 {
-    must_succeed(buffer_append(list, &number, sizeof number));
+    check_oom_status(buffer_append(list, &number, sizeof number));
 }
 
 static void transmit(struct world *world, size_t from, struct future future, size_t size)
@@ -117,7 +117,7 @@ static void flush(struct world *world, size_t node)
     if ((node == 0
              ? ledger_record(&world->ledger, world->launch, &report, &error)
              : frame_pack(&MESSAGE(REPORT, report, &report)->base, &future.frame, &error)) < 0)
-        exit(complain("%s", error.text));
+        exit(log_error("%s", error.text));
     receipts_release(&self->batch);
     spend(world, node, now_seconds() - start);
     if (node == 0) {
@@ -148,7 +148,7 @@ static void serve_waiting(struct world *world, size_t node)
         receipt.host = host;
         receipt.ranks = &(uint32_t){(uint32_t)((size_t *)(void *)self->ranks.data)[i]};
         receipt.n_ranks = 1;
-        must_succeed(receipts_add(&self->batch, &receipt));
+        check_oom_status(receipts_add(&self->batch, &receipt));
         spend(world, node, 2 * PER_MESSAGE);
     }
     buffer_release(&self->ranks);
@@ -163,9 +163,10 @@ static void merge(struct world *world, struct future *future)
         frame_unpack(&wire__message__descriptor, future->frame.data + FRAME_HEADER_SIZE,
                      future->frame.size - FRAME_HEADER_SIZE, &arena, &error);
     if (!message || receipts_check_report(message->report, &error) < 0)
-        exit(complain("%s", error.text));
+        exit(log_error("%s", error.text));
     for (size_t i = 0; i < message->report->n_receipts; i++)
-        must_succeed(receipts_add(&world->nodes[future->node].batch, message->report->receipts[i]));
+        check_oom_status(
+            receipts_add(&world->nodes[future->node].batch, message->report->receipts[i]));
     arena_release(&arena);
     buffer_release(&future->frame);
     spend(world, future->node, now_seconds() - start);
@@ -220,7 +221,7 @@ static void schedule_ranks(void)
 
 static bool simulate(size_t fanout)
 {
-    struct world world = {.fanout = fanout, .nodes = must_calloc(NODES, sizeof *world.nodes)};
+    struct world world = {.fanout = fanout, .nodes = xcalloc(NODES, sizeof *world.nodes)};
     Wire__Launch launch = WIRE__LAUNCH__INIT;
     launch.id = "1.0";
     launch.launcher = "srun";
@@ -250,6 +251,6 @@ int main(void)
          "| --- | ---: | ---: | ---: | ---: | ---: | ---: |");
     for (size_t i = 0; i < COUNT_OF(fanouts); i++)
         if (!simulate(fanouts[i]))
-            return complain("some rank's receipt never reached the head");
+            return log_error("some rank's receipt never reached the head");
     return 0;
 }

@@ -9,17 +9,18 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/common/maps.h"
-#include "client/common/presets.h"
+#include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/queued.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/slurm/task.h"
 #include "client/launchers/start.h"
-#include "proto/base/io.h"
-#include "proto/base/process.h"
-#include "proto/base/program.h"
+#include "client/rpc/maps.h"
+#include "client/rules/user_presets.h"
 #include "proto/map/reader.h"
+#include "proto/util/io.h"
+#include "proto/util/process.h"
+#include "proto/util/program.h"
 
 /* It becomes our own too, for HOME and the user's settings; but only now, past the loader. */
 static struct env *read_environment(void)
@@ -27,12 +28,12 @@ static struct env *read_environment(void)
     static struct buffer block;
     static struct buffer list;
     if (io_read_all(STDIN_FILENO, &block) < 0)
-        exit(complain("can't read the task's environment: %m"));
+        exit(log_error("can't read the task's environment: %m"));
     for (size_t at = 0; at < block.size; at += strlen(block.data + at) + 1)
-        must_succeed(buffer_append(&list, &(char *){block.data + at}, sizeof(char *)));
-    must_succeed(buffer_append(&list, &(char *){NULL}, sizeof(char *)));
+        check_oom_status(buffer_append(&list, &(char *){block.data + at}, sizeof(char *)));
+    check_oom_status(buffer_append(&list, &(char *){NULL}, sizeof(char *)));
     environ = (void *)list.data;
-    return must(env_create(environ));
+    return check_oom(env_create(environ));
 }
 
 static int write_changes(const struct env *given, const struct env *wanted)
@@ -42,7 +43,7 @@ static int write_changes(const struct env *given, const struct env *wanted)
     bool written =
         !out.failed && !env_failed(wanted) && io_write_all(STDOUT_FILENO, out.data, out.size) == 0;
     buffer_release(&out);
-    return written ? 0 : complain("can't pass the environment to Slurm: %m");
+    return written ? 0 : log_error("can't pass the environment to Slurm: %m");
 }
 
 static int task_main(const struct env *given, struct env *env, char **argv)
@@ -51,24 +52,24 @@ static int task_main(const struct env *given, struct env *env, char **argv)
     struct error error;
     const struct env *wanted =
         srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
-    if (wanted && take_confirm(&task.take, &error) == 0)
+    if (wanted && inject_confirm(&task.injection, &error) == 0)
         return write_changes(given, wanted);
     return srun_task_fail(&task, given, &error);
 }
 
 static void warn(void *unused, const char *text)
 {
-    complain("warning: %s", text);
+    log_error("warning: %s", text);
 }
 
 static int read_map(struct map *map, const char *file, const struct env *env, map_warner *warner,
                     struct error *error)
 {
-    struct env *plain = must(env_copy(env));
+    struct env *plain = check_oom(env_copy(env));
     hooks_disarm(plain);
-    struct map_reader *reader = must(map_reader_create(
-        map,
-        &(struct map_reader_options){.head = plain, .find_preset = presets_find, .warn = warner}));
+    struct map_reader *reader = check_oom(map_reader_create(
+        map, &(struct map_reader_options){
+                 .head = plain, .find_preset = user_presets_find, .warn = warner}));
     int result = map_reader_word(reader, "file", file, error);
     if (result == 0)
         map_reader_finish(reader);
@@ -93,7 +94,7 @@ static int publish(const struct map *map, struct env *env, struct error *error)
 static int file_main(const struct env *given, struct env *env, const char *file, bool only_check)
 {
     struct error error;
-    struct map *map = must(map_create());
+    struct map *map = check_oom(map_create());
     int result = strcmp(file, "-") == 0
                      ? error_set(&error, "sbatch --rankenv needs a file, not stdin")
                      : read_map(map, file, env, only_check ? warn : NULL, &error);
@@ -102,7 +103,7 @@ static int file_main(const struct env *given, struct env *env, const char *file,
     if (result == 0 && !only_check)
         result = publish(map, env, &error);
     map_destroy(map);
-    return result < 0 ? complain("%s", error.text) : write_changes(given, env);
+    return result < 0 ? log_error("%s", error.text) : write_changes(given, env);
 }
 
 int main(int argc, char **argv)
@@ -111,11 +112,11 @@ int main(int argc, char **argv)
     static struct env *env;
     bool task = argc >= 2 && strcmp(argv[1], "task") == 0;
     if (!task && (argc != 3 || (strcmp(argv[1], "batch") != 0 && strcmp(argv[1], "check") != 0)))
-        return complain("rankenv-slurm is for the SPANK plugin to call");
+        return log_error("rankenv-slurm is for the SPANK plugin to call");
     process_close_from(STDERR_FILENO + 1);
     given = read_environment();
     hooks_leave_process();
-    env = must(env_copy(given));
+    env = check_oom(env_copy(given));
     if (task && !env_get(env, SRUN_TICKET_VARIABLE))
         return 0;
     return task ? task_main(given, env, argv + 2)

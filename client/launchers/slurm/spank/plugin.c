@@ -20,7 +20,7 @@
 #include <unistd.h>
 
 #include "client/launchers/slurm/variables.h"
-#include "proto/base/error.h"
+#include "proto/util/error.h"
 
 SPANK_PLUGIN(rankenv, 1)
 

@@ -1,0 +1,16 @@
+/* The command line of rankenv-adapt, which does what a launcher has no flag for:
+ *
+ *     rankenv-adapt [--chdir=FOLDER] [--output=PATTERN] [--error=PATTERN] -- PROGRAM...
+ *     rankenv-adapt --armoured=+WORD+WORD...
+ *
+ * The second runs a command that had to pass through a file with no quoting. */
+#pragma once
+
+#include "proto/util/install.h"
+
+#define ADAPT_PROGRAM INSTALL_HELPERS "/rankenv-adapt"
+#define ADAPT_CHDIR "--chdir="
+#define ADAPT_OUTPUT "--output="
+#define ADAPT_ERROR "--error="
+#define ADAPT_ESCAPED "--armoured="
+#define ADAPT_WORD_START '+'

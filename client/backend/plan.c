@@ -1,0 +1,33 @@
+#include "client/backend/plan.h"
+
+#include <stdlib.h>
+
+#include "proto/util/program.h"
+
+struct layout plan_layout(const struct plan *plan)
+{
+    uint32_t nodes = (uint32_t)plan->hosts.count;
+    uint32_t *counts = xcalloc(nodes, sizeof *counts);
+    for (uint32_t node = 0; node < nodes; node++)
+        counts[node] = plan->hosts.items[node].slots;
+    struct layout layout;
+    struct layout_order order = {plan->cyclic, plan->runs, plan->run_count};
+    check_oom_status(layout_init(&layout, counts, nodes, order, nodes));
+    free(counts);
+    return layout;
+}
+
+uint32_t *plan_ranks_by_host(const struct plan *plan)
+{
+    struct layout layout = plan_layout(plan);
+    uint32_t *next = xcalloc(layout.nodes, sizeof *next);
+    for (uint32_t node = 0, first = 0; node < layout.nodes;
+         first += plan->hosts.items[node++].slots)
+        next[node] = first;
+    uint32_t *ranks = xcalloc(plan->size, sizeof *ranks);
+    for (uint32_t rank = 0; rank < plan->size; rank++)
+        ranks[next[layout.node_of[rank]]++] = rank;
+    layout_release(&layout);
+    free(next);
+    return ranks;
+}

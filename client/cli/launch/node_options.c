@@ -1,0 +1,199 @@
+#include "client/cli/launch/node_options.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/launch/slurm_job.h"
+#include "proto/map/facts.h"
+#include "proto/step/message.h"
+#include "proto/util/program.h"
+#include "proto/util/text.h"
+#include "proto/wire/local.h"
+#include "proto/wire/route.h"
+
+enum {
+    DEFAULT_NODE_TIMEOUT_S = 15, /* until the ranks start */
+    DEFAULT_RUNNING_SILENCE_MS = 120 * 1000,
+    /* srun waits for nodes that are booting or in a prolog, and says so itself if it gives up. */
+    DEFAULT_SRUN_START_MS = 3600 * 1000,
+    MAX_TIME_S_LENGTH = 40 * 24 * 3600, /* in milliseconds it must fit 32 bits */
+};
+
+int node_options_take_count(void *arg, const char *value, struct error *error)
+{
+    int64_t count = text_number(value, FACTS_MAX_RANKS);
+    if (count < 1)
+        return error_set(error, "'%s' is not a number from 1 to 16,777,216", value);
+    *(uint32_t *)arg = (uint32_t)count;
+    return 0;
+}
+
+int node_options_take_seconds(void *arg, const char *value, struct error *error)
+{
+    int64_t seconds = text_duration(value);
+    if (seconds < 0 || seconds > MAX_TIME_S_LENGTH)
+        return error_set(error, "'%s' is not a time such as 90s, 15m or 1h30m, up to 40d", value);
+    *(uint32_t *)arg = (uint32_t)seconds;
+    return 0;
+}
+
+static int take_hosts(void *named, const char *value, struct error *error)
+{
+    size_t before = ((struct hosts *)named)->count;
+    if (hosts_expand(named, value, error) < 0)
+        return -1;
+    return ((struct hosts *)named)->count > before ? 0 : error_set(error, "no host is named");
+}
+
+static int take_host_file(void *named, const char *value, struct error *error)
+{
+    size_t before = ((struct hosts *)named)->count;
+    if (hosts_read_file(named, value, error) < 0)
+        return -1;
+    return before || ((struct hosts *)named)->count ? 0 : error_set(error, "%s is empty", value);
+}
+
+static int take_starter(void *starter, const char *value, struct error *error)
+{
+    if (!text_is_one_of(value, (const char *[]){"ssh", "srun", NULL}))
+        return error_set(error, "'%s' is neither ssh nor srun", value);
+    *(const char **)starter = value;
+    return 0;
+}
+
+static int take_fanout(void *fanout, const char *value, struct error *error)
+{
+    int64_t count = text_number(value, STEP_MAX_FANOUT);
+    if (count < 2)
+        return error_set(error, "'%s' is not a number from 2 to %d", value, STEP_MAX_FANOUT);
+    *(uint32_t *)fanout = (uint32_t)count;
+    return 0;
+}
+
+static int take_node_timeout(void *arg, const char *value, struct error *error)
+{
+    struct node_options *node_options = arg;
+    node_options->has_node_timeout = true;
+    if (node_options_take_seconds(&node_options->node_timeout_s, value, error) < 0)
+        return -1;
+    return node_options->node_timeout_s ? 0 : error_set(error, "it must be a second at least");
+}
+
+static void take_default(const char *variable, int (*take)(void *, const char *, struct error *),
+                         void *arg)
+{
+    struct error error;
+    const char *value = getenv(variable);
+    if (value && *value && take(arg, value, &error) < 0)
+        _exit(log_error("%s: %s", variable, error.text));
+}
+
+void node_options_init(struct node_options *node_options,
+                       struct option_spec rows[NODE_OPTION_COUNT])
+{
+    *node_options = (struct node_options){.ssh = getenv("RANKENV_SSH"),
+                                          .node_timeout_s = DEFAULT_NODE_TIMEOUT_S};
+    take_default("RANKENV_START", take_starter, &node_options->starter);
+    take_default("RANKENV_FANOUT", take_fanout, &node_options->fanout);
+    take_default("RANKENV_NODE_TIMEOUT", take_node_timeout, node_options);
+    const struct option_spec options[NODE_OPTION_COUNT] = {
+        {"--hosts", "-H", "HOSTS", "such as n1:2,n2:2 or gpu[01-16]:8, with slots after the colon",
+         .take = take_hosts, .arg = &node_options->named},
+        {"--hostfile", NULL, "FILE", "a host a line, as 'n1 slots=4' or 'n1:4'",
+         .take = take_host_file, .arg = &node_options->named},
+        {"--start", NULL, "HOW", "start daemons by ssh, or by srun (the default under Slurm)",
+         .take = take_starter, .arg = &node_options->starter},
+        {"--ssh", NULL, "COMMAND", "in place of ssh", .value = &node_options->ssh},
+        {"--fanout", NULL, "N", "how many nodes each node talks to (default 32)",
+         .take = take_fanout, .arg = &node_options->fanout},
+        {"--node-timeout", NULL, "TIME", "fail within this time if a node is silent (default 2m)",
+         .take = take_node_timeout, .arg = node_options},
+    };
+    memcpy(rows, options, sizeof options);
+}
+
+void node_options_release(struct node_options *node_options)
+{
+    hosts_release(&node_options->named);
+    hosts_release(&node_options->with_ports);
+    table_release(&node_options->ports);
+}
+
+static int note_ports(struct node_options *node_options, const struct hosts *hosts,
+                      struct error *error)
+{
+    struct hosts *own = &node_options->with_ports;
+    for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
+        if (!host->ssh_port)
+            continue;
+        if (hosts_add(own, host->name, 0, error) < 0)
+            return -1;
+        own->items[own->count - 1].ssh_port = host->ssh_port;
+    }
+    for (size_t i = 0; i < own->count; i++)
+        check_oom_status(table_put(&node_options->ports, own->items[i].name, &own->items[i]));
+    return 0;
+}
+
+uint16_t node_options_ssh_port(const struct node_options *node_options, const char *host)
+{
+    const struct host *found = table_get(&node_options->ports, host);
+    return found ? found->ssh_port : 0;
+}
+
+int node_options_take_hosts(struct node_options *node_options, struct hosts *named,
+                            struct hosts *hosts, struct error *error)
+{
+    char here[HOST_SIZE];
+    local_host(here);
+    *hosts = *named;
+    *named = (struct hosts){0};
+    if (hosts->stranger)
+        return error_set(error,
+                         "the host file has %s, but a map serves only the account that publishes "
+                         "it; run rankenv as that user, or take the name out",
+                         hosts->stranger);
+    int allocated = hosts->count ? 0 : hosts_allocation(hosts, NULL, error);
+    if (allocated < 0 || (hosts->count == 0 && hosts_add(hosts, "localhost", 0, error) < 0))
+        return -1;
+    /* Other nodes will be told this name, as RANKENV_ROOT_HOST. */
+    for (size_t i = 0; i < hosts->count && hosts_name_is_valid(here); i++)
+        if (strcmp(hosts->items[i].name, "localhost") == 0)
+            hosts->items[i].name = check_oom(arena_strdup(&hosts->names, here));
+    return hosts_merge(hosts, error) < 0 || note_ports(node_options, hosts, error) < 0 ? -1
+                                                                                       : allocated;
+}
+
+bool node_options_uses_srun(const struct node_options *node_options)
+{
+    if (node_options->starter)
+        return strcmp(node_options->starter, "srun") == 0;
+    return *slurm_job_id();
+}
+
+uint32_t node_options_fanout(const struct node_options *node_options, uint32_t of_membership)
+{
+    return node_options->fanout ? node_options->fanout
+           : of_membership      ? of_membership
+                                : ROUTE_DEFAULT_FANOUT;
+}
+
+uint32_t node_options_idle_timeout_ms(const struct node_options *node_options)
+{
+    return node_options->node_timeout_s * 600;
+}
+
+uint32_t node_options_running_idle_timeout_ms(const struct node_options *node_options)
+{
+    return node_options->has_node_timeout ? node_options_idle_timeout_ms(node_options)
+                                          : DEFAULT_RUNNING_SILENCE_MS;
+}
+
+int64_t node_options_start_ms(const struct node_options *node_options)
+{
+    if (node_options_uses_srun(node_options) && !node_options->has_node_timeout)
+        return DEFAULT_SRUN_START_MS;
+    /* A little longer than ssh waits, since its own words say more. */
+    return (int64_t)node_options->node_timeout_s * 900;
+}

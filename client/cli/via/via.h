@@ -1,7 +1,0 @@
-/* Chooses who starts the ranks of a launch. */
-#pragma once
-
-#include "client/cli/launch/plan.h"
-
-/* Returns the exit status. */
-int via_launch(const struct plan *plan);

@@ -1,0 +1,255 @@
+#include "client/inject/map_stack.h"
+
+#include <string.h>
+
+#include "client/rpc/dvm.h"
+#include "proto/map/apply.h"
+#include "proto/map/undo.h"
+#include "proto/util/text.h"
+
+/* What a daemon says of a map, besides the layer's own fields. */
+struct surroundings {
+    const char *outer;
+    ProtobufCBinaryData site_rules;
+};
+
+static struct stacked_map *add_outer_layer(struct map_stack *stack)
+{
+    memmove(stack->maps + 1, stack->maps, stack->count++ * sizeof *stack->maps);
+    stack->maps[0] = (struct stacked_map){.daemon.fd = -1};
+    return stack->maps;
+}
+
+static int decode(struct stacked_map *stacked, struct error *error)
+{
+    stacked->map = map_decode(stacked->encoded.data, stacked->encoded.len, error);
+    return stacked->map ? 0 : -1;
+}
+
+static int fetch(struct map_stack *stack, struct stacked_map *stacked, struct surroundings *around,
+                 struct error *error)
+{
+    Wire__MapName name = WIRE__MAP_NAME__INIT;
+    name.map = stacked->ticket;
+    const Wire__Message *reply =
+        daemon_ask(&stacked->daemon, MESSAGE(FETCH, fetch, &name), WIRE__MESSAGE__BODY_CONTENTS,
+                   wire_timeout_ms(0), &stack->arena, error);
+    if (!reply)
+        return -1;
+    const Wire__Contents *contents = reply->contents;
+    if (!contents->summary)
+        return error_set(error, "the daemon sent a map without its version");
+    stacked->version = contents->summary->version;
+    stacked->encoded = contents->rules;
+    *around = (struct surroundings){contents->summary->outer, contents->site_rules};
+    return decode(stacked, error);
+}
+
+static int pull(struct map_stack *stack, struct stacked_map *stacked, const Wire__Launch *launch,
+                struct surroundings *around, struct error *error)
+{
+    Wire__Pull request = WIRE__PULL__INIT;
+    request.ticket = stacked->ticket;
+    request.launch = (Wire__Launch *)launch;
+    const Wire__Message *reply =
+        daemon_ask(&stacked->daemon, MESSAGE(PULL, pull, &request), WIRE__MESSAGE__BODY_GRANT,
+                   wire_timeout_ms(launch->size), &stack->arena, error);
+    if (!reply)
+        return -1;
+    stacked->version = reply->grant->version;
+    stacked->encoded = reply->grant->rules;
+    *around = (struct surroundings){reply->grant->outer, reply->grant->site_rules};
+    return decode(stacked, error);
+}
+
+static ProtobufCBinaryData ask_site_rules(struct map_stack *stack)
+{
+    struct error none_runs;
+    struct daemon site = daemon_running(DAEMON_SITE, 0);
+    const Wire__Message *reply =
+        daemon_ask(&site, BARE_MESSAGE(SITE_RULES, site_rules), WIRE__MESSAGE__BODY_CONTENTS, 0,
+                   &stack->arena, &none_runs);
+    daemon_close(&site);
+    return reply ? reply->contents->site_rules : (ProtobufCBinaryData){0};
+}
+
+static int encode_again(struct map_stack *stack, struct stacked_map *stacked, struct error *error)
+{
+    struct buffer bytes = {0};
+    if (map_encode(stacked->map, &bytes, error) < 0)
+        return -1;
+    stacked->encoded.data = (uint8_t *)arena_copy(&stack->arena, bytes.data, bytes.size);
+    stacked->encoded.len = bytes.size;
+    buffer_release(&bytes);
+    return stacked->encoded.data ? 0 : error_no_memory(error);
+}
+
+static int drop_superseded(struct map_stack *stack, struct error *error)
+{
+    struct stacked_map *stacked = stack->maps;
+    const struct map *maps[MAP_STACK_MAX_MAPS + 1];
+    for (size_t i = 0; i < stack->count; i++)
+        maps[i] = stacked[i].map;
+    for (size_t inner = 1; inner < stack->count; inner++) {
+        for (size_t outer = 0; outer < inner; outer++) {
+            int dropped = map_supersede(stacked[outer].map, maps[inner], maps + outer + 1,
+                                        inner - outer - 1, error);
+            if (dropped < 0 || (dropped && encode_again(stack, &stacked[outer], error) < 0))
+                return -1;
+            dropped = map_drop_repeats(maps[outer], stacked[inner].map, error);
+            if (dropped < 0 || (dropped && encode_again(stack, &stacked[inner], error) < 0))
+                return -1;
+        }
+    }
+    return 0;
+}
+
+static int load(struct map_stack *stack, const char *innermost, const Wire__Launch *launch,
+                const struct env *env, struct error *error)
+{
+    struct surroundings around = {.outer = innermost ? innermost : ""};
+    if (!*around.outer)
+        around.site_rules = ask_site_rules(stack);
+    while (*around.outer) {
+        struct ticket ticket;
+        if (stack->count == MAP_STACK_MAX_MAPS)
+            return error_set(error, "maps are nested more than %d deep", MAP_STACK_MAX_MAPS);
+        if (ticket_parse(around.outer, &ticket, error) < 0)
+            return -1;
+        char *text = arena_strdup(&stack->arena, around.outer);
+        if (!text)
+            return error_no_memory(error);
+        struct stacked_map *stacked = add_outer_layer(stack);
+        stacked->ticket = text;
+        stacked->daemon = daemon_for_ticket(&ticket, env);
+        text_copy(stacked->id, sizeof stacked->id, ticket.id);
+        dvm_announce_parent(&stacked->daemon, &ticket, env);
+        if ((launch ? pull(stack, stacked, launch, &around, error)
+                    : fetch(stack, stacked, &around, error)) < 0)
+            return -1;
+    }
+    if (drop_superseded(stack, error) < 0)
+        return -1;
+    if (around.site_rules.len == 0)
+        return 0;
+    struct stacked_map *stacked = add_outer_layer(stack);
+    text_copy(stacked->id, sizeof stacked->id, UNDO_SITE_ID);
+    stacked->encoded = around.site_rules;
+    return decode(stacked, error);
+}
+
+int map_stack_fetch(struct map_stack *stack, const char *ticket, const struct env *env,
+                    struct error *error)
+{
+    return load(stack, ticket, NULL, env, error);
+}
+
+int map_stack_pull(struct map_stack *stack, const char *ticket, const Wire__Launch *launch,
+                   const struct env *env, struct error *error)
+{
+    return load(stack, ticket, launch, env, error);
+}
+
+int stacked_map_report(struct stacked_map *stacked, const Wire__Launch *launch,
+                       Wire__Receipt **receipts, size_t count, struct error *error)
+{
+    struct arena arena = {0};
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.ticket = stacked->ticket;
+    report.launch = (Wire__Launch *)launch;
+    report.version = stacked->version;
+    report.receipts = receipts;
+    report.n_receipts = count;
+    report.matched_scopes = message_bytes(&stacked->matched_scopes);
+    const Wire__Message *reply =
+        daemon_ask(&stacked->daemon, MESSAGE(REPORT, report, &report), WIRE__MESSAGE__BODY_REPORTED,
+                   wire_timeout_ms(launch->size), &arena, error);
+    int result = reply ? reply->reported->watched != 0 : -1;
+    arena_release(&arena);
+    return result;
+}
+
+int map_stack_report(struct map_stack *stack, const Wire__Launch *launch, Wire__Receipt **receipts,
+                     size_t count, struct error *error)
+{
+    for (size_t i = 0; i < stack->count; i++)
+        if (stack->maps[i].ticket &&
+            stacked_map_report(&stack->maps[i], launch, receipts, count, error) < 0)
+            return -1;
+    return 0;
+}
+
+bool map_stack_report_failure(struct map_stack *stack, const Wire__Launch *launch,
+                              Wire__Receipt *receipt)
+{
+    for (size_t i = stack->count; i-- > 0;) {
+        struct stacked_map *stacked = &stack->maps[i];
+        struct error ignored;
+        /* Asking again of a daemon that couldn't be reached would only double the wait. */
+        bool hopeless = stacked->daemon.fd < 0 || stacked->daemon.cause == WIRE__CAUSE__UNREACHABLE;
+        if (stacked->ticket && !hopeless &&
+            stacked_map_report(stacked, launch, &receipt, 1, &ignored) > 0)
+            return true;
+    }
+    return false;
+}
+
+int map_stack_revert(const struct map_stack *stack, struct env *env, struct error *error)
+{
+    if (undo_revert_command(env, error) < 0)
+        return -1;
+    for (size_t i = stack->count; i-- > 0;) {
+        struct undo_label label = undo_label(stack->maps[i].id);
+        if (undo_revert_carried(env, label.text) < 0)
+            return error_set(error, UNDO_DAMAGED, label.text);
+    }
+    return 0;
+}
+
+static int apply_common(const struct map_stack *stack, size_t which, struct env *env,
+                        bool *left_out, struct error *error)
+{
+    const struct map *maps[MAP_STACK_MAX_MAPS + 1];
+    struct env_variable change;
+    for (size_t i = 0; i < stack->count; i++)
+        maps[i] = stack->maps[i].map;
+    struct application application = {maps, stack->count, which, stack->maps[which].id, NULL};
+    struct env *before = env_copy(env);
+    if (!before)
+        return error_no_memory(error);
+    struct env *after = map_apply_common(&application, before, left_out, error);
+    for (size_t cursor = 0; after && env_next_change(before, after, &cursor, &change);)
+        env_set(env, change.name, change.value);
+    int result = after ? 0 : -1;
+    env_destroy(after);
+    env_destroy(before);
+    return result;
+}
+
+int map_stack_apply_common(const char *ticket, struct env *env, bool *left_out, struct error *error)
+{
+    struct map_stack stack = {0};
+    const char *taken = env_get(env, TAKEN_VARIABLE);
+    int result =
+        map_stack_fetch(&stack, ticket, env, error) < 0 ? -1 : undo_revert_command(env, error);
+    /* The site's rules are for ranks, and a rank has the maps that it has taken. */
+    size_t first = 0;
+    for (size_t i = 0; i < stack.count; i++)
+        if (!stack.maps[i].ticket || (taken && strcmp(stack.maps[i].id, taken) == 0))
+            first = i + 1;
+    for (size_t i = first; result == 0 && i < stack.count; i++)
+        result = apply_common(&stack, i, env, left_out, error);
+    map_stack_release(&stack);
+    return result;
+}
+
+void map_stack_release(struct map_stack *stack)
+{
+    for (size_t i = 0; i < stack->count; i++) {
+        map_destroy(stack->maps[i].map);
+        daemon_close(&stack->maps[i].daemon);
+        buffer_release(&stack->maps[i].matched_scopes);
+    }
+    arena_release(&stack->arena);
+    stack->count = 0;
+}

@@ -1,0 +1,67 @@
+/* rankenv-shim.so is in every process between rankenv and a rank, in the rank, and in all that the
+ * rank starts. It stays out of their sight, as proto/util/preload.h describes, and sends through
+ * rankenv-exec each exec that may start a launcher or a rank. The shim.c of a launcher's folder
+ * adds to it.
+ *
+ * It is loaded into any program of any glibc from 2.17, so it links nothing else, and uses no
+ * symbol that is newer. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "proto/step/shim.h"
+#include "proto/util/preload.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* What it found as this process started. */
+extern struct shim {
+    char path[PATH_MAX];   /* its own */
+    char helper[PATH_MAX]; /* rankenv-exec */
+    /* Our variables, visible or not, each with PRELOAD_HIDDEN in front. NULL without a ticket. */
+    char **variables;
+} shim;
+
+/* Written at build time from the launchers' structs, by tables.c. Each list ends with NULL. */
+extern const char *const shim_programs[];
+extern const struct shim_watched {
+    const char *name;
+    bool certain; /* as in struct exec_rule */
+} shim_watched[];
+extern const char *const shim_in_process[];
+
+/* Fills in `shim`, once. Another library's constructor may call us before our own has run. */
+void shim_start(void);
+const char *shim_basename(const char *path);
+size_t shim_count_words(char *const *words);
+/* Whether the entry of an environment is NAME=VALUE. */
+bool shim_sets(const char *entry, const char *name);
+bool shim_is_one_of(const char *word, const char *const *list);
+/* Whether a map is in force for a program that gets this environment. */
+bool shim_is_on(char *const *envp);
+
+/* One request to start a program, by whichever function of libc. */
+struct shim_call {
+    /* Makes the real call, and returns its result. */
+    int (*start)(const struct shim_call *call, const char *path, char *const *argv,
+                 char *const *envp);
+    const char *file;
+    bool searches; /* `file` is looked for in PATH */
+    char *const *argv;
+    char *const *envp;
+    const char *caller; /* NULL for this program */
+    const void *detail; /* for `start` */
+};
+
+/* Makes the call with the shim in the new program, or through rankenv-exec. */
+int shim_call(const struct shim_call *call);
+/* The same for a program that is known to be one of glibc's loader. */
+int shim_call_direct(const struct shim_call *call);
+/* For `start`: the real execve. */
+int shim_execve(const struct shim_call *call, const char *path, char *const *argv,
+                char *const *envp);
+/* Finds libc's own functions. */
+void shim_find_libc(void);

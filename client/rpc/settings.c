@@ -1,0 +1,69 @@
+#include "client/rpc/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/util/text.h"
+
+/* `words` ends with NULL, and the first is the default. */
+static int choose(const char *what, const char *word, const char *const *words, struct error *error)
+{
+    char offer[64] = "";
+    for (int i = 0; words[i]; i++) {
+        if (!word || !*word || strcmp(word, words[i]) == 0)
+            return i;
+        const char *joint = words[i + 1] ? ", " : " or ";
+        size_t used = strlen(offer);
+        snprintf(offer + used, sizeof offer - used, "%s%s", i ? joint : "", words[i]);
+    }
+    return error_set(error, "%s is %s, not '%s'", what, offer, word);
+}
+
+int settings_daemon(const struct env *env, enum daemon_setting *setting, struct error *error)
+{
+    int chosen = choose("RANKENV_DAEMON", env_get(env, "RANKENV_DAEMON"),
+                        (const char *[]){"auto", "private", "site", NULL}, error);
+    *setting = (enum daemon_setting)chosen;
+    return chosen < 0 ? -1 : 0;
+}
+
+int settings_srun(const struct env *env, enum srun_setting *setting, struct error *error)
+{
+    int chosen = choose("RANKENV_SRUN_HOOK", env_get(env, "RANKENV_SRUN_HOOK"),
+                        (const char *[]){"auto", "prolog", NULL}, error);
+    *setting = (enum srun_setting)chosen;
+    return chosen < 0 ? -1 : 0;
+}
+
+int settings_transport(const char *word, Wire__Transport *transport, struct error *error)
+{
+    int chosen = choose("--transport", word, (const char *[]){"auto", "tcp", "pmix", NULL}, error);
+    *transport = (Wire__Transport)chosen;
+    return chosen < 0 ? -1 : 0;
+}
+
+static int read_ports(const char *text, Wire__Reach *reach, struct error *error)
+{
+    char copy[16];
+    char *rest = copy;
+    bool fits = text_copy(copy, sizeof copy, text);
+    int64_t first = text_number(strsep(&rest, "-"), UINT16_MAX);
+    int64_t last = rest ? text_number(rest, UINT16_MAX) : first;
+    if (!fits || first <= 0 || last < first)
+        return error_set(error, "RANKENV_PORTS is a port or a range such as 40000-40100, not '%s'",
+                         text);
+    reach->first_port = (uint32_t)first;
+    reach->last_port = (uint32_t)last;
+    return 0;
+}
+
+int settings_reach(const struct env *env, Wire__Reach *reach, struct error *error)
+{
+    const char *ports = env_get(env, "RANKENV_PORTS");
+    int auth = choose("RANKENV_AUTH", env_get(env, "RANKENV_AUTH"),
+                      (const char *[]){"auto", "munge", "key", NULL}, error);
+    if (auth < 0)
+        return -1;
+    reach->auth = (Wire__Auth)auth;
+    return ports && *ports ? read_ports(ports, reach, error) : 0;
+}

@@ -1,0 +1,26 @@
+/* The variables by which a user steers rankenv itself. A value that means nothing is an error. */
+#pragma once
+
+#include "proto/util/env.h"
+#include "proto/util/error.h"
+#include "proto/wire/message.h"
+
+enum daemon_setting {
+    DAEMON_SETTING_AUTO,
+    DAEMON_SETTING_PRIVATE,
+    DAEMON_SETTING_SITE,
+};
+
+enum srun_setting {
+    SRUN_SETTING_AUTO,
+    SRUN_SETTING_PROLOG,
+};
+
+/* RANKENV_SRUN_HOOK */
+int settings_srun(const struct env *env, enum srun_setting *setting, struct error *error);
+/* RANKENV_DAEMON */
+int settings_daemon(const struct env *env, enum daemon_setting *setting, struct error *error);
+/* RANKENV_AUTH and RANKENV_PORTS */
+int settings_reach(const struct env *env, Wire__Reach *reach, struct error *error);
+/* "auto", "tcp" or "pmix"; NULL is "auto". */
+int settings_transport(const char *word, Wire__Transport *transport, struct error *error);

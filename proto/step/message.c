@@ -1,0 +1,50 @@
+#include "proto/step/message.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/wire/frame.h"
+
+static struct packet *create(size_t size)
+{
+    struct packet *packet = malloc(sizeof *packet + size);
+    if (packet) {
+        packet->references = 1;
+        packet->size = size;
+    }
+    return packet;
+}
+
+struct packet *packet_pack(const Step__Message *message)
+{
+    size_t size = step__message__get_packed_size(message);
+    struct packet *packet = create(FRAME_HEADER_SIZE + size);
+    if (packet) {
+        frame_write_header(packet->data, size);
+        step__message__pack(message, packet->data + FRAME_HEADER_SIZE);
+    }
+    return packet;
+}
+
+struct packet *packet_copy(const void *frame, size_t size)
+{
+    struct packet *packet = create(size);
+    if (packet)
+        memcpy(packet->data, frame, size);
+    return packet;
+}
+
+void packet_release(struct packet *packet)
+{
+    if (packet && --packet->references == 0)
+        free(packet);
+}
+
+void packet_tune_malloc(void)
+{
+#ifdef M_TRIM_THRESHOLD
+    mallopt(M_TRIM_THRESHOLD, 32 * STEP_CHUNK);
+    mallopt(M_MMAP_THRESHOLD, 16 * STEP_CHUNK);
+#endif
+}

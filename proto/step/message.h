@@ -1,0 +1,40 @@
+/* The schema of a native launch, a short way to write its messages, and their packed form. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/step/step.pb-c.h"
+
+/* STEP_MESSAGE(DONE, done, &done) is a pointer to a Step__Message, good until the block ends. */
+#define STEP_MESSAGE(KIND, field, body)                                                            \
+    (&(Step__Message){.base = PROTOBUF_C_MESSAGE_INIT(&step__message__descriptor),                 \
+                      .body_case = STEP__MESSAGE__BODY_##KIND,                                     \
+                      .field = (body)})
+
+#define BYTES(pointer, size) ((ProtobufCBinaryData){.len = (size), .data = (uint8_t *)(pointer)})
+
+enum {
+    STEP_MAX_BYTES = 512 * 1024 * 1024, /* in one message: a fence holds every rank's data */
+    STEP_CHUNK = 64 * 1024,             /* of input or output in one message */
+    STEP_MAX_HOSTS = 1024 * 1024,
+    STEP_MAX_LOCAL_RANKS = 65535, /* PMIx counts a node's ranks in 16 bits */
+    STEP_MAX_FANOUT = 1024,
+    STEP_OVERDUE_MS = 10000, /* of silence, after which a node is named */
+};
+
+/* A whole frame, shared by all the links that it goes out on. */
+struct packet {
+    size_t references;
+    size_t size;
+    uint8_t data[];
+};
+
+/* These return NULL when memory runs out. */
+struct packet *packet_pack(const Step__Message *message);
+struct packet *packet_copy(const void *frame, size_t size);
+void packet_release(struct packet *packet);
+
+/* For a program that passes output on. By default malloc gives each chunk's pages back to the
+ * kernel, and faulting them in again costs more than the copy. */
+void packet_tune_malloc(void);

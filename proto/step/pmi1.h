@@ -1,0 +1,34 @@
+/* PMI-1, which MPICH and Intel MPI speak on PMI_FD: one request a line, as "cmd=put key=K value=V".
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "proto/step/layout.h"
+#include "proto/util/buffer.h"
+
+enum {
+    PMI1_MAX_NAME_LENGTH = 256,
+    PMI1_MAX_KEY_LENGTH = 256,
+    PMI1_MAX_VALUE_LENGTH = 1024,
+    PMI1_MAX_LINE_LENGTH = 8192,
+    PMI1_MAX_FIELDS = 16,
+};
+
+struct pmi1_request {
+    size_t count;
+    struct {
+        const char *name;
+        const char *value;
+    } fields[PMI1_MAX_FIELDS];
+};
+
+/* Cuts up a line that has lost its newline. Words without "=" and fields past the limit are passed
+ * over. The request points into the line. */
+void pmi1_parse(char *line, struct pmi1_request *request);
+/* "" if there is no such field. */
+const char *pmi1_field(const struct pmi1_request *request, const char *name);
+
+/* The value of PMI_process_mapping, which says which ranks share a node. Returns -1 if it doesn't
+ * fit in a value; the MPI library then finds that out for itself. */
+int pmi1_process_mapping(const struct layout *layout, struct buffer *out);

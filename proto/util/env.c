@@ -1,0 +1,202 @@
+#include "proto/util/env.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/util/arena.h"
+#include "proto/util/array.h"
+#include "proto/util/table.h"
+
+enum {
+    ROOM_TO_GROW = 24 /* about what the facts and the hooks add */
+};
+
+struct entry {
+    const char *text; /* "NAME=VALUE", or NULL while unset */
+    size_t name_length;
+    char name[];
+};
+
+struct env {
+    struct arena arena;
+    struct table by_name;
+    struct entry **entries;
+    size_t count;
+    size_t allocated;
+    bool failed;
+};
+
+static int add(struct env *env, const char *text, size_t name_length)
+{
+    struct entry **entries =
+        array_with_room(env->entries, env->count, &env->allocated, sizeof(struct entry *));
+    if (!entries)
+        return -1;
+    env->entries = entries;
+    struct entry *entry = arena_alloc(&env->arena, sizeof *entry + name_length + 1);
+    if (!entry)
+        return -1;
+    entry->text = text;
+    entry->name_length = name_length;
+    memcpy(entry->name, text, name_length);
+    entry->name[name_length] = '\0';
+    if (table_get(&env->by_name, entry->name))
+        return 0;
+    if (table_put(&env->by_name, entry->name, entry) < 0)
+        return -1;
+    env->entries[env->count++] = entry;
+    return 0;
+}
+
+/* Sized once, since each rank makes several, and pays for every page that it touches. */
+static struct env *create(size_t count)
+{
+    struct env *env = calloc(1, sizeof *env);
+    if (!env || count == 0)
+        return env;
+    env->allocated = count + ROOM_TO_GROW;
+    env->entries = reallocarray(NULL, env->allocated, sizeof(struct entry *));
+    if (env->entries && table_reserve(&env->by_name, env->allocated) == 0)
+        return env;
+    env_destroy(env);
+    return NULL;
+}
+
+struct env *env_create(char *const *envp)
+{
+    size_t count = 0;
+    while (envp && envp[count])
+        count++;
+    struct env *env = create(count);
+    for (; env && envp && *envp; envp++) {
+        const char *equals = strchr(*envp, '=');
+        if (equals && add(env, *envp, (size_t)(equals - *envp)) < 0) {
+            env_destroy(env);
+            return NULL;
+        }
+    }
+    return env;
+}
+
+struct env *env_copy(const struct env *original)
+{
+    struct env *env = create(original->count);
+    for (size_t i = 0; env && i < original->count; i++) {
+        const struct entry *entry = original->entries[i];
+        if (entry->text && add(env, entry->text, entry->name_length) < 0) {
+            env_destroy(env);
+            return NULL;
+        }
+    }
+    if (env)
+        env->failed = original->failed;
+    return env;
+}
+
+void env_destroy(struct env *env)
+{
+    if (!env)
+        return;
+    arena_release(&env->arena);
+    table_release(&env->by_name);
+    free(env->entries);
+    free(env);
+}
+
+const char *env_get(const struct env *env, const char *name)
+{
+    const struct entry *entry = table_get(&env->by_name, name);
+    return entry && entry->text ? entry->text + entry->name_length + 1 : NULL;
+}
+
+int env_set(struct env *env, const char *name, const char *value)
+{
+    if (!value) {
+        env_unset(env, name);
+        return 0;
+    }
+    size_t name_length = strlen(name);
+    char *text = arena_alloc(&env->arena, name_length + strlen(value) + 2);
+    if (text) {
+        stpcpy(stpcpy(stpcpy(text, name), "="), value);
+        struct entry *entry = table_get(&env->by_name, name);
+        if (entry)
+            entry->text = text;
+        if (entry || add(env, text, name_length) == 0)
+            return 0;
+    }
+    env->failed = true;
+    return -1;
+}
+
+int env_set_number(struct env *env, const char *name, unsigned long number)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%lu", number);
+    return env_set(env, name, text);
+}
+
+int env_set_buffer(struct env *env, const char *name, struct buffer *value)
+{
+    env->failed |= value->failed;
+    env_set(env, name, buffer_text(value));
+    buffer_release(value);
+    return env->failed ? -1 : 0;
+}
+
+void env_unset(struct env *env, const char *name)
+{
+    struct entry *entry = table_get(&env->by_name, name);
+    if (entry)
+        entry->text = NULL;
+}
+
+bool env_next(const struct env *env, size_t *cursor, struct env_variable *variable)
+{
+    while (*cursor < env->count) {
+        const struct entry *entry = env->entries[(*cursor)++];
+        if (entry->text) {
+            variable->name = entry->name;
+            variable->value = entry->text + entry->name_length + 1;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool env_next_change(const struct env *from, const struct env *to, size_t *cursor,
+                     struct env_variable *change)
+{
+    while (env_next(from, cursor, change)) {
+        change->value = NULL;
+        if (!env_get(to, change->name))
+            return true;
+    }
+    /* The cursor runs on from the end of one into the other. */
+    for (size_t within = *cursor - from->count; env_next(to, &within, change);) {
+        const char *old = env_get(from, change->name);
+        *cursor = from->count + within;
+        if (!old || strcmp(old, change->value) != 0)
+            return true;
+    }
+    return false;
+}
+
+char **env_array(struct env *env)
+{
+    char **array = env->failed ? NULL : arena_alloc(&env->arena, (env->count + 1) * sizeof(char *));
+    if (!array)
+        return NULL;
+    char **next = array;
+    for (size_t i = 0; i < env->count; i++)
+        if (env->entries[i]->text)
+            *next++ = (char *)env->entries[i]->text;
+    *next = NULL;
+    return array;
+}
+
+bool env_failed(const struct env *env)
+{
+    return env->failed;
+}

@@ -1,0 +1,70 @@
+#include "proto/util/io.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+int io_write_all(int fd, const void *data, size_t size)
+{
+    const char *next = data;
+    while (size > 0) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(fd, next, size));
+        if (count < 0)
+            return -1;
+        next += count;
+        size -= (size_t)count;
+    }
+    return 0;
+}
+
+int io_read_all(int fd, struct buffer *into)
+{
+    char block[16384];
+    for (;;) {
+        ssize_t count = TEMP_FAILURE_RETRY(read(fd, block, sizeof block));
+        if (count <= 0)
+            return (int)count;
+        if (buffer_append(into, block, (size_t)count) < 0)
+            return -1;
+    }
+}
+
+int io_read_file(const char *path, struct buffer *into)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    int result = io_read_all(fd, into);
+    int saved = errno;
+    close(fd);
+    errno = saved;
+    return result;
+}
+
+int io_random(void *data, size_t size)
+{
+    return TEMP_FAILURE_RETRY(getrandom(data, size, 0)) == (ssize_t)size ? 0 : -1;
+}
+
+int64_t io_now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+void io_sleep_ms(int64_t duration)
+{
+    struct timespec left = {.tv_sec = duration / 1000, .tv_nsec = duration % 1000 * 1000000};
+    while (nanosleep(&left, &left) < 0 && errno == EINTR)
+        ;
+}
+
+int64_t io_jitter_ms(int64_t duration)
+{
+    uint32_t chance = 0;
+    io_random(&chance, sizeof chance);
+    return duration - chance % (duration / 2 + 1);
+}

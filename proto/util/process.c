@@ -1,0 +1,125 @@
+#include "proto/util/process.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "proto/util/io.h"
+#include "proto/util/text.h"
+
+/* Counted from the state, which follows the name. */
+enum {
+    PARENT_FIELD = 1,
+    START_FIELD = 19,
+};
+
+static int read_entry(pid_t pid, const char *entry, struct buffer *into)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, entry);
+    return io_read_file(path, into);
+}
+
+static bool parse_stat(char *text, struct process *process)
+{
+    char *name = strchr(text, '(');
+    char *rest = strrchr(text, ')');
+    if (!name || !rest || rest[1] != ' ' || rest[2] == 'Z')
+        return false;
+    *rest = '\0';
+    rest += 2;
+    text_copy(process->name, sizeof process->name, name + 1);
+    for (int field = 0; rest; field++) {
+        const char *word = strsep(&rest, " ");
+        if (field == PARENT_FIELD)
+            process->parent = (pid_t)text_number(word, INT32_MAX);
+        if (field == START_FIELD) {
+            process->start_ticks = (uint64_t)text_number(word, INT64_MAX);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool process_read(pid_t pid, struct process *process)
+{
+    struct buffer stat = {0};
+    *process = (struct process){.pid = pid};
+    bool found = read_entry(pid, "stat", &stat) == 0 && stat.data && parse_stat(stat.data, process);
+    buffer_release(&stat);
+    return found;
+}
+
+bool process_has_variable(pid_t pid, const char *name, const char *value)
+{
+    struct buffer block = {0};
+    bool found = false;
+    read_entry(pid, "environ", &block);
+    for (size_t at = 0; at < block.size && !found; at += strlen(block.data + at) + 1) {
+        const char *rest = text_after(block.data + at, name);
+        found = rest && *rest == '=' && strcmp(rest + 1, value) == 0;
+    }
+    buffer_release(&block);
+    return found;
+}
+
+bool process_has_argument(pid_t pid, const char *word)
+{
+    struct buffer block = {0};
+    bool found = false;
+    read_entry(pid, "cmdline", &block);
+    for (size_t at = 0; at < block.size && !found; at += strlen(block.data + at) + 1)
+        found = strcmp(block.data + at, word) == 0;
+    buffer_release(&block);
+    return found;
+}
+
+/* opendir would allocate. An entry's place is its number, so closing some skips no others. */
+static bool close_listed(int lowest)
+{
+    int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    struct dirent64 room[16];
+    long size;
+    while ((size = syscall(SYS_getdents64, folder, room, sizeof room)) > 0) {
+        for (long at = 0; at < size;) {
+            const struct dirent64 *entry = (const void *)((const char *)room + at);
+            int fd = (int)text_number(entry->d_name, INT32_MAX);
+            if (fd >= lowest && fd != folder)
+                close(fd);
+            at += entry->d_reclen;
+        }
+    }
+    close(folder);
+    return size == 0;
+}
+
+void process_close_from(int lowest)
+{
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, lowest, ~0U, 0) == 0)
+        return;
+#endif
+    /* Before Linux 5.9. Trying every number is the last resort: the limit may be a million. */
+    if (close_listed(lowest))
+        return;
+    struct rlimit limit = {.rlim_cur = 1024};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    for (int fd = lowest; (rlim_t)fd < limit.rlim_cur && fd < 1 << 20; fd++)
+        close(fd);
+}
+
+void process_allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
