@@ -5,8 +5,7 @@ configure_file(${templates}/modulefile.in share/modulefiles/rankenv/${PROJECT_VE
 install(FILES ${PROJECT_BINARY_DIR}/share/modulefiles/rankenv/${PROJECT_VERSION}
         DESTINATION share/modulefiles/rankenv)
 install(FILES README.md CHANGELOG.md DESTINATION share/doc/rankenv OPTIONAL)
-install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN *.svg
-        PATTERN man EXCLUDE)
+install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN man EXCLUDE)
 
 install(FILES systemd/rankenvd.service systemd/rankenvd.socket DESTINATION lib/systemd/system)
 install(FILES systemd/rankenv.sysusers DESTINATION lib/sysusers.d RENAME rankenv.conf)

@@ -3,7 +3,7 @@ pkg_check_modules(EVENT_OPENSSL REQUIRED IMPORTED_TARGET libevent_openssl)
 rankenv_sources(sources core net net/pmix maps site launch)
 add_library(rankenv_daemon STATIC ${sources} dispatch.c health.c)
 target_link_libraries(rankenv_daemon PUBLIC rankenv_proto PkgConfig::EVENT PkgConfig::EVENT_OPENSSL
-                      PkgConfig::OPENSSL PkgConfig::INIH PkgConfig::JANSSON)
+                      PkgConfig::OPENSSL PkgConfig::INIH PkgConfig::JANSSON Threads::Threads)
 if(MUNGE_FOUND)
   target_compile_definitions(rankenv_daemon PRIVATE HAVE_MUNGE)
   target_link_libraries(rankenv_daemon PUBLIC PkgConfig::MUNGE)

@@ -103,7 +103,7 @@ static void route(struct request *request, const struct handler *handler)
     const char *name = validate(request->message, &error);
     bool by_ticket = name && ticket_like(name);
     if (!name || (by_ticket && ticket_parse(name, &ticket, &error) < 0)) {
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
     struct published *map =
@@ -123,7 +123,7 @@ static void route(struct request *request, const struct handler *handler)
         request_fail(request, WIRE__CAUSE__REFUSED,
                      "a site daemon serves no private daemon's maps");
     else if (quota_check(request->user, RESOURCE_BYTES, 0, &error) < 0)
-        request_fail(request, WIRE__CAUSE__BUSY, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__BUSY, &error);
     else
         handler->elsewhere(request, &ticket);
 }
@@ -141,7 +141,7 @@ void dispatch(struct request *request)
     struct error error;
     const struct handler *handler = find_handler(request->message);
     if (authorise(request, handler, &error) < 0)
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
     else if (handler->plain)
         handler->plain(request);
     else

@@ -5,6 +5,7 @@
 #include "daemon/core/listener.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
+#include "daemon/dispatch.h"
 #include "daemon/launch/control.h"
 #include "daemon/site/service.h"
 #include "proto/util/install.h"
@@ -90,6 +91,7 @@ int main(int argc, char **argv)
         return puts(help) < 0;
     if (args[0] && strcmp(args[0], "--version") == 0)
         return puts("rankenvd " RANKENV_VERSION) < 0;
+    node.handle_request = dispatch;
     if (run(args, &error) == 0)
         return 0;
     log_line(LOG_ERR, "%s", error.text);

@@ -4,6 +4,7 @@
 
 #include "client/cli/options.h"
 #include "client/cli/rank_set.h"
+#include "proto/util/bitset.h"
 
 static int blame(const Wire__LaunchStatus *launch, struct error *error)
 {
@@ -61,7 +62,7 @@ int delivery_check_any(const Wire__Status *status, const char *command, bool is_
 void delivery_warn_of_scopes(const struct map *map, const ProtobufCBinaryData *matched)
 {
     for (size_t scope = 0; scope < map_scope_count(map); scope++) {
-        if (scope / 8 < matched->len && matched->data[scope / 8] >> scope % 8 & 1)
+        if (bitset_has(matched->data, matched->len, scope))
             continue;
         struct buffer text = {0};
         map_describe_scope(map, scope, &text);

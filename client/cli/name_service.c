@@ -16,7 +16,7 @@ static char *look_up(const char *database, const char *key, const char *separato
 {
     struct buffer said = {.cap = MAX_BYTES};
     char *argv[] = {"getent", "--", (char *)database, (char *)key, NULL};
-    capture_output(argv, CAPTURE_NO_LIMIT, &said);
+    capture_output(argv, SUBPROCESS_NO_TIMEOUT, &said);
     char *rest = said.data;
     char *word = strsep(&rest, separators);
     while (field-- > 0)

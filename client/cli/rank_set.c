@@ -77,11 +77,11 @@ static struct rank_set rank_set_of_awaited(const Wire__LaunchStatus *launch)
     size_t count = 0;
     for (size_t i = 0; i < launch->n_receipts; i++)
         if (rank_set_is_answer(launch->receipts[i]))
-            heard[count++] = launch->receipts[i]->app;
+            heard[count++] = launch->receipts[i]->host_index;
     qsort(heard, count, sizeof *heard, ranks_compare);
     silent.receipts = xcalloc(launch->n_receipts, sizeof(Wire__Receipt *));
     for (size_t i = 0; i < launch->n_receipts; i++)
-        if (!bsearch(&launch->receipts[i]->app, heard, count, sizeof *heard, ranks_compare))
+        if (!bsearch(&launch->receipts[i]->host_index, heard, count, sizeof *heard, ranks_compare))
             silent.receipts[silent.n_receipts++] = launch->receipts[i];
     struct rank_set roll = rank_set_of(&silent, WIRE__OUTCOME__AWAITED, NULL);
     free(silent.receipts);

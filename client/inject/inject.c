@@ -140,7 +140,7 @@ static Wire__Receipt receipt_of(struct injection *injection, Wire__Outcome outco
     *rank = (uint32_t)injection->facts.rank;
     receipt.outcome = outcome;
     receipt.host = (char *)injection->facts.host;
-    receipt.app = injection->seat;
+    receipt.host_index = injection->host_index;
     receipt.ranks = rank;
     receipt.n_ranks = injection->facts.rank >= 0;
     return receipt;

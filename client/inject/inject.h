@@ -17,7 +17,7 @@ struct injection {
     bool taken;                            /* the ticket's map is in the environment already */
     bool partial;           /* the launch holds only some of the ranks that `facts.size` counts */
     bool trial;             /* only to see the result, so the publisher is to await nobody */
-    uint32_t seat;          /* by which the head awaits it, where a launch has no size */
+    uint32_t host_index;    /* by which the head awaits it, where a launch has no size */
     uint32_t only_app_size; /* for `facts.app_sizes` to point to */
 
     char host[HOST_SIZE];

@@ -14,7 +14,7 @@ enum {
 
 struct stacked_map {
     char *ticket; /* NULL for the site's rules */
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     uint32_t version;
     ProtobufCBinaryData encoded;
     struct map *map; /* NULL where getting it failed */

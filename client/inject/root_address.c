@@ -96,7 +96,7 @@ int root_address_from_host(const struct facts *facts, char address[ADDRESS_SIZE]
     struct addresses found = {0};
     addresses_add_words(&found, facts->root_host);
     if (found.count == 0)
-        addresses_add_resolved(&found, facts->root_host, CAPTURE_NO_LIMIT);
+        addresses_add_resolved(&found, facts->root_host, SUBPROCESS_NO_TIMEOUT);
     const char *best = best_of(&found, facts->local_size == facts->size);
     if (!best)
         return address_from_connections(facts, address, error);

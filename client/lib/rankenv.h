@@ -1,4 +1,4 @@
-/* librankenv: rankenv for runtimes and launchers. library.md in the manual is the guide.
+/* librankenv: rankenv for runtimes and launchers. api.md in the manual is the guide.
  *
  * It never prints, exits or starts a thread. A function that fails returns NULL or -1, and
  * rankenv_error() says why. Calls block while a daemon answers. Any thread may call any function,

@@ -217,6 +217,8 @@ Wire__Message *daemon_ask(struct daemon *daemon, Wire__Message *request,
     if (MESSAGE_IS(reply, FAILURE)) {
         daemon->cause = reply->failure->cause;
         error_set(error, "%s", reply->failure->text);
+        if (reply->failure->hint_length < strlen(error->text))
+            error->hint_length = reply->failure->hint_length;
     } else {
         error_set(error, "this node's rankenvd gave an answer that doesn't fit the request");
     }

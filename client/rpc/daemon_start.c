@@ -103,14 +103,17 @@ int daemon_start(enum daemon_kind kind, uint64_t scope, int listener, struct err
     char path[PATH_MAX];
     char home[PATH_MAX];
     char scope_text[24];
+    char linger[64];
     if (install_path(INSTALL_DAEMON, path, error) < 0)
         return -1;
     const char *home_folder = getenv("HOME");
     snprintf(home, sizeof home, "HOME=%s", home_folder ? home_folder : "/");
     snprintf(scope_text, sizeof scope_text, "%" PRIu64, scope);
+    const char *linger_ms = getenv(LOCAL_LINGER_VARIABLE);
+    snprintf(linger, sizeof linger, LOCAL_LINGER_VARIABLE "=%s", linger_ms ? linger_ms : "");
     struct daemon_exec start = {
         .argv = (char *[]){path, kind == DAEMON_HOME ? "--home" : "--cache", scope_text, NULL},
-        .envp = (char *[]){home, "PATH=/usr/local/bin:/usr/bin:/bin", NULL},
+        .envp = (char *[]){home, "PATH=/usr/local/bin:/usr/bin:/bin", linger, NULL},
         .log = getenv("RANKENV_LOG"),
         .listener = listener};
     start_detached(&start);

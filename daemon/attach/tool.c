@@ -219,7 +219,7 @@ static void unpublish_all(struct table *set, bool wait)
 void tool_check_store(void)
 {
     struct error error;
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     pmix_pdata_t found = {0};
     pmix_info_t info = {0};
     if (ticket_new_id(id, &error) < 0)

@@ -1,7 +1,6 @@
 #include "daemon/core/child.h"
 
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -10,6 +9,7 @@
 #include "daemon/core/node.h"
 #include "proto/util/exec.h"
 #include "proto/util/program.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
 struct child {
@@ -69,20 +69,12 @@ pid_t child_spawn(char *const *argv, char *const *envp, int talk, int errors, st
     char path[PATH_MAX];
     if (exec_find(argv[0], search_path(envp), path, error) != 0)
         return -1;
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, talk, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&files, talk, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
     sigset_t all;
     sigfillset(&all);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
-    pid_t pid;
-    int cause = posix_spawn(&pid, path, &files, &attributes, argv, envp);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&files);
-    return cause ? error_set(error, "can't run %s: %s", path, strerror(cause)) : pid;
+    struct subprocess program = {
+        .path = path, .argv = argv, .envp = envp, .new_session = true, .default_signals = &all};
+    subprocess_redirect(&program, STDIN_FILENO, talk);
+    subprocess_redirect(&program, STDOUT_FILENO, talk);
+    subprocess_redirect(&program, STDERR_FILENO, errors);
+    return subprocess_start(&program, error);
 }

@@ -6,7 +6,6 @@
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
-#include "daemon/dispatch.h"
 #include "proto/util/program.h"
 
 enum {
@@ -136,12 +135,12 @@ static int serve_next(struct connection *connection, struct error *error)
         count_traffic(connection, FRAME_HEADER_SIZE + size);
         timer_start(connection->silence, SILENCE_MS);
         connection->references++; /* a handler may detach it */
-        dispatch(&(struct request){.connection = connection,
-                                   .id = message->id,
-                                   .peer = connection->peer,
-                                   .user = connection->peer.uid,
-                                   .size = size,
-                                   .message = message});
+        node.handle_request(&(struct request){.connection = connection,
+                                              .id = message->id,
+                                              .peer = connection->peer,
+                                              .user = connection->peer.uid,
+                                              .size = size,
+                                              .message = message});
         resume(connection);
         unreference(connection);
     }

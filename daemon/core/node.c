@@ -2,19 +2,22 @@
 
 #include <malloc.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "proto/util/io.h"
 #include "proto/util/process.h"
 #include "proto/util/program.h"
+#include "proto/util/text.h"
 
 /* Long enough for a script's next launch to find it warm, short enough to leave a node clean. */
 enum {
-    LINGER_MS = 4000
+    DEFAULT_LINGER_MS = 4000
 };
 
 struct node node;
 
+static int64_t linger_ms;
 static size_t holds;
 static struct event *linger;
 
@@ -25,12 +28,16 @@ static void stop(evutil_socket_t unused, short what, void *arg)
 
 void node_init(enum daemon_kind kind, uint64_t scope)
 {
-    node = (struct node){.base = check_oom(event_base_new()),
+    node = (struct node){.handle_request = node.handle_request,
+                         .base = check_oom(event_base_new()),
                          .kind = kind,
                          .scope = scope,
                          .uid = geteuid(),
                          .started_ms = io_now_ms()};
     local_host(node.host);
+    linger_ms = text_number(getenv(LOCAL_LINGER_VARIABLE), INT32_MAX);
+    if (linger_ms < 0)
+        linger_ms = DEFAULT_LINGER_MS;
     linger = timer_new(stop, NULL);
     node_hold();
 
@@ -68,7 +75,7 @@ void node_hold(void)
 void node_release(void)
 {
     if (--holds == 0 && node.kind != DAEMON_SITE)
-        timer_start(linger, LINGER_MS);
+        timer_start(linger, linger_ms);
 }
 
 struct event *timer_new(event_callback_fn fire, void *arg)

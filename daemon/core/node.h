@@ -22,7 +22,10 @@ struct counters {
     uint64_t slow_requests;
 };
 
+struct request;
+
 struct node {
+    void (*handle_request)(struct request *request);
     struct event_base *base;
     enum daemon_kind kind;
     uint64_t scope;
@@ -35,6 +38,7 @@ struct node {
 
 extern struct node node;
 
+/* Sets up `node`, except for `handle_request`, which main() sets. */
 void node_init(enum daemon_kind kind, uint64_t scope);
 /* Runs the loop until node_stop, SIGTERM or SIGINT, or until a private daemon has gone unheld for
  * a few seconds. */

@@ -40,8 +40,15 @@ void request_fail(struct request *request, Wire__Cause cause, const char *format
     va_start(args, format);
     error_vset(&error, format, args);
     va_end(args);
+    request_fail_with(request, cause, &error);
+}
+
+void request_fail_with(struct request *request, Wire__Cause cause, const struct error *error)
+{
+    Wire__Message *reply = FAILURE_MESSAGE(cause, (char *)error->text);
+    reply->failure->hint_length = (uint32_t)error->hint_length;
     node.counters.refusals++;
-    request_reply(request, FAILURE_MESSAGE(cause, error.text));
+    request_reply(request, reply);
 }
 
 void requests_reply(struct requests *requests, const Wire__Message *reply)

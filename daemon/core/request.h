@@ -36,5 +36,7 @@ void request_reply(struct request *request, Wire__Message *reply);
 void request_reply_sharing(struct request *request, Wire__Message *reply, struct blob *shared);
 void request_fail(struct request *request, Wire__Cause cause, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+/* The same with an error, whose hint the client can then tell from its cause. */
+void request_fail_with(struct request *request, Wire__Cause cause, const struct error *error);
 /* Gives every deferred request in the queue the same reply. */
 void requests_reply(struct requests *requests, const Wire__Message *reply);

@@ -261,7 +261,7 @@ void membership_join(struct request *request, const Wire__Membership *new_member
         return;
     }
     if (!self.membership && found(new_members, &leader, &error) < 0) {
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
     Wire__Membership next = *membership_get();

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "proto/util/bitset.h"
 #include "proto/util/program.h"
 
 enum {
@@ -66,15 +67,8 @@ const Wire__Receipt *launch_receipt(const struct launch *launch, Wire__Outcome o
 
 static bool see_first(struct buffer *seen, uint32_t rank)
 {
-    size_t at = rank / 8;
-    uint8_t bit = (uint8_t)(1U << rank % 8);
-    if (at >= seen->size) {
-        size_t more = at + 1 - seen->size;
-        memset(check_oom(buffer_extend(seen, more)), 0, more);
-    }
-    uint8_t *byte = (uint8_t *)seen->data + at;
-    bool first = !(*byte & bit);
-    *byte |= bit;
+    bool first = !bitset_has(seen->data, seen->size, rank);
+    check_oom_status(bitset_add(seen, rank));
     return first;
 }
 
@@ -97,13 +91,13 @@ static uint32_t add_receipt(struct launch *launch, const Wire__Receipt *receipt)
 static void add_matches(struct ledger *ledger, struct launch *launch,
                         const ProtobufCBinaryData *bits)
 {
-    check_oom_status(receipts_merge_bits(&launch->matched_scopes, bits));
+    check_oom_status(bitset_merge(&launch->matched_scopes, bits->data, bits->len));
     if (launch->version > ledger->matched_version) {
         ledger->matched_version = launch->version;
         buffer_truncate(&ledger->matched_scopes, 0);
     }
     if (launch->version == ledger->matched_version)
-        check_oom_status(receipts_merge_bits(&ledger->matched_scopes, bits));
+        check_oom_status(bitset_merge(&ledger->matched_scopes, bits->data, bits->len));
 }
 
 int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Report *report,

@@ -28,7 +28,7 @@ static struct launch *find_launch(struct request *request, struct published *map
     if (launch && quota_check(map->owner, RESOURCE_BYTES, 0, &error) == 0)
         return launch;
     if (make_room(map, &error) < 0) {
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return NULL;
     }
     launch = ledger_find(&map->ledger, wire->id);
@@ -108,7 +108,7 @@ void origin_report(struct request *request, struct published *map)
         return;
     bool had_failed = launch->count[WIRE__OUTCOME__FAILED] > 0;
     if (ledger_record(&map->ledger, launch, report, &error) < 0) {
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
     store_charge(map);

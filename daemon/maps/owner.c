@@ -94,7 +94,7 @@ void owner_publish(struct request *request)
     struct error error;
     struct published *map = check_publish(request, &error) < 0 ? NULL : create(request, &error);
     if (!map) {
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
     store_add(map);
@@ -130,7 +130,7 @@ void owner_update(struct request *request, struct published *map)
                      update->base_version, map->rules->version);
     } else if (check_rules(map->owner, &update->rules, &error) < 0 ||
                replace_rules(map, &update->rules, &error) < 0) {
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
     } else {
         log_line(LOG_INFO, "uid %u made version %u of map %s", map->owner, map->rules->version,
                  map->id);

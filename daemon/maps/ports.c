@@ -16,7 +16,7 @@ void ports_reserve(struct request *request)
     int lock;
     int number = port_reserve(&lock, &error);
     if (number < 0) {
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
     if (reserved >= KEPT)

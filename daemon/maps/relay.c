@@ -5,6 +5,7 @@
 #include "daemon/maps/cache.h"
 #include "daemon/maps/origin.h"
 #include "daemon/net/upstream.h"
+#include "proto/util/bitset.h"
 #include "proto/util/program.h"
 #include "proto/wire/frame.h"
 
@@ -27,7 +28,7 @@ static struct cached_launch *use(struct request *request, const struct ticket *t
     struct error error;
     struct cached_launch *launch = cache_use(request->user, ticket, wire, &error);
     if (!launch)
-        request_fail(request, WIRE__CAUSE__REFUSED, "%s", error.text);
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
     return launch;
 }
 
@@ -172,7 +173,8 @@ void relay_report(struct request *request, const struct ticket *ticket)
             receipt.transport = (char *)launch->transport;
         check_oom_status(receipts_add(&launch->receipts, &receipt));
     }
-    check_oom_status(receipts_merge_bits(&launch->matched_scopes, &report->matched_scopes));
+    check_oom_status(bitset_merge(&launch->matched_scopes, report->matched_scopes.data,
+                                  report->matched_scopes.len));
 
     struct request *deferred = request_defer(request);
     TAILQ_INSERT_TAIL(&launch->unreported, deferred, queue);

@@ -6,7 +6,7 @@
 #include "proto/wire/ticket.h"
 
 struct published {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     uid_t owner;
     char *ticket;
     char *name;     /* "" for none */

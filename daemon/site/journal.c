@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "proto/util/bitset.h"
 #include "proto/util/program.h"
 #include "proto/wire/frame.h"
 #include "proto/wire/state.pb-c.h"
@@ -85,7 +86,8 @@ static void replay_totals(struct ledger *ledger, const State__Totals *totals)
     ledger->incomplete = totals->incomplete;
     ledger->matched_version = totals->matched_version;
     buffer_truncate(&ledger->matched_scopes, 0);
-    check_oom_status(receipts_merge_bits(&ledger->matched_scopes, &totals->matched_scopes));
+    check_oom_status(bitset_merge(&ledger->matched_scopes, totals->matched_scopes.data,
+                                  totals->matched_scopes.len));
 }
 
 size_t journal_replay(const struct record *record, const void *data, size_t size)

@@ -37,13 +37,13 @@ static struct {
 } open_journal;
 
 struct file_name {
-    char text[TICKET_ID_LENGTH + 16];
+    char text[MAP_ID_LENGTH + 16];
 };
 
 static struct file_name name_of(const char *id, const char *ending)
 {
     struct file_name name;
-    snprintf(name.text, sizeof name.text, "%.*s%s", TICKET_ID_LENGTH, id, ending);
+    snprintf(name.text, sizeof name.text, "%.*s%s", MAP_ID_LENGTH, id, ending);
     return name;
 }
 
@@ -214,7 +214,7 @@ static int load(const char *name, struct error *error)
         set_aside(name, error->text);
         return 0;
     }
-    if (strncmp(name, record.map->id, TICKET_ID_LENGTH) == 0) {
+    if (strncmp(name, record.map->id, MAP_ID_LENGTH) == 0) {
         load_journal(&record, &modified);
         record.map->used_at = modified;
         store_add(record.map);
@@ -228,7 +228,7 @@ static int load(const char *name, struct error *error)
 
 static bool ends_as(const char *name, const char *ending)
 {
-    return strlen(name) > TICKET_ID_LENGTH && strcmp(name + TICKET_ID_LENGTH, ending) == 0;
+    return strlen(name) > MAP_ID_LENGTH && strcmp(name + MAP_ID_LENGTH, ending) == 0;
 }
 
 static void tidy(DIR *listing)

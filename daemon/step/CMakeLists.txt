@@ -1,6 +1,5 @@
 rankenv_sources(sources .)
 add_executable(rankenv-step ${sources})
-find_package(Threads REQUIRED)
 target_link_libraries(rankenv-step
   rankenv_proto PkgConfig::UV PkgConfig::PMIX PkgConfig::HWLOC Threads::Threads)
 # Where libpmix was found is recorded as a RUNPATH, which LD_LIBRARY_PATH overrides.

@@ -14,6 +14,7 @@
 #include "proto/map/apply.h"
 #include "proto/map/undo.h"
 #include "proto/step/slurm_changes.h"
+#include "proto/util/bitset.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/receipts.h"
@@ -309,6 +310,7 @@ ProtobufCBinaryData *environment_matched_scopes(struct environment *environment)
 void environment_merge_scopes(struct environment *environment, const Step__Started *started)
 {
     for (size_t i = 0; i < environment->job->spec->n_maps && i < started->n_matched_scopes; i++)
-        check_oom_status(
-            receipts_merge_bits(&environment->layers[i].matched, &started->matched_scopes[i]));
+        check_oom_status(bitset_merge(&environment->layers[i].matched,
+                                      started->matched_scopes[i].data,
+                                      started->matched_scopes[i].len));
 }

@@ -1,4 +1,4 @@
-/* What ranks can read of their job and of each other with PMIx_Get. docs/launch.md lists it. */
+/* What ranks can read of their job and of each other with PMIx_Get. rankenv(1) lists it. */
 #pragma once
 
 #include <pmix_common.h>

@@ -58,7 +58,7 @@ static void add_from_slurm_conf(struct buffer *names)
     if (access(path ? path : "/etc/slurm/slurm.conf", R_OK) < 0)
         return;
     struct buffer said = {.cap = MAX_SCONTROL_BYTES};
-    capture_output((char *[]){"scontrol", "show", "aliases", NULL}, CAPTURE_NO_LIMIT, &said);
+    capture_output((char *[]){"scontrol", "show", "aliases", NULL}, SUBPROCESS_NO_TIMEOUT, &said);
     if (said.data)
         add_words(names, said.data);
     buffer_release(&said);

@@ -4,6 +4,7 @@
 
 #include "proto/map/secrets.h"
 #include "proto/map/undo.h"
+#include "proto/util/bitset.h"
 
 struct recording {
     const struct application *application;
@@ -54,10 +55,7 @@ static void note_change(void *arg, const struct map_change *change)
 static void note_scope(void *arg, size_t scope)
 {
     struct buffer *bits = ((struct recording *)arg)->application->matched_scopes;
-    while (bits->size <= scope / 8 && buffer_add_char(bits, 0) == 0)
-        ;
-    if (!bits->failed)
-        bits->data[scope / 8] = (char)(bits->data[scope / 8] | 1 << scope % 8);
+    bitset_add(bits, scope);
 }
 
 static struct env *finish(struct recording *recording, struct env *after, struct error *error)

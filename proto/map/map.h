@@ -11,6 +11,7 @@
 enum {
     MAP_MAX_BYTES = 16 * 1024 * 1024, /* encoded */
     MAP_MAX_RULES = 100000,
+    MAP_ID_LENGTH = 16, /* of the random id that a map gets when it is published */
 };
 
 /* Facts that cost something to learn, and are worked out only for a map that uses them. */

@@ -272,7 +272,7 @@ void undo_mark_command(struct env *env, const char *id)
 
 int undo_revert_command(struct env *env, struct error *error)
 {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     const char *ids = env_get(env, UNDO_COMMAND_VARIABLE);
     env_unset(env, UNDO_COMMAND_VARIABLE);
     for (; ids; ids = strchr(ids, ','), ids += ids != NULL) {

@@ -4,9 +4,9 @@
  * of new ones. */
 #pragma once
 
+#include "proto/map/map.h"
 #include "proto/util/buffer.h"
 #include "proto/util/env.h"
-#include "proto/wire/ticket.h"
 
 #define UNDO_PREFIX "RANKENV_UNDO_"
 #define UNDO_SITE_ID "site" /* in place of a map's id, for the site's rules */
@@ -19,7 +19,7 @@
 #define UNDO_DAMAGED "%s was changed on the way here; leave it as it is, or unset it"
 
 struct undo_label {
-    char text[sizeof UNDO_PREFIX + TICKET_ID_LENGTH];
+    char text[sizeof UNDO_PREFIX + MAP_ID_LENGTH];
 };
 
 /* The variable that holds the record of the map with this id. */

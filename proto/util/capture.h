@@ -5,10 +5,7 @@
 #include <stdint.h>
 
 #include "proto/util/buffer.h"
-
-enum {
-    CAPTURE_NO_LIMIT = -1
-};
+#include "proto/util/subprocess.h"
 
 /* Appends the program's standard output to `out`; nothing if it can't be started. argv[0] is looked
  * for in /usr/bin and then along PATH. A program that still runs after `limit_ms` is killed. */

@@ -23,6 +23,8 @@ int error_vset(struct error *error, const char *format, va_list args)
             *out++ = *in;
     }
     stpcpy(out, *in ? "..." : "");
+    error->code = ERROR_OTHER;
+    error->hint_length = 0;
     errno = saved;
     return -1;
 }
@@ -39,4 +41,45 @@ int error_set(struct error *error, const char *format, ...)
 int error_no_memory(struct error *error)
 {
     return error_set(error, "out of memory");
+}
+
+int error_set_code(struct error *error, enum error_code code)
+{
+    error->code = code;
+    return -1;
+}
+
+int error_set_hint(struct error *error, const char *format, ...)
+{
+    struct error hint;
+    va_list args;
+    va_start(args, format);
+    error_vset(&hint, format, args);
+    va_end(args);
+
+    enum error_code code = error->code;
+    size_t cause_length = strlen(error->text) - error->hint_length;
+    error_set(error, "%.*s; %s", (int)cause_length, error->text, hint.text);
+    size_t length = strlen(error->text);
+    if (length > cause_length)
+        error->hint_length = length - cause_length;
+    return error_set_code(error, code);
+}
+
+int error_prefix(struct error *error, const char *format, ...)
+{
+    struct error prefix;
+    va_list args;
+    va_start(args, format);
+    error_vset(&prefix, format, args);
+    va_end(args);
+
+    enum error_code code = error->code;
+    size_t cause_length = strlen(prefix.text) + strlen(error->text) - error->hint_length;
+    error_set(error, "%s%s", prefix.text, error->text);
+    /* The text may have been cut short, and some or all of the hint with it. */
+    size_t length = strlen(error->text);
+    if (length > cause_length)
+        error->hint_length = length - cause_length;
+    return error_set_code(error, code);
 }

@@ -12,6 +12,9 @@
 #define SITE_RUN_FOLDER "/run/rankenv"
 #define SITE_SOCKET SITE_RUN_FOLDER "/rankenvd.sock"
 
+/* For tests: how many milliseconds an idle private daemon stays. */
+#define LOCAL_LINGER_VARIABLE "RANKENV_LINGER_MS"
+
 enum daemon_kind {
     DAEMON_HOME,  /* started by the CLI: holds maps and native launches */
     DAEMON_CACHE, /* started by a rank, and may die with its step: holds only copies */

@@ -76,6 +76,7 @@ static struct merged *create(struct receipts *receipts, const char *key, const W
     wire__receipt__init(&merged->receipt);
     merged->receipt.outcome = first->outcome;
     merged->receipt.app = first->app;
+    merged->receipt.host_index = first->host_index;
     merged->receipt.group_size = first->group_size;
     merged->receipt.host = place(&next, first->host);
     merged->receipt.reason = place(&next, first->reason);
@@ -92,8 +93,8 @@ static struct merged *create(struct receipts *receipts, const char *key, const W
 int receipts_add(struct receipts *receipts, const Wire__Receipt *receipt)
 {
     char key[WIRE_MAX_NAME_LENGTH + 48];
-    snprintf(key, sizeof key, "%d %u %u %s", (int)receipt->outcome, receipt->app,
-             receipt->group_size, receipt->host);
+    snprintf(key, sizeof key, "%d %u %u %u %s", (int)receipt->outcome, receipt->app,
+             receipt->host_index, receipt->group_size, receipt->host);
     struct merged *merged = table_get(&receipts->by_key, key);
     if (!merged)
         merged = create(receipts, key, receipt);
@@ -131,12 +132,4 @@ void receipts_release(struct receipts *receipts)
 bool receipts_are_complete(uint32_t launch_size, uint32_t awaited, uint32_t took, uint32_t failed)
 {
     return launch_size ? took >= launch_size : took > 0 && took >= awaited && !failed;
-}
-
-int receipts_merge_bits(struct buffer *into, const ProtobufCBinaryData *bits)
-{
-    size_t shared = into->size < bits->len ? into->size : bits->len;
-    for (size_t i = 0; i < shared; i++)
-        into->data[i] = (char)(into->data[i] | bits->data[i]);
-    return bits->len > shared ? buffer_append(into, bits->data + shared, bits->len - shared) : 0;
 }

@@ -25,6 +25,3 @@ void receipts_release(struct receipts *receipts);
 
 /* Whether every rank took the map. Where the launcher gives no size: some did, and none failed. */
 bool receipts_are_complete(uint32_t launch_size, uint32_t awaited, uint32_t took, uint32_t failed);
-
-/* Sets in `into` every bit that is set in `bits`. */
-int receipts_merge_bits(struct buffer *into, const ProtobufCBinaryData *bits);

@@ -148,12 +148,12 @@ bool ticket_like(const char *text)
     return digits > 0 && version[digits] == '+';
 }
 
-int ticket_new_id(char id[TICKET_ID_LENGTH + 1], struct error *error)
+int ticket_new_id(char id[MAP_ID_LENGTH + 1], struct error *error)
 {
     uint64_t number;
     if (io_random(&number, sizeof number) < 0)
         return error_set(error, "can't get random bytes: %m");
-    snprintf(id, TICKET_ID_LENGTH + 1, "%016" PRIx64, number);
+    snprintf(id, MAP_ID_LENGTH + 1, "%016" PRIx64, number);
     return 0;
 }
 
@@ -162,7 +162,7 @@ static bool read_ticket(char *rest, struct ticket *ticket)
     const char *id = strsep(&rest, "+");
     int64_t scope = text_number(strsep(&rest, "+"), INT64_MAX);
     ticket->scope = (uint64_t)scope;
-    return is_hex(id, TICKET_ID_LENGTH) && text_copy(ticket->id, sizeof ticket->id, id) &&
+    return is_hex(id, MAP_ID_LENGTH) && text_copy(ticket->id, sizeof ticket->id, id) &&
            scope >= 0 && read_contact(rest, &ticket->origin);
 }
 

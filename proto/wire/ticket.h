@@ -9,10 +9,10 @@
 #include <netinet/in.h>
 #include <stdbool.h>
 
+#include "proto/map/map.h"
 #include "proto/util/error.h"
 
 enum {
-    TICKET_ID_LENGTH = 16,
     KEY_FINGERPRINT_LENGTH = 8,
     CONTACT_MAX_ADDRESSES = 64,
     HOST_SIZE = 65,
@@ -38,7 +38,7 @@ struct contact {
 };
 
 struct ticket {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     uint64_t scope; /* which of the user's private daemons on that host; 0 for the site's */
     struct contact origin;
 };
@@ -52,6 +52,6 @@ int contact_parse(const char *text, struct contact *contact, struct error *error
 
 /* Whether the word is meant as a ticket, well-formed or not. */
 bool ticket_like(const char *text);
-int ticket_new_id(char id[TICKET_ID_LENGTH + 1], struct error *error);
+int ticket_new_id(char id[MAP_ID_LENGTH + 1], struct error *error);
 void ticket_format(const struct ticket *ticket, char text[TICKET_TEXT_SIZE]);
 int ticket_parse(const char *text, struct ticket *ticket, struct error *error);

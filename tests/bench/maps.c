@@ -98,7 +98,7 @@ static void as_a_rank(const struct buffer *bytes, const struct env *before)
  * last run, while malloc returns a large one's to the kernel. */
 static double time_whole_path(const struct buffer *text, const struct env *before)
 {
-    struct error error = {"the measuring process failed"};
+    struct error error = {.text = "the measuring process failed"};
     int ends[2];
     require(pipe(ends) == 0 && fflush(stdout) == 0, &error);
     double spent = 0;

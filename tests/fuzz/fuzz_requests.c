@@ -7,6 +7,7 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
+#include "daemon/dispatch.h"
 #include "daemon/maps/cache.h"
 #include "daemon/maps/store.h"
 #include "daemon/net/tcp.h"
@@ -29,6 +30,7 @@ static void start_daemon(void)
     if (fd < 0 || bind(fd, (struct sockaddr *)&loopback, sizeof loopback) < 0 || listen(fd, 1) < 0)
         abort();
     node_init(DAEMON_SITE, 0);
+    node.handle_request = dispatch;
     tcp_adopt(fd);
 }
 

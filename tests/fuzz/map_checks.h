@@ -41,7 +41,7 @@ static inline void check_evaluation(const struct map *map)
     const struct facts *const kinds[] = {&full, &FACTS_NONE, NULL};
     struct env *before = env_create((char *[]){"A=a::b", "B=", "RANKENV_ROLE=old", NULL});
     for (size_t i = 0; i < 3; i++) {
-        struct error error = {""};
+        struct error error = {.text = ""};
         struct env *after = map_eval(map, kinds[i], before, NULL, &error);
         require(after || kinds[i]); /* a preview never fails */
         if (!after)

@@ -1,1 +1,1 @@
-"""What the tests and the benchmark share. docs/testing.md shows how it is used."""
+"""What the tests and the benchmark share. docs/contributing.md shows how it is used."""

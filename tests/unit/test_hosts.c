@@ -156,7 +156,7 @@ static void host_files_in_every_spelling(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct hosts hosts = {0};
-        struct error error = {""};
+        struct error error = {.text = ""};
         int result = hosts_read_text(&hosts, "h", cases[i][0], strlen(cases[i][0]), &error);
         if (*cases[i][1] == '!')
             assert_contains(error.text, cases[i][1] + 1);

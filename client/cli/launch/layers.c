@@ -9,6 +9,7 @@
 #include "client/cli/head.h"
 #include "client/inject/publish.h"
 #include "client/launchers/launcher.h"
+#include "proto/util/bitset.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/receipts.h"
@@ -57,7 +58,7 @@ static int publish_own(struct layers *layers, struct error *error)
 
 int layers_gather(struct layers *layers, const struct plan *plan, struct error *error)
 {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     struct map_stack *stack = &layers->stack;
     *layers = (struct layers){
         .plan = plan, .own.daemon.fd = -1, .env = check_oom(env_copy(head_plain_env()))};
@@ -131,7 +132,7 @@ static void warn_of_unmatched(const struct map *map, ProtobufCBinaryData matched
 {
     size_t warnings = 0;
     for (size_t scope = 0; scope < map_scope_count(map) && warnings < MAX_WARNINGS; scope++) {
-        if (scope / 8 < matched.len && matched.data[scope / 8] & 1U << scope % 8)
+        if (bitset_has(matched.data, matched.len, scope))
             continue;
         struct buffer text = {0};
         buffer_add_text(&text, "warning: ");
@@ -171,8 +172,9 @@ void layers_on_started(void *arg, const Step__Started *started, struct printer *
         return;
     warn_of_unmatched(layers->plan->map, started->matched_scopes[layers->count - 1], printer);
     for (size_t i = 0; i < layers->stack.count; i++)
-        check_oom_status(receipts_merge_bits(&layers->stack.maps[i].matched_scopes,
-                                             &started->matched_scopes[i]));
+        check_oom_status(bitset_merge(&layers->stack.maps[i].matched_scopes,
+                                      started->matched_scopes[i].data,
+                                      started->matched_scopes[i].len));
     if (send_receipts(layers, &error) < 0) {
         error_set(&error, "warning: the ranks have their maps, but no receipts: %s", error.text);
         printer_say(printer, error.text);

@@ -9,7 +9,7 @@
 
 struct layers {
     const struct plan *plan;
-    char name[sizeof "rankenv-" + TICKET_ID_LENGTH]; /* of the launch */
+    char name[sizeof "rankenv-" + MAP_ID_LENGTH]; /* of the launch */
     struct map_handle own;
     const char *ticket; /* of the innermost map */
     struct map_stack stack;

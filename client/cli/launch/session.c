@@ -216,7 +216,7 @@ static void read_root(struct session *session)
 
 static void lose_reader(struct session *session, int cause)
 {
-    struct error error = {""};
+    struct error error = {.text = ""};
     if (cause != EPIPE)
         error_set(&error, "can't write the ranks' output: %s", strerror(cause));
     bool is_news = !session->decided;

@@ -85,7 +85,7 @@ static void forward_records(struct argv *command, struct env *env)
 static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error)
 {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     struct buffer note = {0};
     if (!launcher_is_at(&launcher_hydra, hook->launcher_path))
         return 0;
@@ -194,8 +194,8 @@ static int name_launch(const struct env *env, const char *note, struct injection
         id = env_get(env, "I_MPI_HYDRA_UUID");
     if (!id)
         return error_set(error, "can't tell which of Hydra's launches this is; call it as mpiexec");
-    snprintf(injection->launch, sizeof injection->launch, "%.*s",
-             note ? TICKET_ID_LENGTH : VALUE_SIZE, id);
+    snprintf(injection->launch, sizeof injection->launch, "%.*s", note ? MAP_ID_LENGTH : VALUE_SIZE,
+             id);
     return 0;
 }
 

@@ -116,7 +116,7 @@ static int pack(struct map_stack *stack, struct buffer *out, struct error *error
 int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_MAX],
                  struct error *error)
 {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     struct buffer bytes = {0};
     if (!find_state_folder(env, path))
         return error_set(error, "the job's map is kept in your home folder; set HOME");
@@ -257,8 +257,8 @@ static bool list_jobs(struct buffer *jobs)
 
 static int is_map_file(const struct dirent *entry)
 {
-    return strlen(entry->d_name) == TICKET_ID_LENGTH &&
-           strspn(entry->d_name, "0123456789abcdef") == TICKET_ID_LENGTH;
+    return strlen(entry->d_name) == MAP_ID_LENGTH &&
+           strspn(entry->d_name, "0123456789abcdef") == MAP_ID_LENGTH;
 }
 
 static time_t age_of(const char *path)

@@ -11,7 +11,7 @@
 #include "proto/util/process.h"
 #include "proto/util/text.h"
 
-_Static_assert(TICKET_ID_LENGTH == 16, "a format below spells it out");
+_Static_assert(MAP_ID_LENGTH == 16, "a format below spells it out");
 
 #define MISSING_CODE                                                                               \
     "echo \"rankenv: `uname -n` has no $0, so the command was not run; install rankenv there, or " \
@@ -46,7 +46,7 @@ static void read_note(const char *launcher, const char *note, struct injection *
     injection->facts.rank = dot ? (int32_t)text_number(dot + 1, FACTS_MAX_RANKS - 1) : FACT_UNKNOWN;
     injection->facts.local_rank = injection->facts.app = 0;
     injection->facts.local_size = 1;
-    injection->seat = dot ? (uint32_t)strtoul(dot + 1, NULL, 10) : 0;
+    injection->host_index = dot ? (uint32_t)strtoul(dot + 1, NULL, 10) : 0;
     snprintf(injection->launch, sizeof injection->launch, "%.*s", (int)strcspn(note, "."), note);
 }
 
@@ -65,7 +65,7 @@ static int announce(const char *launcher, const char *note, const char *host, co
 static int describe_launch(struct buffer *out, const struct ssh_line *line, const struct env *env,
                            const struct hook *hook, struct error *error)
 {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     char launcher[16];
     char note[sizeof id + 16];
     const char *fanout = env_get(env, SSH_FANOUT_VARIABLE);
@@ -184,7 +184,7 @@ int ssh_identify(const char *launcher, const struct env *env, struct injection *
 int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
                      struct error *error)
 {
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     struct buffer fanout = {0};
     if (ticket_new_id(id, error) < 0)
         return -1;

@@ -123,7 +123,7 @@ static void start_knocking(struct race *race, const struct contact *contact)
     snprintf(race->door, sizeof race->door, PMIX_DOOR_FORMAT, contact->hint);
     /* A command that PRRTE didn't start has no server to offer. */
     if (!servers_next(NULL) && !strchr(contact->transports, TRANSPORT_LETTER_TCP))
-        prrte_server_search("/tmp", add_if_of_dvm, (char *)contact->hint + TICKET_ID_LENGTH);
+        prrte_server_search("/tmp", add_if_of_dvm, (char *)contact->hint + MAP_ID_LENGTH);
     knock_everywhere(-1, 0, race);
     if (race->waiting == 0)
         race->result.trouble = LINK_DENIED;
@@ -138,7 +138,7 @@ void pmix_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *
                           .done = done,
                           .arg = arg};
     memcpy(race->host, contact->host, sizeof race->host);
-    if (node.kind == DAEMON_SITE || strlen(contact->hint) < TICKET_ID_LENGTH) {
+    if (node.kind == DAEMON_SITE || strlen(contact->hint) < MAP_ID_LENGTH) {
         race->result.trouble = LINK_DENIED;
         error_set(&race->result.error, "the daemon on %s can't be reached through PMIx",
                   race->host);

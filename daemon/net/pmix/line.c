@@ -26,7 +26,7 @@ enum {
 
 struct line {
     struct box *box;
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     bool accepting;
     uint32_t sent;
     uint32_t received;
@@ -278,7 +278,7 @@ struct line *line_dial(struct box *box, const char *door, const struct key *key,
         return NULL;
     }
     struct buffer knock = {0};
-    check_oom_status(buffer_append(&knock, line->id, TICKET_ID_LENGTH));
+    check_oom_status(buffer_append(&knock, line->id, MAP_ID_LENGTH));
     take_output(line, &knock);
     box_send(box, door, knock.data, knock.size);
     buffer_release(&knock);
@@ -293,10 +293,10 @@ static void give_up(evutil_socket_t unused, short what, void *line)
 void line_accept(struct box *box, const uint8_t *knock, size_t size, const struct key *key,
                  line_opened *opened)
 {
-    char id[TICKET_ID_LENGTH + 1] = {0};
-    if (size > TICKET_ID_LENGTH)
-        memcpy(id, knock, TICKET_ID_LENGTH);
-    if (strspn(id, "0123456789abcdef") != TICKET_ID_LENGTH || table_get(&accepted, id) ||
+    char id[MAP_ID_LENGTH + 1] = {0};
+    if (size > MAP_ID_LENGTH)
+        memcpy(id, knock, MAP_ID_LENGTH);
+    if (strspn(id, "0123456789abcdef") != MAP_ID_LENGTH || table_get(&accepted, id) ||
         accepted.count >= MAX_ACCEPTED) {
         opened(NULL, NULL);
         return;
@@ -307,7 +307,7 @@ void line_accept(struct box *box, const uint8_t *knock, size_t size, const struc
     line->peer_listens = true;
     line->deadline = timer_new(give_up, line);
     timer_start(line->deadline, HANDSHAKE_MS);
-    if (!feed(line, knock + TICKET_ID_LENGTH, size - TICKET_ID_LENGTH) || shake(line) < 0 ||
+    if (!feed(line, knock + MAP_ID_LENGTH, size - MAP_ID_LENGTH) || shake(line) < 0 ||
         await_letter(line) < 0)
         end(line);
     else

@@ -12,7 +12,7 @@
 #include "daemon/net/tls.h"
 #include "proto/util/text.h"
 
-static char own_id[TICKET_ID_LENGTH + 1];
+static char own_id[MAP_ID_LENGTH + 1];
 
 static void accepted(void *arg, struct bufferevent *stream)
 {
@@ -63,7 +63,7 @@ int pmix_listen(const Wire__Reach *reach, struct contact *contact, struct error 
     text_copy(contact->hint, sizeof contact->hint, own_id);
     /* A name that is cut short matches no server, and only ranks will find their way. */
     if (dvm)
-        text_copy(contact->hint + TICKET_ID_LENGTH, sizeof contact->hint - TICKET_ID_LENGTH,
+        text_copy(contact->hint + MAP_ID_LENGTH, sizeof contact->hint - MAP_ID_LENGTH,
                   dvm->place.dvm);
     return 0;
 }

@@ -66,7 +66,7 @@ static struct parcel *create(struct box *box, const struct buffer *frame)
 {
     struct error error;
     struct buffer sealed = {0};
-    char id[TICKET_ID_LENGTH + 1];
+    char id[MAP_ID_LENGTH + 1];
     struct parcel *parcel = xcalloc(1, sizeof *parcel);
     if (ticket_new_id(id, &error) < 0 ||
         seal_make(frame->data, frame->size, &parcel->key, &sealed) < 0) {
