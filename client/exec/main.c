@@ -19,11 +19,10 @@
 #include <unistd.h>
 
 #include "client/exec/intercept.h"
-#include "client/launchers/flux/task.h"
+#include "client/launchers/flux/flux.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/hydra/hydra.h"
 #include "client/launchers/openmpi/agent.h"
-#include "client/launchers/slurm/prolog.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/slurm/task.h"
 #include "client/launchers/ssh/ssh.h"

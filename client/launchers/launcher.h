@@ -1,5 +1,5 @@
-/* What rankenv knows of one launcher. Each has a file or a folder here, and a row in table.c. Any
- * of the functions and lists may be NULL. None of them prints or exits, but for sbatch's
+/* What rankenv knows of one launcher. Each has a file or a folder here, and a row in registry.c.
+ * Any of the functions and lists may be NULL. None of them prints or exits, but for sbatch's
  * `rewrite_argv`, which stays behind to hear of the job. */
 #pragma once
 

@@ -17,6 +17,9 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
+/* In a rank: Open MPI's variables are there only because the shim asked for them. */
+#define PRRTE_BORROWED_VARIABLE "RANKENV_BORROWED"
+
 /* What it found as this process started. */
 extern struct shim {
     char path[PATH_MAX];   /* its own */

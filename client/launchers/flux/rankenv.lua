@@ -1,6 +1,6 @@
 -- The hook for Flux: a plugin that its job shell finds through FLUX_SHELL_RC_PATH. A plugin can
 -- change a task's environment but not its command, so it asks rankenv-exec what to change.
--- client/launchers/flux/task.h describes what the two say to each other.
+-- client/launchers/flux/flux.h describes what the two say to each other.
 
 local helper = debug.getinfo(1, "S").source:match("^@(.*)/[^/]*/[^/]*$") .. "/rankenv-exec"
 

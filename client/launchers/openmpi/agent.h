@@ -39,3 +39,10 @@ int agent_defer_search(struct argv *command, const struct env *env, const struct
                        struct error *error);
 /* In the rank: takes those words out again, also from what MPI is told of the command. */
 char **agent_undefer(char **argv, struct env *env);
+
+/* Each puts the value of the first of `names` that is set into `value`, which stays empty if none
+ * is. They look where the launcher that is about to run would, in its order. */
+int mca_find_for_orte(const char *const *names, const struct argv *command, const struct env *env,
+                      const struct hook *hook, struct buffer *value, struct error *error);
+void mca_find_for_prrte(const char *const *names, const struct argv *command, const struct env *env,
+                        const struct hook *hook, struct buffer *value);

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "client/launchers/openmpi/agent.h"
-#include "client/launchers/openmpi/mca.h"
 #include "client/rpc/dvm.h"
 #include "client/rpc/launch_notice.h"
 #include "proto/map/undo.h"

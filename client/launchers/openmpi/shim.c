@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/launchers/openmpi/prrte_facts.h"
-
 struct job {
     pmix_info_t *info;
     size_t info_count;

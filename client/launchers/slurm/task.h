@@ -27,3 +27,6 @@ int srun_task_fail(struct srun_task *task, const struct env *env, struct error *
 /* Becomes the task. `argv` has the hook's own variables, "--", and the command.
  * Returns only if it must not or can't start, with the exit status. */
 int srun_task_main(char **argv, struct env *env);
+
+/* The task prolog. Returns the exit status. */
+int prolog_main(const struct env *given);
