@@ -45,7 +45,11 @@ enum plan_source {
 
 /* Which hosts were named, and how their daemons are to be started. */
 struct node_options {
-    struct hosts named;  /* by -H and --hostfile */
+    struct hosts named;  /* by -H and --hostfile, in their order */
+    struct hosts picked; /* by -H alone */
+    struct hosts listed; /* by --hostfile alone */
+    bool
+        stays_in_task; /* the ranks run inside the Slurm task that we are, with its CPUs and GPUs */
     const char *starter; /* "ssh" or "srun" */
     const char *ssh;
     uint32_t fanout; /* 0 if none was asked for */

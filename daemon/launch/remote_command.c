@@ -96,9 +96,19 @@ char **remote_command_srun(const Wire__Bootstrap *bootstrap, size_t first,
     /* One task on each node, with all that the job has there, beside the user's other steps. One
      * daemon's end must not be the others'. */
     static const char *const fixed[] = {
-        "srun",       "--job-name=rankenv",   "--overlap",   "--whole",      "--ntasks-per-node=1",
-        "--mpi=none", "--cpu-bind=none",      "--input=all", "--export=ALL", "--chdir=/",
-        "--wait=0",   "--kill-on-bad-exit=0", "--no-kill",   "--quiet",
+        "srun",
+        "--job-name=rankenv",
+        "--overlap",
+        "--whole",
+        "--ntasks-per-node=1",
+        "--mpi=none",
+        "--cpu-bind=none",
+        "--input=all",
+        "--chdir=/",
+        "--wait=0",
+        "--kill-on-bad-exit=0",
+        "--no-kill",
+        "--quiet",
     };
     char daemon[PATH_MAX];
     struct buffer list = {0};
@@ -114,6 +124,11 @@ char **remote_command_srun(const Wire__Bootstrap *bootstrap, size_t first,
     add_built(&words, &list);
     add_number(&words, "--nodes", step->hosts);
     add_number(&words, "--ntasks", step->hosts);
+    /* In srun's own environment this variable would count as -c, which overrides --whole. */
+    if (bootstrap->cpus_per_task)
+        add_number(&words, "--export=ALL,SLURM_CPUS_PER_TASK", bootstrap->cpus_per_task);
+    else
+        add(&words, "--export=ALL");
     if (*step->gpus_option)
         add(&words, step->gpus_option);
     if (bootstrap->unbinds_gpus)

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/step/claims.h"
 #include "daemon/step/topology.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
@@ -134,11 +135,44 @@ static int bind_rank(struct rank *rank, struct demand demand, struct pool *pool,
     return fits || rank->job->spec->may_oversubscribe ? 0 : refuse(rank, demand, error);
 }
 
+/* Marks as taken the blocks of the job's CPUs that its other launches are using. If the rest are
+ * too few it returns false, and the ranks are better left unbound. */
+static bool skip_busy_blocks(struct job *job, struct pool *pool, Step__Binding unit)
+{
+    uint32_t width = job->spec->apps[job->ranks[0].app]->cpus_per_rank;
+    struct pool seen = {.taken = check_oom(hwloc_bitmap_alloc())};
+    hwloc_bitmap_t block = check_oom(hwloc_bitmap_alloc());
+    uint32_t claimed = 0;
+    for (uint32_t number = 0; claimed < job->rank_count; number++) {
+        hwloc_bitmap_zero(block);
+        if (gather(&seen, unit, topology_usable(), width, block) < width)
+            break;
+        hwloc_bitmap_or(seen.taken, seen.taken, block);
+        if (claims_take(job, "cpus", number))
+            claimed++;
+        else
+            hwloc_bitmap_or(pool->taken, pool->taken, block);
+    }
+    hwloc_bitmap_free(block);
+    hwloc_bitmap_free(seen.taken);
+    return claimed == job->rank_count;
+}
+
+static bool all_bind_as_slurm(const struct job *job)
+{
+    for (uint32_t i = 0; i < job->rank_count; i++)
+        if (!job->spec->apps[job->ranks[i].app]->binds_as_slurm)
+            return false;
+    return true;
+}
+
 int binding_assign(struct job *job, struct error *error)
 {
     struct pool exclusive = {.taken = check_oom(hwloc_bitmap_alloc())};
     struct pool shared = {.taken = check_oom(hwloc_bitmap_alloc())};
     Step__Binding by_slurm = unit_of_slurm(job);
+    if (by_slurm && all_bind_as_slurm(job) && !skip_busy_blocks(job, &exclusive, by_slurm))
+        by_slurm = STEP__BINDING__BIND_NONE;
     int result = 0;
     for (struct rank *rank = job->ranks; result == 0 && rank < job->ranks + job->rank_count;
          rank++) {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/step/claims.h"
 #include "daemon/step/topology.h"
 #include "proto/util/text.h"
 
@@ -72,17 +73,37 @@ static uint64_t bits_of_mask(const struct held *held, unsigned long mask)
     return bits;
 }
 
-static int take_in_turn(struct rank *rank, const struct held *held, unsigned long each,
-                        struct error *error)
+/* Gives each rank the next GPUs that no other launch of the job is using. */
+static int share_per_task(struct job *job, const struct held *held, uint32_t each,
+                          struct error *error)
 {
-    const struct job *job = rank->job;
-    if (each * job->rank_count > held->count && !job->spec->may_oversubscribe)
+    uint32_t wanted = each * job->rank_count;
+    if (wanted > held->count && !job->spec->may_oversubscribe)
         return error_set(error,
-                         "%u ranks with %lu GPU%s each don't fit in its %u; start fewer, or add "
+                         "%u ranks with %u GPU%s each don't fit in its %u; start fewer, or add "
                          "--oversubscribe",
                          job->rank_count, each, each == 1 ? "" : "s", held->count);
-    for (unsigned long i = 0; i < each && i < held->count; i++)
-        rank->gpus |= 1ULL << (rank->local * each + i) % held->count;
+
+    uint32_t order[MAX_GPUS];
+    uint32_t busy[MAX_GPUS];
+    uint32_t count = 0;
+    uint32_t busy_count = 0;
+    for (uint32_t gpu = 0; gpu < held->count && count < wanted; gpu++) {
+        if (claims_take(job, "gpu", gpu))
+            order[count++] = gpu;
+        else
+            busy[busy_count++] = gpu;
+    }
+    if (count < wanted && !job->spec->may_oversubscribe)
+        return error_set(error,
+                         "another launch of this job is using %u of its %u GPUs; wait for that, or "
+                         "add --oversubscribe",
+                         busy_count, held->count);
+    for (uint32_t i = 0; i < busy_count && count < wanted; i++)
+        order[count++] = busy[i];
+    for (uint32_t local = 0; count && local < job->rank_count; local++)
+        for (uint32_t i = 0; i < each && i < count; i++)
+            job->ranks[local].gpus |= 1ULL << order[(local * each + i) % count];
     return 0;
 }
 
@@ -91,8 +112,6 @@ static int assign(struct rank *rank, const struct held *held, const char *bindin
 {
     const char *argument = strchr(binding, ':') ? strchr(binding, ':') + 1 : "";
     unsigned long number = strtoul(argument, NULL, 10);
-    if (text_after(binding, "per_task:") && number > 0 && number <= UINT16_MAX)
-        return take_in_turn(rank, held, number, error);
     if (text_after(binding, "single:") && number > 0) {
         rank->gpus = 1ULL << rank->local / number % held->count;
     } else if (text_after(binding, "map")) {
@@ -114,8 +133,17 @@ int gpus_assign(struct job *job, const struct env *env, struct error *error)
 {
     const char *binding = job->spec->gpu_binding;
     struct held held = read_list(gpus_visible(env));
+    if (job->spec->gpus_per_node && job->spec->gpus_per_node < held.count) {
+        held.count = job->spec->gpus_per_node;
+        if (!*binding || text_is_one_of(binding, (const char *[]){"none", "closest", NULL}))
+            for (uint32_t i = 0; i < job->rank_count; i++)
+                job->ranks[i].gpus = (1ULL << held.count) - 1;
+    }
     if (!*binding || strcmp(binding, "none") == 0 || held.count == 0)
         return 0;
+    int64_t each = text_number(text_after(binding, "per_task:"), UINT16_MAX);
+    if (each > 0)
+        return share_per_task(job, &held, (uint32_t)each, error);
     for (uint32_t i = 0; i < job->rank_count; i++)
         if (assign(&job->ranks[i], &held, binding, error) < 0)
             return -1;

@@ -36,7 +36,11 @@ static void feed(void *arg, int events)
         tree_send_up(input->rank->job->tree,
                      STEP_MESSAGE(INPUT_TAKEN, input_taken, (uint32_t)written));
     }
-    if ((written < 0 && errno != EAGAIN) || (input->at_end && !input->waiting.size))
+    bool is_over = (written < 0 && errno != EAGAIN) || (input->at_end && !input->waiting.size);
+    /* To close a terminal would hang up on the rank, so that stays open to the end. */
+    if (is_over && input->is_terminal)
+        buffer_truncate(&input->waiting, 0);
+    if (is_over && !input->is_terminal)
         close_pipe(input);
     else
         watch_for(input->watch, input->waiting.size ? UV_WRITABLE : 0);

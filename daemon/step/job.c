@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/step/blame.h"
+#include "daemon/step/claims.h"
 #include "daemon/step/environment.h"
 #include "daemon/step/exchange.h"
 #include "daemon/step/input.h"
@@ -83,6 +84,7 @@ void job_destroy(struct job *job)
 {
     if (!job)
         return;
+    claims_release(job);
     pmix_host_end_job();
     pmi1_server_destroy(job->pmi1);
     exchange_destroy(job->exchange);

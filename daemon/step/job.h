@@ -39,6 +39,7 @@ struct job {
     struct rank *ranks; /* rising */
     uint32_t rank_count;
     uint32_t running;
+    struct buffer claims; /* of int: see claims.h */
 
     struct blame *blame;
     struct environment *environment;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "daemon/step/blame.h"
+#include "daemon/step/claims.h"
 #include "daemon/step/mailbox.h"
 #include "daemon/step/pmi1_server.h"
 #include "daemon/step/relay.h"
@@ -61,6 +62,7 @@ static void sweep(struct job *job)
     alarm_cancel(job->killer);
     sweep_kill_all();
     job->swept = true;
+    claims_release(job);
     relay_drain(job->relay);
 }
 

@@ -75,7 +75,9 @@ void slurm_describe_rank(const struct rank *rank, struct env *env)
         return;
     env_set_number(env, "SLURM_PROCID", rank->number);
     env_set_number(env, "SLURM_LOCALID", rank->local);
-    if (app->cpus_per_rank)
+    if (rank->cpus && app->binding != STEP__BINDING__BIND_NONE)
+        env_set_number(env, "SLURM_CPUS_PER_TASK", (unsigned long)hwloc_bitmap_weight(rank->cpus));
+    else if (app->cpus_per_rank)
         env_set_number(env, "SLURM_CPUS_PER_TASK", app->cpus_per_rank);
 }
 

@@ -413,7 +413,8 @@ hosts as under Hydra.
 --map-by socket, --map-by numa      --spread
 :PE=N, :OVERSUBSCRIBE               --bind core:N, --oversubscribe
 --bind-to, --cpus-per-task          --bind, -c
--wdir, --tag-output                 --chdir, --label
+-gwdir, -wdir                       --chdir, for all programs or one
+--tag-output                        --label
 -genv NAME VALUE                    NAME=VALUE for all programs
 -env NAME VALUE                     NAME=VALUE for one program
 --mca NAME VALUE                    OMPI_MCA_NAME=VALUE

@@ -28,6 +28,7 @@ def dry_run(local, line, **env):
     ("-np 2 --map-by slot:PE=2 --bind-to core a", "0-3 4-7"),
     ("-np 3 --map-by socket a", "0-3 4-7 0-3"),
     ("-np 2 --map-by socket --bind-to none a", "0-7 0-7"),
+    ("-np 2 --bind-to none --map-by slot:PE=1 a", "0-7 0-7"),
     ("-np 5 --bind-to core:overload-allowed a", "0-1 2-3 4-5 6-7 0-1"),
 ])
 def test_cpus(local, line, cpus):
@@ -58,6 +59,9 @@ def test_a_dry_run_starts_no_rank_and_opens_no_file(local):
     ("-hostfile hosts -ppn 3", "-H a:3,b:3"),
     ("-machinefile hosts --map-by node", "-H a:2,b:2 --placement cyclic"),
     ("-hosts a,b --map-by ppr:2:node --allow-run-as-root", "-H a:2,b:2"),
+    ("--hostfile hosts --host b -np 2", "-H b:2"),
+    ("-H c --hostfile hosts", "-H c,a:2,b:2"),
+    ("--hostfile hosts -H c", "-H a:2,b:2,c"),
     ("--ntasks=6 --nodelist=a,b", "-H a:3,b:3"),
     ("-n 6 -H a:2,b:2 --map-by :OVERSUBSCRIBE", "-H a:3,b:3"),
 ])
@@ -73,6 +77,16 @@ def test_flags_for_variables_and_folders(local):
     line = f"-genv A 'x y' --mca btl self -np 1 -env B 1 {show} : -np 1 -wdir /usr {show}"
     assert lines(local.run(*LAUNCH, *shlex.split(line))) == [
         f"0 x y 1 self {local.folder}", "1 x y none self /usr"]
+
+
+def test_a_programs_own_flags_stay_its_own(local):
+    show = "sh -c 'echo $OMPI_COMM_WORLD_RANK $A $PWD'"
+    line = f"-n 1 -env A own -genv A all -wdir /usr {show} : -n 1 {show}"
+    assert lines(local.run(*LAUNCH, *shlex.split(line))) == ["0 own /usr", f"1 all {local.folder}"]
+
+
+def test_the_end_of_input_does_not_hang_up_a_terminal(local):
+    local.run(*LAUNCH, "--pty", "sh", "-c", "cat; exec <&- >&- 2>&-; sleep 0.3", stdin="").ok()
 
 
 def test_a_value_after_genv_is_not_shown_by_ps(local):

@@ -108,13 +108,20 @@ def test_lightning(train, frameworks, way):
     assert train(way, "torch", [frameworks / "bin/python"], LIGHTNING) == ["0 1.5"] * 2
 
 
-@pytest.mark.parametrize("program", [LIGHTNING, JAX.replace('"openmpi"', '"native"')],
-                         ids=["lightning", "jax"])
-def test_a_launch_in_a_slurm_job_needs_no_preset(new_lab, frameworks, program):
+# In salloc, whose jobs are named "interactive", Lightning passes over Slurm, also under srun.
+@pytest.mark.parametrize("folder, program", [
+    ("frameworks", LIGHTNING),
+    pytest.param("jax", JAX.replace('"openmpi"', '"native"'), marks=pytest.mark.optional),
+], ids=["lightning", "jax"])
+def test_a_launch_in_a_slurm_job_needs_no_preset(new_lab, build, folder, program):
+    python = build.mpi_root / folder / "bin/python"
+    if not python.exists():
+        pytest.skip(f"{python} is missing; run scripts/install-deps test jax")
     lab = new_lab(2)
     lab.write("train.py", program)
-    lab.run("salloc", "-N2", "--ntasks-per-node=1", "rankenv", "launch", *OFFLINE,
-            frameworks / "bin/python", "train.py", timeout=180).ok()
+    result = lab.run("sbatch", "-W", "-N2", "--ntasks-per-node=1", "-o", "log", "--wrap",
+                     f"rankenv launch {' '.join(OFFLINE)} {python} train.py", timeout=180)
+    assert result.status == 0, lab.read("log")
     assert [lab.read(f"result.{rank}") for rank in range(2)] == ["0 1.5\n"] * 2
 
 

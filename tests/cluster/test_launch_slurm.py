@@ -20,6 +20,7 @@ TASK_PROLOG = """\
 echo "export FROM_PROLOG=$SLURMD_NODENAME"
 echo "export LIST=/site:$LIST"
 echo "unset BANNED"
+echo "export THREADS=${SLURM_CPUS_PER_TASK:-1}"
 """
 
 
@@ -104,6 +105,64 @@ def test_the_gpu_binding_of_newer_slurms_and_too_many_ranks(gpu_lab):
     assert "3 ranks with 1 GPU each don't fit" in text[2] and text[3:] == ["125"]
 
 
+SHOW_PLACE = "echo $SLURM_PROCID $SLURM_NTASKS $SLURMD_NODENAME ${CUDA_VISIBLE_DEVICES-} $THREADS"
+
+
+@pytest.mark.parametrize("how, asked, before, ranks", [
+    ("sbatch", "-N2 -n4 --ntasks-per-node=4", "", 4),
+    ("sbatch", "-n5 --ntasks-per-node=4", "", 5),
+    ("salloc", "-N2 --ntasks-per-node=2", "export SLURM_NTASKS=2; unset SLURM_NPROCS", 2),
+    ("salloc", "-N2 -n4 -m cyclic", "", 4),
+    ("salloc", "-N2 --ntasks-per-node=2", "export SLURM_DISTRIBUTION=cyclic", 4),
+    ("salloc", "-N2 --gres=gpu:4", "export SLURM_GPUS_PER_NODE=2", 2),
+    ("salloc", "-N2 --gres=gpu:4", "export SLURM_GRES=gpu:1", 2),
+    ("sbatch", "-N2 --ntasks-per-node=2 -c2", "export SRUN_CPUS_PER_TASK=2", 4),
+    ("salloc", "-N2", "export SLURM_DEBUG=1 SLURM_EXCLUSIVE=", 2),
+])
+def test_what_the_job_asks_of_its_steps(gpu_lab, how, asked, before, ranks):
+    assert len(assert_as_srun(gpu_lab, how, asked, SHOW_PLACE, before=before)) == ranks
+
+
+def test_daemons_hold_all_gpus_whatever_up_was_told(gpu_lab):
+    assert in_job(gpu_lab, "salloc", "-N1 --gres=gpu:3", """SLURM_GRES=gpu:1 rankenv up
+        rankenv launch printenv CUDA_VISIBLE_DEVICES; rankenv down""") == "0,1,2\n"
+
+
+@pytest.mark.parametrize("outer", ["srun", "rankenv up; srun", "rankenv launch"])
+def test_a_launch_in_a_task_keeps_to_that_tasks_gpu(gpu_lab, outer):
+    text = in_job(gpu_lab, "sbatch", "-N1 -n4 --gpus-per-task=1",
+                  f"{outer} rankenv launch -n 2 printenv CUDA_VISIBLE_DEVICES")
+    assert sorted(text.split()) == list("00112233")
+
+
+def test_launches_side_by_side_have_gpus_of_their_own(gpu_lab):
+    text = in_job(gpu_lab, "salloc", "-N1 -n4 --gpus-per-task=1", """
+        hold='touch gpu$CUDA_VISIBLE_DEVICES; until [ -e go ]; do sleep 0.05; done'
+        rankenv launch -n 2 sh -c "$hold" & rankenv launch -n 1 sh -c "$hold" &
+        until [ $(ls | grep -c ^gpu) = 3 ]; do sleep 0.05; done
+        rankenv launch -n 2 echo ran 2>&1 || echo $?
+        rankenv launch -n 1 sh -c 'touch gpu$CUDA_VISIBLE_DEVICES go'; wait; echo gpu*
+        rankenv launch -n 4 true""").splitlines()
+    assert "another launch of this job is using 3 of its 4 GPUs" in text[0]
+    assert text[1:] == ["125", "gpu0 gpu1 gpu2 gpu3"]
+
+
+@pytest.mark.parametrize("asked, line, said, remedy, hosts", [
+    ("-N1 : -N1", "rankenv launch", "heterogeneous", "rankenv A=1 srun --het-group=0,1", "n1 n2"),
+    ("-N2 -n4 -m plane=2", "rankenv launch", "--distribution=plane",
+     "rankenv launch -n 2 --placement cyclic", "n1 n2"),
+    ("-N2", "srun rankenv launch -n 1", "one of 2 tasks", "srun rankenv launch -H localhost",
+     "n1 n2"),
+    ("-w n1", "rankenv launch -H n1,n2", "n2 is not one of this job's nodes",
+     "rankenv launch -H n1,n2 --start ssh", "n1 n2"),
+])
+def test_what_a_job_cannot_mean_is_refused(gpu_lab, asked, line, said, remedy, hosts):
+    text = in_job(gpu_lab, "salloc", asked, f"""{line} touch ran 2>said || echo $?
+        {remedy} hostname | sort""")
+    assert text.split() == ["125", *hosts.split()]
+    assert said in gpu_lab.read("said") and not gpu_lab.path("ran").exists()
+
+
 # These name the step or its srun, or say how srun binds. Only a node's first task gets a TMPDIR.
 OF_ONE_STEP = ("SLURM_STEP_ID", "SLURM_STEPID", "SLURM_STEP_LAUNCHER_PORT", "SLURM_SRUN_COMM_PORT",
                "SLURM_TASK_PID", "SLURM_DISTRIBUTION", "SLURM_UMASK", "SRUN_DEBUG", "_", "SHLVL",
@@ -154,6 +213,12 @@ def test_cpus(new_lab):
     own = in_job(lab, "salloc", "-N1 -n2 -c1", f"rankenv launch sh -c {shlex.quote(SHOW_CPUS)}")
     assert len({line.split()[-1] for line in own.splitlines()}) == 2
     assert in_job(lab, "salloc", "-N1 -n1", "rankenv launch nproc") == "1\n"
+    lab.script("/var/tmp/side", f"{SHOW_CPUS}; touch on.$$\n"
+               "until [ $(ls | grep -c ^on) = 2 ]; do sleep 0.05; done")
+    sides = in_job(lab, "salloc", "-N1 -n2 -c1", "rankenv launch -n 1 /var/tmp/side & " * 2 + "wait")
+    assert len({line.split()[-1] for line in sides.splitlines()}) == 2
+    assert in_job(lab, "salloc", "-N1 -n2 -c1",
+                  "rankenv launch -n 1 --bind thread:2 printenv SLURM_CPUS_PER_TASK") == "2\n"
 
 
 @pytest.mark.parametrize("names", [("gpu1-ib", "gpu2-ib"), ("a1.site.org", "a2.site.org"),

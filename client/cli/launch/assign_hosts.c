@@ -4,8 +4,10 @@
 #include <string.h>
 
 #include "client/cli/launch/node_options.h"
+#include "client/cli/launch/slurm_job.h"
 #include "proto/map/facts.h"
 #include "proto/util/program.h"
+#include "proto/util/text.h"
 
 static bool has_own_hosts(const struct app_hosts *wishes, size_t app)
 {
@@ -35,6 +37,40 @@ static int count_shared_ranks(const struct plan *plan, struct app_hosts *wishes,
     return 0;
 }
 
+/* Where the command line is silent, ranks are counted and placed as the job's srun would. */
+static int follow_slurm_job(struct plan *plan, struct app_hosts *wish, const struct hosts *nodes,
+                            struct error *error)
+{
+    if (slurm_job_enclosing_tasks() > 1 && nodes->count > 1) {
+        error_set(error, "this is one of %u tasks, and each would put its ranks on the same nodes",
+                  slurm_job_enclosing_tasks());
+        return error_set_hint(error, "add -H localhost for this task's share, or name the hosts");
+    }
+    if (!wish->deal.size && !wish->deal.per_host) {
+        wish->deal.size = slurm_job_tasks();
+        wish->deal.even = true;
+    }
+    if (wish->names_placement)
+        return 0;
+    const char *distribution = slurm_job_distribution(&plan->arena);
+    if (text_is_one_of(distribution, (const char *[]){"plane", "arbitrary", NULL})) {
+        error_set(error, "launch can't place ranks by the job's --distribution=%s", distribution);
+        return error_set_hint(error, "give --placement or -H, or use rankenv RULES srun");
+    }
+    wish->deal.cyclic = strcmp(distribution, "cyclic") == 0;
+    return 0;
+}
+
+/* A task's launch on its own node must keep to the CPUs and GPUs that Slurm gave that task. */
+static bool stays_in_task(const struct plan *plan)
+{
+    if (!slurm_job_enclosing_tasks() || plan->node_options.starter || plan->hosts.count > 1)
+        return false;
+    const char *host = plan->hosts.items[0].name;
+    const char *node_name = getenv("SLURMD_NODENAME");
+    return hosts_is_this_machine(host) || (node_name && strcmp(host, node_name) == 0);
+}
+
 /* Returns how many ranks the hosts get, or -1. */
 static int64_t deal_hosts(struct plan *plan, struct app_hosts *wish, struct hosts *dealt,
                           struct error *error)
@@ -44,6 +80,8 @@ static int64_t deal_hosts(struct plan *plan, struct app_hosts *wish, struct host
         return -1;
     if (allocated)
         plan->source = PLAN_ALLOCATION;
+    if (allocated && follow_slurm_job(plan, wish, dealt, error) < 0)
+        return -1;
     for (size_t i = 0; i < dealt->count; i++)
         if (hosts_add(&plan->slots, dealt->items[i].name,
                       wish->deal.per_host ? wish->deal.per_host : dealt->items[i].slots, error) < 0)
@@ -149,9 +187,12 @@ int assign_hosts(struct plan *plan, struct app_hosts *wishes, struct error *erro
         plan->hosts = shared;
         plan->size = (uint32_t)size;
         plan->cyclic = wishes[0].deal.cyclic;
+        plan->node_options.stays_in_task = stays_in_task(plan);
         return 0;
     }
     int result = size < 0 ? -1 : merge_programs(plan, wishes, &shared, error);
     hosts_release(&shared);
+    if (result == 0)
+        plan->node_options.stays_in_task = stays_in_task(plan);
     return result;
 }

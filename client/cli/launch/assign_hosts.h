@@ -8,6 +8,7 @@
 struct app_hosts {
     struct hosts hosts; /* named */
     struct distribution deal;
+    bool names_placement;
 };
 
 /* Fills in the plan's size, hosts, slots and runs, and each program's size. It takes the hosts from

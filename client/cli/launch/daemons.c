@@ -288,6 +288,8 @@ int daemons_bootstrap(const struct hosts *hosts, const struct node_options *node
     for (size_t i = 0; i < hosts->count; i++)
         check_oom_status(table_put(&booting.awaited, hosts->items[i].name, &hosts->items[i]));
     int result = await_reports(&booting, control_socket, node_options, error);
+    if (result < 0 && node_options_uses_srun(node_options))
+        slurm_job_explain_foreign_host(hosts, error);
     progress_hide();
     table_release(&booting.awaited);
     buffer_release(&booting.unread);

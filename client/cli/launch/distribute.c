@@ -83,7 +83,7 @@ int64_t distribute_ranks(struct hosts *hosts, struct distribution deal, struct e
                          size, slots);
     if (size >= slots)
         spread(hosts, size - slots);
-    else if (deal.cyclic)
+    else if (deal.cyclic || deal.even)
         fill_in_rounds(hosts, (uint32_t)size);
     else
         fill_in_order(hosts, (uint32_t)size);

@@ -7,6 +7,7 @@ struct distribution {
     uint32_t size;     /* 0: one for each slot */
     uint32_t per_host; /* in place of the hosts' slots; 0 for none */
     bool cyclic;
+    bool even;         /* too few ranks for the slots still use every host, as with cyclic */
     bool may_overflow; /* past the slots */
 };
 

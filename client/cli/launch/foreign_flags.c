@@ -15,6 +15,7 @@ enum {
 };
 
 struct respelling {
+    struct foreign_flags *earlier;
     const char *flag;
     const char *attached; /* its value after "=", or NULL */
     char **next;
@@ -35,7 +36,6 @@ static const struct synonym {
     {"host hosts hostlist nodelist w", "--hosts", true},
     {"hostfile machinefile machine", "--hostfile", true},
     {"ppn perhost npernode ntasks-per-node", "--ranks-per-host", true},
-    {"wdir wd gwdir", "--chdir", true},
     {"cpus-per-task cpus-per-proc cpus-per-rank", "--cpus-per-rank", true},
     {"tag-output prepend-rank", "--label", false},
     {"oversubscribe overcommit", "--oversubscribe", false},
@@ -116,8 +116,30 @@ static int bind_to(struct respelling *how, const char *value)
     if (!unit || (rest && !overloads && text_number(rest, UINT16_MAX) < 1))
         return refuse_form(how, value);
     say(how, "--bind=%s%s%s", unit, rest && !overloads ? ":" : "", rest && !overloads ? rest : "");
+    if (strcmp(unit, "none") == 0)
+        how->earlier->unbound_program = how->program + 1;
     if (overloads)
         say(how, "--oversubscribe");
+    return 0;
+}
+
+static void bind_to_cores(struct respelling *how, const char *count)
+{
+    if (how->earlier->unbound_program != how->program + 1)
+        say(how, "--bind=core:%s", count);
+}
+
+static int change_folder(struct respelling *how, const char *folder)
+{
+    struct foreign_flags *earlier = how->earlier;
+    bool is_common = command_is_option(how->flag, "gwdir");
+    if (how->program == 0 && is_common)
+        earlier->common_folder = folder;
+    if (is_common && earlier->folder_is_own)
+        return 0;
+    if (how->program == 0 && !is_common)
+        earlier->folder_is_own = true;
+    say(how, "--chdir=%s", folder);
     return 0;
 }
 
@@ -140,7 +162,7 @@ static int map_by(struct respelling *how, const char *value)
     }
     for (const char *modifier; how->count + 1 < MAX_WORDS && (modifier = strsep(&rest, ":,"));) {
         if (strncasecmp(modifier, "PE=", strlen("PE=")) == 0)
-            say(how, "--bind=core:%s", modifier + strlen("PE="));
+            bind_to_cores(how, modifier + strlen("PE="));
         else if (strcasecmp(modifier, "OVERSUBSCRIBE") == 0)
             say(how, "--oversubscribe");
         else if (strcasecmp(modifier, "NOOVERSUBSCRIBE") != 0)
@@ -164,12 +186,25 @@ static int set_variable(struct respelling *how, const char *name)
     const char *value = !is_mca && strchr(name, '=') ? "" : take_value(how);
     if (!value)
         return -1;
-    if (is_own && how->program == 0)
-        say(how, "--on=app=0");
     say(how, "--set=%s%s%s%s", is_mca ? "OMPI_MCA_" : "", name, strchr(name, '=') ? "" : "=",
         value);
-    if (is_own && how->program == 0)
+    if (how->program > 0)
+        return 0;
+
+    struct table *own_variables = &how->earlier->own_variables;
+    char *rule = how->ours[how->count - 1];
+    char *key = check_oom(arena_copy(how->arena, name, strcspn(name, "=")));
+    if (is_own) {
+        /* A copy, because the option's own word is blanked for ps. */
+        check_oom_status(table_put(own_variables, key, check_oom(arena_strdup(how->arena, rule))));
+        how->count--;
+    }
+    const char *own_rule = is_mca ? NULL : table_get(own_variables, key);
+    if (own_rule) {
+        say(how, "--on=app=0");
+        say(how, "%s", own_rule);
         say(how, "--on=all");
+    }
     return 0;
 }
 
@@ -202,8 +237,10 @@ static int respell(struct respelling *how)
     static const struct {
         const char *theirs;
         int (*respell)(struct respelling *how, const char *value);
-    } forms[] = {
-        {"bind-to bindto", bind_to}, {"map-by mapby", map_by}, {"genv env mca gmca", set_variable}};
+    } forms[] = {{"bind-to bindto", bind_to},
+                 {"map-by mapby", map_by},
+                 {"genv env mca gmca", set_variable},
+                 {"wdir wd gwdir", change_folder}};
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
         if (!command_is_option(how->flag, forms[i].theirs))
             continue;
@@ -221,10 +258,12 @@ static int respell(struct respelling *how)
     return refuse_flag(how);
 }
 
-char **foreign_flags_respell(char **words, size_t program, struct arena *arena, struct error *error)
+char **foreign_flags_respell(struct foreign_flags *earlier, char **words, size_t program,
+                             struct arena *arena, struct error *error)
 {
     size_t length = strcspn(words[0], "=");
-    struct respelling how = {.flag = check_oom(arena_copy(arena, words[0], length)),
+    struct respelling how = {.earlier = earlier,
+                             .flag = check_oom(arena_copy(arena, words[0], length)),
                              .attached = words[0][length] ? words[0] + length + 1 : NULL,
                              .next = words + 1,
                              .program = program,

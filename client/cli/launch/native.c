@@ -31,7 +31,8 @@ static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
     return BYTES(joined, size);
 }
 
-static Step__App *describe_app(const struct plan_app *planned, struct arena *arena)
+static Step__App *describe_app(const struct plan *plan, const struct plan_app *planned,
+                               struct arena *arena)
 {
     Step__App *app = check_oom(arena_alloc(arena, sizeof *app));
     step__app__init(app);
@@ -41,8 +42,9 @@ static Step__App *describe_app(const struct plan_app *planned, struct arena *are
     app->binding = (Step__Binding)planned->binding;
     app->binding_width = planned->binding_width;
     app->spread = (Step__Binding)planned->spread;
-    app->cpus_per_rank =
-        planned->cpus_per_rank ? planned->cpus_per_rank : slurm_job_cpus_per_task();
+    app->cpus_per_rank = planned->cpus_per_rank;
+    if (!app->cpus_per_rank && !plan->node_options.stays_in_task)
+        app->cpus_per_rank = slurm_job_cpus_per_task();
     app->binds_as_slurm = app->cpus_per_rank && !planned->cpus_per_rank && !planned->names_binding;
     return app;
 }
@@ -63,7 +65,7 @@ static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena
     job->n_apps = plan->app_count;
     job->apps = check_oom(arena_alloc(arena, job->n_apps * sizeof(Step__App *)));
     for (size_t i = 0; i < job->n_apps; i++)
-        job->apps[i] = describe_app(&plan->apps[i], arena);
+        job->apps[i] = describe_app(plan, &plan->apps[i], arena);
 }
 
 /* In an allocation the head's devices are its own share, unless Slurm has given the job none. */
@@ -81,7 +83,11 @@ static bool forwards_devices(void)
 static void describe_resources(Step__Job *job, const struct plan *plan, struct arena *arena)
 {
     job->slurm_job = (char *)slurm_job_id();
-    job->gpu_binding = (char *)slurm_job_gpu_binding(arena);
+    /* A task's share has been worked out already, and is all that its ranks have. */
+    if (!plan->node_options.stays_in_task) {
+        job->gpu_binding = (char *)slurm_job_gpu_binding(arena);
+        job->gpus_per_node = slurm_job_gpus_per_node();
+    }
     job->forwards_devices = forwards_devices();
     job->describes = plan->dry_run || plan->verbose;
     job->holds = job->describes || *job->gpu_binding;
@@ -220,9 +226,11 @@ static void fill_standard_descriptors(void)
 
 int native_launch(const struct plan *plan)
 {
+    struct error error;
+    if (node_options_check_job(&plan->node_options, &error) < 0)
+        return log_error("%s", error.text);
     if (plan->dry_run)
         print_plan(plan);
-    struct error error;
     struct layers layers;
     int status = -1;
     fill_standard_descriptors();

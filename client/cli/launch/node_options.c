@@ -38,20 +38,45 @@ int node_options_take_seconds(void *arg, const char *value, struct error *error)
     return 0;
 }
 
-static int take_hosts(void *named, const char *value, struct error *error)
+static int append_hosts(struct hosts *hosts, const struct hosts *more, struct error *error)
 {
-    size_t before = ((struct hosts *)named)->count;
-    if (hosts_expand(named, value, error) < 0)
-        return -1;
-    return ((struct hosts *)named)->count > before ? 0 : error_set(error, "no host is named");
+    for (size_t i = 0; i < more->count; i++) {
+        if (hosts_add(hosts, more->items[i].name, more->items[i].slots, error) < 0)
+            return -1;
+        hosts->items[hosts->count - 1].spare_slots = more->items[i].spare_slots;
+        hosts->items[hosts->count - 1].ssh_port = more->items[i].ssh_port;
+    }
+    return 0;
 }
 
-static int take_host_file(void *named, const char *value, struct error *error)
+static int take_hosts(void *arg, const char *value, struct error *error)
 {
-    size_t before = ((struct hosts *)named)->count;
-    if (hosts_read_file(named, value, error) < 0)
+    struct node_options *node_options = arg;
+    size_t before = node_options->picked.count;
+    if (hosts_expand(&node_options->picked, value, error) < 0)
         return -1;
-    return before || ((struct hosts *)named)->count ? 0 : error_set(error, "%s is empty", value);
+    if (node_options->picked.count == before)
+        return error_set(error, "no host is named");
+    return hosts_expand(&node_options->named, value, error);
+}
+
+static int take_host_file(void *arg, const char *value, struct error *error)
+{
+    struct node_options *node_options = arg;
+    struct hosts *named = &node_options->named;
+    struct hosts file = {0};
+    int result = -1;
+    if (hosts_read_file(&file, value, error) < 0)
+        goto out;
+    if (append_hosts(named, &file, error) < 0 ||
+        append_hosts(&node_options->listed, &file, error) < 0)
+        goto out;
+    if (file.stranger)
+        named->stranger = check_oom(arena_strdup(&named->names, file.stranger));
+    result = named->count ? 0 : error_set(error, "%s is empty", value);
+out:
+    hosts_release(&file);
+    return result;
 }
 
 static int take_starter(void *starter, const char *value, struct error *error)
@@ -99,9 +124,9 @@ void node_options_init(struct node_options *node_options,
     take_default("RANKENV_NODE_TIMEOUT", take_node_timeout, node_options);
     const struct option_spec options[NODE_OPTION_COUNT] = {
         {"--hosts", "-H", "HOSTS", "such as n1:2,n2:2 or gpu[01-16]:8, with slots after the colon",
-         .take = take_hosts, .arg = &node_options->named},
+         .take = take_hosts, .arg = node_options},
         {"--hostfile", NULL, "FILE", "a host a line, as 'n1 slots=4' or 'n1:4'",
-         .take = take_host_file, .arg = &node_options->named},
+         .take = take_host_file, .arg = node_options},
         {"--start", NULL, "HOW", "start daemons by ssh, or by srun (the default under Slurm)",
          .take = take_starter, .arg = &node_options->starter},
         {"--ssh", NULL, "COMMAND", "in place of ssh", .value = &node_options->ssh},
@@ -115,6 +140,8 @@ void node_options_init(struct node_options *node_options,
 
 void node_options_release(struct node_options *node_options)
 {
+    hosts_release(&node_options->listed);
+    hosts_release(&node_options->picked);
     hosts_release(&node_options->named);
     hosts_release(&node_options->with_ports);
     table_release(&node_options->ports);
@@ -142,6 +169,38 @@ uint16_t node_options_ssh_port(const struct node_options *node_options, const ch
     return found ? found->ssh_port : 0;
 }
 
+/* Whether -H names only hosts that the file has. They then get the file's ssh ports. */
+static bool selects_from_file(struct hosts *named, const struct hosts *listed)
+{
+    struct table by_name = {0};
+    size_t found = 0;
+    for (size_t i = 0; i < listed->count; i++)
+        check_oom_status(table_put(&by_name, listed->items[i].name, &listed->items[i]));
+    for (size_t i = 0; i < named->count; i++) {
+        const struct host *in_file = table_get(&by_name, named->items[i].name);
+        if (!in_file)
+            continue;
+        named->items[i].ssh_port = in_file->ssh_port;
+        found++;
+    }
+    table_release(&by_name);
+    return found > 0 && found == named->count;
+}
+
+struct hosts node_options_take_named(struct node_options *node_options)
+{
+    /* As under mpirun, -H picks from the host file. If it names others, it adds to the file. */
+    struct hosts *chosen = &node_options->named;
+    if (!chosen->stranger && selects_from_file(&node_options->picked, &node_options->listed))
+        chosen = &node_options->picked;
+    struct hosts taken = *chosen;
+    *chosen = (struct hosts){0};
+    hosts_release(&node_options->named);
+    hosts_release(&node_options->picked);
+    hosts_release(&node_options->listed);
+    return taken;
+}
+
 int node_options_take_hosts(struct node_options *node_options, struct hosts *named,
                             struct hosts *hosts, struct error *error)
 {
@@ -165,11 +224,20 @@ int node_options_take_hosts(struct node_options *node_options, struct hosts *nam
                                                                                        : allocated;
 }
 
+int node_options_check_job(const struct node_options *node_options, struct error *error)
+{
+    bool uses_ssh = node_options->starter && strcmp(node_options->starter, "ssh") == 0;
+    if (uses_ssh || !slurm_job_is_heterogeneous())
+        return 0;
+    error_set(error, "launch and up can't span the components of a heterogeneous Slurm job");
+    return error_set_hint(error, "use rankenv RULES srun --het-group=..., or --start ssh");
+}
+
 bool node_options_uses_srun(const struct node_options *node_options)
 {
     if (node_options->starter)
         return strcmp(node_options->starter, "srun") == 0;
-    return *slurm_job_id();
+    return *slurm_job_id() && !node_options->stays_in_task;
 }
 
 uint32_t node_options_fanout(const struct node_options *node_options, uint32_t of_membership)

@@ -19,6 +19,10 @@ void node_options_init(struct node_options *node_options,
                        struct option_spec rows[NODE_OPTION_COUNT]);
 void node_options_release(struct node_options *node_options);
 
+/* Refuses a job whose nodes our daemons could reach only by leaving Slurm. */
+int node_options_check_job(const struct node_options *node_options, struct error *error);
+/* Hands over what -H and --hostfile have named so far, for the caller to release. */
+struct hosts node_options_take_named(struct node_options *node_options);
 /* Moves the `named` hosts into `hosts`, merged; else gives the allocation's, else this machine.
  * "localhost" becomes this machine's name. Returns 1 for an allocation, else 0, or -1. */
 int node_options_take_hosts(struct node_options *node_options, struct hosts *named,

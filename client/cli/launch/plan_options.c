@@ -32,6 +32,7 @@ struct draft {
     struct plan_app app; /* in hand, with its paths as typed */
     struct app_hosts wish;
     struct plan_app first;
+    struct foreign_flags foreign;
     struct buffer apps;          /* of struct plan_app */
     struct buffer wishes;        /* of struct app_hosts */
     struct buffer launcher_args; /* of char * */
@@ -51,10 +52,12 @@ static int choose(const char *value, const char *const *names, const char *choic
     return error_set(error, "'%s' is not one of %s", value, choices);
 }
 
-static int take_placement(void *cyclic, const char *value, struct error *error)
+static int take_placement(void *arg, const char *value, struct error *error)
 {
     int choice = choose(value, (const char *[]){"block", "cyclic", NULL}, "block, cyclic", error);
-    *(bool *)cyclic = choice == 1;
+    struct app_hosts *wish = arg;
+    wish->deal.cyclic = choice == 1;
+    wish->names_placement = true;
     return choice < 0 ? -1 : 0;
 }
 
@@ -170,6 +173,8 @@ static char **read_app(struct draft *draft, const struct command_spec *command, 
     char **words = options_read(command, args, rules);
     if (number == 0) {
         draft->first = *app;
+        if (draft->foreign.folder_is_own)
+            draft->first.folder = draft->foreign.common_folder;
     } else {
         if (map_extend_app(plan->map, rules, number, &error) < 0)
             refuse(&error);
@@ -187,8 +192,7 @@ static char **read_app(struct draft *draft, const struct command_spec *command, 
     memcpy(app->argv, words, count * sizeof(char *));
     app->argv[count] = NULL;
     settle(plan, app);
-    draft->wish.hosts = plan->node_options.named;
-    plan->node_options.named = (struct hosts){0};
+    draft->wish.hosts = node_options_take_named(&plan->node_options);
     check_oom_status(buffer_append(&draft->apps, app, sizeof *app));
     check_oom_status(buffer_append(&draft->wishes, &draft->wish, sizeof draft->wish));
     return words[count] ? words + count + 1 : NULL;
@@ -197,7 +201,8 @@ static char **read_app(struct draft *draft, const struct command_spec *command, 
 static char **respell(void *arg, char **words, struct error *error)
 {
     struct draft *draft = arg;
-    return foreign_flags_respell(words, count_apps(draft), &draft->plan->arena, error);
+    return foreign_flags_respell(&draft->foreign, words, count_apps(draft), &draft->plan->arena,
+                                 error);
 }
 
 static void refuse_job_options(struct option_spec *options)
@@ -226,7 +231,7 @@ static void read_apps(struct draft *draft, char **args)
         {"--oversubscribe", NULL, NULL, "allow more ranks than slots, CPUs to bind to, or GPUs",
          .flag = &plan->may_oversubscribe},
         {"--placement", NULL, "HOW", "block (default), or cyclic: one to each host in turn",
-         .take = take_placement, .arg = &draft->wish.deal.cyclic},
+         .take = take_placement, .arg = &draft->wish},
         {"--cpus-per-rank", "-c", "N", "bind each rank to N CPUs of its own",
          .take = node_options_take_count, .arg = &app->cpus_per_rank},
         {"--bind", NULL, "UNIT[:N]", "bind each rank to N of: thread, core, numa, socket; or none",
@@ -294,6 +299,7 @@ void plan_read(struct plan *plan, char **args)
     if (assign_hosts(plan, (struct app_hosts *)(void *)draft.wishes.data, &error) < 0)
         refuse(&error);
     buffer_release(&draft.wishes);
+    table_release(&draft.foreign.own_variables);
 }
 
 void plan_release(struct plan *plan)

@@ -55,6 +55,8 @@ void root_show_awaited(const struct root *root, const Step__Heartbeat *heartbeat
 
 uint32_t root_head_node(const struct hosts *hosts, const struct node_options *node_options)
 {
+    if (node_options->stays_in_task)
+        return 0;
     /* Under Slurm this process may be in no step at all, so it must not be any rank's ancestor. */
     uint32_t node = node_options_uses_srun(node_options) ? (uint32_t)hosts->count : 0;
     while (node < hosts->count && !hosts_is_this_machine(hosts->items[node].name))
@@ -80,8 +82,11 @@ static int start_own_step(struct root *root, struct error *error)
 }
 
 /* A launch on this machine alone needs no daemon, and uses one only for its warm step. */
-static int node_options_step(struct root *root, struct directory *directory, struct error *error)
+static int connect_root_step(struct root *root, const struct node_options *node_options,
+                             struct directory *directory, struct error *error)
 {
+    if (node_options->stays_in_task)
+        return start_own_step(root, error);
     if (layout_tree_nodes(&root->layout) == 1 && !daemons_are_up(directory))
         return start_own_step(root, error);
     root->channel.fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), directory, error);
@@ -208,7 +213,7 @@ static int await_answer(struct root *root, struct error *error)
 static int attempt(struct root *root, const struct root_request *request, struct error *error)
 {
     struct directory directory = {0};
-    int64_t cold = node_options_step(root, &directory, error) < 0
+    int64_t cold = connect_root_step(root, request->node_options, &directory, error) < 0
                        ? -1
                        : bootstrap_missing(root, request, &directory, error);
     if (cold >= 0)

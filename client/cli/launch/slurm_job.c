@@ -5,13 +5,15 @@
 #include <string.h>
 
 #include "proto/hosts/hosts.h"
+#include "proto/map/facts.h"
 #include "proto/step/slurm_changes.h"
 #include "proto/util/capture.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
 enum {
-    SCONTROL_TIMEOUT_MS = 60000
+    SCONTROL_TIMEOUT_MS = 60000,
+    MAX_STEP_ID = INT32_MAX, /* the ids above are those of the batch script and of salloc's shell */
 };
 
 static const char *variable(const char *name)
@@ -68,16 +70,84 @@ uint32_t slurm_job_cpus_per_task(void)
     return count > 0 ? (uint32_t)count : 0;
 }
 
+/* The count in SLURM_GRES=gpu:N. A request by type, or for other resources, gives 0. */
+static uint32_t gpus_in_gres(void)
+{
+    int64_t count = text_number(text_after(variable("SLURM_GRES"), "gpu:"), UINT16_MAX);
+    return count > 0 ? (uint32_t)count : 0;
+}
+
+static uint32_t job_count(const char *name)
+{
+    int64_t count = text_number(getenv(name), FACTS_MAX_RANKS);
+    return *slurm_job_id() && count > 0 ? (uint32_t)count : 0;
+}
+
+uint32_t slurm_job_gpus_per_node(void)
+{
+    if (*slurm_job_id() && gpus_in_gres())
+        return gpus_in_gres();
+    return job_count("SLURM_GPUS_PER_NODE");
+}
+
+uint32_t slurm_job_tasks(void)
+{
+    /* In a task, the variables describe its step and no longer the job. */
+    if (getenv("SLURM_STEP_NUM_TASKS"))
+        return 0;
+    return job_count("SLURM_NTASKS");
+}
+
+const char *slurm_job_distribution(struct arena *arena)
+{
+    const char *distribution = variable("SLURM_DISTRIBUTION");
+    if (!*slurm_job_id() || getenv("SLURM_STEP_NUM_TASKS"))
+        return "";
+    return check_oom(arena_copy(arena, distribution, strcspn(distribution, ":,=")));
+}
+
+bool slurm_job_is_heterogeneous(void)
+{
+    return *variable("SLURM_JOB_NODELIST_HET_GROUP_1") != '\0';
+}
+
+uint32_t slurm_job_enclosing_tasks(void)
+{
+    if (!getenv("SLURM_PROCID") || getenv("SLURM_PTY_PORT"))
+        return 0;
+    if (text_number(getenv("SLURM_STEP_ID"), MAX_STEP_ID) < 0)
+        return 0;
+    return job_count("SLURM_STEP_NUM_TASKS");
+}
+
+void slurm_job_explain_foreign_host(const struct hosts *hosts, struct error *error)
+{
+    struct error ignored;
+    const char *nodes = variable("SLURM_JOB_NODELIST");
+    if (hosts_count(nodes, &ignored) <= 0)
+        return;
+    for (size_t i = 0; i < hosts->count; i++) {
+        if (hosts_match(nodes, hosts->items[i].name))
+            continue;
+        error_set(error, "%s is not one of this job's nodes, %.200s", hosts->items[i].name, nodes);
+        error_set_hint(error, "name those, or add --start ssh");
+        return;
+    }
+}
+
 /* srun reads the first of these as options. The rest would hide that a step has set them anew. */
 static void drop_step_requests(struct env *env)
 {
     static const char *const prefixes[] = {
-        "SLURM_CPUS_PER_",    "SRUN_CPUS_PER_",     "SLURM_TRES_",       "SLURM_EXACT",
-        "SLURM_GPU",          "SLURM_DISTRIBUTION", "SLURM_NTASKS_PER_", "SLURM_STDOUTMODE",
-        "SLURM_STDERRMODE",   "SLURM_STDINMODE",    "SLURM_HOSTFILE",    "SLURM_CPU_BIND",
-        "SLURM_UNBUFFEREDIO", "SLURM_MEM_BIND",     "SLURM_LABELIO",     "GPU_DEVICE_ORDINAL",
-        "ZE_AFFINITY_MASK"};
+        "SLURM_DEBUG",        "SLURM_EXCLUSIVE",    "SRUN_OUTPUT",        "SRUN_ERROR",
+        "SRUN_INPUT",         "SLURM_CPUS_PER_",    "SRUN_CPUS_PER_",     "SLURM_TRES_",
+        "SLURM_EXACT",        "SLURM_GPU",          "SLURM_DISTRIBUTION", "SLURM_NTASKS_PER_",
+        "SLURM_STDOUTMODE",   "SLURM_STDERRMODE",   "SLURM_STDINMODE",    "SLURM_HOSTFILE",
+        "SLURM_CPU_BIND",     "SLURM_UNBUFFEREDIO", "SLURM_MEM_BIND",     "SLURM_LABELIO",
+        "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"};
     struct env_variable each;
+    if (gpus_in_gres())
+        env_unset(env, "SLURM_GRES");
     for (size_t cursor = 0; env_next(env, &cursor, &each);) {
         bool goes = strstr(each.name, "_VISIBLE_DEVICES") != NULL;
         for (size_t i = 0; i < COUNT_OF(prefixes); i++)
@@ -172,6 +242,7 @@ int slurm_job_plan_steps(Wire__Bootstrap *bootstrap, struct env *env, struct are
     bootstrap->steps =
         check_oom(arena_alloc(arena, bootstrap->n_hosts * sizeof(Wire__SlurmStep *)));
     bootstrap->unbinds_gpus = *slurm_job_gpu_binding(arena) != '\0';
+    bootstrap->cpus_per_task = slurm_job_cpus_per_task();
     drop_step_requests(env);
     slurm_changes_note(env);
     /* A step inherits the job's request, which is all of each node's only if it was made by node.

@@ -81,7 +81,10 @@ static int start_daemons(const struct hosts *hosts, const struct node_options *n
 
 static int bring_up(struct node_options *node_options, struct hosts *hosts, struct error *error)
 {
-    if (node_options_take_hosts(node_options, &node_options->named, hosts, error) < 0 ||
+    if (node_options_check_job(node_options, error) < 0)
+        return -1;
+    struct hosts named = node_options_take_named(node_options);
+    if (node_options_take_hosts(node_options, &named, hosts, error) < 0 ||
         start_daemons(hosts, node_options, error) < 0)
         return -1;
     struct root root;
