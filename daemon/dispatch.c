@@ -9,8 +9,8 @@
 #include "daemon/launch/control.h"
 #include "daemon/maps/origin.h"
 #include "daemon/maps/owner.h"
-#include "daemon/maps/ports.h"
 #include "daemon/maps/relay.h"
+#include "daemon/maps/rendezvous.h"
 #include "daemon/net/link.h"
 #include "daemon/net/pmix.h"
 #include "proto/util/text.h"
@@ -38,7 +38,7 @@ static const struct handler {
     {WIRE__MESSAGE__BODY_PULL, PEERS, NULL, origin_pull, relay_pull},
     {WIRE__MESSAGE__BODY_REPORT, PEERS, NULL, origin_report, relay_report},
     {WIRE__MESSAGE__BODY_AWAIT, PEERS, NULL, origin_await, relay_await},
-    {WIRE__MESSAGE__BODY_RESERVE_PORT, 0, ports_reserve, NULL, NULL},
+    {WIRE__MESSAGE__BODY_RESERVE_PORT, 0, rendezvous_reserve_port, NULL, NULL},
     {WIRE__MESSAGE__BODY_PUBLISH, 0, owner_publish, NULL, NULL},
     {WIRE__MESSAGE__BODY_UPDATE, PEERS, NULL, owner_update, relay_forward},
     {WIRE__MESSAGE__BODY_FETCH, PEERS, NULL, owner_fetch, relay_forward},

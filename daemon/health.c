@@ -5,7 +5,7 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
-#include "daemon/maps/cache.h"
+#include "daemon/maps/relay.h"
 #include "daemon/net/credential.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"

@@ -55,7 +55,7 @@ bool launch_is_complete(const struct launch *launch)
                                  launch->count[WIRE__OUTCOME__FAILED]);
 }
 
-const Wire__Receipt *launch_receipt(const struct launch *launch, Wire__Outcome outcome)
+const Wire__Receipt *ledger_first_receipt(const struct launch *launch, Wire__Outcome outcome)
 {
     size_t count;
     Wire__Receipt **list = receipts_list(&launch->receipts, &count);

@@ -46,7 +46,7 @@ int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Repo
                   struct error *error);
 bool launch_is_complete(const struct launch *launch);
 /* The first with this outcome, or NULL. */
-const Wire__Receipt *launch_receipt(const struct launch *launch, Wire__Outcome outcome);
+const Wire__Receipt *ledger_first_receipt(const struct launch *launch, Wire__Outcome outcome);
 
 /* Forgets what is past its limits. `hard` forgets every launch that is over. */
 void ledger_trim(struct ledger *ledger, bool hard);

@@ -38,7 +38,7 @@ static struct launch *find_launch(struct request *request, struct published *map
     if (launch->version == map->rules->version)
         launch->rules = blob_share(map->rules);
     launch->site_rules = blob_share(store_site_rules(map));
-    state_note(map, launch, NULL);
+    state_journal(map, launch, NULL);
     return launch;
 }
 
@@ -73,7 +73,7 @@ static void settle(struct launch *launch)
     struct error error;
     if (!waiters_any(&launch->waiters, WAITERS_ALL_PARTS))
         return;
-    const Wire__Receipt *failure = launch_receipt(launch, WIRE__OUTCOME__FAILED);
+    const Wire__Receipt *failure = ledger_first_receipt(launch, WIRE__OUTCOME__FAILED);
     if (failure) {
         error_set(&error, "a rank on %s failed: %s", failure->host, failure->reason);
         waiters_fail(&launch->waiters, WIRE__CAUSE__REFUSED, error.text);
@@ -112,12 +112,12 @@ void origin_report(struct request *request, struct published *map)
         return;
     }
     store_charge(map);
-    state_note(map, launch, report);
+    state_journal(map, launch, report);
 
     Wire__Alarm alarm = WIRE__ALARM__INIT;
     alarm.launch = &launch->wire;
     alarm.receipt =
-        had_failed ? NULL : (Wire__Receipt *)launch_receipt(launch, WIRE__OUTCOME__FAILED);
+        had_failed ? NULL : (Wire__Receipt *)ledger_first_receipt(launch, WIRE__OUTCOME__FAILED);
     Wire__Reported reported = WIRE__REPORTED__INIT;
     reported.watched = store_alarm(map, alarm.receipt ? &alarm : NULL);
     request_reply(request, MESSAGE(REPORTED, reported, &reported));

@@ -7,7 +7,7 @@
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
 #include "daemon/net/link.h"
-#include "daemon/site/rules.h"
+#include "daemon/site/config.h"
 #include "daemon/site/state.h"
 #include "proto/map/map.h"
 #include "proto/util/program.h"
@@ -85,7 +85,7 @@ static struct published *create(const struct request *request, struct error *err
 static void reply_summary(struct request *request, const struct published *map)
 {
     Wire__Summary summary;
-    store_summarise(map, &summary);
+    store_fill_summary(map, &summary);
     request_reply(request, MESSAGE(SUMMARY, summary, &summary));
 }
 
@@ -142,7 +142,7 @@ void owner_fetch(struct request *request, struct published *map)
 {
     Wire__Summary summary;
     Wire__Contents contents = WIRE__CONTENTS__INIT;
-    store_summarise(map, &summary);
+    store_fill_summary(map, &summary);
     contents.summary = &summary;
     contents.rules = blob_bytes(map->rules);
     contents.site_rules = blob_bytes(store_site_rules(map));
@@ -161,7 +161,7 @@ void owner_inspect(struct request *request, struct published *map)
     struct arena arena = {0};
     Wire__Summary summary;
     Wire__Status status = WIRE__STATUS__INIT;
-    store_summarise(map, &summary);
+    store_fill_summary(map, &summary);
     status.summary = &summary;
     ledger_describe(&map->ledger, map->rules->version, &status, &arena);
     request_reply(request, MESSAGE(STATUS, status, &status));
@@ -197,7 +197,7 @@ void owner_list(struct request *request)
         if (map->owner != request->user && request->user != 0)
             continue;
         Wire__Summary *summary = check_oom(arena_alloc(&arena, sizeof *summary));
-        store_summarise(map, summary);
+        store_fill_summary(map, summary);
         listing.maps[listing.n_maps++] = summary;
     }
     request_reply(request, MESSAGE(LISTING, listing, &listing));

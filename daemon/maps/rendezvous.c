@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "proto/util/port.h"
 #include "proto/util/program.h"
 
 struct place {
@@ -132,13 +134,37 @@ void rendezvous_fill_agreement(const struct launch *launch, uint32_t wanted,
         lay_out(places, count, agreement, arena);
     if (ready & wanted & WIRE__PART__GROUPS)
         list_groups(launch, agreement, arena);
-    const Wire__Receipt *listens = launch_receipt(launch, WIRE__OUTCOME__LISTENS);
+    const Wire__Receipt *listens = ledger_first_receipt(launch, WIRE__OUTCOME__LISTENS);
     if (listens && ready & WIRE__PART__PROBE) {
         agreement->offer = listens->addresses;
         agreement->offer_port = listens->port;
         agreement->probers = launch->count[WIRE__OUTCOME__LEADS] - 1;
     }
-    const Wire__Receipt *chose = launch_receipt(launch, WIRE__OUTCOME__CHOSE);
+    const Wire__Receipt *chose = ledger_first_receipt(launch, WIRE__OUTCOME__CHOSE);
     if (chose)
         agreement->root_addr = chose->addresses;
+}
+
+enum {
+    KEPT = 256
+};
+
+void rendezvous_reserve_port(struct request *request)
+{
+    static int locks[KEPT];
+    static size_t reserved;
+    struct error error;
+    int lock;
+    int number = port_reserve(&lock, &error);
+    if (number < 0) {
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
+        return;
+    }
+    if (reserved >= KEPT)
+        close(locks[reserved % KEPT]);
+    locks[reserved++ % KEPT] = lock;
+
+    Wire__Port port = WIRE__PORT__INIT;
+    port.number = (uint32_t)number;
+    request_reply(request, MESSAGE(PORT, port, &port));
 }

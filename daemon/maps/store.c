@@ -184,7 +184,7 @@ void store_charge(struct published *map)
     map->charged = map->ledger.bytes;
 }
 
-void store_summarise(const struct published *map, Wire__Summary *summary)
+void store_fill_summary(const struct published *map, Wire__Summary *summary)
 {
     wire__summary__init(summary);
     summary->ticket = map->ticket;

@@ -47,7 +47,7 @@ bool store_job_runs(const Wire__Process *job);
 
 /* Brings the owner's account up to date with the ledger. */
 void store_charge(struct published *map);
-void store_summarise(const struct published *map, Wire__Summary *summary);
+void store_fill_summary(const struct published *map, Wire__Summary *summary);
 
 /* Sends alarms to this connection while it lasts. If it `holds` the map, the map ends with it. */
 void store_watch(struct published *map, struct connection *connection, bool holds);

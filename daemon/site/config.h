@@ -1,10 +1,13 @@
-/* rankenvd.conf. */
 #pragma once
 
 #include <limits.h>
 
 #include "daemon/core/quota.h"
 #include "proto/hosts/hosts.h"
+#include "proto/util/buffer.h"
+#include "proto/util/error.h"
+
+/* rankenvd.conf. */
 
 struct config {
     struct hosts peers;
@@ -20,3 +23,12 @@ int config_read(struct config *config, const char *path, struct error *error);
 int config_parse(struct config *config, const char *path, const struct buffer *text,
                  struct error *error);
 void config_release(struct config *config);
+
+/* The site's maps: every *.env file beside rankenvd.conf, in the order of their names. */
+
+enum {
+    SITE_RULES_MAX_BYTES = 1024 * 1024
+};
+
+/* Appends them encoded as one map, or nothing if there are no rules. */
+int config_read_site_rules(const char *config_path, struct buffer *encoded, struct error *error);

@@ -13,7 +13,7 @@
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
 #include "daemon/health.h"
-#include "daemon/site/journal.h"
+#include "daemon/site/statefile.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 
@@ -106,7 +106,7 @@ int state_save(const struct published *map, struct error *error)
     if (folder < 0)
         return 0;
     struct buffer bytes = {0};
-    record_write(map, &bytes);
+    statefile_encode_map(map, &bytes);
     /* A held map need not outlast a power cut, because its holder doesn't. */
     int result = replace_file(map->id, MAP_FILE, &bytes, !map->held);
     if (result < 0) {
@@ -136,7 +136,7 @@ void state_remove(const struct published *map)
     unlinkat(folder, journal.text, 0);
 }
 
-void state_note(struct published *map, const struct launch *launch, const Wire__Report *report)
+void state_journal(struct published *map, const struct launch *launch, const Wire__Report *report)
 {
     if (folder < 0)
         return;
@@ -144,12 +144,12 @@ void state_note(struct published *map, const struct launch *launch, const Wire__
     struct file_name journal = name_of(map->id, JOURNAL_FILE);
     int result;
     if (map->journal_size <= map->journal_limit + JOURNAL_SLACK) {
-        journal_add(launch, report, &bytes);
+        statefile_encode_report(launch, report, &bytes);
         result = append_to_journal(map, journal.text, &bytes);
         map->journal_size += bytes.size;
     } else {
         close_journal();
-        journal_rewrite(&map->ledger, &bytes);
+        statefile_encode_ledger(&map->ledger, &bytes);
         result = replace_file(map->id, JOURNAL_FILE, &bytes, false);
         map->journal_size = bytes.size;
         map->journal_limit = 2 * bytes.size;
@@ -176,13 +176,13 @@ static int read_file(const char *name, struct buffer *bytes, int64_t *modified)
     return result;
 }
 
-static void load_journal(const struct record *record, int64_t *modified)
+static void load_journal(const struct stored_map *record, int64_t *modified)
 {
     struct buffer bytes = {0};
     struct published *map = record->map;
     struct file_name journal = name_of(map->id, JOURNAL_FILE);
     read_file(journal.text, &bytes, modified);
-    map->journal_size = journal_replay(record, bytes.data, bytes.size);
+    map->journal_size = statefile_replay_journal(record, bytes.data, bytes.size);
     if (map->journal_size < bytes.size) {
         log_line(LOG_WARNING, "%s/%s is torn; later receipts are lost", folder_path, journal.text);
         map->journal_size = SIZE_MAX;
@@ -201,13 +201,13 @@ static void set_aside(const char *name, const char *why)
 static int load(const char *name, struct error *error)
 {
     struct buffer bytes = {0};
-    struct record record = {0};
+    struct stored_map record = {0};
     int64_t modified = 0;
     int result = read_file(name, &bytes, &modified) < 0
                      ? error_set(error, "%m")
-                     : record_read(bytes.data, bytes.size, &record, error);
+                     : statefile_decode_map(bytes.data, bytes.size, &record, error);
     buffer_release(&bytes);
-    if (result == RECORD_NEWER)
+    if (result == STATEFILE_TOO_NEW)
         return error_set(error, "%s/%s is from a newer rankenv: %s", folder_path, name,
                          error->text);
     if (!record.map) {
@@ -222,7 +222,7 @@ static int load(const char *name, struct error *error)
         set_aside(name, "it holds another map");
         store_discard(record.map);
     }
-    record_release(&record);
+    statefile_release_map(&record);
     return 0;
 }
 

@@ -12,4 +12,4 @@ int state_open(const char *folder, struct error *error);
 int state_save(const struct published *map, struct error *error);
 void state_remove(const struct published *map);
 /* Journals a report, or with NULL that the launch has begun. A full disk costs only the record. */
-void state_note(struct published *map, const struct launch *launch, const Wire__Report *report);
+void state_journal(struct published *map, const struct launch *launch, const Wire__Report *report);

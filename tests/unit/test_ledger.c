@@ -10,7 +10,7 @@
 
 #include "daemon/core/quota.h"
 #include "daemon/maps/rendezvous.h"
-#include "daemon/site/journal.h"
+#include "daemon/site/statefile.h"
 #include "proto/map/eval.h"
 #include "proto/util/io.h"
 
@@ -157,20 +157,20 @@ static void a_map_comes_back_with_its_pinned_launches_from_any_torn_journal(void
     struct buffer journal = {0};
     struct error error;
     struct published *map = sample_map();
-    record_write(map, &file);
-    journal_rewrite(&map->ledger, &journal);
+    statefile_encode_map(map, &file);
+    statefile_encode_ledger(&map->ledger, &journal);
     store_discard(map);
     for (size_t size = 0; size <= journal.size; size++) {
-        struct record read;
-        assert_int_equal(record_read(file.data, file.size, &read, &error), 0);
-        size_t sound = journal_replay(&read, journal.data, size);
+        struct stored_map read;
+        assert_int_equal(statefile_decode_map(file.data, file.size, &read, &error), 0);
+        size_t sound = statefile_replay_journal(&read, journal.data, size);
         const struct launch *launch = ledger_find(&read.map->ledger, "1.0");
         assert_true(sound <= size && (launch != NULL) == (sound > 0));
         if (launch)
             assert_memory_equal(launch->rules->data, "old", 3);
         assert_int_equal(read.map->ledger.total == 9, size == journal.size);
         store_discard(read.map);
-        record_release(&read);
+        statefile_release_map(&read);
     }
     assert_int_equal(quota_total(RESOURCE_BYTES), 0);
     buffer_release(&file);
@@ -181,13 +181,13 @@ static void any_changed_bit_of_a_state_file_is_noticed(void **state)
 {
     struct buffer file = {0};
     struct error error;
-    struct record read;
+    struct stored_map read;
     struct published *map = sample_map();
-    record_write(map, &file);
+    statefile_encode_map(map, &file);
     for (size_t bit = 0; bit < 8 * file.size; bit++) {
         uint8_t *byte = (uint8_t *)file.data + bit / 8;
         *byte ^= 1U << bit % 8;
-        assert_true(record_read(file.data, file.size, &read, &error) < 0);
+        assert_true(statefile_decode_map(file.data, file.size, &read, &error) < 0);
         *byte ^= 1U << bit % 8;
     }
     store_discard(map);
@@ -200,11 +200,11 @@ static void the_frozen_state_of_format_1_opens_whole(void **state)
     struct buffer file = {0};
     struct buffer journal = {0};
     struct error error;
-    struct record read;
+    struct stored_map read;
     assert_int_equal(io_read_file(TESTS_FOLDER "/cases/state-1/train.map", &file), 0);
     assert_int_equal(io_read_file(TESTS_FOLDER "/cases/state-1/train.log", &journal), 0);
-    assert_int_equal(record_read(file.data, file.size, &read, &error), 0);
-    assert_int_equal(journal_replay(&read, journal.data, journal.size), journal.size);
+    assert_int_equal(statefile_decode_map(file.data, file.size, &read, &error), 0);
+    assert_int_equal(statefile_replay_journal(&read, journal.data, journal.size), journal.size);
     assert_string_equal(read.map->name, "train");
     assert_int_equal(read.map->rules->version, 2);
     assert_int_equal(read.map->ledger.took, 2);
@@ -222,7 +222,7 @@ static void the_frozen_state_of_format_1_opens_whole(void **state)
     env_destroy(before);
     map_destroy(map);
     store_discard(read.map);
-    record_release(&read);
+    statefile_release_map(&read);
     buffer_release(&file);
     buffer_release(&journal);
 }
