@@ -3,4 +3,5 @@
 
 #include "daemon/core/request.h"
 
+/* The request is answered exactly once, now or later, with a Failure if it is not allowed. */
 void dispatch(struct request *request);

@@ -7,7 +7,6 @@
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
 #include "daemon/net/link.h"
-#include "daemon/site/config.h"
 #include "daemon/site/state.h"
 #include "proto/map/map.h"
 #include "proto/util/program.h"

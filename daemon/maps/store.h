@@ -5,6 +5,10 @@
 #include "daemon/maps/ledger.h"
 #include "proto/wire/ticket.h"
 
+enum {
+    SITE_RULES_MAX_BYTES = 1024 * 1024
+};
+
 struct published {
     char id[MAP_ID_LENGTH + 1];
     uid_t owner;

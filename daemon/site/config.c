@@ -1,3 +1,5 @@
+/* inih parses rankenvd.conf, but it takes lines of only 200 bytes, and a site's list of peers can
+ * be longer. So we feed it the start of each line, and take the value from the whole line. */
 #include "daemon/site/config.h"
 
 #include <ctype.h>
@@ -9,6 +11,7 @@
 #include <string.h>
 
 #include "daemon/core/log.h"
+#include "daemon/maps/store.h"
 #include "proto/map/presets.h"
 #include "proto/map/reader.h"
 #include "proto/util/io.h"
@@ -16,146 +19,196 @@
 #include "proto/util/text.h"
 #include "proto/wire/route.h"
 
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
 enum {
-    LARGEST_FILE = 1024 * 1024,
+    MAX_FILE_BYTES = 1024 * 1024,
     DEFAULT_PORT = 7417,
+    DEFAULT_MAPS_PER_USER = 1000,
+    DEFAULT_BYTES_PER_USER = 256 * 1024 * 1024,
+    DEFAULT_CONNECTIONS_PER_USER = 2048,
 };
 
-enum form {
-    FORM_HOSTS,
-    FORM_PATH,
-    FORM_COUNT,
-    FORM_SIZE,
+enum setting_type {
+    SETTING_HOSTS, /* a struct hosts, which each line adds to */
+    SETTING_PATH,  /* a char[PATH_MAX] */
+    SETTING_COUNT, /* a uint64_t */
+    SETTING_SIZE,  /* a uint64_t, which may be written with K, M or G */
 };
 
-#define AT(field) offsetof(struct config, field)
+#define FIELD(name) offsetof(struct config, name)
 
-static const struct setting {
+static const struct config_setting {
     const char *name;
-    enum form form;
+    enum setting_type type;
     size_t offset;
-    int64_t least;
+    int64_t min;
     int64_t max;
 } settings[] = {
-    {"peers", FORM_HOSTS, AT(peers), 0, 0},
-    {"state_dir", FORM_PATH, AT(state_dir), 0, 0},
-    {"key_file", FORM_PATH, AT(key_file), 0, 0},
-    {"port", FORM_COUNT, AT(port), 1, UINT16_MAX},
-    {"fanout", FORM_COUNT, AT(fanout), 2, HOSTS_MAX},
-    {"max_maps_per_user", FORM_COUNT, AT(quotas[RESOURCE_MAPS]), 1, INT32_MAX},
-    {"max_bytes_per_user", FORM_SIZE, AT(quotas[RESOURCE_BYTES]), 1024, INT64_C(1) << 50},
-    {"max_connections_per_user", FORM_COUNT, AT(quotas[RESOURCE_CONNECTIONS]), 2, INT32_MAX},
+    {"peers", SETTING_HOSTS, FIELD(peers), 0, 0},
+    {"state_dir", SETTING_PATH, FIELD(state_dir), 0, 0},
+    {"key_file", SETTING_PATH, FIELD(key_file), 0, 0},
+    {"port", SETTING_COUNT, FIELD(port), 1, UINT16_MAX},
+    {"fanout", SETTING_COUNT, FIELD(fanout), 2, HOSTS_MAX},
+    {"max_maps_per_user", SETTING_COUNT, FIELD(quotas[RESOURCE_MAPS]), 1, INT32_MAX},
+    {"max_bytes_per_user", SETTING_SIZE, FIELD(quotas[RESOURCE_BYTES]), 1024, INT64_C(1) << 50},
+    {"max_connections_per_user", SETTING_COUNT, FIELD(quotas[RESOURCE_CONNECTIONS]), 2, INT32_MAX},
 };
 
-struct parse {
+struct config_parser {
     struct config *config;
-    char *rest;
-    char *line; /* whole, without its comment */
-    int number;
-    int set_on[COUNT_OF(settings)];
-    int failed_on;
+    char *rest; /* of the text, after the current line */
+    char *line; /* the whole of the current line, trimmed and without its comment */
+    int line_number;
+    int set_on_line[COUNT_OF(settings)]; /* 0 for a setting that has not been seen */
+    int failed_on_line;                  /* 0 until `error` is set */
     struct error *error;
 };
 
-/* inih takes lines of 200 bytes, and a site's peers can be longer. So it sees the start of each,
- * and values are taken from the whole. An indented line without "=" continues the one before. */
-static char *next_line(char *into, int size, void *arg)
+/* A comment starts with # or ; at the start of the line or after a space. */
+static void cut_comment(char *line)
 {
-    struct parse *parse = arg;
-    char *line = strsep(&parse->rest, "\n");
-    if (!line || parse->failed_on)
+    for (char *next = line; *next; next++) {
+        bool starts_word = next == line || isspace((unsigned char)next[-1]);
+        if (starts_word && strchr("#;", *next)) {
+            *next = '\0';
+            return;
+        }
+    }
+}
+
+/* inih's reader, which works like fgets. */
+static char *read_line(char *into, int size, void *arg)
+{
+    struct config_parser *parser = arg;
+    char *line = strsep(&parser->rest, "\n");
+    if (!line || parser->failed_on_line)
         return NULL;
-    char *end = line;
-    while (*end && !(strchr("#;", *end) && (end == line || isspace((unsigned char)end[-1]))))
-        end++;
-    *end = '\0';
-    parse->number++;
-    parse->line = text_trim(line);
-    text_copy(into, (size_t)size, strpbrk(line, "=:") ? parse->line : line);
+    cut_comment(line);
+    parser->line_number++;
+    parser->line = text_trim(line);
+    /* For inih, any indented line continues the one before. We want that only if it has no "=". */
+    text_copy(into, (size_t)size, strpbrk(line, "=:") ? parser->line : line);
     return into;
 }
 
-static int64_t read_size(char *text, int64_t max)
+/* Reads "2097152", "2M", "2 MB" or "2MiB". Returns -1 if it is malformed or over `max`. */
+static int64_t parse_size(char *text, int64_t max)
 {
     static const char units[] = "KMG";
     size_t digits = strspn(text, "0123456789");
-    const char *unit = text + digits + (text[digits] == ' ');
+    const char *unit = text + digits;
+    if (*unit == ' ')
+        unit++;
     const char *found = *unit ? strchr(units, toupper((unsigned char)*unit)) : NULL;
     if (!found || !text_is_one_of(unit + 1, (const char *[]){"", "B", "iB", NULL}))
         return text_number(text, max);
+
     int shift = 10 * (int)(found - units + 1);
-    char kept = text[digits];
+    char after_digits = text[digits];
     text[digits] = '\0';
     int64_t count = text_number(text, max >> shift);
-    text[digits] = kept;
+    text[digits] = after_digits;
     return count < 0 ? -1 : count << shift;
 }
 
-static int store(const struct setting *setting, char *value, struct config *config,
-                 struct error *error)
+static char *strip_quotes(char *value)
+{
+    size_t length = strlen(value);
+    if (length < 2 || (*value != '"' && *value != '\'') || value[length - 1] != *value)
+        return value;
+    value[length - 1] = '\0';
+    return value + 1;
+}
+
+static int set_value(struct config *config, const struct config_setting *setting, char *value,
+                     struct error *error)
 {
     void *field = (char *)config + setting->offset;
-    size_t length = strlen(value);
-    if (length >= 2 && (*value == '"' || *value == '\'') && value[length - 1] == *value) {
-        value[length - 1] = '\0';
-        value++;
-    }
-    if (setting->form == FORM_HOSTS)
+    int64_t number = 0;
+    switch (setting->type) {
+    case SETTING_HOSTS:
         return *value ? hosts_expand(field, value, error) : 0;
-    if (setting->form == FORM_PATH)
-        return *value == '/' && text_copy(field, PATH_MAX, value)
-                   ? 0
-                   : error_set(error, "%s must be an absolute path", setting->name);
-    int64_t number = (setting->form == FORM_SIZE ? read_size(value, setting->max)
-                                                 : text_number(value, setting->max));
-    if (number >= setting->least)
-        *(uint64_t *)field = (uint64_t)number;
-    else if (setting->form == FORM_SIZE)
-        return error_set(error, "%s is a size of at least 1K, such as 256M, not '%s'",
-                         setting->name, value);
-    else
-        return error_set(error, "%s is a number from %" PRId64 " to %" PRId64 ", not '%s'",
-                         setting->name, setting->least, setting->max, value);
+    case SETTING_PATH:
+        if (*value != '/' || !text_copy(field, PATH_MAX, value))
+            return error_set(error, "%s must be an absolute path", setting->name);
+        return 0;
+    case SETTING_COUNT:
+        number = text_number(value, setting->max);
+        if (number < setting->min)
+            return error_set(error, "%s is a number from %" PRId64 " to %" PRId64 ", not '%s'",
+                             setting->name, setting->min, setting->max, value);
+        break;
+    case SETTING_SIZE:
+        number = parse_size(value, setting->max);
+        if (number < setting->min)
+            return error_set(error, "%s is a size of at least 1K, such as 256M, not '%s'",
+                             setting->name, value);
+        break;
+    }
+    *(uint64_t *)field = (uint64_t)number;
     return 0;
 }
 
-static int refuse_name(const char *name, struct error *error)
+static const struct config_setting *find_setting(const char *name, struct error *error)
 {
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        if (strcmp(settings[i].name, name) == 0)
+            return &settings[i];
+
     struct buffer known = {0};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         buffer_format(&known, "%s%s", i ? ", " : "", settings[i].name);
-    error_set(error, "there is no setting '%s'; there are %s", name, buffer_text(&known));
+    error_set(error, "there is no setting '%s'", name);
+    error_set_hint(error, "there are %s", buffer_text(&known));
     buffer_release(&known);
-    return -1;
+    return NULL;
 }
 
-static int apply(struct parse *parse, const char *section, const char *name)
+/* Returns what follows "NAME =", or the whole line if it continues the one before. */
+static char *find_value(char *line, const char *name)
 {
-    size_t i = 0;
-    while (i < COUNT_OF(settings) && strcmp(settings[i].name, name) != 0)
-        i++;
+    if (!text_after(line, name))
+        return line;
+    char *separator = line + strlen(name);
+    separator += strspn(separator, " \t");
+    if (*separator != '=' && *separator != ':')
+        return line;
+    return separator + 1;
+}
+
+static int apply_line(struct config_parser *parser, const char *section, const char *name)
+{
+    struct error *error = parser->error;
     if (*section && strcmp(section, "rankenvd") != 0)
-        return error_set(parse->error, "this is under [%s], and the file has no such section",
-                         section);
-    if (i == COUNT_OF(settings))
-        return refuse_name(name, parse->error);
-    if (parse->set_on[i] && settings[i].form != FORM_HOSTS)
-        return error_set(parse->error, "%s was already set on line %d", name, parse->set_on[i]);
-    parse->set_on[i] = parse->number;
-    char *value = parse->line;
-    if (text_after(value, name)) {
-        char *mark = value + strlen(name) + strspn(value + strlen(name), " \t");
-        value = *mark == '=' || *mark == ':' ? mark + 1 : value;
-    }
-    return store(&settings[i], text_trim(value), parse->config, parse->error);
+        return error_set(error, "this is under [%s], and the file has no such section", section);
+    const struct config_setting *setting = find_setting(name, error);
+    if (!setting)
+        return -1;
+    int *set_on_line = &parser->set_on_line[setting - settings];
+    if (*set_on_line && setting->type != SETTING_HOSTS)
+        return error_set(error, "%s was already set on line %d", name, *set_on_line);
+    *set_on_line = parser->line_number;
+
+    char *value = text_trim(find_value(parser->line, name));
+    return set_value(parser->config, setting, strip_quotes(value), error);
 }
 
-static int take_setting(void *arg, const char *section, const char *name, const char *cut_value)
+/* inih's handler, which returns 0 for a failure. */
+static int handle_setting(void *arg, const char *section, const char *name, const char *cut_value)
 {
-    struct parse *parse = arg;
-    if (apply(parse, section, name) < 0)
-        parse->failed_on = parse->number;
-    return !parse->failed_on;
+    struct config_parser *parser = arg;
+    if (apply_line(parser, section, name) < 0)
+        parser->failed_on_line = parser->line_number;
+    return !parser->failed_on_line;
+}
+
+/* Makes lines that end in CR LF, or in CR alone, end in LF. */
+static void convert_line_ends(char *text)
+{
+    for (char *next = text; *next; next++)
+        if (*next == '\r')
+            *next = next[1] == '\n' ? ' ' : '\n';
 }
 
 int config_parse(struct config *config, const char *path, const struct buffer *text,
@@ -164,34 +217,43 @@ int config_parse(struct config *config, const char *path, const struct buffer *t
     *config = (struct config){.state_dir = "/var/lib/rankenv",
                               .port = DEFAULT_PORT,
                               .fanout = ROUTE_DEFAULT_FANOUT,
-                              .quotas = {[RESOURCE_MAPS] = 1000,
-                                         [RESOURCE_BYTES] = UINT64_C(256) << 20,
-                                         [RESOURCE_CONNECTIONS] = 2048}};
-    if (strlen(buffer_text(text)) != text->size)
-        return error_set(error, "%s:1: the file has NUL bytes; save it as UTF-8", path);
+                              .quotas = {[RESOURCE_MAPS] = DEFAULT_MAPS_PER_USER,
+                                         [RESOURCE_BYTES] = DEFAULT_BYTES_PER_USER,
+                                         [RESOURCE_CONNECTIONS] = DEFAULT_CONNECTIONS_PER_USER}};
+    if (strlen(buffer_text(text)) != text->size) {
+        error_set(error, "%s:1: the file has NUL bytes", path);
+        return error_set_hint(error, "save it as UTF-8");
+    }
+
     char *copy = xstrdup(buffer_text(text));
-    for (char *end = copy; (end = strchr(end, '\r')); end++)
-        *end = end[1] == '\n' ? ' ' : '\n';
-    struct parse parse = {.config = config, .error = error};
-    parse.rest = copy + (text_after(copy, "\xef\xbb\xbf") ? 3 : 0);
-    int line = ini_parse_stream(next_line, &parse, take_setting, &parse);
+    convert_line_ends(copy);
+    struct config_parser parser = {.config = config, .rest = copy, .error = error};
+    if (text_after(copy, BYTE_ORDER_MARK))
+        parser.rest += strlen(BYTE_ORDER_MARK);
+    int bad_line = ini_parse_stream(read_line, &parser, handle_setting, &parser);
     free(copy);
-    if (line != 0 && line != parse.failed_on)
-        return error_set(error, "%s:%d: expected NAME = VALUE", path, line);
-    if (line != 0)
-        return error_set(error, "%s:%d: %s", path, line, error->text);
-    if (config->peers.count == 0)
-        return error_set(error, "%s: peers is missing; add a line such as: peers = n[1-64],login1",
-                         path);
+
+    if (bad_line != 0) {
+        if (bad_line != parser.failed_on_line)
+            error_set(error, "expected NAME = VALUE");
+        return error_prefix(error, "%s:%d: ", path, bad_line);
+    }
+    if (config->peers.count == 0) {
+        error_set(error, "%s: peers is missing", path);
+        return error_set_hint(error, "add a line such as: peers = n[1-64],login1");
+    }
     return hosts_merge(&config->peers, error);
 }
 
 int config_read(struct config *config, const char *path, struct error *error)
 {
-    struct buffer text = {.cap = LARGEST_FILE};
+    struct buffer text = {.cap = MAX_FILE_BYTES};
+    int result;
     *config = (struct config){0};
-    int result = io_read_file(path, &text) < 0 ? error_set(error, "can't read %s: %m", path)
-                                               : config_parse(config, path, &text, error);
+    if (io_read_file(path, &text) < 0)
+        result = error_set(error, "can't read %s: %m", path);
+    else
+        result = config_parse(config, path, &text, error);
     buffer_release(&text);
     return result;
 }
@@ -201,34 +263,39 @@ void config_release(struct config *config)
     hosts_release(&config->peers);
 }
 
-static void warn(void *unused, const char *text)
+/* The site's maps */
+
+static void log_map_warning(void *unused, const char *text)
 {
     log_limited(LOG_WARNING, "%s", text);
 }
 
-static int read_folder(struct map *map, const char *folder, struct error *error)
+static int read_map_files(struct map *map, const char *folder, struct error *error)
 {
     struct dirent **entries;
     int count = scandir(folder, &entries, presets_filter, alphasort);
     if (count < 0)
         return error_set(error, "can't read %s: %m", folder);
-    /* Nothing of the service's own environment can be forwarded to users. */
-    struct env *nothing = check_oom(env_create(NULL));
-    struct map_reader *reader = check_oom(map_reader_create(
-        map, &(struct map_reader_options){
-                 .head = nothing, .find_preset = presets_find_shared, .warn = warn}));
+
+    /* Nothing of the service's own environment may be forwarded to users. */
+    struct env *empty = check_oom(env_create(NULL));
+    struct map_reader_options options = {
+        .head = empty, .find_preset = presets_find_shared, .warn = log_map_warning};
+    struct map_reader *reader = check_oom(map_reader_create(map, &options));
     int result = 0;
     for (int i = 0; i < count; i++) {
         char *path = xasprintf("%s/%s", folder, entries[i]->d_name);
-        if (result == 0)
-            result = map_reader_word(reader, "file", path, error);
+        result = map_reader_word(reader, "file", path, error);
         free(path);
-        free(entries[i]);
+        if (result != 0)
+            goto out;
     }
-    if (result == 0)
-        map_reader_finish(reader);
+    map_reader_finish(reader);
+out:
     map_reader_destroy(reader);
-    env_destroy(nothing);
+    env_destroy(empty);
+    for (int i = 0; i < count; i++)
+        free(entries[i]);
     free(entries);
     return result;
 }
@@ -237,12 +304,16 @@ int config_read_site_rules(const char *config_path, struct buffer *encoded, stru
 {
     char *path = xstrdup(config_path);
     struct map *map = check_oom(map_create());
-    int result = read_folder(map, dirname(path), error);
-    if (result == 0 && map_rule_count(map) > 0)
-        result = map_encode(map, encoded, error);
-    if (result == 0 && encoded->size > SITE_RULES_MAX_BYTES)
+    int result = read_map_files(map, dirname(path), error);
+    if (result != 0 || map_rule_count(map) == 0)
+        goto out;
+    result = map_encode(map, encoded, error);
+    if (result != 0)
+        goto out;
+    if (encoded->size > SITE_RULES_MAX_BYTES)
         result = error_set(error, "the site's maps take %zu bytes, over the limit of 1 MiB",
                            encoded->size);
+out:
     map_destroy(map);
     free(path);
     return result;

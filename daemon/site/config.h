@@ -1,3 +1,4 @@
+/* What the admin gives the site daemon: rankenvd.conf, and the site's maps in the same folder. */
 #pragma once
 
 #include <limits.h>
@@ -5,9 +6,6 @@
 #include "daemon/core/quota.h"
 #include "proto/hosts/hosts.h"
 #include "proto/util/buffer.h"
-#include "proto/util/error.h"
-
-/* rankenvd.conf. */
 
 struct config {
     struct hosts peers;
@@ -18,17 +16,13 @@ struct config {
     uint64_t quotas[RESOURCE_COUNT];
 };
 
-/* Errors read "FILE:LINE: CAUSE". Release the config whatever the result. */
+/* These return 0, or -1 with an error such as "FILE:LINE: CAUSE". The caller releases the config
+ * whatever the result. config_parse uses `path` only in errors. */
 int config_read(struct config *config, const char *path, struct error *error);
 int config_parse(struct config *config, const char *path, const struct buffer *text,
                  struct error *error);
 void config_release(struct config *config);
 
-/* The site's maps: every *.env file beside rankenvd.conf, in the order of their names. */
-
-enum {
-    SITE_RULES_MAX_BYTES = 1024 * 1024
-};
-
-/* Appends them encoded as one map, or nothing if there are no rules. */
+/* Reads every *.env file beside rankenvd.conf, in the order of their names, and appends them as one
+ * encoded map, or nothing if they have no rules. Returns 0 or -1. */
 int config_read_site_rules(const char *config_path, struct buffer *encoded, struct error *error);
