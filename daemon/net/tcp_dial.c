@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
-#include "daemon/net/addresses.h"
 #include "daemon/net/handshake.h"
+#include "daemon/net/interfaces.h"
 #include "proto/util/program.h"
 
 enum {
@@ -106,7 +106,7 @@ static void add_stated_addresses(struct race *race)
 {
     struct contact stated = race->contact;
     if (stated.address_count > 1 && strcmp(stated.host, node.host) != 0)
-        addresses_drop_own(&stated);
+        interfaces_drop_own_addresses(&stated);
     for (size_t i = 0; i < stated.address_count; i++)
         add_addresses(race, stated.addresses[i], AI_NUMERICHOST);
 }

@@ -11,9 +11,9 @@
 #include "daemon/core/listener.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/net/addresses.h"
 #include "daemon/net/credential.h"
 #include "daemon/net/handshake.h"
+#include "daemon/net/interfaces.h"
 #include "daemon/net/tls.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
@@ -163,6 +163,6 @@ int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *
         tls_prepare_soon();
     }
     contact->port = tcp_port_within(reach->first_port, last);
-    addresses_offer(contact);
+    interfaces_add_addresses(contact);
     return 0;
 }

@@ -8,8 +8,8 @@
 #include <string.h>
 
 #include "daemon/core/node.h"
-#include "daemon/net/pmix/line.h"
-#include "daemon/net/pmix/servers.h"
+#include "daemon/net/pmix/dvm_server.h"
+#include "daemon/net/pmix/dvm_session.h"
 #include "proto/util/program.h"
 
 enum {

@@ -7,8 +7,8 @@
 #include "daemon/core/connection.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/net/pmix/line.h"
-#include "daemon/net/pmix/servers.h"
+#include "daemon/net/pmix/dvm_server.h"
+#include "daemon/net/pmix/dvm_session.h"
 #include "daemon/net/tls.h"
 #include "proto/util/text.h"
 

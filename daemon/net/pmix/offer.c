@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "daemon/core/node.h"
-#include "daemon/net/pmix/servers.h"
+#include "daemon/net/pmix/dvm_server.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/net/pmix/parcel.h"
+#include "daemon/net/pmix/dvm_blob.h"
 
 #include <stdio.h>
 #include <stdlib.h>

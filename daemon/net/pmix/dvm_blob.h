@@ -2,7 +2,7 @@
  * and key. So a map enters the DVM once for each version, however many nodes fetch it. */
 #pragma once
 
-#include "daemon/net/pmix/box.h"
+#include "daemon/net/pmix/dvm_kvs.h"
 #include "proto/wire/message.h"
 
 /* Publishes the frame unless the box holds the same already. `notice` then points into memory that

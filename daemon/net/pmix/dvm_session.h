@@ -6,7 +6,7 @@
 #include <event2/bufferevent.h>
 
 #include "daemon/net/keyfile.h"
-#include "daemon/net/pmix/box.h"
+#include "daemon/net/pmix/dvm_kvs.h"
 
 struct line;
 

@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/net/pmix/box.h"
+#include "daemon/net/pmix/dvm_kvs.h"
 #include "proto/util/error.h"
 
 struct server {

@@ -1,7 +1,7 @@
 /* A head node may have a bridge for each container network, and many addresses on one interface.
  * Only the dialling node can find out which of them it reaches, so none is ruled out here. The
  * order decides which are tried first, and which are left out if there are too many. */
-#include "daemon/net/addresses.h"
+#include "daemon/net/interfaces.h"
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
@@ -92,7 +92,7 @@ static void add_interface_drawbacks(struct own_address *own, size_t count)
         close(any_socket);
 }
 
-void addresses_offer(struct contact *contact)
+void interfaces_add_addresses(struct contact *contact)
 {
     struct buffer list = {0};
     size_t count = list_own_addresses(&list);
@@ -115,7 +115,7 @@ static bool is_among(const char *address, const struct own_address *own, size_t 
     return false;
 }
 
-void addresses_drop_own(struct contact *contact)
+void interfaces_drop_own_addresses(struct contact *contact)
 {
     struct buffer list = {0};
     size_t count = list_own_addresses(&list);

@@ -1,11 +1,11 @@
-#include "daemon/net/pmix/servers.h"
+#include "daemon/net/pmix/dvm_server.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/net/pmix/parcel.h"
+#include "daemon/net/pmix/dvm_blob.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"

@@ -1,5 +1,5 @@
 /* The helper is never killed, since that may crash its server. It ends when its input does. */
-#include "daemon/net/pmix/box.h"
+#include "daemon/net/pmix/dvm_kvs.h"
 
 #include <event2/buffer.h>
 #include <stdio.h>

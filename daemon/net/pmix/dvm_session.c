@@ -1,4 +1,4 @@
-#include "daemon/net/pmix/line.h"
+#include "daemon/net/pmix/dvm_session.h"
 
 #include <inttypes.h>
 #include <openssl/err.h>
@@ -9,7 +9,7 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/stream.h"
-#include "daemon/net/pmix/parcel.h"
+#include "daemon/net/pmix/dvm_blob.h"
 #include "daemon/net/pmix/seal.h"
 #include "daemon/net/tls.h"
 #include "proto/util/program.h"
