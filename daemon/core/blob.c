@@ -1,3 +1,4 @@
+/* The header and the bytes are one allocation. The bytes may be secret, so they are wiped. */
 #include "daemon/core/blob.h"
 
 #include <stdlib.h>
@@ -26,7 +27,10 @@ struct blob *blob_share(struct blob *blob)
 
 void blob_drop(struct blob *blob)
 {
-    if (!blob || --blob->references > 0)
+    if (!blob)
+        return;
+    blob->references--;
+    if (blob->references > 0)
         return;
     quota_charge(blob->owner, RESOURCE_BYTES, -(int64_t)blob->size);
     explicit_bzero(blob->data, blob->size);
@@ -42,6 +46,7 @@ void blob_replace(struct blob **slot, struct blob *blob)
 
 ProtobufCBinaryData blob_bytes(struct blob *blob)
 {
-    return blob ? (ProtobufCBinaryData){.len = blob->size, .data = blob->data}
-                : (ProtobufCBinaryData){0};
+    if (!blob)
+        return (ProtobufCBinaryData){0};
+    return (ProtobufCBinaryData){.len = blob->size, .data = blob->data};
 }

@@ -1,11 +1,13 @@
-/* Accepts on a listening socket. While descriptors run short, or `has_room` says no, callers wait
- * in the kernel's queue; none is refused. */
+/* Accepts connections on a listening socket, for as long as the daemon runs.
+ *
+ * While descriptors run short, or `has_room` returns false, peers wait in the kernel's queue. None
+ * is refused. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Takes `fd`. `accepted` gets a non-blocking socket to own. `has_room` may be NULL. */
-void listener_start(int fd, void (*accepted)(int fd), bool (*has_room)(void));
+/* Takes `fd`. `on_accept` gets a non-blocking socket, which it owns. `has_room` may be NULL. */
+void listener_start(int fd, void (*on_accept)(int fd), bool (*has_room)(void));
 
-/* Serves clients and ranks of this node on a Unix socket. */
+/* Takes a Unix socket, and serves the clients and ranks of this node on it. */
 void listener_start_local(int fd);

@@ -1,3 +1,4 @@
+/* The linger timer runs whenever nothing holds a private daemon, and stops the loop. */
 #include "daemon/core/node.h"
 
 #include <malloc.h>
@@ -10,18 +11,22 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
-/* Long enough for a script's next launch to find it warm, short enough to leave a node clean. */
 enum {
-    DEFAULT_LINGER_MS = 4000
+    /* Long enough for a script's next launch to find it warm, short enough to leave a node clean.
+     */
+    DEFAULT_LINGER_MS = 4000,
+    /* malloc would raise its threshold by itself. With a fixed one, the memory of a large map
+     * always goes back to the system with the map. */
+    MMAP_THRESHOLD_BYTES = 128 * 1024,
 };
 
 struct node node;
 
 static int64_t linger_ms;
 static size_t holds;
-static struct event *linger;
+static struct event *linger_timer;
 
-static void stop(evutil_socket_t unused, short what, void *arg)
+static void on_stop_event(evutil_socket_t unused, short what, void *arg)
 {
     node_stop();
 }
@@ -38,22 +43,21 @@ void node_init(enum daemon_kind kind, uint64_t scope)
     linger_ms = text_number(getenv(LOCAL_LINGER_VARIABLE), INT32_MAX);
     if (linger_ms < 0)
         linger_ms = DEFAULT_LINGER_MS;
-    linger = timer_new(stop, NULL);
-    node_hold();
+    linger_timer = timer_new(on_stop_event, NULL);
+    node_hold(); /* until node_run */
 
-    /* Fixed, so that the memory of a large map always goes back to the system with it. */
-    mallopt(M_MMAP_THRESHOLD, 128 * 1024);
+    mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }
 
 void node_run(void)
 {
-    struct event *terminate = check_oom(evsignal_new(node.base, SIGTERM, stop, NULL));
-    struct event *interrupt = check_oom(evsignal_new(node.base, SIGINT, stop, NULL));
+    struct event *terminate = check_oom(evsignal_new(node.base, SIGTERM, on_stop_event, NULL));
+    struct event *interrupt = check_oom(evsignal_new(node.base, SIGINT, on_stop_event, NULL));
     evsignal_add(terminate, NULL);
     evsignal_add(interrupt, NULL);
-    /* Each rank of a node, and each node of a launch, may hold one here at once. */
+    /* Each rank of a node, and each node of a launch, may be connected at the same time. */
     process_allow_many_descriptors();
     node_release();
     event_base_dispatch(node.base);
@@ -68,14 +72,16 @@ void node_stop(void)
 
 void node_hold(void)
 {
-    if (holds++ == 0)
-        evtimer_del(linger);
+    holds++;
+    if (holds == 1)
+        evtimer_del(linger_timer);
 }
 
 void node_release(void)
 {
-    if (--holds == 0 && node.kind != DAEMON_SITE)
-        timer_start(linger, linger_ms);
+    holds--;
+    if (holds == 0 && node.kind != DAEMON_SITE)
+        timer_start(linger_timer, linger_ms);
 }
 
 struct event *timer_new(event_callback_fn fire, void *arg)

@@ -1,3 +1,5 @@
+/* Messages are packed straight into an evbuffer, which can refer to a blob instead of copying it.
+ */
 #include "daemon/core/stream.h"
 
 #include <event2/buffer.h>
@@ -5,8 +7,9 @@
 #include "proto/util/program.h"
 
 enum {
-    WORTH_SHARING = 4096,
-    FINISH_SECONDS = 5,
+    /* A smaller blob is cheaper to copy. */
+    MIN_SHARED_BYTES = 4096,
+    FINISH_TIMEOUT_SECONDS = 5,
 };
 
 int stream_peek(struct bufferevent *stream, size_t max, size_t *size, struct error *error)
@@ -48,33 +51,33 @@ struct sink {
     struct blob *shared;
 };
 
-static void sent(const void *data, size_t size, void *blob)
+static void drop_sent_blob(const void *data, size_t size, void *blob)
 {
     blob_drop(blob);
 }
 
-static void append(ProtobufCBuffer *base, size_t size, const uint8_t *data)
+static void append_to_sink(ProtobufCBuffer *base, size_t size, const uint8_t *data)
 {
     struct sink *sink = (struct sink *)base;
-    if (size >= WORTH_SHARING && sink->shared && data == sink->shared->data)
-        check_oom_status(
-            evbuffer_add_reference(sink->output, data, size, sent, blob_share(sink->shared)));
+    if (size >= MIN_SHARED_BYTES && sink->shared && data == sink->shared->data)
+        check_oom_status(evbuffer_add_reference(sink->output, data, size, drop_sent_blob,
+                                                blob_share(sink->shared)));
     else
         check_oom_status(evbuffer_add(sink->output, data, size));
 }
 
 static size_t send_frame(struct bufferevent *stream, const Wire__Message *message,
-                         struct blob *shared, bool now)
+                         struct blob *shared, bool write_now)
 {
-    /* Gathered apart, or TLS would seal each field as a record of its own. */
+    /* The frame is gathered in a buffer of its own, or TLS would make a record of each field. */
     struct sink sink = {
-        .base.append = append, .output = check_oom(evbuffer_new()), .shared = shared};
+        .base.append = append_to_sink, .output = check_oom(evbuffer_new()), .shared = shared};
     uint8_t header[FRAME_HEADER_SIZE];
     size_t size = wire__message__get_packed_size(message);
     frame_write_header(header, size);
-    append(&sink.base, sizeof header, header);
+    append_to_sink(&sink.base, sizeof header, header);
     wire__message__pack_to_buffer(message, &sink.base);
-    if (now && evbuffer_get_length(bufferevent_get_output(stream)) == 0)
+    if (write_now && evbuffer_get_length(bufferevent_get_output(stream)) == 0)
         evbuffer_write(sink.output, bufferevent_getfd(stream));
     check_oom_status(bufferevent_write_buffer(stream, sink.output));
     evbuffer_free(sink.output);
@@ -92,13 +95,13 @@ size_t stream_send_now(struct bufferevent *stream, const Wire__Message *message,
     return send_frame(stream, message, shared, true);
 }
 
-static void drained(struct bufferevent *stream, void *arg)
+static void free_if_drained(struct bufferevent *stream, void *arg)
 {
     if (evbuffer_get_length(bufferevent_get_output(stream)) == 0)
         bufferevent_free(stream);
 }
 
-static void broken(struct bufferevent *stream, short what, void *arg)
+static void free_on_error(struct bufferevent *stream, short what, void *arg)
 {
     bufferevent_free(stream);
 }
@@ -106,9 +109,9 @@ static void broken(struct bufferevent *stream, short what, void *arg)
 void stream_finish(struct bufferevent *stream)
 {
     bufferevent_disable(stream, EV_READ);
-    bufferevent_setcb(stream, NULL, drained, broken, NULL);
-    bufferevent_set_timeouts(stream, NULL, &(struct timeval){.tv_sec = FINISH_SECONDS});
-    /* A failed write has turned this off, and then no callback would ever come. */
+    bufferevent_setcb(stream, NULL, free_if_drained, free_on_error, NULL);
+    bufferevent_set_timeouts(stream, NULL, &(struct timeval){.tv_sec = FINISH_TIMEOUT_SECONDS});
+    /* A failed write disables writing, and then no callback would ever come. */
     bufferevent_enable(stream, EV_WRITE);
-    drained(stream, NULL);
+    free_if_drained(stream, NULL);
 }

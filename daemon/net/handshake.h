@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "daemon/net/link.h"
+#include "daemon/net/transport.h"
 
 struct handshake;
 

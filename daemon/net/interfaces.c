@@ -17,7 +17,7 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
-/* Each makes an address less likely to be reached, and outweighs all before it. */
+/* Each makes an address less likely to be reached, and outweighs all those above it together. */
 enum drawback {
     IS_IPV6 = 1 << 0,
     IS_SECONDARY = 1 << 1, /* its interface has an earlier one of its family */
@@ -32,6 +32,7 @@ struct own_address {
     unsigned drawbacks;
 };
 
+/* Returns NULL unless the entry has an IP address that another node could use. */
 static const void *routable_address(const struct ifaddrs *entry)
 {
     if (!entry->ifa_addr || !(entry->ifa_flags & IFF_UP) || entry->ifa_flags & IFF_LOOPBACK)
@@ -45,7 +46,8 @@ static const void *routable_address(const struct ifaddrs *entry)
     return IN6_IS_ADDR_LINKLOCAL(address) ? NULL : address;
 }
 
-/* Returns how many. They come in the kernel's order: by family, then by interface. */
+/* Fills `list` with struct own_address, and returns how many. They come in the kernel's order: by
+ * family, then by interface. */
 static size_t list_own_addresses(struct buffer *list)
 {
     struct ifaddrs *entries;
@@ -74,8 +76,15 @@ static bool is_virtual(int any_socket, const char *interface)
     struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};
     struct ifreq request = {.ifr_data = (void *)&info};
     text_copy(request.ifr_name, sizeof request.ifr_name, interface);
-    return ioctl(any_socket, SIOCETHTOOL, &request) == 0 &&
-           text_is_one_of(info.driver, (const char *[]){"bridge", "openvswitch", "dummy", NULL});
+    if (ioctl(any_socket, SIOCETHTOOL, &request) < 0)
+        return false;
+    return text_is_one_of(info.driver, (const char *[]){"bridge", "openvswitch", "dummy", NULL});
+}
+
+static bool share_interface_and_family(const struct own_address *a, const struct own_address *b)
+{
+    return strcmp(a->interface, b->interface) == 0 &&
+           (a->drawbacks & IS_IPV6) == (b->drawbacks & IS_IPV6);
 }
 
 static void add_interface_drawbacks(struct own_address *own, size_t count)
@@ -84,8 +93,7 @@ static void add_interface_drawbacks(struct own_address *own, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (is_virtual(any_socket, own[i].interface))
             own[i].drawbacks |= IS_VIRTUAL;
-        if (i > 0 && strcmp(own[i].interface, own[i - 1].interface) == 0 &&
-            (own[i].drawbacks & IS_IPV6) == (own[i - 1].drawbacks & IS_IPV6))
+        if (i > 0 && share_interface_and_family(&own[i], &own[i - 1]))
             own[i].drawbacks |= IS_SECONDARY;
     }
     if (any_socket >= 0)

@@ -1,4 +1,4 @@
-/* This node's IP addresses, less loopback and link-local ones. */
+/* The IP addresses of this node's network interfaces, other than loopback and link-local ones. */
 #pragma once
 
 #include "proto/wire/ticket.h"

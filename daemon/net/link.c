@@ -1,3 +1,5 @@
+/* A slow transport keeps running when the next one starts. Behind a firewall, a slow PMIx server is
+ * still the only way through. */
 #include "daemon/net/link.h"
 
 #include <stdlib.h>
@@ -11,7 +13,7 @@
 #include "proto/util/text.h"
 
 enum {
-    /* How long a transport is tried alone, before the next joins it. */
+    /* How long a transport is tried alone, unless that is over half of the time that is left. */
     HEAD_START_MS = 2000
 };
 
@@ -20,8 +22,24 @@ static const struct transport transports[] = {
     {TRANSPORT_LETTER_PMIX, "pmix", pmix_listen, pmix_dial},
 };
 
-/* contact_parse lets in no letter but these. */
-static const struct transport *find(char letter)
+/* It is freed only when every transport that was started has ended, which may be after `done`. */
+struct link_dial {
+    struct contact contact;
+    struct link_attempt {
+        struct link_dial *dial;
+        const struct transport *transport;
+    } attempts[COUNT_OF(transports)];
+    size_t started;
+    size_t running;
+    int64_t deadline_ms;
+    struct event *next_timer;
+    struct link_result failure; /* of the transport that was started last */
+    link_dialled *done;         /* NULL once it has been called */
+    void *arg;
+};
+
+/* contact_parse accepts no letter that the table lacks. */
+static const struct transport *find_transport(char letter)
 {
     const struct transport *transport = transports;
     while (transport->letter != letter)
@@ -29,14 +47,17 @@ static const struct transport *find(char letter)
     return transport;
 }
 
-static const char *letters_for(const Wire__Reach *reach)
+/* Returns their letters, the preferred one first. */
+static const char *choose_transports(const Wire__Reach *reach)
 {
     static const char tcp[] = {TRANSPORT_LETTER_TCP, 0};
     static const char pmix[] = {TRANSPORT_LETTER_PMIX, 0};
     static const char both[] = {TRANSPORT_LETTER_PMIX, TRANSPORT_LETTER_TCP, 0};
     if (reach->transport == WIRE__TRANSPORT__TRANSPORT_PMIX)
         return pmix;
-    return reach->transport == WIRE__TRANSPORT__TRANSPORT_AUTO && *reach->hint ? both : tcp;
+    if (reach->transport == WIRE__TRANSPORT__TRANSPORT_AUTO && *reach->hint)
+        return both;
+    return tcp;
 }
 
 int link_listen(const Wire__Reach *reach, struct contact *contact, struct error *error)
@@ -47,103 +68,102 @@ int link_listen(const Wire__Reach *reach, struct contact *contact, struct error 
     *contact = (struct contact){.site = node.kind == DAEMON_SITE};
     text_copy(contact->host, sizeof contact->host, node.host);
     size_t count = 0;
-    for (const char *letter = letters_for(reach); *letter; letter++)
-        if (find(*letter)->listen(reach, contact, error) == 0)
+    for (const char *letter = choose_transports(reach); *letter; letter++)
+        if (find_transport(*letter)->listen(reach, contact, error) == 0)
             contact->transports[count++] = *letter;
     return count > 0 ? 0 : -1;
 }
 
-/* A transport can't be called off, so this lives until all that were started have ended. */
-struct dial {
-    struct contact contact;
-    struct attempt {
-        struct dial *dial;
-        const struct transport *transport;
-    } attempts[COUNT_OF(transports)];
-    size_t started;
-    size_t under_way;
-    int64_t deadline;
-    struct event *next;
-    struct link_result failure; /* of the last choice */
-    link_dialled *done;         /* NULL once it has been called */
-    void *arg;
-};
+static bool has_untried_transport(const struct link_dial *dial)
+{
+    return dial->contact.transports[dial->started] != '\0';
+}
 
-static void conclude(struct dial *dial, const struct link_result *result)
+/* Only the first result goes to the caller. */
+static void report_result(struct link_dial *dial, const struct link_result *result)
 {
     if (dial->done) {
-        evtimer_del(dial->next);
+        evtimer_del(dial->next_timer);
         dial->done(dial->arg, result);
         dial->done = NULL;
     } else if (result->stream) {
         bufferevent_free(result->stream);
     }
-    if (dial->under_way == 0) {
-        event_free(dial->next);
+    if (dial->running == 0) {
+        event_free(dial->next_timer);
         free(dial);
     }
 }
 
-static void tried(void *arg, const struct link_result *result)
+static void on_attempt_done(void *arg, const struct link_result *result)
 {
-    const struct attempt *attempt = arg;
-    struct dial *dial = attempt->dial;
+    const struct link_attempt *attempt = arg;
+    struct link_dial *dial = attempt->dial;
     struct link_result named = *result;
     named.transport = attempt->transport->name;
-    dial->under_way--;
+    dial->running--;
     if (result->stream) {
         node.counters.links_dialled++;
-        conclude(dial, &named);
+        report_result(dial, &named);
         return;
     }
     if (attempt == &dial->attempts[dial->started - 1])
         dial->failure = named;
-    if (dial->done && dial->contact.transports[dial->started])
-        timer_start(dial->next, 0);
-    else if (dial->under_way == 0)
-        conclude(dial, &dial->failure);
+    if (dial->done && has_untried_transport(dial))
+        timer_start(dial->next_timer, 0);
+    else if (dial->running == 0)
+        report_result(dial, &dial->failure);
 }
 
-static void try_next(struct dial *dial)
+static void start_next_transport(struct link_dial *dial)
 {
-    struct attempt *attempt = &dial->attempts[dial->started];
-    int64_t left = dial->deadline - io_now_ms();
-    *attempt = (struct attempt){dial, find(dial->contact.transports[dial->started++])};
-    dial->under_way++;
-    if (dial->contact.transports[dial->started])
-        timer_start(dial->next, left / 2 < HEAD_START_MS ? left / 2 : HEAD_START_MS);
-    attempt->transport->dial(&dial->contact, left, tried, attempt);
+    struct link_attempt *attempt = &dial->attempts[dial->started];
+    attempt->dial = dial;
+    attempt->transport = find_transport(dial->contact.transports[dial->started]);
+    dial->started++;
+    dial->running++;
+
+    int64_t left_ms = dial->deadline_ms - io_now_ms();
+    if (has_untried_transport(dial))
+        timer_start(dial->next_timer, left_ms / 2 < HEAD_START_MS ? left_ms / 2 : HEAD_START_MS);
+    attempt->transport->dial(&dial->contact, left_ms, on_attempt_done, attempt);
 }
 
-static void go_on(evutil_socket_t unused, short what, void *arg)
+static void on_next_timer(evutil_socket_t unused, short what, void *arg)
 {
-    struct dial *dial = arg;
-    if (dial->contact.transports[dial->started])
-        try_next(dial);
+    struct link_dial *dial = arg;
+    if (has_untried_transport(dial))
+        start_next_transport(dial);
     else
-        conclude(dial, &dial->failure);
+        report_result(dial, &dial->failure);
 }
 
 void link_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg)
 {
-    struct dial *dial = xcalloc(1, sizeof *dial);
-    *dial = (struct dial){.contact = *contact,
-                          .deadline = io_now_ms() + timeout_ms,
-                          .next = timer_new(go_on, dial),
-                          .done = done,
-                          .arg = arg};
-    if (*contact->transports) {
-        try_next(dial);
+    struct link_dial *dial = xcalloc(1, sizeof *dial);
+    *dial = (struct link_dial){.contact = *contact,
+                               .deadline_ms = io_now_ms() + timeout_ms,
+                               .next_timer = timer_new(on_next_timer, dial),
+                               .done = done,
+                               .arg = arg};
+    if (has_untried_transport(dial)) {
+        start_next_transport(dial);
         return;
     }
     dial->failure.trouble = LINK_DENIED;
     error_set(&dial->failure.error, "the daemon on %s offers no transport that this one has",
               contact->host);
-    timer_start(dial->next, 0);
+    timer_start(dial->next_timer, 0);
 }
 
 bool link_is_self(const struct contact *contact)
 {
-    return contact->site == (node.kind == DAEMON_SITE) && strcmp(contact->host, node.host) == 0 &&
-           (contact->site || !contact->port || tcp_port_within(contact->port, contact->port));
+    if (contact->site != (node.kind == DAEMON_SITE))
+        return false;
+    if (strcmp(contact->host, node.host) != 0)
+        return false;
+    /* A node has one site daemon, but may have many private ones, which differ in their ports. */
+    if (contact->site || !contact->port)
+        return true;
+    return tcp_port_within(contact->port, contact->port) != 0;
 }

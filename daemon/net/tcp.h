@@ -1,7 +1,7 @@
 /* The transport that joins two daemons directly. */
 #pragma once
 
-#include "daemon/net/link.h"
+#include "daemon/net/transport.h"
 
 int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *error);
 void tcp_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg);

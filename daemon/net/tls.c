@@ -1,3 +1,5 @@
+/* OpenSSL takes a pre-shared key in the form of a session to resume. The key reaches its callbacks
+ * as the SSL's app data. */
 #include "daemon/net/tls.h"
 
 #include <event2/bufferevent_ssl.h>
@@ -8,6 +10,7 @@
 #include "proto/util/program.h"
 
 enum {
+    /* By then a publisher and its launcher's wrapper have had their answers. */
     PREPARE_AFTER_MS = 6
 };
 
@@ -16,32 +19,41 @@ static const unsigned char aes_128_gcm_sha256[] = {0x13, 0x01};
 
 static SSL_CTX *context;
 
+/* Returns 1 or 0, as OpenSSL's callbacks do. */
 static int make_session(SSL *ssl, SSL_SESSION **session)
 {
     const struct key *key = SSL_get_app_data(ssl);
     const SSL_CIPHER *cipher = SSL_CIPHER_find(ssl, aes_128_gcm_sha256);
-    *session = key && cipher ? SSL_SESSION_new() : NULL;
-    if (*session && SSL_SESSION_set1_master_key(*session, key->bytes, KEY_SIZE) &&
-        SSL_SESSION_set_cipher(*session, cipher) &&
-        SSL_SESSION_set_protocol_version(*session, TLS1_3_VERSION))
-        return 1;
-    SSL_SESSION_free(*session);
     *session = NULL;
-    return 0;
+    if (!key || !cipher)
+        return 0;
+    SSL_SESSION *made = SSL_SESSION_new();
+    if (!made)
+        return 0;
+    if (!SSL_SESSION_set1_master_key(made, key->bytes, KEY_SIZE) ||
+        !SSL_SESSION_set_cipher(made, cipher) ||
+        !SSL_SESSION_set_protocol_version(made, TLS1_3_VERSION)) {
+        SSL_SESSION_free(made);
+        return 0;
+    }
+    *session = made;
+    return 1;
 }
 
-static int use_session(SSL *ssl, const EVP_MD *digest, const unsigned char **name, size_t *size,
-                       SSL_SESSION **session)
+static int make_client_session(SSL *ssl, const EVP_MD *digest, const unsigned char **name,
+                               size_t *size, SSL_SESSION **session)
 {
     *name = identity;
     *size = sizeof identity;
     return make_session(ssl, session);
 }
 
-static int find_session(SSL *ssl, const unsigned char *name, size_t size, SSL_SESSION **session)
+static int make_server_session(SSL *ssl, const unsigned char *name, size_t size,
+                               SSL_SESSION **session)
 {
-    return size == sizeof identity && memcmp(name, identity, size) == 0 &&
-           make_session(ssl, session);
+    if (size != sizeof identity || memcmp(name, identity, size) != 0)
+        return 0;
+    return make_session(ssl, session);
 }
 
 void tls_prepare(void)
@@ -58,24 +70,25 @@ void tls_prepare(void)
     context = check_oom(SSL_CTX_new(TLS_method()));
     SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
     SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
-    /* Some defaults take milliseconds for each link. Under FIPS this fails, and they stay. */
+    /* Some default groups take milliseconds for each link. Under FIPS this call fails, and the
+     * defaults stay. */
     if (!SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384"))
         ERR_clear_error();
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS);
-    SSL_CTX_set_psk_use_session_callback(context, use_session);
-    SSL_CTX_set_psk_find_session_callback(context, find_session);
+    SSL_CTX_set_psk_use_session_callback(context, make_client_session);
+    SSL_CTX_set_psk_find_session_callback(context, make_server_session);
 }
 
-static void prepare_now(evutil_socket_t unused, short what, void *arg)
+static void on_prepare_timer(evutil_socket_t unused, short what, void *arg)
 {
     tls_prepare();
 }
 
 int tls_prepare_soon(void)
 {
-    return event_base_once(node.base, -1, EV_TIMEOUT, prepare_now, NULL,
+    return event_base_once(node.base, -1, EV_TIMEOUT, on_prepare_timer, NULL,
                            &(struct timeval){.tv_usec = PREPARE_AFTER_MS * 1000L});
 }
 

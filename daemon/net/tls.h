@@ -7,17 +7,19 @@
 
 #include "daemon/net/keyfile.h"
 
-/* Does OpenSSL's slow set-up ahead of the first connection. */
+/* Does OpenSSL's slow set-up now, so that the first connection needn't wait for it. */
 void tls_prepare(void);
-/* The same once a publisher and its launcher's wrapper have had their answers, while the launcher
- * is still starting. Returns -1 if it can't be arranged. */
+/* The same a few milliseconds from now, while the user's launcher is still starting. Returns -1 if
+ * the timer can't be set. */
 int tls_prepare_soon(void);
 
-/* A session for a caller that moves the bytes itself; `key` must live until its handshake ends. */
+/* Returns a session for a caller that moves the bytes itself, and frees it with SSL_free. `key`
+ * must live until the handshake ends. */
 SSL *tls_create(bool accepting, struct key *key);
 
-/* Starts the handshake on a connected socket, which the stream then owns. It ends with
- * BEV_EVENT_CONNECTED or an error; `key` must live until then. */
+/* Takes a connected socket and starts the handshake, which ends with BEV_EVENT_CONNECTED or an
+ * error. `key` must live until then. The caller owns the stream. */
 struct bufferevent *tls_start(int fd, bool accepting, struct key *key);
-/* After BEV_EVENT_CONNECTED: whether the key, and not some certificate, made the session. */
+/* Call this after BEV_EVENT_CONNECTED. Returns whether the peer proved that it has the key, rather
+ * than some certificate. */
 bool tls_confirm(struct bufferevent *stream);

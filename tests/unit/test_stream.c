@@ -1,3 +1,4 @@
+/* The end of a stream whose peer has gone. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -12,7 +13,7 @@
 
 #include "daemon/core/stream.h"
 
-static void finish(struct bufferevent *stream, short what, void *arg)
+static void finish_on_error(struct bufferevent *stream, short what, void *arg)
 {
     stream_finish(stream);
 }
@@ -24,7 +25,7 @@ static void a_stream_whose_write_failed_is_freed(void **state)
     close(ends[1]);
     struct event_base *base = event_base_new();
     struct bufferevent *stream = bufferevent_socket_new(base, ends[0], BEV_OPT_CLOSE_ON_FREE);
-    bufferevent_setcb(stream, NULL, NULL, finish, NULL);
+    bufferevent_setcb(stream, NULL, NULL, finish_on_error, NULL);
     bufferevent_write(stream, "unsent", 6);
     event_base_dispatch(base);
     assert_int_equal(fcntl(ends[0], F_GETFD), -1);
