@@ -1,9 +1,9 @@
-/* A rendezvous file gives a URI that rankenv-pmix reads alike. Sealed bytes come back as they were,
- * and bytes that nobody sealed open to nothing. */
+/* The input is a rendezvous file, whose URI rankenv-pmix must read as the daemon did. It is also a
+ * blob, which must survive encryption, and must not decrypt as it is. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/net/pmix/seal.h"
+#include "daemon/net/pmix/dvm_blob.h"
 #include "proto/wire/prrte_server.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -18,15 +18,19 @@ static void check_rendezvous(const uint8_t *data, size_t size)
     free(text);
 }
 
-static void check_seal(const uint8_t *data, size_t size)
+static void check_encryption(const uint8_t *data, size_t size)
 {
     struct key key;
-    struct buffer sealed = {0}, plain = {0};
-    if (seal_make(data, size, &key, &sealed) < 0 || seal_open(data, size, &key, &plain) == 0 ||
-        seal_open((const uint8_t *)sealed.data, sealed.size, &key, &plain) < 0 ||
-        plain.size != size || memcmp(plain.data, data, size) != 0)
+    struct buffer encrypted = {0}, plain = {0};
+    if (dvm_blob_encrypt(data, size, &key, &encrypted) < 0)
         abort();
-    buffer_release(&sealed);
+    if (dvm_blob_decrypt(data, size, &key, &plain) == 0)
+        abort();
+    if (dvm_blob_decrypt((const uint8_t *)encrypted.data, encrypted.size, &key, &plain) < 0)
+        abort();
+    if (plain.size != size || memcmp(plain.data, data, size) != 0)
+        abort();
+    buffer_release(&encrypted);
     buffer_release(&plain);
 }
 
@@ -34,6 +38,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     check_rendezvous(data, size);
     if (size > 0)
-        check_seal(data, size);
+        check_encryption(data, size);
     return 0;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/core/connection.h"
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
 #include "daemon/dispatch.h"
@@ -43,10 +44,10 @@ static void add_map(const char *id, uid_t owner, const char *rules)
     free(ticket);
 }
 
-static void converse(const uint8_t *data, size_t size)
+static void serve_input(const uint8_t *data, size_t size)
 {
     int ends[2];
-    char said[65536];
+    char replies[65536];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) < 0 ||
         send(ends[0], data, size, 0) < 0)
         abort();
@@ -55,8 +56,8 @@ static void converse(const uint8_t *data, size_t size)
     shutdown(ends[0], SHUT_WR);
     for (int turn = 0; turn < MAX_TURNS && quota_total(RESOURCE_CONNECTIONS); turn++) {
         event_base_loop(node.base, EVLOOP_NONBLOCK);
-        ssize_t count = recv(ends[0], said, sizeof said, 0);
-        if (count > 0 && memmem(said, (size_t)count, SECRET, strlen(SECRET)) &&
+        ssize_t count = recv(ends[0], replies, sizeof replies, 0);
+        if (count > 0 && memmem(replies, (size_t)count, SECRET, strlen(SECRET)) &&
             !memmem(data, size, SECRET, strlen(SECRET)))
             abort();
     }
@@ -70,7 +71,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         start_daemon();
     add_map("0000000000000001", CLIENT, "the client's rules");
     add_map("0000000000000002", OTHER, SECRET);
-    converse(data, size);
+    serve_input(data, size);
 
     const struct published *others = store_find("0000000000000002");
     if (!others || others->rules->version != 1 || others->ledger.total != 0)

@@ -1,4 +1,4 @@
-/* What the PMIx transport parses and seals. */
+/* How the PMIx transport recognises PRRTE's servers, and encrypts its blobs. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -12,10 +12,10 @@
 #include <cmocka.h>
 
 #include "client/rpc/dvm.h"
-#include "daemon/net/pmix/seal.h"
+#include "daemon/net/pmix/dvm_blob.h"
 #include "proto/util/text.h"
 
-static void versions(void **state)
+static void versions_are_read_as_one_number(void **state)
 {
     assert_int_equal(prrte_server_version("5.0.8"), 5000008);
     assert_int_equal(prrte_server_version("v5.0.11"), 5000011);
@@ -77,12 +77,12 @@ static bool takes_pmix(const char *name, const char *session, const char *dvm, c
 
     struct env *env = env_create((char *[]){(char *)setting, NULL});
     env_set(env, "TMPDIR", folder);
-    Wire__Transport way = dvm_transport(WIRE__TRANSPORT__TRANSPORT_AUTO, env);
+    Wire__Transport transport = dvm_transport(WIRE__TRANSPORT__TRANSPORT_AUTO, env);
     assert_int_equal(dvm_transport(WIRE__TRANSPORT__TRANSPORT_TCP, env),
                      WIRE__TRANSPORT__TRANSPORT_TCP);
     env_destroy(env);
     assert_int_equal(unlink(path) | rmdir(inner) | rmdir(folder), 0);
-    return way == WIRE__TRANSPORT__TRANSPORT_PMIX;
+    return transport == WIRE__TRANSPORT__TRANSPORT_PMIX;
 }
 
 static void auto_takes_pmix_only_under_a_running_dvm(void **state)
@@ -96,28 +96,28 @@ static void auto_takes_pmix_only_under_a_running_dvm(void **state)
     assert_false(takes_pmix("prte", "prte.7", "prte-n1-7@0", "RANKENV_DAEMON=site"));
 }
 
-static void only_the_same_bytes_and_key_open_a_seal(void **state)
+static void only_the_same_bytes_and_key_decrypt_a_blob(void **state)
 {
     static const char secret[] = "TOKEN=confidential";
     struct key key, other;
-    struct buffer sealed = {0}, again = {0}, plain = {0};
-    assert_int_equal(seal_make(secret, sizeof secret, &key, &sealed), 0);
-    assert_int_equal(seal_make(secret, sizeof secret, &other, &again), 0);
-    assert_memory_not_equal(sealed.data, again.data, sizeof secret);
-    assert_null(memmem(sealed.data, sealed.size, "TOKEN", 5));
+    struct buffer encrypted = {0}, again = {0}, plain = {0};
+    assert_int_equal(dvm_blob_encrypt(secret, sizeof secret, &key, &encrypted), 0);
+    assert_int_equal(dvm_blob_encrypt(secret, sizeof secret, &other, &again), 0);
+    assert_memory_not_equal(encrypted.data, again.data, sizeof secret);
+    assert_null(memmem(encrypted.data, encrypted.size, "TOKEN", 5));
 
-    uint8_t *bytes = (uint8_t *)sealed.data;
-    assert_int_equal(seal_open(bytes, sealed.size, &other, &plain), -1);
-    for (size_t i = 0; i < sealed.size; i++) {
-        assert_int_equal(seal_open(bytes, i, &key, &plain), -1);
+    uint8_t *bytes = (uint8_t *)encrypted.data;
+    assert_int_equal(dvm_blob_decrypt(bytes, encrypted.size, &other, &plain), -1);
+    for (size_t i = 0; i < encrypted.size; i++) {
+        assert_int_equal(dvm_blob_decrypt(bytes, i, &key, &plain), -1);
         bytes[i] ^= 1;
-        assert_int_equal(seal_open(bytes, sealed.size, &key, &plain), -1);
+        assert_int_equal(dvm_blob_decrypt(bytes, encrypted.size, &key, &plain), -1);
         bytes[i] ^= 1;
     }
-    assert_int_equal(seal_open(bytes, sealed.size, &key, &plain), 0);
+    assert_int_equal(dvm_blob_decrypt(bytes, encrypted.size, &key, &plain), 0);
     assert_int_equal(plain.size, sizeof secret);
     assert_memory_equal(plain.data, secret, sizeof secret);
-    buffer_release(&sealed);
+    buffer_release(&encrypted);
     buffer_release(&again);
     buffer_release(&plain);
 }
@@ -125,11 +125,11 @@ static void only_the_same_bytes_and_key_open_a_seal(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(versions),
+        cmocka_unit_test(versions_are_read_as_one_number),
         cmocka_unit_test(only_prrtes_uris_are_read),
         cmocka_unit_test(a_file_counts_once_its_pid_is_whole),
         cmocka_unit_test(auto_takes_pmix_only_under_a_running_dvm),
-        cmocka_unit_test(only_the_same_bytes_and_key_open_a_seal),
+        cmocka_unit_test(only_the_same_bytes_and_key_decrypt_a_blob),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -14,57 +14,62 @@
 #include "proto/util/install.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"
-#include "proto/util/text.h"
-#include "proto/wire/post.h"
+#include "proto/wire/dvm_kvs.pb-c.h"
 
-struct box {
+struct dvm_kvs {
     struct prrte_server server;
-    struct bufferevent *helper;
-    bool borrowed_library;
+    struct bufferevent *helper; /* NULL once it has ended */
+    bool uses_servers_library;
     bool attached;
     bool closing;
-    struct evbuffer *early_orders;
-    struct table waits; /* each key's list */
-    struct event *failure;
-    struct error why;
-    void (*closed)(void *arg, const char *why);
+    struct evbuffer *held_commands; /* until a helper has attached */
+    struct table lookups;           /* each key's list */
+    struct event *failure_timer;
+    struct error error; /* why the helper ended */
+    void (*on_failure)(void *arg, const char *why);
     void *arg;
 };
 
-/* "LD_LIBRARY_PATH=" and the folder of the libpmix that the server has loaded, or NULL. A tool is
- * only sure to be understood by a server of its own version. */
-static char *library_setting(pid_t server)
+/* Returns "LD_LIBRARY_PATH=" and the folder of the libpmix that the server has loaded, for the
+ * caller to free, or NULL. A tool is only sure to be understood by a server of its own version. */
+static char *find_library_setting(pid_t server)
 {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/maps", (int)server);
     FILE *maps = fopen(path, "re");
+    if (!maps)
+        return NULL;
     char *line = NULL;
+    size_t size = 0;
     char *setting = NULL;
-    for (size_t size = 0; maps && !setting && getline(&line, &size, maps) > 0;) {
+    while (!setting && getline(&line, &size, maps) > 0) {
         const char *folder = strchr(line, '/');
-        const char *name = folder ? strstr(folder, "/libpmix.so") : NULL;
-        if (name && name > folder && !strpbrk(folder, ":;$"))
+        /* These characters have a meaning in LD_LIBRARY_PATH. */
+        if (!folder || strpbrk(folder, ":;$"))
+            continue;
+        const char *name = strstr(folder, "/libpmix.so");
+        if (name && name > folder)
             setting = xasprintf("LD_LIBRARY_PATH=%.*s", (int)(name - folder), folder);
     }
     free(line);
-    if (maps)
-        fclose(maps);
+    fclose(maps);
     return setting;
 }
 
-static int spawn_helper(struct box *box, char *library)
+/* Returns our end of the helper's socket, or -1. `library_setting` may be NULL. */
+static int spawn_helper(struct dvm_kvs *kvs, char *library_setting)
 {
     char path[PATH_MAX];
     int ends[2];
-    if (install_path(INSTALL_HELPERS "/rankenv-pmix", path, &box->why) < 0)
+    if (install_path(INSTALL_HELPERS "/rankenv-pmix", path, &kvs->error) < 0)
         return -1;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return error_set(&box->why, "can't start rankenv-pmix: %m");
+        return error_set(&kvs->error, "can't start rankenv-pmix: %m");
     char version[16];
-    snprintf(version, sizeof version, "%u", box->server.version);
-    char *argv[] = {path, box->server.uri, version, NULL};
-    char *envp[] = {"PMIX_MCA_psec=native", "PMIX_MCA_gds=hash", library, NULL};
-    pid_t pid = child_spawn(argv, envp, ends[1], STDERR_FILENO, &box->why);
+    snprintf(version, sizeof version, "%u", kvs->server.version);
+    char *argv[] = {path, kvs->server.uri, version, NULL};
+    char *envp[] = {"PMIX_MCA_psec=native", "PMIX_MCA_gds=hash", library_setting, NULL};
+    pid_t pid = child_spawn(argv, envp, ends[1], STDERR_FILENO, &kvs->error);
     close(ends[1]);
     if (pid < 0) {
         close(ends[0]);
@@ -75,181 +80,197 @@ static int spawn_helper(struct box *box, char *library)
     return ends[0];
 }
 
-static void drop_helper(struct box *box)
+static void disconnect_helper(struct dvm_kvs *kvs)
 {
-    if (box->helper)
-        bufferevent_free(box->helper);
-    box->helper = NULL;
+    if (kvs->helper)
+        bufferevent_free(kvs->helper);
+    kvs->helper = NULL;
 }
 
-static void helper_ended(struct bufferevent *helper, short what, void *arg)
+static void on_helper_end(struct bufferevent *helper, short what, void *arg)
 {
-    struct box *box = arg;
-    drop_helper(box);
-    timer_start(box->failure, 0);
+    struct dvm_kvs *kvs = arg;
+    disconnect_helper(kvs);
+    timer_start(kvs->failure_timer, 0);
 }
 
-static void deliver(struct box *box, const char *key, const uint8_t *value, size_t size)
+/* Gives the value to one of the key's lookups. */
+static void complete_lookup(struct dvm_kvs *kvs, const char *key, const uint8_t *value, size_t size)
 {
-    struct box_wait *wait = table_remove(&box->waits, key);
-    if (!wait)
+    struct dvm_kvs_lookup *lookup = table_remove(&kvs->lookups, key);
+    if (!lookup)
         return;
-    if (wait->next)
-        check_oom_status(table_put(&box->waits, wait->next->key, wait->next));
-    wait->found(wait->arg, value, size);
+    if (lookup->next)
+        check_oom_status(table_put(&kvs->lookups, lookup->next->key, lookup->next));
+    lookup->on_value(lookup->arg, value, size);
 }
 
-static void heed(struct box *box, const Wire__Post *post)
+static void handle_helper_message(struct dvm_kvs *kvs, const Wire__KvsMessage *message)
 {
-    if (post->kind == WIRE__POST__KIND__FOUND) {
-        deliver(box, post->key, post->value.data, post->value.len);
-    } else if (post->kind == WIRE__POST__KIND__ATTACHED) {
-        box->attached = true;
-        log_line(LOG_DEBUG, "attached to %s", box->server.uri);
-        check_oom_status(bufferevent_write_buffer(box->helper, box->early_orders));
-    } else if (post->value.len) {
-        error_set(&box->why, "%.*s", (int)post->value.len, (const char *)post->value.data);
+    const ProtobufCBinaryData *value = &message->value;
+    if (message->kind == WIRE__KVS_MESSAGE__KIND__FOUND) {
+        complete_lookup(kvs, message->key, value->data, value->len);
+    } else if (message->kind == WIRE__KVS_MESSAGE__KIND__ATTACHED) {
+        kvs->attached = true;
+        log_line(LOG_DEBUG, "attached to %s", kvs->server.uri);
+        check_oom_status(bufferevent_write_buffer(kvs->helper, kvs->held_commands));
+    } else if (value->len) {
+        error_set(&kvs->error, "%.*s", (int)value->len, (const char *)value->data);
     }
 }
 
-static void helper_readable(struct bufferevent *helper, void *arg)
+static void on_helper_readable(struct bufferevent *helper, void *arg)
 {
-    struct box *box = arg;
+    struct dvm_kvs *kvs = arg;
     int found;
     do {
         struct arena arena = {0};
-        void *post = NULL;
-        found = stream_receive_as(&wire__post__descriptor, helper, FRAME_MAX_BYTES, &arena, &post,
-                                  &box->why);
+        void *message = NULL;
+        found = stream_receive_as(&wire__kvs_message__descriptor, helper, FRAME_MAX_BYTES, &arena,
+                                  &message, &kvs->error);
         if (found > 0)
-            heed(box, post);
+            handle_helper_message(kvs, message);
         arena_release(&arena);
     } while (found > 0);
     if (found < 0)
-        helper_ended(helper, 0, box);
+        on_helper_end(helper, 0, kvs);
 }
 
-static void start_helper(struct box *box, bool borrow_library)
+static void start_helper(struct dvm_kvs *kvs, bool try_servers_library)
 {
-    char *library = borrow_library ? library_setting(box->server.process.pid) : NULL;
-    box->borrowed_library = library != NULL;
-    error_set(&box->why, "rankenv-pmix ended without a word");
-    int fd = spawn_helper(box, library);
-    free(library);
+    char *setting = try_servers_library ? find_library_setting(kvs->server.process.pid) : NULL;
+    kvs->uses_servers_library = setting != NULL;
+    /* This stands unless the helper gives a reason of its own. */
+    error_set(&kvs->error, "rankenv-pmix ended without a word");
+    int fd = spawn_helper(kvs, setting);
+    free(setting);
     if (fd < 0) {
-        timer_start(box->failure, 0);
+        timer_start(kvs->failure_timer, 0);
         return;
     }
-    box->helper = check_oom(bufferevent_socket_new(node.base, fd, BEV_OPT_CLOSE_ON_FREE));
-    bufferevent_setcb(box->helper, helper_readable, NULL, helper_ended, box);
-    bufferevent_enable(box->helper, EV_READ | EV_WRITE);
+    kvs->helper = check_oom(bufferevent_socket_new(node.base, fd, BEV_OPT_CLOSE_ON_FREE));
+    bufferevent_setcb(kvs->helper, on_helper_readable, NULL, on_helper_end, kvs);
+    bufferevent_enable(kvs->helper, EV_READ | EV_WRITE);
 }
 
-void box_close(struct box *box)
+void dvm_kvs_close(struct dvm_kvs *kvs)
 {
-    box->closing = true;
-    drop_helper(box);
-    for (struct box_wait *wait; (wait = table_next(&box->waits, &(size_t){0}));)
-        deliver(box, wait->key, NULL, 0);
-    table_release(&box->waits);
-    evbuffer_free(box->early_orders);
-    event_free(box->failure);
-    free(box);
+    kvs->closing = true;
+    disconnect_helper(kvs);
+    /* A callback may change the table, so each round starts from its beginning. */
+    while (dvm_kvs_has_lookups(kvs)) {
+        size_t cursor = 0;
+        const struct dvm_kvs_lookup *lookup = table_next(&kvs->lookups, &cursor);
+        complete_lookup(kvs, lookup->key, NULL, 0);
+    }
+    table_release(&kvs->lookups);
+    evbuffer_free(kvs->held_commands);
+    event_free(kvs->failure_timer);
+    free(kvs);
 }
 
-static void fail(evutil_socket_t unused, short what, void *arg)
+static void on_helper_failure(evutil_socket_t unused, short what, void *arg)
 {
-    struct box *box = arg;
-    log_line(LOG_DEBUG, "left %s: %s", box->server.uri, box->why.text);
-    /* The server's libpmix may need more of the user's environment than we have. */
-    if (!box->attached && box->borrowed_library && prrte_server_is_running(&box->server)) {
-        start_helper(box, false);
+    struct dvm_kvs *kvs = arg;
+    log_line(LOG_DEBUG, "left %s: %s", kvs->server.uri, kvs->error.text);
+    /* The server's libpmix may need more of the user's environment than we have. Try our own. */
+    if (!kvs->attached && kvs->uses_servers_library && prrte_server_is_running(&kvs->server)) {
+        start_helper(kvs, false);
         return;
     }
-    struct box ended = *box;
-    box_close(box);
-    ended.closed(ended.arg, ended.why.text);
+    struct dvm_kvs ended = *kvs;
+    dvm_kvs_close(kvs);
+    ended.on_failure(ended.arg, ended.error.text);
 }
 
-struct box *box_open(const struct prrte_server *server, void (*closed)(void *arg, const char *why),
-                     void *arg)
+struct dvm_kvs *dvm_kvs_open(const struct prrte_server *server,
+                             void (*on_failure)(void *arg, const char *why), void *arg)
 {
-    struct box *box = xcalloc(1, sizeof *box);
-    *box = (struct box){.server = *server,
-                        .early_orders = check_oom(evbuffer_new()),
-                        .failure = timer_new(fail, box),
-                        .closed = closed,
-                        .arg = arg};
-    start_helper(box, true);
-    return box;
+    struct dvm_kvs *kvs = xcalloc(1, sizeof *kvs);
+    *kvs = (struct dvm_kvs){.server = *server,
+                            .held_commands = check_oom(evbuffer_new()),
+                            .failure_timer = timer_new(on_helper_failure, kvs),
+                            .on_failure = on_failure,
+                            .arg = arg};
+    start_helper(kvs, true);
+    return kvs;
 }
 
-bool box_is_attached(const struct box *box)
+bool dvm_kvs_is_attached(const struct dvm_kvs *kvs)
 {
-    return box->attached;
+    return kvs->attached;
 }
 
-bool box_is_awaited(const struct box *box)
+bool dvm_kvs_has_lookups(const struct dvm_kvs *kvs)
 {
-    return box->waits.count > 0;
+    return kvs->lookups.count > 0;
 }
 
-static void order(struct box *box, Wire__Post__Kind kind, const char *key, const void *value,
-                  size_t size)
+static void send_command(struct dvm_kvs *kvs, Wire__KvsMessage__Kind kind, const char *key,
+                         const void *value, size_t size)
 {
+    Wire__KvsMessage command = WIRE__KVS_MESSAGE__INIT;
+    command.kind = kind;
+    command.key = (char *)key;
+    command.value = (ProtobufCBinaryData){.len = size, .data = (uint8_t *)value};
+
+    struct evbuffer *output = kvs->held_commands;
+    if (kvs->attached && kvs->helper)
+        output = bufferevent_get_output(kvs->helper);
     struct buffer frame = {0};
-    struct evbuffer *output =
-        box->attached && box->helper ? bufferevent_get_output(box->helper) : box->early_orders;
-    if (post_pack(kind, key, value, size, &frame) == 0)
+    struct error ignored;
+    if (frame_pack(&command.base, &frame, &ignored) == 0)
         check_oom_status(evbuffer_add(output, frame.data, frame.size));
     buffer_release(&frame);
 }
 
-void box_send(struct box *box, const char *key, const void *value, size_t size)
+void dvm_kvs_send(struct dvm_kvs *kvs, const char *key, const void *value, size_t size)
 {
-    order(box, WIRE__POST__KIND__SEND, key, value, size);
+    send_command(kvs, WIRE__KVS_MESSAGE__KIND__SEND, key, value, size);
 }
 
-void box_keep(struct box *box, const char *key, const void *value, size_t size)
+void dvm_kvs_keep(struct dvm_kvs *kvs, const char *key, const void *value, size_t size)
 {
-    order(box, WIRE__POST__KIND__KEEP, key, value, size);
+    send_command(kvs, WIRE__KVS_MESSAGE__KIND__KEEP, key, value, size);
 }
 
-void box_remove(struct box *box, const char *key)
+void dvm_kvs_remove(struct dvm_kvs *kvs, const char *key)
 {
-    order(box, WIRE__POST__KIND__REMOVE, key, NULL, 0);
+    send_command(kvs, WIRE__KVS_MESSAGE__KIND__REMOVE, key, NULL, 0);
 }
 
-static bool enlist(struct box *box, struct box_wait *wait, Wire__Post__Kind kind)
+static int start_lookup(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup,
+                        Wire__KvsMessage__Kind kind)
 {
-    if (box->closing)
-        return false;
-    wait->next = table_remove(&box->waits, wait->key);
-    check_oom_status(table_put(&box->waits, wait->key, wait));
-    order(box, kind, wait->key, NULL, 0);
-    return true;
+    if (kvs->closing)
+        return -1;
+    lookup->next = table_remove(&kvs->lookups, lookup->key);
+    check_oom_status(table_put(&kvs->lookups, lookup->key, lookup));
+    send_command(kvs, kind, lookup->key, NULL, 0);
+    return 0;
 }
 
-bool box_await(struct box *box, struct box_wait *wait)
+int dvm_kvs_await(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup)
 {
-    return enlist(box, wait, WIRE__POST__KIND__AWAIT);
+    return start_lookup(kvs, lookup, WIRE__KVS_MESSAGE__KIND__AWAIT);
 }
 
-bool box_fetch(struct box *box, struct box_wait *wait)
+int dvm_kvs_fetch(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup)
 {
-    return enlist(box, wait, WIRE__POST__KIND__FETCH);
+    return start_lookup(kvs, lookup, WIRE__KVS_MESSAGE__KIND__FETCH);
 }
 
-void box_cancel(struct box *box, struct box_wait *wait)
+void dvm_kvs_cancel(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup)
 {
-    struct box_wait *first = table_remove(&box->waits, wait->key);
-    for (struct box_wait **place = &first; *place; place = &(*place)->next) {
-        if (*place == wait) {
-            *place = wait->next;
-            order(box, WIRE__POST__KIND__CANCEL, wait->key, NULL, 0);
-            break;
-        }
+    /* The table borrows its key from the first lookup, so the list is taken out and put back. */
+    struct dvm_kvs_lookup *first = table_remove(&kvs->lookups, lookup->key);
+    struct dvm_kvs_lookup **place = &first;
+    while (*place && *place != lookup)
+        place = &(*place)->next;
+    if (*place) {
+        *place = lookup->next;
+        send_command(kvs, WIRE__KVS_MESSAGE__KIND__CANCEL, lookup->key, NULL, 0);
     }
     if (first)
-        check_oom_status(table_put(&box->waits, first->key, first));
+        check_oom_status(table_put(&kvs->lookups, first->key, first));
 }

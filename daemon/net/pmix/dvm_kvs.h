@@ -1,42 +1,45 @@
-/* A box is the data store of one DVM, reached through a rankenv-pmix that is attached to this
- * node's PMIx server. Anyone who can attach there may read and write it. It takes orders at once,
- * and carries them out in their order when the helper has attached. */
+/* The key-value store of one PRRTE DVM, reached through a rankenv-pmix that is attached to this
+ * node's PMIx server.
+ *
+ * Anyone who can attach there may read and write the store, so nothing secret goes in unencrypted.
+ * Calls return at once, and take effect in their order when the helper has attached. */
 #pragma once
 
 #include "proto/wire/prrte_server.h"
 
 enum {
-    BOX_KEY_SIZE = 64
+    DVM_KVS_KEY_SIZE = 64
 };
 
-struct box;
+struct dvm_kvs;
 
-/* `closed` is called once, from the loop, unless box_close comes first; the box is freed by then.
- */
-struct box *box_open(const struct prrte_server *server, void (*closed)(void *arg, const char *why),
-                     void *arg);
-void box_close(struct box *box);
-bool box_is_attached(const struct box *box);
-bool box_is_awaited(const struct box *box);
+/* Starts the helper. If it ends, the store is freed and `on_failure` is then called from the loop.
+ * Until that, the caller owns the store. */
+struct dvm_kvs *dvm_kvs_open(const struct prrte_server *server,
+                             void (*on_failure)(void *arg, const char *why), void *arg);
+/* Ends each waiting lookup with no value, and frees the store. It doesn't call `on_failure`. */
+void dvm_kvs_close(struct dvm_kvs *kvs);
+bool dvm_kvs_is_attached(const struct dvm_kvs *kvs);
+bool dvm_kvs_has_lookups(const struct dvm_kvs *kvs);
 
-/* For the first who asks, within the next 15 seconds or so. */
-void box_send(struct box *box, const char *key, const void *value, size_t size);
-/* For all who ask, until it is removed or the box closes. */
-void box_keep(struct box *box, const char *key, const void *value, size_t size);
-void box_remove(struct box *box, const char *key);
+/* Publishes a value for the first reader who comes within the next 15 seconds or so. */
+void dvm_kvs_send(struct dvm_kvs *kvs, const char *key, const void *value, size_t size);
+/* Publishes a value for all readers, until it is removed or the store closes. */
+void dvm_kvs_keep(struct dvm_kvs *kvs, const char *key, const void *value, size_t size);
+void dvm_kvs_remove(struct dvm_kvs *kvs, const char *key);
 
-/* The caller's, who keeps it in place until `found` is called or it is cancelled. */
-struct box_wait {
-    char key[BOX_KEY_SIZE];
-    /* `size` is 0 if there is nothing, or the box is closing. */
-    void (*found)(void *arg, const uint8_t *value, size_t size);
+/* The caller owns this, and keeps it in place until `on_value` is called or it is cancelled. */
+struct dvm_kvs_lookup {
+    char key[DVM_KVS_KEY_SIZE];
+    /* `size` is 0 if there is no value, or the store is closing. */
+    void (*on_value)(void *arg, const uint8_t *value, size_t size);
     void *arg;
-    struct box_wait *next;
+    struct dvm_kvs_lookup *next; /* for the same key */
 };
 
-/* Waits until something is sent under the key. False if the box is closing. */
-bool box_await(struct box *box, struct box_wait *wait);
-/* Gets what is kept under the key now. */
-bool box_fetch(struct box *box, struct box_wait *wait);
-/* Does nothing if it isn't waiting. */
-void box_cancel(struct box *box, struct box_wait *wait);
+/* These two return -1, and never call back, if the store is closing. The first waits until a value
+ * is sent under the key, and the second gets what is kept there now. */
+int dvm_kvs_await(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup);
+int dvm_kvs_fetch(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup);
+/* Does nothing if the lookup isn't waiting. */
+void dvm_kvs_cancel(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup);

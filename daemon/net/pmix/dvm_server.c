@@ -1,9 +1,9 @@
+/* Nothing tells us when a server ends, so each entry has a timer that checks on it. */
 #include "daemon/net/pmix/dvm_server.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/core/log.h"
 #include "daemon/core/node.h"
 #include "daemon/net/pmix/dvm_blob.h"
 #include "proto/util/io.h"
@@ -11,133 +11,148 @@
 #include "proto/util/text.h"
 
 enum {
-    CHECK_MS = 10000,
+    CHECK_INTERVAL_MS = 10000,
     RETRY_MS = 100,
-    /* Helpers in a row that ended before the next check. */
+    /* We give up on a server after this many helpers in a row have ended within one interval. */
     MAX_FAILURES = 3,
 };
 
-static LIST_HEAD(, server) servers = LIST_HEAD_INITIALIZER(servers);
-static const char *own_door;
-static void (*answer_knock)(struct box *box, const uint8_t *knock, size_t size);
+static LIST_HEAD(, dvm_server) servers = LIST_HEAD_INITIALIZER(servers);
+static const char *listen_key; /* NULL unless this daemon listens */
+static dvm_connect_handler *connect_handler;
 
-static void door_found(void *arg, const uint8_t *knock, size_t size)
+static void on_connect_request(void *arg, const uint8_t *request, size_t size)
 {
-    struct server *server = arg;
-    if (box_await(server->box, &server->door) && size > 0)
-        answer_knock(server->box, knock, size);
+    struct dvm_server *server = arg;
+    if (dvm_kvs_await(server->kvs, &server->listen_lookup) < 0)
+        return;
+    if (size > 0)
+        connect_handler(server->kvs, request, size);
 }
 
-static void watch_door(struct server *server)
+static void await_connect_requests(struct dvm_server *server)
 {
-    server->door = (struct box_wait){.found = door_found, .arg = server};
-    text_copy(server->door.key, sizeof server->door.key, own_door);
-    /* The lookup of a helper that died still waits in the server, and would take the next knock. */
-    if (*server->trouble.text)
-        box_send(server->box, own_door, NULL, 0);
-    box_await(server->box, &server->door);
+    struct dvm_kvs_lookup *lookup = &server->listen_lookup;
+    *lookup = (struct dvm_kvs_lookup){.on_value = on_connect_request, .arg = server};
+    text_copy(lookup->key, sizeof lookup->key, listen_key);
+    /* The lookup of a helper that died still waits in the server, and would take the next connect
+     * request. An empty value uses it up. */
+    if (*server->error.text)
+        dvm_kvs_send(server->kvs, listen_key, NULL, 0);
+    dvm_kvs_await(server->kvs, lookup);
 }
 
-static void box_closed(void *arg, const char *why)
+static void on_kvs_failure(void *arg, const char *why)
 {
-    struct server *server = arg;
-    parcels_forget(server->box);
-    server->box = NULL;
-    server->failures = io_now_ms() - server->opened_ms < CHECK_MS ? server->failures + 1 : 1;
-    error_set(&server->trouble, "%s", why);
-    timer_start(server->check, RETRY_MS);
+    struct dvm_server *server = arg;
+    dvm_blob_forget_all(server->kvs);
+    server->kvs = NULL;
+    if (io_now_ms() - server->opened_ms >= CHECK_INTERVAL_MS)
+        server->failures = 0;
+    server->failures++;
+    error_set(&server->error, "%s", why);
+    timer_start(server->check_timer, RETRY_MS);
 }
 
-struct box *server_box(struct server *server)
+struct dvm_kvs *dvm_server_attach(struct dvm_server *server)
 {
-    if (!server->box && server->failures < MAX_FAILURES) {
-        server->box = box_open(&server->place, box_closed, server);
+    if (!server->kvs && server->failures < MAX_FAILURES) {
+        server->kvs = dvm_kvs_open(&server->prrte, on_kvs_failure, server);
         server->opened_ms = io_now_ms();
-        if (own_door)
-            watch_door(server);
+        if (listen_key)
+            await_connect_requests(server);
     }
-    return server->box;
+    return server->kvs;
 }
 
-/* One that hasn't attached stays, or each new dial would add a helper to a server that hangs. */
-static bool is_idle(const struct box *box)
+/* A helper that hasn't attached is kept, or each new dial would add one to a server that hangs. */
+static bool is_idle(const struct dvm_kvs *kvs)
 {
-    return box_is_attached(box) && !box_is_awaited(box);
+    return dvm_kvs_is_attached(kvs) && !dvm_kvs_has_lookups(kvs);
 }
 
-static void check(evutil_socket_t unused, short what, void *arg)
+static void check_server(evutil_socket_t unused, short what, void *arg)
 {
-    struct server *server = arg;
-    bool running = prrte_server_is_running(&server->place);
-    if (server->box && (!running || is_idle(server->box))) {
-        parcels_forget(server->box);
-        box_close(server->box);
-        server->box = NULL;
+    struct dvm_server *server = arg;
+    bool running = prrte_server_is_running(&server->prrte);
+    if (server->kvs && (!running || is_idle(server->kvs))) {
+        dvm_blob_forget_all(server->kvs);
+        dvm_kvs_close(server->kvs);
+        server->kvs = NULL;
     }
-    if (running) {
-        if (own_door)
-            server_box(server);
-        timer_start(server->check, CHECK_MS);
+    if (!running) {
+        LIST_REMOVE(server, list);
+        event_free(server->check_timer);
+        free(server);
         return;
     }
-    LIST_REMOVE(server, others);
-    event_free(server->check);
-    free(server);
+    if (listen_key)
+        dvm_server_attach(server);
+    timer_start(server->check_timer, CHECK_INTERVAL_MS);
 }
 
-struct server *servers_add(const struct prrte_server *place)
+struct dvm_server *dvm_server_add(const struct prrte_server *prrte)
 {
-    struct server *server = servers_next(NULL);
-    while (server && strcmp(server->place.uri, place->uri) != 0)
-        server = servers_next(server);
+    struct dvm_server *server = dvm_server_first();
+    while (server && strcmp(server->prrte.uri, prrte->uri) != 0)
+        server = dvm_server_next(server);
     if (!server) {
         server = xcalloc(1, sizeof *server);
-        server->place = *place;
-        server->check = timer_new(check, server);
-        timer_start(server->check, CHECK_MS);
-        LIST_INSERT_HEAD(&servers, server, others);
+        server->prrte = *prrte;
+        server->check_timer = timer_new(check_server, server);
+        timer_start(server->check_timer, CHECK_INTERVAL_MS);
+        LIST_INSERT_HEAD(&servers, server, list);
     }
     server->failures = 0;
-    if (own_door)
-        server_box(server);
+    if (listen_key)
+        dvm_server_attach(server);
     return server;
 }
 
-static void add_if_dvm(void *last, const struct prrte_server *place)
+static void add_if_persistent(void *arg, const struct prrte_server *prrte)
 {
-    if (prrte_server_is_persistent(place))
-        *(struct server **)last = servers_add(place);
+    struct dvm_server **last = arg;
+    if (prrte_server_is_persistent(prrte))
+        *last = dvm_server_add(prrte);
 }
 
-struct server *servers_add_dvms(const char *folder)
+struct dvm_server *dvm_server_add_persistent(const char *folder)
 {
-    struct server *last = NULL;
-    prrte_server_search(folder, add_if_dvm, &last);
+    struct dvm_server *last = NULL;
+    prrte_server_search(folder, add_if_persistent, &last);
     return last;
 }
 
-struct server *servers_next(struct server *after)
+static struct dvm_server *skip_ended_servers(struct dvm_server *server)
 {
-    struct server *server = after ? LIST_NEXT(after, others) : LIST_FIRST(&servers);
-    while (server && !prrte_server_is_running(&server->place))
-        server = LIST_NEXT(server, others);
+    while (server && !prrte_server_is_running(&server->prrte))
+        server = LIST_NEXT(server, list);
     return server;
 }
 
-void servers_listen(const char *door,
-                    void (*knocked)(struct box *box, const uint8_t *knock, size_t size))
+struct dvm_server *dvm_server_first(void)
 {
-    own_door = door;
-    answer_knock = knocked;
-    for (struct server *server = NULL; (server = servers_next(server));) {
-        if (server->box)
-            watch_door(server);
+    return skip_ended_servers(LIST_FIRST(&servers));
+}
+
+struct dvm_server *dvm_server_next(const struct dvm_server *server)
+{
+    return skip_ended_servers(LIST_NEXT(server, list));
+}
+
+void dvm_server_listen(const char *key, dvm_connect_handler *handler)
+{
+    listen_key = key;
+    connect_handler = handler;
+    for (struct dvm_server *server = dvm_server_first(); server; server = dvm_server_next(server)) {
+        if (server->kvs)
+            await_connect_requests(server);
         else
-            server_box(server);
+            dvm_server_attach(server);
     }
 }
 
-bool servers_are_listened_to(void)
+bool dvm_server_is_listening(void)
 {
-    return own_door != NULL;
+    return listen_key != NULL;
 }

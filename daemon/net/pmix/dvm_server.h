@@ -1,5 +1,7 @@
-/* The PMIx servers of this node that this daemon has been told of, for as long as they run. A
- * daemon that listens stays attached to them all; any other attaches while it has a use for one. */
+/* The list of PRRTE's PMIx servers on this node that this daemon knows of.
+ *
+ * A daemon that listens stays attached to them all; any other attaches while it has a use for one.
+ * The list owns its entries, and frees one from a timer when its server has ended. */
 #pragma once
 
 #include <sys/queue.h>
@@ -7,27 +9,30 @@
 #include "daemon/net/pmix/dvm_kvs.h"
 #include "proto/util/error.h"
 
-struct server {
-    struct prrte_server place;
-    struct box *box;      /* NULL while there is no helper */
-    struct error trouble; /* why the last helper ended */
+struct dvm_server {
+    struct prrte_server prrte;
+    struct dvm_kvs *kvs; /* NULL while there is no helper */
+    struct error error;  /* why the last helper ended; empty if none has */
     int failures;
     int64_t opened_ms;
-    struct box_wait door;
-    struct event *check;
-    LIST_ENTRY(server) others;
+    struct dvm_kvs_lookup listen_lookup;
+    struct event *check_timer;
+    LIST_ENTRY(dvm_server) list;
 };
 
-/* Adds it if it is new, and in any case gives it another chance if it has failed. */
-struct server *servers_add(const struct prrte_server *place);
-/* The same for each DVM that has its files in `folder`. Returns the last, or NULL. */
-struct server *servers_add_dvms(const char *folder);
-/* The latest that is still running, then the one before it, and so on. Start with NULL. */
-struct server *servers_next(struct server *after);
-/* Attaches if need be. NULL if that has failed too often. */
-struct box *server_box(struct server *server);
+/* Returns the server's entry, which may be new. A server that has failed gets another chance. */
+struct dvm_server *dvm_server_add(const struct prrte_server *prrte);
+/* The same for each persistent DVM that has its files in `folder`. Returns the last, or NULL. */
+struct dvm_server *dvm_server_add_persistent(const char *folder);
+/* These go through the servers that still run, the newest first, and return NULL at the end. */
+struct dvm_server *dvm_server_first(void);
+struct dvm_server *dvm_server_next(const struct dvm_server *server);
+/* Attaches if need be. Returns the server's store, or NULL if attaching has failed too often. */
+struct dvm_kvs *dvm_server_attach(struct dvm_server *server);
 
-/* From now on, whatever is sent to `door` through any server goes to `knocked`. */
-void servers_listen(const char *door,
-                    void (*knocked)(struct box *box, const uint8_t *knock, size_t size));
-bool servers_are_listened_to(void);
+typedef void dvm_connect_handler(struct dvm_kvs *kvs, const uint8_t *request, size_t size);
+
+/* From now on, whatever is sent to `key` through any server goes to `handler`. The key is borrowed
+ * for good. */
+void dvm_server_listen(const char *key, dvm_connect_handler *handler);
+bool dvm_server_is_listening(void);

@@ -1,3 +1,5 @@
+/* OpenSSL reads and writes memory here, and we move the bytes. The session's user gets one end of a
+ * socket pair, so that a link looks the same as over TCP. */
 #include "daemon/net/pmix/dvm_session.h"
 
 #include <inttypes.h>
@@ -10,306 +12,381 @@
 #include "daemon/core/node.h"
 #include "daemon/core/stream.h"
 #include "daemon/net/pmix/dvm_blob.h"
-#include "daemon/net/pmix/seal.h"
 #include "daemon/net/tls.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
 
 enum {
-    /* A larger frame goes as a parcel. */
-    MAX_ENCLOSED_LENGTH = 4096,
-    MAX_LETTER_LENGTH = 2 * MAX_ENCLOSED_LENGTH,
-    HANDSHAKE_MS = 10000,
-    MAX_ACCEPTED = 8192,
+    /* A larger message goes as a blob. */
+    MAX_INLINE_BYTES = 4096,
+    MAX_RECORD_BYTES = 2 * MAX_INLINE_BYTES,
+    HANDSHAKE_TIMEOUT_MS = 10000,
+    MAX_ACCEPTED_SESSIONS = 8192,
 };
 
-struct line {
-    struct box *box;
+struct dvm_session {
+    struct dvm_kvs *kvs;
     char id[MAP_ID_LENGTH + 1];
     bool accepting;
-    uint32_t sent;
-    uint32_t received;
-    bool peer_listens;
-    struct box_wait wait; /* for the next letter, or for the parcel that the last one named */
-    uint32_t parcel_id;
-    struct key parcel_key;
+    uint32_t records_sent;
+    uint32_t records_awaited;
+    bool peer_is_reading;         /* so it must be told of the end */
+    struct dvm_kvs_lookup lookup; /* of the next record, or of the blob that the last one named */
+    uint32_t blob_message_id;
+    struct key blob_key;
 
     SSL *tls;
     struct key key;
-    struct event *deadline;
-    line_opened *opened; /* NULL once it has been called */
+    struct event *handshake_timer; /* on the accepting side only */
+    dvm_session_opened *on_open;   /* NULL once it has been called */
     void *arg;
-    struct bufferevent *stream; /* our end of what `opened` was given */
+    struct bufferevent *stream; /* our end of the socket pair; NULL during the handshake */
 };
 
-static struct table accepted;
+static struct table accepted_sessions; /* by id */
 
-static void name_letter(const struct line *line, bool from_listener, uint32_t number,
-                        char key[BOX_KEY_SIZE])
+static void format_record_key(const struct dvm_session *session, bool from_listener,
+                              uint32_t number, char key[DVM_KVS_KEY_SIZE])
 {
-    snprintf(key, BOX_KEY_SIZE, "rankenv.%s.%s.%" PRIu32, line->id, from_listener ? "down" : "up",
-             number);
+    snprintf(key, DVM_KVS_KEY_SIZE, "rankenv.%s.%s.%" PRIu32, session->id,
+             from_listener ? "down" : "up", number);
 }
 
-static void send_letter(struct line *line, const void *bytes, size_t size)
+static void send_record(struct dvm_session *session, const void *bytes, size_t size)
 {
-    char key[BOX_KEY_SIZE];
-    name_letter(line, line->accepting, line->sent++, key);
-    box_send(line->box, key, bytes, size);
+    char key[DVM_KVS_KEY_SIZE];
+    format_record_key(session, session->accepting, session->records_sent++, key);
+    dvm_kvs_send(session->kvs, key, bytes, size);
 }
 
-void line_cancel(struct line *line)
+void dvm_session_close(struct dvm_session *session)
 {
-    box_cancel(line->box, &line->wait);
-    if (line->peer_listens)
-        send_letter(line, NULL, 0);
-    if (line->accepting)
-        table_remove(&accepted, line->id);
-    if (line->stream)
-        stream_finish(line->stream);
-    if (line->deadline)
-        event_free(line->deadline);
-    SSL_free(line->tls);
-    explicit_bzero(line, sizeof *line);
-    free(line);
+    dvm_kvs_cancel(session->kvs, &session->lookup);
+    if (session->peer_is_reading)
+        send_record(session, NULL, 0);
+    if (session->accepting)
+        table_remove(&accepted_sessions, session->id);
+    if (session->stream)
+        stream_finish(session->stream);
+    if (session->handshake_timer)
+        event_free(session->handshake_timer);
+    SSL_free(session->tls);
+    explicit_bzero(session, sizeof *session);
+    free(session);
 }
 
-static void end(struct line *line)
+/* Closes the session, and reports the failure if it had not yet opened. */
+static void end_session(struct dvm_session *session)
 {
-    line_opened *opened = line->opened;
-    void *arg = line->arg;
-    line_cancel(line);
-    if (opened)
-        opened(arg, NULL);
+    dvm_session_opened *on_open = session->on_open;
+    void *arg = session->arg;
+    dvm_session_close(session);
+    if (on_open)
+        on_open(arg, NULL);
 }
 
-static void take_output(struct line *line, struct buffer *into)
+static void take_tls_output(struct dvm_session *session, struct buffer *into)
 {
-    BIO *output = SSL_get_wbio(line->tls);
+    BIO *output = SSL_get_wbio(session->tls);
     int size = (int)BIO_ctrl_pending(output);
     if (size > 0)
         BIO_read(output, check_oom(buffer_extend(into, (size_t)size)), size);
 }
 
-static void send_output(struct line *line)
+static void send_tls_output(struct dvm_session *session)
 {
-    struct buffer letter = {0};
-    take_output(line, &letter);
-    send_letter(line, letter.data, letter.size);
-    buffer_release(&letter);
+    struct buffer record = {0};
+    take_tls_output(session, &record);
+    send_record(session, record.data, record.size);
+    buffer_release(&record);
 }
 
-/* The message's id stays out of a parcel, so that the same answer to many is the same parcel. */
-static int wrap(struct line *line, Wire__Message *message, struct buffer *frame)
+/* Packs the message, or publishes it as a blob and packs a reference to that. The message's id
+ * stays out of a blob, so that the same answer to many daemons is the same blob. */
+static int pack_message(struct dvm_session *session, Wire__Message *message, struct buffer *frame)
 {
-    struct error error;
-    if (wire__message__get_packed_size(message) <= MAX_ENCLOSED_LENGTH)
-        return frame_pack(&message->base, frame, &error);
-    Wire__Parcel parcel = WIRE__PARCEL__INIT;
-    Wire__Message *notice = MESSAGE(PARCEL, parcel, &parcel);
-    notice->id = message->id;
+    struct error ignored;
+    if (wire__message__get_packed_size(message) <= MAX_INLINE_BYTES)
+        return frame_pack(&message->base, frame, &ignored);
+
+    Wire__Parcel reference = WIRE__PARCEL__INIT;
+    Wire__Message *stand_in = MESSAGE(PARCEL, parcel, &reference);
+    stand_in->id = message->id;
     message->id = 0;
-    if (frame_pack(&message->base, frame, &error) < 0 ||
-        parcel_publish(line->box, frame, &parcel) < 0)
+    if (frame_pack(&message->base, frame, &ignored) < 0)
+        return -1;
+    if (dvm_blob_publish(session->kvs, frame, &reference) < 0)
         return -1;
     buffer_truncate(frame, 0);
-    return frame_pack(&notice->base, frame, &error);
+    return frame_pack(&stand_in->base, frame, &ignored);
 }
 
-static void stream_readable(struct bufferevent *stream, void *arg)
+/* Sends the peer the next message of our user. Returns as stream_receive does. */
+static int send_next_message(struct dvm_session *session)
 {
-    struct line *line = arg;
-    int found;
-    do {
-        struct arena arena = {0};
-        struct buffer frame = {0};
-        struct error error;
-        Wire__Message *message = NULL;
-        found = stream_receive(stream, FRAME_MAX_BYTES, &arena, &message, &error);
-        if (found > 0 && (wrap(line, message, &frame) < 0 ||
-                          SSL_write(line->tls, frame.data, (int)frame.size) <= 0))
-            found = -1;
-        if (found > 0)
-            send_output(line);
-        buffer_release(&frame);
-        arena_release(&arena);
-    } while (found > 0);
-    if (found < 0)
-        end(line);
+    struct arena arena = {0};
+    struct buffer frame = {0};
+    struct error ignored;
+    Wire__Message *message = NULL;
+    int result = stream_receive(session->stream, FRAME_MAX_BYTES, &arena, &message, &ignored);
+    if (result <= 0)
+        goto out;
+    result = -1;
+    if (pack_message(session, message, &frame) < 0)
+        goto out;
+    if (SSL_write(session->tls, frame.data, (int)frame.size) <= 0)
+        goto out;
+    send_tls_output(session);
+    result = 1;
+out:
+    buffer_release(&frame);
+    arena_release(&arena);
+    return result;
 }
 
-static void stream_ended(struct bufferevent *stream, short what, void *line)
+static void on_stream_readable(struct bufferevent *stream, void *session)
 {
-    end(line);
+    int result = 1;
+    while (result > 0)
+        result = send_next_message(session);
+    if (result < 0)
+        end_session(session);
 }
 
-/* Sockets, because one end of a bufferevent pair isn't told when the other is freed. */
-static int open_stream(struct line *line)
+static void on_stream_end(struct bufferevent *stream, short what, void *session)
+{
+    end_session(session);
+}
+
+/* These are real sockets, because one end of a bufferevent pair isn't told when the other is freed.
+ */
+static int open_stream(struct dvm_session *session)
 {
     int ends[2];
-    if (SSL_session_reused(line->tls) != 1 ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
         return -1;
-    line->stream = check_oom(bufferevent_socket_new(node.base, ends[0], BEV_OPT_CLOSE_ON_FREE));
-    bufferevent_setcb(line->stream, stream_readable, NULL, stream_ended, line);
-    bufferevent_enable(line->stream, EV_READ | EV_WRITE);
-    if (line->deadline)
-        evtimer_del(line->deadline);
-    line_opened *opened = line->opened;
-    line->opened = NULL;
-    opened(line->arg, check_oom(bufferevent_socket_new(
-                          node.base, ends[1], BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS)));
+    session->stream = check_oom(bufferevent_socket_new(node.base, ends[0], BEV_OPT_CLOSE_ON_FREE));
+    bufferevent_setcb(session->stream, on_stream_readable, NULL, on_stream_end, session);
+    bufferevent_enable(session->stream, EV_READ | EV_WRITE);
+    if (session->handshake_timer)
+        evtimer_del(session->handshake_timer);
+
+    struct bufferevent *users_end = check_oom(bufferevent_socket_new(
+        node.base, ends[1], BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS));
+    dvm_session_opened *on_open = session->on_open;
+    session->on_open = NULL;
+    on_open(session->arg, users_end);
     return 0;
 }
 
-/* Returns 1 when the handshake is over, 0 if it needs another letter, or -1. */
-static int shake(struct line *line)
+/* Returns 1 when the handshake is over, 0 if it needs another record, or -1. */
+static int advance_handshake(struct dvm_session *session)
 {
     ERR_clear_error();
-    int result = SSL_do_handshake(line->tls);
-    return result == 1 ? 1 : SSL_get_error(line->tls, result) == SSL_ERROR_WANT_READ ? 0 : -1;
+    int result = SSL_do_handshake(session->tls);
+    if (result == 1)
+        return 1;
+    return SSL_get_error(session->tls, result) == SSL_ERROR_WANT_READ ? 0 : -1;
 }
 
-static void letter_came(void *arg, const uint8_t *letter, size_t size);
-
-static int await_letter(struct line *line)
+/* The dialler's last flight then waits in TLS's output, to share a record with its first frame. */
+static int finish_handshake(struct dvm_session *session)
 {
-    name_letter(line, !line->accepting, line->received++, line->wait.key);
-    line->wait.found = letter_came;
-    return box_await(line->box, &line->wait) ? 0 : -1;
+    if (advance_handshake(session) != 1)
+        return -1;
+    /* Otherwise a certificate made the session, and not the pre-shared key. */
+    if (SSL_session_reused(session->tls) != 1)
+        return -1;
+    return open_stream(session);
 }
 
-static Wire__Message *unpack(const void *frame, size_t size, struct arena *arena)
+static void on_record(void *arg, const uint8_t *record, size_t size);
+
+static int await_record(struct dvm_session *session)
+{
+    format_record_key(session, !session->accepting, session->records_awaited++,
+                      session->lookup.key);
+    session->lookup.on_value = on_record;
+    return dvm_kvs_await(session->kvs, &session->lookup);
+}
+
+/* Returns NULL unless the bytes are exactly one frame. */
+static Wire__Message *unpack_frame(const void *frame, size_t size, struct arena *arena)
 {
     size_t used = 0;
     Wire__Message *message = frame_read(&wire__message__descriptor, frame, size, &used, arena);
     return used == size ? message : NULL;
 }
 
-static void parcel_came(void *arg, const uint8_t *sealed, size_t size)
+static int receive_blob(struct dvm_session *session, const uint8_t *encrypted, size_t size)
 {
-    struct line *line = arg;
     struct arena arena = {0};
     struct buffer frame = {0};
-    Wire__Message *message = seal_open(sealed, size, &line->parcel_key, &frame) == 0
-                                 ? unpack(frame.data, frame.size, &arena)
-                                 : NULL;
-    if (message) {
-        message->id = line->parcel_id;
-        stream_send(line->stream, message, NULL);
-    }
-    if (!message || await_letter(line) < 0)
-        end(line);
+    int result = -1;
+    if (dvm_blob_decrypt(encrypted, size, &session->blob_key, &frame) < 0)
+        goto out;
+    Wire__Message *message = unpack_frame(frame.data, frame.size, &arena);
+    if (!message)
+        goto out;
+    message->id = session->blob_message_id;
+    stream_send(session->stream, message, NULL);
+    result = await_record(session);
+out:
     buffer_release(&frame);
     arena_release(&arena);
+    return result;
 }
 
-static int fetch_parcel(struct line *line, const Wire__Message *notice)
+static void on_blob(void *session, const uint8_t *encrypted, size_t size)
 {
-    const Wire__Parcel *parcel = notice->parcel;
-    if (parcel->key.len != KEY_SIZE || !text_copy(line->wait.key, BOX_KEY_SIZE, parcel->name))
+    if (receive_blob(session, encrypted, size) < 0)
+        end_session(session);
+}
+
+static int fetch_blob(struct dvm_session *session, const Wire__Message *stand_in)
+{
+    const Wire__Parcel *reference = stand_in->parcel;
+    if (reference->key.len != KEY_SIZE)
         return -1;
-    memcpy(line->parcel_key.bytes, parcel->key.data, KEY_SIZE);
-    line->parcel_id = notice->id;
-    line->wait.found = parcel_came;
-    return box_fetch(line->box, &line->wait) ? 0 : -1;
+    if (!text_copy(session->lookup.key, DVM_KVS_KEY_SIZE, reference->name))
+        return -1;
+    memcpy(session->blob_key.bytes, reference->key.data, KEY_SIZE);
+    session->blob_message_id = stand_in->id;
+    session->lookup.on_value = on_blob;
+    return dvm_kvs_fetch(session->kvs, &session->lookup);
 }
 
-static int read_frame(struct line *line)
+/* Passes on the frame that TLS has decrypted, if there is one, and starts the next lookup. */
+static int receive_frame(struct dvm_session *session)
 {
-    uint8_t frame[MAX_LETTER_LENGTH];
+    uint8_t frame[MAX_RECORD_BYTES];
     ERR_clear_error();
-    int size = SSL_read(line->tls, frame, sizeof frame);
-    if (size <= 0)
-        return SSL_get_error(line->tls, size) == SSL_ERROR_WANT_READ ? await_letter(line) : -1;
+    int size = SSL_read(session->tls, frame, sizeof frame);
+    if (size <= 0) {
+        if (SSL_get_error(session->tls, size) != SSL_ERROR_WANT_READ)
+            return -1;
+        return await_record(session);
+    }
     struct arena arena = {0};
-    const Wire__Message *message = unpack(frame, (size_t)size, &arena);
+    const Wire__Message *message = unpack_frame(frame, (size_t)size, &arena);
     int result = -1;
     if (message && MESSAGE_IS(message, PARCEL)) {
-        result = fetch_parcel(line, message);
+        result = fetch_blob(session, message);
     } else if (message) {
-        check_oom_status(bufferevent_write(line->stream, frame, (size_t)size));
-        result = await_letter(line);
+        check_oom_status(bufferevent_write(session->stream, frame, (size_t)size));
+        result = await_record(session);
     }
     arena_release(&arena);
     return result;
 }
 
-static bool feed(struct line *line, const uint8_t *bytes, size_t size)
+static int feed_tls(struct dvm_session *session, const uint8_t *bytes, size_t size)
 {
-    return size > 0 && size <= MAX_LETTER_LENGTH &&
-           BIO_write(SSL_get_rbio(line->tls), bytes, (int)size) == (int)size;
+    if (size == 0 || size > MAX_RECORD_BYTES)
+        return -1;
+    return BIO_write(SSL_get_rbio(session->tls), bytes, (int)size) == (int)size ? 0 : -1;
 }
 
-/* The dialler's last flight waits in TLS's output, to share a letter with its first frame. */
-static void letter_came(void *arg, const uint8_t *letter, size_t size)
+static int receive_record(struct dvm_session *session, const uint8_t *record, size_t size)
 {
-    struct line *line = arg;
-    line->peer_listens = size > 0;
-    if (!feed(line, letter, size) ||
-        (!line->stream && (shake(line) <= 0 || open_stream(line) < 0)) || read_frame(line) < 0)
-        end(line);
+    if (feed_tls(session, record, size) < 0)
+        return -1;
+    if (!session->stream && finish_handshake(session) < 0)
+        return -1;
+    return receive_frame(session);
 }
 
-static struct line *create(struct box *box, bool accepting, const struct key *key,
-                           line_opened *opened, void *arg)
+static void on_record(void *arg, const uint8_t *record, size_t size)
 {
-    struct line *line = xcalloc(1, sizeof *line);
-    *line = (struct line){.box = box,
-                          .accepting = accepting,
-                          .wait.arg = line,
-                          .key = *key,
-                          .opened = opened,
-                          .arg = arg};
-    line->tls = tls_create(accepting, &line->key);
-    SSL_set_bio(line->tls, check_oom(BIO_new(BIO_s_mem())), check_oom(BIO_new(BIO_s_mem())));
-    (accepting ? SSL_set_accept_state : SSL_set_connect_state)(line->tls);
-    return line;
+    struct dvm_session *session = arg;
+    session->peer_is_reading = size > 0;
+    if (receive_record(session, record, size) < 0)
+        end_session(session);
 }
 
-struct line *line_dial(struct box *box, const char *door, const struct key *key,
-                       line_opened *opened, void *arg)
+static struct dvm_session *create_session(struct dvm_kvs *kvs, bool accepting,
+                                          const struct key *key, dvm_session_opened *on_open,
+                                          void *arg)
 {
-    struct error error;
-    struct line *line = create(box, false, key, opened, arg);
-    if (ticket_new_id(line->id, &error) < 0 || shake(line) < 0 || await_letter(line) < 0) {
-        line_cancel(line);
-        return NULL;
-    }
-    struct buffer knock = {0};
-    check_oom_status(buffer_append(&knock, line->id, MAP_ID_LENGTH));
-    take_output(line, &knock);
-    box_send(box, door, knock.data, knock.size);
-    buffer_release(&knock);
-    return line;
+    struct dvm_session *session = xcalloc(1, sizeof *session);
+    *session = (struct dvm_session){.kvs = kvs,
+                                    .accepting = accepting,
+                                    .lookup.arg = session,
+                                    .key = *key,
+                                    .on_open = on_open,
+                                    .arg = arg};
+    session->tls = tls_create(accepting, &session->key);
+    SSL_set_bio(session->tls, check_oom(BIO_new(BIO_s_mem())), check_oom(BIO_new(BIO_s_mem())));
+    if (accepting)
+        SSL_set_accept_state(session->tls);
+    else
+        SSL_set_connect_state(session->tls);
+    return session;
 }
 
-static void give_up(evutil_socket_t unused, short what, void *line)
+struct dvm_session *dvm_session_dial(struct dvm_kvs *kvs, const char *listen_key,
+                                     const struct key *key, dvm_session_opened *on_open, void *arg)
 {
-    end(line);
+    struct error ignored;
+    struct buffer request = {0};
+    struct dvm_session *session = create_session(kvs, false, key, on_open, arg);
+    if (ticket_new_id(session->id, &ignored) < 0)
+        goto fail;
+    if (advance_handshake(session) < 0)
+        goto fail;
+    if (await_record(session) < 0)
+        goto fail;
+    check_oom_status(buffer_append(&request, session->id, MAP_ID_LENGTH));
+    take_tls_output(session, &request);
+    dvm_kvs_send(kvs, listen_key, request.data, request.size);
+    buffer_release(&request);
+    return session;
+fail:
+    dvm_session_close(session);
+    return NULL;
 }
 
-void line_accept(struct box *box, const uint8_t *knock, size_t size, const struct key *key,
-                 line_opened *opened)
+static void on_handshake_timeout(evutil_socket_t unused, short what, void *session)
+{
+    end_session(session);
+}
+
+static bool may_accept(const char *id)
+{
+    if (strspn(id, "0123456789abcdef") != MAP_ID_LENGTH)
+        return false;
+    return !table_get(&accepted_sessions, id) && accepted_sessions.count < MAX_ACCEPTED_SESSIONS;
+}
+
+static int answer_first_flight(struct dvm_session *session, const uint8_t *flight, size_t size)
+{
+    if (feed_tls(session, flight, size) < 0)
+        return -1;
+    if (advance_handshake(session) < 0)
+        return -1;
+    if (await_record(session) < 0)
+        return -1;
+    send_tls_output(session);
+    return 0;
+}
+
+void dvm_session_accept(struct dvm_kvs *kvs, const uint8_t *request, size_t size,
+                        const struct key *key, dvm_session_opened *on_open)
 {
     char id[MAP_ID_LENGTH + 1] = {0};
     if (size > MAP_ID_LENGTH)
-        memcpy(id, knock, MAP_ID_LENGTH);
-    if (strspn(id, "0123456789abcdef") != MAP_ID_LENGTH || table_get(&accepted, id) ||
-        accepted.count >= MAX_ACCEPTED) {
-        opened(NULL, NULL);
+        memcpy(id, request, MAP_ID_LENGTH);
+    if (!may_accept(id)) {
+        on_open(NULL, NULL);
         return;
     }
-    struct line *line = create(box, true, key, opened, NULL);
-    text_copy(line->id, sizeof line->id, id);
-    check_oom_status(table_put(&accepted, line->id, line));
-    line->peer_listens = true;
-    line->deadline = timer_new(give_up, line);
-    timer_start(line->deadline, HANDSHAKE_MS);
-    if (!feed(line, knock + MAP_ID_LENGTH, size - MAP_ID_LENGTH) || shake(line) < 0 ||
-        await_letter(line) < 0)
-        end(line);
-    else
-        send_output(line);
+    struct dvm_session *session = create_session(kvs, true, key, on_open, NULL);
+    text_copy(session->id, sizeof session->id, id);
+    check_oom_status(table_put(&accepted_sessions, session->id, session));
+    session->peer_is_reading = true;
+    session->handshake_timer = timer_new(on_handshake_timeout, session);
+    timer_start(session->handshake_timer, HANDSHAKE_TIMEOUT_MS);
+    if (answer_first_flight(session, request + MAP_ID_LENGTH, size - MAP_ID_LENGTH) < 0)
+        end_session(session);
 }

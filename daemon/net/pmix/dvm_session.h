@@ -1,6 +1,8 @@
-/* A line is a TLS session between two daemons whose records travel as letters through a box. The
- * dialler sends a knock to the listener's door: the line's id and TLS's first flight. After that
- * each side numbers its letters, puts one frame in each, and ends with an empty one. */
+/* A TLS session between two daemons, whose records travel through a DVM's key-value store.
+ *
+ * The dialler sends a connect request to the other daemon's listen key: the session's id and TLS's
+ * first flight. After that each side numbers its records, puts one frame in each, and ends with an
+ * empty one. */
 #pragma once
 
 #include <event2/bufferevent.h>
@@ -8,18 +10,20 @@
 #include "daemon/net/keyfile.h"
 #include "daemon/net/pmix/dvm_kvs.h"
 
-struct line;
+struct dvm_session;
 
-/* Called once, from the loop, unless the line is cancelled first. The callee gets the stream of
- * frames, and freeing that ends the line. With NULL, the line has been freed. */
-typedef void line_opened(void *arg, struct bufferevent *stream);
+/* Is called once, from the loop, unless the session is closed first. The callee owns the stream of
+ * frames, and freeing that ends the session. With NULL, the session has failed and is freed. */
+typedef void dvm_session_opened(void *arg, struct bufferevent *stream);
 
-/* NULL if the system is out of something. */
-struct line *line_dial(struct box *box, const char *door, const struct key *key,
-                       line_opened *opened, void *arg);
-void line_cancel(struct line *line);
+/* Returns a handle that is valid until `on_open` is called. Returns NULL if the store is closing or
+ * the system is out of something. */
+struct dvm_session *dvm_session_dial(struct dvm_kvs *kvs, const char *listen_key,
+                                     const struct key *key, dvm_session_opened *on_open, void *arg);
+/* Frees the session without calling `on_open`. */
+void dvm_session_close(struct dvm_session *session);
 
-/* Answers a knock, whatever its bytes, and `opened` may be called before this returns. It gives up
- * by itself on a dialler that falls silent. */
-void line_accept(struct box *box, const uint8_t *knock, size_t size, const struct key *key,
-                 line_opened *opened);
+/* Answers a connect request, whose bytes may be anything. `on_open` gets no `arg`, and may be
+ * called before this returns. The session gives up by itself on a dialler that falls silent. */
+void dvm_session_accept(struct dvm_kvs *kvs, const uint8_t *request, size_t size,
+                        const struct key *key, dvm_session_opened *on_open);
