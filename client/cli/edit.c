@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "client/cli/head.h"
-#include "client/cli/operand.h"
+#include "client/cli/options.h"
 #include "client/cli/verbs.h"
 #include "client/rpc/maps.h"
 #include "proto/util/io.h"

@@ -1,7 +1,6 @@
 /* rankenv hosts: expands a host list, a host file or the current allocation. */
 #include <stdio.h>
 
-#include "client/cli/hints.h"
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
 #include "proto/hosts/hosts.h"

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "client/cli/head.h"
-#include "client/cli/hints.h"
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
 #include "client/launchers/hooks.h"

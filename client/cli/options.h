@@ -1,11 +1,12 @@
-/* Reads a verb's command line: its own options from a table, mixed with RULES where it takes them.
- * Options are never abbreviated, and a value follows as the next word or after "=". */
 #pragma once
 
 #include <stdbool.h>
 
 #include "proto/map/reader.h"
 #include "proto/util/error.h"
+
+/* Reads a verb's command line: its own options from a table, mixed with RULES where it takes them.
+ * Options are never abbreviated, and a value follows as the next word or after "=". */
 
 struct option_spec {
     const char *name;       /* "--ttl"; NULL ends a table */
@@ -45,3 +46,23 @@ void options_print_rules_help(void);
 struct map_reader_options options_for_reader(void);
 /* A map_warner that prints the first few warnings. */
 void options_warn(void *unused, const char *text);
+
+/* What people type out of habit from shells, env(1) and launchers. Nothing here shows a value. */
+
+/* Our long option, without its dashes, for another tool's ("-u", "--env-file"), or NULL. */
+const char *hints_our_word(const char *option);
+
+/* These return -1, and say why, if a valid word can hardly be what was meant. */
+int hints_check_bare_assignment(const char *word, bool follows_scope, struct error *warning);
+int hints_check_rule(const struct map_word *rule, const char *argument, struct error *warning);
+
+/* To end a message about a stray word, which may be NULL: a hint if it names a file, or "". */
+const char *hints_file_hint(const char *word);
+
+/* The optional MAP that several verbs take among their options. */
+
+/* Reads the whole command line. Returns MAP or NULL, and exits if anything more is there. */
+const char *operand_map(const struct command_spec *command, char **args);
+/* The same, for a verb that takes RULES too. They are not linted. */
+const char *operand_map_and_rules(const struct command_spec *command, char **args,
+                                  struct map *rules);

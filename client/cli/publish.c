@@ -5,10 +5,8 @@
 #include <unistd.h>
 
 #include "client/cli/head.h"
-#include "client/cli/hints.h"
 #include "client/cli/options.h"
 #include "client/cli/shell.h"
-#include "client/cli/ticket_stack.h"
 #include "client/cli/verbs.h"
 #include "client/inject/map_stack.h"
 #include "client/inject/publish.h"

@@ -2,24 +2,140 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <uv.h>
 
-#include "client/cli/child.h"
 #include "client/cli/delivery_check.h"
+#include "client/cli/foreground.h"
 #include "client/cli/head.h"
-#include "client/cli/hints.h"
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
-#include "client/cli/watch.h"
 #include "client/inject/map_stack.h"
 #include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
+#include "client/launchers/launcher.h"
 #include "client/launchers/wrap.h"
 #include "client/rpc/launch_notice.h"
+#include "client/rpc/maps.h"
 #include "client/rpc/settings.h"
 #include "proto/map/eval.h"
 #include "proto/util/exec.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
+
+/* While `run` waits: keeps its map alive, shows each failed launch's reason, and ends that launch
+ * where its launcher wouldn't. */
+
+struct watch {
+    struct map_handle *map;
+    size_t failures;
+
+    uv_poll_t poll;
+    uv_timer_t retry;
+    bool polling;
+};
+
+/* map->daemon holds the connection on which the map was published. */
+void watch_start(struct watch *watch, uv_loop_t *loop, struct map_handle *map);
+/* Alarms that come with later answers are still shown. */
+void watch_stop(struct watch *watch);
+
+enum {
+    NOTICE_MS = 5000,
+    RETRY_MS = 200,
+};
+
+static void noticed(void *arg, const Wire__Message *notice)
+{
+    struct watch *watch = arg;
+    if (!MESSAGE_IS(notice, ALARM) || !notice->alarm->launch || !notice->alarm->receipt)
+        return;
+    const Wire__Receipt *receipt = notice->alarm->receipt;
+    char who[2 * WIRE_MAX_NAME_LENGTH];
+    inject_describe_rank(receipt->host, receipt->n_ranks ? (int64_t)receipt->ranks[0] : -1, who,
+                         sizeof who);
+    log_error("%s: %s", who, receipt->reason);
+    watch->failures++;
+    const Wire__Launch *launch = notice->alarm->launch;
+    struct error error;
+    if (launcher_cancel(launcher_named(launch->launcher), launch->id, head_plain_env(), 0, &error) <
+        0)
+        log_error("can't end launch %s (%s); its other ranks may wait", launch->id, error.text);
+}
+
+static void listen_again(uv_timer_t *timer);
+
+static void closed(uv_handle_t *handle)
+{
+    struct watch *watch = handle->data;
+    if (watch->map->daemon.kind == DAEMON_SITE && !uv_is_closing((uv_handle_t *)&watch->retry))
+        uv_timer_start(&watch->retry, listen_again, 0, RETRY_MS);
+}
+
+static void readable(uv_poll_t *poll, int status, int events)
+{
+    struct watch *watch = poll->data;
+    struct arena arena = {0};
+    struct error lost;
+    /* Stopped first, because a failure closes the descriptor. */
+    uv_poll_stop(poll);
+    const Wire__Message *notice = daemon_receive(&watch->map->daemon, NOTICE_MS, &arena, &lost);
+    if (notice) {
+        noticed(watch, notice);
+        uv_poll_start(poll, UV_READABLE, readable);
+    } else {
+        watch->polling = false;
+        uv_close((uv_handle_t *)poll, closed);
+    }
+    arena_release(&arena);
+}
+
+static void start_polling(struct watch *watch)
+{
+    watch->poll.data = watch;
+    watch->polling = true;
+    uv_poll_init(watch->retry.loop, &watch->poll, watch->map->daemon.fd);
+    uv_poll_start(&watch->poll, UV_READABLE, readable);
+}
+
+/* A site daemon that restarts keeps the map for a while, for us to take up again. */
+static void listen_again(uv_timer_t *timer)
+{
+    struct watch *watch = timer->data;
+    struct daemon *daemon = &watch->map->daemon;
+    struct arena arena = {0};
+    struct error error;
+    Wire__Watch request = WIRE__WATCH__INIT;
+    request.map = watch->map->ticket;
+    request.hold = true;
+    daemon->choice.await_site = false;
+    bool held = daemon_ask(daemon, MESSAGE(WATCH, watch, &request), WIRE__MESSAGE__BODY_DONE, 0,
+                           &arena, &error) != NULL;
+    if (held || daemon->cause == WIRE__CAUSE__NO_SUCH_MAP)
+        uv_timer_stop(timer);
+    if (held)
+        start_polling(watch);
+    arena_release(&arena);
+}
+
+void watch_start(struct watch *watch, uv_loop_t *loop, struct map_handle *map)
+{
+    *watch = (struct watch){.map = map};
+    map->daemon.choice.start = false;
+    map->daemon.choice.site = map->daemon.kind == DAEMON_SITE;
+    map->daemon.noticed = noticed;
+    map->daemon.arg = watch;
+    watch->retry.data = watch;
+    uv_timer_init(loop, &watch->retry);
+    start_polling(watch);
+}
+
+void watch_stop(struct watch *watch)
+{
+    uv_close((uv_handle_t *)&watch->retry, NULL);
+    if (watch->polling)
+        uv_close((uv_handle_t *)&watch->poll, NULL);
+    watch->map->daemon.choice.await_site = true;
+}
 
 struct running {
     const struct run *run;
@@ -28,7 +144,7 @@ struct running {
     bool has_rules_for_ranks; /* that the command itself wasn't given */
     struct env *env;
     struct map_handle map;
-    struct child child;
+    struct foreground child;
     struct watch watch;
 };
 
@@ -44,7 +160,7 @@ static int become_command(void *arg)
 static int supervise(struct running *running, struct error *error)
 {
     uv_loop_t *loop = check_oom(uv_default_loop());
-    if (child_start(&running->child, loop, become_command, running) < 0)
+    if (foreground_start(&running->child, loop, become_command, running) < 0)
         return error_set(error, "can't start %s: %m", running->path);
     head_release_descriptors();
     watch_start(&running->watch, loop, &running->map);
@@ -58,7 +174,7 @@ static int judge(struct running *running, struct arena *arena)
 {
     struct error error;
     const struct run *run = running->run;
-    int status = child_status(&running->child);
+    int status = foreground_status(&running->child);
     const Wire__Status *last = maps_withdraw(&running->map, arena, &error);
     if (status != 0)
         return running->watch.failures ? EXIT_OWN_FAILURE : status;
@@ -173,8 +289,8 @@ int run_command(const struct run *run)
     daemon_close(&running.map.daemon);
     env_destroy(running.env);
     arena_release(&arena);
-    child_release(&running.child);
-    child_share_fate(&running.child);
+    foreground_release(&running.child);
+    foreground_share_fate(&running.child);
     return status;
 }
 

@@ -1,7 +1,6 @@
 /* rankenv update: a new version of a published map. */
 #include "client/cli/head.h"
-#include "client/cli/hints.h"
-#include "client/cli/operand.h"
+#include "client/cli/options.h"
 #include "client/cli/verbs.h"
 #include "client/rpc/maps.h"
 #include "proto/util/program.h"

@@ -4,9 +4,8 @@
 
 #include "client/cli/delivery_check.h"
 #include "client/cli/head.h"
-#include "client/cli/operand.h"
+#include "client/cli/options.h"
 #include "client/cli/shell.h"
-#include "client/cli/ticket_stack.h"
 #include "client/cli/verbs.h"
 #include "client/launchers/slurm/queued.h"
 #include "client/rpc/maps.h"

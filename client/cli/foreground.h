@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <uv.h>
 
-struct child {
+struct foreground {
     pid_t pid;
     int wait_status;
     bool interrupted; /* along with the whole group, as by Ctrl-C */
@@ -22,12 +22,13 @@ struct child {
 
 /* `become` runs in the new process and returns its exit status if it fails to exec. When the child
  * has ended, the loop is stopped. */
-int child_start(struct child *child, uv_loop_t *loop, int (*become)(void *arg), void *arg);
+int foreground_start(struct foreground *child, uv_loop_t *loop, int (*become)(void *arg),
+                     void *arg);
 
 /* After its end, and best late: it waits for a process that is ending meanwhile. */
-void child_release(struct child *child);
+void foreground_release(struct foreground *child);
 
 /* As a shell would give it. */
-int child_status(const struct child *child);
+int foreground_status(const struct foreground *child);
 /* If Ctrl-C ended the child, it ends us the same way, so that a shell's loop stops too. */
-void child_share_fate(const struct child *child);
+void foreground_share_fate(const struct foreground *child);

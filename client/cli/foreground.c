@@ -1,4 +1,4 @@
-#include "client/cli/child.h"
+#include "client/cli/foreground.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -49,7 +49,7 @@ static _Noreturn void be_witness(int fd)
     _exit(0);
 }
 
-static void start_witness(struct child *child)
+static void start_witness(struct foreground *child)
 {
     int ends[2];
     child->witness = -1;
@@ -64,7 +64,7 @@ static void start_witness(struct child *child)
                sizeof(struct timeval));
 }
 
-static void shut_down_witness(struct child *child)
+static void shut_down_witness(struct foreground *child)
 {
     if (child->witness >= 0)
         close(child->witness);
@@ -73,7 +73,7 @@ static void shut_down_witness(struct child *child)
     child->witness = -1;
 }
 
-static bool went_to_group(struct child *child, const struct signalfd_siginfo *info)
+static bool went_to_group(struct foreground *child, const struct signalfd_siginfo *info)
 {
     unsigned char byte = (unsigned char)info->ssi_signo;
     if (child->witness >= 0 && send(child->witness, &byte, 1, MSG_NOSIGNAL) == 1 &&
@@ -100,7 +100,7 @@ static bool is_pending(int number)
 }
 
 /* A debugger's SIGSTOP is not job control: nobody would continue us. */
-static bool reap(struct child *child)
+static bool reap(struct foreground *child)
 {
     int status;
     while (waitpid(child->pid, &status, WNOHANG | WUNTRACED) > 0) {
@@ -124,7 +124,7 @@ static bool is_overtaken(int number)
     return (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU) && is_pending(SIGCONT);
 }
 
-static void relay(struct child *child, const struct signalfd_siginfo *info)
+static void relay(struct foreground *child, const struct signalfd_siginfo *info)
 {
     int number = (int)info->ssi_signo;
     pid_t sender = (pid_t)info->ssi_pid;
@@ -142,7 +142,7 @@ static void relay(struct child *child, const struct signalfd_siginfo *info)
 
 static void signalled(uv_poll_t *poll, int status, int events)
 {
-    struct child *child = poll->data;
+    struct foreground *child = poll->data;
     struct signalfd_siginfo info;
     while (read(child->signals, &info, sizeof info) == sizeof info)
         if (info.ssi_signo != SIGCHLD)
@@ -157,11 +157,11 @@ static void signalled(uv_poll_t *poll, int status, int events)
     uv_stop(poll->loop);
 }
 
-int child_start(struct child *child, uv_loop_t *loop, int (*become)(void *arg), void *arg)
+int foreground_start(struct foreground *child, uv_loop_t *loop, int (*become)(void *arg), void *arg)
 {
     sigset_t relayed;
     pid_t parent = getpid();
-    *child = (struct child){.witness = -1};
+    *child = (struct foreground){.witness = -1};
     relayed_signals(&relayed);
     sighandler_t on_child = signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &relayed, &child->old_mask);
@@ -188,20 +188,20 @@ int child_start(struct child *child, uv_loop_t *loop, int (*become)(void *arg), 
     return uv_poll_start(&child->poll, UV_READABLE, signalled);
 }
 
-void child_release(struct child *child)
+void foreground_release(struct foreground *child)
 {
     if (child->witness_pid > 0)
         TEMP_FAILURE_RETRY(waitpid(child->witness_pid, NULL, 0));
     child->witness_pid = 0;
 }
 
-int child_status(const struct child *child)
+int foreground_status(const struct foreground *child)
 {
     return WIFSIGNALED(child->wait_status) ? 128 + WTERMSIG(child->wait_status)
                                            : WEXITSTATUS(child->wait_status);
 }
 
-void child_share_fate(const struct child *child)
+void foreground_share_fate(const struct foreground *child)
 {
     if (child->interrupted && WIFSIGNALED(child->wait_status) &&
         WTERMSIG(child->wait_status) == SIGINT)
