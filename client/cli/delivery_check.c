@@ -1,3 +1,5 @@
+/* A status lists only the latest launches. For earlier ones there is just a count of the
+ * incomplete. */
 #include "client/cli/delivery_check.h"
 
 #include <inttypes.h>
@@ -6,7 +8,7 @@
 #include "client/cli/rank_set.h"
 #include "proto/util/bitset.h"
 
-static int blame(const Wire__LaunchStatus *launch, struct error *error)
+static int describe_incomplete_launch(const Wire__LaunchStatus *launch, struct error *error)
 {
     struct rank_set missing = rank_set_of_missing(launch);
     const Wire__Launch *name = launch->launch;
@@ -34,8 +36,8 @@ static int blame(const Wire__LaunchStatus *launch, struct error *error)
 int delivery_check_launches(const Wire__Status *status, struct error *error)
 {
     for (size_t i = 0; i < status->n_launches; i++)
-        if (!rank_set_is_complete(status->launches[i]))
-            return blame(status->launches[i], error);
+        if (!rank_set_launch_is_complete(status->launches[i]))
+            return describe_incomplete_launch(status->launches[i], error);
     if (status->incomplete)
         return error_set(error,
                          "in %" PRIu64 " launches not all ranks took the map; run rankenv doctor",
@@ -43,8 +45,8 @@ int delivery_check_launches(const Wire__Status *status, struct error *error)
     return 0;
 }
 
-int delivery_check_any(const Wire__Status *status, const char *command, bool is_launcher,
-                       struct error *error)
+int delivery_check_any_rank(const Wire__Status *status, const char *command, bool is_launcher,
+                            struct error *error)
 {
     if (status->took)
         return 0;
@@ -59,7 +61,7 @@ int delivery_check_any(const Wire__Status *status, const char *command, bool is_
                      command);
 }
 
-void delivery_warn_of_scopes(const struct map *map, const ProtobufCBinaryData *matched)
+void delivery_check_scopes(const struct map *map, const ProtobufCBinaryData *matched)
 {
     for (size_t scope = 0; scope < map_scope_count(map); scope++) {
         if (bitset_has(matched->data, matched->len, scope))

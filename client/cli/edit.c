@@ -1,11 +1,11 @@
-/* rankenv edit: a new version of a published map, from the user's editor. Text that was typed is
- * deleted only once it has become that version. */
-#include <errno.h>
+/* rankenv edit: makes a new version of a published map in the user's editor.
+ *
+ * The map's text goes into a temporary file, the draft. If the user has changed the draft and it
+ * can't become the next version, the file is kept, and the error says how to use it. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/cli/head.h"
@@ -14,37 +14,51 @@
 #include "client/rpc/maps.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
+
+/* A map's text is longer than its encoding, because of quoting. */
+enum {
+    MAX_DRAFT_BYTES = 8 * MAP_MAX_BYTES
+};
 
 struct edit {
     struct map_handle map;
-    uint32_t version;
-    uint64_t files_key;
+    uint32_t version;   /* that the draft was made from */
+    uint64_t files_key; /* carried over, so that publishing the same files still replaces the map */
     struct buffer original;
     struct buffer typed;
-    char *path;
+    char *path; /* of the draft */
     struct arena arena;
 };
 
-static const char *setting(const char *name, const char *otherwise)
+static const char *getenv_or(const char *name, const char *otherwise)
 {
     const char *value = getenv(name);
     return value && *value ? value : otherwise;
 }
 
-static int write_draft(struct edit *edit, struct error *error)
+static int fetch_text(struct edit *edit, struct error *error)
 {
     const Wire__Contents *contents = maps_fetch(&edit->map, &edit->arena, error);
-    struct map *map =
-        contents ? map_decode(contents->rules.data, contents->rules.len, error) : NULL;
-    int result = map ? map_to_text(map, &edit->original, error) : -1;
-    edit->files_key = map ? map_files_key(map) : 0;
-    map_destroy(map);
+    /* The editor may stay open for longer than a daemon keeps an idle connection. */
     daemon_close(&edit->map.daemon);
-    if (result < 0)
+    if (!contents)
+        return -1;
+    struct map *map = map_decode(contents->rules.data, contents->rules.len, error);
+    if (!map)
         return -1;
     edit->version = contents->summary->version;
-    edit->path = xasprintf("%s/rankenv-XXXXXX.env", setting("TMPDIR", "/tmp"));
+    edit->files_key = map_files_key(map);
+    int result = map_to_text(map, &edit->original, error);
+    map_destroy(map);
+    return result;
+}
+
+static int write_draft(struct edit *edit, struct error *error)
+{
+    int result = 0;
+    edit->path = xasprintf("%s/rankenv-XXXXXX.env", getenv_or("TMPDIR", "/tmp"));
     int fd = mkostemps(edit->path, (int)strlen(".env"), O_CLOEXEC);
     if (fd < 0)
         return error_set(error, "can't create %s: %m; set TMPDIR", edit->path);
@@ -56,52 +70,64 @@ static int write_draft(struct edit *edit, struct error *error)
     return result;
 }
 
-/* The editor's name is shell code by custom; the file's name never is. Ctrl-C and Ctrl-\ are the
- * editor's to interpret, so neither we nor the shell between us may die of them. */
+/* By custom $EDITOR is shell code, but the file's name must never be read as code. Ctrl-C and
+ * Ctrl-\ are for the editor to interpret, so neither we nor the shell between us may die of them.
+ */
 static int run_editor(const char *path, struct error *error)
 {
-    const char *editor = setting("VISUAL", setting("EDITOR", "vi"));
+    const char *editor = getenv_or("VISUAL", getenv_or("EDITOR", "vi"));
     char *code = xasprintf("trap : INT QUIT; %s \"$1\"", editor);
-    char *argv[] = {"sh", "-c", code, "sh", (char *)path, NULL};
-    sigset_t keys;
-    sigset_t usual;
-    sigemptyset(&keys);
-    sigaddset(&keys, SIGINT);
-    sigaddset(&keys, SIGQUIT);
-    sigprocmask(SIG_BLOCK, &keys, &usual);
+    sigset_t keyboard;
+    sigset_t old_mask;
+    sigemptyset(&keyboard);
+    sigaddset(&keyboard, SIGINT);
+    sigaddset(&keyboard, SIGQUIT);
+    sigprocmask(SIG_BLOCK, &keyboard, &old_mask);
+    /* If SIGCHLD were ignored, a failed editor would look like a success. */
     signal(SIGCHLD, SIG_DFL);
-    pid_t child = fork();
-    if (child == 0) {
-        sigprocmask(SIG_SETMASK, &usual, NULL);
-        execv("/bin/sh", argv);
-        _exit(EXIT_NOT_FOUND);
-    }
+
+    struct subprocess shell = {
+        .path = "/bin/sh",
+        .argv = (char *[]){"sh", "-c", code, "sh", (char *)path, NULL},
+        .envp = environ,
+        .signal_mask = &old_mask,
+    };
+    int status = -1;
+    pid_t pid = subprocess_start(&shell, error);
+    if (pid < 0)
+        error_set(error, "can't run the editor: %m");
+    else
+        status = subprocess_wait(pid);
     free(code);
-    int status = 0;
-    if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-        return error_set(error, "can't run the editor: %m");
-    while (sigtimedwait(&keys, NULL, &(struct timespec){0}) > 0)
-        ;
-    sigprocmask(SIG_SETMASK, &usual, NULL);
-    if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND)
+
+    /* Discard the signals from the keyboard before they are unblocked. */
+    while (sigtimedwait(&keyboard, NULL, &(struct timespec){0}) > 0)
+        continue;
+    sigprocmask(SIG_SETMASK, &old_mask, NULL);
+    if (status == EXIT_NOT_FOUND)
         return error_set(error, "there is no editor called %s; set EDITOR", editor);
-    return status == 0 ? 0 : error_set(error, "the editor, %s, failed", editor);
+    if (status > 0)
+        return error_set(error, "the editor, %s, failed", editor);
+    return status;
 }
 
-static int submit(struct edit *edit, struct error *error)
+static int submit_draft(struct edit *edit, struct error *error)
 {
     struct map_reader_options options = options_for_reader();
     struct map *map =
         map_from_text(edit->path, buffer_text(&edit->typed), edit->typed.size, &options, error);
-    if (map)
-        map_set_files_key(map, edit->files_key);
-    int result = map && maps_replace(&edit->map, map, edit->version, &edit->arena, error) ? 0 : -1;
+    if (!map)
+        return -1;
+    map_set_files_key(map, edit->files_key);
+    const Wire__Summary *summary =
+        maps_replace(&edit->map, map, edit->version, &edit->arena, error);
     map_destroy(map);
-    return result;
+    return summary ? 0 : -1;
 }
 
-/* The reason is cut short if need be, never the way back to the text. */
-static int offer_draft(const struct edit *edit, const char *name, struct error *error)
+/* Ends the error with the command that uses the draft. The cause is cut short to leave room for it.
+ */
+static int mention_kept_draft(const struct edit *edit, const char *name, struct error *error)
 {
     struct buffer command = {0};
     bool ended = edit->map.daemon.cause == WIRE__CAUSE__NO_SUCH_MAP;
@@ -118,21 +144,40 @@ static int offer_draft(const struct edit *edit, const char *name, struct error *
     return -1;
 }
 
+static bool draft_has_changed(const struct edit *edit)
+{
+    if (edit->typed.size != edit->original.size)
+        return true;
+    return memcmp(buffer_text(&edit->typed), buffer_text(&edit->original), edit->typed.size) != 0;
+}
+
 static int edit_draft(struct edit *edit, const char *name, struct error *error)
 {
-    int result = run_editor(edit->path, error);
-    edit->typed.cap = 8 * (size_t)MAP_MAX_BYTES;
+    bool editor_failed = run_editor(edit->path, error) < 0;
+    edit->typed.cap = MAX_DRAFT_BYTES;
     if (io_read_file(edit->path, &edit->typed) < 0)
         return error_set(error, "can't read %s: %m; the map is unchanged", edit->path);
-    bool changed =
-        edit->typed.size != edit->original.size ||
-        memcmp(buffer_text(&edit->typed), buffer_text(&edit->original), edit->typed.size) != 0;
-    if (result == 0 && changed)
-        result = submit(edit, error);
-    if (result < 0 && changed)
-        return offer_draft(edit, name, error);
+    if (!draft_has_changed(edit)) {
+        unlink(edit->path);
+        return editor_failed ? -1 : 0;
+    }
+    if (editor_failed)
+        return mention_kept_draft(edit, name, error);
+    if (submit_draft(edit, error) < 0)
+        return mention_kept_draft(edit, name, error);
     unlink(edit->path);
-    return result;
+    return 0;
+}
+
+static int edit_map(struct edit *edit, const char *name, struct error *error)
+{
+    if (maps_open(&edit->map, name, head_env(), error) < 0)
+        return -1;
+    if (fetch_text(edit, error) < 0)
+        return -1;
+    if (write_draft(edit, error) < 0)
+        return -1;
+    return edit_draft(edit, name, error);
 }
 
 int verb_edit(char **args)
@@ -146,13 +191,12 @@ int verb_edit(char **args)
                  "version. Launches that have begun keep theirs. MAP is a name or a ticket; by\n"
                  "default $RANKENV_TICKET.",
     };
-    const char *name = operand_map(&command, args);
-    bool done = maps_open(&edit.map, name, head_env(), &error) == 0 &&
-                write_draft(&edit, &error) == 0 && edit_draft(&edit, name, &error) == 0;
+    const char *name = options_read_map_name(&command, args);
+    int result = edit_map(&edit, name, &error);
     daemon_close(&edit.map.daemon);
     buffer_release(&edit.original);
     buffer_release(&edit.typed);
     arena_release(&edit.arena);
     free(edit.path);
-    return done ? 0 : log_error("%s", error.text);
+    return result < 0 ? log_error("%s", error.text) : 0;
 }

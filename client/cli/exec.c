@@ -1,5 +1,5 @@
-/* rankenv exec: applies maps to this one process. Behind a launcher that has no hook, the process
- * is a rank all the same, and gets its facts. */
+/* rankenv exec: applies maps to this one process, and execs the program in its place. Under a
+ * launcher that has no hook, the process is still a rank, and gets that launcher's facts. */
 #include <string.h>
 
 #include "client/cli/head.h"
@@ -10,14 +10,18 @@
 #include "client/rpc/maps.h"
 #include "proto/util/program.h"
 
-static bool has_taken(const struct env *env, const char *ticket)
+/* Whether a hook has already applied the ticket's map to `env`. */
+static bool has_taken_map(const struct env *env, const char *ticket)
 {
     struct ticket parsed;
     struct error malformed;
     const char *taken = env_get(env, TAKEN_VARIABLE);
-    return taken && ticket_parse(ticket, &parsed, &malformed) == 0 && strcmp(parsed.id, taken) == 0;
+    if (!taken || ticket_parse(ticket, &parsed, &malformed) < 0)
+        return false;
+    return strcmp(parsed.id, taken) == 0;
 }
 
+/* Sets *ticket to that of the named map, or else the one that `env` carries, or else NULL. */
 static int choose_ticket(const char *named, const struct env *env, const char **ticket,
                          struct error *error)
 {
@@ -32,7 +36,8 @@ static int choose_ticket(const char *named, const struct env *env, const char **
 
 int verb_exec(char **args)
 {
-    static struct injection take;
+    /* These are never freed. They are static so that a leak checker can still reach them. */
+    static struct injection injection;
     static struct start start;
     static struct env *env;
     struct error error;
@@ -62,9 +67,9 @@ int verb_exec(char **args)
     env = check_oom(env_copy(head_env()));
     if (choose_ticket(named, env, &start.ticket, &error) < 0)
         return log_error("%s", error.text);
-    int known = whoami(env, launcher, &start.launcher, &take, &error);
-    if (known < 0)
+    int identity = whoami(env, launcher, &start.launcher, &injection, &error);
+    if (identity < 0)
         return log_error("%s", error.text);
-    take.taken = known == WHOAMI_HOOKED && start.ticket && has_taken(env, start.ticket);
-    return start_rank(&start, &take, env);
+    injection.taken = identity == WHOAMI_HOOKED && start.ticket && has_taken_map(env, start.ticket);
+    return start_rank(&start, &injection, env);
 }

@@ -1,3 +1,4 @@
+/* Where there is nothing to remove, one environment stands for the next and no copy is made. */
 #include "client/cli/head.h"
 
 #include <dirent.h>
@@ -35,12 +36,13 @@ const struct env *head_plain_env(void)
 const struct env *head_launcher_env(void)
 {
     static struct env *env;
-    struct error left_to_ranks;
     if (!env_get(head_env(), UNDO_COMMAND_VARIABLE))
         return head_plain_env();
     if (!env) {
         env = check_oom(env_copy(head_plain_env()));
-        undo_revert_command(env, &left_to_ranks);
+        /* A damaged undo record is left for the ranks to report. */
+        struct error ignored;
+        undo_revert_command(env, &ignored);
     }
     return env;
 }
@@ -59,15 +61,18 @@ const struct env *head_unmapped_env(void)
 
 void head_warn_if_unhooked(void)
 {
-    const char *audit = env_get(head_env(), "LD_AUDIT");
-    bool is_armed =
-        env_get(head_env(), SRUN_TICKET_VARIABLE) && !env_get(head_env(), LAUNCH_VARIABLE);
-    if (is_armed && !getenv(PRELOAD_MARK) && !(audit && strstr(audit, PRELOAD_SHIM)))
-        log_error(
-            "warning: this shell's LD_AUDIT has lost " PRELOAD_SHIM ", and since then only "
-            "srun and Open MPI have given ranks the map; add to that variable, don't replace it");
+    const struct env *env = head_env();
+    bool is_armed_shell = env_get(env, SRUN_TICKET_VARIABLE) && !env_get(env, LAUNCH_VARIABLE);
+    if (!is_armed_shell || getenv(PRELOAD_MARK))
+        return;
+    const char *audit = env_get(env, "LD_AUDIT");
+    if (audit && strstr(audit, PRELOAD_SHIM))
+        return;
+    log_error("warning: this shell's LD_AUDIT has lost " PRELOAD_SHIM ", and since then only "
+              "srun and Open MPI have given ranks the map; add to that variable, don't replace it");
 }
 
+/* /dev/null is opened for the wrong direction, so that a read or write fails with EBADF. */
 void head_guard_descriptors(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -75,16 +80,18 @@ void head_guard_descriptors(void)
             open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
 }
 
-/* All that we open ourselves is close-on-exec. */
+/* All that we open ourselves is close-on-exec, so a descriptor with no flags is inherited. */
 void head_release_descriptors(void)
 {
-    DIR *open_now = opendir("/proc/self/fd");
-    for (const struct dirent *entry; open_now && (entry = readdir(open_now));) {
-        int fd = (int)text_number(entry->d_name, INT32_MAX);
-        if (fd >= 0 && fd != STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
-            close(fd);
+    DIR *directory = opendir("/proc/self/fd");
+    if (directory) {
+        const struct dirent *entry;
+        while ((entry = readdir(directory))) {
+            int fd = (int)text_number(entry->d_name, INT32_MAX);
+            if (fd >= 0 && fd != STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+                close(fd);
+        }
+        closedir(directory);
     }
-    if (open_now)
-        closedir(open_now);
     head_guard_descriptors();
 }

@@ -1,21 +1,27 @@
-/* What rankenv was started with: its environment and its descriptors. */
+/* The environment and descriptors that rankenv was started with. "Head" is the node where the user
+ * types the command, as opposed to the nodes of the ranks.
+ *
+ * Each of the four environments removes a little more of what rankenv itself added. They are built
+ * on first use, are never NULL, and last as long as the process. */
 #pragma once
 
 #include "proto/util/env.h"
 
+/* As the caller had it, with the variables that the shim hides. */
 const struct env *head_env(void);
-/* The same without our hooks, which is what rules should see and copy. */
+/* Without our hooks. This is what rules should see and copy. */
 const struct env *head_plain_env(void);
-/* The same without the rules that an outer rankenv has given to its command. */
+/* Also without the rules that an outer rankenv run has applied to its command. */
 const struct env *head_launcher_env(void);
-/* And without what this process has of any map as a rank. */
+/* Also without the maps that this process has taken as a rank. */
 const struct env *head_unmapped_env(void);
 
-/* Warns if this shell carries a map, but has lost the variable that hooks most launchers. */
+/* Warns if this shell carries a map, but its LD_AUDIT has lost the shim, which most launchers
+ * need. */
 void head_warn_if_unhooked(void);
 
-/* Keeps our own sockets from landing on a standard descriptor that is closed. Using it still fails,
- * and a program that we start finds it closed. */
+/* Fills each closed standard descriptor, so that none of our sockets gets its number. Using it
+ * still fails, and a program that we start finds it closed. */
 void head_guard_descriptors(void);
-/* Lets go of all inherited descriptors but stderr, so that a pipe ends when a child closes it. */
+/* Closes all inherited descriptors but stderr, so that a pipe ends when our child closes it. */
 void head_release_descriptors(void);

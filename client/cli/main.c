@@ -1,22 +1,29 @@
-/* rankenv: picks the verb. Only the first word can be one; without one the verb is run. */
+/* rankenv: chooses the verb. Only the first word can be one, and without one the verb is run.
+ *
+ * Values on the command line may be secrets. The verbs therefore get a copy of the words, and the
+ * values are overwritten in the originals, which ps shows. */
 #include <stdio.h>
 #include <string.h>
 
 #include "client/cli/head.h"
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
+#include "client/launchers/command_line.h"
 #include "client/launchers/hooks.h"
+#include "proto/util/argv.h"
 #include "proto/util/exec.h"
 #include "proto/util/program.h"
 #include "proto/util/suggest.h"
 #include "proto/util/text.h"
+
+static int run_default_verb(char **args);
 
 static const struct verb {
     const char *name;
     int (*main)(char **args);
     const char *summary;
 } verbs[] = {
-    {"run", verb_run, "run a launcher, a script or any program with a map (the default)"},
+    {"run", run_default_verb, "run a launcher, a script or any program with a map (the default)"},
     {"launch", verb_launch, "start the ranks too"},
     {"exec", verb_exec, "apply a map to this one process"},
     {"publish", verb_publish, "publish a map for every launcher in this shell"},
@@ -32,17 +39,25 @@ static const struct verb {
     {"doctor", verb_doctor, "check the daemon, authentication, nodes and launchers"},
 };
 
+/* `word` may be NULL. */
 static const struct verb *find_verb(const char *word)
 {
-    for (size_t i = 0; word && i < COUNT_OF(verbs); i++)
+    if (!word)
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
         if (strcmp(word, verbs[i].name) == 0)
             return &verbs[i];
     return NULL;
 }
 
-bool verbs_include(const char *word)
+static bool is_verb(const char *word)
 {
     return find_verb(word) != NULL;
+}
+
+static int run_default_verb(char **args)
+{
+    return verb_run(args, is_verb);
 }
 
 static void print_help(void)
@@ -65,26 +80,29 @@ static void print_help(void)
          "125 if rankenv failed, 126 if the command can't run, 127 if it wasn't found.");
 }
 
-/* A first word that is no rule and no program may be a verb with a slip in it. */
+/* A first word that is no rule and no program may be a mistyped verb. */
 static int run_or_suggest(char **args)
 {
     struct error error;
     char path[PATH_MAX];
+    if (args[0][0] == '-' || strpbrk(args[0], "=/"))
+        return run_default_verb(args);
+    if (exec_find(args[0], env_get(head_env(), "PATH"), path, &error) != EXIT_NOT_FOUND)
+        return run_default_verb(args);
+
     struct suggestion nearest = {.typed = args[0]};
-    if (args[0][0] == '-' || strpbrk(args[0], "=/") ||
-        exec_find(args[0], env_get(head_env(), "PATH"), path, &error) != EXIT_NOT_FOUND)
-        return verb_run(args);
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         suggest_offer(&nearest, verbs[i].name);
-    const char *file_hint = hints_file_hint(args[0]);
+    const char *hint = options_file_hint(args[0]);
     if (strcmp(args[0], "version") == 0)
-        log_error("%s; did you mean --version?", error.text);
-    else
-        log_error("%s%s", error.text, *file_hint ? file_hint : nearest.hint);
+        hint = "; did you mean --version?";
+    else if (!*hint)
+        hint = nearest.hint;
+    log_error("%s%s", error.text, hint);
     return EXIT_NOT_FOUND;
 }
 
-static int dispatch(char **args)
+static int dispatch_verb(char **args)
 {
     if (!args[0])
         return log_error("no command given; see rankenv --help");
@@ -102,32 +120,41 @@ static int dispatch(char **args)
     return verb ? verb->main(args + 1) : run_or_suggest(args);
 }
 
-/* Returns a copy of the words, and blots out the values in those that ps shows. All words are
- * treated so, since a command may be another rankenv with rules of its own. */
-static char **take_words(char **shown)
+/* Whether word `i` is the VALUE in a launcher's "-genv NAME VALUE", or the like. */
+static bool is_separate_value(char *const *words, size_t i)
+{
+    if (i < 2)
+        return false;
+    return command_is_option(words[i - 2], "genv env mca gmca") && !strchr(words[i - 1], '=');
+}
+
+/* Returns a copy of the words, and overwrites the values in the originals. The words of the command
+ * are masked too, since it may be another rankenv with rules of its own. */
+static char **copy_and_mask_args(char **shown)
 {
     static struct argv copy;
     argv_init(&copy, (char *[]){NULL});
-    for (; *shown; shown++) {
-        argv_add(&copy, *shown);
-        const char *flag = copy.count > 2 && !copy.failed ? copy.words[copy.count - 3] : "";
-        if (command_is_option(flag, "genv env mca gmca") &&
-            !strchr(copy.words[copy.count - 2], '='))
-            memset(*shown, '*', strlen(*shown));
+    for (size_t i = 0; shown[i]; i++) {
+        argv_add(&copy, shown[i]);
+        check_oom_status(copy.failed ? -1 : 0);
+        if (is_separate_value(copy.words, i))
+            memset(shown[i], '*', strlen(shown[i]));
         /* MXNet's spelling has a colon in place of the equals sign. */
-        char *mark = strpbrk(*shown, "=:");
-        if (mark)
-            memset(mark + 1, '*', strlen(mark + 1));
+        char *separator = strpbrk(shown[i], "=:");
+        if (separator)
+            memset(separator + 1, '*', strlen(separator + 1));
     }
-    return check_oom(copy.failed ? NULL : copy.words);
+    return check_oom(copy.words);
 }
 
 int main(int argc, char **argv)
 {
     head_guard_descriptors();
+    /* The environment is recorded before the shim's variables are removed from it. */
     head_env();
     hooks_leave_process();
-    int status = dispatch(take_words(argv + (argc > 0)));
+    char **args = copy_and_mask_args(argc > 0 ? argv + 1 : argv);
+    int status = dispatch_verb(args);
     if (fflush(stdout) != 0 || ferror(stdout))
         return log_error("can't write to standard output: %m");
     return status;

@@ -1,3 +1,4 @@
+/* Each lookup runs getent with no timeout, and picks one field from its first line. */
 #include "client/cli/name_service.h"
 
 #include <stdio.h>
@@ -7,43 +8,41 @@
 #include "proto/util/program.h"
 
 enum {
-    MAX_BYTES = 64 * 1024,
-    NAME_FIELD = 0,
-    HOME_FIELD = 5,
+    MAX_OUTPUT_BYTES = 64 * 1024,
 };
 
-static char *look_up(const char *database, const char *key, const char *separators, int field)
+static char *getent_field(const char *database, const char *key, const char *separators, int field)
 {
-    struct buffer said = {.cap = MAX_BYTES};
+    struct buffer output = {.cap = MAX_OUTPUT_BYTES};
     char *argv[] = {"getent", "--", (char *)database, (char *)key, NULL};
-    capture_output(argv, SUBPROCESS_NO_TIMEOUT, &said);
-    char *rest = said.data;
+    capture_output(argv, SUBPROCESS_NO_TIMEOUT, &output);
+    char *rest = output.data;
     char *word = strsep(&rest, separators);
-    while (field-- > 0)
+    for (int i = 0; i < field; i++)
         word = strsep(&rest, separators);
-    word = word && *word ? xstrdup(word) : NULL;
-    buffer_release(&said);
-    return word;
+    char *copy = word && *word ? xstrdup(word) : NULL;
+    buffer_release(&output);
+    return copy;
 }
 
-static char *look_up_account(uid_t uid, int field)
+static char *look_up_account(uid_t uid, enum account_field field)
 {
-    char key[16];
+    char key[sizeof "4294967295"];
     snprintf(key, sizeof key, "%u", uid);
-    return look_up("passwd", key, ":\n", field);
+    return getent_field("passwd", key, ":\n", field);
 }
 
 char *name_service_user(uid_t uid)
 {
-    return look_up_account(uid, NAME_FIELD);
+    return look_up_account(uid, ACCOUNT_NAME);
 }
 
 char *name_service_home(uid_t uid)
 {
-    return look_up_account(uid, HOME_FIELD);
+    return look_up_account(uid, ACCOUNT_HOME);
 }
 
 char *name_service_address(const char *host)
 {
-    return look_up("ahosts", host, " \t\n", 0);
+    return getent_field("ahosts", host, " \t\n", 0);
 }

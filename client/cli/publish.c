@@ -1,4 +1,9 @@
-/* rankenv publish: a map for every launcher of a shell. */
+/* rankenv publish: stores a map in a daemon, and prints the code after which every launcher in the
+ * calling shell carries it.
+ *
+ * A new map goes on top of those that the shell carries already. The exception is a map from the
+ * same files as one that this same shell has published: it replaces that one, so that a line which
+ * was deleted from a file no longer applies. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,32 +23,40 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
-/* Of a chain that failed to load. A private daemon that can't be reached has taken its maps along.
- */
-static bool has_ended(const struct map_stack *stack)
+/* For a stack that failed to load: whether that is because one of its maps has ended. The maps of a
+ * private daemon that can't be reached have ended with it. */
+static bool stack_has_ended(const struct map_stack *stack)
 {
     struct ticket ticket;
-    const struct stacked_map *failed = stack->maps;
+    struct error malformed;
+    const struct stacked_map *failed = &stack->maps[0];
     if (stack->count == 0)
         return true;
-    return !failed->map && ticket_parse(failed->ticket, &ticket, &(struct error){0}) == 0 &&
-           (failed->daemon.cause == WIRE__CAUSE__NO_SUCH_MAP ||
-            (failed->daemon.cause == WIRE__CAUSE__UNREACHABLE && !ticket.origin.site));
+    if (failed->map || ticket_parse(failed->ticket, &ticket, &malformed) < 0)
+        return false;
+    if (failed->daemon.cause == WIRE__CAUSE__UNREACHABLE)
+        return !ticket.origin.site;
+    return failed->daemon.cause == WIRE__CAUSE__NO_SUCH_MAP;
 }
 
-/* Leaves the maps that `env` still carries in `chain`, which stays empty if they can't be had. */
+/* Pops the tickets of ended maps from `env`. The maps that it still carries are left in `stack`,
+ * which stays empty if they can't be fetched. */
 static int drop_ended_maps(struct env *env, struct map_stack *stack, struct error *error)
 {
     int dropped = 0;
-    for (const char *ticket; (ticket = env_get(env, TICKET_VARIABLE)) && *ticket; dropped++) {
+    for (;;) {
+        const char *ticket = env_get(env, TICKET_VARIABLE);
+        if (!ticket || !*ticket)
+            break;
         if (map_stack_fetch(stack, ticket, env, error) == 0)
             break;
-        bool ended = has_ended(stack);
+        bool ended = stack_has_ended(stack);
         map_stack_release(stack);
         if (!ended)
             break;
-        if (ticket_stack_pop(env, error) < 0)
+        if (shell_pop_ticket(env, error) < 0)
             return -1;
+        dropped++;
     }
     if (dropped == 1)
         log_error("this shell's earlier map has ended, and is dropped");
@@ -53,75 +66,116 @@ static int drop_ended_maps(struct env *env, struct map_stack *stack, struct erro
     return 0;
 }
 
-/* The shell that reads our output: the nearest ancestor that doesn't write to the same place. A
- * script or subshell that publishes the files again must leave its parent's map as it is. */
-static uint64_t identify_shell(void)
+static bool writes_to_pipe(pid_t pid, const struct stat *pipe_status)
 {
     char path[64];
-    struct stat ours = {0};
-    struct stat theirs;
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/fd/1", pid);
+    if (!S_ISFIFO(pipe_status->st_mode) || stat(path, &status) < 0)
+        return false;
+    return status.st_dev == pipe_status->st_dev && status.st_ino == pipe_status->st_ino;
+}
+
+/* Returns a number for the shell that reads our output, which is the nearest ancestor that doesn't
+ * write to the same pipe. A script or subshell that publishes the same files gets another number,
+ * and so leaves its parent's map as it is. */
+static uint64_t identify_shell(void)
+{
+    struct stat our_stdout = {0};
     struct process shell = {.parent = getppid()};
-    fstat(STDOUT_FILENO, &ours);
-    do {
-        if (!process_read(shell.parent, &shell))
+    fstat(STDOUT_FILENO, &our_stdout);
+    while (process_read(shell.parent, &shell)) {
+        if (!writes_to_pipe(shell.pid, &our_stdout))
             break;
-        snprintf(path, sizeof path, "/proc/%d/fd/1", shell.pid);
-    } while (S_ISFIFO(ours.st_mode) && stat(path, &theirs) == 0 && theirs.st_dev == ours.st_dev &&
-             theirs.st_ino == ours.st_ino);
+    }
     return shell.start_ticks << 32 | (uint64_t)shell.pid;
 }
 
-/* Replaces the map that this shell has published from the same files. Returns 1 if that has been
- * done in its place, and 0 if `map` is still to be published. */
+/* Returns the outermost map of the stack that has the same files key as `map`, or NULL. */
+static const struct stacked_map *find_same_files(const struct map_stack *stack,
+                                                 const struct map *map)
+{
+    if (!map_files_key(map))
+        return NULL;
+    for (size_t i = 0; i < stack->count; i++)
+        if (map_files_key(stack->maps[i].map) == map_files_key(map))
+            return &stack->maps[i];
+    return NULL;
+}
+
+/* Replaces the map that this shell has published from the same files. Returns 1 if `map` has become
+ * its next version, 0 if `map` is still to be published, or -1. */
 static int replace_same_files(const struct map *map, const struct publication *publication,
                               const struct map_stack *stack, struct env *env, struct error *error)
 {
     struct arena arena = {0};
     struct map_handle old;
-    size_t which = 0;
-    while (which < stack->count && map_files_key(stack->maps[which].map) != map_files_key(map))
-        which++;
-    if (!map_files_key(map) || which == stack->count)
+    const struct stacked_map *same = find_same_files(stack, map);
+    if (!same)
         return 0;
-    if (maps_open(&old, stack->maps[which].ticket, env, error) < 0)
+    if (maps_open(&old, same->ticket, env, error) < 0)
         return -1;
+
+    int result = -1;
     const Wire__Status *status = maps_inspect(&old, &arena, error);
-    int result = status ? 0 : -1;
-    if (status && (!publication->name || strcmp(status->summary->name, publication->name) == 0)) {
-        /* A new version can't have another lifetime or transport. */
-        if (!publication->ttl_seconds && !publication->transport)
-            result = maps_overwrite(&old, map, &arena, error) ? 1 : -1;
-        else if (which + 1 == stack->count)
-            result = maps_withdraw(&old, &arena, error) ? ticket_stack_pop(env, error) : -1;
+    if (!status)
+        goto out;
+    if (publication->name && strcmp(status->summary->name, publication->name) != 0) {
+        result = 0;
+        goto out;
     }
+    if (!publication->ttl_seconds && !publication->transport) {
+        result = maps_overwrite(&old, map, &arena, error) ? 1 : -1;
+        goto out;
+    }
+    /* A new version can't have another lifetime or transport, so a new map is needed. The old one
+     * is withdrawn, unless others build on it. */
+    if (same != &stack->maps[stack->count - 1])
+        result = 0;
+    else if (maps_withdraw(&old, &arena, error))
+        result = shell_pop_ticket(env, error);
+out:
     daemon_close(&old.daemon);
     arena_release(&arena);
     return result;
 }
 
-static int publish_anew(const struct map *map, const struct publication *publication,
-                        const struct shell *shell, struct env *env, struct error *error)
+static int print_push_ticket(const char *ticket, const struct shell *shell, struct env *env,
+                             struct error *error)
+{
+    if (shell_push_ticket(env, ticket, error) < 0)
+        return -1;
+    return shell_print_changes(shell, head_env(), env, error);
+}
+
+static int publish_new_map(const struct map *map, const struct publication *publication,
+                           const struct shell *shell, struct env *env, struct error *error)
 {
     struct arena arena = {0};
     struct map_handle handle;
+    int result = -1;
     const Wire__Summary *summary =
         maps_publish(&handle.daemon, map, publication, env, &arena, error);
-    int result = -1;
-    if (summary) {
-        if (ticket_stack_push(env, summary->ticket, error) == 0)
-            result = shell_print_changes(shell, head_env(), env, error);
-        text_copy(handle.ticket, sizeof handle.ticket, summary->ticket);
-        if (result < 0)
-            maps_withdraw(&handle, &arena, &(struct error){0});
+    if (!summary)
+        goto out;
+    text_copy(handle.ticket, sizeof handle.ticket, summary->ticket);
+    if (print_push_ticket(summary->ticket, shell, env, error) < 0) {
+        /* No shell has the ticket, so nobody would withdraw the map later. */
+        struct error ignored;
+        maps_withdraw(&handle, &arena, &ignored);
+        goto out;
     }
-    if (result == 0 && isatty(STDOUT_FILENO))
+    if (isatty(STDOUT_FILENO))
         log_error("the map is published; for this shell to carry it, eval the lines above");
+    result = 0;
+out:
     daemon_close(&handle.daemon);
     arena_release(&arena);
     return result;
 }
 
-/* What a map that is in force sets can't be told here. */
+/* Checks the variables that the map's rules read. There is no warning under an outer map, which may
+ * set the one that is missing here. */
 static int check_names(const struct map *map, const struct map_stack *outer, struct error *error)
 {
     int lacks = map_check_names(map, head_plain_env(), error);
@@ -130,28 +184,35 @@ static int check_names(const struct map *map, const struct map_stack *outer, str
     return lacks < 0 ? -1 : 0;
 }
 
-static int publish(struct map *map, const struct publication *publication,
-                   const struct shell *shell, struct error *error)
+static int publish_for_shell(struct map *map, const struct publication *publication,
+                             const struct shell *shell, struct error *error)
 {
     struct map_stack stack = {0};
     struct env *env = check_oom(env_copy(head_env()));
+    int result = -1;
     if (map_files_key(map))
         map_set_files_key(map, map_files_key(map) ^ identify_shell());
-    int result = drop_ended_maps(env, &stack, error) < 0 || check_names(map, &stack, error) < 0
-                     ? -1
-                     : replace_same_files(map, publication, &stack, env, error);
-    if (result == 0)
-        result = publish_anew(map, publication, shell, env, error);
-    else if (result > 0)
-        result = hooks_turn_on(env, env_get(env, TICKET_VARIABLE), error) < 0
-                     ? -1
-                     : shell_print_changes(shell, head_env(), env, error);
+    if (drop_ended_maps(env, &stack, error) < 0)
+        goto out;
+    if (check_names(map, &stack, error) < 0)
+        goto out;
+    int replaced = replace_same_files(map, publication, &stack, env, error);
+    if (replaced < 0)
+        goto out;
+    if (!replaced) {
+        result = publish_new_map(map, publication, shell, env, error);
+        goto out;
+    }
+    if (hooks_turn_on(env, env_get(env, TICKET_VARIABLE), error) < 0)
+        goto out;
+    result = shell_print_changes(shell, head_env(), env, error);
+out:
     map_stack_release(&stack);
     env_destroy(env);
     return result;
 }
 
-static int take_ttl(void *arg, const char *value, struct error *error)
+static int set_ttl(void *arg, const char *value, struct error *error)
 {
     int64_t seconds = text_duration(value);
     if (seconds <= 0)
@@ -160,7 +221,7 @@ static int take_ttl(void *arg, const char *value, struct error *error)
     return 0;
 }
 
-static int take_name(void *arg, const char *value, struct error *error)
+static int set_name(void *arg, const char *value, struct error *error)
 {
     if (strchr(value, '='))
         return error_set(error, "'%s' would be taken for a rule; choose another name", value);
@@ -176,9 +237,9 @@ int verb_publish(char **args)
     const char *transport = NULL;
     struct map *map = check_oom(map_create());
     const struct option_spec options[] = {
-        {"--name", NULL, "NAME", "what to call it in other commands", .take = take_name,
+        {"--name", NULL, "NAME", "what to call it in other commands", .take = set_name,
          .arg = &publication},
-        {"--ttl", NULL, "TIME", "end it after this long: 90s, 15m, 2h, 7d", .take = take_ttl,
+        {"--ttl", NULL, "TIME", "end it after this long: 90s, 15m, 2h, 7d", .take = set_ttl,
          .arg = &publication},
         {"--transport", NULL, "auto|tcp|pmix", "how the map travels between nodes",
          .value = &transport},
@@ -199,16 +260,22 @@ int verb_publish(char **args)
             "unused for seven days. Publishing the same files again replaces their map.",
         .options = options,
     };
-    shell_fail_aloud();
+    shell_print_false_on_failure();
     char **rest = options_read(&command, args, map);
-    const struct shell *shell = shell_named(shell_name, &error);
-    const char *hint = *rest ? hints_file_hint(*rest) : "";
     int result = -1;
-    if (*rest)
+    if (*rest) {
+        const char *hint = options_file_hint(*rest);
         error_set(&error, "'%s' is no rule, and publish runs no command%s", *rest,
                   *hint ? hint : "; see rankenv publish --help");
-    else if (shell && settings_transport(transport, &publication.transport, &error) == 0)
-        result = publish(map, &publication, shell, &error);
+        goto out;
+    }
+    const struct shell *shell = shell_named(shell_name, &error);
+    if (!shell)
+        goto out;
+    if (settings_transport(transport, &publication.transport, &error) < 0)
+        goto out;
+    result = publish_for_shell(map, &publication, shell, &error);
+out:
     map_destroy(map);
     return result < 0 ? log_error("%s", error.text) : 0;
 }

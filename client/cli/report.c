@@ -1,3 +1,4 @@
+/* Everything goes to stdout, whose errors main checks once at the end. */
 #include "client/cli/report.h"
 
 #include <inttypes.h>
@@ -34,7 +35,8 @@ void report_line(const char *format, ...)
     va_start(args, format);
     int length = vasprintf(&line, format, args);
     va_end(args);
-    for (const char *byte = check_oom(length < 0 ? NULL : line); *byte; byte++)
+    check_oom_status(length < 0 ? -1 : 0);
+    for (const char *byte = line; *byte; byte++)
         putchar((unsigned char)*byte < ' ' || *byte == 0x7f ? '?' : *byte);
     putchar('\n');
     free(line);
@@ -44,10 +46,12 @@ struct ticket report_ticket(const Wire__Summary *summary)
 {
     struct ticket ticket;
     struct error malformed;
-    return ticket_parse(summary->ticket, &ticket, &malformed) == 0 ? ticket : (struct ticket){0};
+    if (ticket_parse(summary->ticket, &ticket, &malformed) < 0)
+        return (struct ticket){0};
+    return ticket;
 }
 
-static const char *lifetime(const Wire__Summary *summary)
+static const char *lifetime_keyword(const Wire__Summary *summary)
 {
     if (summary->held)
         return "run";
@@ -56,19 +60,30 @@ static const char *lifetime(const Wire__Summary *summary)
     return summary->ends_with_job ? "job" : "unused";
 }
 
+static json_t *string_or_null(const char *text)
+{
+    return *text ? report_string(text) : json_null();
+}
+
 json_t *report_summary_json(const Wire__Summary *summary)
 {
     struct ticket ticket = report_ticket(summary);
-    return check_oom(json_pack(
-        "{s:s, s:o, s:o, s:I, s:I, s:o, s:s, s:I, s:I, s:I, s:s, s:o, s:o}", "id", ticket.id,
-        "name", *summary->name ? report_string(summary->name) : json_null(), "ticket",
-        report_string(summary->ticket), "version", (json_int_t)summary->version, "owner",
-        (json_int_t)summary->owner, "host", report_string(ticket.origin.host), "daemon",
-        ticket.origin.site ? "site" : "private", "bytes", (json_int_t)summary->bytes,
-        "launch_count", (json_int_t)summary->launches, "published_at",
-        (json_int_t)summary->published_at, "ends", lifetime(summary), "expires_at",
-        summary->expires_at ? json_integer(summary->expires_at) : json_null(), "outer",
-        *summary->outer ? report_string(summary->outer) : json_null()));
+    json_t *object = check_oom(json_object());
+    json_object_set_new(object, "id", report_string(ticket.id));
+    json_object_set_new(object, "name", string_or_null(summary->name));
+    json_object_set_new(object, "ticket", report_string(summary->ticket));
+    json_object_set_new(object, "version", json_integer(summary->version));
+    json_object_set_new(object, "owner", json_integer(summary->owner));
+    json_object_set_new(object, "host", report_string(ticket.origin.host));
+    json_object_set_new(object, "daemon", report_string(ticket.origin.site ? "site" : "private"));
+    json_object_set_new(object, "bytes", json_integer((json_int_t)summary->bytes));
+    json_object_set_new(object, "launch_count", json_integer((json_int_t)summary->launches));
+    json_object_set_new(object, "published_at", json_integer(summary->published_at));
+    json_object_set_new(object, "ends", report_string(lifetime_keyword(summary)));
+    json_object_set_new(object, "expires_at",
+                        summary->expires_at ? json_integer(summary->expires_at) : json_null());
+    json_object_set_new(object, "outer", string_or_null(summary->outer));
+    return object;
 }
 
 void report_duration(int64_t seconds, char *text, size_t size)
@@ -84,14 +99,16 @@ void report_duration(int64_t seconds, char *text, size_t size)
              units[unit].letter);
 }
 
-void report_ending(const Wire__Summary *summary, char *text, size_t size)
+void report_lifetime(const Wire__Summary *summary, char *text, size_t size)
 {
-    char left[24];
+    char left[REPORT_DURATION_SIZE];
     report_duration(summary->expires_at - time(NULL), left, sizeof left);
     if (summary->held)
         snprintf(text, size, "with its run");
     else if (summary->expires_at)
         snprintf(text, size, "in %s", left);
+    else if (summary->ends_with_job)
+        snprintf(text, size, "with its job");
     else
-        snprintf(text, size, summary->ends_with_job ? "with its job" : "when unused for 7d");
+        snprintf(text, size, "when unused for 7d");
 }

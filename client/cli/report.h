@@ -1,4 +1,7 @@
-/* What list and status share in showing a published map, as text and as JSON. */
+/* Prints what a daemon has told us, as text or JSON, for list, status, explain and doctor.
+ *
+ * Names and reasons may come from another user or node, so no byte of them is trusted to be valid
+ * UTF-8 or harmless to a terminal. */
 #pragma once
 
 #include <jansson.h>
@@ -6,17 +9,24 @@
 #include "proto/wire/message.h"
 #include "proto/wire/ticket.h"
 
-/* Never NULL: bytes that aren't UTF-8 become "?". */
+/* Buffer sizes for report_duration and report_lifetime. */
+enum {
+    REPORT_DURATION_SIZE = 24,
+    REPORT_LIFETIME_SIZE = 48,
+};
+
+/* Returns a new JSON string, never NULL. If the text isn't UTF-8, all but ASCII becomes "?". */
 json_t *report_string(const char *text);
-/* Prints it and lets it go. */
+/* Prints the value and drops the caller's reference. NULL is taken to mean that memory ran out. */
 void report_print_json(json_t *value);
-/* A line of text in which nothing can act on the terminal. */
+/* Prints one line, with "?" for each control character. */
 void report_line(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* What the summary's ticket holds; all blank if it can't be read. */
+/* Returns the summary's ticket, parsed, or a zeroed one if it is malformed. */
 struct ticket report_ticket(const Wire__Summary *summary);
+/* Returns a new JSON object that describes the map. */
 json_t *report_summary_json(const Wire__Summary *summary);
-/* What will end the map: "in 2h", "with its job", and so on. */
-void report_ending(const Wire__Summary *summary, char *text, size_t size);
-/* "45s", "12m", "3h" or "2d". */
+/* Writes when the map will end: "in 2h", "with its job", and so on. */
+void report_lifetime(const Wire__Summary *summary, char *text, size_t size);
+/* Writes "45s", "12m", "3h" or "2d", in the largest unit that gives at least 2. */
 void report_duration(int64_t seconds, char *text, size_t size);

@@ -1,19 +1,23 @@
-/* rankenv run, for the verbs that end up calling a launcher too. */
+/* The work of rankenv run, which launch --via uses too once it has composed a launcher's command.
+ */
 #pragma once
 
 #include "proto/map/map.h"
 #include "proto/util/env.h"
 #include "proto/wire/message.h"
 
+/* Everything in it is borrowed. */
 struct run {
     const struct map *map;
     char **argv;
-    const struct env *env; /* the command's, before the hooks; NULL for our own */
+    const struct env *env; /* the command's, without the hooks; NULL for our own */
     Wire__Transport transport;
     bool allow_missing;
-    bool is_launcher; /* whatever its name */
+    bool is_launcher; /* treat the command as a launcher, whatever its name */
+    bool is_verb; /* argv[0] is also a verb, which the message says if there is no such program */
 };
 
 /* Publishes the map, runs the command with the hooks on, withdraws the map and checks the receipts.
- * Returns the exit status, having said what went wrong. Stdin and stdout go to the command. */
+ * It prints what went wrong, and returns the exit status. If Ctrl-C killed the command, it kills
+ * this process too. Afterwards stdin and stdout are closed, since the command took them over. */
 int run_command(const struct run *run);

@@ -1,3 +1,4 @@
+/* Values are printed in single quotes. The table says what each shell can't have between those. */
 #include "client/cli/shell.h"
 
 #include <signal.h>
@@ -30,8 +31,10 @@ static const struct shell shells[] = {
 
 const struct shell *shell_named(const char *name, struct error *error)
 {
+    if (!name)
+        return &shells[0];
     for (size_t i = 0; i < COUNT_OF(shells); i++)
-        if (!name || text_is_one_of(text_basename(name), shells[i].names))
+        if (text_is_one_of(text_basename(name), shells[i].names))
             return &shells[i];
     error_set(error, "--shell is sh, bash, zsh, csh or fish, not '%s'", name);
     return NULL;
@@ -56,22 +59,32 @@ static int add_assignment(const struct shell *shell, const struct env_variable *
     return 0;
 }
 
+static int add_changes(const struct shell *shell, const struct env *from, const struct env *to,
+                       struct buffer *code, struct error *error)
+{
+    struct env_variable change;
+    for (size_t cursor = 0; env_next_change(from, to, &cursor, &change);) {
+        if (!change.value)
+            buffer_format(code, "%s%s;\n", shell->unset, change.name);
+        else if (add_assignment(shell, &change, code, error) < 0)
+            return -1;
+    }
+    if (code->failed || env_failed(to))
+        return error_no_memory(error);
+    return 0;
+}
+
 int shell_print_changes(const struct shell *shell, const struct env *from, const struct env *to,
                         struct error *error)
 {
     struct buffer code = {0};
-    struct env_variable change;
-    int result = 0;
-    for (size_t cursor = 0; result == 0 && env_next_change(from, to, &cursor, &change);) {
-        if (change.value)
-            result = add_assignment(shell, &change, &code, error);
-        else
-            buffer_format(&code, "%s%s;\n", shell->unset, change.name);
-    }
-    if (result == 0 && (code.failed || env_failed(to)))
-        result = error_no_memory(error);
-    if (result == 0 && io_write_all(STDOUT_FILENO, code.data, code.size) < 0)
-        result = error_set(error, "can't write to standard output: %m");
+    int result = -1;
+    if (add_changes(shell, from, to, &code, error) < 0)
+        goto out;
+    result = io_write_all(STDOUT_FILENO, code.data, code.size);
+    if (result < 0)
+        error_set(error, "can't write to standard output: %m");
+out:
     buffer_release(&code);
     return result;
 }
@@ -82,13 +95,14 @@ static void print_failure(int status, void *unused)
         puts("false;");
 }
 
-void shell_fail_aloud(void)
+void shell_print_false_on_failure(void)
 {
+    /* A closed pipe must be an error, so that publish can withdraw the map that nobody got. */
     signal(SIGPIPE, SIG_IGN);
     on_exit(print_failure, NULL);
 }
 
-int ticket_stack_push(struct env *env, const char *ticket, struct error *error)
+int shell_push_ticket(struct env *env, const char *ticket, struct error *error)
 {
     const char *present = env_get(env, TICKET_VARIABLE);
     const char *earlier = env_get(env, EARLIER_TICKETS_VARIABLE);
@@ -100,12 +114,13 @@ int ticket_stack_push(struct env *env, const char *ticket, struct error *error)
     return hooks_turn_on(env, ticket, error);
 }
 
-int ticket_stack_pop(struct env *env, struct error *error)
+int shell_pop_ticket(struct env *env, struct error *error)
 {
     const char *earlier = env_get(env, EARLIER_TICKETS_VARIABLE);
     char ticket[TICKET_TEXT_SIZE];
     hooks_disarm(env);
-    /* A shell that has the shim would put a missing ticket back, as it does after env -i. */
+    /* In a shell that has loaded the shim, the ticket is emptied and not unset. The shim would put
+     * a missing ticket back, as it does after env -i. */
     if (!earlier)
         return getenv(PRELOAD_MARK) ? env_set(env, TICKET_VARIABLE, "") : 0;
     const char *comma = strchr(earlier, ',');
@@ -115,13 +130,15 @@ int ticket_stack_pop(struct env *env, struct error *error)
     return hooks_turn_on(env, ticket, error);
 }
 
-bool ticket_stack_drop(struct env *env, const char *ticket)
+bool shell_drop_ticket(struct env *env, const char *ticket)
 {
     const char *earlier = env_get(env, EARLIER_TICKETS_VARIABLE);
     char *list = xstrdup(earlier ? earlier : "");
     struct buffer kept = {0};
     bool found = false;
-    for (char *rest = list, *each; (each = strsep(&rest, ","));) {
+    char *rest = list;
+    while (rest) {
+        const char *each = strsep(&rest, ",");
         if (strcmp(each, ticket) == 0)
             found = true;
         else

@@ -1,4 +1,5 @@
-
+/* rankenv status: shows which ranks took which version of a map. With --daemon or --prometheus it
+ * shows the health of this node's daemon instead. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,16 +17,15 @@
 #include "proto/util/program.h"
 #include "proto/util/table.h"
 
-/* rankenv status --daemon. */
+enum {
+    MAX_REASONS_SHOWN = 10 /* for each launch */
+};
 
 enum health_format {
     HEALTH_TEXT,
     HEALTH_JSON,
     HEALTH_PROMETHEUS,
 };
-
-/* Asks the site daemon, or else the user's own. Returns the exit status: 1 if it has a problem. */
-int health_show(enum health_format format);
 
 static void print_health_text(const Wire__Health *health)
 {
@@ -47,23 +47,28 @@ static void print_health_json(const Wire__Health *health)
     for (size_t i = 0; i < health->n_metrics; i++)
         json_object_set_new(metrics, health->metrics[i]->name,
                             json_integer((json_int_t)health->metrics[i]->value));
-    report_print_json(json_pack("{s:o, s:o, s:o, s:I, s:b, s:o, s:o}", "version",
-                                report_string(health->version), "host", report_string(health->host),
-                                "mode", report_string(health->mode), "pid", (json_int_t)health->pid,
-                                "healthy", health->n_problems == 0, "problems", problems, "metrics",
-                                metrics));
+
+    json_t *object = check_oom(json_object());
+    json_object_set_new(object, "version", report_string(health->version));
+    json_object_set_new(object, "host", report_string(health->host));
+    json_object_set_new(object, "mode", report_string(health->mode));
+    json_object_set_new(object, "pid", json_integer(health->pid));
+    json_object_set_new(object, "healthy", json_boolean(health->n_problems == 0));
+    json_object_set_new(object, "problems", problems);
+    json_object_set_new(object, "metrics", metrics);
+    report_print_json(object);
 }
 
 static void print_metric(const char *name, bool counter, const char *help, uint64_t value)
 {
-    const char *ending = counter ? "_total" : "";
-    report_line("# HELP rankenv_%s%s %s.", name, ending, help);
-    report_line("# TYPE rankenv_%s%s %s", name, ending, counter ? "counter" : "gauge");
-    report_line("rankenv_%s%s %" PRIu64, name, ending, value);
+    const char *suffix = counter ? "_total" : "";
+    report_line("# HELP rankenv_%s%s %s.", name, suffix, help);
+    report_line("# TYPE rankenv_%s%s %s", name, suffix, counter ? "counter" : "gauge");
+    report_line("rankenv_%s%s %" PRIu64, name, suffix, value);
 }
 
-/* No label holds anything that a user chose. */
-static void print_prometheus(const Wire__Health *health)
+/* `health` is NULL if the daemon didn't answer. Nothing that a user chose is printed. */
+static void print_health_prometheus(const Wire__Health *health)
 {
     print_metric("up", false, "Whether the daemon answers", health != NULL);
     if (!health)
@@ -75,8 +80,8 @@ static void print_prometheus(const Wire__Health *health)
                      health->metrics[i]->help, health->metrics[i]->value);
 }
 
-/* This process's own daemon, or else another of its job. */
-static uint64_t nearest_scope(void)
+/* Returns the scope of this process's own private daemon, or else of another in its job. */
+static uint64_t find_nearest_scope(void)
 {
     uint64_t scope = daemon_scope_home(head_env());
     enum daemon_distance nearest = DAEMON_FOREIGN;
@@ -94,59 +99,65 @@ static uint64_t nearest_scope(void)
     return scope;
 }
 
-int health_show(enum health_format format)
+/* Asks the site daemon, or else the user's own. Returns the exit status, which is 1 if the daemon
+ * has a problem. For Prometheus a problem is only a metric. */
+static int show_health(enum health_format format)
 {
     struct error error;
     struct arena arena = {0};
     enum daemon_setting wanted;
     if (settings_daemon(head_env(), &wanted, &error) < 0)
         return log_error("%s", error.text);
-    struct daemon daemon = daemon_running(DAEMON_HOME, nearest_scope());
+    struct daemon daemon = daemon_running(DAEMON_HOME, find_nearest_scope());
     daemon.choice.site = wanted != DAEMON_SETTING_PRIVATE;
     daemon.choice.home = wanted != DAEMON_SETTING_SITE;
     const Wire__Message *reply = daemon_ask(&daemon, BARE_MESSAGE(CHECK_HEALTH, check_health),
                                             WIRE__MESSAGE__BODY_HEALTH, 0, &arena, &error);
+    const Wire__Health *health = reply ? reply->health : NULL;
     if (format == HEALTH_PROMETHEUS)
-        print_prometheus(reply ? reply->health : NULL);
-    else if (reply)
-        (format == HEALTH_JSON ? print_health_json : print_health_text)(reply->health);
-    int status = reply ? reply->health->n_problems > 0 && format != HEALTH_PROMETHEUS
-                       : log_error("%s", error.text);
+        print_health_prometheus(health);
+    else if (health && format == HEALTH_JSON)
+        print_health_json(health);
+    else if (health)
+        print_health_text(health);
+
+    int status = 0;
+    if (!health)
+        status = log_error("%s", error.text);
+    else if (health->n_problems > 0 && format != HEALTH_PROMETHEUS)
+        status = 1;
     daemon_close(&daemon);
     arena_release(&arena);
     return status;
 }
 
-/* rankenv status: who took which version of a map. */
-
-/* "n[1-2]: ranks 0-3 WHAT", or without the ranks where the launcher numbers none. */
-static void print_roll(struct rank_set roll, const char *what, const char *detail)
+/* Prints "n[1-2]: ranks 0-3 WHAT", without the ranks if they have no numbers. Releases the set. */
+static void print_rank_set(struct rank_set set, const char *what, const char *detail)
 {
-    if (roll.rank_count)
-        report_line("  %s: %s %s %s%s", buffer_text(&roll.hosts), rank_set_noun(&roll),
-                    buffer_text(&roll.ranks), what, detail);
+    if (set.rank_count)
+        report_line("  %s: %s %s %s%s", buffer_text(&set.hosts), rank_set_noun(&set),
+                    buffer_text(&set.ranks), what, detail);
     else
-        report_line("  %s: %s%s", buffer_text(&roll.hosts), what, detail);
-    rank_set_release(&roll);
+        report_line("  %s: %s%s", buffer_text(&set.hosts), what, detail);
+    rank_set_release(&set);
 }
 
+/* Prints a line for each different reason. */
 static void print_failures(const Wire__LaunchStatus *launch)
 {
-    enum {
-        MAX_REASONS = 10
-    };
     struct table shown = {0};
-    for (size_t i = 0; i < launch->n_receipts && shown.count < MAX_REASONS; i++) {
+    for (size_t i = 0; i < launch->n_receipts && shown.count < MAX_REASONS_SHOWN; i++) {
         char *reason = launch->receipts[i]->reason;
         if (launch->receipts[i]->outcome != WIRE__OUTCOME__FAILED || table_get(&shown, reason))
             continue;
         check_oom_status(table_put(&shown, reason, reason));
-        print_roll(rank_set_of(launch, WIRE__OUTCOME__FAILED, reason), "failed: ", reason);
+        print_rank_set(rank_set_with_outcome(launch, WIRE__OUTCOME__FAILED, reason),
+                       "failed: ", reason);
     }
     table_release(&shown);
 }
 
-static bool came_by(const Wire__LaunchStatus *launch, const char *transport)
+static bool used_transport(const Wire__LaunchStatus *launch, const char *transport)
 {
     for (size_t i = 0; i < launch->n_receipts; i++)
         if (strcmp(launch->receipts[i]->transport, transport) == 0)
@@ -154,21 +165,31 @@ static bool came_by(const Wire__LaunchStatus *launch, const char *transport)
     return false;
 }
 
+static const char *describe_transports(const Wire__LaunchStatus *launch)
+{
+    bool tcp = used_transport(launch, "tcp");
+    bool pmix = used_transport(launch, "pmix");
+    if (tcp && pmix)
+        return ", over tcp and pmix";
+    if (tcp)
+        return ", over tcp";
+    return pmix ? ", over pmix" : "";
+}
+
 static void print_launch(const Wire__LaunchStatus *launch)
 {
-    static const char *const ways[] = {"", ", over tcp", ", over pmix", ", over tcp and pmix"};
-    char age[24];
-    char count[48];
+    char age[REPORT_DURATION_SIZE];
+    char of_size[24] = "";
     char version[16];
     report_duration(time(NULL) - launch->started_at, age, sizeof age);
-    snprintf(count, sizeof count, launch->launch->size ? "%u of %u" : "%u", launch->took,
-             launch->launch->size);
+    if (launch->launch->size)
+        snprintf(of_size, sizeof of_size, " of %u", launch->launch->size);
     snprintf(version, sizeof version, "%u", launch->version);
-    report_line("%s launch %s, %s ago: %s took the map%s", launch->launch->launcher,
-                launch->launch->id, age, count,
-                ways[came_by(launch, "tcp") | came_by(launch, "pmix") << 1]);
+    report_line("%s launch %s, %s ago: %u%s took the map%s", launch->launch->launcher,
+                launch->launch->id, age, launch->took, of_size, describe_transports(launch));
     if (launch->took && launch->n_receipts)
-        print_roll(rank_set_of(launch, WIRE__OUTCOME__TOOK, NULL), "took version ", version);
+        print_rank_set(rank_set_with_outcome(launch, WIRE__OUTCOME__TOOK, NULL), "took version ",
+                       version);
     print_failures(launch);
     struct rank_set missing = rank_set_of_missing(launch);
     if (missing.hosts.size)
@@ -178,15 +199,15 @@ static void print_launch(const Wire__LaunchStatus *launch)
     rank_set_release(&missing);
 }
 
-static void print_text(const Wire__Status *status)
+static void print_map_text(const Wire__Status *status)
 {
     const Wire__Summary *map = status->summary;
     struct ticket ticket = report_ticket(map);
-    char ending[48];
-    report_ending(map, ending, sizeof ending);
+    char lifetime[REPORT_LIFETIME_SIZE];
+    report_lifetime(map, lifetime, sizeof lifetime);
     report_line("map %s%s%s, version %u, in the %s daemon on %s; ends %s", ticket.id,
                 *map->name ? " named " : "", map->name, map->version,
-                ticket.origin.site ? "site" : "private", ticket.origin.host, ending);
+                ticket.origin.site ? "site" : "private", ticket.origin.host, lifetime);
     if (map->launches == 0)
         puts("no launch has taken it yet");
     if (map->launches > status->n_launches)
@@ -196,42 +217,46 @@ static void print_text(const Wire__Status *status)
         print_launch(status->launches[i]);
 }
 
-static json_t *receipts_json(const Wire__LaunchStatus *launch)
+static json_t *receipt_json(const Wire__Receipt *receipt)
 {
-    json_t *list = check_oom(json_array());
-    for (size_t i = 0; i < launch->n_receipts; i++) {
-        const Wire__Receipt *receipt = launch->receipts[i];
-        bool failed = receipt->outcome == WIRE__OUTCOME__FAILED;
-        if (!rank_set_is_answer(receipt))
-            continue;
-        struct rank_set roll = rank_set_of_receipt(receipt);
-        json_array_append_new(
-            list,
-            json_pack("{s:o, s:s, s:s, s:o, s:o}", "host", report_string(receipt->host), "ranks",
-                      buffer_text(&roll.ranks), "outcome", failed ? "failed" : "took", "reason",
-                      failed ? report_string(receipt->reason) : json_null(), "transport",
-                      report_string(*receipt->transport ? receipt->transport : "local")));
-        rank_set_release(&roll);
-    }
-    return list;
+    bool failed = receipt->outcome == WIRE__OUTCOME__FAILED;
+    const char *transport = *receipt->transport ? receipt->transport : "local";
+    struct rank_set set = rank_set_of_receipt(receipt);
+    json_t *object = check_oom(json_object());
+    json_object_set_new(object, "host", report_string(receipt->host));
+    json_object_set_new(object, "ranks", report_string(buffer_text(&set.ranks)));
+    json_object_set_new(object, "outcome", report_string(failed ? "failed" : "took"));
+    json_object_set_new(object, "reason", failed ? report_string(receipt->reason) : json_null());
+    json_object_set_new(object, "transport", report_string(transport));
+    rank_set_release(&set);
+    return object;
 }
 
 static json_t *launch_json(const Wire__LaunchStatus *launch)
 {
+    json_t *receipts = check_oom(json_array());
+    for (size_t i = 0; i < launch->n_receipts; i++)
+        if (rank_set_receipt_is_final(launch->receipts[i]))
+            json_array_append_new(receipts, receipt_json(launch->receipts[i]));
+
     struct rank_set missing = rank_set_of_missing(launch);
     uint32_t size = launch->launch->size;
-    json_t *object = json_pack(
-        "{s:o, s:o, s:I, s:I, s:o, s:I, s:I, s:b, s:s, s:o}", "id",
-        report_string(launch->launch->id), "launcher", report_string(launch->launch->launcher),
-        "version", (json_int_t)launch->version, "started_at", (json_int_t)launch->started_at,
-        "size", size ? json_integer(size) : json_null(), "took", (json_int_t)launch->took, "failed",
-        (json_int_t)launch->failed, "complete", rank_set_is_complete(launch), "missing",
-        buffer_text(&missing.ranks), "receipts", receipts_json(launch));
+    json_t *object = check_oom(json_object());
+    json_object_set_new(object, "id", report_string(launch->launch->id));
+    json_object_set_new(object, "launcher", report_string(launch->launch->launcher));
+    json_object_set_new(object, "version", json_integer(launch->version));
+    json_object_set_new(object, "started_at", json_integer(launch->started_at));
+    json_object_set_new(object, "size", size ? json_integer(size) : json_null());
+    json_object_set_new(object, "took", json_integer(launch->took));
+    json_object_set_new(object, "failed", json_integer(launch->failed));
+    json_object_set_new(object, "complete", json_boolean(rank_set_launch_is_complete(launch)));
+    json_object_set_new(object, "missing", report_string(buffer_text(&missing.ranks)));
+    json_object_set_new(object, "receipts", receipts);
     rank_set_release(&missing);
     return object;
 }
 
-static void print_json(const Wire__Status *status)
+static void print_map_json(const Wire__Status *status)
 {
     json_t *map = report_summary_json(status->summary);
     json_t *launches = check_oom(json_array());
@@ -247,10 +272,13 @@ static int show_map(const char *name, bool json)
     struct arena arena = {0};
     struct map_handle map;
     head_warn_if_unhooked();
-    const Wire__Status *status =
-        maps_open(&map, name, head_env(), &error) < 0 ? NULL : maps_inspect(&map, &arena, &error);
-    if (status)
-        (json ? print_json : print_text)(status);
+    const Wire__Status *status = NULL;
+    if (maps_open(&map, name, head_env(), &error) == 0)
+        status = maps_inspect(&map, &arena, &error);
+    if (status && json)
+        print_map_json(status);
+    else if (status)
+        print_map_text(status);
     daemon_close(&map.daemon);
     arena_release(&arena);
     return status ? 0 : log_error("%s", error.text);
@@ -275,10 +303,12 @@ int verb_status(char **args)
             "a name or a ticket; by default $RANKENV_TICKET.",
         .options = options,
     };
-    const char *name = operand_map(&command, args);
+    const char *name = options_read_map_name(&command, args);
     if (!daemon && !prometheus)
         return show_map(name, json);
     if (name || (json && prometheus))
         return log_error("status --daemon takes no map, and one format; see rankenv status --help");
-    return health_show(prometheus ? HEALTH_PROMETHEUS : json ? HEALTH_JSON : HEALTH_TEXT);
+    if (prometheus)
+        return show_health(HEALTH_PROMETHEUS);
+    return show_health(json ? HEALTH_JSON : HEALTH_TEXT);
 }

@@ -1,4 +1,4 @@
-/* rankenv update: a new version of a published map. */
+/* rankenv update: makes a new version of a published map, with more rules or with other ones. */
 #include "client/cli/head.h"
 #include "client/cli/options.h"
 #include "client/cli/verbs.h"
@@ -11,6 +11,7 @@ static int add_rules(struct map_handle *handle, const struct map *rules, struct 
     struct map *whole;
     if (!maps_extend(handle, rules, &whole, arena, error))
         return -1;
+    /* Only the new rules are linted, but in the light of the old ones. */
     map_lint(whole, map_rule_count(whole) - map_rule_count(rules), options_warn, NULL);
     map_destroy(whole);
     return 0;
@@ -41,14 +42,16 @@ int verb_update(char **args)
                  "have begun keep theirs. MAP is a name or a ticket; by default $RANKENV_TICKET.",
         .options = options,
     };
-    const char *name = operand_map_and_rules(&command, args, rules);
-    int result = maps_open(&handle, name, head_env(), &error);
-    if (result < 0)
-        error_set(&error, "%s%s", error.text, hints_file_hint(name));
-    if (result == 0 && map_rule_count(rules) == 0)
+    const char *name = options_read_map_name_and_rules(&command, args, rules);
+    int result;
+    if (maps_open(&handle, name, head_env(), &error) < 0)
+        result = error_set(&error, "%s%s", error.text, options_file_hint(name));
+    else if (map_rule_count(rules) == 0)
         result = error_set(&error, "update was given no rules; see rankenv update --help");
-    if (result == 0)
-        result = (replace ? replace_rules : add_rules)(&handle, rules, &arena, &error);
+    else if (replace)
+        result = replace_rules(&handle, rules, &arena, &error);
+    else
+        result = add_rules(&handle, rules, &arena, &error);
     daemon_close(&handle.daemon);
     arena_release(&arena);
     map_destroy(rules);

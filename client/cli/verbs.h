@@ -1,9 +1,13 @@
-/* The commands. Each gets the words after its verb, ended by NULL, and returns the exit status. */
+/* The entry point of each verb, which is in the file of the verb's name. main.c has the table.
+ *
+ * Each gets the words after its verb, ended by NULL. It prints its own errors and returns the exit
+ * status, or exits if it was asked for help or its options are wrong. */
 #pragma once
 
 #include <stdbool.h>
 
-int verb_run(char **args);
+/* `is_verb` recognises a verb that was typed after the rules, where the command should be. */
+int verb_run(char **args, bool (*is_verb)(const char *word));
 int verb_exec(char **args);
 int verb_publish(char **args);
 int verb_update(char **args);
@@ -17,5 +21,3 @@ int verb_list(char **args);
 int verb_status(char **args);
 int verb_hosts(char **args);
 int verb_doctor(char **args);
-
-bool verbs_include(const char *word);

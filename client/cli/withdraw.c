@@ -1,4 +1,7 @@
-/* rankenv withdraw: ends a map, and makes the shell let go of it. */
+/* rankenv withdraw: ends a map, and prints the code that removes its ticket from the shell.
+ *
+ * The shell's present ticket is removed even if the map can't be withdrawn. Otherwise every later
+ * launch in that shell would fail. */
 #include <string.h>
 #include <unistd.h>
 
@@ -11,43 +14,76 @@
 #include "client/rpc/maps.h"
 #include "proto/util/program.h"
 
-/* `ticket` is that of a map that has ended, or NULL for the one that the shell carries. */
-static int restore_shell(const char *ticket, const struct shell *shell, struct error *error)
+/* Takes the shell back to its previous ticket. */
+static int print_pop_ticket(const struct shell *shell, struct error *error)
 {
     struct env *env = check_oom(env_copy(head_env()));
-    if (ticket && ticket_stack_drop(env, ticket))
-        log_error("warning: this shell's map builds on the one withdrawn; withdraw it too");
-    int result = ticket ? 0 : ticket_stack_pop(env, error);
-    if (result == 0)
-        result = shell_print_changes(shell, head_env(), env, error);
-    if (result == 0 && !ticket && isatty(STDOUT_FILENO))
+    int result = -1;
+    if (shell_pop_ticket(env, error) < 0)
+        goto out;
+    if (shell_print_changes(shell, head_env(), env, error) < 0)
+        goto out;
+    if (isatty(STDOUT_FILENO))
         log_error("for launchers in this shell to work again, eval the lines above");
+    result = 0;
+out:
     env_destroy(env);
     return result;
 }
 
-/* The shell lets go of its map whatever became of it, or every later launch there would fail. */
-static int withdraw(const char *name, const struct shell *shell, struct error *error)
+/* Removes the ticket from the shell's earlier ones, if it is among them. */
+static int print_drop_ticket(const char *ticket, const struct shell *shell, struct error *error)
+{
+    struct env *env = check_oom(env_copy(head_env()));
+    if (shell_drop_ticket(env, ticket))
+        log_error("warning: this shell's map builds on the one withdrawn; withdraw it too");
+    int result = shell_print_changes(shell, head_env(), env, error);
+    env_destroy(env);
+    return result;
+}
+
+/* `is_carried` says that the map is the shell's present one, which may have ended already. */
+static int end_map(struct map_handle *map, bool is_carried, struct arena *arena,
+                   struct error *error)
+{
+    const Wire__Status *last = maps_withdraw(map, arena, error);
+    if (last) {
+        if (delivery_check_launches(last, error) < 0)
+            log_error("warning: %s", error->text);
+        return 0;
+    }
+    if (map->daemon.cause != WIRE__CAUSE__NO_SUCH_MAP)
+        return -1;
+    /* The request went twice, and the first one ended the map. */
+    if (map->daemon.resent)
+        return 0;
+    if (!is_carried)
+        return -1;
+    log_error("warning: the map had already ended");
+    return 0;
+}
+
+static int withdraw_map(const char *name, const struct shell *shell, struct error *error)
 {
     struct arena arena = {0};
     struct map_handle map;
     const char *carried = env_get(head_env(), TICKET_VARIABLE);
+    bool is_carried = carried && !name;
     head_warn_if_unhooked();
     queued_sweep(head_env(), false);
-    bool opened = maps_open(&map, name, head_env(), error) == 0;
-    bool ours = carried && (!name || (opened && strcmp(carried, map.ticket) == 0));
-    const Wire__Status *last = opened ? maps_withdraw(&map, &arena, error) : NULL;
-    int result = last ? 0 : -1;
-    if (last && delivery_check_launches(last, error) < 0)
-        log_error("warning: %s", error->text);
-    if (result < 0 && opened && map.daemon.cause == WIRE__CAUSE__NO_SUCH_MAP &&
-        (ours || map.daemon.resent)) {
-        if (!map.daemon.resent)
-            log_error("warning: the map had already ended");
-        result = 0;
+
+    int result = maps_open(&map, name, head_env(), error);
+    if (result == 0) {
+        if (carried && strcmp(carried, map.ticket) == 0)
+            is_carried = true;
+        result = end_map(&map, is_carried, &arena, error);
     }
-    if ((ours || result == 0) && restore_shell(ours ? NULL : map.ticket, shell, error) < 0)
-        result = -1;
+    if (is_carried) {
+        if (print_pop_ticket(shell, error) < 0)
+            result = -1;
+    } else if (result == 0) {
+        result = print_drop_ticket(map.ticket, shell, error);
+    }
     daemon_close(&map.daemon);
     arena_release(&arena);
     return result;
@@ -68,8 +104,12 @@ int verb_withdraw(char **args)
             "  eval \"$(rankenv withdraw)\"",
         .options = options,
     };
-    shell_fail_aloud();
-    const char *name = operand_map(&command, args);
+    shell_print_false_on_failure();
+    const char *name = options_read_map_name(&command, args);
     const struct shell *shell = shell_named(shell_name, &error);
-    return !shell || withdraw(name, shell, &error) < 0 ? log_error("%s", error.text) : 0;
+    if (!shell)
+        return log_error("%s", error.text);
+    if (withdraw_map(name, shell, &error) < 0)
+        return log_error("%s", error.text);
+    return 0;
 }
