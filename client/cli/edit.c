@@ -71,8 +71,7 @@ static int write_draft(struct edit *edit, struct error *error)
 }
 
 /* By custom $EDITOR is shell code, but the file's name must never be read as code. Ctrl-C and
- * Ctrl-\ are for the editor to interpret, so neither we nor the shell between us may die of them.
- */
+ * Ctrl-\ are the editor's to interpret, so neither we nor the shell between may die of them. */
 static int run_editor(const char *path, struct error *error)
 {
     const char *editor = getenv_or("VISUAL", getenv_or("EDITOR", "vi"));
@@ -125,8 +124,7 @@ static int submit_draft(struct edit *edit, struct error *error)
     return summary ? 0 : -1;
 }
 
-/* Ends the error with the command that uses the draft. The cause is cut short to leave room for it.
- */
+/* Ends the error with the command that uses the draft. The cause is cut short to leave room. */
 static int mention_kept_draft(const struct edit *edit, const char *name, struct error *error)
 {
     struct buffer command = {0};

@@ -716,9 +716,7 @@ out:
     return result;
 }
 
-/* A file that was written by hand may have comments, which the rules don't hold and so would be
- * lost.
- */
+/* A file that was written by hand is not overwritten, since its comments would be lost. */
 static bool may_overwrite(const char *path)
 {
     struct stat status;

@@ -4,7 +4,7 @@
  * matters, because srun takes a second SIGINT as an order to kill its step. So a second child, the
  * witness, waits in the group with its signals blocked, and we ask whether it got the signal too.
  *
- * Both children are forked here and not started by subprocess.h, because both run our faults code.
+ * Both children are forked here and not started by subprocess.h, because both run our own code.
  * The witness never execs. The command must set its parent-death signal, wait for the witness, and
  * rewrite a launcher's arguments before its exec. */
 #include "client/cli/foreground.h"
@@ -104,8 +104,8 @@ static bool was_sent_to_group(struct foreground *child, const struct signalfd_si
     int answer = ask_witness(child, (int)info->ssi_signo);
     if (answer >= 0)
         return answer;
-    /* Guess from now on. A terminal signals the group, but its hangup goes to the session leader.
-     */
+    /* Now we must guess. A terminal signals the group, except that SIGHUP goes to the session's
+     * leader alone. */
     stop_witness(child);
     return info->ssi_code == SI_KERNEL && info->ssi_signo != SIGHUP;
 }

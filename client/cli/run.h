@@ -1,5 +1,4 @@
-/* The work of rankenv run, which launch --via uses too once it has composed a launcher's command.
- */
+/* The work of rankenv run. launch --via uses it too, for the command that it has composed. */
 #pragma once
 
 #include "proto/map/map.h"

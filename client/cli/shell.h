@@ -15,8 +15,7 @@ struct shell;
             .value = (variable)                                                                    \
     }
 
-/* `name` is a shell's name or path, or NULL for sh. Returns static data, or NULL if it is unknown.
- */
+/* `name` is a shell's name or path, or NULL for sh. Returns static data, or NULL if unknown. */
 const struct shell *shell_named(const char *name, struct error *error);
 /* Prints the code that turns `from` into `to`, once all of it is known. Returns 0 or -1. */
 int shell_print_changes(const struct shell *shell, const struct env *from, const struct env *to,
