@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/doctor/tasks.h"
+#include "client/cli/doctor/timed_command.h"
 #include "client/rpc/dvm.h"
 #include "proto/util/port.h"
 #include "proto/util/text.h"

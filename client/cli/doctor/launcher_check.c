@@ -8,7 +8,7 @@
 
 #include "client/cli/doctor/interrupt.h"
 #include "client/cli/doctor/recipes.h"
-#include "client/cli/doctor/tasks.h"
+#include "client/cli/doctor/timed_command.h"
 #include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
 #include "proto/map/reader.h"

@@ -1,4 +1,4 @@
-#include "client/cli/doctor/tasks.h"
+#include "client/cli/doctor/timed_command.h"
 
 #include <fcntl.h>
 #include <poll.h>

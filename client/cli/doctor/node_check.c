@@ -6,7 +6,7 @@
 
 #include "client/cli/doctor/groups.h"
 #include "client/cli/doctor/recipes.h"
-#include "client/cli/doctor/tasks.h"
+#include "client/cli/doctor/timed_command.h"
 #include "proto/util/install.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"

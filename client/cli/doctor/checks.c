@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "client/cli/doctor/checks.h"
-#include "client/cli/doctor/tasks.h"
+#include "client/cli/doctor/timed_command.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/srun.h"
 #include "proto/util/install.h"
