@@ -3,7 +3,8 @@
  *     rankenv-adapt [--chdir=FOLDER] [--output=PATTERN] [--error=PATTERN] -- PROGRAM...
  *     rankenv-adapt --armoured=+WORD+WORD...
  *
- * The second runs a command that had to pass through a file with no quoting. */
+ * The second form runs a command that had to pass through a file with no quoting. Each of its words
+ * is encoded by text_escape. */
 #pragma once
 
 #include "proto/util/install.h"

@@ -1,61 +1,86 @@
-/* launch --via hydra: the mpiexec of MPICH and of Intel MPI. */
+/* The backend for Hydra, the mpiexec of MPICH and of Intel MPI. Hydra fills the lines of its host
+ * file in order, and starts again at the top while ranks are left. */
 #include <stdlib.h>
 
 #include "client/backend/backend.h"
 
-static int add_placement(const struct placement *placement, struct invocation *call,
-                         struct error *error)
+static void list_hosts(const struct placement *placement, struct buffer *lines)
 {
     const struct plan *plan = placement->plan;
-    /* It would give one host's ranks to another. */
+    if (plan->run_count) {
+        for (size_t i = 0; i < plan->run_count; i++) {
+            uint32_t host = plan->runs[2 * i];
+            uint32_t ranks = plan->runs[2 * i + 1];
+            buffer_format(lines, "%s:%u\n", plan->hosts.items[host].name, ranks);
+        }
+        return;
+    }
+    for (size_t i = 0; i < placement->slots.count; i++) {
+        const struct host *host = &placement->slots.items[i];
+        buffer_format(lines, "%s:%u\n", host->name, plan->cyclic ? 1 : host->slots);
+    }
+}
+
+/* The hosts go in a file, since Intel's -hosts takes no counts. */
+static int add_host_file(const struct placement *placement, struct backend_command *command,
+                         struct error *error)
+{
+    /* In any other order, Hydra would give one host's ranks to another. */
     if (getenv("SLURM_JOB_ID") && !placement_is_sorted_for_slurm(placement))
         return error_set(error, "in a Slurm job Hydra takes hosts only in Slurm's order; sort "
                                 "them, or use --via srun");
-    if (plan->cyclic && !placement_is_round_robin(placement))
+    if (placement->plan->cyclic && !placement_is_round_robin(placement))
         return error_set(error, "Hydra can't deal ranks in turn to hosts with different slots; "
                                 "use --placement block, or --via native");
-    /* In a file, since Intel's -hosts takes no counts. */
     struct buffer lines = {0};
-    for (size_t i = 0; i < plan->run_count; i++)
-        buffer_format(&lines, "%s:%u\n", plan->hosts.items[plan->runs[2 * i]].name,
-                      plan->runs[2 * i + 1]);
-    for (size_t i = 0; !plan->run_count && i < placement->slots.count; i++)
-        buffer_format(&lines, "%s:%u\n", placement->slots.items[i].name,
-                      plan->cyclic ? 1 : placement->slots.items[i].slots);
-    const char *path = invocation_file(call, "./rankenv.hosts", &lines, error);
+    list_hosts(placement, &lines);
+    const char *path = backend_command_add_file(command, "./rankenv.hosts", &lines, error);
     if (!path)
         return -1;
-    invocation_add(call, "-machinefile");
-    invocation_add(call, "%s", path);
+    argv_add(&command->argv, "-machinefile");
+    argv_add(&command->argv, path);
     return 0;
 }
 
-static int compose(const struct placement *placement, struct invocation *call, struct error *error)
+static int add_binding(const struct placement *placement, struct argv *argv, struct error *error)
 {
-    static const char *const units[] = {"none", "hwthread", "core", "numa", "socket"};
+    static const char *const units[] = {[PLAN_BIND_THREAD] = "hwthread",
+                                        [PLAN_BIND_CORE] = "core",
+                                        [PLAN_BIND_NUMA] = "numa",
+                                        [PLAN_BIND_SOCKET] = "socket"};
+    const struct plan_app *app = &placement->plan->apps[0];
+    if (app->binding == PLAN_BIND_NONE)
+        return 0;
+    if (backend_has_sibling(placement->launcher, "hydra_bstrap_proxy"))
+        return error_set(error, "Intel MPI ignores -bind-to; set I_MPI_PIN_DOMAIN in place of "
+                                "--bind, or use --via native");
+    argv_add(argv, "-bind-to");
+    argv_addf(argv, "%s:%u", units[app->binding], app->binding_width);
+    return 0;
+}
+
+static int compose_hydra(const struct placement *placement, struct backend_command *command,
+                         struct error *error)
+{
+    struct argv *argv = &command->argv;
     const struct plan *plan = placement->plan;
-    if (add_placement(placement, call, error) < 0)
+    if (add_host_file(placement, command, error) < 0)
         return -1;
-    if (plan->apps[0].binding != PLAN_BIND_NONE) {
-        if (backend_comes_with(placement->launcher, "hydra_bstrap_proxy"))
-            return error_set(error, "Intel MPI ignores -bind-to; set I_MPI_PIN_DOMAIN in place of "
-                                    "--bind, or use --via native");
-        invocation_add(call, "-bind-to");
-        invocation_add(call, "%s:%u", units[plan->apps[0].binding], plan->apps[0].binding_width);
-    }
+    if (add_binding(placement, argv, error) < 0)
+        return -1;
     if (plan->label)
-        invocation_add(call, "-prepend-rank");
-    placement_add_pattern(call, "-outfile-pattern", placement->by_launcher.output, 'r', 'h');
-    placement_add_pattern(call, "-errfile-pattern", placement->by_launcher.error, 'r', 'h');
-    invocation_add_all(call, plan->launcher_args);
+        argv_add(argv, "-prepend-rank");
+    placement_add_pattern(argv, "-outfile-pattern", placement->by_launcher.output, 'r', 'h');
+    placement_add_pattern(argv, "-errfile-pattern", placement->by_launcher.error, 'r', 'h');
+    argv_add_all(argv, plan->launcher_args);
     for (size_t i = 0; i < plan->app_count; i++) {
         if (i > 0)
-            invocation_add(call, ":");
-        invocation_add(call, "-n");
-        invocation_add(call, "%u", plan->apps[i].size);
-        invocation_add(call, "-wdir");
-        invocation_add(call, "%s", plan->apps[i].folder);
-        placement_add_program(placement, &plan->apps[i], call);
+            argv_add(argv, ":");
+        argv_add(argv, "-n");
+        argv_addf(argv, "%u", plan->apps[i].size);
+        argv_add(argv, "-wdir");
+        argv_add(argv, plan->apps[i].folder);
+        placement_add_program(placement, &plan->apps[i], argv);
     }
     return 0;
 }
@@ -63,7 +88,8 @@ static int compose(const struct placement *placement, struct invocation *call, s
 const struct backend backend_hydra = {
     .name = "hydra",
     .program = "mpiexec.hydra",
-    .remedy = "install MPICH (mpich) or Intel MPI, or load its module",
+    .install_hint = "install MPICH (mpich) or Intel MPI, or load its module",
+    .compose = compose_hydra,
     .writes_files = backend_writes_any_files,
-    .compose = compose,
+    .version_marks = (const char *const[]){"HYDRA", "Intel(R)", NULL},
 };
