@@ -1,8 +1,13 @@
-/* rankenv doctor: tries each thing that a map depends on, from the inside out. A check is skipped
- * when one that it builds on has failed, so that a fault is told once. */
+/* rankenv doctor tries each thing that a map depends on: first this node, then the other nodes, and
+ * then the launchers. A check is skipped when one that it builds on has failed, so that each fault
+ * is reported once. */
 #include <string.h>
 
 #include "client/cli/doctor/checks.h"
+#include "client/cli/doctor/interrupt.h"
+#include "client/cli/doctor/launcher_check.h"
+#include "client/cli/doctor/node_check.h"
+#include "client/cli/doctor/transport_check.h"
 #include "client/cli/head.h"
 #include "client/cli/verbs.h"
 #include "client/rpc/settings.h"
@@ -13,70 +18,88 @@ enum {
     DEFAULT_LIMIT_S = 30
 };
 
-static bool check_settings(struct doctor *doctor, enum daemon_setting *daemon)
+static int read_settings(const struct env *env, enum daemon_setting *daemon, struct error *error)
 {
-    struct error error;
-    Wire__Reach node_options = WIRE__REACH__INIT;
-    if (settings_daemon(doctor->env, daemon, &error) == 0 &&
-        settings_reach(doctor->env, &node_options, &error) == 0)
-        return true;
-    findings_add(&doctor->findings, LEVEL_FAILED, "settings", "%s; change or unset it", error.text);
-    return false;
+    Wire__Reach reach = WIRE__REACH__INIT;
+    if (settings_daemon(env, daemon, error) < 0)
+        return -1;
+    return settings_reach(env, &reach, error);
+}
+
+static bool wants_site_daemon(enum daemon_setting setting)
+{
+    if (setting == DAEMON_SETTING_AUTO)
+        return checks_has_site_service();
+    return setting == DAEMON_SETTING_SITE;
 }
 
 /* Returns whether a map can be published here. */
 static bool check_head(struct doctor *doctor)
 {
-    enum daemon_setting wanted;
-    struct daemon own = daemon_private(doctor->env);
-    bool sound =
-        check_settings(doctor, &wanted) && check_parts(doctor) && check_daemon(doctor, &own);
-    if (sound) {
-        bool site =
-            wanted == DAEMON_SETTING_SITE || (wanted == DAEMON_SETTING_AUTO && has_site_service());
-        site = site && check_site_daemon(doctor);
-        /* Or the later checks would each wait for it. */
-        if (!site)
-            env_set(doctor->env, "RANKENV_DAEMON", "private");
-        sound = check_ways(doctor, site);
-        check_carried_map(doctor);
+    struct error error;
+    enum daemon_setting setting;
+    if (read_settings(doctor->env, &setting, &error) < 0) {
+        findings_add(&doctor->findings, FINDING_FAILED, "settings", "%s; change or unset it",
+                     error.text);
+        return false;
     }
+    if (!checks_install(doctor))
+        return false;
+
+    /* The connection stays open, so that the daemon doesn't end between the checks. */
+    struct daemon own = daemon_private(doctor->env);
+    bool can_publish = false;
+    if (!checks_private_daemon(doctor, &own))
+        goto out;
+    bool use_site = false;
+    if (wants_site_daemon(setting))
+        use_site = checks_site_daemon(doctor);
+    /* Otherwise each later check would wait for a site daemon that doesn't answer. */
+    if (!use_site)
+        env_set(doctor->env, "RANKENV_DAEMON", "private");
+    can_publish = transport_check_publish(doctor, use_site);
+    checks_shell_map(doctor);
+out:
     daemon_close(&own);
-    return sound;
+    return can_publish;
 }
 
-static void check_all(struct doctor *doctor, bool launchers)
+static void check_all(struct doctor *doctor, bool with_launchers)
 {
     struct findings *findings = &doctor->findings;
     if (!check_head(doctor)) {
-        findings_add(findings, LEVEL_SKIPPED, "node",
+        findings_add(findings, FINDING_SKIPPED, "node",
                      "no node or launcher can be tried until that is mended");
         return;
     }
     if (doctor->nodes.count)
-        check_nodes(doctor);
+        node_check_all(doctor);
     else
-        findings_add(findings, LEVEL_SKIPPED, "node",
+        findings_add(findings, FINDING_SKIPPED, "node",
                      "no other is known; run this in a job, or name some with -H");
-    if (launchers && doctor->nodes.count && !doctor->sound.count)
-        findings_add(findings, LEVEL_SKIPPED, "launcher", "no node is fit to try one on");
-    else if (launchers)
-        check_launchers(doctor);
+    if (!with_launchers)
+        return;
+    if (doctor->nodes.count && !doctor->healthy_nodes.count)
+        findings_add(findings, FINDING_SKIPPED, "launcher", "no node is fit to try one on");
+    else
+        launcher_check_all(doctor);
 }
 
-static int take_limit(void *limit_ms, const char *value, struct error *error)
+static int parse_timeout(void *limit_ms, const char *value, struct error *error)
 {
     int64_t seconds = text_duration(value);
+    if (seconds <= 0)
+        return error_set(error, "--timeout is a time such as 10s or 2m, not '%s'", value);
     *(int64_t *)limit_ms = seconds * 1000;
-    return seconds > 0 ? 0
-                       : error_set(error, "--timeout is a time such as 10s or 2m, not '%s'", value);
+    return 0;
 }
 
-static struct option_spec row_named(const struct option_spec *rows, const char *name)
+/* The option must be there. */
+static struct option_spec find_option(const struct option_spec *options, const char *name)
 {
-    while (strcmp(rows->name, name) != 0)
-        rows++;
-    return *rows;
+    while (strcmp(options->name, name) != 0)
+        options++;
+    return *options;
 }
 
 static int find_nodes(struct doctor *doctor, struct error *error)
@@ -84,12 +107,15 @@ static int find_nodes(struct doctor *doctor, struct error *error)
     bool named = doctor->node_options.named.count > 0;
     int allocated = node_options_take_hosts(&doctor->node_options, &doctor->node_options.named,
                                             &doctor->nodes, error);
-    if (allocated == 0 && !named)
+    if (allocated < 0)
+        return -1;
+    /* The list then holds only this machine, which is no other node. */
+    if (!allocated && !named)
         hosts_release(&doctor->nodes);
-    return allocated;
+    return 0;
 }
 
-static int examine(struct doctor *doctor, char **args)
+static int run_on_head(struct doctor *doctor, char **args)
 {
     struct error error;
     bool json = false;
@@ -97,13 +123,13 @@ static int examine(struct doctor *doctor, char **args)
     struct option_spec shared[NODE_OPTION_COUNT];
     node_options_init(&doctor->node_options, shared);
     const struct option_spec options[] = {
-        row_named(shared, "--hosts"),
-        row_named(shared, "--hostfile"),
-        row_named(shared, "--start"),
-        row_named(shared, "--ssh"),
+        find_option(shared, "--hosts"),
+        find_option(shared, "--hostfile"),
+        find_option(shared, "--start"),
+        find_option(shared, "--ssh"),
         {"--no-launchers", NULL, NULL, "start no ranks", .flag = &no_launchers},
         {"--timeout", NULL, "TIME", "how long one node or launcher may take (default 30s)",
-         .take = take_limit, .arg = &doctor->limit_ms},
+         .take = parse_timeout, .arg = &doctor->limit_ms},
         {"--json", NULL, NULL, "print JSON", .flag = &json},
         {0},
     };
@@ -123,18 +149,21 @@ static int examine(struct doctor *doctor, char **args)
         return log_error("%s", error.text);
     findings_init(&doctor->findings, json ? FINDINGS_JSON : FINDINGS_TEXT);
     check_all(doctor, !no_launchers);
-    release_ways(doctor);
+    transport_check_clean_up(doctor);
+    interrupt_allow();
     return findings_finish(&doctor->findings);
 }
 
-/* What nodes.c has each node run. The findings tell what failed, so the status doesn't. */
-static int visit(struct doctor *doctor, char **tickets)
+/* rankenv doctor --visit TICKET..., which node_check.c has each node run. The findings say what
+ * failed, so the exit status doesn't. */
+static int run_on_visited_node(struct doctor *doctor, char **tickets)
 {
-    for (int way = 0; way < WAY_COUNT; way++)
-        if (!tickets[way])
+    for (size_t i = 0; i < TRIAL_TRANSPORT_COUNT; i++)
+        if (!tickets[i])
             return log_error("doctor --visit is for rankenv doctor itself to call");
     findings_init(&doctor->findings, FINDINGS_RELAYED);
-    check_from_node(doctor, tickets);
+    if (checks_install(doctor))
+        transport_check_fetch(doctor, tickets);
     return 0;
 }
 
@@ -142,13 +171,16 @@ int verb_doctor(char **args)
 {
     struct doctor doctor = {.env = check_oom(env_copy(head_plain_env())),
                             .limit_ms = DEFAULT_LIMIT_S * 1000L};
-    for (int way = 0; way < WAY_COUNT; way++)
-        doctor.trials[way].daemon.fd = -1;
-    int status =
-        *args && strcmp(*args, "--visit") == 0 ? visit(&doctor, args + 1) : examine(&doctor, args);
+    for (size_t i = 0; i < TRIAL_TRANSPORT_COUNT; i++)
+        doctor.trial_maps[i].daemon.fd = -1;
+    int status;
+    if (*args && strcmp(*args, "--visit") == 0)
+        status = run_on_visited_node(&doctor, args + 1);
+    else
+        status = run_on_head(&doctor, args);
     node_options_release(&doctor.node_options);
     hosts_release(&doctor.nodes);
-    hosts_release(&doctor.sound);
+    hosts_release(&doctor.healthy_nodes);
     env_destroy(doctor.env);
     return status;
 }

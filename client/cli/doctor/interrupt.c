@@ -1,18 +1,22 @@
+/* The signals are blocked and not caught, so one that came meanwhile still ends the process in the
+ * usual way, with the usual status. */
 #include "client/cli/doctor/interrupt.h"
 
 #include <signal.h>
+#include <sys/signalfd.h>
 
 #include "proto/util/text.h"
 
-static const int endings[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 static sigset_t deferred;
 
 void interrupt_defer(void)
 {
-    struct sigaction action;
-    for (size_t i = 0; i < COUNT_OF(endings); i++)
-        if (sigaction(endings[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&deferred, endings[i]);
+    static const int signals[] = {SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        struct sigaction action;
+        if (sigaction(signals[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&deferred, signals[i]);
+    }
     sigprocmask(SIG_BLOCK, &deferred, NULL);
 }
 
@@ -22,6 +26,11 @@ bool interrupt_is_pending(void)
     sigpending(&pending);
     sigandset(&pending, &pending, &deferred);
     return !sigisemptyset(&pending);
+}
+
+int interrupt_open_fd(void)
+{
+    return signalfd(-1, &deferred, SFD_CLOEXEC);
 }
 
 void interrupt_allow(void)

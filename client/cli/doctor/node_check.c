@@ -1,19 +1,26 @@
-/* Visits the other nodes. Each gets an srun or ssh of its own, so that a dead one holds up no
- * other. */
+/* Each node gets an srun or ssh of its own, so that a dead one holds up no other. */
+#include "client/cli/doctor/node_check.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/doctor/groups.h"
-#include "client/cli/doctor/recipes.h"
 #include "client/cli/doctor/timed_command.h"
 #include "proto/util/install.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
-/* Goes to sh's stdin, so the login shell has nothing to misread. The version is compared before
- * the node's rankenv is asked anything that another version might not understand. */
-static char *write_script(const struct doctor *doctor)
+#define DEFAULT_SSH "ssh -x -T -o BatchMode=yes"
+#define HOST_NAME_BYTES "abcdefghijklmnopqrstuvwxyz" TEXT_DIGITS "-_"
+
+enum {
+    SUMMARY_SIZE = 300 /* of what srun or ssh printed */
+};
+
+/* Returns the script, for the caller to free. It goes to sh's standard input, so that the login
+ * shell has nothing to misread. It compares versions before it asks the node's rankenv anything
+ * that another version might not understand. */
+static char *write_visit_script(const struct doctor *doctor)
 {
     struct error error;
     char path[PATH_MAX];
@@ -31,50 +38,64 @@ static char *write_script(const struct doctor *doctor)
         "  fail \"$rankenv --version says '$version', not " RANKENV_VERSION "; \\\n"
         "install one version, with its libraries, on every node\"\n"
         "exec \"$rankenv\" doctor --visit");
-    for (int way = 0; way < WAY_COUNT; way++) {
+    for (size_t i = 0; i < TRIAL_TRANSPORT_COUNT; i++) {
+        const char *ticket = doctor->trial_maps[i].ticket;
         buffer_add_char(&script, ' ');
-        text_shell_quote(&script, *doctor->trials[way].ticket ? doctor->trials[way].ticket : "-");
+        text_shell_quote(&script, *ticket ? ticket : "-");
     }
     buffer_add_text(&script, " </dev/null\n");
     return check_oom(buffer_take(&script));
 }
 
-static void add_ssh(struct argv *command, const struct node_options *node_options, const char *host)
+/* One task on that node, beside the job's other steps. */
+static void add_srun(struct argv *argv, const char *host)
 {
-    const char *own = node_options->ssh;
-    char *words = xstrdup(own && own[strspn(own, " ")] ? own : "ssh -x -T -o BatchMode=yes");
-    for (char *rest = words, *word; (word = strsep(&rest, " "));)
+    argv_add_all(argv, (char *[]){"srun", "--job-name=rankenv", "--overlap", "--whole", "--nodes=1",
+                                  "--ntasks=1", "--ntasks-per-node=1", "--cpu-bind=none",
+                                  "--mpi=none", "--chdir=/", "--quiet", NULL});
+    argv_addf(argv, "--nodelist=%s", host);
+}
+
+static void add_ssh(struct argv *argv, const struct node_options *node_options, const char *host)
+{
+    const char *ssh = node_options->ssh;
+    if (!ssh || !ssh[strspn(ssh, " ")])
+        ssh = DEFAULT_SSH;
+    char *words = xstrdup(ssh);
+    char *rest = words;
+    while (rest) {
+        const char *word = strsep(&rest, " ");
         if (*word)
-            argv_add(command, word);
-    if (node_options_ssh_port(node_options, host)) {
-        argv_add(command, "");
-        argv_replace(command, command->count - 1, "-oPort=%u",
-                     node_options_ssh_port(node_options, host));
+            argv_add(argv, word);
     }
-    argv_add(command, host);
     free(words);
+    uint16_t port = node_options_ssh_port(node_options, host);
+    if (port)
+        argv_addf(argv, "-oPort=%u", port);
+    argv_add(argv, host);
 }
 
-static void prepare(const struct doctor *doctor, const char *host, struct task *task)
+static void prepare_visit(const struct doctor *doctor, const char *host, const char *script,
+                          struct timed_command *visit)
 {
-    if (node_options_uses_srun(&doctor->node_options)) {
-        argv_add(&task->command, "srun");
-        recipes_place_step(&task->command, host, 1);
-    } else {
-        add_ssh(&task->command, &doctor->node_options, host);
-    }
-    argv_add(&task->command, "/bin/sh");
-    task->env = doctor->env;
+    *visit = (struct timed_command){.env = doctor->env, .input = script};
+    if (node_options_uses_srun(&doctor->node_options))
+        add_srun(&visit->argv, host);
+    else
+        add_ssh(&visit->argv, &doctor->node_options, host);
+    argv_add(&visit->argv, "/bin/sh");
 }
 
-/* So that the same complaint about many nodes folds. */
-static char *hide_name(const char *text, const char *host)
+/* Returns the text with NODE in place of the host's name, for the caller to free. The same message
+ * about many nodes can then be grouped. */
+static char *hide_host_name(const char *text, const char *host)
 {
-    static const char in_names[] = "abcdefghijklmnopqrstuvwxyz0123456789-_";
     struct buffer hidden = {0};
-    for (const char *at = text; *at;) {
-        const char *after = at > text && strchr(in_names, at[-1]) ? NULL : text_after(at, host);
-        if (after && !strspn(after, in_names)) {
+    const char *at = text;
+    while (*at) {
+        bool starts_word = at == text || !strchr(HOST_NAME_BYTES, at[-1]);
+        const char *after = text_after(at, host);
+        if (starts_word && after && !strspn(after, HOST_NAME_BYTES)) {
             buffer_add_text(&hidden, "NODE");
             at = after;
         } else {
@@ -84,88 +105,103 @@ static char *hide_name(const char *text, const char *host)
     return check_oom(buffer_take(&hidden));
 }
 
-static void explain_silence(const struct doctor *doctor, const char *host, const struct task *task,
-                            bool began, struct error *error)
+static void explain_timeout(const struct doctor *doctor, bool checks_began, struct error *error)
 {
-    char summary[300];
-    bool by_srun = node_options_uses_srun(&doctor->node_options);
-    const char *starter = task->command.words[0];
-    task_summarise(task, summary, sizeof summary);
-    char *said = hide_name(summary, host);
-    if (task->end == TASK_NOT_TRIED)
-        error_set(error,
-                  "not tried, because so many others hung; mend those, or name these with -H");
-    else if (task->end == TASK_TIMED_OUT)
-        error_set(error,
-                  "%s within %" PRId64
-                  " s; check the node and its file systems, or raise --timeout",
-                  began     ? "the checks didn't end"
-                  : by_srun ? "no answer through srun"
-                            : "no answer through ssh",
-                  doctor->limit_ms / 1000);
-    else if (began)
-        error_set(error, "the checks broke off with status %d; run rankenv doctor on that node",
-                  task->status);
-    else
-        error_set(error, "%s can't start a shell there (%s); %s", starter, said,
-                  by_srun
-                      ? "check that the node is in the job, and that slurmd and munged run there"
-                      : "check the name, and that ssh gets in without a password");
-    free(said);
+    const char *what = "no answer through ssh";
+    if (checks_began)
+        what = "the checks didn't end";
+    else if (node_options_uses_srun(&doctor->node_options))
+        what = "no answer through srun";
+    error_set(error, "%s within %" PRId64 " s", what, doctor->limit_ms / 1000);
+    error_set_hint(error, "check the node and its file systems, or raise --timeout");
 }
 
-/* Returns whether a launcher may be expected to work there. */
-static bool digest(const struct doctor *doctor, const char *host, const struct task *task,
-                   struct groups *groups)
+static void explain_missing_shell(const struct doctor *doctor, const char *host,
+                                  const struct timed_command *visit, struct error *error)
 {
-    bool began = false;
+    char summary[SUMMARY_SIZE];
+    timed_command_summarise(visit, summary, sizeof summary);
+    char *said = hide_host_name(summary, host);
+    error_set(error, "%s can't start a shell there (%s)", visit->argv.words[0], said);
+    free(said);
+    if (node_options_uses_srun(&doctor->node_options))
+        error_set_hint(error,
+                       "check that the node is in the job, and that slurmd and munged run there");
+    else
+        error_set_hint(error, "check the name, and that ssh gets in without a password");
+}
+
+static void explain_failed_visit(const struct doctor *doctor, const char *host,
+                                 const struct timed_command *visit, bool checks_began,
+                                 struct error *error)
+{
+    if (visit->end == TIMED_COMMAND_NOT_TRIED)
+        error_set(error,
+                  "not tried, because so many others hung; mend those, or name these with -H");
+    else if (visit->end == TIMED_COMMAND_TIMED_OUT)
+        explain_timeout(doctor, checks_began, error);
+    else if (checks_began)
+        error_set(error, "the checks broke off with status %d; run rankenv doctor on that node",
+                  visit->status);
+    else
+        explain_missing_shell(doctor, host, visit, error);
+}
+
+/* Returns whether a launcher may be expected to work on that node. */
+static bool collect_findings(const struct doctor *doctor, const char *host,
+                             const struct timed_command *visit, struct finding_groups *groups)
+{
+    bool checks_began = false;
     bool failed = false;
-    char *lines = xstrdup(buffer_text(&task->output));
-    for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
+    char *lines = xstrdup(buffer_text(&visit->output));
+    char *rest = lines;
+    while (rest) {
         struct finding finding;
-        if (!findings_parse(line, &finding))
+        if (!findings_parse(strsep(&rest, "\n"), &finding))
             continue;
-        groups_add(groups, host, &finding);
-        began = true;
-        failed |= finding.level == LEVEL_FAILED;
+        findings_group(groups, host, &finding);
+        checks_began = true;
+        failed |= finding.level == FINDING_FAILED;
     }
     free(lines);
-    if (began && task_succeeded(task))
+    if (checks_began && timed_command_succeeded(visit))
         return !failed;
+
     struct error error;
-    explain_silence(doctor, host, task, began, &error);
-    groups_add(groups, host, &(struct finding){LEVEL_FAILED, "node", error.text});
+    explain_failed_visit(doctor, host, visit, checks_began, &error);
+    findings_group(groups, host, &(struct finding){FINDING_FAILED, "node", error.text});
     return false;
 }
 
-void check_nodes(struct doctor *doctor)
+void node_check_all(struct doctor *doctor)
 {
     struct error error;
     const struct hosts *nodes = &doctor->nodes;
-    struct task *tasks = xcalloc(nodes->count, sizeof *tasks);
-    const char **visited = xcalloc(nodes->count, sizeof *visited);
-    char *script = write_script(doctor);
+    struct timed_command *visits = xcalloc(nodes->count, sizeof *visits);
+    const char **hosts = xcalloc(nodes->count, sizeof *hosts);
+    char *script = write_visit_script(doctor);
     size_t count = 0;
     for (size_t i = 0; i < nodes->count; i++) {
         const char *host = nodes->items[i].name;
+        /* The head has passed its checks already. */
         if (hosts_is_this_machine(host)) {
-            check_oom_status(hosts_add(&doctor->sound, host, 0, &error));
+            check_oom_status(hosts_add(&doctor->healthy_nodes, host, 0, &error));
             continue;
         }
-        prepare(doctor, host, &tasks[count]);
-        tasks[count].input = script;
-        visited[count++] = host;
+        prepare_visit(doctor, host, script, &visits[count]);
+        hosts[count] = host;
+        count++;
     }
-    tasks_run(tasks, count, doctor->limit_ms);
+    timed_command_run_all(visits, count, doctor->limit_ms);
 
-    struct groups groups = {0};
+    struct finding_groups groups = {0};
     for (size_t i = 0; i < count; i++) {
-        if (digest(doctor, visited[i], &tasks[i], &groups))
-            check_oom_status(hosts_add(&doctor->sound, visited[i], 0, &error));
-        task_release(&tasks[i]);
+        if (collect_findings(doctor, hosts[i], &visits[i], &groups))
+            check_oom_status(hosts_add(&doctor->healthy_nodes, hosts[i], 0, &error));
+        timed_command_release(&visits[i]);
     }
-    groups_show(&groups, &doctor->findings);
+    findings_add_groups(&doctor->findings, &groups);
     free(script);
-    free(visited);
-    free(tasks);
+    free(hosts);
+    free(visits);
 }

@@ -1,36 +1,36 @@
-/* Runs commands that may hang, many at once, each with a time limit and with no terminal to ask on.
- */
+/* Runs commands that may hang, many at once, each with a time limit. They have no terminal, so none
+ * can ask for a password. Whatever a command leaves running in its process group is killed. */
 #pragma once
 
 #include <stdint.h>
-#include <sys/types.h>
 
-#include "client/launchers/command_line.h"
+#include "proto/util/argv.h"
 #include "proto/util/env.h"
 
-struct task {
-    struct argv command;
-    struct env *env;
-    const char *input; /* a few KiB at most; may be NULL */
-
-    enum task_end {
-        TASK_NOT_TRIED, /* so many before it hung that the rest were given up */
-        TASK_EXITED,
-        TASK_TIMED_OUT,
-    } end;
-    int status;           /* as a shell would give it */
-    struct buffer output; /* the start of stdout and stderr together */
-
-    pid_t pid;
-    int fd;
-    int64_t deadline;
+enum timed_command_end {
+    TIMED_COMMAND_NOT_TRIED, /* too many before it hung, or doctor was interrupted */
+    TIMED_COMMAND_EXITED,
+    TIMED_COMMAND_TIMED_OUT, /* or was cut short by an interrupt */
 };
 
-/* Set the first three fields of each, and zero the rest. */
-void tasks_run(struct task *tasks, size_t count, int64_t limit_ms);
-bool task_succeeded(const struct task *task);
-/* The start of what it printed, as one line; or its status, if it printed nothing. */
-void task_summarise(const struct task *task, char *text, size_t size);
-/* What `program --version` prints, to be freed. */
-char *task_ask_version(const char *program, struct env *env, int64_t limit_ms);
-void task_release(struct task *task);
+/* Set the first three fields, and zero the rest. */
+struct timed_command {
+    struct argv argv;  /* owned; the program is looked for in the PATH of `env` */
+    struct env *env;   /* borrowed */
+    const char *input; /* borrowed; may be NULL */
+
+    enum timed_command_end end;
+    int status;           /* as a shell would give it */
+    struct buffer output; /* the start of stdout and stderr together */
+};
+
+/* Returns when each has ended or been given up. One that can't start counts as having exited, with
+ * the reason as its output. */
+void timed_command_run_all(struct timed_command *commands, size_t count, int64_t limit_ms);
+bool timed_command_succeeded(const struct timed_command *command);
+/* Writes the start of its output as one line, or its status if it printed nothing. */
+void timed_command_summarise(const struct timed_command *command, char *text, size_t size);
+void timed_command_release(struct timed_command *command);
+
+/* Returns a summary of what `program --version` prints, for the caller to free. */
+char *timed_command_ask_version(const char *program, struct env *env, int64_t limit_ms);

@@ -1,0 +1,8 @@
+/* Visits the other nodes: each runs rankenv doctor --visit, by srun or ssh. */
+#pragma once
+
+#include "client/cli/doctor/checks.h"
+
+/* Visits doctor->nodes, adds what they find, and fills in doctor->healthy_nodes. The trial maps
+ * must have been published. */
+void node_check_all(struct doctor *doctor);
