@@ -20,7 +20,7 @@ struct doctor {
     int64_t limit_ms; /* for one node or launcher */
 
     struct map_handle trial_maps[TRIAL_TRANSPORT_COUNT]; /* the ticket is empty if unpublished */
-    char new_key[KEY_FINGERPRINT_LENGTH + 1]; /* empty, unless doctor caused the key file */
+    char new_key[KEY_FINGERPRINT_LENGTH + 1]; /* of a key file that we had made, or empty */
     struct node_options node_options;
     struct hosts nodes;         /* those named or allocated; may be empty */
     struct hosts healthy_nodes; /* those of them that can be given a map */

@@ -68,7 +68,7 @@ struct tried_programs {
     struct arena arena;
 };
 
-/* Any launcher takes -n. */
+/* For a launcher of which we assume only that it takes -n. */
 static void add_generic_arguments(struct trial *trial, struct argv *argv)
 {
     trial->may_lack_hook = true;
