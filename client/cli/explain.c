@@ -65,7 +65,7 @@ static const struct fact_option {
     const char *value_name;
     const char *help;
     bool is_number;
-    size_t offset; /* of its int32_t in struct facts */
+    unsigned offset; /* of its int32_t in struct facts */
     int32_t min;
     int32_t max;
 } fact_options[] = {
