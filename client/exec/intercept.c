@@ -1,3 +1,5 @@
+/* The shim sends every exec that might matter. Here each launcher is asked whether the exec is one
+ * of its own, and the program then starts as a rank, as a queued job, or just as it would have. */
 #include "client/exec/intercept.h"
 
 #include <string.h>
@@ -12,33 +14,35 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
-static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
-                               const struct launcher **launcher, struct error *error)
+/* Sets *launcher to the one that claims the exec, if any does. */
+static enum exec_kind classify_exec(const struct exec_call *call, const struct env *env,
+                                    const struct launcher **launcher, struct error *error)
 {
     struct hook hook;
     const char *ticket = env_get(env, TICKET_VARIABLE);
     if (!ticket || !*ticket)
-        return EXEC_NOT_MINE;
+        return EXEC_UNRELATED;
     if (hook_init(&hook, ticket, env, error) < 0)
         return EXEC_REFUSED;
     for (const struct launcher *const *each = launchers; *each; each++) {
-        enum exec_verdict verdict =
-            (*each)->exec.judge ? (*each)->exec.judge(call, env, &hook, error) : EXEC_NOT_MINE;
+        if (!(*each)->exec.classify)
+            continue;
         *launcher = *each;
-        if (verdict != EXEC_NOT_MINE)
-            return verdict;
+        enum exec_kind kind = (*each)->exec.classify(call, env, &hook, error);
+        if (kind != EXEC_UNRELATED)
+            return kind;
     }
-    return EXEC_NOT_MINE;
+    return EXEC_UNRELATED;
 }
 
-/* Whether the caller came by `path` along its own PATH. */
+/* Whether the caller got `path` by searching its own PATH for `name`. */
 static bool was_searched_for(const char *path, const char *name)
 {
     return !strchr(name, '/') && strcmp(text_basename(path), name) == 0;
 }
 
-static int become_rank(const struct launcher *launcher, const char *path, char **argv,
-                       struct env *env)
+static int exec_rank(const struct launcher *launcher, const char *path, char **argv,
+                     struct env *env)
 {
     static struct injection injection;
     struct error error;
@@ -61,13 +65,17 @@ static bool can_be_rank(const struct launcher *launcher, const struct env *env)
     return able;
 }
 
-static int go_on(const char *path, char **argv, struct env *env)
+/* A caller that tries each folder of PATH in turn would go on after a miss. It can't any more, so
+ * the search is finished here. */
+static int exec_plain_program(const char *path, char **argv, struct env *env)
 {
     struct error error;
     char found[PATH_MAX];
-    bool is_miss = access(path, X_OK) < 0 && was_searched_for(path, argv[0]);
-    int status =
-        exec_find(is_miss ? argv[0] : path, is_miss ? env_get(env, "PATH") : ".", found, &error);
+    int status;
+    if (access(path, X_OK) < 0 && was_searched_for(path, argv[0]))
+        status = exec_find(argv[0], env_get(env, "PATH"), found, &error);
+    else
+        status = exec_find(path, ".", found, &error);
     if (status == 0)
         status = wrap_exec(found, argv, env, &error);
     log_error("%s", error.text);
@@ -80,36 +88,40 @@ int intercept_exec(char **words, struct env *env)
     static struct env *revealed;
     struct error error;
     const struct launcher *launcher = NULL;
-    struct exec_call call = {.caller = words[0], .callers_own = words + 1, .command = &command};
-    for (words++; *words && strcmp(*words, "--") != 0;)
+    struct exec_call call = {
+        .caller = words[0], .caller_variables = words + 1, .command = &command};
+    words++;
+    while (*words && strcmp(*words, "--") != 0)
         words++;
     if (!words[0] || !words[1] || !words[2])
         return log_error("the shim named no program; install one version of rankenv");
     const char *path = words[1];
-    *words = NULL;
+    *words = NULL; /* ends the caller's variables */
     argv_init(&command, words + 2);
     revealed = check_oom(env_copy(env));
     hooks_reveal(revealed);
 
-    enum exec_verdict verdict = judge(&call, revealed, &launcher, &error);
-    if (verdict == EXEC_RANK_IF_ABLE)
-        verdict = can_be_rank(launcher, revealed) ? EXEC_RANK : EXEC_NOT_MINE;
+    enum exec_kind kind = classify_exec(&call, revealed, &launcher, &error);
+    if (kind == EXEC_RANK_IF_ABLE)
+        kind = can_be_rank(launcher, revealed) ? EXEC_RANK : EXEC_UNRELATED;
     if (command.failed)
         return log_error("out of memory");
-    if (verdict == EXEC_REFUSED)
+    if (kind == EXEC_REFUSED)
         return log_error("%s", error.text);
-    if (verdict == EXEC_JOB)
-        return queued_resume(revealed, getpid(), &error) < 0 ? log_error("%s", error.text)
-                                                             : go_on(path, command.words, revealed);
-    if (verdict == EXEC_RANK)
-        return become_rank(launcher, path, command.words, revealed);
-    /* So that what this program starts isn't judged for the same values again. */
-    if (verdict == EXEC_NOT_MINE)
+    if (kind == EXEC_JOB) {
+        if (queued_resume(revealed, getpid(), &error) < 0)
+            return log_error("%s", error.text);
+        return exec_plain_program(path, command.words, revealed);
+    }
+    if (kind == EXEC_RANK)
+        return exec_rank(launcher, path, command.words, revealed);
+    /* This keeps the shim from sending us what this program starts, for the same values. */
+    if (kind == EXEC_UNRELATED)
         hooks_mark_seen(env);
-    return go_on(path, command.words, env);
+    return exec_plain_program(path, command.words, env);
 }
 
-/* The first variable that the map would give this worker otherwise than it has it, or NULL. */
+/* Returns the first variable that differs, other than our own, or NULL. */
 static const char *first_difference(const struct env *has, const struct env *wanted)
 {
     struct env_variable change;
@@ -119,50 +131,71 @@ static const char *first_difference(const struct env *has, const struct env *wan
     return NULL;
 }
 
-/* Each worker looks at all of the node's, so that none runs if one would be wrong. */
-static int check_local_ranks(struct injection *injection, const struct env *env,
-                             struct error *error)
+/* A worker that has started with no exec, and the environment that it has inherited. */
+struct inheriting_worker {
+    struct injection injection;
+    const struct env *env;
+};
+
+/* Fails if the map would give the rank in the worker's facts another environment. */
+static int check_inherited_environment(struct inheriting_worker *worker, struct error *error)
 {
-    struct facts own = injection->facts;
+    const struct facts *facts = &worker->injection.facts;
+    const struct env *wanted = inject_apply_again(&worker->injection, worker->env, error);
+    if (!wanted)
+        return -1;
+    const char *name = first_difference(worker->env, wanted);
+    if (!name)
+        return 0;
+    error_set(error, "%s starts its workers with no exec, so rank %d can't be given its own %s",
+              facts->launcher, facts->rank, name);
+    if (env_get(worker->env, LAUNCH_VARIABLE))
+        return error_set_hint(error, "give it a script to run, without --run_path");
+    return error_set_hint(error, "put 'rankenv exec' before the program that starts them");
+}
+
+/* Each worker checks all the ranks of its node, so that none runs if one would be wrong. */
+static int check_local_ranks(void *arg, struct env *wanted, struct error *error)
+{
+    struct inheriting_worker *worker = arg;
+    struct facts *facts = &worker->injection.facts;
+    struct facts own = *facts;
     int result = 0;
-    for (int32_t local = 0; result == 0 && local < own.local_size; local++) {
-        injection->facts.local_rank = local;
-        injection->facts.rank = own.rank - own.local_rank + local;
-        const struct env *wanted = inject_apply_again(injection, env, error);
-        const char *name = wanted ? first_difference(env, wanted) : NULL;
-        if (name)
-            error_set(error,
-                      "%s starts its workers with no exec, so rank %d can't be given its own %s; "
-                      "%s",
-                      own.launcher, injection->facts.rank, name,
-                      env_get(env, LAUNCH_VARIABLE)
-                          ? "give it a script to run, without --run_path"
-                          : "put 'rankenv exec' before the program that starts them");
-        result = !wanted || name ? -1 : 0;
+    for (int32_t local_rank = 0; local_rank < own.local_size; local_rank++) {
+        facts->local_rank = local_rank;
+        facts->rank = own.rank - own.local_rank + local_rank;
+        result = check_inherited_environment(worker, error);
+        if (result < 0)
+            break;
     }
-    injection->facts = own;
+    *facts = own;
     return result;
 }
 
 int intercept_in_process(struct env *env)
 {
-    static struct injection injection;
-    static struct argv none;
+    static struct inheriting_worker worker;
+    static struct argv no_command;
     struct error error;
     const struct launcher *launcher = NULL;
     hooks_reveal(env);
-    struct exec_call call = {
-        .caller = "", .callers_own = (char *[]){NULL}, .command = &none, .in_process = true};
-    enum exec_verdict verdict = judge(&call, env, &launcher, &error);
-    if (verdict == EXEC_REFUSED)
+    struct exec_call call = {.caller = "",
+                             .caller_variables = (char *[]){NULL},
+                             .command = &no_command,
+                             .in_process = true};
+    enum exec_kind kind = classify_exec(&call, env, &launcher, &error);
+    if (kind == EXEC_REFUSED)
         return log_error("%s", error.text);
-    if (verdict != EXEC_RANK || !launcher->exec.in_process)
+    if (kind != EXEC_RANK || !launcher->exec.in_process)
         return 0;
     const char *ticket = env_get(env, TICKET_VARIABLE);
-    int result = launcher->identify(env, &injection, &error);
+    worker.env = env;
+    int result = launcher->identify(env, &worker.injection, &error);
     hooks_disarm(env);
-    if (result < 0 || !inject_apply(&injection, ticket, NULL, env, &error) ||
-        check_local_ranks(&injection, env, &error) < 0 || inject_confirm(&injection, &error) < 0)
-        return start_refuse(launcher, &injection, env, &error);
+    if (result == 0)
+        result =
+            start_in_process(ticket, &worker.injection, env, check_local_ranks, &worker, &error);
+    if (result < 0)
+        return start_refuse(launcher, &worker.injection, env, &error);
     return 0;
 }

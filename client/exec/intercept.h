@@ -8,5 +8,5 @@
 int intercept_exec(char **words, struct env *env);
 
 /* For a rank that starts with no exec, and so keeps the environment of the process that started it.
- * Returns 0 if that is right for every such rank of this node; else the exit status. */
+ * Returns 0 if that is right for every such rank of this node, and otherwise the exit status. */
 int intercept_in_process(struct env *env);

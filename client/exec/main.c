@@ -65,6 +65,7 @@ static int remote_main(const char *name, const char *ticket, const char *note, c
     return hook_main(name, ticket, shell.words, env);
 }
 
+/* Looks in PATH and then in the working directory, as the MPI launchers do. */
 static int run_program(char **argv, struct env *env)
 {
     struct error error;
@@ -80,7 +81,8 @@ static int run_program(char **argv, struct env *env)
     return status;
 }
 
-static int find_helpers(struct hook *hook, const char *ticket, const struct env *env)
+/* Fills in the hook. Returns 0, or the exit status, having said what this node lacks. */
+static int check_helpers(struct hook *hook, const char *ticket, const struct env *env)
 {
     struct error error;
     char host[HOST_SIZE];
@@ -90,10 +92,11 @@ static int find_helpers(struct hook *hook, const char *ticket, const struct env 
     return log_error("%s: %s", host, error.text);
 }
 
+/* Starts a Hydra proxy with the shim, which then sees it exec each rank. */
 static int proxy_main(const char *word, const char *note, char **argv, struct env *env)
 {
     struct hook hook;
-    if (find_helpers(&hook, hook_read_word(word, env), env) != 0)
+    if (check_helpers(&hook, hook_read_word(word, env), env) != 0)
         return EXIT_OWN_FAILURE;
     hooks_arm(env, &hook, HOOKS_HIDDEN);
     env_set(env, SHIM_DAEMONS_VARIABLE, "1");
@@ -103,6 +106,7 @@ static int proxy_main(const char *word, const char *note, char **argv, struct en
     return run_program(argv, env);
 }
 
+/* We were called through a link in the wrappers' folder, in place of ssh or pdsh. */
 static int wrapper_main(const char *called, char **argv, struct env *env)
 {
     struct error error;
@@ -111,30 +115,30 @@ static int wrapper_main(const char *called, char **argv, struct env *env)
     return status;
 }
 
-/* Sends its environment to the socket on stdout, an empty entry last, and waits for that to close.
- */
+/* Sends its environment to the socket on stdout, with an empty entry last, and waits for the other
+ * end to close. */
 static int hold_main(struct env *env)
 {
-    char nothing;
+    char byte;
     for (char **entry = check_oom(env_array(env)); *entry; entry++)
         fwrite(*entry, 1, strlen(*entry) + 1, stdout);
     if (putchar('\0') == EOF || fflush(stdout) != 0)
         return log_error("can't send the environment: %m");
-    return TEMP_FAILURE_RETRY(read(STDOUT_FILENO, &nothing, 1)) > 0;
+    return TEMP_FAILURE_RETRY(read(STDOUT_FILENO, &byte, 1)) > 0;
 }
 
-static int dispatch(int argc, char **argv, struct env *env)
+static int run_mode(int argc, char **argv, struct env *env)
 {
     const char *called = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
-    /* Launchers call it by its whole path, which is quicker to read than /proc. */
+    /* Launchers call us by an absolute path, which finds our installation quicker than /proc. */
     if (called && *called == '/' && strstr(called, "/" INSTALL_HELPERS "/"))
         install_anchor(called, &(struct error){0});
     if (called && argc > 0 && hooks_own_path(called, strlen(called)))
         return wrapper_main(called, argv, env);
     if (called && strcmp(text_basename(called), SRUN_PROLOG) == 0)
-        return prolog_main(env);
+        return srun_prolog_main(env);
     if (argc > 4 && strcmp(argv[1], "--hook") == 0)
-        return hook_main(argv[2], argv[3], agent_undefer(argv + 4, env), env);
+        return hook_main(argv[2], argv[3], agent_strip_defer_flag(argv + 4, env), env);
     if (argc > 2 && strcmp(argv[1], SRUN_TASK_FLAG) == 0)
         return srun_task_main(argv + 2, env);
     if (argc == 6 && strcmp(argv[1], SSH_REMOTE_FLAG) == 0)
@@ -144,7 +148,7 @@ static int dispatch(int argc, char **argv, struct env *env)
     if (argc == 3 && strcmp(argv[1], "--flux-names") == 0)
         return flux_names_main(argv[2]);
     if (argc > 2 && strcmp(argv[1], AGENT_DEFER_FLAG) == 0)
-        return run_program(agent_undefer(argv, env), env);
+        return run_program(agent_strip_defer_flag(argv, env), env);
     if (argc > 4 && strcmp(argv[1], "--proxy") == 0)
         return proxy_main(argv[2], argv[3], argv + 4, env);
     if (argc > 2 && strcmp(argv[1], SHIM_EXEC_FLAG) == 0)
@@ -154,7 +158,7 @@ static int dispatch(int argc, char **argv, struct env *env)
     if (argc == 2 && strcmp(argv[1], "--hold") == 0)
         return hold_main(env);
     if (argc == 2 && strcmp(argv[1], "--check") == 0)
-        return find_helpers(&(struct hook){0}, "", env);
+        return check_helpers(&(struct hook){0}, "", env);
     if (argc == 2 && strcmp(argv[1], "--version") == 0)
         return puts(HOOKS_HELPER " " RANKENV_VERSION) < 0;
     return log_error(HOOKS_HELPER " is for launchers to call; by hand, use rankenv exec");
@@ -165,5 +169,5 @@ int main(int argc, char **argv)
     static struct env *env;
     env = check_oom(env_create(environ));
     hooks_leave_process();
-    return dispatch(argc, argv, env);
+    return run_mode(argc, argv, env);
 }

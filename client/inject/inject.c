@@ -1,13 +1,16 @@
+/* The rank's environment is built in stages. The first undoes what earlier hooks made of the same
+ * maps, and each later one applies one map to the stage before it. */
 #include "client/inject/inject.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "client/inject/rendezvous.h"
 #include "proto/map/apply.h"
+#include "proto/util/exec.h"
 
-static Wire__Launch launch_of(const struct injection *injection)
+static Wire__Launch describe_launch(const struct injection *injection)
 {
     Wire__Launch launch = WIRE__LAUNCH__INIT;
     launch.id = (char *)injection->launch;
@@ -26,51 +29,12 @@ int inject_init_alone(struct injection *injection, struct error *error)
     return ticket_new_id(injection->launch, error);
 }
 
+/* Takes ownership of `stage`, which may be NULL, and returns it. */
 static struct env *add_stage(struct injection *injection, struct env *stage)
 {
     if (stage)
         injection->stages[injection->stage_count++] = stage;
     return stage;
-}
-
-static struct env *apply_layer(struct injection *injection, size_t which, const struct env *before,
-                               struct error *error)
-{
-    struct stacked_map *stacked = injection->stack.maps;
-    const struct map *maps[MAP_STACK_MAX_MAPS + 1];
-    for (size_t i = 0; i < injection->stack.count; i++)
-        maps[i] = stacked[i].map;
-    struct application application = {maps, injection->stack.count, which, stacked[which].id,
-                                      &stacked[which].matched_scopes};
-    struct env *after =
-        add_stage(injection, map_apply(&application, &injection->facts, before, error));
-    injection->facts.follows_outer_map = true;
-    return after;
-}
-
-static struct env *revert_layers(struct injection *injection, const struct env *before,
-                                 struct error *error)
-{
-    struct env *env = add_stage(injection, env_copy(before));
-    if (!env) {
-        error_no_memory(error);
-        return NULL;
-    }
-    env_unset(env, APP_SIZES_VARIABLE);
-    return map_stack_revert(&injection->stack, env, error) < 0 ? NULL : env;
-}
-
-static int learn_facts(struct injection *injection, const struct map *own, struct error *error)
-{
-    struct map_stack *stack = &injection->stack;
-    Wire__Launch launch = launch_of(injection);
-    unsigned needs = own ? map_needs(own) : 0;
-    for (size_t i = 0; i < stack->count; i++)
-        needs |= map_needs(stack->maps[i].map);
-    if (injection->partial)
-        return rendezvous_derive_facts(needs, &injection->facts, &stack->arena, error);
-    return rendezvous_learn_facts(stack->count ? &stack->maps[stack->count - 1] : NULL, &launch,
-                                  needs, &injection->facts, &stack->arena, error);
 }
 
 static void release_stages(struct injection *injection)
@@ -79,15 +43,62 @@ static void release_stages(struct injection *injection)
         env_destroy(injection->stages[--injection->stage_count]);
 }
 
+static struct env *revert_earlier_hooks(struct injection *injection, const struct env *before,
+                                        struct error *error)
+{
+    struct env *env = add_stage(injection, env_copy(before));
+    if (!env) {
+        error_no_memory(error);
+        return NULL;
+    }
+    env_unset(env, APP_SIZES_VARIABLE);
+    if (map_stack_revert(&injection->stack, env, error) < 0)
+        return NULL;
+    return env;
+}
+
 struct env *inject_apply_again(struct injection *injection, const struct env *before,
                                struct error *error)
 {
+    struct map_stack *stack = &injection->stack;
+    const struct map *maps[MAP_STACK_MAX_MAPS + 1];
+
     release_stages(injection);
+    map_stack_list_maps(stack, maps);
     injection->facts.follows_outer_map = injection->taken;
-    struct env *env = revert_layers(injection, before, error);
-    for (size_t i = 0; env && i < injection->stack.count; i++)
-        env = apply_layer(injection, i, env, error);
+    struct env *env = revert_earlier_hooks(injection, before, error);
+    for (size_t i = 0; env && i < stack->count; i++) {
+        struct application application = {maps, stack->count, i, stack->maps[i].id,
+                                          &stack->maps[i].matched_scopes};
+        env = add_stage(injection, map_apply(&application, &injection->facts, env, error));
+        injection->facts.follows_outer_map = true;
+    }
     return env;
+}
+
+static int load_maps(struct injection *injection, const char *ticket, const struct env *env,
+                     struct error *error)
+{
+    if (injection->trial)
+        return map_stack_fetch(&injection->stack, ticket, env, error);
+    Wire__Launch launch = describe_launch(injection);
+    return map_stack_pull(&injection->stack, ticket, &launch, env, error);
+}
+
+static int learn_shared_facts(struct injection *injection, const struct map *own,
+                              struct error *error)
+{
+    struct map_stack *stack = &injection->stack;
+    unsigned needs = own ? map_needs(own) : 0;
+    for (size_t i = 0; i < stack->count; i++)
+        needs |= map_needs(stack->maps[i].map);
+    if (injection->partial)
+        return rendezvous_derive_facts(needs, &injection->facts, &stack->arena, error);
+
+    Wire__Launch launch = describe_launch(injection);
+    struct stacked_map *innermost = stack->count ? &stack->maps[stack->count - 1] : NULL;
+    return rendezvous_learn_facts(innermost, &launch, needs, &injection->facts, &stack->arena,
+                                  error);
 }
 
 struct env *inject_apply(struct injection *injection, const char *ticket, const struct map *own,
@@ -96,16 +107,13 @@ struct env *inject_apply(struct injection *injection, const char *ticket, const 
     local_host(injection->host);
     if (!injection->facts.host)
         injection->facts.host = injection->host;
-    Wire__Launch launch = launch_of(injection);
-    /* To agree through the map takes a launch's place in it, and then applying it anew is harmless.
-     */
+    /* A map that is in force is pulled again only if `own` needs a rendezvous, which goes through
+     * the map's publisher. Applying the map a second time is harmless. */
     if (injection->taken && !(own && map_needs(own)))
         ticket = NULL;
-    if (ticket &&
-        (injection->trial ? map_stack_fetch(&injection->stack, ticket, before, error)
-                          : map_stack_pull(&injection->stack, ticket, &launch, before, error)) < 0)
+    if (ticket && load_maps(injection, ticket, before, error) < 0)
         return NULL;
-    if (learn_facts(injection, own, error) < 0)
+    if (learn_shared_facts(injection, own, error) < 0)
         return NULL;
 
     struct env *env = inject_apply_again(injection, before, error);
@@ -118,23 +126,49 @@ struct env *inject_apply(struct injection *injection, const char *ticket, const 
     return env;
 }
 
+static int check_exec_size(char *const *argv, struct env *env, struct error *error)
+{
+    char **envp = env_array(env);
+    if (!envp)
+        return error_no_memory(error);
+    return exec_check_size(argv, envp, error);
+}
+
+struct env *inject_map(struct injection *injection, const struct inject_request *request,
+                       const struct env *before, struct error *error)
+{
+    struct env *env = inject_apply(injection, request->ticket, request->own, before, error);
+    if (!env)
+        return NULL;
+    if (request->ticket && request->arm && request->arm(env, request->ticket, error) < 0)
+        return NULL;
+    if (!request->in_process && check_exec_size(request->argv, env, error) < 0)
+        return NULL;
+    if (request->deliver && request->deliver(request->arg, env, error) < 0)
+        return NULL;
+    if (inject_confirm(injection, error) < 0)
+        return NULL;
+    return env;
+}
+
 int inject_pull_only(struct injection *injection, const char *ticket, const struct env *env,
                      struct error *error)
 {
+    struct map_stack *stack = &injection->stack;
     local_host(injection->host);
     injection->facts.host = injection->host;
-    Wire__Launch launch = launch_of(injection);
-    if (map_stack_pull(&injection->stack, ticket, &launch, env, error) < 0)
+    if (load_maps(injection, ticket, env, error) < 0)
         return -1;
-    /* Any scope may match one of those ranks. */
-    for (struct stacked_map *stacked = injection->stack.maps;
-         stacked < injection->stack.maps + injection->stack.count; stacked++)
-        for (size_t scope = 0; scope < map_scope_count(stacked->map); scope += 8)
-            buffer_add_char(&stacked->matched_scopes, (char)0xff);
+    /* Any scope may match one of the later ranks, so every bit of the set is turned on. */
+    for (size_t i = 0; i < stack->count; i++)
+        for (size_t scope = 0; scope < map_scope_count(stack->maps[i].map); scope += CHAR_BIT)
+            buffer_add_char(&stack->maps[i].matched_scopes, (char)UCHAR_MAX);
     return 0;
 }
 
-static Wire__Receipt receipt_of(struct injection *injection, Wire__Outcome outcome, uint32_t *rank)
+/* The receipt points to `rank`, which must outlive it. */
+static Wire__Receipt make_receipt(const struct injection *injection, Wire__Outcome outcome,
+                                  uint32_t *rank)
 {
     Wire__Receipt receipt = WIRE__RECEIPT__INIT;
     *rank = (uint32_t)injection->facts.rank;
@@ -153,28 +187,28 @@ int inject_announce(struct injection *injection, const char *ticket, const struc
     struct ticket parsed;
     if (ticket_parse(ticket, &parsed, error) < 0)
         return -1;
-    Wire__Launch launch = launch_of(injection);
-    Wire__Receipt receipt = receipt_of(injection, WIRE__OUTCOME__AWAITED, &rank);
+    Wire__Launch launch = describe_launch(injection);
+    Wire__Receipt receipt = make_receipt(injection, WIRE__OUTCOME__AWAITED, &rank);
     struct stacked_map stacked = {.ticket = (char *)ticket,
                                   .daemon = daemon_for_ticket(&parsed, env)};
     int result = stacked_map_report(&stacked, &launch, &(Wire__Receipt *){&receipt}, 1, error);
     daemon_close(&stacked.daemon);
-    return result < 0 ? -1 : 0;
+    return result;
 }
 
 int inject_confirm(struct injection *injection, struct error *error)
 {
     uint32_t rank;
-    Wire__Launch launch = launch_of(injection);
-    Wire__Receipt receipt = receipt_of(injection, WIRE__OUTCOME__TOOK, &rank);
+    Wire__Launch launch = describe_launch(injection);
+    Wire__Receipt receipt = make_receipt(injection, WIRE__OUTCOME__TOOK, &rank);
     return map_stack_report(&injection->stack, &launch, &(Wire__Receipt *){&receipt}, 1, error);
 }
 
 bool inject_refuse(struct injection *injection, const struct error *reason)
 {
     uint32_t rank;
-    Wire__Launch launch = launch_of(injection);
-    Wire__Receipt receipt = receipt_of(injection, WIRE__OUTCOME__FAILED, &rank);
+    Wire__Launch launch = describe_launch(injection);
+    Wire__Receipt receipt = make_receipt(injection, WIRE__OUTCOME__FAILED, &rank);
     receipt.reason = (char *)reason->text;
     return map_stack_report_failure(&injection->stack, &launch, &receipt);
 }

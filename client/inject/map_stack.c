@@ -1,3 +1,5 @@
+/* A daemon's answer names the ticket of the next map out, so a stack is loaded from the innermost
+ * map outwards. Only the site rules that come with the outermost map apply. */
 #include "client/inject/map_stack.h"
 
 #include <string.h>
@@ -7,27 +9,28 @@
 #include "proto/map/undo.h"
 #include "proto/util/text.h"
 
-/* What a daemon says of a map, besides the layer's own fields. */
-struct surroundings {
-    const char *outer;
+/* What a daemon says of the maps outside the one that it was asked for. */
+struct outer_maps {
+    const char *ticket; /* of the next map out; empty if there is none */
     ProtobufCBinaryData site_rules;
 };
 
-static struct stacked_map *add_outer_layer(struct map_stack *stack)
+static struct stacked_map *add_outermost(struct map_stack *stack)
 {
-    memmove(stack->maps + 1, stack->maps, stack->count++ * sizeof *stack->maps);
+    memmove(stack->maps + 1, stack->maps, stack->count * sizeof *stack->maps);
+    stack->count++;
     stack->maps[0] = (struct stacked_map){.daemon.fd = -1};
     return stack->maps;
 }
 
-static int decode(struct stacked_map *stacked, struct error *error)
+static int decode_rules(struct stacked_map *stacked, struct error *error)
 {
     stacked->map = map_decode(stacked->encoded.data, stacked->encoded.len, error);
     return stacked->map ? 0 : -1;
 }
 
-static int fetch(struct map_stack *stack, struct stacked_map *stacked, struct surroundings *around,
-                 struct error *error)
+static int fetch_map(struct map_stack *stack, struct stacked_map *stacked, struct outer_maps *outer,
+                     struct error *error)
 {
     Wire__MapName name = WIRE__MAP_NAME__INIT;
     name.map = stacked->ticket;
@@ -41,12 +44,12 @@ static int fetch(struct map_stack *stack, struct stacked_map *stacked, struct su
         return error_set(error, "the daemon sent a map without its version");
     stacked->version = contents->summary->version;
     stacked->encoded = contents->rules;
-    *around = (struct surroundings){contents->summary->outer, contents->site_rules};
-    return decode(stacked, error);
+    *outer = (struct outer_maps){contents->summary->outer, contents->site_rules};
+    return decode_rules(stacked, error);
 }
 
-static int pull(struct map_stack *stack, struct stacked_map *stacked, const Wire__Launch *launch,
-                struct surroundings *around, struct error *error)
+static int pull_map(struct map_stack *stack, struct stacked_map *stacked,
+                    const Wire__Launch *launch, struct outer_maps *outer, struct error *error)
 {
     Wire__Pull request = WIRE__PULL__INIT;
     request.ticket = stacked->ticket;
@@ -58,22 +61,23 @@ static int pull(struct map_stack *stack, struct stacked_map *stacked, const Wire
         return -1;
     stacked->version = reply->grant->version;
     stacked->encoded = reply->grant->rules;
-    *around = (struct surroundings){reply->grant->outer, reply->grant->site_rules};
-    return decode(stacked, error);
+    *outer = (struct outer_maps){reply->grant->outer, reply->grant->site_rules};
+    return decode_rules(stacked, error);
 }
 
-static ProtobufCBinaryData ask_site_rules(struct map_stack *stack)
+/* Empty if no site daemon runs. */
+static ProtobufCBinaryData fetch_site_rules(struct map_stack *stack)
 {
-    struct error none_runs;
+    struct error ignored;
     struct daemon site = daemon_running(DAEMON_SITE, 0);
     const Wire__Message *reply =
         daemon_ask(&site, BARE_MESSAGE(SITE_RULES, site_rules), WIRE__MESSAGE__BODY_CONTENTS, 0,
-                   &stack->arena, &none_runs);
+                   &stack->arena, &ignored);
     daemon_close(&site);
     return reply ? reply->contents->site_rules : (ProtobufCBinaryData){0};
 }
 
-static int encode_again(struct map_stack *stack, struct stacked_map *stacked, struct error *error)
+static int reencode_rules(struct map_stack *stack, struct stacked_map *stacked, struct error *error)
 {
     struct buffer bytes = {0};
     if (map_encode(stacked->map, &bytes, error) < 0)
@@ -84,74 +88,97 @@ static int encode_again(struct map_stack *stack, struct stacked_map *stacked, st
     return stacked->encoded.data ? 0 : error_no_memory(error);
 }
 
-static int drop_superseded(struct map_stack *stack, struct error *error)
+void map_stack_list_maps(const struct map_stack *stack,
+                         const struct map *maps[MAP_STACK_MAX_MAPS + 1])
+{
+    for (size_t i = 0; i < stack->count; i++)
+        maps[i] = stack->maps[i].map;
+}
+
+/* Drops the outer rules that an inner map supersedes, and the inner rules that only repeat outer
+ * ones. `encoded` is kept in step, since a native launch sends it on. */
+static int drop_redundant_rules(struct map_stack *stack, struct error *error)
 {
     struct stacked_map *stacked = stack->maps;
     const struct map *maps[MAP_STACK_MAX_MAPS + 1];
-    for (size_t i = 0; i < stack->count; i++)
-        maps[i] = stacked[i].map;
+    map_stack_list_maps(stack, maps);
     for (size_t inner = 1; inner < stack->count; inner++) {
         for (size_t outer = 0; outer < inner; outer++) {
             int dropped = map_supersede(stacked[outer].map, maps[inner], maps + outer + 1,
                                         inner - outer - 1, error);
-            if (dropped < 0 || (dropped && encode_again(stack, &stacked[outer], error) < 0))
+            if (dropped < 0)
+                return -1;
+            if (dropped && reencode_rules(stack, &stacked[outer], error) < 0)
                 return -1;
             dropped = map_drop_repeats(maps[outer], stacked[inner].map, error);
-            if (dropped < 0 || (dropped && encode_again(stack, &stacked[inner], error) < 0))
+            if (dropped < 0)
+                return -1;
+            if (dropped && reencode_rules(stack, &stacked[inner], error) < 0)
                 return -1;
         }
     }
     return 0;
 }
 
-static int load(struct map_stack *stack, const char *innermost, const Wire__Launch *launch,
-                const struct env *env, struct error *error)
+/* Adds the map that `outer` names, and moves `outer` on to the next map out. */
+static int load_outer_map(struct map_stack *stack, struct outer_maps *outer,
+                          const Wire__Launch *launch, const struct env *env, struct error *error)
 {
-    struct surroundings around = {.outer = innermost ? innermost : ""};
-    if (!*around.outer)
-        around.site_rules = ask_site_rules(stack);
-    while (*around.outer) {
-        struct ticket ticket;
-        if (stack->count == MAP_STACK_MAX_MAPS)
-            return error_set(error, "maps are nested more than %d deep", MAP_STACK_MAX_MAPS);
-        if (ticket_parse(around.outer, &ticket, error) < 0)
-            return -1;
-        char *text = arena_strdup(&stack->arena, around.outer);
-        if (!text)
-            return error_no_memory(error);
-        struct stacked_map *stacked = add_outer_layer(stack);
-        stacked->ticket = text;
-        stacked->daemon = daemon_for_ticket(&ticket, env);
-        text_copy(stacked->id, sizeof stacked->id, ticket.id);
-        dvm_announce_parent(&stacked->daemon, &ticket, env);
-        if ((launch ? pull(stack, stacked, launch, &around, error)
-                    : fetch(stack, stacked, &around, error)) < 0)
-            return -1;
-    }
-    if (drop_superseded(stack, error) < 0)
+    struct ticket ticket;
+    if (stack->count == MAP_STACK_MAX_MAPS)
+        return error_set(error, "maps are nested more than %d deep", MAP_STACK_MAX_MAPS);
+    if (ticket_parse(outer->ticket, &ticket, error) < 0)
         return -1;
-    if (around.site_rules.len == 0)
+    char *text = arena_strdup(&stack->arena, outer->ticket);
+    if (!text)
+        return error_no_memory(error);
+
+    struct stacked_map *stacked = add_outermost(stack);
+    stacked->ticket = text;
+    stacked->daemon = daemon_for_ticket(&ticket, env);
+    text_copy(stacked->id, sizeof stacked->id, ticket.id);
+    dvm_announce_parent(&stacked->daemon, &ticket, env);
+    if (launch)
+        return pull_map(stack, stacked, launch, outer, error);
+    return fetch_map(stack, stacked, outer, error);
+}
+
+/* With no `launch`, the maps are fetched and not pulled. */
+static int load_stack(struct map_stack *stack, const char *innermost, const Wire__Launch *launch,
+                      const struct env *env, struct error *error)
+{
+    struct outer_maps outer = {.ticket = innermost ? innermost : ""};
+    if (!*outer.ticket)
+        outer.site_rules = fetch_site_rules(stack);
+    while (*outer.ticket)
+        if (load_outer_map(stack, &outer, launch, env, error) < 0)
+            return -1;
+    if (drop_redundant_rules(stack, error) < 0)
+        return -1;
+    if (outer.site_rules.len == 0)
         return 0;
-    struct stacked_map *stacked = add_outer_layer(stack);
-    text_copy(stacked->id, sizeof stacked->id, UNDO_SITE_ID);
-    stacked->encoded = around.site_rules;
-    return decode(stacked, error);
+
+    struct stacked_map *site = add_outermost(stack);
+    text_copy(site->id, sizeof site->id, UNDO_SITE_ID);
+    site->encoded = outer.site_rules;
+    return decode_rules(site, error);
 }
 
 int map_stack_fetch(struct map_stack *stack, const char *ticket, const struct env *env,
                     struct error *error)
 {
-    return load(stack, ticket, NULL, env, error);
+    return load_stack(stack, ticket, NULL, env, error);
 }
 
 int map_stack_pull(struct map_stack *stack, const char *ticket, const Wire__Launch *launch,
                    const struct env *env, struct error *error)
 {
-    return load(stack, ticket, launch, env, error);
+    return load_stack(stack, ticket, launch, env, error);
 }
 
-int stacked_map_report(struct stacked_map *stacked, const Wire__Launch *launch,
-                       Wire__Receipt **receipts, size_t count, struct error *error)
+/* *watched says whether somebody at the publisher shows the user which ranks fail. */
+static int send_report(struct stacked_map *stacked, const Wire__Launch *launch,
+                       Wire__Receipt **receipts, size_t count, bool *watched, struct error *error)
 {
     struct arena arena = {0};
     Wire__Report report = WIRE__REPORT__INIT;
@@ -164,9 +191,16 @@ int stacked_map_report(struct stacked_map *stacked, const Wire__Launch *launch,
     const Wire__Message *reply =
         daemon_ask(&stacked->daemon, MESSAGE(REPORT, report, &report), WIRE__MESSAGE__BODY_REPORTED,
                    wire_timeout_ms(launch->size), &arena, error);
-    int result = reply ? reply->reported->watched != 0 : -1;
+    *watched = reply && reply->reported->watched;
     arena_release(&arena);
-    return result;
+    return reply ? 0 : -1;
+}
+
+int stacked_map_report(struct stacked_map *stacked, const Wire__Launch *launch,
+                       Wire__Receipt **receipts, size_t count, struct error *error)
+{
+    bool watched;
+    return send_report(stacked, launch, receipts, count, &watched, error);
 }
 
 int map_stack_report(struct map_stack *stack, const Wire__Launch *launch, Wire__Receipt **receipts,
@@ -185,10 +219,14 @@ bool map_stack_report_failure(struct map_stack *stack, const Wire__Launch *launc
     for (size_t i = stack->count; i-- > 0;) {
         struct stacked_map *stacked = &stack->maps[i];
         struct error ignored;
-        /* Asking again of a daemon that couldn't be reached would only double the wait. */
-        bool hopeless = stacked->daemon.fd < 0 || stacked->daemon.cause == WIRE__CAUSE__UNREACHABLE;
-        if (stacked->ticket && !hopeless &&
-            stacked_map_report(stacked, launch, &receipt, 1, &ignored) > 0)
+        bool watched;
+        if (!stacked->ticket)
+            continue;
+        /* Asking a daemon that couldn't be reached before would only double the wait. */
+        if (stacked->daemon.fd < 0 || stacked->daemon.cause == WIRE__CAUSE__UNREACHABLE)
+            continue;
+        send_report(stacked, launch, &receipt, 1, &watched, &ignored);
+        if (watched)
             return true;
     }
     return false;
@@ -206,13 +244,12 @@ int map_stack_revert(const struct map_stack *stack, struct env *env, struct erro
     return 0;
 }
 
-static int apply_common(const struct map_stack *stack, size_t which, struct env *env,
-                        bool *left_out, struct error *error)
+static int apply_common_rules(const struct map_stack *stack, size_t which, struct env *env,
+                              bool *left_out, struct error *error)
 {
     const struct map *maps[MAP_STACK_MAX_MAPS + 1];
     struct env_variable change;
-    for (size_t i = 0; i < stack->count; i++)
-        maps[i] = stack->maps[i].map;
+    map_stack_list_maps(stack, maps);
     struct application application = {maps, stack->count, which, stack->maps[which].id, NULL};
     struct env *before = env_copy(env);
     if (!before)
@@ -226,19 +263,31 @@ static int apply_common(const struct map_stack *stack, size_t which, struct env 
     return result;
 }
 
+/* Skips the site's rules, which are only for ranks, and the maps that a rank already has. */
+static size_t first_map_to_apply(const struct map_stack *stack, const char *taken_id)
+{
+    size_t first = 0;
+    for (size_t i = 0; i < stack->count; i++)
+        if (!stack->maps[i].ticket || (taken_id && strcmp(stack->maps[i].id, taken_id) == 0))
+            first = i + 1;
+    return first;
+}
+
 int map_stack_apply_common(const char *ticket, struct env *env, bool *left_out, struct error *error)
 {
     struct map_stack stack = {0};
-    const char *taken = env_get(env, TAKEN_VARIABLE);
-    int result =
-        map_stack_fetch(&stack, ticket, env, error) < 0 ? -1 : undo_revert_command(env, error);
-    /* The site's rules are for ranks, and a rank has the maps that it has taken. */
-    size_t first = 0;
-    for (size_t i = 0; i < stack.count; i++)
-        if (!stack.maps[i].ticket || (taken && strcmp(stack.maps[i].id, taken) == 0))
-            first = i + 1;
-    for (size_t i = first; result == 0 && i < stack.count; i++)
-        result = apply_common(&stack, i, env, left_out, error);
+    const char *taken_id = env_get(env, TAKEN_VARIABLE);
+    int result = -1;
+
+    if (map_stack_fetch(&stack, ticket, env, error) < 0)
+        goto out;
+    if (undo_revert_command(env, error) < 0)
+        goto out;
+    for (size_t i = first_map_to_apply(&stack, taken_id); i < stack.count; i++)
+        if (apply_common_rules(&stack, i, env, left_out, error) < 0)
+            goto out;
+    result = 0;
+out:
     map_stack_release(&stack);
     return result;
 }

@@ -1,4 +1,5 @@
-/* Chooses the daemon for a new map, and how other nodes will reach it. */
+/* Before the request goes out, this chooses the daemon and how other nodes will reach it, and
+ * checks the name and the enclosing maps. */
 #include "client/inject/publish.h"
 
 #include <string.h>
@@ -16,7 +17,7 @@ static int choose_daemon(struct daemon *daemon, Wire__Reach *reach, const struct
     *daemon = daemon_private(env);
     if (settings_daemon(env, &wanted, error) < 0)
         return -1;
-    /* Only its owner may attach to a PMIx server. */
+    /* A hint forces a private daemon, since only its owner may attach to a PMIx server. */
     if (dvm_transport(reach->transport, env) == WIRE__TRANSPORT__TRANSPORT_PMIX)
         reach->hint = (char *)dvm_folder(env);
     if (wanted == DAEMON_SETTING_PRIVATE || *reach->hint)
@@ -26,21 +27,22 @@ static int choose_daemon(struct daemon *daemon, Wire__Reach *reach, const struct
     return 0;
 }
 
-/* Only the outermost map's site rules apply, and a site daemon adds its own. */
-static int look_outward(struct map_stack *outer, Wire__Publish *publish, struct daemon *daemon,
-                        const struct env *env, struct error *error)
+/* Names the enclosing map in the request, or else adds the site's rules to it. Only the outermost
+ * map's site rules apply, and a site daemon adds its own. The request borrows from `outer`. */
+static int add_outer_maps(struct map_stack *outer, Wire__Publish *publish,
+                          const struct daemon *daemon, const struct env *env, struct error *error)
 {
     const char *ticket = env_get(env, TICKET_VARIABLE);
     if (ticket && *ticket) {
         publish->outer = (char *)ticket;
-        if (map_stack_fetch(outer, ticket, env, error) < 0)
-            return error_set(error,
-                             "the map in $" TICKET_VARIABLE " can't apply (%s); to go on "
-                             "without it: eval \"$(rankenv withdraw)\"",
-                             error->text);
-        if (outer->count >= MAP_STACK_MAX_MAPS)
-            return error_set(error, "maps are nested %d deep, which is the limit; withdraw some",
-                             MAP_STACK_MAX_MAPS);
+        if (map_stack_fetch(outer, ticket, env, error) < 0) {
+            error_set(error, "the map in $" TICKET_VARIABLE " can't apply (%s)", error->text);
+            return error_set_hint(error, "to go on without it: eval \"$(rankenv withdraw)\"");
+        }
+        if (outer->count >= MAP_STACK_MAX_MAPS) {
+            error_set(error, "maps are nested %d deep, which is the limit", MAP_STACK_MAX_MAPS);
+            return error_set_hint(error, "withdraw some");
+        }
     } else if (!daemon->choice.site) {
         if (map_stack_fetch(outer, NULL, env, error) < 0)
             return -1;
@@ -50,27 +52,32 @@ static int look_outward(struct map_stack *outer, Wire__Publish *publish, struct 
     return 0;
 }
 
-/* A daemon refuses a name that it has. The user's other logins have daemons of their own, and a
- * name must be unique among those too. */
-static int check_name(const char *name, const struct env *env, struct arena *arena,
-                      struct error *error)
+/* A daemon refuses a name that it already has. But the user's other logins have daemons of their
+ * own, and a name must be unique among those too. */
+static int check_name_is_free(const char *name, const struct env *env, struct arena *arena,
+                              struct error *error)
 {
-    const Wire__Listing *listing = *name ? maps_list(arena, &(struct error){0}) : NULL;
+    struct error ignored;
+    if (!*name)
+        return 0;
+    const Wire__Listing *listing = maps_list(arena, &ignored);
     for (size_t i = 0; listing && i < listing->n_maps; i++) {
         struct ticket ticket;
-        if (strcmp(listing->maps[i]->name, name) != 0 ||
-            ticket_parse(listing->maps[i]->ticket, &ticket, error) < 0 || ticket.origin.site)
+        if (strcmp(listing->maps[i]->name, name) != 0)
             continue;
-        if (daemon_scope_distance(ticket.scope, env) == DAEMON_SAME_STEP)
-            return error_set(error, "you already have a map named '%s'; update or withdraw it",
-                             name);
+        if (ticket_parse(listing->maps[i]->ticket, &ticket, &ignored) < 0 || ticket.origin.site)
+            continue;
+        if (daemon_scope_distance(ticket.scope, env) == DAEMON_SAME_STEP) {
+            error_set(error, "you already have a map named '%s'", name);
+            return error_set_hint(error, "update or withdraw it");
+        }
     }
     return 0;
 }
 
-/* The process with which the map ends, if there is one. */
-static bool find_ending(const struct publication *publication, const struct env *env,
-                        struct process *process)
+/* Finds the process with which the map ends. Returns false if there is none. */
+static bool find_owning_process(const struct publication *publication, const struct env *env,
+                                struct process *process)
 {
     if (publication->ends_with)
         return process_read(publication->ends_with, process);
@@ -90,7 +97,7 @@ const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
     publish.ttl_seconds = publication->ttl_seconds;
     publish.held = publication->held;
     reach.transport = publication->transport;
-    if (find_ending(publication, env, &leader)) {
+    if (find_owning_process(publication, env, &leader)) {
         job.pid = (uint32_t)leader.pid;
         job.start_ticks = leader.start_ticks;
         publish.job = &job;
@@ -99,14 +106,20 @@ const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
     struct buffer encoded = {0};
     struct map_stack outer = {0};
     const Wire__Message *reply = NULL;
-    if (choose_daemon(daemon, &reach, env, error) == 0 && settings_reach(env, &reach, error) == 0 &&
-        check_name(publish.name, env, arena, error) == 0 &&
-        look_outward(&outer, &publish, daemon, env, error) == 0 &&
-        map_encode(map, &encoded, error) == 0) {
-        publish.rules = message_bytes(&encoded);
-        reply = daemon_ask(daemon, MESSAGE(PUBLISH, publish, &publish), WIRE__MESSAGE__BODY_SUMMARY,
-                           0, arena, error);
-    }
+    if (choose_daemon(daemon, &reach, env, error) < 0)
+        goto out;
+    if (settings_reach(env, &reach, error) < 0)
+        goto out;
+    if (check_name_is_free(publish.name, env, arena, error) < 0)
+        goto out;
+    if (add_outer_maps(&outer, &publish, daemon, env, error) < 0)
+        goto out;
+    if (map_encode(map, &encoded, error) < 0)
+        goto out;
+    publish.rules = message_bytes(&encoded);
+    reply = daemon_ask(daemon, MESSAGE(PUBLISH, publish, &publish), WIRE__MESSAGE__BODY_SUMMARY, 0,
+                       arena, error);
+out:
     buffer_release(&encoded);
     map_stack_release(&outer);
     return reply ? reply->summary : NULL;

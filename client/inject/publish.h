@@ -6,13 +6,14 @@
 struct publication {
     const char *name; /* may be NULL */
     uint32_t ttl_seconds;
-    bool held;       /* it ends when *daemon is closed, and alarms come there */
-    pid_t ends_with; /* a process of this node; 0 for the batch job, if there is one */
+    bool held;       /* the map ends when *daemon is closed, and failed ranks are reported there */
+    pid_t ends_with; /* a process of this node; 0 for the batch job's script, if there is one */
     Wire__Transport transport;
 };
 
 /* Publishes to the site daemon if one answers, else to the user's own. The map that `env` already
- * carries becomes the outer one. The caller closes *daemon. */
+ * carries becomes the outer one. Returns the new map's summary, which lives in `arena`, or NULL.
+ * Either way the caller closes *daemon. */
 const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
                                   const struct publication *publication, const struct env *env,
                                   struct arena *arena, struct error *error);

@@ -1,3 +1,10 @@
+/* A rank sends all that the others need of it in one report, and then waits for the parts of the
+ * agreement that its map needs. Rank 0's address takes a second round, in which the other nodes
+ * probe its addresses. For that address and the cross facts, only local rank 0 reports for its
+ * node: Flux starts a node's ranks one after another, so they could never all meet.
+ *
+ * Where a launcher names rank 0's node itself, as torchrun does in MASTER_ADDR, the address is
+ * worked out from that name. Its nodes have met already, and need not share a map. */
 #include "client/inject/rendezvous.h"
 
 #include <poll.h>
@@ -16,8 +23,12 @@
 #include "proto/util/process.h"
 #include "proto/util/text.h"
 
+/* A connection's state in /proc/net/tcp. */
+#define PROC_TCP_ESTABLISHED "01"
+
 enum {
-    WORD_DIGITS = 8
+    WORD_DIGITS = 8,      /* of a 32-bit word in hex */
+    STRAGGLER_MS = 60000, /* launchers start their ranks far closer together than this */
 };
 
 /* /proc/net/tcp has "ADDRESS:PORT" in hex, the address as 32-bit words in this machine's order.
@@ -41,7 +52,8 @@ static long parse_proc_endpoint(const char *text, char address[ADDRESS_SIZE])
 }
 
 /* Adds the addresses, other than loopback, that have this port at one end of a TCP connection. */
-static void add_connected(struct addresses *found, const char *table, bool at_own_end, int32_t port)
+static void add_connected_addresses(struct addresses *found, const char *table, bool at_own_end,
+                                    int32_t port)
 {
     FILE *file = fopen(table, "re");
     if (!file)
@@ -52,9 +64,10 @@ static void add_connected(struct addresses *found, const char *table, bool at_ow
         char far_end[48];
         char state[3];
         char address[ADDRESS_SIZE];
-        if (sscanf(line, "%*s %47s %47s %2s", own_end, far_end, state) != 3 ||
-            strcmp(state, "01") != 0)
-            continue; /* 01 is TCP_ESTABLISHED */
+        if (sscanf(line, "%*s %47s %47s %2s", own_end, far_end, state) != 3)
+            continue;
+        if (strcmp(state, PROC_TCP_ESTABLISHED) != 0)
+            continue;
         if (parse_proc_endpoint(at_own_end ? own_end : far_end, address) == port &&
             !address_is_loopback(address))
             addresses_add_words(found, address);
@@ -70,8 +83,8 @@ static int address_from_connections(const struct facts *facts, char address[ADDR
     struct addresses found = {0};
     bool is_here = facts->node_rank == 0 || hosts_is_this_machine(facts->root_host);
     if (facts->port > 0) {
-        add_connected(&found, "/proc/net/tcp", is_here, facts->port);
-        add_connected(&found, "/proc/net/tcp6", is_here, facts->port);
+        add_connected_addresses(&found, "/proc/net/tcp", is_here, facts->port);
+        add_connected_addresses(&found, "/proc/net/tcp6", is_here, facts->port);
     }
     if (is_here && found.count == 0)
         addresses_by_preference(&found);
@@ -84,8 +97,8 @@ static int address_from_connections(const struct facts *facts, char address[ADDR
     return 0;
 }
 
-/* Of a name with both kinds, more programs can use the IPv4 address. NULL if there is none. */
-static const char *best_of(const struct addresses *found, bool allow_loopback)
+/* Prefers IPv4, which more programs can use. Returns NULL if there is no address. */
+static const char *best_address(const struct addresses *found, bool allow_loopback)
 {
     const char *best = NULL;
     for (size_t i = 0; i < found->count; i++) {
@@ -98,6 +111,7 @@ static const char *best_of(const struct addresses *found, bool allow_loopback)
     return best;
 }
 
+/* Works from facts->root_host, which may be a name or an address. */
 static int root_address_from_host(const struct facts *facts, char address[ADDRESS_SIZE],
                                   struct error *error)
 {
@@ -105,43 +119,33 @@ static int root_address_from_host(const struct facts *facts, char address[ADDRES
     addresses_add_words(&found, facts->root_host);
     if (found.count == 0)
         addresses_add_resolved(&found, facts->root_host, SUBPROCESS_NO_TIMEOUT);
-    const char *best = best_of(&found, facts->local_size == facts->size);
+    const char *best = best_address(&found, facts->local_size == facts->size);
     if (!best)
         return address_from_connections(facts, address, error);
     text_copy(address, ADDRESS_SIZE, best);
     return 0;
 }
 
-/* A rank reports what the others need of it, all in one go, and then awaits the parts of the
- * agreement that its map needs. The root address takes a second round, after the nodes have probed.
- *
- * For that address and the cross facts, only local rank 0 speaks for its node. Flux starts a node's
- * ranks one after another, so they could never all meet. */
-
-/* Launchers start their ranks far closer together than this. */
-enum {
-    STRAGGLER_MS = 60000
-};
-
-struct meeting {
+struct rendezvous {
     struct stacked_map *stacked;
     const Wire__Launch *launch;
     unsigned needs;
     struct facts *facts;
     struct arena *arena;
-    uint32_t parts;                  /* of Wire__Part, for the first round */
-    uint32_t group_size;             /* how many ranks this one speaks for; 0 if another does */
+    uint32_t parts;                  /* the set of Wire__Part that the first round waits for */
+    uint32_t group_size;             /* how many ranks this one reports for; 0 if another does */
     struct probe_listener *listener; /* in rank 0, if the root address is needed */
 };
 
-static int keep_text(const char **fact, const char *text, struct arena *arena, struct error *error)
+static int set_text_fact(const char **fact, const char *text, struct arena *arena,
+                         struct error *error)
 {
     *fact = arena_strdup(arena, text);
     return *fact ? 0 : error_no_memory(error);
 }
 
-static int agree_alone(unsigned needs, struct facts *facts, struct arena *arena,
-                       struct error *error)
+static int fill_in_single_rank(unsigned needs, struct facts *facts, struct arena *arena,
+                               struct error *error)
 {
     static const uint32_t one = 1;
     facts->root_host = facts->host;
@@ -152,81 +156,85 @@ static int agree_alone(unsigned needs, struct facts *facts, struct arena *arena,
     if (needs & MAP_NEEDS_ROOT_ADDR) {
         struct addresses own;
         addresses_by_preference(&own);
-        if (keep_text(&facts->root_addr, own.items[0], arena, error) < 0)
+        if (set_text_fact(&facts->root_addr, own.items[0], arena, error) < 0)
             return -1;
     }
     if (!(needs & MAP_NEEDS_PORT))
         return 0;
     int lock;
     facts->port = port_reserve(&lock, error);
-    return facts->port < 0 ? -1 : close(lock);
+    if (facts->port < 0)
+        return -1;
+    return close(lock);
 }
 
-/* `rank` is where the receipt keeps the rank's number. */
-static Wire__Receipt own_receipt(const struct meeting *meeting, Wire__Outcome outcome,
-                                 uint32_t *rank)
+/* The receipt points to `rank`, which must outlive it. */
+static Wire__Receipt make_receipt(const struct rendezvous *rendezvous, Wire__Outcome outcome,
+                                  uint32_t *rank)
 {
     Wire__Receipt receipt = WIRE__RECEIPT__INIT;
-    *rank = (uint32_t)meeting->facts->rank;
+    *rank = (uint32_t)rendezvous->facts->rank;
     receipt.outcome = outcome;
-    receipt.host = (char *)meeting->facts->host;
+    receipt.host = (char *)rendezvous->facts->host;
     receipt.ranks = rank;
     receipt.n_ranks = 1;
     return receipt;
 }
 
-static int join(const struct meeting *meeting, struct error *error)
+static int report_own_place(const struct rendezvous *rendezvous, struct error *error)
 {
-    const struct facts *facts = meeting->facts;
+    const struct facts *facts = rendezvous->facts;
     uint32_t rank;
-    Wire__Receipt joined = own_receipt(meeting, WIRE__OUTCOME__JOINED, &rank);
-    Wire__Receipt leads = own_receipt(meeting, WIRE__OUTCOME__LEADS, &rank);
-    Wire__Receipt listens = own_receipt(meeting, WIRE__OUTCOME__LISTENS, &rank);
+    Wire__Receipt joined = make_receipt(rendezvous, WIRE__OUTCOME__JOINED, &rank);
+    Wire__Receipt leads = make_receipt(rendezvous, WIRE__OUTCOME__LEADS, &rank);
+    Wire__Receipt listens = make_receipt(rendezvous, WIRE__OUTCOME__LISTENS, &rank);
     Wire__Receipt *receipts[3];
     size_t count = 0;
 
-    if (rank == 0 && meeting->needs & MAP_NEEDS_PORT) {
+    if (rank == 0 && rendezvous->needs & MAP_NEEDS_PORT) {
         const Wire__Message *reply =
-            daemon_ask(&meeting->stacked->daemon, BARE_MESSAGE(RESERVE_PORT, reserve_port),
-                       WIRE__MESSAGE__BODY_PORT, 0, meeting->arena, error);
+            daemon_ask(&rendezvous->stacked->daemon, BARE_MESSAGE(RESERVE_PORT, reserve_port),
+                       WIRE__MESSAGE__BODY_PORT, 0, rendezvous->arena, error);
         if (!reply)
             return -1;
         joined.port = reply->port->number;
     }
-    if (rank == 0 || meeting->parts & WIRE__PART__EVERYONE) {
+    if (rank == 0 || rendezvous->parts & WIRE__PART__EVERYONE) {
         joined.app = facts->app > 0 ? (uint32_t)facts->app : 0;
         receipts[count++] = &joined;
     }
-    if (meeting->group_size && meeting->parts & (WIRE__PART__GROUPS | WIRE__PART__PROBE)) {
-        leads.group_size = meeting->group_size;
+    if (rendezvous->group_size && rendezvous->parts & (WIRE__PART__GROUPS | WIRE__PART__PROBE)) {
+        leads.group_size = rendezvous->group_size;
         receipts[count++] = &leads;
     }
-    if (meeting->listener) {
-        listens.addresses = meeting->listener->offer;
-        listens.port = meeting->listener->port;
+    if (rendezvous->listener) {
+        listens.addresses = rendezvous->listener->offer;
+        listens.port = rendezvous->listener->port;
         receipts[count++] = &listens;
     }
     if (count == 0)
         return 0;
-    return stacked_map_report(meeting->stacked, meeting->launch, receipts, count, error) < 0 ? -1
-                                                                                             : 0;
+    return stacked_map_report(rendezvous->stacked, rendezvous->launch, receipts, count, error);
 }
 
-static const Wire__Agreement *await_others(const struct meeting *meeting, uint32_t parts,
-                                           struct error *error)
+static const Wire__Agreement *await_agreement(const struct rendezvous *rendezvous, uint32_t parts,
+                                              struct error *error)
 {
     Wire__Await await = WIRE__AWAIT__INIT;
-    await.ticket = meeting->stacked->ticket;
-    await.launch = (Wire__Launch *)meeting->launch;
-    await.host = (char *)meeting->facts->host;
+    await.ticket = rendezvous->stacked->ticket;
+    await.launch = (Wire__Launch *)rendezvous->launch;
+    await.host = (char *)rendezvous->facts->host;
     await.parts = parts;
-    int64_t timeout = wire_timeout_ms(meeting->launch->size);
-    for (int64_t deadline = io_now_ms() + STRAGGLER_MS + timeout; io_now_ms() < deadline;) {
+    int64_t timeout = wire_timeout_ms(rendezvous->launch->size);
+    int64_t deadline = io_now_ms() + STRAGGLER_MS + timeout;
+    while (io_now_ms() < deadline) {
         const Wire__Message *reply =
-            daemon_ask(&meeting->stacked->daemon, MESSAGE(AWAIT, await, &await),
-                       WIRE__MESSAGE__BODY_AGREEMENT, timeout, meeting->arena, error);
-        if (!reply || !reply->agreement->pending)
-            return reply ? reply->agreement : NULL;
+            daemon_ask(&rendezvous->stacked->daemon, MESSAGE(AWAIT, await, &await),
+                       WIRE__MESSAGE__BODY_AGREEMENT, timeout, rendezvous->arena, error);
+        if (!reply)
+            return NULL;
+        if (!reply->agreement->pending)
+            return reply->agreement;
     }
     error_set(error,
               "the map needs to know where %s, and no word came for a minute; rankenv "
@@ -236,12 +244,13 @@ static const Wire__Agreement *await_others(const struct meeting *meeting, uint32
 }
 
 /* Rank 0's part: waits for the other nodes' connections, and tells the publisher its choice. */
-static int choose_root_address(const struct meeting *meeting, uint32_t probers, struct error *error)
+static int choose_root_address(const struct rendezvous *rendezvous, uint32_t probers,
+                               struct error *error)
 {
-    struct probe_listener *listener = meeting->listener;
+    struct probe_listener *listener = rendezvous->listener;
     const char *address;
     int chosen;
-    probe_expect(listener, probers, wire_timeout_ms(meeting->launch->size));
+    probe_expect(listener, probers, wire_timeout_ms(rendezvous->launch->size));
     while ((chosen = probe_choose(listener, &address, error)) == 0) {
         int64_t left = listener->deadline_ms - io_now_ms();
         poll(&(struct pollfd){.fd = listener->fd, .events = POLLIN}, 1, left > 0 ? (int)left : 0);
@@ -249,32 +258,32 @@ static int choose_root_address(const struct meeting *meeting, uint32_t probers, 
     if (chosen < 0)
         return -1;
     uint32_t rank;
-    Wire__Receipt receipt = own_receipt(meeting, WIRE__OUTCOME__CHOSE, &rank);
+    Wire__Receipt receipt = make_receipt(rendezvous, WIRE__OUTCOME__CHOSE, &rank);
     Wire__Receipt *list = &receipt;
     receipt.addresses = (char *)address;
-    return stacked_map_report(meeting->stacked, meeting->launch, &list, 1, error) < 0 ? -1 : 0;
+    return stacked_map_report(rendezvous->stacked, rendezvous->launch, &list, 1, error);
 }
 
-static int agree_on_root_address(const struct meeting *meeting, const Wire__Agreement *agreement,
-                                 struct error *error)
+static int learn_root_address(const struct rendezvous *rendezvous, const Wire__Agreement *agreement,
+                              struct error *error)
 {
-    /* It is known already to a rank that comes late, or that takes the map a second time. */
+    /* The address is already chosen if this rank comes late, or gets the map a second time. */
     if (!*agreement->root_addr) {
         struct probe probe = {0};
-        if (meeting->listener && choose_root_address(meeting, agreement->probers, error) < 0)
+        if (rendezvous->listener && choose_root_address(rendezvous, agreement->probers, error) < 0)
             return -1;
-        if (!meeting->listener && meeting->group_size)
+        if (!rendezvous->listener && rendezvous->group_size)
             probe_start(&probe, agreement->offer, (uint16_t)agreement->offer_port);
-        agreement = await_others(meeting, WIRE__PART__ROOT_ADDR, error);
+        agreement = await_agreement(rendezvous, WIRE__PART__ROOT_ADDR, error);
         probe_release(&probe);
         if (!agreement)
             return -1;
     }
-    meeting->facts->root_addr = agreement->root_addr;
+    rendezvous->facts->root_addr = agreement->root_addr;
     return 0;
 }
 
-static void count_across_nodes(const Wire__Agreement *agreement, struct facts *facts)
+static void count_cross_ranks(const Wire__Agreement *agreement, struct facts *facts)
 {
     facts->cross_size = 0;
     for (size_t i = 0; i < agreement->n_groups; i++) {
@@ -288,28 +297,28 @@ static void count_across_nodes(const Wire__Agreement *agreement, struct facts *f
     }
 }
 
-static int meet(const struct meeting *meeting, struct error *error)
+static int exchange_facts(const struct rendezvous *rendezvous, struct error *error)
 {
-    struct facts *facts = meeting->facts;
-    if (join(meeting, error) < 0)
+    struct facts *facts = rendezvous->facts;
+    if (report_own_place(rendezvous, error) < 0)
         return -1;
-    const Wire__Agreement *agreement = await_others(meeting, meeting->parts, error);
+    const Wire__Agreement *agreement = await_agreement(rendezvous, rendezvous->parts, error);
     if (!agreement)
         return -1;
     facts->root_host = agreement->root_host;
     facts->port = agreement->port ? (int32_t)agreement->port : FACT_UNKNOWN;
-    if (meeting->parts & WIRE__PART__EVERYONE) {
+    if (rendezvous->parts & WIRE__PART__EVERYONE) {
         facts->node_rank = (int32_t)agreement->node_rank;
         facts->nodes = (int32_t)agreement->nodes;
     }
-    if (meeting->parts & WIRE__PART__EVERYONE && facts->app >= 0) {
+    if (rendezvous->parts & WIRE__PART__EVERYONE && facts->app >= 0) {
         facts->app_sizes = agreement->app_sizes;
         facts->app_count = agreement->n_app_sizes;
     }
-    if (meeting->parts & WIRE__PART__GROUPS)
-        count_across_nodes(agreement, facts);
-    if (meeting->parts & WIRE__PART__PROBE)
-        return agree_on_root_address(meeting, agreement, error);
+    if (rendezvous->parts & WIRE__PART__GROUPS)
+        count_cross_ranks(agreement, facts);
+    if (rendezvous->parts & WIRE__PART__PROBE)
+        return learn_root_address(rendezvous, agreement, error);
     return 0;
 }
 
@@ -318,32 +327,33 @@ static bool knows_own_node(const struct facts *facts)
     return facts->local_rank >= 0 && facts->local_size > 0;
 }
 
+/* How many ranks this one reports for. */
 static uint32_t group_size_of(const struct facts *facts)
 {
     if (knows_own_node(facts))
         return facts->local_rank == 0 ? (uint32_t)facts->local_size : 0;
     if (facts->nodes == 1 && facts->size > 0)
         return facts->rank == 0 ? (uint32_t)facts->size : 0;
-    return 1; /* each rank speaks for itself */
+    return 1; /* each rank reports for itself */
 }
 
-static int agree_with_others(struct meeting *meeting, struct error *error)
+static int run_rendezvous(struct rendezvous *rendezvous, struct error *error)
 {
-    const struct facts *facts = meeting->facts;
-    if (facts->size > 0 && meeting->needs & (MAP_NEEDS_NODES | MAP_NEEDS_APP_SIZES))
-        meeting->parts |= WIRE__PART__EVERYONE;
-    if (meeting->needs & MAP_NEEDS_CROSS)
-        meeting->parts |= WIRE__PART__GROUPS;
-    if (meeting->needs & MAP_NEEDS_ROOT_ADDR)
-        meeting->parts |= WIRE__PART__PROBE;
-    meeting->group_size = group_size_of(facts);
-    if (facts->rank == 0 && meeting->parts & WIRE__PART__PROBE) {
-        meeting->listener = probe_listen(error);
-        if (!meeting->listener)
+    const struct facts *facts = rendezvous->facts;
+    if (facts->size > 0 && rendezvous->needs & (MAP_NEEDS_NODES | MAP_NEEDS_APP_SIZES))
+        rendezvous->parts |= WIRE__PART__EVERYONE;
+    if (rendezvous->needs & MAP_NEEDS_CROSS)
+        rendezvous->parts |= WIRE__PART__GROUPS;
+    if (rendezvous->needs & MAP_NEEDS_ROOT_ADDR)
+        rendezvous->parts |= WIRE__PART__PROBE;
+    rendezvous->group_size = group_size_of(facts);
+    if (facts->rank == 0 && rendezvous->parts & WIRE__PART__PROBE) {
+        rendezvous->listener = probe_listen(error);
+        if (!rendezvous->listener)
             return -1;
     }
-    int result = meet(meeting, error);
-    probe_listener_destroy(meeting->listener);
+    int result = exchange_facts(rendezvous, error);
+    probe_listener_destroy(rendezvous->listener);
     return result;
 }
 
@@ -382,36 +392,36 @@ static int derive_facts(unsigned needs, struct facts *facts, struct arena *arena
     char address[ADDRESS_SIZE];
     if (root_address_from_host(facts, address, error) < 0)
         return -1;
-    return keep_text(&facts->root_addr, address, arena, error);
+    return set_text_fact(&facts->root_addr, address, arena, error);
 }
 
-/* The needs that no meeting is held for: those that are met, and those that it couldn't meet. */
-static unsigned settled_needs(const Wire__Launch *launch, const struct facts *facts)
+/* The needs that call for no rendezvous: those that are met, and those that it couldn't meet. */
+static unsigned needs_without_rendezvous(const Wire__Launch *launch, const struct facts *facts)
 {
-    unsigned settled = MAP_NEEDS_INTERFACE | MAP_NEEDS_HOST_NAMES;
+    unsigned needs = MAP_NEEDS_INTERFACE | MAP_NEEDS_HOST_NAMES;
     if (facts->root_host)
-        settled |= MAP_NEEDS_ROOT_HOST;
+        needs |= MAP_NEEDS_ROOT_HOST;
     if (facts->root_addr)
-        settled |= MAP_NEEDS_ROOT_ADDR;
+        needs |= MAP_NEEDS_ROOT_ADDR;
     if (facts->port >= 0)
-        settled |= MAP_NEEDS_PORT;
+        needs |= MAP_NEEDS_PORT;
     if (facts->nodes >= 0)
-        settled |= MAP_NEEDS_NODES;
+        needs |= MAP_NEEDS_NODES;
     if (facts->app_sizes)
-        settled |= MAP_NEEDS_APP_SIZES;
+        needs |= MAP_NEEDS_APP_SIZES;
     if (facts->cross_size >= 0 || launch->size == 0 || !knows_own_node(facts))
-        settled |= MAP_NEEDS_CROSS;
-    return settled;
+        needs |= MAP_NEEDS_CROSS;
+    return needs;
 }
 
-static int fill_in_shared_facts(struct meeting *meeting, struct error *error)
+static int fill_in_shared_facts(struct rendezvous *rendezvous, struct error *error)
 {
-    if (!meeting->needs || meeting->facts->rank < 0)
+    if (!rendezvous->needs || rendezvous->facts->rank < 0)
         return 0;
-    if (meeting->stacked)
-        return agree_with_others(meeting, error);
-    if (meeting->facts->size == 1)
-        return agree_alone(meeting->needs, meeting->facts, meeting->arena, error);
+    if (rendezvous->stacked)
+        return run_rendezvous(rendezvous, error);
+    if (rendezvous->facts->size == 1)
+        return fill_in_single_rank(rendezvous->needs, rendezvous->facts, rendezvous->arena, error);
     return error_set(error, "these rules need facts that the ranks agree on, which takes a "
                             "published map; put them before the launcher, with rankenv run");
 }
@@ -423,7 +433,7 @@ static int find_interface(unsigned needs, struct facts *facts, struct arena *are
         return 0;
     char interface[IF_NAMESIZE];
     address_find_interface(facts->root_addr, interface);
-    return keep_text(&facts->interface, interface, arena, error);
+    return set_text_fact(&facts->interface, interface, arena, error);
 }
 
 int rendezvous_learn_facts(struct stacked_map *stacked, const Wire__Launch *launch, unsigned needs,
@@ -431,12 +441,12 @@ int rendezvous_learn_facts(struct stacked_map *stacked, const Wire__Launch *laun
 {
     if (derive_facts(needs, facts, arena, error) < 0)
         return -1;
-    struct meeting meeting = {.stacked = stacked,
-                              .launch = launch,
-                              .needs = needs & ~settled_needs(launch, facts),
-                              .facts = facts,
-                              .arena = arena};
-    if (fill_in_shared_facts(&meeting, error) < 0)
+    struct rendezvous rendezvous = {.stacked = stacked,
+                                    .launch = launch,
+                                    .needs = needs & ~needs_without_rendezvous(launch, facts),
+                                    .facts = facts,
+                                    .arena = arena};
+    if (fill_in_shared_facts(&rendezvous, error) < 0)
         return -1;
     return find_interface(needs, facts, arena, error);
 }

@@ -1,7 +1,6 @@
+/* Nothing here knows a particular launcher. Each passes its own syntax or lists of options. */
 #include "client/launchers/command_line.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,8 +13,12 @@ const char *command_option(const struct argv *command, size_t at, const char *na
     size_t length = strcspn(word, "=");
     if (length < shortest || strncmp(word, name, length) != 0)
         return NULL;
-    *holder = word[length] ? at : at + 1;
-    return word[length] ? word + length + 1 : command->words[at + 1];
+    if (word[length] == '=') {
+        *holder = at;
+        return word + length + 1;
+    }
+    *holder = at + 1;
+    return command->words[at + 1];
 }
 
 void command_set_option(struct argv *command, size_t holder, const char *value, const char *with)
@@ -29,7 +32,8 @@ bool command_next_app(const struct argv *command, command_syntax *syntax, struct
     size_t at = app->program;
     while (app->first && at < command->count && strcmp(command->words[at], ":") != 0)
         at++;
-    if (++at >= command->count)
+    at++; /* past the launcher's name, or the colon */
+    if (at >= command->count)
         return false;
     app->first = at;
     while (at < command->count && command->words[at][0] == '-') {
@@ -54,31 +58,48 @@ bool command_is_option(const char *word, const char *names)
         return false;
     word += word[1] == '-' ? 2 : 1;
     size_t length = strcspn(word, "=");
-    for (const char *at = names; *at; at += *at == ' ') {
-        size_t size = strcspn(at, " ");
-        if (size == length && strncmp(at, word, length) == 0)
+    while (*names) {
+        size_t size = strcspn(names, " ");
+        if (size == length && strncmp(names, word, length) == 0)
             return true;
-        at += size;
+        names += size;
+        if (*names == ' ')
+            names++;
     }
     return false;
 }
 
-static bool can_run(const char *word)
+bool command_list_has(const char *list, const char *item,
+                      int (*compare)(const char *, const char *, size_t))
+{
+    while (list) {
+        size_t length = strcspn(list, ",");
+        if (length == strlen(item) && compare(list, item, length) == 0)
+            return true;
+        list = list[length] ? list + length + 1 : NULL;
+    }
+    return false;
+}
+
+static bool is_runnable(const char *word)
 {
     char path[PATH_MAX];
-    struct error absent;
-    return exec_find(word, getenv("PATH"), path, &absent) == 0 ||
-           exec_find(word, ".", path, &absent) == 0;
+    struct error ignored;
+    return exec_find(word, getenv("PATH"), path, &ignored) == 0 ||
+           exec_find(word, ".", path, &ignored) == 0;
 }
 
 size_t command_option_words(char *const *words, const struct command_options *options)
 {
-    size_t attached = strchr(*words, '=') != NULL;
+    bool attached = strchr(*words, '=') != NULL;
     if (command_is_option(*words, options->with_two))
-        return 3 - attached;
+        return attached ? 2 : 3;
     if (attached || command_is_option(*words, options->flags))
         return 1;
     if (command_is_option(*words, options->with_one))
         return 2;
-    return !words[1] || *words[1] == '-' || strcmp(words[1], ":") == 0 || can_run(words[1]) ? 1 : 2;
+    const char *next = words[1];
+    if (!next || *next == '-' || strcmp(next, ":") == 0)
+        return 1;
+    return is_runnable(next) ? 1 : 2;
 }

@@ -1,3 +1,5 @@
+/* Each launcher arms its own variables. This file adds what they share: the ticket, the shim, and
+ * the wrappers in PATH. */
 #include "client/launchers/hooks.h"
 
 #include <stdio.h>
@@ -10,8 +12,9 @@
 #include "proto/util/install.h"
 #include "proto/util/text.h"
 
-/* Before a ticket. Not every launcher passes RANKENV_NESTED on, but each passes the ticket. */
-#define UNNESTED "0+"
+/* Before a ticket, this stands for RANKENV_NESTED=0. Not every launcher passes that variable on,
+ * but each passes the ticket. */
+#define UNNESTED_PREFIX "0+"
 
 static bool wants_shim(const struct env *env)
 {
@@ -21,7 +24,7 @@ static bool wants_shim(const struct env *env)
 int hook_init(struct hook *hook, const char *ticket, const struct env *env, struct error *error)
 {
     *hook = (struct hook){.ticket = ticket};
-    snprintf(hook->word, sizeof hook->word, "%s%s", wants_shim(env) ? "" : UNNESTED, ticket);
+    snprintf(hook->word, sizeof hook->word, "%s%s", wants_shim(env) ? "" : UNNESTED_PREFIX, ticket);
     if (install_path(INSTALL_HELPERS, hook->helpers, error) < 0)
         return -1;
     return install_path(INSTALL_HELPERS "/" HOOKS_HELPER, hook->helper, error);
@@ -29,10 +32,18 @@ int hook_init(struct hook *hook, const char *ticket, const struct env *env, stru
 
 const char *hook_read_word(const char *word, struct env *env)
 {
-    const char *ticket = text_after(word, UNNESTED);
-    if (ticket)
-        env_set(env, SHIM_NESTED_VARIABLE, "0");
-    return ticket ? ticket : word;
+    const char *ticket = text_after(word, UNNESTED_PREFIX);
+    if (!ticket)
+        return word;
+    env_set(env, SHIM_NESTED_VARIABLE, "0");
+    return ticket;
+}
+
+static int check_access(const char *path, int mode, struct error *error)
+{
+    if (access(path, mode) < 0)
+        return error_set(error, "can't use %s (%m); install rankenv again", path);
+    return 0;
 }
 
 int hook_check(const struct hook *hook, struct error *error)
@@ -47,10 +58,9 @@ int hook_check(const struct hook *hook, struct error *error)
                          hook->helpers, *bad);
     if (install_path(INSTALL_HELPERS "/" HOOKS_SHIM, shim, error) < 0)
         return -1;
-    const char *missing = access(hook->helper, X_OK) < 0 ? hook->helper
-                          : access(shim, R_OK) < 0       ? shim
-                                                         : NULL;
-    return missing ? error_set(error, "can't use %s (%m); install rankenv again", missing) : 0;
+    if (check_access(hook->helper, X_OK, error) < 0)
+        return -1;
+    return check_access(shim, R_OK, error);
 }
 
 bool hooks_own_path(const char *path, size_t length)
@@ -64,32 +74,34 @@ bool hooks_own_path(const char *path, size_t length)
 }
 
 /* Each entry goes with one separator, so that an empty or unset list comes back as it was. */
-void hooks_remove_entries(struct env *env, const char *name, const char *separators)
+void hooks_remove_entries(struct env *env, const char *name)
 {
     const char *list = env_get(env, name);
     if (!list || !hooks_own_path(list, strlen(list)))
         return;
     struct buffer kept = {0};
-    bool any = false;
+    bool kept_any = false;
     for (const char *entry = list;; entry++) {
-        size_t length = strcspn(entry, separators);
+        size_t length = strcspn(entry, ":");
         if (!hooks_own_path(entry, length)) {
-            buffer_append(&kept, entry - any, length + any);
-            any = true;
+            if (kept_any)
+                buffer_add_char(&kept, ':');
+            buffer_append(&kept, entry, length);
+            kept_any = true;
         }
         entry += length;
         if (!*entry)
             break;
     }
     env_set_buffer(env, name, &kept);
-    if (!any)
+    if (!kept_any)
         env_unset(env, name);
 }
 
 static void remove_shim(struct env *env)
 {
     struct env_variable variable;
-    hooks_remove_entries(env, "LD_AUDIT", ":");
+    hooks_remove_entries(env, "LD_AUDIT");
     for (size_t cursor = 0; env_next(env, &cursor, &variable);)
         if (text_after(variable.name, PRELOAD_HIDDEN))
             env_unset(env, variable.name);
@@ -125,7 +137,7 @@ void hooks_disarm(struct env *env)
         if ((*each)->disarm)
             (*each)->disarm(env);
     remove_shim(env);
-    hooks_remove_entries(env, "PATH", ":");
+    hooks_remove_entries(env, "PATH");
     env_unset(env, SHIM_DAEMONS_VARIABLE);
     env_unset(env, SHIM_SEEN_VARIABLE);
     env_unset(env, TICKET_VARIABLE);
@@ -143,7 +155,7 @@ void hooks_mark_seen(struct env *env)
             buffer_add_text(&seen, digest);
         }
     }
-    /* What env -i has dropped stays out of sight. */
+    /* If env -i has dropped our variables, this one must stay hidden like the rest. */
     const char *name =
         env_get(env, TICKET_VARIABLE) ? SHIM_SEEN_VARIABLE : PRELOAD_HIDDEN SHIM_SEEN_VARIABLE;
     if (seen.size || seen.failed)
@@ -170,15 +182,16 @@ void hooks_add_wrapper(struct env *env, const struct hook *hook, const char *pro
     env_set_buffer(env, "PATH", &value);
 }
 
-/* A shell that has no shim runs a set-id or static program unseen. */
+/* The shim isn't loaded into a set-id or static program, so if the user's shell has no shim either,
+ * only a wrapper in PATH sees that program start. */
 static void add_needed_wrappers(struct env *env, const struct hook *hook)
 {
-    struct error absent;
+    struct error ignored;
     struct preload_target target;
     char path[PATH_MAX];
     for (const struct launcher *const *each = launchers; *each; each++) {
         for (const char *const *name = (*each)->in_path; name && *name; name++) {
-            if (exec_find(*name, env_get(env, "PATH"), path, &absent) != 0)
+            if (exec_find(*name, env_get(env, "PATH"), path, &ignored) != 0)
                 continue;
             preload_inspect(&target, path, hook->helper);
             if (target.way != PRELOAD_DIRECT)
@@ -215,7 +228,9 @@ int hooks_arm_rank(struct env *env, const char *ticket, struct error *error)
 int hooks_turn_on(struct env *env, const char *ticket, struct error *error)
 {
     struct hook hook;
-    if (hook_init(&hook, ticket, env, error) < 0 || hook_check(&hook, error) < 0)
+    if (hook_init(&hook, ticket, env, error) < 0)
+        return -1;
+    if (hook_check(&hook, error) < 0)
         return -1;
     hooks_arm(env, &hook, HOOKS_VISIBLE);
     return env_failed(env) ? error_no_memory(error) : 0;

@@ -1,5 +1,8 @@
-/* Turns the hooks of all launchers on and off in an environment. Off undoes on, and needs no memory
- * of it, so it also works in a rank that inherited them. */
+/* Turns the hooks of all launchers on ("arms" them) and off in an environment. Disarming needs no
+ * record of what arming did, so it also works in a rank that only inherited the hooks.
+ *
+ * Functions that return int return 0, or -1 with `error` set. The others leave a lack of memory for
+ * env_failed to tell. */
 #pragma once
 
 #include "client/launchers/launcher.h"
@@ -12,16 +15,16 @@
 #define HOOKS_FLUX_PLUGINS "flux"
 
 enum hooks_level {
-    HOOKS_VARIABLES, /* only what launchers alone read */
-    HOOKS_HIDDEN,    /* and the shim, out of sight */
-    HOOKS_VISIBLE,   /* and the shim in LD_AUDIT, for an environment that may be saved or sent on */
+    HOOKS_VARIABLES, /* only the variables that launchers read */
+    HOOKS_HIDDEN,    /* those, and the shim, which hides itself from programs */
+    HOOKS_VISIBLE,   /* those, and the shim in LD_AUDIT, for an environment that is saved or sent */
 };
 
-/* `env` says whether ranks are to have the shim. */
+/* Finds the helpers. The hook borrows `ticket`. `env` says whether ranks are to have the shim. */
 int hook_init(struct hook *hook, const char *ticket, const struct env *env, struct error *error);
 /* In a rank: returns the ticket in a hook's `word`, and puts what else it says into `env`. */
 const char *hook_read_word(const char *word, struct env *env);
-/* The head checks once that the files are there. */
+/* Checks that the helpers are there, under a path that launchers can pass on. Ranks skip this. */
 int hook_check(const struct hook *hook, struct error *error);
 
 /* Replaces whatever hooks are there. */
@@ -34,10 +37,11 @@ void hooks_disarm(struct env *env);
 
 /* Puts the wrapper of one of `in_path` at the front of PATH. */
 void hooks_add_wrapper(struct env *env, const struct hook *hook, const char *program);
-/* Notes the launchers' watched variables as seen. */
+/* Records the values of the launchers' watched variables, so that the shim ignores an exec that
+ * only inherits them. */
 void hooks_mark_seen(struct env *env);
-/* For our own programs, which get the shim's marks: makes the environment what their caller had,
- * with the variables back that env -i took from it. Returns whether the caller has the shim. */
+/* For our own programs, which see what the shim hides: makes the environment what their caller had,
+ * and restores our variables if env -i dropped them. Returns whether the caller has the shim. */
 bool hooks_reveal(struct env *env);
 
 /* For our own programs, once they have read their environment: keeps the shim out of the tools that
@@ -45,6 +49,7 @@ bool hooks_reveal(struct env *env);
  * to a helper that runs the tool again, without end. */
 void hooks_leave_process(void);
 
-/* An entry of ours in a list such as PATH, from whichever installation. */
+/* Whether the first `length` bytes name our shim, wrappers or Flux plugins, in any installation. */
 bool hooks_own_path(const char *path, size_t length);
-void hooks_remove_entries(struct env *env, const char *name, const char *separators);
+/* Removes such entries from the list with colons in the variable `name`. */
+void hooks_remove_entries(struct env *env, const char *name);

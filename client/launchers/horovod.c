@@ -1,14 +1,14 @@
 /* horovodrun with Gloo. It starts each worker by a shell, here or over ssh, with the worker's place
- * in variables. With MPI it calls mpirun, whose hook serves. */
+ * in variables. With MPI it calls mpirun, and mpirun's hook applies the map. */
 #include "client/launchers/launcher.h"
 
 extern const struct launcher launcher_horovod;
 
-static int identify(const struct env *env, struct injection *injection, struct error *error)
+static int horovod_identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    static const char *const of_launch[] = {"HOROVOD_GLOO_RENDEZVOUS_ADDR",
-                                            "HOROVOD_GLOO_RENDEZVOUS_PORT", "HOROVOD_SIZE", NULL};
-    if (!env_get(env, "HOROVOD_HOSTNAME") || !env_get(env, of_launch[1]))
+    static const char *const launch_variables[] = {
+        "HOROVOD_GLOO_RENDEZVOUS_ADDR", "HOROVOD_GLOO_RENDEZVOUS_PORT", "HOROVOD_SIZE", NULL};
+    if (!env_get(env, "HOROVOD_HOSTNAME") || !env_get(env, "HOROVOD_GLOO_RENDEZVOUS_PORT"))
         return error_set(error, "there is no HOROVOD_HOSTNAME or no rendezvous; did horovodrun "
                                 "start this process?");
     if (launcher_begin_facts(env, "horovod", "HOROVOD_RANK", "HOROVOD_SIZE", injection, error) < 0)
@@ -16,17 +16,17 @@ static int identify(const struct env *env, struct injection *injection, struct e
     injection->facts.own_variables = launcher_horovod.own_variables;
     injection->facts.local_rank = launcher_fact(env, "HOROVOD_LOCAL_RANK");
     injection->facts.local_size = launcher_fact(env, "HOROVOD_LOCAL_SIZE");
-    launcher_only_app(injection);
+    launcher_set_single_app(injection);
     /* An elastic job's workers come and go. */
     injection->partial = env_get(env, "HOROVOD_ELASTIC") != NULL;
-    launcher_name_launch(env, of_launch, 0, injection);
+    launcher_hash_launch_id(env, launch_variables, 0, injection);
     return 0;
 }
 
-static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
-                               const struct hook *hook, struct error *error)
+static enum exec_kind horovod_classify_exec(const struct exec_call *call, const struct env *env,
+                                            const struct hook *hook, struct error *error)
 {
-    return launcher_judge_by_variables(&launcher_horovod, env);
+    return launcher_classify_by_variables(&launcher_horovod, env);
 }
 
 const struct launcher launcher_horovod = {
@@ -35,6 +35,6 @@ const struct launcher launcher_horovod = {
     .by_variables = true,
     .exec = {.variables = (const char *const[]){"HOROVOD_RANK", "HOROVOD_HOSTNAME",
                                                 "HOROVOD_GLOO_RENDEZVOUS_PORT", NULL},
-             .judge = judge},
-    .identify = identify,
+             .classify = horovod_classify_exec},
+    .identify = horovod_identify,
 };

@@ -1,3 +1,5 @@
+/* The helpers that the launchers' files share: reading a rank's facts from variables, numbering
+ * apps, and ending a launch whose launcher would let the other ranks wait for a failed one. */
 #include "client/launchers/launcher.h"
 
 #include <fcntl.h>
@@ -11,22 +13,54 @@
 #include "proto/step/shim.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
+#include "proto/util/preload.h"
 #include "proto/util/process.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
 
-/* What the launchers' files share in working out a rank's facts. */
-
 enum {
-    MAX_NOTE_LENGTH = 900
+    MAX_APP_SIZES_LENGTH = 900 /* the list travels as part of one word of a remote command */
 };
+
+bool launcher_goes_by(const struct launcher *launcher, const char *name)
+{
+    return strcmp(launcher->name, name) == 0 ||
+           (launcher->aliases && text_is_one_of(name, launcher->aliases));
+}
+
+int launcher_refuse_queueing(const char *command, struct error *error)
+{
+    return error_set(error,
+                     "%s only queues the job, which can't keep this map; put rankenv inside the "
+                     "job's script, and submit it without a map, or after RANKENV_TICKET=",
+                     command);
+}
+
+bool launcher_is_at(const struct launcher *launcher, const char *path)
+{
+    char real[PATH_MAX];
+    char sibling[PATH_MAX];
+    struct preload_target target;
+    if (!launcher->daemons || !realpath(path, real))
+        return false;
+    preload_inspect(&target, real, real);
+    if (!target.is_elf)
+        return false;
+    int folder_length = (int)(text_basename(real) - real);
+    for (const char *const *daemon = launcher->daemons; *daemon; daemon++) {
+        int length = snprintf(sibling, sizeof sibling, "%.*s%s", folder_length, real, *daemon);
+        if (length < PATH_MAX && access(sibling, X_OK) == 0)
+            return text_is_one_of(target.name, launcher->programs);
+    }
+    return false;
+}
 
 int32_t launcher_fact(const struct env *env, const char *name)
 {
     return (int32_t)text_number(env_get(env, name), FACTS_MAX_RANKS);
 }
 
-bool launcher_recall(const struct env *env, struct injection *injection)
+bool launcher_recall_facts(const struct env *env, struct injection *injection)
 {
     if (!env_get(env, LAUNCH_VARIABLE) || !env_get(env, "RANKENV_LAUNCHER"))
         return false;
@@ -43,7 +77,7 @@ bool launcher_recall(const struct env *env, struct injection *injection)
     return true;
 }
 
-bool launcher_is_new(const struct env *env, const char *name)
+bool launcher_variable_is_new(const struct env *env, const char *name)
 {
     char digest[SHIM_DIGEST_SIZE];
     const char *seen = env_get(env, SHIM_SEEN_VARIABLE);
@@ -54,24 +88,28 @@ bool launcher_is_new(const struct env *env, const char *name)
     return !seen || !strstr(seen, digest);
 }
 
-enum exec_verdict launcher_judge_by_variables(const struct launcher *launcher,
+enum exec_kind launcher_classify_by_variables(const struct launcher *launcher,
                                               const struct env *env)
 {
     struct injection scratch = {0};
-    struct error not_its_rank;
-    for (const char *const *name = launcher->exec.variables; *name; name++)
-        if (launcher_is_new(env, *name))
-            return launcher->identify(env, &scratch, &not_its_rank) == 0 ? EXEC_RANK
-                                                                         : EXEC_NOT_MINE;
-    return EXEC_NOT_MINE;
+    struct error ignored;
+    for (const char *const *name = launcher->exec.variables; *name; name++) {
+        if (!launcher_variable_is_new(env, *name))
+            continue;
+        return launcher->identify(env, &scratch, &ignored) == 0 ? EXEC_RANK : EXEC_UNRELATED;
+    }
+    return EXEC_UNRELATED;
 }
 
-void launcher_name_launch(const struct env *env, const char *const *names, uint64_t seed,
-                          struct injection *injection)
+void launcher_hash_launch_id(const struct env *env, const char *const *names, uint64_t salt,
+                             struct injection *injection)
 {
-    for (; *names; names++)
-        seed = seed * 31 + table_hash(env_get(env, *names) ? env_get(env, *names) : "");
-    snprintf(injection->launch, sizeof injection->launch, "%016" PRIx64, seed);
+    uint64_t hash = salt;
+    for (; *names; names++) {
+        const char *value = env_get(env, *names);
+        hash = hash * 31 + table_hash(value ? value : "");
+    }
+    snprintf(injection->launch, sizeof injection->launch, "%016" PRIx64, hash);
 }
 
 int launcher_begin_facts(const struct env *env, const char *launcher, const char *rank_name,
@@ -81,46 +119,60 @@ int launcher_begin_facts(const struct env *env, const char *launcher, const char
     injection->facts.launcher = launcher;
     injection->facts.rank = launcher_fact(env, rank_name);
     injection->facts.size = size_name ? launcher_fact(env, size_name) : FACT_UNKNOWN;
-    if (injection->facts.rank < 0 || (size_name && injection->facts.size <= injection->facts.rank))
-        return error_set(error, "%s gave no usable %s; was this process started by it?", launcher,
-                         injection->facts.rank < 0 ? rank_name : size_name);
-    return 0;
+    const char *unusable = NULL;
+    if (injection->facts.rank < 0)
+        unusable = rank_name;
+    else if (injection->facts.size <= injection->facts.rank)
+        unusable = size_name;
+    if (!unusable)
+        return 0;
+    return error_set(error, "%s gave no usable %s; was this process started by it?", launcher,
+                     unusable);
 }
 
-int32_t launcher_app_of(const char *sizes, int32_t rank)
+/* Reads the next number of a list, capped at FACTS_MAX_RANKS. Returns false at the list's end. */
+static bool next_app_size(const char **sizes, long *size)
+{
+    char *end;
+    const char *digits = *sizes ? strpbrk(*sizes, TEXT_DIGITS) : NULL;
+    if (!digits)
+        return false;
+    *size = strtol(digits, &end, 10);
+    if (*size > FACTS_MAX_RANKS)
+        *size = FACTS_MAX_RANKS;
+    *sizes = end;
+    return true;
+}
+
+int32_t launcher_app_of_rank(const char *sizes, int32_t rank)
 {
     long end = 0;
-    for (int32_t app = 0; sizes && *(sizes += strcspn(sizes, "0123456789")); app++) {
-        char *next;
-        long size = strtol(sizes, &next, 10);
-        end += size < FACTS_MAX_RANKS ? size : FACTS_MAX_RANKS;
+    long size;
+    for (int32_t app = 0; next_app_size(&sizes, &size); app++) {
+        end += size;
         if (rank < end)
             return app;
-        sizes = next;
     }
     return FACT_UNKNOWN;
 }
 
-int32_t launcher_size_of(const char *sizes)
+int32_t launcher_total_size(const char *sizes)
 {
     long total = 0;
-    while (sizes && *(sizes += strcspn(sizes, "0123456789")) && total < FACTS_MAX_RANKS) {
-        char *next;
-        long size = strtol(sizes, &next, 10);
-        total += size < FACTS_MAX_RANKS ? size : FACTS_MAX_RANKS;
-        sizes = next;
-    }
+    long size;
+    while (total < FACTS_MAX_RANKS && next_app_size(&sizes, &size))
+        total += size;
     return total > 0 && total < FACTS_MAX_RANKS ? (int32_t)total : FACT_UNKNOWN;
 }
 
-void launcher_take_app(const struct env *env, struct facts *facts)
+void launcher_read_app_sizes(const struct env *env, struct facts *facts)
 {
     const char *sizes = env_get(env, APP_SIZES_VARIABLE);
-    if (facts->size > 0 && launcher_size_of(sizes) == facts->size)
-        facts->app = launcher_app_of(sizes, facts->rank);
+    if (facts->size > 0 && launcher_total_size(sizes) == facts->size)
+        facts->app = launcher_app_of_rank(sizes, facts->rank);
 }
 
-void launcher_only_app(struct injection *injection)
+void launcher_set_single_app(struct injection *injection)
 {
     injection->only_app_size = (uint32_t)injection->facts.size;
     injection->facts.app = 0;
@@ -128,28 +180,31 @@ void launcher_only_app(struct injection *injection)
     injection->facts.app_count = 1;
 }
 
-void launcher_note_apps(const struct argv *command, command_syntax *syntax,
-                        int64_t (*size_of)(char *const *option), struct buffer *note)
+void launcher_list_app_sizes(const struct argv *command, command_syntax *syntax,
+                             int64_t (*option_size)(char *const *option), struct buffer *out)
 {
-    size_t start = note->size;
+    size_t start = out->size;
     int64_t size = 0;
     for (struct command_app app = {0}; command_next_app(command, syntax, &app);) {
-        if (size < 0 || !command_has_program(command, &app) || note->size > MAX_NOTE_LENGTH) {
-            buffer_truncate(note, start);
+        /* After an app of unknown size, nobody can tell where the next one begins. */
+        if (size < 0 || !command_has_program(command, &app) || out->size > MAX_APP_SIZES_LENGTH) {
+            buffer_truncate(out, start);
             return;
         }
         size = -1;
-        for (size_t i = app.first; i < app.program; i += syntax(command->words + i))
-            if (size_of(command->words + i) >= 0)
-                size = size_of(command->words + i);
-        buffer_format(note, "-%d", size < 0 ? FACTS_MAX_RANKS : (int)size);
+        for (size_t i = app.first; i < app.program; i += syntax(command->words + i)) {
+            int64_t given = option_size(command->words + i);
+            if (given >= 0)
+                size = given;
+        }
+        buffer_format(out, "-%d", size < 0 ? FACTS_MAX_RANKS : (int)size);
     }
 }
 
-/* Ends a launch whose launcher would let the other ranks wait for a failed one. */
-
-/* It says nothing: the launch may well have ended by itself. */
-static _Noreturn void run_once(const char *path, char **argv, const char *launch, int64_t delay_ms)
+/* An abstract socket's name is the lock that lets one process on a node go on. The command's output
+ * is dropped, since the launch may well have ended by itself. */
+static _Noreturn void exec_cancel_once(const char *path, char **argv, const char *launch,
+                                       int64_t delay_ms)
 {
     struct error error;
     struct sockaddr_un name = {.sun_family = AF_UNIX};
@@ -172,16 +227,24 @@ int launcher_cancel(const struct launcher *launcher, const char *launch, const s
     char path[PATH_MAX];
     if (!launcher || !launcher->cancel)
         return 0;
-    int result = launcher->cancel(launch, &command, error);
-    if (result == 0 && command.failed)
-        result = error_no_memory(error);
-    if (result == 0 && exec_find(command.words[0], env_get(env, "PATH"), path, error) != 0)
-        result = -1;
-    int side = result == 0 ? fork_detached() : 1;
+    int result = -1;
+    if (launcher->cancel(launch, &command, error) < 0)
+        goto out;
+    if (command.failed) {
+        error_no_memory(error);
+        goto out;
+    }
+    if (exec_find(command.words[0], env_get(env, "PATH"), path, error) != 0)
+        goto out;
+    int side = fork_detached();
     if (side == 0)
-        run_once(path, command.words, launch, delay_ms);
-    if (side < 0)
-        result = error_set(error, "can't run %s: %m", path);
+        exec_cancel_once(path, command.words, launch, delay_ms);
+    if (side < 0) {
+        error_set(error, "can't run %s: %m", path);
+        goto out;
+    }
+    result = 0;
+out:
     argv_release(&command);
     return result;
 }

@@ -5,14 +5,15 @@
 
 extern const struct launcher launcher_pals;
 
-static int identify(const struct env *env, struct injection *injection, struct error *error)
+static int pals_identify(const struct env *env, struct injection *injection, struct error *error)
 {
     struct facts *facts = &injection->facts;
     if (launcher_begin_facts(env, "pals", "PALS_RANKID", NULL, injection, error) < 0)
         return -1;
     facts->local_rank = launcher_fact(env, "PALS_LOCAL_RANKID");
     facts->local_size = launcher_fact(env, "PALS_LOCAL_SIZE");
-    /* Only its Cray PMI tells the size. Hydra's PMI_SIZE may linger, but not the other. */
+    /* Only Cray PMI gives the size. PMI_SIZE alone may be left over from Hydra, which never sets
+     * PMI_LOCAL_RANK. */
     if (env_get(env, "PMI_LOCAL_RANK") && launcher_fact(env, "PMI_SIZE") > facts->rank)
         facts->size = launcher_fact(env, "PMI_SIZE");
     const char *id = env_get(env, "PALS_APID");
@@ -22,16 +23,17 @@ static int identify(const struct env *env, struct injection *injection, struct e
     return 0;
 }
 
-static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
-                               const struct hook *hook, struct error *error)
+static enum exec_kind pals_classify_exec(const struct exec_call *call, const struct env *env,
+                                         const struct hook *hook, struct error *error)
 {
-    return launcher_judge_by_variables(&launcher_pals, env);
+    return launcher_classify_by_variables(&launcher_pals, env);
 }
 
 const struct launcher launcher_pals = {
     .name = "pals",
     .parents = (const char *const[]){"palsd", NULL},
     .by_variables = true,
-    .exec = {.variables = (const char *const[]){"PALS_APID", "PALS_RANKID", NULL}, .judge = judge},
-    .identify = identify,
+    .exec = {.variables = (const char *const[]){"PALS_APID", "PALS_RANKID", NULL},
+             .classify = pals_classify_exec},
+    .identify = pals_identify,
 };

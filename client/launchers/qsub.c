@@ -10,28 +10,37 @@ static bool may_take_next_word(const char *word)
     return word[0] == '-' && !strchr(word, '=') && !strpbrk(word, TEXT_DIGITS);
 }
 
-/* Words after the job's script are the script's own. Where a flag hides the script, this errs
- * towards running the command, and the receipts then tell. */
-static bool waits(const char *const *options, char *const *argv)
+static bool option_makes_it_wait(const char *const *options, const char *before, const char *word)
 {
-    for (char *const *word = argv + 1; *word; word++) {
-        if (text_is_one_of(*word, options) || text_after(*word, "-I") ||
-            strstr(*word, "block=true") || (strcmp(word[-1], "-sync") == 0 && **word == 'y'))
+    if (text_is_one_of(word, options) || text_after(word, "-I") || strstr(word, "block=true"))
+        return true;
+    return strcmp(before, "-sync") == 0 && *word == 'y';
+}
+
+/* Whether the command stays until its job ends, or queues none. `options` are this program's own
+ * flags for that. Words after the job's script are the script's. Where the script can't be told
+ * from an option's value, this errs towards running the command; missing receipts then show it. */
+static bool waits_for_job(const char *const *options, char *const *argv)
+{
+    for (size_t i = 1; argv[i]; i++) {
+        if (option_makes_it_wait(options, argv[i - 1], argv[i]))
             return true;
-        if (**word != '-' && !may_take_next_word(word[-1]))
+        if (*argv[i] != '-' && !may_take_next_word(argv[i - 1]))
             break;
     }
     return false;
 }
 
-static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
-                        struct error *error)
+static int qsub_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
+                             struct error *error)
 {
-    static const char *const of_qsub[] = {"--version", "-help", NULL};
-    static const char *const of_bsub[] = {"-K", "-h", "-V", NULL};
-    if (!waits(strcmp(hook->launcher_name, "qsub") == 0 ? of_qsub : of_bsub, command->words))
+    static const char *const qsub_options[] = {"--version", "-help", NULL};
+    static const char *const bsub_options[] = {"-K", "-h", "-V", NULL};
+    bool is_qsub = strcmp(hook->launcher_name, "qsub") == 0;
+    if (!waits_for_job(is_qsub ? qsub_options : bsub_options, command->words))
         return launcher_refuse_queueing(hook->launcher_name, error);
-    /* The job's script gets this environment, and has no shim to hide. */
+    /* The job's script is started elsewhere with a copy of this environment, so the shim must be
+     * visible in it. */
     hooks_arm(env, hook, HOOKS_VISIBLE);
     return 0;
 }
@@ -39,5 +48,5 @@ static int rewrite_argv(struct argv *command, struct env *env, const struct hook
 const struct launcher launcher_qsub = {
     .name = "qsub",
     .programs = (const char *const[]){"qsub", "bsub", NULL},
-    .rewrite_argv = rewrite_argv,
+    .rewrite_argv = qsub_rewrite_argv,
 };

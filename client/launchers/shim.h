@@ -1,5 +1,5 @@
 /* rankenv-shim.so is in every process between rankenv and a rank, in the rank, and in all that the
- * rank starts. It stays out of their sight, as proto/util/preload.h describes, and sends through
+ * rank starts. It hides itself from them, as proto/util/preload.h describes, and sends through
  * rankenv-exec each exec that may start a launcher or a rank. The shim.c of a launcher's folder
  * adds to it.
  *
@@ -38,30 +38,34 @@ extern const char *const shim_in_process[];
 
 /* Fills in `shim`, once. Another library's constructor may call us before our own has run. */
 void shim_start(void);
+
+/* The shim can't link proto/util/text.c, so it has these. `words` may be NULL. */
 const char *shim_basename(const char *path);
 size_t shim_count_words(char *const *words);
 /* Whether the entry of an environment is NAME=VALUE. */
 bool shim_sets(const char *entry, const char *name);
 bool shim_is_one_of(const char *word, const char *const *list);
+
 /* Whether a map is in force for a program that gets this environment. */
 bool shim_is_on(char *const *envp);
 
 /* One request to start a program, by whichever function of libc. */
 struct shim_call {
-    /* Makes the real call, and returns its result. */
+    /* Makes the real call, and returns its result. A NULL `path` means that memory ran out. */
     int (*start)(const struct shim_call *call, const char *path, char *const *argv,
                  char *const *envp);
     const char *file;
     bool searches; /* `file` is looked for in PATH */
     char *const *argv;
     char *const *envp;
-    const char *caller; /* NULL for this program */
+    const char *caller; /* the name to give rankenv-exec; NULL for this program's */
     const void *detail; /* for `start` */
 };
 
-/* Makes the call with the shim in the new program, or through rankenv-exec. */
+/* Makes the call with the shim in the new program, or through rankenv-exec. Returns what
+ * `start` returns. */
 int shim_call(const struct shim_call *call);
-/* The same for a program that is known to be one of glibc's loader. */
+/* The same for a program that is known to use glibc's loader. */
 int shim_call_direct(const struct shim_call *call);
 /* For `start`: the real execve. */
 int shim_execve(const struct shim_call *call, const char *path, char *const *argv,

@@ -7,10 +7,11 @@
 #include <string.h>
 
 #include "client/launchers/hooks.h"
+#include "client/launchers/start.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
 
-#define ERROR_FILE "TORCHELASTIC_ERROR_FILE"
+#define ERROR_FILE_VARIABLE "TORCHELASTIC_ERROR_FILE"
 
 extern const struct launcher launcher_torchrun;
 
@@ -18,7 +19,7 @@ extern const struct launcher launcher_torchrun;
  * local rank, and leaves the attempt's folder in `folder`. */
 static int32_t read_error_file(const struct env *env, char folder[PATH_MAX])
 {
-    const char *file = env_get(env, ERROR_FILE);
+    const char *file = env_get(env, ERROR_FILE_VARIABLE);
     text_copy(folder, PATH_MAX, file ? file : "");
     char *slash = strrchr(folder, '/');
     if (!slash || strcmp(slash, "/error.json") != 0)
@@ -30,25 +31,28 @@ static int32_t read_error_file(const struct env *env, char folder[PATH_MAX])
 }
 
 /* Under --virtual-local-rank, LOCAL_RANK is 0 in every worker. */
-static int32_t true_local_rank(const struct env *env, const struct facts *facts, int32_t by_file)
+static int32_t true_local_rank(const struct env *env, const struct facts *facts,
+                               int32_t from_error_file)
 {
-    int32_t told = launcher_fact(env, "LOCAL_RANK");
-    if (told != 0 || facts->local_size <= 0)
-        return told;
-    if (by_file >= 0 && by_file < facts->local_size)
-        return by_file;
+    int32_t given = launcher_fact(env, "LOCAL_RANK");
+    if (given != 0 || facts->local_size <= 0)
+        return given;
+    if (from_error_file >= 0 && from_error_file < facts->local_size)
+        return from_error_file;
     bool is_even = facts->size == (int64_t)facts->local_size * facts->nodes &&
                    facts->rank / facts->local_size == facts->node_rank;
-    return is_even ? facts->rank % facts->local_size : told;
+    return is_even ? facts->rank % facts->local_size : given;
 }
 
-static int identify(const struct env *env, struct injection *injection, struct error *error)
+static int torchrun_identify(const struct env *env, struct injection *injection,
+                             struct error *error)
 {
-    static const char *const of_job[] = {LAUNCH_VARIABLE, "TORCHELASTIC_RUN_ID", "WORLD_SIZE",
-                                         NULL};
-    static const char *const of_agent[] = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
-                                           "MASTER_PORT",         "WORLD_SIZE",
-                                           "GROUP_RANK",          NULL};
+    static const char *const job_variables[] = {LAUNCH_VARIABLE, "TORCHELASTIC_RUN_ID",
+                                                "WORLD_SIZE", NULL};
+    static const char *const agent_variables[] = {
+        "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
+        "MASTER_PORT",         "WORLD_SIZE",
+        "GROUP_RANK",          NULL};
     char folder[PATH_MAX];
     struct facts *facts = &injection->facts;
     if (!env_get(env, "TORCHELASTIC_RUN_ID"))
@@ -63,27 +67,29 @@ static int identify(const struct env *env, struct injection *injection, struct e
     facts->local_rank = true_local_rank(env, facts, read_error_file(env, folder));
     facts->root_host = env_get(env, "MASTER_ADDR");
     facts->port = launcher_fact(env, "MASTER_PORT");
-    launcher_only_app(injection);
+    launcher_set_single_app(injection);
 
     bool spans_nodes = facts->local_size != facts->size;
     bool agents_are_ranks = spans_nodes && env_get(env, LAUNCH_VARIABLE) &&
                             launcher_fact(env, "RANKENV_SIZE") == facts->nodes;
     injection->partial = spans_nodes && !agents_are_ranks;
-    launcher_name_launch(env, agents_are_ranks ? of_job : of_agent,
-                         agents_are_ranks ? 0 : table_hash(folder), injection);
+    if (agents_are_ranks)
+        launcher_hash_launch_id(env, job_variables, 0, injection);
+    else
+        launcher_hash_launch_id(env, agent_variables, table_hash(folder), injection);
     return 0;
 }
 
-/* A worker may choose an error file of its own, and is then the same rank still. */
-static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
-                               const struct hook *hook, struct error *error)
+/* A worker may choose an error file of its own, and that doesn't make it a new rank. */
+static enum exec_kind torchrun_classify_exec(const struct exec_call *call, const struct env *env,
+                                             const struct hook *hook, struct error *error)
 {
     char folder[PATH_MAX];
-    if (!launcher_is_new(env, "TORCHELASTIC_RUN_ID") &&
-        !launcher_is_new(env, "TORCHELASTIC_RESTART_COUNT") &&
+    if (!launcher_variable_is_new(env, "TORCHELASTIC_RUN_ID") &&
+        !launcher_variable_is_new(env, "TORCHELASTIC_RESTART_COUNT") &&
         (read_error_file(env, folder) < 0 || !strstr(folder, "/attempt_")))
-        return EXEC_NOT_MINE;
-    return launcher_judge_by_variables(&launcher_torchrun, env);
+        return EXEC_UNRELATED;
+    return launcher_classify_by_variables(&launcher_torchrun, env);
 }
 
 static bool runs_in_process(const struct argv *command)
@@ -94,27 +100,40 @@ static bool runs_in_process(const struct argv *command)
     return false;
 }
 
-/* Workers that start with no exec can only inherit a map, so an agent that has none takes it. */
-static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
-                        struct error *error)
+/* The agent's environment as it will be passed to the exec, and as the rules found it. */
+struct agent_environment {
+    struct env *env;
+    struct env *before;
+};
+
+static int copy_to_agent(void *arg, struct env *wanted, struct error *error)
+{
+    struct agent_environment *agent = arg;
+    struct env_variable change;
+    for (size_t cursor = 0; env_next_change(agent->before, wanted, &cursor, &change);)
+        env_set(agent->env, change.name, change.value);
+    return 0;
+}
+
+/* Workers that start with no exec can only inherit a map, so the agent is given it, unless it is a
+ * rank that has it already. */
+static int torchrun_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
+                                 struct error *error)
 {
     static struct injection injection;
-    static struct env *plain;
-    struct env_variable change;
+    static struct agent_environment agent;
     if (!runs_in_process(command) || env_get(env, LAUNCH_VARIABLE))
         return 0;
     hooks_disarm(env);
-    if (!(plain = env_copy(env)))
+    agent = (struct agent_environment){.env = env, .before = env_copy(env)};
+    if (!agent.before)
         return error_no_memory(error);
-    const struct env *wanted = inject_init_alone(&injection, error) < 0
-                                   ? NULL
-                                   : inject_apply(&injection, hook->ticket, NULL, plain, error);
-    if (!wanted)
+    if (inject_init_alone(&injection, error) < 0)
         return -1;
-    for (size_t cursor = 0; env_next_change(plain, wanted, &cursor, &change);)
-        env_set(env, change.name, change.value);
+    if (start_in_process(hook->ticket, &injection, agent.before, copy_to_agent, &agent, error) < 0)
+        return -1;
     hooks_arm(env, hook, HOOKS_HIDDEN);
-    return inject_confirm(&injection, error);
+    return 0;
 }
 
 const struct launcher launcher_torchrun = {
@@ -127,11 +146,11 @@ const struct launcher launcher_torchrun = {
                               "ROLE_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", NULL},
     .by_variables = true,
     .exec = {.variables = (const char *const[]){"TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT",
-                                                ERROR_FILE, NULL},
+                                                ERROR_FILE_VARIABLE, NULL},
              .certain = true,
              /* Under --run_path a worker sets its variables itself, and this one last. */
-             .in_process = ERROR_FILE,
-             .judge = judge},
-    .rewrite_argv = rewrite_argv,
-    .identify = identify,
+             .in_process = ERROR_FILE_VARIABLE,
+             .classify = torchrun_classify_exec},
+    .rewrite_argv = torchrun_rewrite_argv,
+    .identify = torchrun_identify,
 };

@@ -1,3 +1,5 @@
+/* A launcher is recognised by the name that it is called by, or else by the name of the file that
+ * a link leads to, since a site may have given it any name. */
 #include "client/launchers/wrap.h"
 
 #include <stdlib.h>
@@ -12,18 +14,18 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
-static bool is_called(const struct launcher *launcher, const char *name)
+static bool has_program(const struct launcher *launcher, const char *name)
 {
     return launcher->programs && text_is_one_of(name, launcher->programs);
 }
 
-/* A site may have given a launcher any name, by a link. Returns NULL for any other program. */
-static const char *launcher_name(const struct preload_target *target)
+/* Returns the launcher's name as `programs` has it, or NULL for any other program. */
+static const char *find_launcher_name(const struct preload_target *target)
 {
     const char *const names[] = {text_basename(target->path), target->name};
     for (size_t i = 0; i < COUNT_OF(names); i++)
         for (const struct launcher *const *each = launchers; *each; each++)
-            if (is_called(*each, names[i]))
+            if (has_program(*each, names[i]))
                 return names[i];
     return NULL;
 }
@@ -32,11 +34,12 @@ bool wrap_is_launcher(const char *path)
 {
     struct preload_target target;
     preload_inspect(&target, path, path);
-    return launcher_name(&target) != NULL;
+    return find_launcher_name(&target) != NULL;
 }
 
-static int find_wrapped(const char *name, const struct env *env, char path[PATH_MAX],
-                        struct error *error)
+/* Looks along PATH without our wrappers. Returns as exec_find. */
+static int find_real_program(const char *name, const struct env *env, char path[PATH_MAX],
+                             struct error *error)
 {
     struct env *plain = check_oom(env_copy(env));
     hooks_disarm(plain);
@@ -46,7 +49,7 @@ static int find_wrapped(const char *name, const struct env *env, char path[PATH_
 }
 
 /* The hooks are armed afresh, in case the user has set an agent or a prolog since. Several
- * launchers may go by one name, and each minds only its own flags. */
+ * launchers may go by one name, and each changes only its own flags. */
 static int prepare_launcher(const char *name, const char *path, struct argv *command,
                             struct env *env, struct error *error)
 {
@@ -56,23 +59,27 @@ static int prepare_launcher(const char *name, const char *path, struct argv *com
     const char *ticket = env_get(env, TICKET_VARIABLE);
     if (!ticket || !*ticket)
         return 0;
-    /* A site's sbatch may be a script that calls the real one. */
-    if (env_get(env, QUEUED_VARIABLE))
-        return strcmp(name, "sbatch") == 0
-                   ? 0
-                   : error_set(error,
-                               "%s can't be given the map that sbatch keeps for a job, as the "
-                               "job's script did not pick it up; put rankenv inside the script",
-                               name);
-    if (undo_revert_command(env, error) < 0 || ticket_parse(ticket, &parsed, error) < 0 ||
-        hook_init(&hook, ticket, env, error) < 0)
+    if (env_get(env, QUEUED_VARIABLE)) {
+        /* A site's sbatch may be a script that calls the real one. */
+        if (strcmp(name, "sbatch") == 0)
+            return 0;
+        return error_set(error,
+                         "%s can't be given the map that sbatch keeps for a job, as the "
+                         "job's script did not pick it up; put rankenv inside the script",
+                         name);
+    }
+    if (undo_revert_command(env, error) < 0)
+        return -1;
+    if (ticket_parse(ticket, &parsed, error) < 0)
+        return -1;
+    if (hook_init(&hook, ticket, env, error) < 0)
         return -1;
     hook.launcher_path = path;
     hook.launcher_name = name;
     hook.starts_daemons = env_get(env, SHIM_DAEMONS_VARIABLE) != NULL;
     hooks_arm(env, &hook, HOOKS_HIDDEN);
     for (const struct launcher *const *each = launchers; *each; each++) {
-        if (!is_called(*each, name))
+        if (!has_program(*each, name))
             continue;
         if (launcher_is_at(*each, path))
             env_set(env, SHIM_DAEMONS_VARIABLE, "1");
@@ -103,13 +110,13 @@ int wrap_exec(const char *path, char *const *argv, struct env *env, struct error
     if (install_path(INSTALL_HELPERS "/" HOOKS_SHIM, shim, error) < 0)
         return EXIT_OWN_FAILURE;
     if (hooks_own_path(path, strlen(path))) {
-        int status = find_wrapped(text_basename(path), env, wrapped, error);
+        int status = find_real_program(text_basename(path), env, wrapped, error);
         if (status != 0)
             return status;
         path = wrapped;
     }
     preload_inspect(&target, path, shim);
-    const char *name = launcher_name(&target);
+    const char *name = find_launcher_name(&target);
     argv_init(&command, argv);
     int status = EXIT_OWN_FAILURE;
     if (!name || prepare_launcher(name, path, &command, env, error) == 0)

@@ -1,5 +1,5 @@
-/* The exec by which our programs start anything under a map. If that is a launcher, whatever would
- * let its ranks bypass their hook is changed first. */
+/* The exec by which our programs start anything under a map. If the program is a launcher, whatever
+ * would let its ranks bypass their hook is changed first. */
 #pragma once
 
 #include "client/launchers/command_line.h"
@@ -9,5 +9,5 @@
 /* Execs the program at `path`, or the next one in PATH if that is our wrapper, with the shim if
  * `env` has it on. Returns only on failure, with the exit status. */
 int wrap_exec(const char *path, char *const *argv, struct env *env, struct error *error);
-/* Whether the program at `path` is such a launcher. */
+/* Whether the program at `path` has the name of a launcher. */
 bool wrap_is_launcher(const char *path);

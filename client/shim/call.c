@@ -14,10 +14,10 @@ enum {
     /* A thread's stack may be small. Beyond this, memory is mapped, which a successful exec after
      * vfork leaves behind in the parent. */
     MAX_STACK_BYTES = 48 * 1024,
-    HELPER_WORDS = 6,
+    HELPER_WORDS = 6, /* the fixed words of helper_command, and its NULL */
 };
 
-/* Empty means off. Absent means that the caller has dropped it, as env -i does. */
+/* An empty ticket turns the map off. NULL means that the caller has dropped it, as env -i does. */
 static const char *ticket_in(char *const *envp)
 {
     const char *ticket = preload_get(envp, SHIM_TICKET_VARIABLE);
@@ -34,26 +34,29 @@ bool shim_is_on(char *const *envp)
     return ticket && *ticket && *shim.path;
 }
 
-enum suspicion {
-    PLAIN,
-    IF_IT_EXISTS, /* a caller that tries each folder of PATH in turn must see the misses */
-    CERTAIN,
+/* Whether an exec goes through rankenv-exec. */
+enum route {
+    ROUTE_DIRECT,
+    ROUTE_HELPER_IF_FOUND, /* a caller that tries each folder of PATH in turn must see the misses */
+    ROUTE_HELPER,
 };
 
-static enum suspicion judge_variables(char *const *envp, char *const *hidden)
+/* Looks for a watched variable with a value that the last hook didn't see. */
+static enum route route_by_variables(char *const *envp, char *const *hidden)
 {
-    enum suspicion found = PLAIN;
+    enum route found = ROUTE_DIRECT;
     const char *seen = preload_get(envp, SHIM_SEEN_VARIABLE);
     if (!seen)
         seen = preload_get(hidden ? hidden : envp, PRELOAD_HIDDEN SHIM_SEEN_VARIABLE);
-    for (const struct shim_watched *each = shim_watched; each->name && found != CERTAIN; each++) {
+    for (const struct shim_watched *each = shim_watched; each->name && found != ROUTE_HELPER;
+         each++) {
         char digest[SHIM_DIGEST_SIZE];
         const char *value = preload_get(envp, each->name);
         if (!value)
             continue;
         shim_digest(each->name, value, digest);
         if (!seen || !strstr(seen, digest))
-            found = each->certain ? CERTAIN : IF_IT_EXISTS;
+            found = each->certain ? ROUTE_HELPER : ROUTE_HELPER_IF_FOUND;
     }
     return found;
 }
@@ -64,10 +67,10 @@ static bool needs_helper(const struct preload *preload)
     const char *name = shim_basename(target->path);
     if (strcmp(name, SHIM_HELPER) == 0 || strcmp(target->name, SHIM_HELPER) == 0)
         return false;
-    enum suspicion suspicion = judge_variables(preload->envp, preload->hidden);
-    if (suspicion == CERTAIN)
+    enum route route = route_by_variables(preload->envp, preload->hidden);
+    if (route == ROUTE_HELPER)
         return true;
-    if (suspicion == PLAIN && !shim_is_one_of(name, shim_programs) &&
+    if (route == ROUTE_DIRECT && !shim_is_one_of(name, shim_programs) &&
         !shim_is_one_of(target->name, shim_programs))
         return false;
     /* The caller may have entered a container that lacks the helper. */
@@ -82,6 +85,7 @@ static size_t count_watched(void)
     return count;
 }
 
+/* Builds the command line of SHIM_EXEC_FLAG in `argv`, and returns that. */
 static char **helper_command(const struct shim_call *call, const char *path, char **argv)
 {
     char **word = argv;
@@ -92,7 +96,7 @@ static char **helper_command(const struct shim_call *call, const char *path, cha
         char *own = preload_get(environ, each->name);
         const char *given = preload_get(call->envp, each->name);
         if (own && (!given || strcmp(own, given) != 0))
-            *word++ = own - strlen(each->name) - 1;
+            *word++ = own - strlen(each->name) - 1; /* the whole NAME=VALUE */
         else if (own)
             *word++ = (char *)each->name;
     }
@@ -102,17 +106,20 @@ static char **helper_command(const struct shim_call *call, const char *path, cha
     return argv;
 }
 
-static bool is_too_big(int result)
+/* posix_spawn returns the error, and the execs leave it in errno. */
+static bool failed_with_e2big(int result)
 {
     return result == E2BIG || (result < 0 && errno == E2BIG);
 }
 
-static int start_target(const struct shim_call *call, struct preload_target *target, bool judged)
+/* `is_checked` says that this exec has been routed before, and must not go to the helper again. */
+static int start_target(const struct shim_call *call, struct preload_target *target,
+                        bool is_checked)
 {
     const char *path = target->path;
     struct preload preload = {target, shim.path, call->envp,
                               ticket_in(call->envp) ? NULL : shim.variables};
-    bool by_helper = !judged && needs_helper(&preload);
+    bool by_helper = !is_checked && needs_helper(&preload);
     size_t words = by_helper ? HELPER_WORDS + count_watched() + shim_count_words(call->argv) : 0;
     if (by_helper)
         *target = (struct preload_target){.path = shim.helper, .way = PRELOAD_AUDIT};
@@ -123,27 +130,26 @@ static int start_target(const struct shim_call *call, struct preload_target *tar
                                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
         return call->start(call, NULL, NULL, NULL);
-    int result =
-        call->start(call, target->path, by_helper ? helper_command(call, path, room) : call->argv,
-                    preload_environment(&preload, room + words));
+    char *const *argv = by_helper ? helper_command(call, path, room) : call->argv;
+    int result = call->start(call, target->path, argv, preload_environment(&preload, room + words));
     int cause = errno;
     if (size > MAX_STACK_BYTES)
         munmap(room, size);
     errno = cause;
-    /* xargs fills a command line to the brim. */
-    if (!by_helper && is_too_big(result))
+    /* xargs leaves no room for our variables, so the program then starts without the shim. */
+    if (!by_helper && failed_with_e2big(result))
         return call->start(call, path, call->argv, call->envp);
     return result;
 }
 
-/* As execvp would find it. */
-static bool search(const char *file, char path[PATH_MAX])
+/* Finds the file as execvp would. Returns false if it is in no folder. */
+static bool search_path(const char *file, char path[PATH_MAX])
 {
     const char *folders = preload_get(environ, "PATH");
     for (const char *folder = folders ? folders : "/bin:/usr/bin";; folder++) {
         int length = (int)strcspn(folder, ":");
         int size = snprintf(path, PATH_MAX, "%.*s%s%s/", length, folder, length ? "/" : "./", file);
-        /* Only a folder is found with the slash at its end. */
+        /* With a slash at its end, a path that exists and is no folder gives ENOTDIR. */
         if (size < PATH_MAX && access(path, F_OK) < 0 && errno == ENOTDIR) {
             path[size - 1] = '\0';
             if (access(path, X_OK) == 0)
@@ -163,7 +169,7 @@ int shim_call(const struct shim_call *call)
     if (!call->file || shim_count_words(call->argv) == 0 || !shim_is_on(call->envp))
         return call->start(call, call->file, call->argv, call->envp);
     bool by_name = call->searches && !strchr(call->file, '/');
-    if (by_name && !search(call->file, found))
+    if (by_name && !search_path(call->file, found))
         target = (struct preload_target){.path = call->file, .way = PRELOAD_AUDIT};
     else
         preload_inspect(&target, by_name ? found : call->file, shim.path);
@@ -173,8 +179,8 @@ int shim_call(const struct shim_call *call)
 int shim_call_direct(const struct shim_call *call)
 {
     struct preload_target target;
-    const char *judged = preload_get(call->envp, PRELOAD_MARK);
+    const char *mark = preload_get(call->envp, PRELOAD_MARK);
     preload_inspect(&target, call->file, shim.path);
     target.way = PRELOAD_DIRECT;
-    return start_target(call, &target, judged && strcmp(judged, call->file) == 0);
+    return start_target(call, &target, mark && strcmp(mark, call->file) == 0);
 }

@@ -1,5 +1,5 @@
 /* The functions of libc that the shim stands in for. Inside libc they call each other directly, so
- * each needs its own. */
+ * each needs a stand-in of its own. */
 #include "client/launchers/shim.h"
 
 #include <dlfcn.h>
@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 enum {
-    EXIT_REFUSED = 125
+    EXIT_REFUSED = 125 /* rankenv's EXIT_OWN_FAILURE */
 };
 
 static struct {
@@ -39,44 +39,41 @@ void shim_find_libc(void)
     FIND(fexecve);
 }
 
-/* In each `start`, no arguments at all mean that memory ran out. */
-static int out_of_memory(void)
-{
-    errno = ENOMEM;
-    return -1;
-}
-
 int shim_execve(const struct shim_call *call, const char *path, char *const *argv,
                 char *const *envp)
 {
-    if (!path && call->file)
-        return out_of_memory();
-    return (call->searches ? libc.execvpe : libc.execve)(path, argv, envp);
+    if (!path && call->file) {
+        errno = ENOMEM;
+        return -1;
+    }
+    if (call->searches)
+        return libc.execvpe(path, argv, envp);
+    return libc.execve(path, argv, envp);
 }
 
-static int exec(const char *file, bool searches, char *const *argv, char *const *envp)
+static int exec_program(const char *file, bool searches, char *const *argv, char *const *envp)
 {
     return shim_call(&(struct shim_call){shim_execve, file, searches, argv, envp, NULL, NULL});
 }
 
 EXPORTED int execve(const char *path, char *const argv[], char *const envp[])
 {
-    return exec(path, false, argv, envp);
+    return exec_program(path, false, argv, envp);
 }
 
 EXPORTED int execv(const char *path, char *const argv[])
 {
-    return exec(path, false, argv, environ);
+    return exec_program(path, false, argv, environ);
 }
 
 EXPORTED int execvp(const char *file, char *const argv[])
 {
-    return exec(file, true, argv, environ);
+    return exec_program(file, true, argv, environ);
 }
 
 EXPORTED int execvpe(const char *file, char *const argv[], char *const envp[])
 {
-    return exec(file, true, argv, envp);
+    return exec_program(file, true, argv, envp);
 }
 
 static int exec_list(const char *file, bool searches, bool has_envp, const char *first,
@@ -92,7 +89,7 @@ static int exec_list(const char *file, bool searches, bool has_envp, const char 
     argv[0] = (char *)first;
     for (size_t i = 1; i < count; i++)
         argv[i] = va_arg(rest, char *);
-    return exec(file, searches, argv, has_envp ? va_arg(rest, char **) : environ);
+    return exec_program(file, searches, argv, has_envp ? va_arg(rest, char **) : environ);
 }
 
 EXPORTED int execl(const char *path, const char *arg, ...)
@@ -142,7 +139,7 @@ EXPORTED int fexecve(int fd, char *const argv[], char *const envp[])
     return shim_call(&(struct shim_call){start_descriptor, path, false, argv, envp, NULL, &fd});
 }
 
-struct spawn {
+struct spawn_arguments {
     pid_t *pid;
     const posix_spawn_file_actions_t *actions;
     const posix_spawnattr_t *attributes;
@@ -151,18 +148,19 @@ struct spawn {
 static int start_spawn(const struct shim_call *call, const char *path, char *const *argv,
                        char *const *envp)
 {
-    const struct spawn *spawn = call->detail;
+    const struct spawn_arguments *spawn = call->detail;
     if (!path)
         return ENOMEM;
-    return (call->searches ? libc.posix_spawnp : libc.posix_spawn)(spawn->pid, path, spawn->actions,
-                                                                   spawn->attributes, argv, envp);
+    if (call->searches)
+        return libc.posix_spawnp(spawn->pid, path, spawn->actions, spawn->attributes, argv, envp);
+    return libc.posix_spawn(spawn->pid, path, spawn->actions, spawn->attributes, argv, envp);
 }
 
 EXPORTED int posix_spawn(pid_t *pid, const char *path,
                          const posix_spawn_file_actions_t *file_actions,
                          const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])
 {
-    struct spawn spawn = {pid, file_actions, attrp};
+    struct spawn_arguments spawn = {pid, file_actions, attrp};
     return shim_call(&(struct shim_call){start_spawn, path, false, argv, envp, NULL, &spawn});
 }
 
@@ -170,15 +168,15 @@ EXPORTED int posix_spawnp(pid_t *pid, const char *file,
                           const posix_spawn_file_actions_t *file_actions,
                           const posix_spawnattr_t *attrp, char *const argv[], char *const envp[])
 {
-    struct spawn spawn = {pid, file_actions, attrp};
+    struct spawn_arguments spawn = {pid, file_actions, attrp};
     return shim_call(&(struct shim_call){start_spawn, file, true, argv, envp, NULL, &spawn});
 }
 
 /* system and popen hand `environ` to the shell, and other threads may be reading it. So the shell's
  * first command turns the shim on for what it starts. Only a program that has dropped our
  * variables gets them put into `environ`, hidden, since ps would show them in the command. Returns
- * NULL if the command needs nothing; else free it. */
-static char *with_shim(const char *command)
+ * a new command for the caller to free, or NULL if this one needs nothing. */
+static char *prefix_shell_command(const char *command)
 {
     char *text;
     shim_start();
@@ -196,21 +194,22 @@ static char *with_shim(const char *command)
 
 EXPORTED int system(const char *command)
 {
-    char *longer = with_shim(command);
-    int status = FIND(system)(longer ? longer : command);
-    free(longer);
+    char *prefixed = prefix_shell_command(command);
+    int status = FIND(system)(prefixed ? prefixed : command);
+    free(prefixed);
     return status;
 }
 
 EXPORTED FILE *popen(const char *command, const char *modes)
 {
-    char *longer = with_shim(command);
-    FILE *stream = FIND(popen)(longer ? longer : command, modes);
-    free(longer);
+    char *prefixed = prefix_shell_command(command);
+    FILE *stream = FIND(popen)(prefixed ? prefixed : command, modes);
+    free(prefixed);
     return stream;
 }
 
-/* The helper has said why, if it refuses. */
+/* This process may be making itself a rank with no exec. It exits if the helper finds that it would
+ * have the wrong environment; the helper has then said why. */
 static void check_in_process(void)
 {
     pid_t child;

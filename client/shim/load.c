@@ -1,5 +1,5 @@
-/* What the shim does as it is loaded: by LD_PRELOAD it hides, and by LD_AUDIT it starts the program
- * again, to be loaded by LD_PRELOAD. */
+/* What the shim does as it is loaded. Loaded by LD_PRELOAD, it removes itself from the environment.
+ * Loaded by LD_AUDIT, where it can't intercept calls, it restarts the program with LD_PRELOAD. */
 #include "client/launchers/shim.h"
 
 #include <dlfcn.h>
@@ -12,7 +12,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#define OURS "RANKENV_"
+#define OUR_PREFIX "RANKENV_"
 
 struct shim shim;
 static char **own_argv;
@@ -47,9 +47,9 @@ bool shim_is_one_of(const char *word, const char *const *list)
     return *list != NULL;
 }
 
-static bool starts_with(const char *text, const char *start)
+static bool starts_with(const char *text, const char *prefix)
 {
-    return strncmp(text, start, strlen(start)) == 0;
+    return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 /* ASan refuses to start a program if any other library is loaded ahead of it. */
@@ -59,23 +59,25 @@ EXPORTED const char *__asan_default_options(void) /* NOLINT: its name is ASan's 
     return "verify_asan_link_order=0";
 }
 
-/* The entry without PRELOAD_HIDDEN, if it is a variable of ours. */
-static const char *as_ours(const char *entry)
+/* Returns the entry without PRELOAD_HIDDEN if it is a variable of ours, and otherwise NULL. */
+static const char *our_variable(const char *entry)
 {
     if (starts_with(entry, PRELOAD_HIDDEN))
         entry += strlen(PRELOAD_HIDDEN);
-    return starts_with(entry, OURS) && !shim_sets(entry, PRELOAD_MARK) ? entry : NULL;
+    return starts_with(entry, OUR_PREFIX) && !shim_sets(entry, PRELOAD_MARK) ? entry : NULL;
 }
 
-/* A copy, because a program may clear its environment, or write its title over it. It is not from
- * malloc, where a leak checker would count it. */
-static void keep_variables(char *const *envp)
+/* They are copied because a program may clear its environment, or write its title over it. The copy
+ * is not from malloc, where a leak checker would count it. */
+static void copy_our_variables(char *const *envp)
 {
     size_t count = 1;
     size_t bytes = 0;
     for (char *const *entry = envp; *entry; entry++) {
-        count += as_ours(*entry) != NULL;
-        bytes += as_ours(*entry) ? sizeof PRELOAD_HIDDEN + strlen(*entry) : 0;
+        if (!our_variable(*entry))
+            continue;
+        count++;
+        bytes += sizeof PRELOAD_HIDDEN + strlen(*entry);
     }
     char **list = mmap(NULL, count * sizeof *list + bytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -83,10 +85,10 @@ static void keep_variables(char *const *envp)
         return;
     shim.variables = list;
     for (char *text = (char *)(list + count); *envp; envp++) {
-        if (!as_ours(*envp))
+        if (!our_variable(*envp))
             continue;
         *list++ = text;
-        text = stpcpy(stpcpy(text, PRELOAD_HIDDEN), as_ours(*envp)) + 1;
+        text = stpcpy(stpcpy(text, PRELOAD_HIDDEN), our_variable(*envp)) + 1;
     }
 }
 
@@ -105,10 +107,10 @@ void shim_start(void)
     snprintf(shim.helper, sizeof shim.helper, "%.*s" SHIM_HELPER,
              (int)(shim_basename(self.dli_fname) - self.dli_fname), self.dli_fname);
     if (shim_is_on(environ))
-        keep_variables(environ);
+        copy_our_variables(environ);
 }
 
-/* Our LD_PRELOAD, which stands right after the mark; or NULL. */
+/* Returns our LD_PRELOAD entry, which stands right after the mark, or NULL. */
 static char *find_own_preload(char *const *envp)
 {
     for (; *envp && envp[1]; envp++)
@@ -118,68 +120,75 @@ static char *find_own_preload(char *const *envp)
     return NULL;
 }
 
-/* Go makes its system calls itself, so the shim never sees its execs, and must be inherited as by
- * a static program. Apptainer would hand that on to a container that lacks the file. */
-static bool must_stay_in_sight(void)
+/* Go makes its system calls itself, so the shim never sees its execs, and must stay in LD_AUDIT
+ * for them to inherit, as in a static program. Apptainer would hand that on to a container that
+ * lacks the file. */
+static bool must_stay_visible(void)
 {
     static const char *const containers[] = {"apptainer", "singularity", "starter", NULL};
     return _cgo_topofstack && !shim_is_one_of(program_invocation_short_name, containers);
 }
 
-/* In place, because bash has an unsetenv of its own, which isn't ready yet, and main gets the same
- * array. It only shrinks, and is filled with NULLs for those who look for what follows it. */
-static void hide(char **envp, const char *preload, char *audit, bool keep_marks)
+/* Drops the entry `preload`, or replaces it by `audit` if that isn't NULL. The array is edited in
+ * place, because bash has an unsetenv of its own, which isn't ready yet, and main gets the same
+ * array. It only shrinks, and is filled with NULLs for programs that look for what follows it. */
+static void remove_shim_entries(char **envp, const char *preload, char *audit, bool keep_marks)
 {
     char **kept = envp;
     for (char **entry = envp; *entry; entry++) {
         bool is_mark = shim_sets(*entry, PRELOAD_MARK) || starts_with(*entry, PRELOAD_HIDDEN);
-        if (*entry == preload && audit)
-            *kept++ = audit;
-        else if (*entry != preload && (!is_mark || keep_marks) &&
-                 !(audit && shim_sets(*entry, "LD_AUDIT")))
-            *kept++ = *entry;
+        if (*entry == preload) {
+            if (audit)
+                *kept++ = audit;
+            continue;
+        }
+        if (is_mark && !keep_marks)
+            continue;
+        if (audit && shim_sets(*entry, "LD_AUDIT"))
+            continue;
+        *kept++ = *entry;
     }
     while (*kept)
         *kept++ = NULL;
 }
 
-static void leave_environment(char **envp)
+static void hide_from_program(char **envp)
 {
     static char audit_text[2 * PATH_MAX];
     char *preload = find_own_preload(envp);
     if (!preload)
         return;
     char *audit = preload_get(envp, PRELOAD_VISIBLE);
-    const char *users = preload_get(envp, "LD_AUDIT");
-    bool keep_marks = !audit && must_stay_in_sight();
+    const char *user_audit = preload_get(envp, "LD_AUDIT");
+    bool keep_marks = !audit && must_stay_visible();
     if (audit) {
-        audit -= strlen("LD_AUDIT=");
+        audit -= strlen("LD_AUDIT="); /* PRELOAD_VISIBLE ends with this name */
     } else if (keep_marks) {
         audit = audit_text;
-        snprintf(audit, sizeof audit_text, "LD_AUDIT=%s%s%s", shim.path, users ? ":" : "",
-                 users ? users : "");
+        snprintf(audit, sizeof audit_text, "LD_AUDIT=%s%s%s", shim.path, user_audit ? ":" : "",
+                 user_audit ? user_audit : "");
     }
     char *mark = preload_get(envp, PRELOAD_MARK);
     /* An earlier constructor's setenv has made a copy of the array. */
     if (environ && environ != envp)
-        hide(environ, preload, audit, keep_marks);
-    hide(envp, preload, audit, keep_marks);
+        remove_shim_entries(environ, preload, audit, keep_marks);
+    remove_shim_entries(envp, preload, audit, keep_marks);
     /* /proc/PID/environ shows the strings as the kernel laid them out. Joined to the mark before
      * it, ours is no LD_PRELOAD to whoever reads that. */
     if (!keep_marks && mark + strlen(mark) + 1 == preload)
         preload[-1] = ' ';
 }
 
-__attribute__((constructor)) static void start(int argc, char **argv)
+__attribute__((constructor)) static void shim_on_load(int argc, char **argv)
 {
     own_argv = argv;
     own_envp = argv + argc + 1;
     shim_start();
-    leave_environment(own_envp);
+    hide_from_program(own_envp);
 }
 
-/* Not so under an emulator, or when the loader itself was run as the program. An exec
- * would escape from those. */
+/* False under an emulator, or when the loader itself was run as the program. Starting the program
+ * again would escape from those. */
 static bool is_run_by_kernel(const char *path)
 {
     char name[16] = "";
@@ -187,7 +196,8 @@ static bool is_run_by_kernel(const char *path)
     return getauxval(AT_BASE) != 0 && strncmp(name, shim_basename(path), sizeof name - 1) == 0;
 }
 
-/* The kernel has put a script's interpreter, and perhaps its option, in front. */
+/* The kernel has put a script's interpreter, and perhaps its option, in front. Returns the words
+ * from the script on, or NULL. */
 static char **without_interpreter(char **argv, const char *path)
 {
     for (char **word = argv + 1; *word; word++)

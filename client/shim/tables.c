@@ -4,10 +4,16 @@
 
 #include "client/launchers/launcher.h"
 
-static void print_names(const char *const *names, const char *after)
+static void print_names(const char *const *names)
 {
     for (; names && *names; names++)
-        printf(after ? "    {\"%s\", %s},\n" : "    \"%s\",\n", *names, after);
+        printf("    \"%s\",\n", *names);
+}
+
+static void print_watched(const struct exec_rule *rule)
+{
+    for (const char *const *name = rule->variables; name && *name; name++)
+        printf("    {\"%s\", %s},\n", *name, rule->certain ? "true" : "false");
 }
 
 int main(void)
@@ -15,13 +21,13 @@ int main(void)
     const struct launcher *const *each;
     puts("#include \"client/launchers/shim.h\"\nconst char *const shim_programs[] = {");
     for (each = launchers; *each; each++)
-        print_names((*each)->programs, NULL);
+        print_names((*each)->programs);
     puts("    NULL};\nconst struct shim_watched shim_watched[] = {");
     for (each = launchers; *each; each++)
-        if ((*each)->exec.judge)
-            print_names((*each)->exec.variables, (*each)->exec.certain ? "true" : "false");
+        if ((*each)->exec.classify)
+            print_watched(&(*each)->exec);
     puts("    {NULL, false}};\nconst char *const shim_in_process[] = {");
     for (each = launchers; *each; each++)
-        print_names((const char *[]){(*each)->exec.in_process, NULL}, NULL);
+        print_names((const char *[]){(*each)->exec.in_process, NULL});
     return puts("    NULL};") < 0;
 }

@@ -24,7 +24,7 @@ static const struct hook other = {.ticket = "rk1+two",
                                   .helper = "/x/libexec/rankenv/" HOOKS_HELPER};
 
 /* A "~" stands for a space inside a word. */
-static struct argv split(const char *line)
+static struct argv split_words(const char *line)
 {
     struct argv command = {0};
     char copy[512];
@@ -106,7 +106,7 @@ static void finds_each_program(void **state)
         {agent_syntax, "mpirun --mca a", ""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct argv command = split(cases[i].line);
+        struct argv command = split_words(cases[i].line);
         struct buffer found = {0};
         for (struct command_app app = {0}; command_next_app(&command, cases[i].syntax, &app);)
             if (command_has_program(&command, &app))
@@ -122,8 +122,8 @@ static void assert_remote(const char *line, const char *expected)
 {
     struct error error;
     struct argv shell = {0};
-    struct argv command = split(line);
-    struct argv original = split(line);
+    struct argv command = split_words(line);
+    struct argv original = split_words(line);
     struct env *env = env_create((char *[]){"USER=me", "SHELL=/bin/zsh", NULL});
     assert_int_equal(launcher_named("ssh")->rewrite_argv(&command, env, &hook, &error), 0);
     const char *last = command.words[command.count - 1];

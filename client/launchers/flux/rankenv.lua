@@ -55,7 +55,8 @@ local function ask_helper(flag, description)
     return answer
 end
 
-local function obey(answer)
+-- Returns why the task must not start, or nil.
+local function apply_changes(answer)
     local at = 1
     while true do
         local stop = answer:find("\0", at, true)
@@ -92,7 +93,7 @@ local function give_map()
             per_task[#per_task + 1] = name
         end
     end
-    local failure = obey(ask_helper("--flux", describe_task(command)))
+    local failure = apply_changes(ask_helper("--flux", describe_task(command)))
     if failure then
         shell.die("rankenv: " .. failure)
     end

@@ -1,5 +1,5 @@
 /* Hydra, of MPICH and of Intel MPI. It has no agent, so the shim catches its proxy's exec of each
- * rank. Intel's -gtool would do, but runs only one tool for a rank, so it stays the user's.
+ * rank. Intel's -gtool would do, but runs only one tool for a rank, so it is left to the user.
  *
  * The proxy could tell a rank its app and launch on PMI_FD, but would then take it for an MPI
  * program, and kill the job when it exits without MPI_Finalize. So the wrapper leaves a note: an id
@@ -18,13 +18,15 @@
 #include "proto/util/text.h"
 
 #define PROXY "hydra_pmi_proxy"
-#define STRANGER "2000000000"
+#define INVALID_PROXY_ID "2000000000"
 
 enum {
-    VALUE_SIZE = 100
+    VALUE_SIZE = 100, /* of an option of the proxy, or a value in its answer */
+    MAX_CMDLINE_BYTES = 1024 * 1024,
+    PROXY_PREFIX_WORDS = 4, /* rankenv-exec --proxy TICKET NOTE */
 };
 
-static void disarm(struct env *env)
+static void hydra_disarm(struct env *env)
 {
     env_unset(env, HYDRA_NOTE_VARIABLE);
 }
@@ -51,7 +53,7 @@ size_t hydra_syntax(char *const *words)
     return command_option_words(words, &hydra_options);
 }
 
-static int64_t size_of(char *const *option)
+static int64_t hydra_option_size(char *const *option)
 {
     const char *equals = strchr(*option, '=');
     if (!command_is_option(*option, "n np"))
@@ -59,8 +61,8 @@ static int64_t size_of(char *const *option)
     return text_number(equals ? equals + 1 : option[1], FACTS_MAX_RANKS);
 }
 
-/* Hydra passes everything on, unless it is given a list. */
-static void forward_records(struct argv *command, struct env *env)
+/* Hydra passes every variable on unless it has a list, which must then name the undo records. */
+static void forward_undo_records(struct argv *command, struct env *env)
 {
     struct buffer names = {0};
     for (struct command_app app = {0}; command_next_app(command, hydra_syntax, &app);) {
@@ -82,8 +84,8 @@ static void forward_records(struct argv *command, struct env *env)
     buffer_release(&names);
 }
 
-static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
-                        struct error *error)
+static int hydra_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
+                              struct error *error)
 {
     char id[MAP_ID_LENGTH + 1];
     struct buffer note = {0};
@@ -92,17 +94,17 @@ static int rewrite_argv(struct argv *command, struct env *env, const struct hook
     if (ticket_new_id(id, error) < 0)
         return -1;
     buffer_add_text(&note, id);
-    launcher_note_apps(command, hydra_syntax, size_of, &note);
-    forward_records(command, env);
-    /* Left by an enclosing launch, they would pass for this one's. */
+    launcher_list_app_sizes(command, hydra_syntax, hydra_option_size, &note);
+    forward_undo_records(command, env);
+    /* If an enclosing launch has left these, they would be taken for this one's. */
     env_unset(env, "PMI_SPAWNED");
     env_unset(env, "PMI_RANK");
     env_unset(env, "PMI_ID");
     return env_set_buffer(env, HYDRA_NOTE_VARIABLE, &note) < 0 ? error_no_memory(error) : 0;
 }
 
-/* A static proxy has no shim, and then its child comes by here only once it has been exec'd. */
-static bool is_by_proxy(const struct exec_call *call)
+/* A static proxy has no shim, and then its child gets here only after its own exec. */
+static bool is_started_by_proxy(const struct exec_call *call)
 {
     struct process parent;
     return strcmp(call->caller, PROXY) == 0 ||
@@ -111,20 +113,20 @@ static bool is_by_proxy(const struct exec_call *call)
 
 /* Whatever starts a proxy on another node has its path among its words, quoted for a remote shell.
  * The helper goes before that, to give the proxy the shim. */
-static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
-                               const struct hook *hook, struct error *error)
+static enum exec_kind hydra_classify_exec(const struct exec_call *call, const struct env *env,
+                                          const struct hook *hook, struct error *error)
 {
     struct argv *command = call->command;
     const char *note = env_get(env, HYDRA_NOTE_VARIABLE);
     if (!note)
-        return EXEC_NOT_MINE;
-    if ((env_get(env, "PMI_RANK") || env_get(env, "PMI_ID")) && is_by_proxy(call))
+        return EXEC_UNRELATED;
+    if ((env_get(env, "PMI_RANK") || env_get(env, "PMI_ID")) && is_started_by_proxy(call))
         return EXEC_RANK;
     for (size_t i = 1; i < command->count && strcmp(command->words[i], hook->helper) != 0; i++) {
         if (!text_is_one_of(text_basename(command->words[i]),
                             (const char *[]){PROXY, PROXY "\"", NULL}))
             continue;
-        const char *const words[] = {hook->helper, "--proxy", hook->word, note};
+        const char *const words[PROXY_PREFIX_WORDS] = {hook->helper, "--proxy", hook->word, note};
         for (size_t j = 0; j < COUNT_OF(words); j++)
             argv_insert(command, i + j, words[j]);
         break;
@@ -132,11 +134,12 @@ static enum exec_verdict judge(const struct exec_call *call, const struct env *e
     return EXEC_DAEMON;
 }
 
-/* From the command line of the proxy that started this rank. Empty if it has no such option. */
+/* Reads an option from the command line of the proxy that started this rank. Returns `value`, which
+ * is empty if there is no such option. */
 static const char *proxy_option(const char *name, char value[VALUE_SIZE])
 {
     char path[64];
-    struct buffer words = {.cap = 1 << 20};
+    struct buffer words = {.cap = MAX_CMDLINE_BYTES};
     struct process proxy = {.parent = getppid()};
     *value = '\0';
     while (strcmp(proxy.name, PROXY) != 0)
@@ -153,7 +156,7 @@ static const char *proxy_option(const char *name, char value[VALUE_SIZE])
     return value;
 }
 
-/* One PMI-1 request, and the value of `key` in its answer. Empty if there is none. */
+/* Sends one PMI-1 request. Returns `value`, with what follows `key` in the answer, or empty. */
 static const char *ask_proxy(int fd, const char *request, const char *key, char value[VALUE_SIZE])
 {
     char line[512];
@@ -184,9 +187,9 @@ static int identify_spawned(const struct env *env, struct injection *injection, 
     return 0;
 }
 
-/* rankenv exec may run under an mpiexec that no wrapper has seen. */
-static int name_launch(const struct env *env, const char *note, struct injection *injection,
-                       struct error *error)
+/* There is no note if rankenv exec runs under an mpiexec that no wrapper has seen. */
+static int find_launch_id(const struct env *env, const char *note, struct injection *injection,
+                          struct error *error)
 {
     char port[VALUE_SIZE];
     const char *id = note ? note : proxy_option("--control-port", port);
@@ -199,7 +202,7 @@ static int name_launch(const struct env *env, const char *note, struct injection
     return 0;
 }
 
-static int identify(const struct env *env, struct injection *injection, struct error *error)
+static int hydra_identify(const struct env *env, struct injection *injection, struct error *error)
 {
     const char *note = env_get(env, HYDRA_NOTE_VARIABLE);
     const char *name = env_get(env, "HYDRA_BSTRAP_PGID") ? "intel" : "hydra";
@@ -210,25 +213,30 @@ static int identify(const struct env *env, struct injection *injection, struct e
                              by_port ? NULL : "PMI_SIZE", injection, error) < 0)
         return -1;
     if (by_port)
-        injection->facts.size = launcher_size_of(sizes);
+        injection->facts.size = launcher_total_size(sizes);
     injection->facts.local_rank = launcher_fact(env, "MPI_LOCALRANKID");
     injection->facts.local_size = launcher_fact(env, "MPI_LOCALNRANKS");
     if (spawned)
         return identify_spawned(env, injection, error);
-    injection->facts.app = launcher_app_of(sizes, injection->facts.rank);
-    launcher_take_app(env, &injection->facts);
-    return name_launch(env, note, injection, error);
+    injection->facts.app = launcher_app_of_rank(sizes, injection->facts.rank);
+    launcher_read_app_sizes(env, &injection->facts);
+    return find_launch_id(env, note, injection, error);
 }
 
-/* With -pmi-port the proxy, which is on this node, waits to be called. */
-static int call_proxy(const struct env *env)
+/* With -pmi-port there is no PMI_FD, and the proxy listens on this node. Returns an fd or -1. */
+static int connect_to_proxy(const struct env *env)
 {
-    const char *colon = env_get(env, "PMI_PORT") ? strrchr(env_get(env, "PMI_PORT"), ':') : NULL;
-    int64_t port = colon ? text_number(colon + 1, UINT16_MAX) : -1;
+    const char *address = env_get(env, "PMI_PORT");
+    const char *colon = address ? strrchr(address, ':') : NULL;
+    if (!colon)
+        return -1;
+    int64_t port = text_number(colon + 1, UINT16_MAX);
+    if (port <= 0)
+        return -1;
     struct sockaddr_in proxy = {.sin_family = AF_INET,
                                 .sin_port = htons((uint16_t)port),
                                 .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    int fd = port > 0 ? socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0) : -1;
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd >= 0 && connect(fd, (struct sockaddr *)&proxy, sizeof proxy) < 0) {
         close(fd);
         return -1;
@@ -236,40 +244,42 @@ static int call_proxy(const struct env *env)
     return fd;
 }
 
-/* Hydra lets the others wait for ever for a rank that merely exits. */
-static void abort_launch(const struct env *env)
+/* Hydra lets the other ranks wait for ever for a rank that merely exits. */
+static void hydra_abort(const struct env *env)
 {
     static const char line[] = "cmd=abort exitcode=125\n";
-    int fd = call_proxy(env);
+    int fd = connect_to_proxy(env);
     if (fd < 0)
         fd = launcher_fact(env, "PMI_FD");
     if (fd >= 0)
         send(fd, line, sizeof line - 1, MSG_NOSIGNAL);
 }
 
-/* Hydra waits for ever for a proxy that never calls, but gives up on one that it doesn't know. */
-static void add_stranger(struct buffer *line, char *const *proxy)
+/* If rankenv-exec is missing on a node, mpiexec would hang. Start the real proxy with an invalid
+ * --proxy-id, which makes mpiexec abort. */
+static void add_invalid_proxy(struct buffer *line, char *const *proxy)
 {
-    for (size_t i = 0; proxy[i]; i++)
-        buffer_format(line, " %s",
-                      i > 0 && strcmp(proxy[i - 1], "--proxy-id") == 0 ? STRANGER : proxy[i]);
+    for (size_t i = 0; proxy[i]; i++) {
+        bool is_id = i > 0 && strcmp(proxy[i - 1], "--proxy-id") == 0;
+        buffer_format(line, " %s", is_id ? INVALID_PROXY_ID : proxy[i]);
+    }
 }
 
 void hydra_guard_remote(struct argv *command, const struct hook *hook)
 {
-    for (size_t at = 1; at + 4 < command->count; at++) {
-        char **words = command->words + at;
-        if (strcmp(words[0], hook->helper) != 0 || strcmp(words[1], "--proxy") != 0 || !words[5] ||
-            strcmp(words[5], "--control-port") != 0)
+    for (size_t at = 1; at + PROXY_PREFIX_WORDS < command->count; at++) {
+        char **prefix = command->words + at;
+        char **proxy = prefix + PROXY_PREFIX_WORDS;
+        if (strcmp(prefix[0], hook->helper) != 0 || strcmp(prefix[1], "--proxy") != 0)
             continue;
-        struct buffer otherwise = {0};
-        /* The pause is for the shell's own complaint, which mpiexec's end would overtake. */
-        buffer_add_text(&otherwise, "; sleep 1;");
-        add_stranger(&otherwise, words + 4);
+        if (!proxy[1] || strcmp(proxy[1], "--control-port") != 0)
+            continue;
+        struct buffer fallback = {0};
+        /* The pause lets the shell's own error get out before mpiexec ends. */
+        buffer_add_text(&fallback, "; sleep 1;");
+        add_invalid_proxy(&fallback, proxy);
         argv_replace(command, at, "%s --check && exec %s", hook->helper, hook->helper);
-        argv_add(command, buffer_text(&otherwise));
-        command->failed |= otherwise.failed;
-        buffer_release(&otherwise);
+        argv_add_buffer(command, &fallback);
         return;
     }
 }
@@ -282,9 +292,9 @@ const struct launcher launcher_hydra = {
     .daemons = (const char *const[]){PROXY, NULL},
     .exec = {.variables = (const char *const[]){HYDRA_NOTE_VARIABLE, NULL},
              .certain = true,
-             .judge = judge},
-    .disarm = disarm,
-    .rewrite_argv = rewrite_argv,
-    .identify = identify,
-    .abort = abort_launch,
+             .classify = hydra_classify_exec},
+    .disarm = hydra_disarm,
+    .rewrite_argv = hydra_rewrite_argv,
+    .identify = hydra_identify,
+    .abort = hydra_abort,
 };

@@ -6,14 +6,14 @@
 
 extern const struct launcher launcher_jsrun;
 
-static int identify(const struct env *env, struct injection *injection, struct error *error)
+static int jsrun_identify(const struct env *env, struct injection *injection, struct error *error)
 {
     if (launcher_begin_facts(env, "jsrun", "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", injection,
                              error) < 0)
         return -1;
     injection->facts.local_rank = launcher_fact(env, "JSM_NAMESPACE_LOCAL_RANK");
     injection->facts.local_size = launcher_fact(env, "JSM_NAMESPACE_LOCAL_SIZE");
-    launcher_take_app(env, &injection->facts);
+    launcher_read_app_sizes(env, &injection->facts);
     /* Namespaces count from 1 in each job. */
     const char *job = env_get(env, "LSB_JOBID");
     const char *namespace = env_get(env, "PMIX_NAMESPACE");
@@ -24,10 +24,10 @@ static int identify(const struct env *env, struct injection *injection, struct e
     return 0;
 }
 
-static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
-                               const struct hook *hook, struct error *error)
+static enum exec_kind jsrun_classify_exec(const struct exec_call *call, const struct env *env,
+                                          const struct hook *hook, struct error *error)
 {
-    return launcher_judge_by_variables(&launcher_jsrun, env);
+    return launcher_classify_by_variables(&launcher_jsrun, env);
 }
 
 const struct launcher launcher_jsrun = {
@@ -35,6 +35,6 @@ const struct launcher launcher_jsrun = {
     .parents = (const char *const[]){"jsmd", NULL},
     .by_variables = true,
     .exec = {.variables = (const char *const[]){"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", NULL},
-             .judge = judge},
-    .identify = identify,
+             .classify = jsrun_classify_exec},
+    .identify = jsrun_identify,
 };

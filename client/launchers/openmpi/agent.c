@@ -1,3 +1,5 @@
+/* The first half edits agents in variables and on command lines. The second reads the launchers'
+ * MCA parameter files, to find an agent that the user or the site has set there. */
 #include "client/launchers/openmpi/agent.h"
 
 #include <stdarg.h>
@@ -11,14 +13,20 @@
 #include "proto/util/io.h"
 #include "proto/util/text.h"
 
-#define MARK "/" HOOKS_HELPER " --hook "
+/* Our agent is "PATH/rankenv-exec --hook LAUNCHER TICKET". */
+#define OUR_AGENT "/" HOOKS_HELPER " --hook "
+#define BLANKS " \t\r"
+
+enum {
+    MAX_MCA_FILE_BYTES = 4 * 1024 * 1024
+};
 
 const char *agent_without_ours(const char *agent)
 {
-    const char *mark = agent ? strstr(agent, MARK) : NULL;
+    const char *mark = agent ? strstr(agent, OUR_AGENT) : NULL;
     if (!mark || memchr(agent, ' ', (size_t)(mark - agent)))
         return agent;
-    const char *ticket = strchr(mark + strlen(MARK), ' ');
+    const char *ticket = strchr(mark + strlen(OUR_AGENT), ' ');
     const char *rest = ticket ? strchr(ticket + 1, ' ') : NULL;
     return rest ? rest + 1 : NULL;
 }
@@ -109,27 +117,39 @@ void agent_insert(struct argv *command, size_t holder, const char *value, const 
 void agent_wrap_mca(struct argv *command, const char *parameter, const struct hook *hook,
                     const char *launcher)
 {
-    for (size_t at = 1; (at = agent_find_mca(command, (const char *[]){parameter, NULL}, at));)
+    const char *const names[] = {parameter, NULL};
+    size_t at = agent_find_mca(command, names, 1);
+    while (at) {
         agent_insert(command, at, command->words[at], hook, launcher);
+        at = agent_find_mca(command, names, at);
+    }
 }
 
-static int changes_path(const struct hook *hook, const struct env *env, struct error *error)
+static bool has_rule_for_path(const struct map *map)
+{
+    for (size_t i = 0; i < map_rule_count(map); i++) {
+        const char *name = map_rule_at(map, i)->name;
+        if (name && strcmp(name, "PATH") == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Sets *changes to true if one of the ticket's maps has a rule for PATH. */
+static int find_path_change(const char *ticket, const struct env *env, bool *changes,
+                            struct error *error)
 {
     struct map_stack stack = {0};
-    int result = map_stack_fetch(&stack, hook->ticket, env, error);
-    for (size_t i = 0; result == 0 && i < stack.count; i++) {
-        const struct map *map = stack.maps[i].map;
-        for (size_t j = 0; result == 0 && j < map_rule_count(map); j++) {
-            const char *name = map_rule_at(map, j)->name;
-            result = name && strcmp(name, "PATH") == 0;
-        }
-    }
+    int result = map_stack_fetch(&stack, ticket, env, error);
+    if (result == 0)
+        for (size_t i = 0; i < stack.count; i++)
+            *changes |= has_rule_for_path(stack.maps[i].map);
     map_stack_release(&stack);
     return result;
 }
 
-/* These take the program for a file of the launcher's to find. */
-static bool names_file(const struct argv *command, const struct command_app *app)
+/* Whether the program is named by its path, or an option has the launcher itself find the file. */
+static bool launcher_must_find_program(const struct argv *command, const struct command_app *app)
 {
     for (size_t i = app->first; i < app->program; i += agent_syntax(command->words + i))
         if (command_is_option(command->words[i], "path s preload-binary") ||
@@ -141,19 +161,22 @@ static bool names_file(const struct argv *command, const struct command_app *app
 int agent_defer_search(struct argv *command, const struct env *env, const struct hook *hook,
                        struct error *error)
 {
-    int needed = 0;
+    bool changes_path = false;
     for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
-        if (!command_has_program(command, &app) || names_file(command, &app))
+        if (!command_has_program(command, &app) || launcher_must_find_program(command, &app))
             continue;
-        if (!needed && (needed = changes_path(hook, env, error)) <= 0)
-            return needed;
+        /* The maps are fetched only for the first app that needs to know. */
+        if (!changes_path && find_path_change(hook->ticket, env, &changes_path, error) < 0)
+            return -1;
+        if (!changes_path)
+            return 0;
         argv_insert(command, app.program, AGENT_DEFER_FLAG);
         argv_insert(command, app.program, hook->helper);
     }
     return 0;
 }
 
-char **agent_undefer(char **argv, struct env *env)
+char **agent_strip_defer_flag(char **argv, struct env *env)
 {
     if (strcmp(text_basename(argv[0]), HOOKS_HELPER) != 0 || !argv[1] ||
         strcmp(argv[1], AGENT_DEFER_FLAG) != 0 || !argv[2])
@@ -161,36 +184,40 @@ char **agent_undefer(char **argv, struct env *env)
     const char *arguments = env_get(env, "OMPI_ARGV");
     if (env_get(env, "OMPI_COMMAND"))
         env_set(env, "OMPI_COMMAND", argv[2]);
-    if (arguments && (arguments = text_after(arguments, AGENT_DEFER_FLAG " ")) &&
-        (arguments = text_after(arguments, argv[2])))
+    if (arguments)
+        arguments = text_after(arguments, AGENT_DEFER_FLAG " ");
+    if (arguments)
+        arguments = text_after(arguments, argv[2]);
+    if (arguments)
         env_set(env, "OMPI_ARGV", *arguments ? arguments + 1 : NULL);
     return argv + 2;
 }
 
-#define BLANKS " \t\r"
-
-enum {
-    MAX_FILE_BYTES = 4 * 1024 * 1024
-};
-
-/* Once a value is found, further places are passed over. */
-struct search {
+/* A search for an MCA parameter. Once `value` has text, further places are skipped. */
+struct mca_search {
     const char *const *names;
     const struct env *env;
     struct buffer *value;
 };
 
-static char *next_word(char **rest)
+/* Cuts off the next word, in place and without its quotes. It is empty at the end of the line. */
+static char *next_option_word(char **rest)
 {
     char *word = *rest + strspn(*rest, BLANKS);
-    bool quoted = *word == '"' || *word == '\'';
-    char *end = quoted ? strchrnul(word + 1, *word) : word + strcspn(word, BLANKS);
-    *rest = end + (*end != '\0');
+    char *end;
+    if (*word == '"' || *word == '\'') {
+        end = strchrnul(word + 1, *word);
+        word++;
+    } else {
+        end = word + strcspn(word, BLANKS);
+    }
+    *rest = *end ? end + 1 : end;
     *end = '\0';
-    return word + quoted;
+    return word;
 }
 
-static void found(struct search *search, const char *name, const char *value)
+/* Within one file, the last setting counts. */
+static void consider_setting(struct mca_search *search, const char *name, const char *value)
 {
     if (!text_is_one_of(name, search->names))
         return;
@@ -198,48 +225,53 @@ static void found(struct search *search, const char *name, const char *value)
     buffer_add_text(search->value, value);
 }
 
-/* "NAME = VALUE", or options among which is "-mca NAME VALUE". */
-static void read_line(struct search *search, char *line)
+/* A line is "NAME = VALUE", or options among which may be "-mca NAME VALUE". */
+static void search_line(struct mca_search *search, char *line)
 {
     line = text_trim(line);
-    char *equals = strchr(line, '=');
-    if (*line != '-' && equals) {
+    if (*line != '-') {
+        char *equals = strchr(line, '=');
+        if (!equals)
+            return;
         *equals = '\0';
-        found(search, text_trim(line), text_trim(equals + 1));
+        consider_setting(search, text_trim(line), text_trim(equals + 1));
+        return;
     }
-    for (char *rest = line; *line == '-' && *rest;) {
-        if (!command_is_option(next_word(&rest), AGENT_MCA_FLAGS))
+    for (char *rest = line; *rest;) {
+        if (!command_is_option(next_option_word(&rest), AGENT_MCA_FLAGS))
             continue;
-        const char *name = next_word(&rest);
-        found(search, name, next_word(&rest));
+        const char *name = next_option_word(&rest);
+        consider_setting(search, name, next_option_word(&rest));
     }
 }
 
-__attribute__((format(printf, 2, 3))) static void in_file(struct search *search, const char *format,
-                                                          ...)
+__attribute__((format(printf, 2, 3))) static void search_file(struct mca_search *search,
+                                                              const char *format, ...)
 {
     char path[PATH_MAX];
-    struct buffer text = {.cap = MAX_FILE_BYTES};
+    struct buffer text = {.cap = MAX_MCA_FILE_BYTES};
     va_list args;
     va_start(args, format);
     vsnprintf(path, sizeof path, format, args);
     va_end(args);
     if (!search->value->size && io_read_file(path, &text) == 0)
         for (char *rest = text.data; rest;)
-            read_line(search, strsep(&rest, "\n"));
+            search_line(search, strsep(&rest, "\n"));
     buffer_release(&text);
 }
 
-static void in_files(struct search *search, const char *list)
+static void search_file_list(struct mca_search *search, const char *list)
 {
-    for (; list && *list; list += *list != '\0') {
+    while (list && *list) {
         int length = (int)strcspn(list, ",");
-        in_file(search, "%.*s", length, list);
+        search_file(search, "%.*s", length, list);
         list += length;
+        if (*list == ',')
+            list++;
     }
 }
 
-static void in_variables(struct search *search, const char *prefix)
+static void search_variables(struct mca_search *search, const char *prefix)
 {
     char variable[NAME_MAX];
     for (const char *const *name = search->names; *name && !search->value->size; name++) {
@@ -249,25 +281,25 @@ static void in_variables(struct search *search, const char *prefix)
     }
 }
 
-static void in_home(struct search *search, const char *folder)
+static void search_home_file(struct mca_search *search, const char *folder)
 {
     if (env_get(search->env, "HOME"))
-        in_file(search, "%s/%s/mca-params.conf", env_get(search->env, "HOME"), folder);
+        search_file(search, "%s/%s/mca-params.conf", env_get(search->env, "HOME"), folder);
 }
 
-static void in_tune_files(struct search *search, const struct argv *command)
+static void search_tune_files(struct mca_search *search, const struct argv *command)
 {
     for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
         for (size_t i = app.first; i < app.program; i += agent_syntax(command->words + i)) {
             const char *equals = strchr(command->words[i], '=');
             if (command_is_option(command->words[i], "tune am"))
-                in_files(search, equals ? equals + 1 : command->words[i + 1]);
+                search_file_list(search, equals ? equals + 1 : command->words[i + 1]);
         }
     }
 }
 
 /* The launcher is PREFIX/bin/NAME. */
-static const char *find_prefix(const char *path, char prefix[PATH_MAX])
+static const char *find_install_prefix(const char *path, char prefix[PATH_MAX])
 {
     if (!realpath(path, prefix))
         *prefix = '\0';
@@ -276,34 +308,36 @@ static const char *find_prefix(const char *path, char prefix[PATH_MAX])
     return prefix;
 }
 
-/* Debian's and Red Hat's packages keep it outside their prefix. */
-static void in_site_file(struct search *search, const char *prefix, const char *package,
-                         const char *name)
+/* Debian's and Red Hat's packages keep the site's file outside their prefix. */
+static void search_site_file(struct mca_search *search, const char *prefix, const char *package,
+                             const char *name)
 {
     struct utsname system;
-    in_file(search, "%s/etc/%s", prefix, name);
+    search_file(search, "%s/etc/%s", prefix, name);
     if (strcmp(prefix, "/usr") == 0) {
-        in_file(search, "/etc/%s/%s", package, name);
-        in_file(search, "/etc/%s", name);
+        search_file(search, "/etc/%s/%s", package, name);
+        search_file(search, "/etc/%s", name);
     } else if (strcmp(prefix, "/usr/lib64/openmpi") == 0 && uname(&system) == 0) {
-        in_file(search, "/etc/openmpi-%s/%s", system.machine, name);
+        search_file(search, "/etc/openmpi-%s/%s", system.machine, name);
     }
 }
 
-static void in_orte_site_file(struct search *search, const struct hook *hook, const char *name)
+static void search_orte_site_file(struct mca_search *search, const struct hook *hook,
+                                  const char *name)
 {
     char found_prefix[PATH_MAX];
     const char *folder = env_get(search->env, "OPAL_SYSCONFDIR");
     const char *prefix = env_get(search->env, "OPAL_PREFIX");
     if (folder)
-        in_file(search, "%s/%s", folder, name);
+        search_file(search, "%s/%s", folder, name);
     else
-        in_site_file(search, prefix ? prefix : find_prefix(hook->launcher_path, found_prefix),
-                     "openmpi", name);
+        search_site_file(search,
+                         prefix ? prefix : find_install_prefix(hook->launcher_path, found_prefix),
+                         "openmpi", name);
 }
 
-/* The list that takes the place of the usual files, or NULL. */
-static const char *named_files(const struct argv *command, const struct env *env)
+/* Returns the list of files that takes the place of the usual ones, or NULL. */
+static const char *find_file_list(const struct argv *command, const struct env *env)
 {
     static const char *const names[] = {"mca_base_param_files", "mca_param_files", NULL};
     size_t holder = agent_find_mca(command, names, 1);
@@ -313,44 +347,46 @@ static const char *named_files(const struct argv *command, const struct env *env
     return list ? list : env_get(env, "OMPI_MCA_mca_param_files");
 }
 
-int mca_find_for_orte(const char *const *names, const struct argv *command, const struct env *env,
-                      const struct hook *hook, struct buffer *value, struct error *error)
+int agent_read_orte_setting(const char *const *names, const struct argv *command,
+                            const struct env *env, const struct hook *hook, struct buffer *value,
+                            struct error *error)
 {
-    struct search search = {names, env, value};
-    in_orte_site_file(&search, hook, "openmpi-mca-params-override.conf");
+    struct mca_search search = {names, env, value};
+    search_orte_site_file(&search, hook, "openmpi-mca-params-override.conf");
     if (value->size)
         return error_set(error,
                          "this Open MPI's openmpi-mca-params-override.conf fixes %s, so its ranks "
                          "can't be given the map; use rankenv launch",
                          names[0]);
-    in_variables(&search, "OMPI_MCA_");
-    in_tune_files(&search, command);
-    const char *list = named_files(command, env);
-    in_files(&search, list);
+    search_variables(&search, "OMPI_MCA_");
+    search_tune_files(&search, command);
+    const char *list = find_file_list(command, env);
+    search_file_list(&search, list);
     if (!list) {
-        in_home(&search, ".openmpi");
-        in_orte_site_file(&search, hook, "openmpi-mca-params.conf");
+        search_home_file(&search, ".openmpi");
+        search_orte_site_file(&search, hook, "openmpi-mca-params.conf");
     }
     return 0;
 }
 
-void mca_find_for_prrte(const char *const *names, const struct argv *command, const struct env *env,
-                        const struct hook *hook, struct buffer *value)
+void agent_read_prrte_setting(const char *const *names, const struct argv *command,
+                              const struct env *env, const struct hook *hook, struct buffer *value)
 {
     char found_prefix[PATH_MAX];
-    struct search search = {names, env, value};
+    struct mca_search search = {names, env, value};
     const char *prefix = env_get(env, "PRTE_PREFIX");
     const char *proxy = env_get(env, "PRTE_MCA_schizo_proxy");
-    in_variables(&search, "PRTE_MCA_");
-    in_tune_files(&search, command);
-    in_home(&search, ".prte");
-    in_site_file(&search, prefix ? prefix : find_prefix(hook->launcher_path, found_prefix), "prte",
-                 "prte-mca-params.conf");
-    /* As Open MPI's mpirun, it goes on to read that one's settings. */
+    search_variables(&search, "PRTE_MCA_");
+    search_tune_files(&search, command);
+    search_home_file(&search, ".prte");
+    search_site_file(&search,
+                     prefix ? prefix : find_install_prefix(hook->launcher_path, found_prefix),
+                     "prte", "prte-mca-params.conf");
+    /* When PRRTE runs as Open MPI's mpirun, it goes on to read Open MPI's settings. */
     if (!proxy || strcmp(proxy, "ompi") != 0)
         return;
-    in_variables(&search, "OMPI_MCA_");
-    in_home(&search, ".openmpi");
+    search_variables(&search, "OMPI_MCA_");
+    search_home_file(&search, ".openmpi");
     if (env_get(env, "OMPIHOME"))
-        in_file(&search, "%s/etc/openmpi-mca-params.conf", env_get(env, "OMPIHOME"));
+        search_file(&search, "%s/etc/openmpi-mca-params.conf", env_get(env, "OMPIHOME"));
 }

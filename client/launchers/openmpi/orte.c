@@ -10,51 +10,53 @@
 #include "proto/map/undo.h"
 #include "proto/util/table.h"
 
-#define PARAMETER "orte_fork_agent"
-#define VARIABLE "OMPI_MCA_" PARAMETER
+#define AGENT_PARAMETER "orte_fork_agent"
+#define AGENT_VARIABLE "OMPI_MCA_" AGENT_PARAMETER
 
 extern const struct launcher launcher_orte;
 
-static void arm(struct env *env, const struct hook *hook)
+static void orte_arm(struct env *env, const struct hook *hook)
 {
-    agent_arm(env, VARIABLE, hook, "orte");
+    agent_arm(env, AGENT_VARIABLE, hook, "orte");
 }
 
-static void disarm(struct env *env)
+static void orte_disarm(struct env *env)
 {
-    agent_disarm(env, VARIABLE);
+    agent_disarm(env, AGENT_VARIABLE);
 }
 
-static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
-                        struct error *error)
+static int orte_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
+                             struct error *error)
 {
     struct buffer own = {0};
     bool is_real = launcher_is_at(&launcher_orte, hook->launcher_path);
     dvm_announce_launcher(hook->ticket, env);
-    agent_wrap_mca(command, PARAMETER, hook, "orte");
+    agent_wrap_mca(command, AGENT_PARAMETER, hook, "orte");
     if (!is_real)
         return 0;
-    int result =
-        mca_find_for_orte((const char *[]){PARAMETER, NULL}, command, env, hook, &own, error);
-    agent_arm_with(env, VARIABLE, hook, "orte", &own);
-    /* A program that was started with no mpirun runs this one itself, to spawn. */
-    if (result < 0 || strcmp(hook->launcher_name, "orted") == 0)
-        return result;
+    int result = agent_read_orte_setting((const char *[]){AGENT_PARAMETER, NULL}, command, env,
+                                         hook, &own, error);
+    agent_arm_with(env, AGENT_VARIABLE, hook, "orte", &own);
+    if (result < 0)
+        return -1;
+    /* A program that was started with no mpirun runs orted itself, in order to spawn. */
+    if (strcmp(hook->launcher_name, "orted") == 0)
+        return 0;
     struct command_app app = {0};
     if (command_next_app(command, agent_syntax, &app) && command_has_program(command, &app))
         launch_notice_send(hook->ticket);
-    /* It sends every OMPI_ variable along. */
+    /* mpirun sends every OMPI_ variable to the ranks. */
     undo_carry(env, UNDO_BY_OPEN_MPI, NULL);
     return agent_defer_search(command, env, hook, error);
 }
 
-/* From --path. */
-static const char *search_first(const struct env *env)
+/* The folders of mpirun's --path. */
+static const char *orte_search_first(const struct env *env)
 {
     return env_get(env, "OMPI_exec_path");
 }
 
-static int identify(const struct env *env, struct injection *injection, struct error *error)
+static int orte_identify(const struct env *env, struct injection *injection, struct error *error)
 {
     /* Open MPI 5 gives the same variables. */
     if (env_get(env, "PRTE_LAUNCHED") && !env_get(env, "OMPI_MCA_orte_hnp_uri"))
@@ -66,7 +68,8 @@ static int identify(const struct env *env, struct injection *injection, struct e
     injection->facts.local_size = launcher_fact(env, "OMPI_COMM_WORLD_LOCAL_SIZE");
     injection->facts.app = launcher_fact(env, "OMPI_MCA_orte_app_num");
 
-    /* The namespace has only 16 bits for each mpirun, so a long-lived map would see it repeat. */
+    /* The namespace has only 16 bits that tell one mpirun from another, so a long-lived map would
+     * see it repeat. */
     const char *namespace = env_get(env, "PMIX_NAMESPACE");
     const char *mpirun = env_get(env, "OMPI_MCA_orte_hnp_uri");
     if (!namespace)
@@ -84,9 +87,9 @@ const struct launcher launcher_orte = {
                                      "mpiexec.openmpi", NULL},
     .daemons = (const char *const[]){"orted", NULL},
     .searches_cwd = true,
-    .arm = arm,
-    .disarm = disarm,
-    .rewrite_argv = rewrite_argv,
-    .identify = identify,
-    .search_first = search_first,
+    .arm = orte_arm,
+    .disarm = orte_disarm,
+    .rewrite_argv = orte_rewrite_argv,
+    .identify = orte_identify,
+    .search_first = orte_search_first,
 };

@@ -2,7 +2,7 @@
  * server tells them. A line is empty where it doesn't. It is a program of its own so that
  * rankenv-exec can stay static, and is only for PRRTE, which lets the rank connect again after.
  *
- * When a client's connection closes, even after PMIx_Finalize, the server strikes that rank from
+ * When a client's connection closes, even after PMIx_Finalize, the server drops that rank from
  * any fence that its peers have begun, and the job hangs. So the connection outlives the rank. */
 #include <pmix.h>
 #include <poll.h>
@@ -19,27 +19,29 @@ enum {
     RECHECK_MS = 1000,
 };
 
-/* libpmix calls this as it closes its connection, of which a copy stays open instead. */
+/* This replaces libc's shutdown, which libpmix calls as it closes its connection. A copy of the
+ * descriptor is kept open instead. */
 __attribute__((visibility("default"))) int shutdown(int fd, int how)
 {
     return dup(fd) < 0 ? -1 : 0;
 }
 
-/* In a grandchild, so that the rank finds no child that it didn't start. */
-static void outlive(pid_t rank)
+/* Keeps the connection open until the rank has ended. It waits in a grandchild of the rank, so that
+ * the rank finds no child that it didn't start. */
+static void hold_connection(pid_t rank)
 {
-    int ended = (int)syscall(SYS_pidfd_open, rank, 0);
+    int rank_fd = (int)syscall(SYS_pidfd_open, rank, 0);
     if (fork() != 0)
         return;
     /* PRRTE waits for the end of a rank's output. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         close(fd);
-    while (kill(rank, 0) == 0 &&
-           poll(&(struct pollfd){.fd = ended, .events = POLLIN}, 1, RECHECK_MS) <= 0)
-        ;
+    while (kill(rank, 0) == 0)
+        if (poll(&(struct pollfd){.fd = rank_fd, .events = POLLIN}, 1, RECHECK_MS) > 0)
+            break;
 }
 
-static void print(const pmix_proc_t *proc, const char *key)
+static void print_fact(const pmix_proc_t *proc, const char *key)
 {
     pmix_value_t *value = NULL;
     if (PMIx_Get(proc, key, NULL, 0, &value) == PMIX_SUCCESS) {
@@ -61,13 +63,13 @@ int main(void)
         _exit(1);
     pmix_proc_t job = rank;
     job.rank = PMIX_RANK_WILDCARD;
-    print(&job, PMIX_JOB_SIZE);
-    print(&rank, PMIX_LOCAL_RANK);
-    print(&job, PMIX_LOCAL_SIZE);
-    print(&rank, PMIX_APPNUM);
+    print_fact(&job, PMIX_JOB_SIZE);
+    print_fact(&rank, PMIX_LOCAL_RANK);
+    print_fact(&job, PMIX_LOCAL_SIZE);
+    print_fact(&rank, PMIX_APPNUM);
     fflush(stdout);
     /* PRRTE ends the job if a client leaves without this. */
     PMIx_Finalize(NULL, 0);
-    outlive(getppid());
+    hold_connection(getppid());
     _exit(0);
 }

@@ -1,3 +1,5 @@
+/* The maps are in STATE/rankenv/queued/ID, as a Stored__Queued, and ID.job holds "CLUSTER JOB".
+ * Both files are created once and never changed, since nodes share the folder. */
 #include "client/launchers/slurm/queued.h"
 
 #include <dirent.h>
@@ -16,19 +18,20 @@
 #include "proto/util/io.h"
 #include "proto/util/text.h"
 
-#define NOTE_SUFFIX ".job"
+#define JOB_SUFFIX ".job"
 #define EXPORT_VARIABLE "SLURM_EXPORT_ENV"
 
 enum {
-    FORMAT = 1,
+    FILE_FORMAT = 1,
     SLURM_TIMEOUT_MS = 5000,
-    SWEEP_INTERVAL_S = 60,
-    /* For a file whose job sbatch didn't name, and which never started. */
-    MAX_UNNAMED_S_LENGTH = 90 * 24 * 3600,
-    WORD_SIZE = 128,
+    REAP_INTERVAL_S = 60,
+    /* How long a file is kept if sbatch didn't name its job, and the job never started. */
+    MAX_UNNAMED_AGE_S = 90 * 24 * 3600,
+    WORD_SIZE = 128, /* the formats below spell out 127 */
+    NAME_ROOM = 64,  /* for "/queued/ID.job" after the state folder */
 };
 
-/* The folder of all our state, with room left for the names in it. */
+/* Finds the folder of all our state. Returns false if there is none, or its path is too long. */
 static bool find_state_folder(const struct env *env, char path[PATH_MAX])
 {
     const char *state = env_get(env, "XDG_STATE_HOME");
@@ -43,12 +46,13 @@ static bool find_state_folder(const struct env *env, char path[PATH_MAX])
             capture_account(NULL, ACCOUNT_HOME, &found);
         buffer_add_text(&found, found.size ? "/.local/state" : "");
     }
-    bool fits = found.size && snprintf(path, PATH_MAX, "%s/rankenv", found.data) < PATH_MAX - 64;
+    bool fits =
+        found.size && snprintf(path, PATH_MAX, "%s/rankenv", found.data) < PATH_MAX - NAME_ROOM;
     buffer_release(&found);
     return fits;
 }
 
-static void make_folders(char *path)
+static void make_parent_folders(char *path)
 {
     for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
         *slash = '\0';
@@ -57,7 +61,7 @@ static void make_folders(char *path)
     }
 }
 
-static int write_new(const char *path, const void *data, size_t size)
+static int write_new_file(const char *path, const void *data, size_t size)
 {
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0)
@@ -72,44 +76,51 @@ static int write_new(const char *path, const void *data, size_t size)
     return written ? 0 : -1;
 }
 
-static int encode(const struct map *map, struct buffer *bytes, ProtobufCBinaryData *place,
-                  struct error *error)
+/* Joins the map at *next with those after it, as far as they can be joined, so that a long chain
+ * of jobs stays within the limit on nesting. Moves *next past them. Returns one of the stack's own
+ * maps, or NULL. */
+static struct map *join_maps(struct map_stack *stack, size_t *next, struct error *error)
 {
-    int result = map_encode(map, bytes, error);
-    *place = (ProtobufCBinaryData){bytes->size, (uint8_t *)bytes->data};
-    return result;
+    struct map *joined = stack->maps[(*next)++].map;
+    for (; *next < stack->count; ++*next) {
+        struct map *inner = stack->maps[*next].map;
+        if (map_rule_count(joined) == 0)
+            joined = inner;
+        else if (!map_can_join(joined, inner))
+            break;
+        else if (map_extend(joined, inner, error) < 0)
+            return NULL;
+    }
+    return joined;
 }
 
-/* Maps are joined where they can be, so that a long chain of jobs stays within the limit on depth.
- */
-static int pack(struct map_stack *stack, struct buffer *out, struct error *error)
+static int pack_maps(struct map_stack *stack, struct buffer *out, struct error *error)
 {
-    struct buffer bytes[MAP_STACK_MAX_MAPS + 1] = {0};
+    struct buffer encoded[MAP_STACK_MAX_MAPS + 1] = {0};
     ProtobufCBinaryData maps[MAP_STACK_MAX_MAPS + 1];
     Stored__Queued queued = STORED__QUEUED__INIT;
-    queued.format = FORMAT;
+    size_t next = stack->maps[0].ticket ? 0 : 1; /* past the site's rules */
+    int result = -1;
+
+    queued.format = FILE_FORMAT;
     queued.maps = maps;
-    int result = 0;
-    for (size_t i = !stack->maps[0].ticket; result == 0 && i < stack->count; queued.n_maps++) {
-        struct map *map = stack->maps[i++].map;
-        for (; result == 0 && i < stack->count &&
-               (!map_rule_count(map) || map_can_join(map, stack->maps[i].map));
-             i++)
-            if (map_rule_count(map))
-                result = map_extend(map, stack->maps[i].map, error);
-            else
-                map = stack->maps[i].map;
-        if (result == 0)
-            result = encode(map, &bytes[queued.n_maps], &maps[queued.n_maps], error);
+    while (next < stack->count) {
+        struct buffer *bytes = &encoded[queued.n_maps];
+        const struct map *map = join_maps(stack, &next, error);
+        if (!map || map_encode(map, bytes, error) < 0)
+            goto out;
+        maps[queued.n_maps++] = message_bytes(bytes);
     }
-    uint8_t *space =
-        result < 0 ? NULL : buffer_extend(out, stored__queued__get_packed_size(&queued));
-    if (space)
-        stored__queued__pack(&queued, space);
-    else if (result == 0)
-        result = error_no_memory(error);
-    for (size_t i = 0; i < queued.n_maps; i++)
-        buffer_release(&bytes[i]);
+    uint8_t *space = buffer_extend(out, stored__queued__get_packed_size(&queued));
+    if (!space) {
+        error_no_memory(error);
+        goto out;
+    }
+    stored__queued__pack(&queued, space);
+    result = 0;
+out:
+    for (size_t i = 0; i < COUNT_OF(encoded); i++)
+        buffer_release(&encoded[i]);
     return result;
 }
 
@@ -120,11 +131,13 @@ int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_
     struct buffer bytes = {0};
     if (!find_state_folder(env, path))
         return error_set(error, "the job's map is kept in your home folder; set HOME");
-    if (ticket_new_id(id, error) < 0 || pack(stack, &bytes, error) < 0)
+    if (ticket_new_id(id, error) < 0)
+        return -1;
+    if (pack_maps(stack, &bytes, error) < 0)
         return -1;
     snprintf(path + strlen(path), PATH_MAX - strlen(path), "/queued/%s", id);
-    make_folders(path);
-    int result = write_new(path, bytes.data, bytes.size);
+    make_parent_folders(path);
+    int result = write_new_file(path, bytes.data, bytes.size);
     if (result < 0)
         error_set(error,
                   "can't keep the job's map in %s: %m; set XDG_STATE_HOME to a folder that the "
@@ -134,7 +147,8 @@ int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_
     return result;
 }
 
-/* Clusters often share home folders, and each numbers its own jobs. Empty if it can't be told. */
+/* Clusters often share home folders, and each numbers its own jobs. `name` is left empty if
+ * Slurm doesn't say. */
 static void find_cluster(char name[WORD_SIZE])
 {
     struct buffer settings = {0};
@@ -149,50 +163,67 @@ static void find_cluster(char name[WORD_SIZE])
     buffer_release(&settings);
 }
 
-void queued_note_job(const char *path, const char *cluster, const char *job)
+void queued_record_job(const char *path, const char *cluster, const char *job)
 {
     char own[WORD_SIZE];
-    char note_path[PATH_MAX + sizeof NOTE_SUFFIX];
-    char note[2 * WORD_SIZE + 2];
-    snprintf(note_path, sizeof note_path, "%s" NOTE_SUFFIX, path);
-    if (access(note_path, F_OK) == 0)
+    char job_path[PATH_MAX + sizeof JOB_SUFFIX];
+    char text[2 * WORD_SIZE + 2];
+    snprintf(job_path, sizeof job_path, "%s" JOB_SUFFIX, path);
+    if (access(job_path, F_OK) == 0)
         return;
-    if (!cluster)
+    if (!cluster) {
         find_cluster(own);
-    int size = snprintf(note, sizeof note, "%.127s %.127s\n", cluster ? cluster : own, job);
-    if (*note != ' ')
-        write_new(note_path, note, (size_t)size);
+        cluster = own;
+    }
+    if (!*cluster)
+        return;
+    int size = snprintf(text, sizeof text, "%.127s %.127s\n", cluster, job);
+    write_new_file(job_path, text, (size_t)size);
 }
 
-static Stored__Queued *load(const char *path, struct error *error)
+static int read_map_file(const char *path, struct buffer *bytes, struct error *error)
 {
     struct stat status;
-    struct buffer bytes = {.cap = (size_t)(MAP_STACK_MAX_MAPS + 1) * MAP_MAX_BYTES};
-    Stored__Queued *queued = NULL;
+    int result = 0;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || fstat(fd, &status) < 0 || io_read_all(fd, &bytes) < 0)
-        error_set(error,
-                  "can't read this job's map in %s: %m; submit it with XDG_STATE_HOME set to a "
-                  "folder that the nodes see",
-                  path);
+    if (fd < 0 || fstat(fd, &status) < 0 || io_read_all(fd, bytes) < 0)
+        result = error_set(error,
+                           "can't read this job's map in %s: %m; submit it with XDG_STATE_HOME "
+                           "set to a folder that the nodes see",
+                           path);
     else if (status.st_uid != geteuid())
-        error_set(error, "this job's map in %s is another user's", path);
-    else if (!(queued = stored__queued__unpack(NULL, bytes.size, (const uint8_t *)bytes.data)))
-        error_set(error, "this job's map in %s is damaged; submit it again", path);
+        result = error_set(error, "this job's map in %s is another user's", path);
     if (fd >= 0)
         close(fd);
+    return result;
+}
+
+/* Returns a message for the caller to free, or NULL. */
+static Stored__Queued *load_maps(const char *path, struct error *error)
+{
+    struct buffer bytes = {.cap = (size_t)(MAP_STACK_MAX_MAPS + 1) * MAP_MAX_BYTES};
+    if (read_map_file(path, &bytes, error) < 0) {
+        buffer_release(&bytes);
+        return NULL;
+    }
+    Stored__Queued *queued = stored__queued__unpack(NULL, bytes.size, (const uint8_t *)bytes.data);
     buffer_release(&bytes);
-    if (!queued || (queued->format == FORMAT && queued->n_maps && !queued->base.n_unknown_fields))
+    if (queued && queued->format == FILE_FORMAT && queued->n_maps && !queued->base.n_unknown_fields)
         return queued;
-    error_set(error, "this job's map in %s is %s", path,
-              queued->format > FORMAT ? "of a newer rankenv; use one version on all nodes"
-                                      : "damaged; submit it again");
-    stored__queued__free_unpacked(queued, NULL);
+
+    if (queued && queued->format > FILE_FORMAT)
+        error_set(error, "this job's map in %s is of a newer rankenv; use one version on all nodes",
+                  path);
+    else
+        error_set(error, "this job's map in %s is damaged; submit it again", path);
+    if (queued)
+        stored__queued__free_unpacked(queued, NULL);
     return NULL;
 }
 
 /* The map that `env` carries becomes the outer one, and then `env` carries this. */
-static int publish(ProtobufCBinaryData encoded, struct env *env, pid_t script, struct error *error)
+static int publish_stored_map(ProtobufCBinaryData encoded, struct env *env, pid_t script,
+                              struct error *error)
 {
     struct arena arena = {0};
     struct daemon daemon;
@@ -210,7 +241,7 @@ static int publish(ProtobufCBinaryData encoded, struct env *env, pid_t script, s
     return summary ? 0 : -1;
 }
 
-/* Slurm hands the list for --export on to the job's own steps. */
+/* Slurm hands the list for --export on to the job's own steps, so our names are taken out again. */
 static void restore_exports(struct env *env)
 {
     const char *list = env_get(env, EXPORT_VARIABLE);
@@ -222,28 +253,34 @@ static void restore_exports(struct env *env)
 int queued_resume(struct env *env, pid_t script, struct error *error)
 {
     const char *path = env_get(env, QUEUED_VARIABLE);
-    const char *job =
-        env_get(env, env_get(env, "SLURM_ARRAY_JOB_ID") ? "SLURM_ARRAY_JOB_ID" : "SLURM_JOB_ID");
-    Stored__Queued *queued = load(path, error);
+    const char *job = env_get(env, "SLURM_ARRAY_JOB_ID");
+    if (!job)
+        job = env_get(env, "SLURM_JOB_ID");
+    Stored__Queued *queued = load_maps(path, error);
     if (!queued)
         return -1;
     if (job)
-        queued_note_job(path, env_get(env, "SLURM_CLUSTER_NAME"), job);
+        queued_record_job(path, env_get(env, "SLURM_CLUSTER_NAME"), job);
     env_unset(env, QUEUED_VARIABLE);
     hooks_disarm(env);
     restore_exports(env);
     int result = 0;
     for (size_t i = 0; result == 0 && i < queued->n_maps; i++)
-        result = publish(queued->maps[i], env, script, error);
+        result = publish_stored_map(queued->maps[i], env, script, error);
     stored__queued__free_unpacked(queued, NULL);
+    if (result < 0)
+        return -1;
+
+    bool left_out = false;
     const char *ticket = env_get(env, TICKET_VARIABLE);
-    if (result < 0 || map_stack_apply_common(ticket, env, &(bool){false}, error) < 0)
+    if (map_stack_apply_common(ticket, env, &left_out, error) < 0)
         return -1;
     return hooks_turn_on(env, ticket, error);
 }
 
-/* Gives "\nJOB\nJOB\n...end\n". The variables would hide some. Slurm remembers a job for some
- * minutes after its end, and so long it can be requeued. */
+/* Appends the user's jobs as "\nJOB\nJOB\n...end\n", and returns whether the list is complete. The
+ * variables that are unset would hide some. Slurm lists a job for some minutes after its end, for
+ * as long as it can be requeued. */
 static bool list_jobs(struct buffer *jobs)
 {
     char code[] =
@@ -261,52 +298,66 @@ static int is_map_file(const struct dirent *entry)
            strspn(entry->d_name, "0123456789abcdef") == MAP_ID_LENGTH;
 }
 
-static time_t age_of(const char *path)
+/* In seconds, or -1 if the file isn't there. */
+static time_t file_age(const char *path)
 {
     struct stat status;
     return stat(path, &status) < 0 ? -1 : time(NULL) - status.st_mtime;
 }
 
-struct kept {
+/* The job that a map file belongs to. */
+struct queued_job {
     char cluster[WORD_SIZE];
-    char job[WORD_SIZE + 2]; /* between line ends; empty if it isn't known */
+    char id[WORD_SIZE + 2]; /* between newlines, to be found in list_jobs; empty if unknown */
 };
 
-static void read_note(const char *path, struct kept *kept)
+static void read_job_file(const char *path, struct queued_job *job)
 {
-    char job[WORD_SIZE];
-    struct buffer note = {.cap = sizeof *kept};
-    io_read_file(path, &note);
-    if (strchr(buffer_text(&note), '\n') &&
-        sscanf(note.data, "%127s %127s", kept->cluster, job) == 2)
-        snprintf(kept->job, sizeof kept->job, "\n%s\n", job);
-    buffer_release(&note);
+    char id[WORD_SIZE];
+    struct buffer text = {.cap = sizeof *job};
+    io_read_file(path, &text);
+    /* A line without its end is still being written. */
+    if (strchr(buffer_text(&text), '\n') && sscanf(text.data, "%127s %127s", job->cluster, id) == 2)
+        snprintf(job->id, sizeof job->id, "\n%s\n", id);
+    buffer_release(&text);
 }
 
-/* The notes are read first, so each names a job that was queued before Slurm is asked. */
-static void sweep_folder(const char *folder, struct dirent **entries, int count)
+static bool job_is_gone(const struct queued_job *job, const char *map_path, const char *cluster,
+                        const char *listed)
+{
+    if (!*job->id)
+        return file_age(map_path) >= MAX_UNNAMED_AGE_S;
+    return strcmp(job->cluster, cluster) == 0 && !strstr(listed, job->id);
+}
+
+/* The job files are read before Slurm is asked. A job that one of them names was therefore queued
+ * in time to be listed, and is gone if it isn't. */
+static void reap_folder(const char *folder, struct dirent **entries, int count)
 {
     char cluster[WORD_SIZE];
     char path[2 * PATH_MAX];
-    struct buffer jobs = {0};
-    struct kept *kept = calloc((size_t)count, sizeof *kept);
-    for (int i = 0; kept && i < count; i++) {
-        snprintf(path, sizeof path, "%s/%s" NOTE_SUFFIX, folder, entries[i]->d_name);
-        read_note(path, &kept[i]);
+    struct buffer listed = {0};
+    struct queued_job *jobs = calloc((size_t)count, sizeof *jobs);
+    if (!jobs)
+        return;
+    for (int i = 0; i < count; i++) {
+        snprintf(path, sizeof path, "%s/%s" JOB_SUFFIX, folder, entries[i]->d_name);
+        read_job_file(path, &jobs[i]);
     }
     find_cluster(cluster);
-    bool is_known = kept && *cluster && list_jobs(&jobs);
-    for (int i = 0; is_known && i < count; i++) {
+    if (!*cluster || !list_jobs(&listed))
+        goto out;
+    for (int i = 0; i < count; i++) {
         int length = snprintf(path, sizeof path, "%s/%s", folder, entries[i]->d_name);
-        if (*kept[i].job ? strcmp(kept[i].cluster, cluster) != 0 || strstr(jobs.data, kept[i].job)
-                         : age_of(path) < MAX_UNNAMED_S_LENGTH)
+        if (!job_is_gone(&jobs[i], path, cluster, listed.data))
             continue;
         unlink(path);
-        text_copy(path + length, sizeof path - (size_t)length, NOTE_SUFFIX);
+        text_copy(path + length, sizeof path - (size_t)length, JOB_SUFFIX);
         unlink(path);
     }
-    free(kept);
-    buffer_release(&jobs);
+out:
+    free(jobs);
+    buffer_release(&listed);
 }
 
 void queued_sweep(const struct env *env, bool now)
@@ -316,9 +367,9 @@ void queued_sweep(const struct env *env, bool now)
     struct dirent **entries;
     if (!find_state_folder(env, state))
         return;
-    /* The time of the folder itself says when the last sweep was. */
-    time_t since = age_of(state);
-    if (since < 0 || (!now && since < SWEEP_INTERVAL_S))
+    /* The state folder's own time says when this last ran. */
+    time_t since = file_age(state);
+    if (since < 0 || (!now && since < REAP_INTERVAL_S))
         return;
     utimensat(AT_FDCWD, state, NULL, 0);
     snprintf(folder, sizeof folder, "%s/queued", state);
@@ -326,7 +377,7 @@ void queued_sweep(const struct env *env, bool now)
     if (count < 0)
         return;
     if (count > 0)
-        sweep_folder(folder, entries, count);
+        reap_folder(folder, entries, count);
     while (count > 0)
         free(entries[--count]);
     free(entries);

@@ -1,6 +1,8 @@
 /* The maps of a job that sbatch has queued. They are copied to a file in the user's home folder,
- * and the job publishes them anew each time that it starts. Beside the file is a note of its job,
- * by which it is deleted once Slurm has forgotten that job. */
+ * and the job publishes them anew each time that it starts. A second file beside it names the job,
+ * so that both can be deleted once Slurm has forgotten that job.
+ *
+ * Functions that return int return 0, or -1 with `error` set. */
 #pragma once
 
 #include <limits.h>
@@ -16,11 +18,11 @@
 #define QUEUED_EXPORTS QUEUED_VARIABLE ",RANKENV_TICKET,RANKENV_NESTED,LD_AUDIT"
 
 /* Stores all but the site's rules, and leaves the new file's name in `path`. It may change the
- * chain's maps. */
+ * stack's maps. */
 int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_MAX],
                  struct error *error);
-/* `cluster` is NULL for this one. */
-void queued_note_job(const char *path, const char *cluster, const char *job);
+/* Records which job the file at `path` belongs to. `cluster` is NULL for this cluster. */
+void queued_record_job(const char *path, const char *cluster, const char *job);
 
 /* In the job: publishes the maps until the process `script` ends, gives `env` the rules that are
  * the same for all ranks, and turns the hooks on in it. */

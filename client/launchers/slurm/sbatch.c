@@ -17,8 +17,10 @@
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
+/* The short options that take no value. That of -k must be attached. */
 #define FLAG_LETTERS "hHOQsuvVW"
 #define SCRIPT_PID_VARIABLE "SLURM_TASK_PID"
 
@@ -35,8 +37,23 @@ static const struct command_options sbatch_options = {
     .with_two = "",
 };
 
-/* Every other option has a value, unless it is a newer release's and the script follows it. */
-static size_t syntax(char *const *words)
+static bool is_script_file(const char *path)
+{
+    char start[2];
+    struct stat status;
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
+        return false;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    bool is_script = read(fd, start, sizeof start) == 2 && memcmp(start, "#!", 2) == 0;
+    close(fd);
+    return is_script;
+}
+
+/* An option that isn't a known flag has a value, unless the script follows it: then it is taken
+ * for a flag of a newer release. */
+static size_t sbatch_syntax(char *const *words)
 {
     const char *word = words[0];
     if (word[1] != '-') {
@@ -45,35 +62,34 @@ static size_t syntax(char *const *words)
     }
     if (!word[2] || strchr(word, '=') || command_is_option(word, sbatch_options.flags) || !words[1])
         return 1;
-    char start[2] = "";
-    struct stat status;
-    bool is_file = stat(words[1], &status) == 0 && S_ISREG(status.st_mode);
-    int fd = is_file ? open(words[1], O_RDONLY | O_CLOEXEC) : -1;
-    bool is_script = fd >= 0 && read(fd, start, 2) == 2 && memcmp(start, "#!", 2) == 0;
-    if (fd >= 0)
-        close(fd);
-    return is_script && !command_is_option(word, "wrap job-name comment") ? 1 : 2;
+    /* The value of these may well be the name of a script. */
+    if (command_is_option(word, "wrap job-name comment"))
+        return 2;
+    return is_script_file(words[1]) ? 1 : 2;
 }
 
+/* What sbatch's options and the script's directives say. */
 struct submission {
-    size_t script; /* its word; the command's count if there is none */
+    size_t script; /* the index of its word; the command's count if there is none */
     bool wraps;
     bool ignores_pbs;
     bool queues_nothing;
     bool has_export_file;
-    const char *exports;
-    size_t exports_holder; /* the word that has them, or 0 */
+    const char *exports;   /* the value of --export, or NULL */
+    size_t exports_holder; /* the word that has that value, or 0 */
 };
 
 static struct submission read_options(const struct argv *command)
 {
     struct submission found = {0};
     size_t at = 1;
-    for (size_t holder; at < command->count; at += syntax(command->words + at)) {
-        const char *word = command->words[at];
-        if (strcmp(word, ":") == 0 && ++at >= command->count)
+    for (; at < command->count; at += sbatch_syntax(command->words + at)) {
+        size_t holder;
+        if (strcmp(command->words[at], ":") == 0)
+            at++;
+        if (at == command->count)
             break;
-        word = command->words[at];
+        const char *word = command->words[at];
         if (*word != '-' || !word[1])
             break;
         const char *exports = command_option(command, at, "--export", strlen("--export"), &holder);
@@ -90,7 +106,21 @@ static struct submission read_options(const struct argv *command)
     return found;
 }
 
-/* What comes from a pipe can be read only once, so sbatch gets a copy. */
+/* Reads the file, or stdin if `name` is NULL. Returns the descriptor of a copy in memory, which
+ * stays open across the exec, or -1. */
+static int copy_piped_script(const char *name, struct buffer *text)
+{
+    int copy = memfd_create("script", 0);
+    if (copy < 0)
+        return -1;
+    int result = name ? io_read_file(name, text) : io_read_all(STDIN_FILENO, text);
+    if (result < 0 || io_write_all(copy, text->data, text->size) < 0)
+        return -1;
+    return lseek(copy, 0, SEEK_SET) < 0 ? -1 : copy;
+}
+
+/* Reads the script that word `at` names, or stdin if that is past the last word. What comes from a
+ * pipe can be read only once, so sbatch is then given a copy. */
 static int read_script(struct argv *command, size_t at, const struct env *env, struct buffer *text,
                        struct error *error)
 {
@@ -100,13 +130,11 @@ static int read_script(struct argv *command, size_t at, const struct env *env, s
     if (name && access(name, F_OK) < 0 && exec_find(name, env_get(env, "PATH"), path, error) == 0)
         name = path;
     if (name && (stat(name, &status) < 0 || S_ISREG(status.st_mode) || S_ISDIR(status.st_mode))) {
-        io_read_file(name, text); /* sbatch says what is wrong with it */
+        io_read_file(name, text); /* if this fails, sbatch will say why */
         return 0;
     }
-    int copy = memfd_create("script", 0);
-    if (copy < 0 || (name ? io_read_file(name, text) : io_read_all(STDIN_FILENO, text)) < 0 ||
-        io_write_all(copy, text->data, text->size) < 0 || lseek(copy, 0, SEEK_SET) < 0 ||
-        (!name && dup2(copy, STDIN_FILENO) < 0))
+    int copy = copy_piped_script(name, text);
+    if (copy < 0 || (!name && dup2(copy, STDIN_FILENO) < 0))
         return error_set(error, "can't read the job's script: %m");
     if (name)
         argv_replace(command, at, "/dev/fd/%d", copy);
@@ -115,49 +143,63 @@ static int read_script(struct argv *command, size_t at, const struct env *env, s
     return 0;
 }
 
-/* Cuts off the next word of a directive, without its quotes; NULL at the end or at a comment. */
-static char *next_word(char **rest)
+/* Cuts off the next word of a directive, in place, without its quotes and backslashes. Returns NULL
+ * at the end of the line, or at a comment. */
+static char *next_directive_word(char **rest)
 {
     char *word = *rest + strspn(*rest, " \t");
     char *from = word;
     char *to = word;
-    for (char quote = 0; *from && (quote || !strchr(" \t#", *from)); from++) {
-        if (quote ? *from == quote : strchr("\"'", *from) != NULL)
-            quote = (char)(quote ? 0 : *from);
-        else
-            *to++ = *(from += *from == '\\' && from[1]);
+    char quote = '\0';
+    for (; *from && (quote || !strchr(" \t#", *from)); from++) {
+        if (*from == quote) {
+            quote = '\0';
+        } else if (!quote && strchr("\"'", *from)) {
+            quote = *from;
+        } else {
+            if (*from == '\\' && from[1])
+                from++;
+            *to++ = *from;
+        }
     }
-    *rest = *from && *from != '#' ? from + 1 : from;
-    bool at_comment = *from == '#';
+    /* After the last word, *rest is left at the NUL that ends it. */
+    bool is_last = !*from || *from == '#';
+    *rest = is_last ? to : from + 1;
     *to = '\0';
-    if (at_comment)
-        *rest = to;
     return from > word ? word : NULL;
 }
 
 /* sbatch takes "#PBS -v LIST" for --export, also further down in the script. */
 static void read_pbs_directives(char *script, struct submission *found)
 {
-    for (char *line; (line = strsep(&script, "\n"));) {
+    while (script) {
+        char *line = strsep(&script, "\n");
         if (!text_after(line, "#PBS"))
             continue;
         line += strlen("#PBS");
-        for (const char *word; (word = next_word(&line));)
+        for (const char *word; (word = next_directive_word(&line));)
             if (text_after(word, "-v"))
-                found->exports = word[2] ? word + 2 : next_word(&line);
+                found->exports = word[2] ? word + 2 : next_directive_word(&line);
     }
 }
 
-/* They end at the first line that is neither blank nor a comment. */
-static void read_directives(char *script, struct submission *found)
+/* The directives end at the first line that is neither blank nor a comment. */
+static void read_sbatch_directives(char *script, struct submission *found)
 {
-    for (char *line; (line = strsep(&script, "\n")) && strchr("#", line[strspn(line, " \t")]);) {
-        if (!text_after(line, "#SBATCH") && !text_after(line, "#SLURM"))
+    while (script) {
+        char *line = strsep(&script, "\n");
+        char first = line[strspn(line, " \t")];
+        if (first && first != '#')
+            break;
+        if (text_after(line, "#SBATCH"))
+            line += strlen("#SBATCH");
+        else if (text_after(line, "#SLURM"))
+            line += strlen("#SLURM");
+        else
             continue;
-        line += strlen(line[2] == 'B' ? "#SBATCH" : "#SLURM");
-        for (const char *word; (word = next_word(&line));) {
+        for (const char *word; (word = next_directive_word(&line));) {
             if (strcmp(word, "--export") == 0)
-                found->exports = next_word(&line);
+                found->exports = next_directive_word(&line);
             else if (text_after(word, "--export="))
                 found->exports = text_after(word, "--export=");
             found->has_export_file |= text_after(word, "--export-") != NULL;
@@ -165,28 +207,21 @@ static void read_directives(char *script, struct submission *found)
     }
 }
 
-static bool has_word(const char *list, const char *word)
-{
-    for (; list; list = strchr(list, ','), list += list != NULL)
-        if (strcspn(list, ",") == strlen(word) && strncasecmp(list, word, strlen(word)) == 0)
-            return true;
-    return false;
-}
-
-/* A list has the same effect as NONE, but for the names in it. */
+/* Adds our variables to a restrictive --export. A list acts as NONE does, except for the names in
+ * it, so NONE can be replaced by one. */
 static int widen_exports(struct argv *command, const struct submission *submission,
                          struct error *error)
 {
     const char *list = submission->exports;
-    if (submission->has_export_file || has_word(list, "NIL"))
+    if (submission->has_export_file || command_list_has(list, "NIL", strncasecmp))
         return error_set(error, "a job with --export-file or --export=NIL can't be given the map; "
                                 "use --export=NONE, or put rankenv inside the script");
-    if (!list || has_word(list, "ALL"))
+    if (!list || command_list_has(list, "ALL", strncasecmp))
         return 0;
     struct buffer wider = {0};
     buffer_add_text(&wider, submission->exports_holder ? "" : "--export=");
     buffer_add_text(&wider, QUEUED_EXPORTS);
-    if (!has_word(list, "NONE"))
+    if (!command_list_has(list, "NONE", strncasecmp))
         buffer_format(&wider, ",%s", list);
     if (submission->exports_holder)
         command_set_option(command, submission->exports_holder, list, buffer_text(&wider));
@@ -197,32 +232,35 @@ static int widen_exports(struct argv *command, const struct submission *submissi
     return 0;
 }
 
-static int settle_exports(struct argv *command, struct submission *submission,
-                          const struct env *env, struct error *error)
+/* For --export, sbatch prefers its command line, then its variable, then the directives. */
+static int pass_on_our_variables(struct argv *command, struct submission *submission,
+                                 const struct env *env, struct error *error)
 {
     struct buffer script = {.cap = MAX_SCRIPT_BYTES};
     struct submission directives = {0};
-    int result =
-        submission->wraps ? 0 : read_script(command, submission->script, env, &script, error);
-    struct buffer again = {0};
+    struct buffer pbs_script = {0}; /* a copy, since reading directives cuts the text up */
+    int result = -1;
+
+    if (!submission->wraps && read_script(command, submission->script, env, &script, error) < 0)
+        goto out;
     if (!submission->ignores_pbs && !strstr(buffer_text(&script), "--ignore-pbs"))
-        buffer_append(&again, script.data, script.size);
-    read_pbs_directives(again.data, &directives);
-    read_directives(script.data, &directives);
+        buffer_append(&pbs_script, script.data, script.size);
+    read_pbs_directives(pbs_script.data, &directives);
+    read_sbatch_directives(script.data, &directives);
     submission->has_export_file |= directives.has_export_file;
     if (!submission->exports)
         submission->exports = env_get(env, "SBATCH_EXPORT");
     if (!submission->exports)
         submission->exports = directives.exports;
-    if (result == 0)
-        result = widen_exports(command, submission, error);
-    buffer_release(&again);
+    result = widen_exports(command, submission, error);
+out:
+    buffer_release(&pbs_script);
     buffer_release(&script);
     return result;
 }
 
-/* A job that a rank submits is no part of that rank. */
-static int leave_maps(const struct map_stack *stack, struct env *env, struct error *error)
+/* A job that a rank submits is no part of that rank, so it gets none of its facts or maps. */
+static int remove_rank_state(const struct map_stack *stack, struct env *env, struct error *error)
 {
     struct env_variable variable;
     hooks_disarm(env);
@@ -237,52 +275,67 @@ static int leave_maps(const struct map_stack *stack, struct env *env, struct err
     return map_stack_revert(stack, env, error);
 }
 
-/* The job may wait for long before it finds that a name is unset. What an outer map sets can't be
- * told here, so only the outermost is checked. */
+/* Warns now of a variable that the map reads and that is unset, since the job may wait for long
+ * before it fails. What outer maps set can't be told here, so only the outermost is checked. */
 static int check_names(const struct map_stack *stack, const struct env *env, struct error *error)
 {
-    int lacks = map_check_names(stack->maps[!stack->maps[0].ticket].map, env, error);
+    size_t outermost = stack->maps[0].ticket ? 0 : 1; /* past the site's rules */
+    int lacks = map_check_names(stack->maps[outermost].map, env, error);
     if (lacks > 0)
         log_error("warning: unless the job's node has it, the job will fail: %s", error->text);
     return lacks;
 }
 
-/* The job is a launch of the maps, for status to show and for run to be content with. */
-static int keep_maps(struct env *env, const char *ticket, char path[PATH_MAX], struct error *error)
+/* The submission counts as a launch, with a receipt, so that rankenv status shows it and rankenv
+ * run doesn't complain that the map was never used. */
+static int store_maps(struct env *env, const char *ticket, char path[PATH_MAX], struct error *error)
 {
     static struct injection injection;
     if (inject_init_alone(&injection, error) < 0)
         return -1;
     injection.facts.launcher = "sbatch";
-    if (inject_pull_only(&injection, ticket, env, error) < 0 ||
-        leave_maps(&injection.stack, env, error) < 0)
+    if (inject_pull_only(&injection, ticket, env, error) < 0)
         return -1;
-    if (check_names(&injection.stack, env, error) < 0 ||
-        queued_store(&injection.stack, env, path, error) < 0)
+    if (remove_rank_state(&injection.stack, env, error) < 0)
         return -1;
-    if (inject_confirm(&injection, error) == 0)
-        return 0;
-    unlink(path);
-    return -1;
+    if (check_names(&injection.stack, env, error) < 0)
+        return -1;
+    if (queued_store(&injection.stack, env, path, error) < 0)
+        return -1;
+    if (inject_confirm(&injection, error) < 0) {
+        unlink(path);
+        return -1;
+    }
+    return 0;
 }
 
-/* From "Submitted batch job 12 on cluster c", or "12;c" as --parsable has it. */
-static bool note_job(const char *path, const char *output)
+/* Reads a line that is "Submitted batch job 12 on cluster c", or "12;c" as --parsable has it. The
+ * cluster may be missing. Returns false for any other line. */
+static bool record_job_in_line(const char *path, const char *line)
 {
     char job[21];
     char cluster[128] = "";
-    for (const char *end; (end = strchr(output, '\n')); output = end + 1) {
-        const char *rest = text_after(output, "Submitted batch job ");
-        size_t digits = strspn(rest ? rest : output, TEXT_DIGITS);
-        if (!digits || digits >= sizeof job || (!rest && !strchr(";\n", output[digits])))
-            continue;
-        text_copy(job, digits + 1, rest ? rest : output);
-        rest = text_after((rest ? rest : output) + digits, rest ? " on cluster " : ";");
-        if (rest)
-            sscanf(rest, "%127s", cluster);
-        queued_note_job(path, *cluster ? cluster : NULL, job);
-        return true;
-    }
+    const char *after_phrase = text_after(line, "Submitted batch job ");
+    const char *number = after_phrase ? after_phrase : line;
+    size_t digits = strspn(number, TEXT_DIGITS);
+    if (digits == 0 || digits >= sizeof job)
+        return false;
+    if (!after_phrase && !strchr(";\n", number[digits]))
+        return false;
+    text_copy(job, digits + 1, number);
+    const char *name = text_after(number + digits, after_phrase ? " on cluster " : ";");
+    if (name)
+        sscanf(name, "%127s", cluster);
+    queued_record_job(path, *cluster ? cluster : NULL, job);
+    return true;
+}
+
+/* Looks only at whole lines. Returns whether one has named the job. */
+static bool record_submitted_job(const char *path, const char *output)
+{
+    for (const char *line = output; strchr(line, '\n'); line = strchr(line, '\n') + 1)
+        if (record_job_in_line(path, line))
+            return true;
     return false;
 }
 
@@ -291,18 +344,22 @@ static bool relay_output(int from, const char *path)
 {
     char chunk[4096];
     struct buffer output = {.cap = MAX_OUTPUT_KEPT};
-    bool is_noted = false;
-    for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(from, chunk, sizeof chunk))) > 0;) {
+    bool is_recorded = false;
+    for (;;) {
+        ssize_t size = TEMP_FAILURE_RETRY(read(from, chunk, sizeof chunk));
+        if (size <= 0)
+            break;
         io_write_all(STDOUT_FILENO, chunk, (size_t)size);
-        if (!is_noted && buffer_append(&output, chunk, (size_t)size) == 0)
-            is_noted = note_job(path, output.data);
+        if (!is_recorded && buffer_append(&output, chunk, (size_t)size) == 0)
+            is_recorded = record_submitted_job(path, output.data);
     }
     buffer_release(&output);
-    return is_noted;
+    return is_recorded;
 }
 
-/* Only sbatch's output tells the job's id. This returns in a child, which is to become sbatch. */
-static int follow_submission(const char *path, const struct env *env, struct error *error)
+/* Only sbatch's output tells the job's id. So this forks, and returns only in the child, which goes
+ * on to exec sbatch. The parent reads the output, and exits with sbatch's status. */
+static int supervise_sbatch(const char *path, const struct env *env, struct error *error)
 {
     int ends[2];
     int status = 0;
@@ -319,36 +376,39 @@ static int follow_submission(const char *path, const struct env *env, struct err
     }
     close(ends[1]);
     signal(SIGPIPE, SIG_IGN);
-    bool is_noted = relay_output(ends[0], path);
+    bool is_recorded = relay_output(ends[0], path);
     TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
-    if (!is_noted && WIFEXITED(status) && WEXITSTATUS(status) != 0)
+    if (!is_recorded && WIFEXITED(status) && WEXITSTATUS(status) != 0)
         unlink(path);
     queued_sweep(env, false);
-    _exit(WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    _exit(subprocess_shell_status(status));
 }
 
-static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
-                        struct error *error)
+static int sbatch_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
+                               struct error *error)
 {
     char path[PATH_MAX];
     struct submission submission = read_options(command);
     if (submission.queues_nothing)
         return 0;
-    if (settle_exports(command, &submission, env, error) < 0 ||
-        keep_maps(env, hook->ticket, path, error) < 0 ||
-        hooks_turn_on(env, QUEUED_TICKET, error) < 0)
+    if (pass_on_our_variables(command, &submission, env, error) < 0)
         return -1;
-    /* After the hooks have noted what they saw, so that the shim finds it new. */
+    if (store_maps(env, hook->ticket, path, error) < 0)
+        return -1;
+    if (hooks_turn_on(env, QUEUED_TICKET, error) < 0)
+        return -1;
+    /* This is set after the hooks have recorded what they saw, so that the shim finds it new. */
     env_set(env, QUEUED_VARIABLE, path);
-    return follow_submission(path, env, error);
+    return supervise_sbatch(path, env, error);
 }
 
-/* A site's wrapper for sbatch has the variable too, and so have its task prolog and epilog. */
-static enum exec_verdict judge(const struct exec_call *call, const struct env *env,
-                               const struct hook *hook, struct error *error)
+/* The job's script is told by its pid. A site's wrapper for sbatch has our variable too, and so
+ * have the site's task prolog and epilog. */
+static enum exec_kind sbatch_classify_exec(const struct exec_call *call, const struct env *env,
+                                           const struct hook *hook, struct error *error)
 {
     if (!env_get(env, QUEUED_VARIABLE))
-        return EXEC_NOT_MINE;
+        return EXEC_UNRELATED;
     bool is_script = text_number(env_get(env, SCRIPT_PID_VARIABLE), INT32_MAX) == getpid();
     return is_script && !call->in_process ? EXEC_JOB : EXEC_DAEMON;
 }
@@ -356,6 +416,7 @@ static enum exec_verdict judge(const struct exec_call *call, const struct env *e
 const struct launcher launcher_sbatch = {
     .name = "sbatch",
     .programs = (const char *const[]){"sbatch", NULL},
-    .exec = {.variables = (const char *const[]){QUEUED_VARIABLE, NULL}, .judge = judge},
-    .rewrite_argv = rewrite_argv,
+    .exec = {.variables = (const char *const[]){QUEUED_VARIABLE, NULL},
+             .classify = sbatch_classify_exec},
+    .rewrite_argv = sbatch_rewrite_argv,
 };

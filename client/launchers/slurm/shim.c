@@ -17,37 +17,44 @@
 #define BLANKS " \t\r\v\f"
 
 enum {
-    PREFIX_WORDS = 3,
-    MULTI_PROG_MAX_WORDS = 127,
+    PREFIX_WORDS = 3,              /* rankenv-exec --task -- */
+    MULTI_PROG_MAX_WORDS = 127,    /* on one line; Slurm drops the rest */
+    SLURM_MINOR_VERSION_BITS = 16, /* below the ABI's number in slurm_api_version */
 };
 
-/* The request's layout changes with each release of Slurm. */
-static bool is_our_release(void)
+/* The request's layout changes with each release of Slurm, so we know only that of our build. */
+static bool is_known_release(void)
 {
     __typeof__(slurm_api_version) *version = dlsym(RTLD_NEXT, "slurm_api_version");
-    return version && version() >> 16 == SLURM_ABI;
+    return version && version() >> SLURM_MINOR_VERSION_BITS == SLURM_ABI;
 }
 
-/* Not where Slurm hands the program to a container runtime or a debugger. A prolog that isn't ours
- * has come by a flag that the wrapper took for part of the program; Slurm runs it before us. */
-static bool may_swap(const slurm_step_launch_params_t *request)
+static bool can_replace_prolog(const slurm_step_launch_params_t *request)
 {
-    return getenv(SRUN_TICKET_VARIABLE) && is_our_release() && request->env &&
-           request->task_prolog && !getenv(SRUN_OWN_PROLOG_VARIABLE) && request->argc > 0 &&
-           !request->container && !request->parallel_debug;
+    if (!getenv(SRUN_TICKET_VARIABLE) || !is_known_release())
+        return false;
+    if (!request->env || !request->task_prolog || request->argc == 0)
+        return false;
+    /* Our prolog must stay to run the user's. */
+    if (getenv(SRUN_OWN_PROLOG_VARIABLE))
+        return false;
+    /* Slurm hands the program to a container runtime or a debugger. */
+    return !request->container && !request->parallel_debug;
 }
 
-/* The two below return what is to be freed afterwards, or NULL if they have changed nothing.
+/* This and prefix_each_program return what is to be freed afterwards, or NULL if they have changed
+ * nothing.
  *
  * Slurm copies each variable many times over, so ours travel as words before the program. Those
- * that only led here are dropped; the hook sets them again. */
+ * that only served to get here are dropped; the hook sets them again. */
 static void *prefix_program(slurm_step_launch_params_t *request)
 {
     size_t variables = shim_count_words(request->env);
     size_t max_words = variables + request->argc + PREFIX_WORDS + 1;
     /* Slurm itself completes the name of a folder that --bcast has copied the program to. */
-    char **argv =
-        *shim_basename(request->argv[0]) ? calloc(max_words + variables + 1, sizeof *argv) : NULL;
+    if (!*shim_basename(request->argv[0]))
+        return NULL;
+    char **argv = calloc(max_words + variables + 1, sizeof *argv);
     if (!argv)
         return NULL;
     char **env = argv + max_words;
@@ -79,7 +86,8 @@ static bool prefix_line(const char *line, size_t length, size_t more_words, FILE
         fprintf(out, " %s " SRUN_TASK_FLAG " --", shim.helper);
     fprintf(out, "%.*s\n", (int)(length - head), line + head);
     for (size_t at = head; at < length; at++)
-        more_words += strchr(BLANKS, line[at]) && !strchr(BLANKS, line[at + 1]);
+        if (strchr(BLANKS, line[at]) && !strchr(BLANKS, line[at + 1]))
+            more_words++;
     return more_words + PREFIX_WORDS < MULTI_PROG_MAX_WORDS;
 }
 
@@ -89,20 +97,25 @@ static void *prefix_each_program(slurm_step_launch_params_t *request)
     char *block = NULL;
     size_t size = 0;
     size_t list_size = (request->argc + 1) * sizeof(char *);
+    bool can_prefix = true;
     /* A backslash may join lines, and Slurm expands %t and %o. */
-    bool plain = request->argc > 1 && !strchr(request->argv[1], '\\') && !strchr(shim.helper, '%');
-    FILE *out = plain ? open_memstream(&block, &size) : NULL;
+    if (request->argc < 2 || strchr(request->argv[1], '\\') || strchr(shim.helper, '%'))
+        return NULL;
+    /* One block holds the new argv, and after it the new text. */
+    FILE *out = open_memstream(&block, &size);
     if (!out)
         return NULL;
     fwrite(request->argv, sizeof(char *), request->argc, out);
     fwrite(&(char *){NULL}, sizeof(char *), 1, out);
-    for (const char *line = request->argv[1]; *line; line += *line == '\n') {
+    for (const char *line = request->argv[1]; *line;) {
         size_t length = strcspn(line, "\n");
-        plain &= prefix_line(line, length, request->argc - 2, out);
+        can_prefix &= prefix_line(line, length, request->argc - 2, out);
         line += length;
+        if (*line == '\n')
+            line++;
     }
-    plain &= !ferror(out);
-    if (fclose(out) != 0 || !plain) {
+    can_prefix &= !ferror(out);
+    if (fclose(out) != 0 || !can_prefix) {
         free(block);
         return NULL;
     }
@@ -119,15 +132,18 @@ EXPORTED int slurm_step_launch(slurm_step_ctx_t *step, const slurm_step_launch_p
         errno = ENOSYS;
         return SLURM_ERROR;
     }
-    if (!may_swap(request))
+    if (!can_replace_prolog(request))
         return launch(step, request, callbacks);
     slurm_step_launch_params_t swapped = *request;
-    void *made = request->multi_prog ? prefix_each_program(&swapped) : prefix_program(&swapped);
-    if (made && strcmp(shim_basename(request->task_prolog), SRUN_PROLOG) == 0)
+    void *allocated =
+        request->multi_prog ? prefix_each_program(&swapped) : prefix_program(&swapped);
+    /* A prolog that isn't ours has come by a flag that the wrapper took for part of the program. It
+     * stays, and Slurm runs it before our prefix. */
+    if (allocated && strcmp(shim_basename(request->task_prolog), SRUN_PROLOG) == 0)
         swapped.task_prolog = NULL;
     int result = launch(step, &swapped, callbacks);
     /* libslurm may free this name and put another there, const or not. */
     ((slurm_step_launch_params_t *)request)->mpi_plugin_name = swapped.mpi_plugin_name;
-    free(made);
+    free(allocated);
     return result;
 }

@@ -6,11 +6,7 @@
 
 extern const struct launcher launcher_srun;
 command_syntax srun_syntax;
-extern const struct command_options srun_options; /* its long ones */
+extern const struct command_options srun_options; /* only the long options */
 
 /* Whether a prolog's "export NAME=VALUE" line arrives exactly. With a NULL value, "unset NAME". */
 bool srun_prolog_carries(const char *name, const char *value);
-
-/* A prolog can't set a value that has a newline, but srun passes on what it inherits. This puts
- * such values into srun's own environment, and their names into a restrictive --export. */
-int srun_seed(struct argv *command, struct env *env, const char *ticket, struct error *error);

@@ -1,27 +1,32 @@
+/* Slurm lets the other tasks run on when one fails to start, and MPI ranks would then wait for
+ * ever. So a task that can't get its map also has its step cancelled. */
 #include "client/launchers/slurm/task.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/srun.h"
-#include "client/launchers/start.h"
 #include "client/launchers/wrap.h"
 #include "proto/map/undo.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
 enum {
-    CANCEL_TURNS = 1000,
-    CANCEL_TURN_MS = 5,
+    /* Each node waits a little longer than the one before it to cancel the step. Where all of them
+     * fail, the first then spares slurmctld the requests of the rest. */
+    CANCEL_SLOTS = 1000,
+    CANCEL_SLOT_MS = 5,
     AWAIT_CANCEL_MS = 15000,
+
+    MAX_PROLOG_OUTPUT = 16 * 1024 * 1024,
+    MAX_VARIABLE_BYTES = 128 * 1024 - 3, /* with "=" and a NUL, less than Slurm's own limit */
 };
 
 int srun_task_begin(struct srun_task *task, struct env *env, struct error *error)
@@ -32,107 +37,103 @@ int srun_task_begin(struct srun_task *task, struct env *env, struct error *error
     if (!word)
         return error_set(error, SRUN_TICKET_VARIABLE " was lost on the way; leave it set");
     hooks_disarm(env);
-    undo_revert(env, SRUN_SEEDS_VARIABLE);
-    task->ticket = hook_read_word(word, env);
+    undo_revert(env, SRUN_PRE_EXPORT_VARIABLE);
+    task->start.ticket = hook_read_word(word, env);
     return 0;
 }
 
-struct env *srun_task_apply(struct srun_task *task, const struct env *env, char *const *argv,
-                            struct error *error)
+/* Has the step cancelled, and waits to be killed with it. Returns if there is no need or no way. */
+static void cancel_step(const struct srun_task *task, const struct env *env)
 {
-    struct env *wanted = inject_apply(&task->injection, task->ticket, NULL, env, error);
-    if (!wanted || hooks_arm_rank(wanted, task->ticket, error) < 0)
-        return NULL;
-    return exec_check_size(argv, check_oom(env_array(wanted)), error) < 0 ? NULL : wanted;
-}
-
-bool srun_task_refuse(struct srun_task *task, struct error *error)
-{
-    if (inject_refuse(&task->injection, error))
-        return false;
-    start_explain(&task->injection, error, error);
-    return true;
-}
-
-void srun_task_end_step(const struct srun_task *task, const struct env *env)
-{
-    /* Nodes take turns, so that where all fail the first spares slurmctld the rest. */
-    int32_t node = launcher_fact(env, "SLURM_NODEID");
-    int64_t delay_ms = START_LAST_WORDS_MS + (node > 0 ? node % CANCEL_TURNS * CANCEL_TURN_MS : 0);
+    struct error ignored;
     if (!*task->injection.launch || task->injection.facts.size == 1)
         return;
+    int32_t node = launcher_fact(env, "SLURM_NODEID");
+    int64_t delay_ms = START_MESSAGE_GRACE_MS;
+    if (node > 0)
+        delay_ms += node % CANCEL_SLOTS * CANCEL_SLOT_MS;
+    if (launcher_cancel(&launcher_srun, task->injection.launch, env, delay_ms, &ignored) < 0)
+        return;
     /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
-    if (launcher_cancel(&launcher_srun, task->injection.launch, env, delay_ms,
-                        &(struct error){0}) == 0)
-        io_sleep_ms(AWAIT_CANCEL_MS);
+    io_sleep_ms(AWAIT_CANCEL_MS);
 }
 
 int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error)
 {
-    if (srun_task_refuse(task, error)) {
+    if (!start_report_failure(&task->injection, error)) {
         log_error("%s", error->text);
-        srun_task_end_step(task, env);
+        cancel_step(task, env);
     }
     return EXIT_OWN_FAILURE;
 }
 
-/* As Slurm does it, since the program sees the result as its argv[0]. */
-static char *locate(char *name, const struct env *env, char path[PATH_MAX])
+/* Finds the program as Slurm does, since it sees the result as its argv[0]. Returns `path`, or
+ * `name` where Slurm would leave that as it is. */
+static char *find_task_program(char *name, const struct env *env, char path[PATH_MAX])
 {
     char folder[PATH_MAX];
+    struct error ignored;
     if (*name == '/')
         return name;
-    if (*name == '.')
-        return getcwd(folder, sizeof folder) &&
-                       snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX
-                   ? path
-                   : name;
+    if (*name == '.') {
+        if (!getcwd(folder, sizeof folder))
+            return name;
+        return snprintf(path, PATH_MAX, "%s/%s", folder, name) < PATH_MAX ? path : name;
+    }
     const char *search = env_get(env, "PATH");
-    return search && exec_find(name, search, path, &(struct error){0}) == 0 ? path : name;
+    if (!search || exec_find(name, search, path, &ignored) != 0)
+        return name;
+    return path;
 }
 
-/* Returns the command. */
-static char **take_variables(char **words, struct env *env)
+/* Sets the NAME=VALUE words that come before "--". Returns the command after it, or NULL. */
+static char **read_hook_variables(char **words, struct env *env)
 {
-    for (char *equals; *words && (equals = strchr(*words, '=')); words++) {
+    for (; *words; words++) {
+        char *equals = strchr(*words, '=');
+        if (!equals)
+            break;
         *equals = '\0';
         env_set(env, *words, equals + 1);
     }
-    return *words && strcmp(*words, "--") == 0 && words[1] ? words + 1 : NULL;
+    if (!words[0] || strcmp(words[0], "--") != 0 || !words[1])
+        return NULL;
+    return words + 1;
 }
 
-int srun_task_main(char **argv, struct env *env)
+int srun_task_main(char **words, struct env *env)
 {
     static struct srun_task task;
+    static char found[PATH_MAX];
     struct error error;
-    argv = take_variables(argv, env);
+
+    char **argv = read_hook_variables(words, env);
     if (!argv)
         return log_error("this task came with no program; install one version on every node");
-    struct env *wanted =
-        srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
-    if (!wanted || inject_confirm(&task.injection, &error) < 0)
+    task.start.argv = argv;
+    if (srun_task_begin(&task, env, &error) < 0)
+        return srun_task_fail(&task, env, &error);
+    struct env *wanted = start_prepare_exec(&task.start, &task.injection, env, &error);
+    if (!wanted)
         return srun_task_fail(&task, env, &error);
 
-    static char found[PATH_MAX];
-    char *path = argv[0] = locate(argv[0], wanted, found);
+    argv[0] = find_task_program(argv[0], wanted, found);
+    const char *path = argv[0];
     if (!strchr(path, '/')) {
         snprintf(found, sizeof found, "./%.*s", NAME_MAX + 1, argv[0]);
         path = found;
     }
     int status = wrap_exec(path, argv, wanted, &error);
+    /* Slurm ends a task whose exec has failed with the errno as its status. */
     if (status != EXIT_OWN_FAILURE)
-        status = access(path, X_OK) < 0 ? errno : EACCES; /* Slurm's own for this */
-    start_explain(&task.injection, &error, &error);
+        status = access(path, X_OK) < 0 ? errno : EACCES;
+    start_name_rank(&task.injection, &error);
     log_error("%s", error.text);
     return status;
 }
 
-enum {
-    MAX_PROLOG_OUTPUT = 16 * 1024 * 1024,
-    MAX_VARIABLE_BYTES = 128 * 1024 - 3, /* with "=" and a NUL, less than Slurm's own limit */
-};
-
-static void obey(char *line, struct env *env, struct buffer *out)
+/* "print" lines are passed on to Slurm, in `out`. */
+static void apply_prolog_directive(char *line, struct env *env, struct buffer *out)
 {
     char *equals = strchr(line, '=');
     if (text_after(line, "print ")) {
@@ -147,36 +148,39 @@ static void obey(char *line, struct env *env, struct buffer *out)
     }
 }
 
-/* Does with the user's prolog what Slurm would have done, so that the map applies on top. */
-static int run_own_prolog(const char *path, struct env *env, struct buffer *out,
-                          struct error *error)
+/* Returns the status that a shell would give, also if the prolog can't be started. */
+static int capture_user_prolog(const char *name, struct env *env, struct buffer *output)
 {
-    int ends[2];
-    int status = 0;
-    struct buffer said = {.cap = MAX_PROLOG_OUTPUT};
-    char **envp = check_oom(env_array(env));
-    pid_t child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
-    if (child < 0)
-        return error_set(error, "can't run the task prolog %s: %m", path);
-    if (child == 0) {
-        dup2(ends[1], STDOUT_FILENO);
-        _exit(exec_file(path, (char *[]){(char *)path, NULL}, envp, error));
-    }
-    close(ends[1]);
-    int result = io_read_all(ends[0], &said);
-    close(ends[0]);
-    waitpid(child, &status, 0);
-    for (char *rest = said.data; rest;)
-        obey(strsep(&rest, "\n"), env, out);
-    buffer_release(&said);
-    if (result < 0 || status != 0)
-        return error_set(error, "your task prolog %s failed with status %d", path,
-                         WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+    char path[PATH_MAX];
+    struct error ignored;
+    int status = exec_find(name, getenv("PATH"), path, &ignored);
+    if (status != 0)
+        return status;
+    struct subprocess prolog = {
+        .path = path, .argv = (char *[]){(char *)name, NULL}, .envp = check_oom(env_array(env))};
+    status = subprocess_capture(&prolog, SUBPROCESS_NO_TIMEOUT, output, &ignored);
+    if (status >= 0)
+        return status;
+    return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+/* Does with the user's prolog what Slurm would have done, so that the map applies on top. */
+static int run_user_prolog(const char *path, struct env *env, struct buffer *out,
+                           struct error *error)
+{
+    struct buffer output = {.cap = MAX_PROLOG_OUTPUT};
+    int status = capture_user_prolog(path, env, &output);
+    bool failed = status != 0 || output.failed;
+    for (char *rest = output.data; rest;)
+        apply_prolog_directive(strsep(&rest, "\n"), env, out);
+    buffer_release(&output);
+    if (failed)
+        return error_set(error, "your task prolog %s failed with status %d", path, status);
     return 0;
 }
 
-static int write_directives(const struct env *given, const struct env *wanted, struct buffer *out,
-                            struct error *error)
+static int write_prolog_directives(const struct env *given, const struct env *wanted,
+                                   struct buffer *out, struct error *error)
 {
     struct env_variable change;
     for (size_t cursor = 0; env_next_change(given, wanted, &cursor, &change);) {
@@ -199,35 +203,36 @@ static int write_directives(const struct env *given, const struct env *wanted, s
     return out->failed ? error_no_memory(error) : 0;
 }
 
-static int prepare(struct srun_task *task, const struct env *given, struct env *env,
-                   struct buffer *out, struct error *error)
+static int list_prolog_changes(struct srun_task *task, struct env *env, struct change_list *changes,
+                               struct error *error)
 {
-    const char *own_prolog = env_get(given, SRUN_OWN_PROLOG_VARIABLE);
-    if (srun_task_begin(task, env, error) < 0 ||
-        (own_prolog && *own_prolog && run_own_prolog(own_prolog, env, out, error) < 0))
+    const char *user_prolog = env_get(changes->given, SRUN_OWN_PROLOG_VARIABLE);
+    if (srun_task_begin(task, env, error) < 0)
         return -1;
-    const struct env *wanted = srun_task_apply(task, env, NULL, error);
-    if (!wanted || write_directives(given, wanted, out, error) < 0)
+    if (user_prolog && *user_prolog && run_user_prolog(user_prolog, env, &changes->text, error) < 0)
         return -1;
-    return inject_confirm(&task->injection, error);
+    return start_list_changes(&task->start, &task->injection, env, changes, error);
 }
 
-int prolog_main(const struct env *given)
+int srun_prolog_main(const struct env *given)
 {
     static struct srun_task task;
     struct error error;
-    struct buffer out = {0};
+    struct change_list changes = {.given = given, .write = write_prolog_directives};
+    struct buffer *out = &changes.text;
     struct env *env = check_oom(env_copy(given));
-    bool ready = prepare(&task, given, env, &out, &error) == 0;
-    if (!ready && srun_task_refuse(&task, &error)) {
-        buffer_format(&out, "print rankenv: %s\n", error.text);
-        /* Slurm prints that only once we have ended, and we must stay until the step has. */
+
+    bool ready = list_prolog_changes(&task, env, &changes, &error) == 0;
+    if (!ready && !start_report_failure(&task.injection, &error)) {
+        buffer_format(out, "print rankenv: %s\n", error.text);
+        /* Slurm prints that only once we have ended, and we must stay until the step has. So
+         * rankenv-scancel has srun show the error too. */
         setenv(SRUN_NOTICE_VARIABLE, error.text, 1);
-        srun_task_end_step(&task, given);
+        cancel_step(&task, given);
     }
-    if (out.failed || io_write_all(STDOUT_FILENO, out.data, out.size) < 0)
+    if (out->failed || io_write_all(STDOUT_FILENO, out->data, out->size) < 0)
         ready = false;
-    buffer_release(&out);
+    buffer_release(out);
     inject_release(&task.injection);
     env_destroy(env);
     return ready ? 0 : EXIT_OWN_FAILURE;

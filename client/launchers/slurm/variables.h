@@ -6,8 +6,9 @@
 #define SRUN_TASK_FLAG "--task"
 #define SRUN_PROLOG_VARIABLE "SLURM_TASK_PROLOG"
 #define SRUN_TICKET_VARIABLE "SLURM_RANKENV_TICKET"
-#define SRUN_OWN_PROLOG_VARIABLE "SLURM_RANKENV_PROLOG" /* the user's, which ours runs first */
-#define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS"         /* their sizes */
-#define SRUN_SEEDS_VARIABLE "SLURM_RANKENV_SEEDS"       /* an undo record */
+#define SRUN_OWN_PROLOG_VARIABLE                                                                   \
+    "SLURM_RANKENV_PROLOG"                      /* the user's prolog, which ours runs first */
+#define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS" /* the size of each component */
+#define SRUN_PRE_EXPORT_VARIABLE "SLURM_RANKENV_SEEDS" /* how to undo the pre-exported values */
 /* For rankenv-scancel: a reason for srun to show. */
 #define SRUN_NOTICE_VARIABLE "RANKENV_NOTICE"

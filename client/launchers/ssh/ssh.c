@@ -1,3 +1,6 @@
+/* OpenSSH's ssh, and pdsh and clush, which run it. Each remote command is a launch of one rank,
+ * unless pdsh or clush joins them into one launch. Only a command that is the user's own gets the
+ * map: file transfers, tunnels and logins as another user are left alone. */
 #include "client/launchers/ssh/ssh.h"
 
 #include <ctype.h>
@@ -11,67 +14,81 @@
 #include "proto/util/process.h"
 #include "proto/util/text.h"
 
-/* Reads OpenSSH's command line, to find a remote command that is the user's own. */
+_Static_assert(MAP_ID_LENGTH == 16, "a format below spells it out");
 
+/* What the remote sh runs if the helper, which is its $0, isn't there. */
+#define HELPER_MISSING_SCRIPT                                                                      \
+    "echo \"rankenv: `uname -n` has no $0, so the command was not run; install rankenv there, or " \
+    "run it without the map: RANKENV_TICKET= ssh HOST COMMAND\" >&2; exit 125"
+
+#define PDSH_ARGUMENTS_VARIABLE "PDSH_SSH_ARGS_APPEND"
+
+/* The letters of ssh's options that take a value. */
 #define WITH_VALUE "BDEFIJLOPQRSWbceilmopw"
-/* Tunnels, subsystems, and questions to ssh itself. */
+/* Those with which ssh runs no command: tunnels, subsystems, and questions to ssh itself. */
 #define RUNS_NOTHING "GNOQVWs"
 
-struct reading {
+struct ssh_parser {
     struct ssh_line line;
-    bool leave;
+    bool runs_no_command;
 };
 
-static void name_user(struct ssh_line *line, const char *user, size_t length)
+static void set_user(struct ssh_line *line, const char *user, size_t length)
 {
-    /* For ssh the first counts. */
+    /* ssh uses the first name that it is given. */
     if (!line->user) {
         line->user = user;
         line->user_length = length;
     }
 }
 
-static void read_setting(struct reading *reading, const char *setting)
+static bool has_key(const char *setting, size_t key_length, const char *key)
+{
+    return key_length == strlen(key) && strncasecmp(setting, key, key_length) == 0;
+}
+
+/* Reads the value of a -o option. */
+static void read_setting(struct ssh_parser *parser, const char *setting)
 {
     size_t key = strcspn(setting, "= \t");
     const char *value = setting + key + strspn(setting + key, "= \t");
     const char *number = text_after(setting, SSH_RANK_OPTION);
     if (number)
-        reading->line.rank = (int32_t)text_number(number, FACTS_MAX_RANKS - 1);
-    else if (key == strlen("User") && strncasecmp(setting, "User", key) == 0)
-        name_user(&reading->line, value, strlen(value));
-    else if (key == strlen("SessionType") && strncasecmp(setting, "SessionType", key) == 0)
-        reading->leave |= strcasecmp(value, "default") != 0;
-    else if (key == strlen("RemoteCommand") && strncasecmp(setting, "RemoteCommand", key) == 0 &&
-             !reading->line.option_value)
-        reading->line.option_value = value;
+        parser->line.rank = (int32_t)text_number(number, FACTS_MAX_RANKS - 1);
+    else if (has_key(setting, key, "User"))
+        set_user(&parser->line, value, strlen(value));
+    else if (has_key(setting, key, "SessionType"))
+        parser->runs_no_command |= strcasecmp(value, "default") != 0;
+    else if (has_key(setting, key, "RemoteCommand") && !parser->line.option_value)
+        parser->line.option_value = value;
 }
 
 /* Returns how many words it took. */
-static size_t read_option(struct reading *reading, char *const *words)
+static size_t read_option(struct ssh_parser *parser, char *const *words)
 {
     for (const char *letter = words[0] + 1; *letter; letter++) {
-        reading->leave |= !isalnum((unsigned char)*letter) || strchr(RUNS_NOTHING, *letter);
+        parser->runs_no_command |=
+            !isalnum((unsigned char)*letter) || strchr(RUNS_NOTHING, *letter);
         if (!strchr(WITH_VALUE, *letter))
             continue;
         const char *value = letter[1] ? letter + 1 : words[1];
         if (value && *letter == 'l')
-            name_user(&reading->line, value, strlen(value));
+            set_user(&parser->line, value, strlen(value));
         if (value && *letter == 'o')
-            read_setting(reading, value);
+            read_setting(parser, value);
         return letter[1] || !value ? 1 : 2;
     }
     return 1;
 }
 
-static void read_destination(struct reading *reading, const char *destination)
+static void read_destination(struct ssh_parser *parser, const char *destination)
 {
     if (text_after(destination, "ssh://"))
         destination += strlen("ssh://");
     const char *at = strrchr(destination, '@');
     if (at)
-        name_user(&reading->line, destination, (size_t)(at - destination));
-    reading->line.host = at ? at + 1 : destination;
+        set_user(&parser->line, destination, (size_t)(at - destination));
+    parser->line.host = at ? at + 1 : destination;
 }
 
 /* Whether a shell would run one program for these words, and nothing else. */
@@ -91,24 +108,29 @@ static bool is_simple_command(char *const *words)
     return true;
 }
 
-/* Copies the next word, as the remote shell will split them, without its quotes. */
-static bool next_word(char *const **words, const char **rest, char word[PATH_MAX])
+/* Copies the next word of a simple command without its quotes, and returns false at the end. ssh
+ * joins its arguments with spaces, so one of them may hold several words. *rest is what is left of
+ * the current argument, and *arguments are those after it. */
+static bool next_remote_word(char *const **arguments, const char **rest, char word[PATH_MAX])
 {
-    while (!*(*rest += strspn(*rest, " \t"))) {
-        if (!**words)
+    const char *at = *rest + strspn(*rest, " \t");
+    while (!*at) {
+        if (!**arguments)
             return false;
-        *rest = *(*words)++;
+        at = *(*arguments)++;
+        at += strspn(at, " \t");
     }
     size_t length = 0;
-    for (; **rest && !strchr(" \t", **rest); ++*rest)
-        if (**rest != '\'' && length < PATH_MAX - 1)
-            word[length++] = **rest;
+    for (; *at && !strchr(" \t", *at); at++)
+        if (*at != '\'' && length < PATH_MAX - 1)
+            word[length++] = *at;
     word[length] = '\0';
+    *rest = at;
     return true;
 }
 
-/* The far end of a program that uses ssh as its pipe. */
-static bool is_transfer(char *const *words)
+/* Whether the command is the far end of a program that uses ssh as its pipe. */
+static bool is_file_transfer(char *const *words)
 {
     static const char *const servers[] = {"git-upload-pack",
                                           "git-receive-pack",
@@ -124,61 +146,60 @@ static bool is_transfer(char *const *words)
                                           NULL};
     char word[PATH_MAX];
     const char *rest = "";
-    if (!is_simple_command(words) || !next_word(&words, &rest, word))
+    if (!is_simple_command(words) || !next_remote_word(&words, &rest, word))
         return false;
     if (text_is_one_of(text_basename(word), servers))
         return true;
     bool rsync = strcmp(text_basename(word), "rsync") == 0;
     bool scp = strcmp(text_basename(word), "scp") == 0;
-    while (next_word(&words, &rest, word) && *word == '-')
-        if (rsync ? strcmp(word, "--server") == 0
-                  : scp && (strcmp(word, "-t") == 0 || strcmp(word, "-f") == 0))
+    while (next_remote_word(&words, &rest, word) && *word == '-') {
+        if (rsync && strcmp(word, "--server") == 0)
             return true;
+        if (scp && (strcmp(word, "-t") == 0 || strcmp(word, "-f") == 0))
+            return true;
+    }
     return false;
 }
 
 struct ssh_line ssh_read_line(const struct argv *command)
 {
-    struct reading reading = {.line.rank = FACT_UNKNOWN};
-    bool destined = false;
-    bool options = true;
+    struct ssh_parser parser = {.line.rank = FACT_UNKNOWN};
+    bool has_destination = false;
+    bool in_options = true;
     size_t at = 1;
     /* Options may stand on either side of the destination. */
     while (at < command->count) {
         const char *word = command->words[at];
-        if (options && strcmp(word, "--") == 0) {
-            options = false;
+        if (in_options && strcmp(word, "--") == 0) {
+            in_options = false;
             at++;
-        } else if (options && word[0] == '-' && word[1]) {
-            at += read_option(&reading, command->words + at);
-            if (reading.line.option_value && !reading.line.option)
-                reading.line.option = at - 1;
-        } else if (!destined) {
-            read_destination(&reading, word);
-            destined = true;
+        } else if (in_options && word[0] == '-' && word[1]) {
+            at += read_option(&parser, command->words + at);
+            if (parser.line.option_value && !parser.line.option)
+                parser.line.option = at - 1;
+        } else if (!has_destination) {
+            read_destination(&parser, word);
+            has_destination = true;
             at++;
         } else {
             break;
         }
     }
-    char *const *remote = command->words + at;
-    if (at < command->count && (**remote || remote[1]) && !reading.leave && !is_transfer(remote))
-        reading.line.command = at;
-    if (at < command->count || reading.leave ||
-        (reading.line.option && strcasecmp(reading.line.option_value, "none") == 0))
-        reading.line.option = 0;
-    return reading.line;
+    if (parser.runs_no_command) {
+        parser.line.option = 0;
+    } else if (at < command->count) {
+        char *const *remote = command->words + at;
+        bool is_empty = !*remote[0] && !remote[1];
+        if (!is_empty && !is_file_transfer(remote))
+            parser.line.command = at;
+        parser.line.option = 0;
+    } else if (parser.line.option && strcasecmp(parser.line.option_value, "none") == 0) {
+        parser.line.option = 0;
+    }
+    return parser.line;
 }
 
-/* OpenSSH's ssh. Each remote command is a launch of one rank, unless pdsh or clush joins them. */
-
-_Static_assert(MAP_ID_LENGTH == 16, "a format below spells it out");
-
-#define MISSING_CODE                                                                               \
-    "echo \"rankenv: `uname -n` has no $0, so the command was not run; install rankenv there, or " \
-    "run it without the map: RANKENV_TICKET= ssh HOST COMMAND\" >&2; exit 125"
-
-static void disarm(struct env *env)
+static void ssh_disarm(struct env *env)
 {
     env_unset(env, SSH_NOTE_VARIABLE);
 }
@@ -211,9 +232,9 @@ static void read_note(const char *launcher, const char *note, struct injection *
     snprintf(injection->launch, sizeof injection->launch, "%.*s", (int)strcspn(note, "."), note);
 }
 
-/* pdsh and clush don't say how many hosts there are, so each ssh has its own counted. */
-static int announce(const char *launcher, const char *note, const char *host, const struct env *env,
-                    const struct hook *hook, struct error *error)
+/* pdsh and clush don't say how many hosts there are, so each ssh tells the publisher of its own. */
+static int announce_host(const char *launcher, const char *note, const char *host,
+                         const struct env *env, const struct hook *hook, struct error *error)
 {
     static struct injection injection;
     read_note(launcher, note, &injection);
@@ -222,9 +243,9 @@ static int announce(const char *launcher, const char *note, const char *host, co
     return inject_announce(&injection, hook->ticket, env, error);
 }
 
-/* "LAUNCHER TICKET NOTE" */
-static int describe_launch(struct buffer *out, const struct ssh_line *line, const struct env *env,
-                           const struct hook *hook, struct error *error)
+/* Appends "LAUNCHER TICKET NOTE". */
+static int add_launch_words(struct buffer *out, const struct ssh_line *line, const struct env *env,
+                            const struct hook *hook, struct error *error)
 {
     char id[MAP_ID_LENGTH + 1];
     char launcher[16];
@@ -236,37 +257,43 @@ static int describe_launch(struct buffer *out, const struct ssh_line *line, cons
         buffer_format(out, "ssh %s %s.0", hook->word, id);
         return 0;
     }
-    snprintf(note, sizeof note, line->rank >= 0 ? "%s.%d" : "%s.+%d", id,
-             line->rank >= 0 ? line->rank : (int)getpid());
+    /* Where hosts aren't numbered, our pid tells this one from the others. */
+    if (line->rank >= 0)
+        snprintf(note, sizeof note, "%s.%d", id, line->rank);
+    else
+        snprintf(note, sizeof note, "%s.+%d", id, (int)getpid());
     buffer_format(out, "%s %s %s", launcher, hook->word, note);
-    return announce(launcher, note, line->host, env, hook, error);
+    return announce_host(launcher, note, line->host, env, hook, error);
 }
 
-static int rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
-                        struct error *error)
+static int ssh_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
+                            struct error *error)
 {
     struct ssh_line line = ssh_read_line(command);
     struct buffer remote = {0};
     /* What ssh itself starts, such as a ProxyCommand, is none of the user's ranks. */
     hooks_disarm(env);
-    if (hook->starts_daemons)
+    if (hook->starts_daemons) {
         hydra_guard_remote(command, hook);
-    if (!(line.command || line.option) || hook->starts_daemons || is_someone_else(&line, env) ||
-        is_called_to_copy())
+        return 0;
+    }
+    if (!line.command && !line.option)
+        return 0;
+    if (is_someone_else(&line, env) || is_called_to_copy())
         return 0;
     if (line.option && strchr(line.option_value, '%'))
         return error_set(
             error,
             "a RemoteCommand with %% can't be given the map; put the command after the host");
-    /* Every login shell reads this alike, and only sh can write to stderr. */
+    /* Every login shell reads this alike. They write to stderr differently, so sh does that. */
     buffer_add_text(&remote, "test -x ");
     text_shell_quote(&remote, hook->helper);
-    buffer_add_text(&remote, " || exec /bin/sh -c '" MISSING_CODE "' ");
+    buffer_add_text(&remote, " || exec /bin/sh -c '" HELPER_MISSING_SCRIPT "' ");
     text_shell_quote(&remote, hook->helper);
     buffer_add_text(&remote, "; exec ");
     text_shell_quote(&remote, hook->helper);
     buffer_add_text(&remote, " " SSH_REMOTE_FLAG " ");
-    int result = describe_launch(&remote, &line, env, hook, error);
+    int result = add_launch_words(&remote, &line, env, hook, error);
     buffer_add_char(&remote, ' ');
     if (line.option) {
         text_escape(&remote, line.option_value);
@@ -284,8 +311,9 @@ static int rewrite_argv(struct argv *command, struct env *env, const struct hook
     return result;
 }
 
-/* The login shell has read them already, and the map must come after. */
-static const char *skip_rc_files(const char *shell)
+/* Returns the flag that keeps a shell from reading its rc files, or NULL. The login shell has read
+ * them already, and they must not override the map. */
+static const char *no_rc_files_flag(const char *shell)
 {
     static const struct {
         const char *shell;
@@ -309,8 +337,8 @@ int ssh_remote_command(struct argv *shell, const char *escaped, const struct env
     if (text_unescape(&text, escaped, strlen(escaped)) < 0)
         result = error_set(error, "the remote command was changed on its way through ssh");
     argv_add(shell, path);
-    if (skip_rc_files(path))
-        argv_add(shell, skip_rc_files(path));
+    if (no_rc_files_flag(path))
+        argv_add(shell, no_rc_files_flag(path));
     argv_add(shell, "-c");
     argv_add(shell, buffer_text(&text));
     buffer_release(&text);
@@ -321,19 +349,23 @@ void ssh_skip_shell(struct argv *shell, struct env *env)
 {
     char *text = shell->words[shell->count - 1];
     size_t first = strcspn(text, " ");
+    if (text[strspn(text, TEXT_ALPHANUMERIC " +,-./:=@_")])
+        return;
+    /* The first word must be a path, and no builtin or assignment. */
+    if (!memchr(text, '/', first) || memchr(text, '=', first))
+        return;
     /* zsh expands a word that starts with an equals sign. */
-    if (text[strspn(text, TEXT_ALPHANUMERIC " +,-./:=@_")] || !memchr(text, '/', first) ||
-        memchr(text, '=', first) || strstr(text, " ="))
+    if (strstr(text, " ="))
         return;
     shell->count = 0;
     shell->words[0] = NULL;
     for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
         argv_add(shell, word);
-    env_set(env, "_", text);
+    env_set(env, "_", text); /* as the shell would have; `text` now ends after the first word */
 }
 
-int ssh_identify(const char *launcher, const struct env *env, struct injection *injection,
-                 struct error *error)
+static int identify_by_note(const char *launcher, const struct env *env,
+                            struct injection *injection, struct error *error)
 {
     const char *note = env_get(env, SSH_NOTE_VARIABLE);
     if (!note)
@@ -342,8 +374,9 @@ int ssh_identify(const char *launcher, const struct env *env, struct injection *
     return 0;
 }
 
-int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
-                     struct error *error)
+/* Gives the launch an id, for each ssh that pdsh or clush starts to join. */
+static int begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
+                        struct error *error)
 {
     char id[MAP_ID_LENGTH + 1];
     struct buffer fanout = {0};
@@ -353,46 +386,43 @@ int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *h
     return env_set_buffer(env, SSH_FANOUT_VARIABLE, &fanout) < 0 ? error_no_memory(error) : 0;
 }
 
-static int identify(const struct env *env, struct injection *injection, struct error *error)
+static int ssh_identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    if (ssh_identify("ssh", env, injection, error) < 0)
+    if (identify_by_note("ssh", env, injection, error) < 0)
         return -1;
     injection->facts.size = 1;
     return 0;
 }
 
-static const char *const programs[] = {"ssh", NULL};
+static const char *const ssh_programs[] = {"ssh", NULL};
 
 const struct launcher launcher_ssh = {
     .name = "ssh",
-    .programs = programs,
-    .in_path = programs,
-    .disarm = disarm,
-    .rewrite_argv = rewrite_argv,
-    .identify = identify,
+    .programs = ssh_programs,
+    .in_path = ssh_programs,
+    .disarm = ssh_disarm,
+    .rewrite_argv = ssh_rewrite_argv,
+    .identify = ssh_identify,
 };
 
-/* pdsh, through ssh. It can tell each ssh the number of its host, but not how many there are. */
-
-#define ARGUMENTS_VARIABLE "PDSH_SSH_ARGS_APPEND"
-
+/* pdsh can tell each ssh the number of its host, but not how many there are. */
 static int pdsh_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                              struct error *error)
 {
     struct buffer arguments = {0};
-    const char *own = env_get(env, ARGUMENTS_VARIABLE);
+    const char *own = env_get(env, PDSH_ARGUMENTS_VARIABLE);
     if (!own || !strstr(own, SSH_RANK_OPTION)) {
         buffer_format(&arguments, "-o" SSH_RANK_OPTION "%%n%s%s", own ? " " : "", own ? own : "");
-        env_set_buffer(env, ARGUMENTS_VARIABLE, &arguments);
+        env_set_buffer(env, PDSH_ARGUMENTS_VARIABLE, &arguments);
     }
     /* pdsh may be set-id, and then has no shim. */
     hooks_add_wrapper(env, hook, "ssh");
-    return ssh_begin_fanout("pdsh", env, hook, error);
+    return begin_fanout("pdsh", env, hook, error);
 }
 
 static int pdsh_identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    return ssh_identify("pdsh", env, injection, error);
+    return identify_by_note("pdsh", env, injection, error);
 }
 
 const struct launcher launcher_pdsh = {
@@ -403,19 +433,18 @@ const struct launcher launcher_pdsh = {
     .identify = pdsh_identify,
 };
 
-/* ClusterShell's clush, through ssh. It numbers no hosts, so there are no ranks. */
-
 static int clush_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                               struct error *error)
 {
-    return ssh_begin_fanout("clush", env, hook, error);
+    return begin_fanout("clush", env, hook, error);
 }
 
 static int clush_identify(const struct env *env, struct injection *injection, struct error *error)
 {
-    return ssh_identify("clush", env, injection, error);
+    return identify_by_note("clush", env, injection, error);
 }
 
+/* ClusterShell's clush doesn't number its hosts, so its commands have no rank. */
 const struct launcher launcher_clush = {
     .name = "clush",
     .programs = (const char *const[]){"clush", NULL},

@@ -2,20 +2,21 @@
  *
  *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT
  *
- * where TEXT is the whole command, armoured so that any login shell passes it on unread. On the
+ * where TEXT is the whole command, escaped so that any login shell passes it on unread. On the
  * other side the helper applies the map, and gives the text to that same shell. */
 #pragma once
 
 #include "client/launchers/launcher.h"
 
 #define SSH_REMOTE_FLAG "--remote"
-/* On the other side: the launch's id, a dot, and the rank or else "+" and the seat. */
+/* On the other side: the launch's id, a dot, and the rank or else "+" and the host index. */
 #define SSH_NOTE_VARIABLE "RANKENV_REMOTE_NOTE"
 /* From the wrapper of pdsh or clush to that of each ssh: its name, a dot and the launch's id. */
 #define SSH_FANOUT_VARIABLE "RANKENV_REMOTE_LAUNCH"
-/* An option that means nothing to ssh. pdsh puts the host's number after it. */
+/* An option that has no effect on ssh. pdsh puts the host's number after it. */
 #define SSH_RANK_OPTION "SendEnv=RANKENV_NUMBER_"
 
+/* What ssh's command line says. The strings point into its words. */
 struct ssh_line {
     size_t command; /* the first word of the remote command; 0 if there is none to hook */
     size_t option;  /* or else the word that ends with the value of -o RemoteCommand; or 0 */
@@ -23,20 +24,15 @@ struct ssh_line {
     const char *user; /* the login name, up to user_length; NULL if it names none */
     size_t user_length;
     const char *host;
-    int32_t rank;
+    int32_t rank; /* from SSH_RANK_OPTION, or FACT_UNKNOWN */
 };
 
 struct ssh_line ssh_read_line(const struct argv *command);
 
-/* Makes the command that runs `armoured` in the user's shell, without its rc files. */
+/* Makes the command that runs `escaped` in the user's shell, without its rc files. Returns 0, or
+ * -1. Either way the caller releases `shell`. */
 int ssh_remote_command(struct argv *shell, const char *escaped, const struct env *env,
                        struct error *error);
-/* If that command is only a program's path and plain words, which every shell reads alike, it is
- * run as it stands, and the shell doesn't start a second time. */
+/* If that command is only a program's path and plain words, which every shell reads alike, this
+ * replaces it by those words, so that the shell doesn't start a second time. */
 void ssh_skip_shell(struct argv *shell, struct env *env);
-
-/* For pdsh and clush: a launcher's `identify` and `rewrite_argv`. */
-int ssh_identify(const char *launcher, const struct env *env, struct injection *injection,
-                 struct error *error);
-int ssh_begin_fanout(const char *launcher, struct env *env, const struct hook *hook,
-                     struct error *error);

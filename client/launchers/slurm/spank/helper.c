@@ -1,6 +1,6 @@
 /* rankenv-slurm does the SPANK plugin's work, as the user and outside Slurm's processes:
  *
- *     rankenv-slurm task ARGV...   takes the map for a task
+ *     rankenv-slurm task ARGV...   applies the map for a task
  *     rankenv-slurm batch FILE     publishes FILE for a batch script, until that ends
  *     rankenv-slurm check FILE     only reads FILE
  *
@@ -14,7 +14,6 @@
 #include "client/launchers/slurm/queued.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/slurm/task.h"
-#include "client/launchers/start.h"
 #include "client/rpc/maps.h"
 #include "client/rules/user_presets.h"
 #include "proto/map/reader.h"
@@ -22,7 +21,8 @@
 #include "proto/util/process.h"
 #include "proto/util/program.h"
 
-/* It becomes our own too, for HOME and the user's settings; but only now, past the loader. */
+/* Reads the task's environment from stdin, and makes it our own too, for HOME and the user's
+ * settings. The plugin starts us with an empty one, so that no LD_* variable reaches the loader. */
 static struct env *read_environment(void)
 {
     static struct buffer block;
@@ -36,28 +36,34 @@ static struct env *read_environment(void)
     return check_oom(env_create(environ));
 }
 
-static int write_changes(const struct env *given, const struct env *wanted)
+/* Releases the changes, and returns the exit status. */
+static int send_changes(struct buffer *changes)
 {
-    struct buffer out = {0};
-    start_list_changes(given, wanted, &out);
-    bool written =
-        !out.failed && !env_failed(wanted) && io_write_all(STDOUT_FILENO, out.data, out.size) == 0;
-    buffer_release(&out);
-    return written ? 0 : log_error("can't pass the environment to Slurm: %m");
+    int status = 0;
+    if (io_write_all(STDOUT_FILENO, changes->data, changes->size) < 0)
+        status = log_error("can't pass the environment to Slurm: %m");
+    buffer_release(changes);
+    return status;
 }
 
 static int task_main(const struct env *given, struct env *env, char **argv)
 {
     static struct srun_task task;
+    static struct change_list changes = {.write = start_write_changes};
     struct error error;
-    const struct env *wanted =
-        srun_task_begin(&task, env, &error) < 0 ? NULL : srun_task_apply(&task, env, argv, &error);
-    if (wanted && inject_confirm(&task.injection, &error) == 0)
-        return write_changes(given, wanted);
-    return srun_task_fail(&task, given, &error);
+
+    if (!env_get(env, SRUN_TICKET_VARIABLE))
+        return 0;
+    task.start.argv = argv;
+    changes.given = given;
+    if (srun_task_begin(&task, env, &error) < 0)
+        return srun_task_fail(&task, given, &error);
+    if (start_list_changes(&task.start, &task.injection, env, &changes, &error) < 0)
+        return srun_task_fail(&task, given, &error);
+    return send_changes(&changes.text);
 }
 
-static void warn(void *unused, const char *text)
+static void print_warning(void *unused, const char *text)
 {
     log_error("warning: %s", text);
 }
@@ -65,6 +71,8 @@ static void warn(void *unused, const char *text)
 static int read_map(struct map *map, const char *file, const struct env *env, map_warner *warner,
                     struct error *error)
 {
+    if (strcmp(file, "-") == 0)
+        return error_set(error, "sbatch --rankenv needs a file, not stdin");
     struct env *plain = check_oom(env_copy(env));
     hooks_disarm(plain);
     struct map_reader *reader = check_oom(map_reader_create(
@@ -78,8 +86,8 @@ static int read_map(struct map *map, const char *file, const struct env *env, ma
     return result;
 }
 
-/* Our parent is about to become the batch script. */
-static int publish(const struct map *map, struct env *env, struct error *error)
+/* The map ends with our parent, which is about to become the batch script. */
+static int publish_for_script(const struct map *map, struct env *env, struct error *error)
 {
     struct arena arena = {0};
     struct daemon daemon;
@@ -91,34 +99,54 @@ static int publish(const struct map *map, struct env *env, struct error *error)
     return result;
 }
 
-static int file_main(const struct env *given, struct env *env, const char *file, bool only_check)
+static int check_main(const struct env *env, const char *file)
 {
     struct error error;
     struct map *map = check_oom(map_create());
-    int result = strcmp(file, "-") == 0
-                     ? error_set(&error, "sbatch --rankenv needs a file, not stdin")
-                     : read_map(map, file, env, only_check ? warn : NULL, &error);
-    if (result == 0 && !only_check && env_get(env, QUEUED_VARIABLE))
-        result = queued_resume(env, getppid(), &error);
-    if (result == 0 && !only_check)
-        result = publish(map, env, &error);
+    int result = read_map(map, file, env, print_warning, &error);
     map_destroy(map);
-    return result < 0 ? log_error("%s", error.text) : write_changes(given, env);
+    return result < 0 ? log_error("%s", error.text) : 0;
+}
+
+static int batch_main(const struct env *given, struct env *env, const char *file)
+{
+    struct error error;
+    struct buffer changes = {0};
+    struct map *map = check_oom(map_create());
+    int result = -1;
+
+    if (read_map(map, file, env, NULL, &error) < 0)
+        goto out;
+    /* Maps that were in force at the submission go outside the file's. */
+    if (env_get(env, QUEUED_VARIABLE) && queued_resume(env, getppid(), &error) < 0)
+        goto out;
+    if (publish_for_script(map, env, &error) < 0)
+        goto out;
+    result = start_write_changes(given, env, &changes, &error);
+out:
+    map_destroy(map);
+    if (result == 0)
+        return send_changes(&changes);
+    buffer_release(&changes);
+    return log_error("%s", error.text);
 }
 
 int main(int argc, char **argv)
 {
     static struct env *given;
     static struct env *env;
-    bool task = argc >= 2 && strcmp(argv[1], "task") == 0;
-    if (!task && (argc != 3 || (strcmp(argv[1], "batch") != 0 && strcmp(argv[1], "check") != 0)))
+    bool is_task = argc >= 2 && strcmp(argv[1], "task") == 0;
+    bool is_batch = argc == 3 && strcmp(argv[1], "batch") == 0;
+    bool is_check = argc == 3 && strcmp(argv[1], "check") == 0;
+    if (!is_task && !is_batch && !is_check)
         return log_error("rankenv-slurm is for the SPANK plugin to call");
     process_close_from(STDERR_FILENO + 1);
     given = read_environment();
     hooks_leave_process();
     env = check_oom(env_copy(given));
-    if (task && !env_get(env, SRUN_TICKET_VARIABLE))
-        return 0;
-    return task ? task_main(given, env, argv + 2)
-                : file_main(given, env, argv[2], strcmp(argv[1], "check") == 0);
+    if (is_task)
+        return task_main(given, env, argv + 2);
+    if (is_batch)
+        return batch_main(given, env, argv[2]);
+    return check_main(env, argv[2]);
 }

@@ -37,14 +37,14 @@ SPANK_PLUGIN(rankenv, 1)
 
 static char *map_file;
 
-static int take_option(int value, const char *argument, int remote)
+static int store_option(int value, const char *argument, int remote)
 {
     free(map_file);
     map_file = strdup(argument ? argument : "");
     return map_file ? 0 : -1;
 }
 
-static _Noreturn void give_up(const char *what)
+static _Noreturn void exit_with_error(const char *what)
 {
     dprintf(STDERR_FILENO, "rankenv: the SPANK plugin can't %s: %s\n", what, strerror(errno));
     _exit(EXIT_OWN_FAILURE);
@@ -55,14 +55,14 @@ static void find_beside_plugin(const char *name, char path[PATH_MAX])
     Dl_info self;
     char plugin[PATH_MAX];
     if (!dladdr((void *)&map_file, &self) || !realpath(self.dli_fname, plugin))
-        give_up("find itself");
+        exit_with_error("find itself");
     *strrchr(plugin, '/') = '\0';
     if (snprintf(path, PATH_MAX, "%s/%s", plugin, name) >= PATH_MAX)
-        give_up("find its helper");
+        exit_with_error("find its helper");
 }
 
-/* A list of strings, each ended by a NUL, from the rest of a file. It is never freed, because the
- * process is about to exec. */
+/* Reads strings that are each ended by a NUL from the rest of a file, and closes it. Returns them
+ * as a list for free_words, after `spare` empty places that the caller must fill. */
 static char **read_words(int fd, size_t spare)
 {
     FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
@@ -70,11 +70,11 @@ static char **read_words(int fd, size_t spare)
     char *word = NULL;
     size_t size = 0;
     if (!file || !words)
-        give_up("read");
+        exit_with_error("read");
     for (size_t count = spare; getdelim(&word, &size, '\0', file) > 0; word = NULL) {
         words = reallocarray(words, count + 2, sizeof *words); /* NOLINT: failure exits */
         if (!words)
-            give_up("read");
+            exit_with_error("read");
         words[count++] = word;
         words[count] = NULL;
     }
@@ -83,7 +83,7 @@ static char **read_words(int fd, size_t spare)
     return words;
 }
 
-/* Not by fork, which would copy all of slurmstepd once more for each task. */
+/* This uses posix_spawn, since fork would copy all of slurmstepd once more for each task. */
 static pid_t start_helper(char **argv, int in, int out)
 {
     pid_t child;
@@ -97,9 +97,9 @@ static pid_t start_helper(char **argv, int in, int out)
     return cause ? -1 : child;
 }
 
-/* Returns the helper's output. If it fails, it has said why, and so does this process: for an
+/* Returns the helper's output. If the helper fails it has said why, and this process exits: for an
  * "optional" plugin Slurm would ignore an error, and start the task without its map. */
-static char **ask_helper(const char *mode, char *const *words, char *const *env)
+static char **run_helper(const char *mode, char *const *words, char *const *env)
 {
     char helper[PATH_MAX];
     size_t count = 0;
@@ -112,15 +112,15 @@ static char **ask_helper(const char *mode, char *const *words, char *const *env)
     find_beside_plugin(HELPER, helper);
     for (; in >= 0 && *env; env++)
         if (write(in, *env, strlen(*env) + 1) != (ssize_t)strlen(*env) + 1)
-            give_up("write");
+            exit_with_error("write");
     if (!argv || in < 0 || out < 0 || lseek(in, 0, SEEK_SET) < 0)
-        give_up("run " HELPER);
+        exit_with_error("run " HELPER);
     argv[0] = helper;
     argv[1] = (char *)mode;
     memcpy(argv + 2, words, count * sizeof *words);
     pid_t child = start_helper(argv, in, out);
     if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-        give_up("run " HELPER);
+        exit_with_error("run " HELPER);
     if (status != 0)
         _exit(EXIT_OWN_FAILURE);
     free(argv);
@@ -129,41 +129,45 @@ static char **ask_helper(const char *mode, char *const *words, char *const *env)
     return read_words(out, 0);
 }
 
-static void discard(char **words)
+static void free_words(char **words)
 {
     for (char **word = words; *word; word++)
         free(*word);
     free(words);
 }
 
-static void change_task(spank_t spank, const char *mode, char *const *words)
+static void change_task_environment(spank_t spank, const char *mode, char *const *words)
 {
     char **env = NULL;
     uid_t owner = 0;
-    errno = EPERM;
+    errno = EPERM; /* for the message */
     if (spank_get_item(spank, S_JOB_ENV, &env) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_UID, &owner) != ESPANK_SUCCESS || getuid() != owner ||
         geteuid() != owner)
-        give_up("act as the job's user");
-    char **changes = ask_helper(mode, words, env);
+        exit_with_error("act as the job's user");
+    char **changes = run_helper(mode, words, env);
     for (char **change = changes; *change; change++) {
         char *equals = strchr(*change, '=');
-        if (equals)
+        spank_err_t result;
+        if (equals) {
             *equals = '\0';
-        if ((equals ? spank_setenv(spank, *change, equals + 1, 1)
-                    : spank_unsetenv(spank, *change)) != ESPANK_SUCCESS)
-            give_up("set a variable");
+            result = spank_setenv(spank, *change, equals + 1, 1);
+        } else {
+            result = spank_unsetenv(spank, *change);
+        }
+        if (result != ESPANK_SUCCESS)
+            exit_with_error("set a variable");
     }
-    discard(changes);
+    free_words(changes);
 }
 
 int slurm_spank_init(spank_t spank, int count, char **arguments)
 {
     static struct spank_option option = {
-        "rankenv", "FILE", "give the environment map in FILE to every rank", 1, 0, take_option};
+        "rankenv", "FILE", "give the environment map in FILE to every rank", 1, 0, store_option};
     const char *prolog = getenv(SRUN_PROLOG_VARIABLE);
     const char *name = prolog ? strrchr(prolog, '/') : NULL;
-    /* Ours stays only to run the user's own before the map. */
+    /* The plugin takes the place of our prolog, unless that has the user's own to run first. */
     if (spank_context() == S_CTX_LOCAL && name && strcmp(name + 1, SRUN_PROLOG) == 0 &&
         !getenv(SRUN_OWN_PROLOG_VARIABLE))
         unsetenv(SRUN_PROLOG_VARIABLE);
@@ -174,8 +178,9 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
     return 0;
 }
 
-/* srun --rankenv=FILE is rankenv -f FILE srun. */
-static void become_run(void)
+/* Turns srun --rankenv=FILE into rankenv -f FILE srun. The srun that this starts has the option
+ * too, and there this function returns. */
+static void exec_rankenv_run(void)
 {
     char cli[PATH_MAX];
     char srun[PATH_MAX];
@@ -185,25 +190,25 @@ static void become_run(void)
         unsetenv(RUN_VARIABLE);
         return;
     }
-    char *front[] = {cli, "run", "--file", map_file, "--", srun};
-    size_t count = sizeof front / sizeof *front;
+    char *prefix[] = {cli, "run", "--file", map_file, "--", srun};
+    size_t count = sizeof prefix / sizeof *prefix;
     char **argv = read_words(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC), count - 1);
     find_beside_plugin(CLI, cli);
     snprintf(pid, sizeof pid, "%d", (int)getpid());
     if (!argv[count - 1] || !realpath("/proc/self/exe", srun) || setenv(RUN_VARIABLE, pid, 1) < 0)
-        give_up("find srun");
-    memcpy(argv, front, sizeof front);
+        exit_with_error("find srun");
+    memcpy(argv, prefix, sizeof prefix);
     execv(cli, argv);
-    give_up("run rankenv");
+    exit_with_error("run rankenv");
 }
 
 int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 {
     if (map_file && spank_context() == S_CTX_LOCAL)
-        become_run();
+        exec_rankenv_run();
     /* A mistake is better found now than when the job leaves the queue. */
     if (map_file && spank_context() == S_CTX_ALLOCATOR)
-        discard(ask_helper("check", (char *[]){map_file, NULL}, environ));
+        free_words(run_helper("check", (char *[]){map_file, NULL}, environ));
     return 0;
 }
 
@@ -219,11 +224,11 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments)
         spank_unsetenv(spank, "SLURM_SPANK_" OPTION_VARIABLE);
     }
     if (step == BATCH_STEP && map_file)
-        change_task(spank, "batch", (char *[]){map_file, NULL});
+        change_task_environment(spank, "batch", (char *[]){map_file, NULL});
     if (step >= FIRST_SPECIAL_STEP ||
         spank_getenv(spank, SRUN_TICKET_VARIABLE, unused, sizeof unused) == ESPANK_ENV_NOEXIST)
         return 0;
     spank_get_item(spank, S_JOB_ARGV, &argc, &argv);
-    change_task(spank, "task", argv ? argv : (char *[]){NULL});
+    change_task_environment(spank, "task", argv ? argv : (char *[]){NULL});
     return 0;
 }
