@@ -5,7 +5,7 @@
 #include "client/inject/map_stack.h"
 #include "client/rules/script.h"
 #include "proto/map/eval.h"
-#include "proto/map/fact_names.h"
+#include "proto/map/facts.h"
 #include "proto/util/text.h"
 
 static bool has_element(const char *list, const char *element, size_t length)

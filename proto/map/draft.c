@@ -4,8 +4,8 @@
 #include <sys/param.h>
 
 #include "proto/map/builtin.h"
-#include "proto/map/fact_names.h"
-#include "proto/map/internal.h"
+#include "proto/map/facts.h"
+#include "proto/map/map.private.h"
 #include "proto/util/text.h"
 
 /* Part of a list, with the separator that stands between it and the part that it extended. */

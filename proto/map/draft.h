@@ -6,7 +6,7 @@
 
 #include "proto/map/eval.h"
 #include "proto/map/globs.h"
-#include "proto/map/rule.h"
+#include "proto/map/map.h"
 #include "proto/util/arena.h"
 #include "proto/util/table.h"
 

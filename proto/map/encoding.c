@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/map/internal.h"
 #include "proto/map/map.pb-c.h"
+#include "proto/map/map.private.h"
 
 enum {
     FORMAT = 2,

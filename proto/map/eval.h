@@ -3,7 +3,7 @@
 #pragma once
 
 #include "proto/map/facts.h"
-#include "proto/map/rule.h"
+#include "proto/map/map.h"
 #include "proto/util/env.h"
 
 struct map_change {
@@ -39,3 +39,21 @@ struct env *map_eval_common(const struct map *map, const struct env *before,
 /* Looks for names that the same rules read and `head` lacks. Returns -1 for one that no rank can
  * have, or else 1 for one that ranks must have of their own, with the reason in `error`. */
 int map_check_names(const struct map *map, const struct env *head, struct error *error);
+
+/* Applies one of the maps that hold for a rank, and leaves the undo record by which an inner
+ * launcher's hook can take it back. */
+
+struct application {
+    const struct map *const *maps; /* all that hold together, outermost first */
+    size_t count;
+    size_t which;
+    const char *id;
+    struct buffer *matched_scopes; /* gets a bit for each scope that holds */
+};
+
+/* As map_eval. */
+struct env *map_apply(const struct application *application, const struct facts *facts,
+                      const struct env *before, struct error *error);
+/* The same around map_eval_common. */
+struct env *map_apply_common(const struct application *application, const struct env *before,
+                             bool *left_out, struct error *error);

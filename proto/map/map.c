@@ -5,9 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/map/fact_names.h"
-#include "proto/map/internal.h"
-#include "proto/map/roles.h"
+#include "proto/map/facts.h"
+#include "proto/map/map.private.h"
 #include "proto/map/scope.h"
 #include "proto/map/template.h"
 #include "proto/util/array.h"

@@ -14,3 +14,5 @@ int presets_search(const char *own_folder, const char *name, char path[PATH_MAX]
 
 /* Picks a folder's map files, for scandir. */
 int presets_filter(const struct dirent *entry);
+/* Fits map_reader_options.find_preset. */
+int user_presets_find(const char *name, char path[PATH_MAX], struct error *error);

@@ -6,7 +6,7 @@
 
 #include <limits.h>
 
-#include "proto/map/rule.h"
+#include "proto/map/map.h"
 #include "proto/util/env.h"
 
 typedef void map_warner(void *arg, const char *text);

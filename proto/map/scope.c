@@ -4,7 +4,6 @@
 
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/ranks.h"
-#include "proto/map/roles.h"
 #include "proto/util/suggest.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
@@ -16,6 +15,31 @@ static const struct key {
     {"rank", FACT_RANK}, {"local-rank", FACT_LOCAL_RANK}, {"host", FACT_HOST}, {"role", FACT_ROLE},
     {"app", FACT_APP},
 };
+
+enum {
+    MAX_NAME_LENGTH = 64
+};
+
+size_t role_name_span(const char *text)
+{
+    return strspn(text, TEXT_NAME_BYTES "-");
+}
+
+const char *role_apps(const char *members)
+{
+    return text_after(members, "app:");
+}
+
+int role_check(const char *name, const char *members, struct error *error)
+{
+    size_t length = role_name_span(name);
+    if (!length || name[length] || length > MAX_NAME_LENGTH)
+        return error_set(error, "role '%.80s': a name has up to 64 letters, digits, _ and -", name);
+    const char *apps = role_apps(members);
+    if (ranks_check(apps ? apps : members, error) < 0)
+        return error_set(error, "role %s: %s", name, error->text);
+    return 0;
+}
 
 /* The key that a term starts with, or NULL. */
 static const struct key *key_of(const char *term)

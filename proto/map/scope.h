@@ -1,7 +1,6 @@
 /* Scopes: terms such as rank=0-3 or role=worker, all of which must hold. */
 #pragma once
 
-#include "proto/map/fact_names.h"
 #include "proto/map/facts.h"
 #include "proto/util/error.h"
 
@@ -25,3 +24,8 @@ enum scope_verdict scope_judge(char *text, const struct facts *facts, const char
 
 /* Cuts up a tidy scope, and returns what its next term with this key ("role=") lists, or NULL. */
 char *scope_next_list(char **cursor, const char *key);
+
+size_t role_name_span(const char *text);
+/* The list after "app:", or NULL where the members are ranks. */
+const char *role_apps(const char *members);
+int role_check(const char *name, const char *members, struct error *error);

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "proto/map/fact_names.h"
-#include "proto/map/internal.h"
+#include "proto/map/facts.h"
+#include "proto/map/map.private.h"
 #include "proto/map/template.h"
 #include "proto/util/text.h"
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/map/internal.h"
+#include "proto/map/map.private.h"
 #include "proto/map/template.h"
 
 enum {

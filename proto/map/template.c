@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proto/map/fact_names.h"
+#include "proto/map/facts.h"
 #include "proto/util/text.h"
 
 #define LIST_SEPARATORS ":;,"

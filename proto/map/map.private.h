@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/map/globs.h"
-#include "proto/map/rule.h"
+#include "proto/map/map.h"
 #include "proto/util/arena.h"
 #include "proto/util/table.h"
 

@@ -1,4 +1,4 @@
-#include "proto/map/fact_names.h"
+#include "proto/map/facts.h"
 
 #include <string.h>
 
