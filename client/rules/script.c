@@ -195,7 +195,7 @@ static void read_report(struct run *run, struct buffer *report, struct script_ef
     }
 }
 
-static char *next_word(struct scanner *scanner, struct value *word)
+static char *next_word(struct value_scanner *scanner, struct value *word)
 {
     const char *start = scanner->next += textfile_blanks(scanner->next);
     if (value_read(scanner, word, &(struct error){0}) < 0 || scanner->next == start)
@@ -223,7 +223,7 @@ static bool stands_alone(const char *command)
 static void read_command(const char *command, struct value *word, struct script_effect *effect)
 {
     static const char *const exporting[] = {"export", "declare", "typeset", NULL};
-    struct scanner scanner = {.next = command};
+    struct value_scanner scanner = {.next = command};
     char *text = next_word(&scanner, word);
     if (text && strcmp(text, "builtin") == 0)
         text = next_word(&scanner, word);

@@ -1,3 +1,5 @@
+/* rankenv-map(5) shows these lists, and a test compares the manual with the strings in this
+ * file. */
 #include "proto/map/builtin.h"
 
 #include <stddef.h>

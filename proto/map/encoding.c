@@ -7,7 +7,7 @@
 #include "proto/map/map.private.h"
 
 enum {
-    FORMAT = 2,
+    FORMAT = 2, /* the one that we write, and the newest that we read */
     /* What unpacking may take beyond the text, which bounds a flood of empty messages. */
     UNPACKING_ALLOWANCE = MAP_MAX_RULES * 640,
 };
@@ -26,6 +26,7 @@ static uint32_t file_number(const struct map *map, const char *name)
     return file ? file->number : 0;
 }
 
+/* This and store_scopes return false if memory runs out. */
 static bool store_files(const struct map *map, Stored__Map *stored, struct arena *arena)
 {
     stored->n_files = map->files.count;
@@ -35,7 +36,8 @@ static bool store_files(const struct map *map, Stored__Map *stored, struct arena
     if (!stored->files || !stored->file_identities)
         return false;
     size_t cursor = 0;
-    for (const struct map_file *file; (file = table_next(&map->files, &cursor));) {
+    const struct map_file *file;
+    while ((file = table_next(&map->files, &cursor))) {
         stored->files[file->number - 1] = bytes_of(file->name);
         stored->file_identities[file->number - 1] = file->identity;
     }
@@ -59,7 +61,7 @@ static bool store_scopes(const struct map *map, Stored__Map *stored, struct aren
     return true;
 }
 
-static int pack(const Stored__Map *stored, struct buffer *out, struct error *error)
+static int append_message(const Stored__Map *stored, struct buffer *out, struct error *error)
 {
     uint8_t *space = buffer_extend(out, stored__map__get_packed_size(stored));
     if (!space)
@@ -68,20 +70,25 @@ static int pack(const Stored__Map *stored, struct buffer *out, struct error *err
     return 0;
 }
 
-static int pack_heading(const struct map *map, struct buffer *out, struct error *error)
+/* Appends all of the map but its rules. */
+static int pack_header(const struct map *map, struct buffer *out, struct error *error)
 {
     struct arena arena = {0};
     Stored__Map stored = STORED__MAP__INIT;
     stored.format = FORMAT;
     stored.files_key = map->files_key;
     stored.inherited = map->inherited;
-    bool built = store_files(map, &stored, &arena) && store_scopes(map, &stored, &arena);
-    int result = built ? pack(&stored, out, error) : error_no_memory(error);
+    int result;
+    if (store_files(map, &stored, &arena) && store_scopes(map, &stored, &arena))
+        result = append_message(&stored, out, error);
+    else
+        result = error_no_memory(error);
     arena_release(&arena);
     return result;
 }
 
-/* Messages that follow each other read as one, so rules need not all be held at once. */
+/* Appends a Map of one rule. Protobuf reads messages that follow each other as one, so the rules
+ * need not all be held at once. */
 static int pack_rule(const struct map *map, const struct map_rule *rule, struct buffer *out,
                      struct error *error)
 {
@@ -99,7 +106,24 @@ static int pack_rule(const struct map *map, const struct map_rule *rule, struct 
     Stored__Map stored = STORED__MAP__INIT;
     stored.n_rules = 1;
     stored.rules = &(Stored__Rule *){&item};
-    return pack(&stored, out, error);
+    return append_message(&stored, out, error);
+}
+
+static int pack_map(const struct map *map, struct globs *excepts, struct buffer *out,
+                    struct error *error)
+{
+    size_t start = out->size;
+    if (pack_header(map, out, error) < 0)
+        return -1;
+    for (size_t i = 0; i < map->rule_count; i++) {
+        if (map_is_excepted(&map->rules[i], excepts))
+            continue; /* its value must never leave the head */
+        if (pack_rule(map, &map->rules[i], out, error) < 0)
+            return -1;
+    }
+    if (out->size - start > MAP_MAX_BYTES)
+        return error_set(error, MAP_TOO_LARGE);
+    return 0;
 }
 
 int map_encode(const struct map *map, struct buffer *out, struct error *error)
@@ -107,21 +131,16 @@ int map_encode(const struct map *map, struct buffer *out, struct error *error)
     size_t start = out->size;
     struct globs excepts = {0};
     map_collect_globs(map, MAP_EXCEPT, &excepts);
-    int result = pack_heading(map, out, error);
-    for (size_t i = 0; result == 0 && i < map->rule_count; i++)
-        if (!map_is_excepted(&map->rules[i], &excepts)) /* such a value never leaves the head */
-            result = pack_rule(map, &map->rules[i], out, error);
+    int result = pack_map(map, &excepts, out, error);
     if (globs_release(&excepts) < 0)
         result = error_no_memory(error);
-    if (result == 0 && out->size - start > MAP_MAX_BYTES)
-        result = error_set(error, MAP_TOO_LARGE);
     if (result < 0)
         buffer_truncate(out, start);
     return result;
 }
 
-/* One byte more than is asked for, so that bytes can become text in place. */
-static void *allocate(void *arena, size_t size)
+/* Puts a NUL after what is asked for, so that a field of bytes can be used as text in place. */
+static void *allocate_in_arena(void *arena, size_t size)
 {
     char *piece = arena_alloc(arena, size + 1);
     if (piece)
@@ -129,24 +148,25 @@ static void *allocate(void *arena, size_t size)
     return piece;
 }
 
-static void leave(void *arena, void *piece)
+static void free_nothing(void *arena, void *piece)
 {
 }
 
+/* Returns false if the bytes have a NUL among them. */
 static bool load_text(ProtobufCBinaryData bytes, const char **text)
 {
     *text = bytes.len ? (const char *)bytes.data : "";
     return strlen(*text) == bytes.len;
 }
 
-struct loader {
+struct map_loader {
     struct map *map;
     const Stored__Map *stored;
     const char **files; /* by number */
     struct error *error;
 };
 
-static int load_files(struct loader *loader)
+static int load_files(struct map_loader *loader)
 {
     size_t count = loader->stored->n_files;
     loader->files = arena_alloc(&loader->map->arena, (count + 1) * sizeof(char *));
@@ -158,13 +178,13 @@ static int load_files(struct loader *loader)
             return error_set(loader->error, DAMAGED);
         uint64_t identity =
             i < loader->stored->n_file_identities ? loader->stored->file_identities[i] : 0;
-        if (map_identify_file(loader->map, &loader->files[i + 1], identity, loader->error) < 0)
+        if (map_intern_file(loader->map, &loader->files[i + 1], identity, loader->error) < 0)
             return -1;
     }
     return 0;
 }
 
-static int load_scope(struct loader *loader, const Stored__Scope *stored)
+static int load_scope(struct map_loader *loader, const Stored__Scope *stored)
 {
     const char *text;
     if (stored->base.n_unknown_fields)
@@ -173,10 +193,12 @@ static int load_scope(struct loader *loader, const Stored__Scope *stored)
         return error_set(loader->error, DAMAGED);
     struct map_origin origin = {loader->files[stored->file], stored->line};
     struct map_scope *scope = map_add_scope(loader->map, text, origin, loader->error);
-    return scope ? map_number_scope(loader->map, scope, loader->error) : -1;
+    if (!scope)
+        return -1;
+    return map_number_scope(loader->map, scope, loader->error);
 }
 
-static int load_rule(struct loader *loader, const Stored__Rule *stored)
+static int load_rule(struct map_loader *loader, const Stored__Rule *stored)
 {
     if (stored->kind >= MAP_KIND_END || stored->base.n_unknown_fields)
         return error_set(loader->error, NEWER);
@@ -184,19 +206,20 @@ static int load_rule(struct loader *loader, const Stored__Rule *stored)
     rule.reads_original =
         loader->stored->format == 1 ? rule.kind == MAP_TEMPLATE : stored->reads_original;
     if (!load_text(stored->name, &rule.name) || !load_text(stored->value, &rule.value) ||
-        !load_text(stored->separator, &rule.separator) || !load_text(stored->glob, &rule.glob) ||
-        stored->scope > loader->map->scope_count || stored->file > loader->stored->n_files)
+        !load_text(stored->separator, &rule.separator) || !load_text(stored->glob, &rule.glob))
+        return error_set(loader->error, DAMAGED);
+    if (stored->scope > loader->map->scope_count || stored->file > loader->stored->n_files)
         return error_set(loader->error, DAMAGED);
     rule.scope = stored->scope ? loader->map->scopes[stored->scope - 1] : NULL;
     rule.origin = (struct map_origin){loader->files[stored->file], stored->line};
-    return map_adopt(loader->map, &rule, loader->error);
+    return map_adopt_rule(loader->map, &rule, loader->error);
 }
 
-static int load(struct map *map, const void *data, size_t size, struct error *error)
+static int load_map(struct map *map, const void *data, size_t size, struct error *error)
 {
     if (size > MAP_MAX_BYTES)
         return error_set(error, MAP_TOO_LARGE);
-    ProtobufCAllocator allocator = {allocate, leave, &map->arena};
+    ProtobufCAllocator allocator = {allocate_in_arena, free_nothing, &map->arena};
     map->arena.cap = size + UNPACKING_ALLOWANCE;
     const Stored__Map *stored = size ? stored__map__unpack(&allocator, size, data) : NULL;
     map->arena.cap = 0;
@@ -207,20 +230,28 @@ static int load(struct map *map, const void *data, size_t size, struct error *er
 
     map->files_key = stored->files_key;
     map->inherited = stored->inherited;
-    struct loader loader = {.map = map, .stored = stored, .error = error};
-    int result = load_files(&loader);
-    for (size_t i = 0; result == 0 && i < stored->n_scopes; i++)
-        result = load_scope(&loader, stored->scopes[i]);
-    for (size_t i = 0; result == 0 && i < stored->n_rules; i++)
-        result = load_rule(&loader, stored->rules[i]);
-    return result;
+    struct map_loader loader = {.map = map, .stored = stored, .error = error};
+    if (load_files(&loader) < 0)
+        return -1;
+    for (size_t i = 0; i < stored->n_scopes; i++)
+        if (load_scope(&loader, stored->scopes[i]) < 0)
+            return -1;
+    for (size_t i = 0; i < stored->n_rules; i++)
+        if (load_rule(&loader, stored->rules[i]) < 0)
+            return -1;
+    return 0;
 }
 
 struct map *map_decode(const void *data, size_t size, struct error *error)
 {
     struct map *map = map_create();
-    if ((map ? load(map, data, size, error) : error_no_memory(error)) == 0)
-        return map;
-    map_destroy(map);
-    return NULL;
+    if (!map) {
+        error_no_memory(error);
+        return NULL;
+    }
+    if (load_map(map, data, size, error) < 0) {
+        map_destroy(map);
+        return NULL;
+    }
+    return map;
 }

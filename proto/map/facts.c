@@ -1,10 +1,12 @@
+/* The names of the facts' variables. Every variable of a rank's environment is looked up here,
+ * so a name without our prefix is turned away first. */
 #include "proto/map/facts.h"
 
 #include <string.h>
 
 #include "proto/util/text.h"
 
-static const char *const names[FACT_ROLE_SIZE] = {
+static const char *const variable_names[FACT_ROLE_SIZE] = {
     [FACT_RANK] = "RANKENV_RANK",
     [FACT_SIZE] = "RANKENV_SIZE",
     [FACT_LOCAL_RANK] = "RANKENV_LOCAL_RANK",
@@ -27,7 +29,7 @@ static const char *const names[FACT_ROLE_SIZE] = {
 
 const char *fact_name(enum fact fact)
 {
-    return names[fact];
+    return variable_names[fact];
 }
 
 enum fact fact_named(const char *name)
@@ -35,7 +37,7 @@ enum fact fact_named(const char *name)
     if (*name != *OWN_PREFIX || !text_after(name, OWN_PREFIX))
         return FACT_NONE;
     for (enum fact fact = 0; fact < FACT_ROLE_SIZE; fact++)
-        if (strcmp(name, names[fact]) == 0)
+        if (strcmp(name, variable_names[fact]) == 0)
             return fact;
     return text_after(name, FACT_ROLE_SIZE_PREFIX) ? FACT_ROLE_SIZE : FACT_NONE;
 }

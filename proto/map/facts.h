@@ -1,4 +1,6 @@
-/* What a rank knows of itself. A number that its launcher can't give is FACT_UNKNOWN. */
+/* Facts: what a rank knows of itself and its launch, and the RANKENV_ variables that show them
+ * to the program and to templates. A number that the launcher can't give is FACT_UNKNOWN, and
+ * such a text is NULL. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,6 +15,7 @@ enum {
     FACTS_MAX_RANKS = 1 << 24,
 };
 
+/* All that it points to is borrowed. Start from FACTS_NONE, since 0 is a valid number. */
 struct facts {
     const char *launcher;
     const char *host;
@@ -23,9 +26,9 @@ struct facts {
     int32_t local_size;
     int32_t app;
 
-    /* What the ranks agree on. Callers fill in only what map_needs asks for. */
+    /* These may take a rendezvous of the ranks. Callers fill in only what map_needs asks for. */
     const char *root_host;
-    const char *root_addr; /* in figures */
+    const char *root_addr; /* a numeric IPv4 or IPv6 address */
     const char *interface; /* this node's, toward root_addr; may be empty */
     int32_t port;
     int32_t node_rank; /* hosts count in the order of their lowest rank */
@@ -53,7 +56,7 @@ struct facts {
                     .cross_rank = FACT_UNKNOWN,                                                    \
                     .cross_size = FACT_UNKNOWN})
 
-/* The variables that facts appear as. */
+/* Every variable of ours starts with this, whether it is a fact or not. */
 
 #define OWN_PREFIX "RANKENV_"
 #define FACT_ROLE_SIZE_PREFIX "RANKENV_SIZE_"
@@ -81,7 +84,9 @@ enum fact {
     FACT_NONE
 };
 
+/* The name of the fact's variable. `fact` is neither FACT_ROLE_SIZE nor FACT_NONE. */
 const char *fact_name(enum fact fact);
+/* The fact that a variable of this name shows, or FACT_NONE. */
 enum fact fact_named(const char *name);
-/* Whether it follows from a map's roles, and comes from no launcher. */
+/* Whether the fact follows from a map's roles, and comes from no launcher. */
 bool fact_is_of_roles(enum fact fact);

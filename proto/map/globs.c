@@ -1,5 +1,9 @@
-/* The globs share a trie whose edges are bytes and wildcards. A name walks all the paths that fit
- * it together, a byte at a time, so nothing is ever tried twice. */
+/* The globs share a trie whose edges are bytes and wildcards. A name walks all the paths that
+ * fit it together, a byte at a time, so nothing is ever tried twice.
+ *
+ * fnmatch won't do, for two reasons. It must try each glob on each name, so a map of many
+ * variables and many unset globs takes quadratic time, in every rank. And its ? and [...] depend
+ * on the locale, which a program that uses our library may have set. */
 #include "proto/map/globs.h"
 
 #include <string.h>
@@ -7,17 +11,17 @@
 /* A token is a byte, one of these, or FIRST_CLASS plus the offset of a class's text. */
 enum {
     ANY_BYTE = 256,
-    ANY_RUN,
+    STAR,
     FIRST_CLASS
 };
 
-/* Nodes are named by index. The root is 0, which as a link means none. */
-struct node {
+/* Nodes are named by index, since their buffer moves. The root is 0, which as a link means none. */
+struct glob_node {
     uint32_t token;
     uint32_t child;
     uint32_t sibling;
-    uint32_t mark;
-    uint32_t entered; /* the last generation in which a run was reached */
+    uint32_t mark;    /* of the glob that ends here, or 0 */
+    uint32_t entered; /* for a STAR, the last generation that reached it */
 };
 
 int glob_check(const char *glob, struct error *error)
@@ -36,9 +40,9 @@ bool glob_is_plain(const char *glob)
     return !strpbrk(glob, "*?[\\");
 }
 
-static struct node *node_at(const struct globs *globs, uint32_t index)
+static struct glob_node *node_at(const struct globs *globs, uint32_t index)
 {
-    return (struct node *)globs->nodes.data + index;
+    return (struct glob_node *)globs->nodes.data + index;
 }
 
 static const char *class_of(const struct globs *globs, uint32_t token)
@@ -46,40 +50,51 @@ static const char *class_of(const struct globs *globs, uint32_t token)
     return buffer_text(&globs->classes) + (token - FIRST_CLASS);
 }
 
+static bool is_negated(const char *class)
+{
+    return class[1] == '!' || class[1] == '^';
+}
+
 /* The length of the "[...]" at `text`, or 0 if there is none. */
 static size_t class_length(const char *text)
 {
     if (*text != '[')
         return 0;
-    const char *first = text + 1 + (text[1] == '!' || text[1] == '^');
-    const char *end = *first ? strchr(first + 1, ']') : NULL;
+    const char *first = text + 1 + is_negated(text);
+    if (!*first)
+        return 0;
+    /* A "]" that comes first is a member. */
+    const char *end = strchr(first + 1, ']');
     return end ? (size_t)(end - text) + 1 : 0;
 }
 
 static bool class_has(const char *class, unsigned char byte)
 {
-    bool negated = class[1] == '!' || class[1] == '^';
+    bool negated = is_negated(class);
     const unsigned char *next = (const unsigned char *)class + 1 + negated;
     do {
         unsigned char low = *next;
-        next += next[1] == '-' && next[2] != ']' ? 2 : 0;
+        if (next[1] == '-' && next[2] != ']')
+            next += 2;
         if (byte >= low && byte <= *next)
             return !negated;
-    } while (*++next != ']');
+        next++;
+    } while (*next != ']');
     return negated;
 }
 
+/* This and the next two return the child's index, or 0 if memory runs out. */
 static uint32_t add_child(struct globs *globs, uint32_t parent, uint32_t token)
 {
-    uint32_t index = (uint32_t)(globs->nodes.size / sizeof(struct node));
-    struct node node = {.token = token, .sibling = node_at(globs, parent)->child};
+    uint32_t index = (uint32_t)(globs->nodes.size / sizeof(struct glob_node));
+    struct glob_node node = {.token = token, .sibling = node_at(globs, parent)->child};
     if (globs->classes.failed || buffer_append(&globs->nodes, &node, sizeof node) < 0)
         return 0;
     node_at(globs, parent)->child = index;
     return index;
 }
 
-static uint32_t descend(struct globs *globs, uint32_t parent, uint32_t token)
+static uint32_t find_or_add_child(struct globs *globs, uint32_t parent, uint32_t token)
 {
     for (uint32_t i = node_at(globs, parent)->child; i; i = node_at(globs, i)->sibling)
         if (node_at(globs, i)->token == token)
@@ -87,8 +102,8 @@ static uint32_t descend(struct globs *globs, uint32_t parent, uint32_t token)
     return add_child(globs, parent, token);
 }
 
-static uint32_t descend_class(struct globs *globs, uint32_t parent, const char *class,
-                              size_t length)
+static uint32_t find_or_add_class(struct globs *globs, uint32_t parent, const char *class,
+                                  size_t length)
 {
     for (uint32_t i = node_at(globs, parent)->child; i; i = node_at(globs, i)->sibling) {
         uint32_t token = node_at(globs, i)->token;
@@ -102,18 +117,26 @@ static uint32_t descend_class(struct globs *globs, uint32_t parent, const char *
 
 void globs_add(struct globs *globs, const char *glob, uint32_t mark)
 {
-    if (!globs->nodes.size && buffer_append(&globs->nodes, &(struct node){0}, sizeof(struct node)))
+    struct glob_node root = {0};
+    if (globs_are_empty(globs) && buffer_append(&globs->nodes, &root, sizeof root) < 0)
         return;
     uint32_t at = 0;
-    for (size_t length; *glob; glob += length) {
-        if ((length = class_length(glob))) {
-            at = descend_class(globs, at, glob, length);
+    while (*glob) {
+        size_t length = class_length(glob);
+        if (length > 0) {
+            at = find_or_add_class(globs, at, glob, length);
+            glob += length;
         } else if (*glob == '*') {
-            length = strspn(glob, "*");
-            at = descend(globs, at, ANY_RUN);
+            at = find_or_add_child(globs, at, STAR);
+            glob += strspn(glob, "*");
+        } else if (*glob == '?') {
+            at = find_or_add_child(globs, at, ANY_BYTE);
+            glob++;
         } else {
-            length = *glob == '\\' && glob[1] ? 2 : 1;
-            at = descend(globs, at, *glob == '?' ? ANY_BYTE : (unsigned char)glob[length - 1]);
+            if (*glob == '\\' && glob[1])
+                glob++;
+            at = find_or_add_child(globs, at, (unsigned char)*glob);
+            glob++;
         }
         if (!at)
             return;
@@ -128,21 +151,21 @@ void globs_add_all(struct globs *globs, const char *const *list)
         globs_add(globs, *list, 1);
 }
 
-static void activate(struct globs *globs, uint32_t index)
+static void add_active(struct globs *globs, uint32_t index)
 {
     buffer_append(&globs->active, &index, sizeof index);
 }
 
-/* A run may be empty, so reaching a node reaches the run after it too. A run that was reached
- * stays active to the end of the name, and isn't listed again. */
-static void enter(struct globs *globs, uint32_t index)
+/* A "*" may match nothing, so reaching a node reaches the STAR after it too. A STAR that was
+ * reached stays active to the end of the name, and isn't listed again. */
+static void enter_node(struct globs *globs, uint32_t index)
 {
-    activate(globs, index);
+    add_active(globs, index);
     for (uint32_t i = node_at(globs, index)->child; i; i = node_at(globs, i)->sibling) {
-        struct node *child = node_at(globs, i);
-        if (child->token == ANY_RUN && child->entered != globs->generation) {
+        struct glob_node *child = node_at(globs, i);
+        if (child->token == STAR && child->entered != globs->generation) {
             child->entered = globs->generation;
-            activate(globs, i);
+            add_active(globs, i);
         }
     }
 }
@@ -157,18 +180,19 @@ static uint32_t active_at(const struct globs *globs, size_t position)
     return ((const uint32_t *)globs->active.data)[position];
 }
 
-static void step(struct globs *globs, unsigned char byte)
+/* Replaces the active nodes with those that `byte` leads to from them. */
+static void advance_by_byte(struct globs *globs, unsigned char byte)
 {
     size_t count = active_count(globs);
     for (size_t position = 0; position < count; position++) {
         uint32_t index = active_at(globs, position);
-        if (node_at(globs, index)->token == ANY_RUN)
-            activate(globs, index);
+        if (node_at(globs, index)->token == STAR)
+            add_active(globs, index);
         for (uint32_t i = node_at(globs, index)->child; i; i = node_at(globs, i)->sibling) {
             uint32_t token = node_at(globs, i)->token;
             if (token == byte || token == ANY_BYTE ||
                 (token >= FIRST_CLASS && class_has(class_of(globs, token), byte)))
-                enter(globs, i);
+                enter_node(globs, i);
         }
     }
     buffer_consume(&globs->active, count * sizeof(uint32_t));
@@ -180,14 +204,15 @@ uint32_t globs_match(struct globs *globs, const char *name)
         return 0;
     globs->generation++;
     buffer_truncate(&globs->active, 0);
-    enter(globs, 0);
+    enter_node(globs, 0);
     for (; *name && active_count(globs) > 0; name++)
-        step(globs, (unsigned char)*name);
+        advance_by_byte(globs, (unsigned char)*name);
 
     uint32_t mark = 0;
     for (size_t position = 0; position < active_count(globs); position++) {
-        const struct node *node = node_at(globs, active_at(globs, position));
-        mark = node->mark > mark ? node->mark : mark;
+        const struct glob_node *node = node_at(globs, active_at(globs, position));
+        if (node->mark > mark)
+            mark = node->mark;
     }
     return mark;
 }

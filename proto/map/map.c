@@ -1,9 +1,11 @@
-/* Holds rules. Every way into a map ends at map_adopt, so all of them have been checked. */
+/* Checks and holds a map's rules. Every way into a map ends at map_adopt_rule, so all other code
+ * may take the rules to be valid. */
 #include "proto/map/map.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "proto/map/facts.h"
 #include "proto/map/map.private.h"
@@ -11,14 +13,18 @@
 #include "proto/map/template.h"
 #include "proto/util/array.h"
 
-static const struct kind {
+enum {
+    MAX_NAME_SHOWN = 80
+};
+
+static const struct kind_info {
     const char *name;
     enum {
         NAMES_NOTHING,
         NAMES_VARIABLE,
         NAMES_GLOB,
         NAMES_ROLE
-    } names;
+    } names; /* what the rule's `name` is */
     bool global;
 } kinds[MAP_KIND_END] = {
     [MAP_SET] = {"set", NAMES_VARIABLE, false},
@@ -70,12 +76,14 @@ void map_destroy(struct map *map)
 
 int map_blame(struct map_origin origin, struct error *error)
 {
-    if (origin.file && !origin.line)
-        return error_set(error, "%s: %s", origin.file, error->text);
-    return origin.file ? error_set(error, "%s:%u: %s", origin.file, origin.line, error->text) : -1;
+    if (!origin.file)
+        return -1;
+    if (!origin.line)
+        return error_prefix(error, "%s: ", origin.file);
+    return error_prefix(error, "%s:%u: ", origin.file, origin.line);
 }
 
-static int charge(struct map *map, size_t bytes, struct error *error)
+static int count_text_bytes(struct map *map, size_t bytes, struct error *error)
 {
     if (bytes > MAP_MAX_BYTES - map->text_bytes)
         return error_set(error, MAP_TOO_LARGE);
@@ -83,14 +91,14 @@ static int charge(struct map *map, size_t bytes, struct error *error)
     return 0;
 }
 
-int map_identify_file(struct map *map, const char **file, uint64_t identity, struct error *error)
+int map_intern_file(struct map *map, const char **file, uint64_t identity, struct error *error)
 {
     if (!*file)
         return 0;
     struct map_file *known = table_get(&map->files, *file);
     if (!known) {
         size_t size = strlen(*file) + 1;
-        if (charge(map, size, error) < 0)
+        if (count_text_bytes(map, size, error) < 0)
             return -1;
         known = arena_alloc(&map->arena, sizeof *known + size);
         if (!known)
@@ -107,15 +115,12 @@ int map_identify_file(struct map *map, const char **file, uint64_t identity, str
     return 0;
 }
 
-int map_intern_file(struct map *map, const char **file, struct error *error)
-{
-    return map_identify_file(map, file, 0, error);
-}
-
 struct map_scope *map_add_scope(struct map *map, const char *text, struct map_origin origin,
                                 struct error *error)
 {
-    if (charge(map, strlen(text), error) < 0 || map_intern_file(map, &origin.file, error) < 0)
+    if (count_text_bytes(map, strlen(text), error) < 0)
+        return NULL;
+    if (map_intern_file(map, &origin.file, 0, error) < 0)
         return NULL;
     struct map_scope *scope = arena_alloc(&map->arena, sizeof *scope);
     char *copy = arena_strdup(&map->arena, text);
@@ -124,7 +129,9 @@ struct map_scope *map_add_scope(struct map *map, const char *text, struct map_or
         return NULL;
     }
     *scope = (struct map_scope){.text = copy, .origin = origin};
-    return scope_tidy(copy, error) < 0 ? NULL : scope;
+    if (scope_normalize(copy, error) < 0)
+        return NULL;
+    return scope;
 }
 
 int map_number_scope(struct map *map, struct map_scope *scope, struct error *error)
@@ -147,56 +154,62 @@ static int check_variable(const struct map_rule *rule, struct error *error)
     size_t length = strcspn(rule->name, "=");
     if (rule->name[length])
         return error_set(error, "a variable's name can't have = in it, as %.*s= has",
-                         length > 80 ? 80 : (int)length, rule->name);
+                         (int)MIN(length, MAX_NAME_SHOWN), rule->name);
     if (!length)
         return error_set(error, "a variable needs a name before the =");
     if (fact_named(rule->name) != FACT_NONE)
         return error_set(error, "%.80s is a fact, which no rule can change; use another name",
                          rule->name);
-    size_t size = length + strlen(rule->value) + 2;
+    size_t size = map_variable_size(length, strlen(rule->value));
     if (size > MAP_MAX_VARIABLE_LENGTH)
         return error_set(error, MAP_TOO_LONG, rule->name, size);
     if (strlen(rule->separator) > MAP_MAX_SEPARATOR_LENGTH)
         return error_set(error, MAP_SEPARATOR_TOO_LONG);
     if (map_rule_expands(rule) && template_scan(rule->value, NULL, NULL, error) < 0)
-        return error_set(error, "%s %.80s: %s", kinds[rule->kind].name, rule->name, error->text);
+        return error_prefix(error, "%s %.80s: ", kinds[rule->kind].name, rule->name);
     return 0;
 }
 
-static bool has_stray_text(const struct map_rule *rule)
+/* Whether the rule has a field set that its kind doesn't use. */
+static bool has_stray_field(const struct map_rule *rule)
 {
-    const struct kind *kind = &kinds[rule->kind];
-    bool may_expand = rule->kind == MAP_SET || rule->kind == MAP_DEFAULT ||
-                      rule->kind == MAP_PREPEND || rule->kind == MAP_APPEND;
-    return (*rule->name && kind->names == NAMES_NOTHING) || (rule->expands && !may_expand) ||
-           (rule->reads_original && rule->kind != MAP_TEMPLATE) ||
-           (*rule->value && !map_kind_has_value(rule->kind)) ||
-           (*rule->separator && rule->kind != MAP_PREPEND && rule->kind != MAP_APPEND) ||
-           (*rule->glob && rule->kind != MAP_FORWARD);
+    enum map_kind kind = rule->kind;
+    bool may_expand = kind == MAP_SET || kind == MAP_DEFAULT || map_kind_extends_list(kind);
+    if (*rule->name && kinds[kind].names == NAMES_NOTHING)
+        return true;
+    if (*rule->value && !map_kind_has_value(kind))
+        return true;
+    if (*rule->separator && !map_kind_extends_list(kind))
+        return true;
+    if (*rule->glob && kind != MAP_FORWARD)
+        return true;
+    if (rule->expands && !may_expand)
+        return true;
+    return rule->reads_original && kind != MAP_TEMPLATE;
 }
 
 static int check_rule(const struct map_rule *rule, struct error *error)
 {
     if (rule->kind < MAP_SET || rule->kind >= MAP_KIND_END)
         return error_set(error, "there is no kind of rule with the number %u", rule->kind);
-    const struct kind *kind = &kinds[rule->kind];
-    if (has_stray_text(rule))
+    const struct kind_info *kind = &kinds[rule->kind];
+    if (has_stray_field(rule))
         return error_set(error, "a %s rule was given more than it takes", kind->name);
     switch (kind->names) {
     case NAMES_VARIABLE:
         return check_variable(rule, error);
     case NAMES_GLOB:
-        return glob_check(rule->name, error) < 0
-                   ? error_set(error, "%s: %s", kind->name, error->text)
-                   : 0;
+        if (glob_check(rule->name, error) < 0)
+            return error_prefix(error, "%s: ", kind->name);
+        return 0;
     case NAMES_ROLE:
-        return role_check(rule->name, rule->value, error);
+        return scope_check_role(rule->name, rule->value, error);
     default:
         return 0;
     }
 }
 
-static int note_read(void *arg, const char *name, struct error *error)
+static int record_read_name(void *arg, const char *name, struct error *error)
 {
     struct map *map = arg;
     if (table_get(&map->reads, name))
@@ -209,13 +222,15 @@ static int note_read(void *arg, const char *name, struct error *error)
     return 0;
 }
 
-int map_adopt(struct map *map, const struct map_rule *rule, struct error *error)
+int map_adopt_rule(struct map *map, const struct map_rule *rule, struct error *error)
 {
     if (map->rule_count == MAP_MAX_RULES)
         return error_set(error, "the map is over the limit of 100,000 rules");
     size_t bytes =
         strlen(rule->name) + strlen(rule->value) + strlen(rule->separator) + strlen(rule->glob);
-    if (check_rule(rule, error) < 0 || charge(map, bytes, error) < 0)
+    if (check_rule(rule, error) < 0)
+        return -1;
+    if (count_text_bytes(map, bytes, error) < 0)
         return -1;
     struct map_rule *rules =
         array_with_room(map->rules, map->rule_count, &map->rules_allocated, sizeof *rules);
@@ -225,17 +240,19 @@ int map_adopt(struct map *map, const struct map_rule *rule, struct error *error)
 
     bool unscoped = map_kind_is_global(rule->kind) || rule->kind == MAP_FALLBACK;
     struct map_scope *scope = unscoped ? NULL : rule->scope;
-    if ((map_rule_expands(rule) && template_scan(rule->value, note_read, map, error) < 0) ||
-        (scope && map_number_scope(map, scope, error) < 0))
+    if (map_rule_expands(rule) && template_scan(rule->value, record_read_name, map, error) < 0)
+        return -1;
+    if (scope && map_number_scope(map, scope, error) < 0)
         return -1;
     rules[map->rule_count] = *rule;
     rules[map->rule_count++].scope = scope;
     map->kinds |= 1U << rule->kind;
-    map->has_app_role |= rule->kind == MAP_ROLE && role_apps(rule->value);
+    map->has_app_role |= rule->kind == MAP_ROLE && scope_role_apps(rule->value);
     return 0;
 }
 
-static bool own(struct map *map, const char **text)
+/* Replaces *text with the map's own copy, and NULL with "". Returns false if memory runs out. */
+static bool copy_into_arena(struct map *map, const char **text)
 {
     *text = *text && **text ? arena_strdup(&map->arena, *text) : "";
     return *text;
@@ -244,12 +261,12 @@ static bool own(struct map *map, const char **text)
 int map_add(struct map *map, const struct map_rule *rule, struct error *error)
 {
     struct map_rule copy = *rule;
-    if (!own(map, &copy.name) || !own(map, &copy.value) || !own(map, &copy.separator) ||
-        !own(map, &copy.glob))
+    if (!copy_into_arena(map, &copy.name) || !copy_into_arena(map, &copy.value) ||
+        !copy_into_arena(map, &copy.separator) || !copy_into_arena(map, &copy.glob))
         return error_no_memory(error);
-    if (map_intern_file(map, &copy.origin.file, error) < 0)
+    if (map_intern_file(map, &copy.origin.file, 0, error) < 0)
         return -1;
-    return map_adopt(map, &copy, error);
+    return map_adopt_rule(map, &copy, error);
 }
 
 struct map_scope *map_add_inner_scope(struct map *map, const struct map_scope *outer,
@@ -260,29 +277,46 @@ struct map_scope *map_add_inner_scope(struct map *map, const struct map_scope *o
         return map_add_scope(map, text, origin, error);
     struct buffer both = {0};
     struct map_scope *scope = NULL;
-    /* On its own first, so that "=1" or ",1" can't pass as the end of the outer scope. */
+    /* The text is checked on its own first, so that "=1" or ",1" can't pass as the end of the outer
+     * scope. */
     if (buffer_add_text(&both, text) < 0) {
         error_no_memory(error);
-    } else if (scope_tidy(both.data, error) == 0) {
-        buffer_truncate(&both, 0);
-        if (buffer_format(&both, "%s %s", outer->text, text) < 0)
-            error_no_memory(error);
-        else
-            scope = map_add_scope(map, both.data, origin, error);
+        goto out;
     }
+    if (scope_normalize(both.data, error) < 0)
+        goto out;
+    buffer_truncate(&both, 0);
+    if (buffer_format(&both, "%s %s", outer->text, text) < 0) {
+        error_no_memory(error);
+        goto out;
+    }
+    scope = map_add_scope(map, both.data, origin, error);
+out:
     buffer_release(&both);
     return scope;
 }
 
+static int copy_files(struct map *map, const struct map *more, struct error *error)
+{
+    size_t cursor = 0;
+    const struct map_file *file;
+    while ((file = table_next(&more->files, &cursor))) {
+        const char *name = file->name;
+        if (map_intern_file(map, &name, file->identity, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Adds the rules of `more`, within the scope `outer` unless that is NULL. The identity of a file
+ * covers its scope, so it is kept only where the scope stays the same. */
 static int extend_within(struct map *map, const struct map *more, struct map_scope *outer,
                          struct error *error)
 {
     size_t first_scope = map->scope_count;
     size_t rule_count = more->rule_count;
-    size_t cursor = 0;
-    for (const struct map_file *file; !outer && (file = table_next(&more->files, &cursor));)
-        if (map_identify_file(map, &(const char *){file->name}, file->identity, error) < 0)
-            return -1;
+    if (!outer && copy_files(map, more, error) < 0)
+        return -1;
     for (size_t i = 0, count = more->scope_count; i < count; i++) {
         const struct map_scope *theirs = more->scopes[i];
         struct map_scope *scope =
@@ -309,7 +343,9 @@ int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct
     char text[sizeof "app=4294967295"];
     snprintf(text, sizeof text, "app=%u", app);
     struct map_scope *scope = map_add_scope(map, text, (struct map_origin){0}, error);
-    return scope ? extend_within(map, more, scope, error) : -1;
+    if (!scope)
+        return -1;
+    return extend_within(map, more, scope, error);
 }
 
 void map_mark_inherited(struct map *map)
@@ -360,7 +396,9 @@ unsigned map_needs(const struct map *map)
         [FACT_CROSS_RANK] = MAP_NEEDS_CROSS,
         [FACT_CROSS_SIZE] = MAP_NEEDS_CROSS,
     };
-    unsigned needs = map->counts_roles && map->has_app_role ? MAP_NEEDS_APP_SIZES : 0;
+    unsigned needs = 0;
+    if (map->counts_roles && map->has_app_role)
+        needs |= MAP_NEEDS_APP_SIZES;
     if (map->names_hosts)
         needs |= MAP_NEEDS_HOST_NAMES;
     for (enum fact fact = 0; fact < FACT_ROLE_SIZE; fact++)
@@ -385,7 +423,7 @@ int map_describe_scope(const struct map *map, size_t scope, struct buffer *out)
 
 void map_collect_globs(const struct map *map, enum map_kind kind, struct globs *globs)
 {
-    if (!map_has(map, kind))
+    if (!map_has_kind(map, kind))
         return;
     for (size_t i = 0; i < map->rule_count; i++)
         if (map->rules[i].kind == kind)

@@ -1,4 +1,8 @@
-/* A map: an ordered list of rules, and the bytes that it travels and is stored as. */
+/* A map: an ordered list of rules, and the bytes that it travels and is stored as.
+ *
+ * A map owns its rules, its scopes and all their text, and copies what it is given. Functions that
+ * return an int give 0, or -1 with the error set, unless they say otherwise. Most code that builds
+ * a map wants reader.h, which also captures forwarded values and tracks scope and separator. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,77 +16,13 @@
 enum {
     MAP_MAX_BYTES = 16 * 1024 * 1024, /* encoded */
     MAP_MAX_RULES = 100000,
+    MAP_MAX_VARIABLE_LENGTH = EXEC_MAX_STRING_LENGTH, /* "NAME=VALUE" and its NUL */
+    MAP_MAX_SEPARATOR_LENGTH = 64,
     MAP_ID_LENGTH = 16, /* of the random id that a map gets when it is published */
-};
-
-/* Facts that cost something to learn, and are worked out only for a map that uses them. */
-enum map_need {
-    MAP_NEEDS_ROOT_HOST = 1 << 0,
-    MAP_NEEDS_PORT = 1 << 1,
-    MAP_NEEDS_NODES = 1 << 2, /* node_rank and nodes */
-    MAP_NEEDS_APP_SIZES = 1 << 3,
-    MAP_NEEDS_ROOT_ADDR = 1 << 4,
-    MAP_NEEDS_INTERFACE = 1 << 5,
-    MAP_NEEDS_CROSS = 1 << 6, /* cross_rank and cross_size */
-    MAP_NEEDS_HOST_NAMES = 1 << 7,
 };
 
 /* The first line of a map file that we write. */
 #define MAP_FILE_HEADING "# rankenv-map 2\n"
-
-struct map;
-
-struct map *map_create(void);
-void map_destroy(struct map *map);
-
-int map_encode(const struct map *map, struct buffer *out, struct error *error);
-/* Checks everything: the bytes may come from anywhere. Keeps no pointer into them. */
-struct map *map_decode(const void *data, size_t size, struct error *error);
-
-/* Adds the rules of `more` after the map's own. */
-int map_extend(struct map *map, const struct map *more, struct error *error);
-/* The same, but limits them to the ranks of one app. What holds for a whole map still does. */
-int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct error *error);
-/* Removes the rules of `outer` that `inner`, which applies after it, says anew: those from a file
- * that both have read, and if `outer` is inherited, those that `inner` repeats or overwrites.
- * A rule stays if a later one of `outer`, or of the maps `between`, reads its variable. Returns
- * whether any went, or -1. */
-int map_supersede(struct map *outer, const struct map *inner, const struct map *const *between,
-                  size_t between_count, struct error *error);
-/* After that: removes the rules of `inner` that would extend a value once more as `outer` does. */
-int map_drop_repeats(const struct map *outer, struct map *inner, struct error *error);
-/* Whether the rules of both in one map would do what the two do in turn. */
-bool map_can_join(const struct map *outer, const struct map *inner);
-/* Marks a map that a job has from the shell or job that submitted it. */
-void map_mark_inherited(struct map *map);
-/* Equal for maps whose command lines named the same files; 0 if it named none. */
-uint64_t map_files_key(const struct map *map);
-void map_set_files_key(struct map *map, uint64_t key);
-/* Appends a map file that reads back as the same rules. */
-int map_to_text(const struct map *map, struct buffer *out, struct error *error);
-
-/* Whether it was read from any, even if they had no rules. */
-bool map_has_files(const struct map *map);
-size_t map_rule_count(const struct map *map);
-/* The enum map_need bits, the same for every rank. */
-unsigned map_needs(const struct map *map);
-/* Whether a rule of the map reads this variable. */
-bool map_reads(const struct map *map, const char *name);
-
-/* The scopes that limit some rule, numbered from 0. */
-size_t map_scope_count(const struct map *map);
-/* Appends the scope and where it stands, as "train.env:7: role=server". */
-int map_describe_scope(const struct map *map, size_t scope, struct buffer *out);
-
-/* The rules of a map, for code that builds or shows one. Most builders want reader.h, which also
- * captures forwarded values and keeps track of scope and separator. */
-
-enum {
-    MAP_MAX_VARIABLE_LENGTH = EXEC_MAX_STRING_LENGTH, /* "NAME=VALUE" and its NUL */
-    MAP_MAX_SEPARATOR_LENGTH = 64,
-};
-
-#define MAP_SEPARATOR_TOO_LONG "the separator is over the limit of 64 bytes"
 
 /* These numbers are stored: never change one. */
 enum map_kind {
@@ -102,18 +42,19 @@ enum map_kind {
     MAP_KIND_END
 };
 
+/* Where a rule or a scope was written. */
 struct map_origin {
     const char *file; /* NULL for the command line */
     uint32_t line;    /* 0 for the file as a whole */
 };
 
 struct map_scope {
-    const char *text;
+    const char *text; /* as scope_normalize leaves it */
     struct map_origin origin;
-    size_t number; /* counts from 1 once it limits a rule */
+    size_t number; /* counts from 1 once it limits a rule, and is 0 until then */
 };
 
-/* Text that a kind doesn't use is "". It may be given as NULL. */
+/* Text that a kind doesn't use is "". It may be given to map_add as NULL. */
 struct map_rule {
     enum map_kind kind;
     const char *name;        /* a variable, a glob or a role */
@@ -126,6 +67,31 @@ struct map_rule {
     bool reads_original; /* a template that sees the environment as it was before the map */
 };
 
+/* What the rules did to one variable, as eval.h reports it. */
+struct map_change {
+    const char *name;
+    const char *value; /* NULL where it was removed */
+    /* A set, unset or clean holds for every rank, so the old value can matter to none. */
+    bool unconditional;
+    const struct map_rule *rule; /* the last that changed it; NULL for a fact */
+    /* Not NULL if rules have added to the value: its list's separator, or "" for plain text. */
+    const char *separator;
+    const char *kept; /* then what they added to: the old value or its default; may be NULL */
+};
+
+/* Facts that cost something to learn, and are worked out only for a map that uses them. */
+enum map_need {
+    MAP_NEEDS_ROOT_HOST = 1 << 0,
+    MAP_NEEDS_PORT = 1 << 1,
+    MAP_NEEDS_NODES = 1 << 2, /* node_rank and nodes */
+    MAP_NEEDS_APP_SIZES = 1 << 3,
+    MAP_NEEDS_ROOT_ADDR = 1 << 4,
+    MAP_NEEDS_INTERFACE = 1 << 5,
+    MAP_NEEDS_CROSS = 1 << 6, /* cross_rank and cross_size */
+    MAP_NEEDS_HOST_NAMES = 1 << 7,
+};
+
+/* Whether the rule's value is a template. */
 static inline bool map_rule_expands(const struct map_rule *rule)
 {
     return rule->expands || rule->kind == MAP_TEMPLATE;
@@ -134,20 +100,77 @@ static inline bool map_rule_expands(const struct map_rule *rule)
 /* "set", "default" and so on. */
 const char *map_kind_name(enum map_kind kind);
 bool map_kind_has_value(enum map_kind kind);
-/* Whether it holds for the whole map, whatever scope it stands in. */
+/* Whether such a rule holds for the whole map, whatever scope it stands in. */
 bool map_kind_is_global(enum map_kind kind);
 
-/* These check and copy. Their errors don't say where the rule stands, and never show a value. */
+/* Puts "FILE:LINE: " before the error's text if the origin has a file. Returns -1. */
+int map_blame(struct map_origin origin, struct error *error);
+
+/* Building a map. */
+
+struct map;
+
+/* Returns an empty map, or NULL if memory runs out. */
+struct map *map_create(void);
+/* Accepts NULL. */
+void map_destroy(struct map *map);
+
+/* These three check what they are given. Their errors don't say where the rule stands, and never
+ * show a value. The first two return a scope for the map's rules to use, or NULL. */
 struct map_scope *map_add_scope(struct map *map, const char *text, struct map_origin origin,
                                 struct error *error);
-/* What both `outer`, which may be NULL, and `text` allow. */
+/* The scope of the ranks that both `outer`, which may be NULL, and `text` allow. */
 struct map_scope *map_add_inner_scope(struct map *map, const struct map_scope *outer,
                                       const char *text, struct map_origin origin,
                                       struct error *error);
 int map_add(struct map *map, const struct map_rule *rule, struct error *error);
 
-/* Valid until the next rule is added. */
-const struct map_rule *map_rule_at(const struct map *map, size_t index);
+/* Adds the rules of `more` after the map's own. */
+int map_extend(struct map *map, const struct map *more, struct error *error);
+/* The same, but limits them to the ranks of one app. Global rules stay global. */
+int map_extend_app(struct map *map, const struct map *more, uint32_t app, struct error *error);
+/* Marks a map that a job has from the shell or job that submitted it. */
+void map_mark_inherited(struct map *map);
+void map_set_files_key(struct map *map, uint64_t key);
 
-/* Puts "FILE:LINE: " before the error's text if the origin has a file. Returns -1. */
-int map_blame(struct map_origin origin, struct error *error);
+/* What a map tells about itself. */
+
+/* Equal for maps whose command lines named the same files; 0 if it named none. */
+uint64_t map_files_key(const struct map *map);
+/* Whether it was read from any files, even if they had no rules. */
+bool map_has_files(const struct map *map);
+size_t map_rule_count(const struct map *map);
+/* The rule is valid until the next is added. */
+const struct map_rule *map_rule_at(const struct map *map, size_t index);
+/* The enum map_need bits, which are the same for every rank. */
+unsigned map_needs(const struct map *map);
+/* Whether a template of the map reads this variable. */
+bool map_reads(const struct map *map, const char *name);
+/* Counts the scopes that limit some rule. Callers number them from 0. */
+size_t map_scope_count(const struct map *map);
+/* Appends the scope and where it stands, as "train.env:7: role=server". Returns as buffer_format.
+ */
+int map_describe_scope(const struct map *map, size_t scope, struct buffer *out);
+
+/* A map as bytes, in encoding.c, and as text, in writer.c. */
+
+/* Appends the map's bytes, or on failure nothing. */
+int map_encode(const struct map *map, struct buffer *out, struct error *error);
+/* Returns a new map, or NULL. It checks everything, since the bytes may come from anywhere, and
+ * keeps no pointer into them. */
+struct map *map_decode(const void *data, size_t size, struct error *error);
+/* Appends a map file that reads back as the same rules. */
+int map_to_text(const struct map *map, struct buffer *out, struct error *error);
+
+/* Maps that apply in turn, `outer` before `inner`, in supersede.c. */
+
+/* Removes the rules of `outer` that `inner` gives again: those from a file that both have read, and
+ * if `outer` is inherited, those that `inner` repeats or overwrites. A rule stays if a later one of
+ * `outer`, or of the maps `between`, reads its variable. Returns 1 if it removed any, 0 or -1. */
+int map_supersede(struct map *outer, const struct map *inner, const struct map *const *between,
+                  size_t between_count, struct error *error);
+/* To be called after that: removes the rules of `inner` that would extend a value once more, as
+ * `outer` has done. Returns the same. */
+int map_drop_repeats(const struct map *outer, struct map *inner, struct error *error);
+/* Whether the rules of both in one map would do what the two do in turn. */
+bool map_can_join(const struct map *outer, const struct map *inner);

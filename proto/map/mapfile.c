@@ -1,10 +1,19 @@
-/* Map files: .env files, with rules as lines and scopes as sections. Values are read in value.c.
- * An error never quotes a line, because a stray line is often the rest of somebody's key. */
+/* Splits a file into statements; value.c reads the names and values in them. People give us
+ * files that were written for shells and other tools, so much of this recognises their syntax,
+ * to accept it or to say what to do. An error never quotes a line, because a stray line is often
+ * the rest of somebody's key.
+ *
+ * Tests such as strchr("\n#", byte) also hold for the NUL at the end of the text, and the code
+ * relies on that. */
+#include "proto/map/mapfile.h"
+
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/map/reading.h"
+#include "proto/map/builder.h"
+#include "proto/map/formats.h"
 #include "proto/map/template.h"
 #include "proto/map/value.h"
 #include "proto/util/suggest.h"
@@ -13,73 +22,130 @@
 
 #define JSON_REMEDY "for JSON, put --format json before the file"
 #define HEADING_START "# rankenv-map "
+/* How to know the files that version 1 left for people to edit; see read_version. */
+#define VERSION_1_JOB_START "# This job's environment; see rankenv-map(5). Once you edit"
+#define VERSION_1_DRAFT_GLOB "/*/rankenv-??????.env"
 
 enum {
-    VERSION = 2
+    VERSION = 2 /* of map files, as in MAP_FILE_HEADING */
 };
 
-struct parser {
-    struct map_reader *reader;
-    struct scanner scanner;
+const struct map_word map_words[] = {
+    {"set", NULL, "NAME=VALUE", "set it, verbatim; NAME=VALUE alone does the same",
+     MAP_TAKES_ASSIGNMENT, MAP_SET},
+    {"default", NULL, "NAME=VALUE", "set it unless the rank has it", MAP_TAKES_ASSIGNMENT,
+     MAP_DEFAULT},
+    {"unset", NULL, "GLOB", "remove it", MAP_TAKES_NAMES, MAP_UNSET},
+    {"prepend", NULL, "NAME=VALUE", "put VALUE before the node's own list", MAP_TAKES_ASSIGNMENT,
+     MAP_PREPEND},
+    {"append", NULL, "NAME=VALUE", "put VALUE after it", MAP_TAKES_ASSIGNMENT, MAP_APPEND},
+    {"separator", NULL, "TEXT", "use this for \":\" in the lists after it", MAP_TAKES_TEXT, 0},
+    {"forward", "-x", "NAME|GLOB", "copy this shell's value", MAP_TAKES_NAMES, MAP_FORWARD},
+    {"except", NULL, "GLOB", "leave this out of forwarded globs", MAP_TAKES_NAMES, MAP_EXCEPT},
+    {"template", NULL, "NAME=TEXT", "expand $VAR, ${VAR:-TEXT} and $RANKENV_RANK per rank",
+     MAP_TAKES_ASSIGNMENT, MAP_TEMPLATE},
+    {"templates", NULL, "original|current", "whether later templates see what earlier rules did",
+     MAP_TAKES_TEXT, 0},
+    {"fallback", NULL, "NAME=VALUE", "what $NAME means where the rank lacks it",
+     MAP_TAKES_ASSIGNMENT, MAP_FALLBACK},
+    {"clean", NULL, NULL, "start from only the basics and what MPI needs", MAP_TAKES_NOTHING,
+     MAP_CLEAN},
+    {"keep", NULL, "GLOB", "spare this from --clean", MAP_TAKES_NAMES, MAP_KEEP},
+    {"on", NULL, "SCOPE", "limit later rules: rank= local-rank= host= role= app= all",
+     MAP_TAKES_TEXT, 0},
+    {"role", NULL, "NAME=RANKS", "name ranks: server=0-1, worker=2-, worker=app:1",
+     MAP_TAKES_ASSIGNMENT, MAP_ROLE},
+    {"env", NULL, "NAME", "MXNet's spelling of --forward", MAP_TAKES_NAMES, MAP_FORWARD},
+    {"env-server", NULL, "NAME:VALUE", "set it for the role server", MAP_TAKES_TEXT, 0},
+    {"env-worker", NULL, "NAME:VALUE", "set it for the role worker", MAP_TAKES_TEXT, 0},
+    {"secret", NULL, "GLOB", "never show this value", MAP_TAKES_NAMES, MAP_SECRET},
+    {"file", "-f", "FILE", "the rules in a map or .env file; - is stdin", MAP_TAKES_TEXT, 0},
+    {"source", NULL, "FILE", "run this script here in bash, and carry what it changes",
+     MAP_TAKES_TEXT, 0},
+    {"format", NULL, "FORMAT", "read later files as map, docker, json or env0", MAP_TAKES_TEXT, 0},
+    {"preset", NULL, "NAME", "torch, torchrun, jax, horovod, dmlc, or your own map", MAP_TAKES_TEXT,
+     0},
+    {0},
+};
+
+const struct map_word *map_word_named(const char *name)
+{
+    for (const struct map_word *word = map_words; word->name; word++)
+        if (strcmp(name, word->name) == 0)
+            return word;
+    return NULL;
+}
+
+struct mapfile_parser {
+    struct builder *builder;
+    mapfile_word_handler *handle_word;
+    void *handler_arg;
+    struct value_scanner scanner;
     struct value name;
     struct value value;
-    bool verbatim; /* the whole file */
-    enum dump dump;
-    struct buffer omitted;
-    struct table exported; /* the names that the export in hand has set */
+    bool verbatim; /* nothing expands in the whole file */
+    enum dump_kind dump;
+    struct buffer omitted; /* from a dump */
+    struct table exported; /* the names that the present export line has set */
     struct error *error;
 };
 
-static char peek(struct parser *parser)
+static int call_handler(struct mapfile_parser *parser, const char *word, const char *argument)
+{
+    return parser->handle_word(parser->handler_arg, word, argument, parser->error);
+}
+
+/* Moves past any blanks, and returns the byte after them. */
+static char peek_past_blanks(struct mapfile_parser *parser)
 {
     parser->scanner.next += textfile_blanks(parser->scanner.next);
     return *parser->scanner.next;
 }
 
 /* The same on a shell's line, which a backslash continues. */
-static char peek_on(struct parser *parser)
+static char peek_past_continuations(struct mapfile_parser *parser)
 {
-    while (peek(parser) == '\\' && parser->scanner.next[1] == '\n') {
+    while (peek_past_blanks(parser) == '\\' && parser->scanner.next[1] == '\n') {
         parser->scanner.next += 2;
         parser->scanner.lines++;
     }
     return *parser->scanner.next;
 }
 
-static bool at_end(struct parser *parser)
+static bool at_statement_end(struct mapfile_parser *parser)
 {
-    return strchr("\n#;", peek(parser)) || text_after(parser->scanner.next, "&&");
+    return strchr("\n#;", peek_past_blanks(parser)) || text_after(parser->scanner.next, "&&");
 }
 
-static int refuse_code(struct parser *parser)
+static int refuse_shell_code(struct mapfile_parser *parser)
 {
     return error_set(parser->error, "this line is shell code; " SOURCE_REMEDY);
 }
 
-static int end_statement(struct parser *parser)
+static int end_statement(struct mapfile_parser *parser)
 {
-    if (at_end(parser))
+    if (at_statement_end(parser))
         return 0;
     if (parser->scanner.lines > 0)
         return error_set(parser->error,
                          "a quote opens here and closes on line %u, with more after it; is a "
                          "closing quote missing?",
-                         parser->reader->place.origin.line + parser->scanner.lines);
+                         parser->builder->context.origin.line + parser->scanner.lines);
     return error_set(parser->error, "there is more after the closing quote; quote the whole value");
 }
 
-static const char *name_of(const struct parser *parser)
+static const char *current_name(const struct mapfile_parser *parser)
 {
     return buffer_text(&parser->name.text);
 }
 
-/* A name, a glob or the word of a rule, into parser->name. Without quotes it ends at a blank or at
- * one of `stops`. */
-static int read_name(struct parser *parser, const char *stops)
+/* Reads a name, a glob or the word of a rule into parser->name. Without quotes it ends at a
+ * blank or at one of `stops`. */
+static int read_name(struct mapfile_parser *parser, const char *stops)
 {
-    struct scanner *scanner = &parser->scanner;
+    struct value_scanner *scanner = &parser->scanner;
     struct buffer *name = &parser->name.text;
-    peek(parser);
+    peek_past_blanks(parser);
     if (value_starts_quoted(scanner->next))
         return value_read(scanner, &parser->name, parser->error);
     const char *start = scanner->next;
@@ -92,17 +158,18 @@ static int read_name(struct parser *parser, const char *stops)
 }
 
 /* Any bytes can be a name, but these come from the syntax of shells, make, YAML and INI files. */
-static int check_bare_name(struct parser *parser)
+static int check_bare_name(struct mapfile_parser *parser)
 {
-    const char *name = name_of(parser);
+    const char *name = current_name(parser);
     if (!*name)
         return 0;
     char last = name[strlen(name) - 1];
-    if (strchr("+:?", last))
-        return error_set(parser->error, "%c= can't be used here; write %sNAME=VALUE", last,
-                         last == '+'   ? "append "
-                         : last == '?' ? "default "
-                                       : "");
+    if (last == '+')
+        return error_set(parser->error, "+= can't be used here; write append NAME=VALUE");
+    if (last == '?')
+        return error_set(parser->error, "?= can't be used here; write default NAME=VALUE");
+    if (last == ':')
+        return error_set(parser->error, ":= can't be used here; write NAME=VALUE");
     if (*name == ';' || text_after(name, "//"))
         return error_set(parser->error, "a comment starts with #");
     if (text_after(name, "$env:") || text_after(name, "--") || strpbrk(name, "\"{"))
@@ -112,9 +179,9 @@ static int check_bare_name(struct parser *parser)
 }
 
 /* Takes the "+" off a name that stands before "+=". */
-static bool cut_plus(struct parser *parser)
+static bool strip_append_plus(struct mapfile_parser *parser)
 {
-    const char *name = name_of(parser);
+    const char *name = current_name(parser);
     size_t length = template_name_length(name, false);
     if (parser->verbatim || !length || strcmp(name + length, "+") != 0)
         return false;
@@ -122,43 +189,48 @@ static bool cut_plus(struct parser *parser)
     return true;
 }
 
-static int put_own_name_first(struct parser *parser)
+/* Turns the value of NAME+=VALUE into the template ${NAME}VALUE. */
+static int prefix_value_with_own_name(struct mapfile_parser *parser)
 {
     struct buffer both = {0};
-    buffer_format(&both, "${%s}", name_of(parser));
-    for (const char *byte = buffer_text(&parser->value.text); *byte; byte++)
-        buffer_append(&both, *byte == '$' && !parser->value.expands ? "$$" : byte,
-                      *byte == '$' && !parser->value.expands ? 2 : 1);
+    buffer_format(&both, "${%s}", current_name(parser));
+    for (const char *byte = buffer_text(&parser->value.text); *byte; byte++) {
+        if (*byte == '$' && !parser->value.expands)
+            buffer_add_char(&both, '$');
+        buffer_add_char(&both, *byte);
+    }
     buffer_release(&parser->value.text);
     parser->value.text = both;
     parser->value.expands = true;
     return both.failed ? error_no_memory(parser->error) : 0;
 }
 
-/* After a word of an export line: whether it is a name to export, and not the rest of a value. */
-static bool is_known_name(struct parser *parser)
+/* Whether the next word of an export line is a name to export, and not the rest of a value. It
+ * is if the map or the head has such a variable. */
+static bool is_known_name(struct mapfile_parser *parser)
 {
     const char *start = parser->scanner.next;
     size_t length = template_name_length(start, false);
     if (!length || !(strchr("\n;", start[length]) || textfile_blank(start + length)))
         return false;
     char *name = strndup(start, length);
-    const struct env *head = reader_head(parser->reader);
+    const struct env *head = builder_head(parser->builder);
     bool known =
-        name && (table_get(&parser->reader->written, name) || (head && env_get(head, name)));
+        name && (table_get(&parser->builder->written, name) || (head && env_get(head, name)));
     free(name);
     return known;
 }
 
-static int read_shell_value(struct parser *parser)
+static int read_shell_value(struct mapfile_parser *parser)
 {
-    struct scanner start = parser->scanner;
+    struct value_scanner start = parser->scanner;
     if (value_read(&parser->scanner, &parser->value, parser->error) < 0)
         return -1;
     size_t length = (size_t)(parser->scanner.next - start.next);
     bool has_quotes = memchr(start.next, '"', length) || memchr(start.next, '\'', length);
-    char next = peek_on(parser);
-    if (at_end(parser) || value_starts_assignment(parser->scanner.next) || is_known_name(parser))
+    char next = peek_past_continuations(parser);
+    if (at_statement_end(parser) || value_starts_assignment(parser->scanner.next) ||
+        is_known_name(parser))
         return 0;
     if (strchr("&|<>()", next))
         return error_set(parser->error,
@@ -172,9 +244,9 @@ static int read_shell_value(struct parser *parser)
     return value_read_bare(&parser->scanner, &parser->value, parser->error);
 }
 
-static int stop_at_same_line(void *arg, const char *name, struct error *error)
+static int refuse_if_just_exported(void *arg, const char *name, struct error *error)
 {
-    const struct parser *parser = arg;
+    const struct mapfile_parser *parser = arg;
     if (!table_get(&parser->exported, name))
         return 0;
     return error_set(error,
@@ -183,28 +255,31 @@ static int stop_at_same_line(void *arg, const char *name, struct error *error)
                      name);
 }
 
-static int add_assignment(struct parser *parser, enum map_kind kind)
+/* Adds the rule for the name and the value that have been read. */
+static int add_assignment(struct mapfile_parser *parser, enum map_kind kind)
 {
     const struct value *value = &parser->value;
     const char *text = buffer_text(&value->text);
-    if (parser->dump && dump_leaves_out(parser->reader, name_of(parser), text, &parser->omitted))
+    if (parser->dump &&
+        formats_dump_omits(parser->builder, current_name(parser), text, &parser->omitted))
         return 0;
     if (value->expands && value->style == VALUE_SHELL &&
-        template_scan(text, stop_at_same_line, parser, parser->error) < 0)
+        template_scan(text, refuse_if_just_exported, parser, parser->error) < 0)
         return -1;
     if (value->warning)
-        reader_warn(parser->reader, "the value of %.80s %s", name_of(parser), value->warning);
-    if (reader_add_value(parser->reader, kind, name_of(parser), text, value->expands,
-                         parser->error) < 0)
+        builder_warn(parser->builder, "the value of %.80s %s", current_name(parser),
+                     value->warning);
+    if (builder_add_value(parser->builder, kind, current_name(parser), text, value->expands,
+                          parser->error) < 0)
         return -1;
-    char *name = table_get(&parser->reader->written, name_of(parser));
+    char *name = table_get(&parser->builder->written, current_name(parser));
     if (value->style == VALUE_SHELL && table_put(&parser->exported, name, name) < 0)
         return error_no_memory(parser->error);
     return 0;
 }
 
 /* All of a line that env wrote is the value. */
-static int read_dumped_value(struct parser *parser)
+static int read_dumped_value(struct mapfile_parser *parser)
 {
     size_t length = strcspn(parser->scanner.next, "\n");
     parser->value.expands = false;
@@ -216,14 +291,14 @@ static int read_dumped_value(struct parser *parser)
     return 0;
 }
 
-/* What follows a name that began at `start`: "=" and the value. */
-static int finish_assignment(struct parser *parser, enum map_kind kind, const char *start,
+/* Reads the "=" and the value after a name that began at `start`, and adds the rule. */
+static int finish_assignment(struct mapfile_parser *parser, enum map_kind kind, const char *start,
                              enum value_style style)
 {
     bool bare_name = !value_starts_quoted(start);
-    bool appends = bare_name && kind == MAP_SET && cut_plus(parser);
+    bool appends = bare_name && kind == MAP_SET && strip_append_plus(parser);
     parser->scanner.next++;
-    if (text_after(name_of(parser), "BASH_FUNC_") && text_after(parser->scanner.next, "() {"))
+    if (text_after(current_name(parser), "BASH_FUNC_") && text_after(parser->scanner.next, "() {"))
         return error_set(parser->error, "env's lines can't be told from those of an exported "
                                         "function; write the file with env -0, and read it with "
                                         "--format env0");
@@ -239,147 +314,159 @@ static int finish_assignment(struct parser *parser, enum map_kind kind, const ch
         result = read_shell_value(parser);
     else
         result = value_read(&parser->scanner, &parser->value, parser->error);
-    if (result < 0 || (appends && put_own_name_first(parser) < 0))
+    if (result < 0)
         return -1;
+    if (appends && prefix_value_with_own_name(parser) < 0)
+        return -1;
+
     bool is_one_line = !parser->scanner.lines;
-    peek_on(parser);
-    bool more = is_one_line && value_starts_assignment(parser->scanner.next);
-    if (style == VALUE_DOTENV && !(more && kind == MAP_SET) && end_statement(parser) < 0)
+    peek_past_continuations(parser);
+    /* As in A="1" B="2". An export line looks at what follows by itself. */
+    bool another_follows =
+        kind == MAP_SET && is_one_line && value_starts_assignment(parser->scanner.next);
+    if (style == VALUE_DOTENV && !another_follows && end_statement(parser) < 0)
         return -1;
     return add_assignment(parser, kind);
 }
 
-static int read_assignment(struct parser *parser, const struct map_word *word)
+static int read_assignment(struct mapfile_parser *parser, const struct map_word *word)
 {
     const char *start = parser->scanner.next;
     if (word->kind == MAP_SET && strchr("-+", *start))
-        return refuse_code(parser);
+        return refuse_shell_code(parser);
     if (read_name(parser, "=\n") < 0)
         return -1;
-    if (peek(parser) != '=')
+    if (peek_past_blanks(parser) != '=')
         return error_set(parser->error, "%s takes %s, and the = is missing", word->name,
                          word->argument);
     return finish_assignment(parser, word->kind, start, VALUE_DOTENV);
 }
 
-/* After export or declare: options, then assignments, and bare names that say nothing to us. */
-static int read_shell_line(struct parser *parser)
+/* Reads what follows export or declare: options, then assignments, and bare names, which add no
+ * rule. */
+static int read_shell_line(struct mapfile_parser *parser)
 {
     table_release(&parser->exported);
-    for (bool bare_name = false; peek_on(parser) && !at_end(parser);) {
+    bool after_bare_name = false;
+    while (peek_past_continuations(parser) && !at_statement_end(parser)) {
         const char *start = parser->scanner.next;
         if (strchr("$`", *start) || text_after(start, "\"$"))
-            return refuse_code(parser);
+            return refuse_shell_code(parser);
         if (read_name(parser, "=\n;") < 0)
             return -1;
-        if (peek(parser) == '=') {
+        if (peek_past_blanks(parser) == '=') {
             if (finish_assignment(parser, MAP_SET, start, VALUE_SHELL) < 0)
                 return -1;
-        } else if (*start == '-' && !bare_name) {
-            if (strpbrk(name_of(parser), "aAfn"))
+        } else if (*start == '-' && !after_bare_name) {
+            /* These options are for arrays, functions, references and ending an export. */
+            if (strpbrk(current_name(parser), "aAfn"))
                 return error_set(parser->error,
                                  "only plain variables can be exported here; " SOURCE_REMEDY);
-        } else if (strspn(start, TEXT_NAME_BYTES) < strlen(name_of(parser)) || !*name_of(parser)) {
+        } else if (strspn(start, TEXT_NAME_BYTES) < strlen(current_name(parser)) ||
+                   !*current_name(parser)) {
             return error_set(parser->error, "expected NAME=VALUE, and the = is missing");
         } else {
-            bare_name = true;
+            after_bare_name = true;
         }
     }
     return 0;
 }
 
-static int read_names(struct parser *parser, const struct map_word *word)
+static int read_names(struct mapfile_parser *parser, const struct map_word *word)
 {
     do {
         const char *start = parser->scanner.next;
         bool bare = !value_starts_quoted(start);
         if (read_name(parser, "=\n;") < 0)
             return -1;
-        if (peek(parser) == '=' && word->kind == MAP_FORWARD)
+        if (peek_past_blanks(parser) == '=' && word->kind == MAP_FORWARD)
             return finish_assignment(parser, MAP_SET, start, VALUE_DOTENV);
-        if (peek(parser) == '=')
+        if (peek_past_blanks(parser) == '=')
             return error_set(parser->error, "%s takes names or globs, with no = or value",
                              word->name);
-        if (bare && strchr(name_of(parser), ','))
+        if (bare && strchr(current_name(parser), ','))
             return error_set(parser->error, "%s takes names with spaces between them, not commas",
                              word->name);
-        if (bare && strcmp(name_of(parser), "-v") == 0)
-            continue;
-        if (bare && (*start == '-' || strpbrk(name_of(parser), "$`|>")))
-            return refuse_code(parser);
-        if (map_reader_add(parser->reader, word->kind, name_of(parser), NULL, parser->error) < 0)
+        if (bare && strcmp(current_name(parser), "-v") == 0)
+            continue; /* as in a shell's unset -v NAME */
+        if (bare && (*start == '-' || strpbrk(current_name(parser), "$`|>")))
+            return refuse_shell_code(parser);
+        if (builder_add(parser->builder, word->kind, current_name(parser), NULL, parser->error) < 0)
             return -1;
-    } while (!at_end(parser));
+    } while (!at_statement_end(parser));
     return 0;
 }
 
-static const char *look_up_in(void *env, const char *name)
+static const char *look_up_in_env(void *env, const char *name)
 {
     return env_get(env, name);
 }
 
 /* A file is opened now, so its name expands in the publishing shell. */
-static int obey_with_path(struct parser *parser, const struct map_word *word)
+static int handle_word_with_path(struct mapfile_parser *parser, const struct map_word *word)
 {
-    struct expansion path = {.look_up = look_up_in,
-                             .arg = (void *)reader_head(parser->reader),
+    struct expansion path = {.look_up = look_up_in_env,
+                             .arg = (void *)builder_head(parser->builder),
                              .own_name = "",
                              .text.cap = PATH_MAX};
     const char *template = buffer_text(&parser->value.text);
     if (!path.arg)
         return error_no_memory(parser->error);
-    int result = template_scan(template, NULL, NULL, parser->error);
-    if (result == 0 && template_expand(template, &path) < 0)
+    if (template_scan(template, NULL, NULL, parser->error) < 0)
+        return -1;
+    int result;
+    if (template_expand(template, &path) < 0)
         result = error_set(parser->error, "the file's name reads %s, which this shell doesn't have",
                            path.unset);
-    if (result == 0 && path.text.failed)
+    else if (path.text.failed)
         result = error_set(parser->error, "the file's name is too long");
-    if (result == 0)
-        result =
-            map_reader_word(parser->reader, word->name, buffer_text(&path.text), parser->error);
+    else
+        result = call_handler(parser, word->name, buffer_text(&path.text));
     buffer_release(&path.text);
     return result;
 }
 
-static int read_rule(struct parser *parser, const struct map_word *word)
+static int read_rule(struct mapfile_parser *parser, const struct map_word *word)
 {
-    if (strchr("\n#", peek(parser)) || (word->syntax != MAP_TAKES_TEXT && at_end(parser)))
-        return map_reader_word(parser->reader, word->name, NULL, parser->error);
+    if (strchr("\n#", peek_past_blanks(parser)) ||
+        (word->syntax != MAP_TAKES_TEXT && at_statement_end(parser)))
+        return call_handler(parser, word->name, NULL);
     if (word->syntax == MAP_TAKES_ASSIGNMENT)
         return read_assignment(parser, word);
     if (word->syntax == MAP_TAKES_NAMES)
         return read_names(parser, word);
     parser->value.style = VALUE_DOTENV;
-    parser->value.verbatim =
-        parser->verbatim || !word->argument || strcmp(word->argument, "FILE") != 0;
-    if (value_read(&parser->scanner, &parser->value, parser->error) < 0 ||
-        end_statement(parser) < 0)
+    bool takes_file = word->argument && strcmp(word->argument, "FILE") == 0;
+    parser->value.verbatim = parser->verbatim || !takes_file;
+    if (value_read(&parser->scanner, &parser->value, parser->error) < 0)
+        return -1;
+    if (end_statement(parser) < 0)
         return -1;
     if (parser->value.expands)
-        return obey_with_path(parser, word);
-    return map_reader_word(parser->reader, word->name, buffer_text(&parser->value.text),
-                           parser->error);
+        return handle_word_with_path(parser, word);
+    return call_handler(parser, word->name, buffer_text(&parser->value.text));
 }
 
-static int read_section(struct parser *parser)
+static int read_section(struct mapfile_parser *parser)
 {
     const char *start = parser->scanner.next + 1;
     size_t length = strcspn(start, "\n#");
     const char *end = memrchr(start, ']', length);
+    /* A shell's tests start with a bracket too. */
     if (*start == '[' || text_after(start, " -") || memchr(start, '$', length))
-        return refuse_code(parser);
+        return refuse_shell_code(parser);
     if (!end)
         return error_set(parser->error, "a section needs its closing ], as in [rank=0]");
     parser->scanner.next = end + 1;
-    if (!strchr("\n#", peek(parser)))
+    if (!strchr("\n#", peek_past_blanks(parser)))
         return error_set(parser->error, "a section such as [rank=0] stands alone on its line");
     buffer_truncate(&parser->value.text, 0);
     if (buffer_append(&parser->value.text, start, (size_t)(end - start)) < 0)
         return error_no_memory(parser->error);
-    return map_reader_word(parser->reader, "on", parser->value.text.data, parser->error);
+    return call_handler(parser, "on", parser->value.text.data);
 }
 
-static int refuse_line(struct parser *parser, const char *first)
+static int refuse_line(struct mapfile_parser *parser, const char *first)
 {
     struct suggestion nearest = {.typed = first};
     for (const struct map_word *word = map_words; word->name; word++)
@@ -390,13 +477,13 @@ static int refuse_line(struct parser *parser, const char *first)
     const char *remedy = "write NAME=VALUE, or start a comment with #; " SOURCE_REMEDY;
     if (*first == '{')
         remedy = JSON_REMEDY;
-    else if (at_end(parser) && !first[strspn(first, TEXT_NAME_BYTES)])
+    else if (at_statement_end(parser) && !first[strspn(first, TEXT_NAME_BYTES)])
         remedy = "write NAME=VALUE, or forward NAME to copy this shell's value; " SOURCE_REMEDY;
     return error_set(parser->error, "this line is neither a variable nor a rule; %s", remedy);
 }
 
 /* Files that are made to be sourced switch exporting on and off. */
-static bool pass_shell_switch(struct scanner *scanner)
+static bool skip_allexport_switch(struct value_scanner *scanner)
 {
     static const char *const switches[] = {"-a", "+a", "-o allexport", "+o allexport"};
     for (size_t i = 0; i < COUNT_OF(switches); i++) {
@@ -409,7 +496,7 @@ static bool pass_shell_switch(struct scanner *scanner)
     return false;
 }
 
-static int read_statement(struct parser *parser)
+static int read_statement(struct mapfile_parser *parser)
 {
     static const char *const exporting[] = {"export", "declare", "typeset", NULL};
     static const char *const commands[] = {
@@ -422,28 +509,31 @@ static int read_statement(struct parser *parser)
         return error_set(parser->error, "a comment starts with #");
     if (read_name(parser, "=\n") < 0)
         return -1;
-    if (peek(parser) == '=')
+    if (peek_past_blanks(parser) == '=')
         return finish_assignment(parser, MAP_SET, start, VALUE_DOTENV);
 
-    const char *first = name_of(parser);
+    const char *first = current_name(parser);
     if (text_is_one_of(first, exporting))
         return read_shell_line(parser);
     if (text_is_one_of(first, commands))
-        return refuse_code(parser);
-    if (strcmp(first, "set") == 0 && pass_shell_switch(&parser->scanner))
+        return refuse_shell_code(parser);
+    if (strcmp(first, "set") == 0 && skip_allexport_switch(&parser->scanner))
         return 0;
-    const struct map_word *word = map_word_named(first + (text_after(first, "--") ? 2 : 0));
-    return word ? read_rule(parser, word) : refuse_line(parser, first);
+    const char *as_option = text_after(first, "--");
+    const struct map_word *word = map_word_named(as_option ? as_option : first);
+    if (!word)
+        return refuse_line(parser, first);
+    return read_rule(parser, word);
 }
 
-static int read_line(struct parser *parser)
+static int read_line(struct mapfile_parser *parser)
 {
-    while (!strchr("\n#", peek(parser))) {
+    while (!strchr("\n#", peek_past_blanks(parser))) {
         if (read_statement(parser) < 0)
             return -1;
-        parser->reader->place.origin.line += parser->scanner.lines;
+        parser->builder->context.origin.line += parser->scanner.lines;
         parser->scanner.lines = 0;
-        if (peek(parser) == ';')
+        if (peek_past_blanks(parser) == ';')
             parser->scanner.next++;
         else if (text_after(parser->scanner.next, "&&"))
             parser->scanner.next += 2;
@@ -451,48 +541,61 @@ static int read_line(struct parser *parser)
     return 0;
 }
 
-/* Version 1 had no heading, expanded nothing, and had its templates read the original. What it
- * wrote reads the same as version 2 but for those, so it needs to be known only where it was kept
- * for people to edit: in a Sisyphus job, by the first line, and as a draft of edit, by the name. */
-static int64_t read_version(const char *text)
+static int read_lines(struct mapfile_parser *parser)
 {
-    for (const char *line = text; *line == '#'; line += *line == '\n') {
-        if (text_after(line, HEADING_START) && strspn(line + strlen(HEADING_START), TEXT_DIGITS))
-            return strtol(line + strlen(HEADING_START), NULL, 10);
-        line = strchrnul(line, '\n');
+    for (;;) {
+        if (read_line(parser) < 0)
+            return -1;
+        const char *end = strchr(parser->scanner.next, '\n');
+        if (!end)
+            return 0;
+        parser->builder->context.origin.line++;
+        parser->scanner.next = end + 1;
     }
-    return text_after(text, "# This job's environment; see rankenv-map(5). Once you edit")
-               ? 1
-               : VERSION;
 }
 
-// NOLINTNEXTLINE(readability-non-const-parameter): the type is map_parser
-int parse_mapfile(struct map_reader *reader, char *text, size_t size, struct error *error)
+/* Version 1 had no heading, expanded nothing, and had its templates read the original. Apart from
+ * that, what it wrote reads the same as version 2. So it needs to be known only where it was kept
+ * for people to edit: in a Sisyphus job, by the first line, and as a draft of `rankenv edit`, by
+ * the file's name. */
+static int64_t read_version(const char *text)
+{
+    const char *line = text;
+    while (*line == '#') {
+        const char *number = text_after(line, HEADING_START);
+        if (number && strspn(number, TEXT_DIGITS))
+            return strtol(number, NULL, 10);
+        line = strchrnul(line, '\n');
+        if (*line)
+            line++;
+    }
+    return text_after(text, VERSION_1_JOB_START) ? 1 : VERSION;
+}
+
+int mapfile_parse(struct builder *builder, const char *text, size_t size,
+                  mapfile_word_handler *handle_word, void *arg, struct error *error)
 {
     int64_t version = read_version(text);
     if (version > VERSION)
         return error_set(error, "this file was written by a newer rankenv");
-    struct parser parser = {.reader = reader,
-                            .scanner.next = text,
-                            .name = {.style = VALUE_NAME, .verbatim = true},
-                            .verbatim = version < VERSION,
-                            .error = error};
+    struct mapfile_parser parser = {.builder = builder,
+                                    .handle_word = handle_word,
+                                    .handler_arg = arg,
+                                    .scanner.next = text,
+                                    .name = {.style = VALUE_NAME, .verbatim = true},
+                                    .verbatim = version < VERSION,
+                                    .error = error};
     bool has_heading = text_after(text, HEADING_START);
-    bool is_draft = fnmatch("/*/rankenv-??????.env", reader->place.origin.file, 0) == 0;
-    reader->place.reads_original |= version < VERSION || (is_draft && !has_heading);
+    bool is_draft = fnmatch(VERSION_1_DRAFT_GLOB, builder->context.origin.file, 0) == 0;
+    if (version < VERSION || (is_draft && !has_heading))
+        builder->context.reads_original = true;
     if (version == VERSION && !has_heading)
-        parser.dump = dump_recognise(text, size, '\n');
-    int result;
-    while ((result = read_line(&parser)) == 0) {
-        const char *end = strchr(parser.scanner.next, '\n');
-        if (!end)
-            break;
-        reader->place.origin.line++;
-        parser.scanner.next = end + 1;
-    }
-    if (result < 0)
-        buffer_release(&parser.omitted);
-    dump_report(reader, &parser.omitted);
+        parser.dump = formats_recognise_dump(text, size, '\n');
+
+    int result = read_lines(&parser);
+    if (result == 0)
+        formats_report_omitted(builder, &parser.omitted);
+    buffer_release(&parser.omitted);
     table_release(&parser.exported);
     buffer_release(&parser.name.text);
     buffer_release(&parser.value.text);

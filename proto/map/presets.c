@@ -1,3 +1,5 @@
+/* The first folder that has the file wins, so a user can override the site, and the site can
+ * override us. */
 #include "proto/map/presets.h"
 
 #include <stdio.h>
@@ -11,7 +13,7 @@
 
 #define EXTENSION ".env"
 
-struct folders {
+struct preset_folders {
     const char *paths[3];
     size_t count;
 };
@@ -22,6 +24,7 @@ int presets_filter(const struct dirent *entry)
     return *entry->d_name != '.' && extension && strcmp(extension, EXTENSION) == 0;
 }
 
+/* Offers each preset of a folder as a suggestion, and adds it to the list in `all`. */
 static void offer_folder(const char *folder, struct suggestion *nearest, struct buffer *all)
 {
     struct dirent **entries;
@@ -37,7 +40,8 @@ static void offer_folder(const char *folder, struct suggestion *nearest, struct 
         free(entries);
 }
 
-static int refuse(const struct folders *folders, const char *name, struct error *error)
+static int refuse_unknown_preset(const struct preset_folders *folders, const char *name,
+                                 struct error *error)
 {
     struct suggestion nearest = {.typed = name};
     struct buffer all = {0};
@@ -52,12 +56,13 @@ static int refuse(const struct folders *folders, const char *name, struct error 
     return -1;
 }
 
-int presets_search(const char *own_folder, const char *name, char path[PATH_MAX],
-                   struct error *error)
+/* `own_folder` is the user's, or NULL. */
+static int search_folders(const char *own_folder, const char *name, char path[PATH_MAX],
+                          struct error *error)
 {
     if (strchr(name, '/'))
         return error_set(error, "a preset has a plain name; read %.200s with --file", name);
-    struct folders folders = {0};
+    struct preset_folders folders = {0};
     char ours[PATH_MAX];
     struct error unused;
     if (own_folder)
@@ -65,16 +70,17 @@ int presets_search(const char *own_folder, const char *name, char path[PATH_MAX]
     folders.paths[folders.count++] = SITE_CONFIG_FOLDER "/presets";
     if (install_path(INSTALL_PRESETS, ours, &unused) == 0)
         folders.paths[folders.count++] = ours;
-    for (size_t i = 0; i < folders.count; i++)
-        if (snprintf(path, PATH_MAX, "%s/%s" EXTENSION, folders.paths[i], name) < PATH_MAX &&
-            access(path, F_OK) == 0)
+    for (size_t i = 0; i < folders.count; i++) {
+        int length = snprintf(path, PATH_MAX, "%s/%s" EXTENSION, folders.paths[i], name);
+        if (length < PATH_MAX && access(path, F_OK) == 0)
             return 0;
-    return refuse(&folders, name, error);
+    }
+    return refuse_unknown_preset(&folders, name, error);
 }
 
 int presets_find_shared(const char *name, char path[PATH_MAX], struct error *error)
 {
-    return presets_search(NULL, name, path, error);
+    return search_folders(NULL, name, path, error);
 }
 
 int user_presets_find(const char *name, char path[PATH_MAX], struct error *error)
@@ -86,5 +92,5 @@ int user_presets_find(const char *name, char path[PATH_MAX], struct error *error
         snprintf(own, sizeof own, "%s/rankenv/presets", config);
     else if (home && *home)
         snprintf(own, sizeof own, "%s/.config/rankenv/presets", home);
-    return presets_search(*own ? own : NULL, name, path, error);
+    return search_folders(*own ? own : NULL, name, path, error);
 }

@@ -1,4 +1,4 @@
-/* Finds presets: NAME.env in the site's folder, or else in ours. */
+/* Finds presets. The preset NAME is the file NAME.env in the user's folder, the site's or ours. */
 #pragma once
 
 #include <dirent.h>
@@ -6,13 +6,10 @@
 
 #include "proto/util/error.h"
 
-/* Fits map_reader_options.find_preset. */
+/* These two fit map_reader_options.find_preset. They fill in `path`, or return -1 with an error
+ * that suggests other presets. The first leaves out the user's folder. */
 int presets_find_shared(const char *name, char path[PATH_MAX], struct error *error);
-/* The same, but `own_folder` comes first, unless it is NULL. */
-int presets_search(const char *own_folder, const char *name, char path[PATH_MAX],
-                   struct error *error);
+int user_presets_find(const char *name, char path[PATH_MAX], struct error *error);
 
 /* Picks a folder's map files, for scandir. */
 int presets_filter(const struct dirent *entry);
-/* Fits map_reader_options.find_preset. */
-int user_presets_find(const char *name, char path[PATH_MAX], struct error *error);

@@ -1,3 +1,5 @@
+/* A scope is kept as text, and parsed again where it is tested: a rank tests each scope only
+ * once. */
 #include "proto/map/scope.h"
 
 #include <string.h>
@@ -8,7 +10,7 @@
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
 
-static const struct key {
+static const struct scope_key {
     const char *name;
     enum fact fact;
 } keys[] = {
@@ -17,32 +19,32 @@ static const struct key {
 };
 
 enum {
-    MAX_NAME_LENGTH = 64
+    MAX_ROLE_NAME_LENGTH = 64
 };
 
-size_t role_name_span(const char *text)
+static size_t role_name_span(const char *text)
 {
     return strspn(text, TEXT_NAME_BYTES "-");
 }
 
-const char *role_apps(const char *members)
+const char *scope_role_apps(const char *members)
 {
     return text_after(members, "app:");
 }
 
-int role_check(const char *name, const char *members, struct error *error)
+int scope_check_role(const char *name, const char *members, struct error *error)
 {
     size_t length = role_name_span(name);
-    if (!length || name[length] || length > MAX_NAME_LENGTH)
+    if (!length || name[length] || length > MAX_ROLE_NAME_LENGTH)
         return error_set(error, "role '%.80s': a name has up to 64 letters, digits, _ and -", name);
-    const char *apps = role_apps(members);
+    const char *apps = scope_role_apps(members);
     if (ranks_check(apps ? apps : members, error) < 0)
-        return error_set(error, "role %s: %s", name, error->text);
+        return error_prefix(error, "role %s: ", name);
     return 0;
 }
 
 /* The key that a term starts with, or NULL. */
-static const struct key *key_of(const char *term)
+static const struct scope_key *key_of(const char *term)
 {
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const char *after = text_after(term, keys[i].name);
@@ -78,15 +80,17 @@ static int refuse_term(const char *term, struct error *error)
                                    : "; use rank=, local-rank=, host=, role=, app= or all");
 }
 
-static int check_hosts(const char *list, struct error *error)
+static int check_host_list(const char *list, struct error *error)
 {
     int64_t count = hosts_count(list, error);
-    if (count == 0 || (count > 0 && strchr(list, ':')))
+    if (count < 0)
+        return -1;
+    if (count == 0 || strchr(list, ':'))
         return error_set(error, "it takes a list of hosts such as gpu[01-04]");
-    return count < 0 ? -1 : 0;
+    return 0;
 }
 
-static int check_roles(const char *list, struct error *error)
+static int check_role_list(const char *list, struct error *error)
 {
     for (;; list++) {
         size_t length = role_name_span(list);
@@ -102,18 +106,24 @@ static int check_term(const char *term, struct error *error)
 {
     if (strcmp(term, "all") == 0)
         return 0;
-    const struct key *key = key_of(term);
+    const struct scope_key *key = key_of(term);
     if (!key)
         return refuse_term(term, error);
     const char *list = term + strlen(key->name) + 1;
-    int result = key->fact == FACT_HOST   ? check_hosts(list, error)
-                 : key->fact == FACT_ROLE ? check_roles(list, error)
-                                          : ranks_check(list, error);
-    return result < 0 ? error_set(error, "scope %s=: %s", key->name, error->text) : 0;
+    int result;
+    if (key->fact == FACT_HOST)
+        result = check_host_list(list, error);
+    else if (key->fact == FACT_ROLE)
+        result = check_role_list(list, error);
+    else
+        result = ranks_check(list, error);
+    if (result < 0)
+        return error_prefix(error, "scope %s=: ", key->name);
+    return 0;
 }
 
-/* Blanks beside "=" or "," don't end a term. */
-static void squeeze(char *text)
+/* Leaves one space between terms. Blanks beside "=" or "," don't end a term, and are removed. */
+static void squeeze_blanks(char *text)
 {
     char *out = text;
     for (const char *in = text; *in;) {
@@ -127,30 +137,31 @@ static void squeeze(char *text)
     *out = '\0';
 }
 
-int scope_tidy(char *text, struct error *error)
+int scope_normalize(char *text, struct error *error)
 {
-    squeeze(text);
+    squeeze_blanks(text);
     if (!*text)
         return error_set(error, "the scope is empty; write all for every rank");
     if (strpbrk(text, "\r\n"))
         return error_set(error, "a scope is one line, with spaces between its terms");
     for (char *rest = text; rest;) {
-        if (check_term(strsep(&rest, " "), error) < 0)
+        const char *term = strsep(&rest, " ");
+        if (check_term(term, error) < 0)
             return -1;
         if (rest)
-            rest[-1] = ' ';
+            rest[-1] = ' '; /* which strsep overwrote */
     }
     return 0;
 }
 
-static enum scope_verdict judge_number(const char *list, int32_t number)
+static enum scope_result match_number(const char *list, int32_t number)
 {
     if (number == FACT_UNKNOWN)
         return SCOPE_UNDECIDED;
     return ranks_contain(list, number) ? SCOPE_HOLDS : SCOPE_FAILS;
 }
 
-static enum scope_verdict judge_role(char *list, const char *role)
+static enum scope_result match_role(char *list, const char *role)
 {
     if (!role)
         return SCOPE_UNDECIDED;
@@ -160,7 +171,7 @@ static enum scope_verdict judge_role(char *list, const char *role)
     return SCOPE_FAILS;
 }
 
-static enum scope_verdict judge_host(const char *list, const struct facts *facts)
+static enum scope_result match_host(const char *list, const struct facts *facts)
 {
     if (!facts->host)
         return SCOPE_UNDECIDED;
@@ -171,38 +182,37 @@ static enum scope_verdict judge_host(const char *list, const struct facts *facts
     return SCOPE_FAILS;
 }
 
-static enum scope_verdict judge_term(enum fact fact, char *list, const struct facts *facts,
-                                     const char *role)
+static enum scope_result match_term(enum fact fact, char *list, const struct facts *facts,
+                                    const char *role)
 {
     switch (fact) {
     case FACT_RANK:
-        return judge_number(list, facts->rank);
+        return match_number(list, facts->rank);
     case FACT_LOCAL_RANK:
-        return judge_number(list, facts->local_rank);
+        return match_number(list, facts->local_rank);
     case FACT_APP:
-        return judge_number(list, facts->app);
+        return match_number(list, facts->app);
     case FACT_ROLE:
-        return judge_role(list, role);
+        return match_role(list, role);
     default:
-        return judge_host(list, facts);
+        return match_host(list, facts);
     }
 }
 
-enum scope_verdict scope_judge(char *text, const struct facts *facts, const char *role,
-                               enum fact *missing)
+enum scope_result scope_match(char *text, const struct facts *facts, const char *role,
+                              enum fact *missing)
 {
-    enum scope_verdict whole = SCOPE_HOLDS;
+    enum scope_result whole = SCOPE_HOLDS;
     while (text) {
         char *term = strsep(&text, " ");
-        const struct key *key = key_of(term);
+        const struct scope_key *key = key_of(term);
         if (!key)
-            continue; /* all */
-        enum scope_verdict verdict =
-            judge_term(key->fact, term + strlen(key->name) + 1, facts, role);
-        if (verdict == SCOPE_FAILS)
-            return verdict;
-        if (verdict == SCOPE_UNDECIDED) {
-            whole = verdict;
+            continue; /* the term is "all" */
+        enum scope_result result = match_term(key->fact, term + strlen(key->name) + 1, facts, role);
+        if (result == SCOPE_FAILS)
+            return result;
+        if (result == SCOPE_UNDECIDED) {
+            whole = result;
             *missing = key->fact;
         }
     }

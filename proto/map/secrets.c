@@ -1,5 +1,6 @@
-/* A name is judged by its words, not by its letters: HF_TOKEN is a secret, and
- * TOKENIZERS_PARALLELISM is not. In doubt it is one, since a flag shows what was masked. */
+/* The guess goes by a name's words, not by its letters: HF_TOKEN is a secret, and
+ * TOKENIZERS_PARALLELISM is not. In doubt a name is a secret, since the user has a flag to show
+ * what was masked. */
 #include "proto/map/secrets.h"
 
 #include <string.h>
@@ -32,22 +33,22 @@ static const char *const innocent_last[] = {
     "FILE", "PATH",  "DIR",   "SOCK",    "NAME", "TYPE",   "METHOD",  "MODE", "SIZE",
     "LEN",  "COUNT", "LIMIT", "TIMEOUT", "TTL",  "LENGTH", "ENABLED", NULL};
 
-struct word {
+struct name_word {
     const char *start;
     size_t length;
 };
 
 /* Words end at anything but a letter, and where a capital follows a small letter. After the last,
  * the length is 0. */
-static struct word next_word(struct word word)
+static struct name_word next_word(struct name_word word)
 {
     const char *start = word.start + word.length;
     start += strcspn(start, TEXT_LETTERS);
     size_t capitals = strspn(start, CAPITALS);
-    return (struct word){start, capitals + strspn(start + capitals, SMALL_LETTERS)};
+    return (struct name_word){start, capitals + strspn(start + capitals, SMALL_LETTERS)};
 }
 
-static bool is_one_of(struct word word, const char *const *list)
+static bool is_one_of(struct name_word word, const char *const *list)
 {
     for (; *list; list++)
         if (strlen(*list) == word.length && strncasecmp(word.start, *list, word.length) == 0)
@@ -55,7 +56,7 @@ static bool is_one_of(struct word word, const char *const *list)
     return false;
 }
 
-static bool ends_with_one_of(struct word word, const char *const *list)
+static bool ends_with_one_of(struct name_word word, const char *const *list)
 {
     for (; *list; list++) {
         size_t length = strlen(*list);
@@ -71,10 +72,12 @@ static bool is_secret_name(const char *name)
     if (strcmp(name, "PWD") == 0 || text_after(name, OWN_PREFIX))
         return false;
     bool found = strcasestr(name, "CONNECTION_STRING");
-    struct word before = {name, 0};
-    for (struct word word; (word = next_word(before)).length > 0; before = word)
+    struct name_word before = {name, 0};
+    for (struct name_word word = next_word(before); word.length > 0; word = next_word(word)) {
         if (is_one_of(word, secret_words) || ends_with_one_of(word, secret_endings))
             found |= !is_one_of(before, innocent_before);
+        before = word;
+    }
     return found && !is_one_of(before, innocent_last);
 }
 
@@ -91,7 +94,7 @@ static bool has_url_with_password(const char *text)
     return false;
 }
 
-bool looks_like_secret(const char *name, const char *value)
+bool secrets_guess(const char *name, const char *value)
 {
     return is_secret_name(name) || (value && has_url_with_password(value));
 }
@@ -99,18 +102,19 @@ bool looks_like_secret(const char *name, const char *value)
 enum secrecy secrets_judge(struct secrets *secrets, const char *name, const char *value)
 {
     bool declared = globs_match(&secrets->declared, name);
-    bool guessed = globs_match(&secrets->guessed, name) || looks_like_secret(name, value);
+    bool guessed = globs_match(&secrets->guessed, name) || secrets_guess(name, value);
     if (declared || globs_failed(&secrets->declared) || globs_failed(&secrets->guessed))
         return SECRECY_DECLARED;
     return guessed ? SECRECY_GUESSED : SECRECY_NONE;
 }
 
+/* The greatest secrecy among the variables that one template reads. */
 struct template_sources {
     struct secrets *secrets;
     enum secrecy greatest;
 };
 
-static int judge_source(void *arg, const char *name, struct error *error)
+static int classify_source(void *arg, const char *name, struct error *error)
 {
     struct template_sources *sources = arg;
     enum secrecy secrecy = secrets_judge(sources->secrets, name, NULL);
@@ -119,7 +123,9 @@ static int judge_source(void *arg, const char *name, struct error *error)
     return 0;
 }
 
-static void add_name(struct globs *globs, const char *name)
+/* Adds a glob that matches only this name. If memory runs out it matches all, which hides too
+ * much and not too little. */
+static void add_literal_name(struct globs *globs, const char *name)
 {
     struct buffer glob = {0};
     for (; *name; name++)
@@ -136,11 +142,11 @@ void secrets_collect(struct secrets *secrets, const struct map *map)
         struct template_sources sources = {secrets, SECRECY_NONE};
         struct error unused;
         if (map_rule_expands(rule))
-            template_scan(rule->value, judge_source, &sources, &unused);
+            template_scan(rule->value, classify_source, &sources, &unused);
         if (sources.greatest == SECRECY_DECLARED)
-            add_name(&secrets->declared, rule->name);
+            add_literal_name(&secrets->declared, rule->name);
         else if (sources.greatest == SECRECY_GUESSED)
-            add_name(&secrets->guessed, rule->name);
+            add_literal_name(&secrets->guessed, rule->name);
     }
 }
 

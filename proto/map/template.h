@@ -1,6 +1,6 @@
 /* Templates: $NAME, ${NAME}, and ${NAME:-TEXT} with the operators :-, -, :+, +, :? and ? of sh.
- * TEXT is itself a template. $$ is a dollar sign and $} a brace. Errors never quote the text, which
- * may be secret. */
+ * TEXT, the operand, is itself a template. $$ is a dollar sign and $} a brace. Errors never quote
+ * the text, which may be secret. */
 #pragma once
 
 #include "proto/util/buffer.h"
@@ -10,33 +10,41 @@ enum {
     TEMPLATE_MAX_NAME_LENGTH = 255
 };
 
+/* `name` lasts only for the call. Returning -1 ends the scan. */
 typedef int template_visitor(void *arg, const char *name, struct error *error);
 
-/* Checks the syntax, and calls `visit`, if it isn't NULL, with each name. */
+/* Checks the syntax, and calls `visit`, unless it is NULL, with each name that the template reads.
+ * Returns -1 if either fails. */
 int template_scan(const char *text, template_visitor *visit, void *arg, struct error *error);
 /* The length of the name that a reference has at `text`, after its "$" or "${"; 0 if none. */
 size_t template_name_length(const char *text, bool braced);
 
-/* Zeroed but for its first four, and for the cap of `text`. */
+/* A template that reads the variable which it sets, as PATH=/x:$PATH does, extends that variable.
+ * The expansion tells where the old value went, so that the extension can be undone. */
 struct expansion {
-    const char *(*look_up)(void *arg, const char *name); /* NULL for unset */
+    /* The caller sets these four, and may cap `text`. The rest starts as zero. */
+    const char *(*look_up)(void *arg, const char *name); /* returns NULL for unset */
     void *arg;
     const char *own_name; /* of the variable that gets the result */
-    /* That name may be unset, and if it is empty a list loses the separator beside it. */
+    /* That variable may be unset, and if it is empty a list loses the separator beside it. */
     bool own_is_optional;
 
     struct buffer text;
+    /* Whether own_name was read, and where in `text` the first reference to it put its value or its
+     * fallback. */
     bool reads_own;
-    size_t own_start; /* what the first reference to it became: its value, or its fallback */
+    size_t own_start;
     size_t own_end;
     /* If text was put around that: the separator of the list, or "" for plain text. Else NULL. */
     const char *separator;
 
+    /* After a failure, the name that had no value. For ${NAME?TEXT}, `remark` points to TEXT in the
+     * template, and otherwise it is NULL. */
     char unset[TEMPLATE_MAX_NAME_LENGTH + 1];
-    const char *remark; /* after the "?" of that name, as it is written; else NULL */
+    const char *remark;
     int remark_length;
 };
 
-/* Expands a checked template. Returns -1, with the name in `unset`, where one lacks a value that it
- * must have. The caller looks at text.failed, and releases the text. */
+/* Expands a template that has passed template_scan. Returns -1 if a name lacks a value that it must
+ * have. The caller looks at text.failed, and releases the text either way. */
 int template_expand(const char *text, struct expansion *expansion);

@@ -1,46 +1,64 @@
+/* A record is a run of entries, each ended by a comma, with all text escaped by text_escape:
+ *
+ *     NAME:HASH:LENGTH:SEPARATOR:DEFAULT:ADDED[:BEFORE]
+ *
+ * HASH is that of the new value, or 0 for a removal. LENGTH is that of a value built around the
+ * old one, or 0. Where the new value holds the old one, BEFORE is @OFFSET+LENGTH, and so is
+ * DEFAULT where it holds a default in place of an empty one.
+ *
+ * ADDED lets the elements that a map added to a list be taken out after a script has edited the
+ * list, as `module load` and `conda activate` do. It has "HASH.ORDINAL-COPIES/" for each of
+ * them: which occurrence of its text it is, and how many the list had. Where fewer are left, a
+ * script has removed duplicates, and the one that remains may be the old list's own. */
 #include "proto/map/undo.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "proto/util/arena.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
 
-/* A note has "HASH.ORDINAL-COPIES/" for each added element: which occurrence of its text it is, and
- * how many the list had. Where fewer are left, a script has removed duplicates, and the one that
- * remains may be the old list's own. */
-
 enum {
-    KEY_SIZE = sizeof "01234567.4294967295"
+    PART_SIZE = 100000,                      /* of a record; under the limit for one variable */
+    MAX_ID_LENGTH = 32,                      /* of a map whose record is carried */
+    COPY_LABEL_SIZE = 64,                    /* for a carrier and a label */
+    PART_NAME_SIZE = 96,                     /* for those and the number of a part */
+    MAX_BYTES_HASHED = 64 * 1024 * 1024,     /* in the search for one value */
+    KEY_SIZE = sizeof "01234567.4294967295", /* for an element's HASH.ORDINAL */
 };
 
-struct element {
+struct list_element {
     const char *text;
-    uint32_t ordinal;
-    uint32_t copies;       /* only in `first` */
-    struct element *first; /* with this text */
-    struct element *next;
+    uint32_t ordinal;           /* how many with this text came before it */
+    uint32_t copies;            /* how many have this text; kept only in `first` */
+    struct list_element *first; /* with this text */
+    struct list_element *next;
 };
 
 /* Returns at least one element, or NULL if memory runs out. */
-static struct element *split(const char *list, const char *separator, struct arena *arena)
+static struct list_element *split_list(const char *list, const char *separator, struct arena *arena)
 {
     struct table by_text = {0};
-    struct element *head = NULL;
-    struct element **link = &head;
+    struct list_element *head = NULL;
+    struct list_element **link = &head;
     while (list) {
         const char *end = strstr(list, separator);
-        struct element *element = arena_alloc(arena, sizeof *element);
+        struct list_element *element = arena_alloc(arena, sizeof *element);
         const char *text = arena_copy(arena, list, end ? (size_t)(end - list) : strlen(list));
-        struct element *first = text ? table_get(&by_text, text) : NULL;
-        if (!element || !text || (!first && table_put(&by_text, text, element) < 0)) {
+        if (!element || !text) {
             head = NULL;
             break;
         }
-        *element = (struct element){.text = text, .first = first ? first : element};
+        struct list_element *first = table_get(&by_text, text);
+        if (!first && table_put(&by_text, text, element) < 0) {
+            head = NULL;
+            break;
+        }
+        *element = (struct list_element){.text = text, .first = first ? first : element};
         element->ordinal = element->first->copies++;
         *link = element;
         link = &element->next;
@@ -50,56 +68,63 @@ static struct element *split(const char *list, const char *separator, struct are
     return head;
 }
 
-static const char *key_of(const struct element *element, char key[KEY_SIZE])
+static const char *element_key(const struct list_element *element, char key[KEY_SIZE])
 {
     snprintf(key, KEY_SIZE, "%" PRIx32 ".%" PRIu32, (uint32_t)table_hash(element->text),
              element->ordinal);
     return key;
 }
 
-static const struct element *skip_empty(const struct element *element)
+static const struct list_element *skip_empty(const struct list_element *element)
 {
     while (element && !*element->text)
         element = element->next;
     return element;
 }
 
-static void elements_note_added(struct buffer *note, const char *list, const char *kept,
-                                const char *separator)
+/* Appends an entry's ADDED, for the elements that `list` has beyond those of `kept`. It is empty
+ * unless `list` has all of `kept` in order. `separator` is not empty. */
+static void write_added_elements(struct buffer *added, const char *list, const char *kept,
+                                 const char *separator)
 {
     char key[KEY_SIZE];
     struct arena arena = {0};
-    size_t start = note->size;
-    const struct element *element = split(list, separator, &arena);
-    const struct element *old = split(kept, separator, &arena);
-    note->failed |= !element || !old;
+    size_t start = added->size;
+    const struct list_element *element = split_list(list, separator, &arena);
+    const struct list_element *old = split_list(kept, separator, &arena);
+    added->failed |= !element || !old;
     old = skip_empty(old);
-    for (; (element = skip_empty(element)); element = element->next) {
+    for (element = skip_empty(element); element; element = skip_empty(element->next)) {
         if (old && strcmp(old->text, element->text) == 0)
             old = skip_empty(old->next);
         else
-            buffer_format(note, "%s-%" PRIu32 "/", key_of(element, key), element->first->copies);
+            buffer_format(added, "%s-%" PRIu32 "/", element_key(element, key),
+                          element->first->copies);
     }
     if (old)
-        buffer_truncate(note, start);
+        buffer_truncate(added, start);
     arena_release(&arena);
 }
 
-static void elements_remove_added(struct buffer *out, const char *list, char *note,
+/* Appends `list` without the elements that an entry's ADDED names. `added` is split in place. */
+static void remove_added_elements(struct buffer *out, const char *list, char *added,
                                   const char *separator)
 {
     char key[KEY_SIZE];
     struct arena arena = {0};
     struct table copies_by_key = {0};
-    while (note && *note) {
-        char *copies = strsep(&note, "/");
+    while (added && *added) {
+        char *copies = strsep(&added, "/");
         const char *name = strsep(&copies, "-");
-        out->failed |= copies && table_put(&copies_by_key, name, copies) < 0;
+        if (copies && table_put(&copies_by_key, name, copies) < 0)
+            out->failed = true;
     }
-    const struct element *element = split(list, separator, &arena);
+    const struct list_element *element = split_list(list, separator, &arena);
     out->failed |= !element;
-    for (const char *between = ""; element; element = element->next) {
-        int64_t copies = text_number(table_get(&copies_by_key, key_of(element, key)), UINT32_MAX);
+    const char *between = "";
+    for (; element; element = element->next) {
+        int64_t copies =
+            text_number(table_get(&copies_by_key, element_key(element, key)), UINT32_MAX);
         if (copies >= 0 && element->first->copies >= copies)
             continue;
         buffer_format(out, "%s%s", between, element->text);
@@ -109,29 +134,18 @@ static void elements_remove_added(struct buffer *out, const char *list, char *no
     arena_release(&arena);
 }
 
-/* An entry is NAME:HASH:LENGTH:SEPARATOR:DEFAULT:ADDED[:BEFORE] and a comma, with all text
- * armoured. HASH is 0 for a removal. LENGTH is that of a value built around the old one, or 0.
- * ADDED is a note of elements.h. Where the new value holds the old one, BEFORE is @OFFSET+LENGTH,
- * and so is DEFAULT where it holds a default in place of an empty one. */
-
-enum {
-    PART_SIZE = 100000, /* under the limit for one variable */
-    MAX_ID_LENGTH = 32,
-    COPY_SIZE = 64,
-    LABEL_SIZE = 96,
-    MAX_BYTES_HASHED = 64 * 1024 * 1024, /* in the search for one value */
-};
-
-struct entry {
+struct undo_entry {
     struct buffer name;
     uint64_t hash;
     size_t length;
     struct buffer separator;
-    const char *fallback; /* these three as they are written */
+    /* DEFAULT, ADDED and BEFORE, as they are written. */
+    const char *fallback;
     char *added;
     const char *before; /* NULL for unset */
 };
 
+/* Never 0 for a value that is set. */
 static uint64_t hash_of(const char *value)
 {
     return value ? table_hash(value) | 1 : 0;
@@ -144,14 +158,18 @@ struct undo_label undo_label(const char *id)
     return label;
 }
 
-/* Returns whether `part` is in `whole`, and isn't empty. */
-static bool note_place(struct buffer *record, const char *start, const char *whole,
-                       const char *part)
+/* Appends `prefix` and @OFFSET+LENGTH if `part` is in `whole` and isn't empty. Returns whether it
+ * did. Either text may be NULL. */
+static bool write_position(struct buffer *record, const char *prefix, const char *whole,
+                           const char *part)
 {
-    const char *within = part && *part && whole ? strstr(whole, part) : NULL;
-    if (within)
-        buffer_format(record, "%s@%td+%zu", start, within - whole, strlen(part));
-    return within != NULL;
+    if (!whole || !part || !*part)
+        return false;
+    const char *within = strstr(whole, part);
+    if (!within)
+        return false;
+    buffer_format(record, "%s@%td+%zu", prefix, within - whole, strlen(part));
+    return true;
 }
 
 void undo_note(struct buffer *record, const struct undo_change *change)
@@ -164,44 +182,46 @@ void undo_note(struct buffer *record, const struct undo_change *change)
     text_escape(record, separator ? separator : "");
     buffer_add_char(record, ':');
     if (separator && (!before || !*before))
-        note_place(record, "", after, change->kept);
+        write_position(record, "", after, change->kept);
     buffer_add_char(record, ':');
     if (separator && *separator)
-        elements_note_added(record, after, change->kept ? change->kept : "", separator);
-    if (!note_place(record, ":", after, before) && before && (!change->secret || !*before)) {
+        write_added_elements(record, after, change->kept ? change->kept : "", separator);
+    bool is_within_after = write_position(record, ":", after, before);
+    if (!is_within_after && before && (!change->secret || !*before)) {
         buffer_add_char(record, ':');
         text_escape(record, before);
     }
     buffer_add_char(record, ',');
 }
 
-static const char *part_name(char name[LABEL_SIZE], const char *label, size_t part)
+static const char *part_name(char name[PART_NAME_SIZE], const char *label, size_t part)
 {
-    snprintf(name, LABEL_SIZE, "%s_%zu", label, part);
+    snprintf(name, PART_NAME_SIZE, "%s_%zu", label, part);
     return part ? name : label;
 }
 
 void undo_store(struct env *env, const char *label, const struct buffer *record)
 {
-    char name[LABEL_SIZE];
+    char name[PART_NAME_SIZE];
     for (size_t at = 0; at < record->size; at += PART_SIZE) {
-        char *end = record->data + (record->size - at > PART_SIZE ? at + PART_SIZE : record->size);
-        char kept = *end;
+        char *end = record->data + MIN(at + PART_SIZE, record->size);
+        char saved = *end;
         *end = '\0';
         env_set(env, part_name(name, label, at / PART_SIZE), record->data + at);
-        *end = kept;
+        *end = saved;
     }
 }
 
-static bool has_old_value(const struct entry *entry)
+static bool has_old_value(const struct undo_entry *entry)
 {
     return entry->before && *entry->before;
 }
 
-/* A script may extend a value by another separator than the map's, or by none. That is believed
- * only around a text with the old value in it, since a short one may occur by chance. */
+/* Whether the bytes from `start` to `end` begin and end where elements do. A script may extend a
+ * value by another separator than the map's, or by none. Other separators count only around a
+ * text with the old value in it, since a short text may occur by chance. */
 static bool is_whole_elements(const char *value, size_t start, size_t end,
-                              const struct entry *entry)
+                              const struct undo_entry *entry)
 {
     const char *others = has_old_value(entry) ? ":;, \t\n" : "";
     const char *separator = buffer_text(&entry->separator);
@@ -215,8 +235,9 @@ static bool is_whole_elements(const char *value, size_t start, size_t end,
            (!value[end] || strchr(others, value[end]) || text_after(value + end, separator));
 }
 
-/* Where in `value` the text stands that the map made, or NULL. */
-static char *find_span(char *value, const struct entry *entry)
+/* Returns where in `value` the text stands that the map made, or NULL. Only its hash and length
+ * are known, so each place is tried. */
+static char *find_span(char *value, const struct undo_entry *entry)
 {
     size_t size = strlen(value);
     size_t hashed = 0;
@@ -224,10 +245,10 @@ static char *find_span(char *value, const struct entry *entry)
         size_t end = at + entry->length;
         if (!is_whole_elements(value, at, end, entry))
             continue;
-        char kept = value[end];
+        char saved = value[end];
         value[end] = '\0';
         bool found = hash_of(value + at) == entry->hash;
-        value[end] = kept;
+        value[end] = saved;
         if (found)
             return value + at;
         hashed += entry->length;
@@ -235,8 +256,9 @@ static char *find_span(char *value, const struct entry *entry)
     return NULL;
 }
 
-/* `old` is a BEFORE or a DEFAULT, and `made` the text that the map made, of `size` bytes. */
-static int add_old(struct buffer *out, const char *old, const char *made, size_t size)
+/* Appends the text that `old`, a BEFORE or a DEFAULT, stands for. `made` is the text that the
+ * map made, of `size` bytes. Returns -1 if `old` is damaged. */
+static int append_old_value(struct buffer *out, const char *old, const char *made, size_t size)
 {
     char *plus;
     if (!old)
@@ -250,9 +272,10 @@ static int add_old(struct buffer *out, const char *old, const char *made, size_t
     return buffer_append(out, made + offset, (size_t)length);
 }
 
-/* A default stays, for the script has built on it, and the map will now find the variable set. */
+/* Appends `value` with the old value in place of the map's text at `span`. A default stays, for
+ * the script has built on it, and the map will now find the variable set. */
 static int replace_span(struct buffer *out, const char *value, const char *span,
-                        const struct entry *entry)
+                        const struct undo_entry *entry)
 {
     const char *old = has_old_value(entry) ? entry->before : entry->fallback;
     const char *rest = span + entry->length;
@@ -263,12 +286,13 @@ static int replace_span(struct buffer *out, const char *value, const char *span,
     else if (!*old)
         kept -= entry->separator.size;
     buffer_append(out, value, kept);
-    int result = add_old(out, old, span, entry->length);
+    int result = append_old_value(out, old, span, entry->length);
     buffer_add_text(out, rest);
     return result;
 }
 
-static int revert_within(struct env *env, const struct entry *entry)
+/* Takes the map's part out of a value that has been changed since. */
+static int revert_within(struct env *env, const struct undo_entry *entry)
 {
     struct buffer reverted = {0};
     char *value = strdup(env_get(env, entry->name.data));
@@ -279,7 +303,7 @@ static int revert_within(struct env *env, const struct entry *entry)
     if (span)
         result = replace_span(&reverted, value, span, entry);
     else if (entry->separator.size)
-        elements_remove_added(&reverted, value, entry->added, entry->separator.data);
+        remove_added_elements(&reverted, value, entry->added, entry->separator.data);
     else
         buffer_add_text(&reverted, value);
     env_set_buffer(env, entry->name.data, &reverted);
@@ -287,52 +311,67 @@ static int revert_within(struct env *env, const struct entry *entry)
     return result;
 }
 
-static int revert_entry(struct env *env, const struct entry *entry)
+static int revert_entry(struct env *env, const struct undo_entry *entry)
 {
     struct buffer before = {0};
     const char *now = env_get(env, entry->name.data);
-    if (hash_of(now) != entry->hash)
-        return now && entry->length > 0 ? revert_within(env, entry) : 0;
-    int result = add_old(&before, entry->before, now ? now : "", now ? strlen(now) : 0);
+    if (hash_of(now) != entry->hash) {
+        /* A later change stands, unless it may have built on the map's extension. */
+        if (!now || entry->length == 0)
+            return 0;
+        return revert_within(env, entry);
+    }
+    int result = append_old_value(&before, entry->before, now ? now : "", now ? strlen(now) : 0);
     if (result == 0)
         env_set(env, entry->name.data, entry->before ? buffer_text(&before) : NULL);
     buffer_release(&before);
     return result;
 }
 
-static int read_and_revert(struct env *env, char *text)
+/* Splits `text` in place. The caller releases the entry's buffers, even after a failure. */
+static int parse_entry(char *text, struct undo_entry *entry)
 {
-    struct entry entry = {0};
     const char *name = strsep(&text, ":");
     const char *hash = strsep(&text, ":");
     int64_t length = text_number(strsep(&text, ":"), INT32_MAX);
     const char *separator = strsep(&text, ":");
-    entry.fallback = strsep(&text, ":");
-    entry.added = strsep(&text, ":");
-    int result = -1;
-    if (length >= 0 && entry.added && text_unescape(&entry.name, name, strlen(name)) == 0 &&
-        entry.name.size && text_unescape(&entry.separator, separator, strlen(separator)) == 0) {
-        entry.hash = strtoull(hash, NULL, 16);
-        entry.length = (size_t)length;
-        entry.before = text;
+    entry->fallback = strsep(&text, ":");
+    entry->added = strsep(&text, ":");
+    entry->before = text;
+    if (length < 0 || !entry->added)
+        return -1;
+    if (text_unescape(&entry->name, name, strlen(name)) < 0 || !entry->name.size)
+        return -1;
+    entry->hash = strtoull(hash, NULL, 16);
+    entry->length = (size_t)length;
+    return text_unescape(&entry->separator, separator, strlen(separator));
+}
+
+static int parse_and_revert(struct env *env, char *text)
+{
+    struct undo_entry entry = {0};
+    int result = parse_entry(text, &entry);
+    if (result == 0)
         result = revert_entry(env, &entry);
-    }
     buffer_release(&entry.name);
     buffer_release(&entry.separator);
     return result;
 }
 
-static void gather(const struct env *env, const char *label, struct buffer *record)
+static void load_record(const struct env *env, const char *label, struct buffer *record)
 {
-    char name[LABEL_SIZE];
-    const char *text;
-    for (size_t part = 0; (text = env_get(env, part_name(name, label, part))); part++)
+    char name[PART_NAME_SIZE];
+    for (size_t part = 0;; part++) {
+        const char *text = env_get(env, part_name(name, label, part));
+        if (!text)
+            return;
         buffer_add_text(record, text);
+    }
 }
 
-static void discard(struct env *env, const char *label)
+static void remove_record(struct env *env, const char *label)
 {
-    char name[LABEL_SIZE];
+    char name[PART_NAME_SIZE];
     for (size_t part = 0; env_get(env, part_name(name, label, part)); part++)
         env_unset(env, part_name(name, label, part));
 }
@@ -340,15 +379,29 @@ static void discard(struct env *env, const char *label)
 int undo_revert(struct env *env, const char *label)
 {
     struct buffer record = {0};
-    gather(env, label, &record);
-    discard(env, label);
-    int result = record.failed ? -1 : 0;
-    for (char *rest = record.data; result == 0 && rest && *rest;) {
+    load_record(env, label, &record);
+    remove_record(env, label);
+    int result = -1;
+    if (record.failed)
+        goto out;
+    for (char *rest = record.data; rest && *rest;) {
         char *entry = strsep(&rest, ",");
-        result = rest ? read_and_revert(env, entry) : -1;
+        if (!rest)
+            goto out; /* the record was cut short */
+        if (parse_and_revert(env, entry) < 0)
+            goto out;
     }
+    result = 0;
+out:
     buffer_release(&record);
     return result;
+}
+
+/* Returns the map's id if the variable is the first part of a record, or else NULL. */
+static const char *record_id(const char *name)
+{
+    const char *id = text_after(name, UNDO_PREFIX);
+    return id && !strchr(id, '_') ? id : NULL;
 }
 
 void undo_revert_all(struct env *env, const char *innermost_id)
@@ -356,8 +409,8 @@ void undo_revert_all(struct env *env, const char *innermost_id)
     struct env_variable variable;
     undo_revert(env, undo_label(innermost_id).text);
     for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
-        const char *id = text_after(variable.name, UNDO_PREFIX);
-        if (id && !strchr(id, '_'))
+        const char *id = record_id(variable.name);
+        if (id)
             undo_revert(env, undo_label(id).text);
     }
 }
@@ -375,11 +428,13 @@ int undo_revert_command(struct env *env, struct error *error)
     char id[MAP_ID_LENGTH + 1];
     const char *ids = env_get(env, UNDO_COMMAND_VARIABLE);
     env_unset(env, UNDO_COMMAND_VARIABLE);
-    for (; ids; ids = strchr(ids, ','), ids += ids != NULL) {
+    while (ids) {
         text_copy(id, sizeof id, ids);
         struct undo_label label = undo_label(id);
         if (undo_revert(env, label.text) < 0)
             return error_set(error, UNDO_DAMAGED, label.text);
+        const char *comma = strchr(ids, ',');
+        ids = comma ? comma + 1 : NULL;
     }
     return 0;
 }
@@ -390,22 +445,22 @@ static void carry_record(struct env *env, const char *label, const char *carrier
 {
     struct buffer record = {0};
     struct buffer kept = {0};
-    char copy[COPY_SIZE];
-    char name[LABEL_SIZE];
-    gather(env, label, &record);
+    char copy[COPY_LABEL_SIZE];
+    char name[PART_NAME_SIZE];
+    load_record(env, label, &record);
     for (char *rest = record.data; rest && *rest;) {
         const char *entry = strsep(&rest, ",");
         if (!text_after(entry + strcspn(entry, ":"), ":0:"))
             buffer_format(&kept, "%s,", entry);
     }
     snprintf(copy, sizeof copy, "%s%s", carrier, label);
-    discard(env, copy);
+    remove_record(env, copy);
     undo_store(env, copy, &kept);
     for (size_t part = 0; names && env_get(env, part_name(name, copy, part)); part++)
         buffer_format(names, "%s,", part_name(name, copy, part));
     kept.failed |= record.failed;
     if (kept.failed)
-        env_set_buffer(env, copy, &kept);
+        env_set_buffer(env, copy, &kept); /* which fails the environment too */
     buffer_release(&record);
     buffer_release(&kept);
 }
@@ -414,8 +469,8 @@ void undo_carry(struct env *env, const char *carrier, struct buffer *names)
 {
     struct env_variable variable;
     for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
-        const char *id = text_after(variable.name, UNDO_PREFIX);
-        if (id && !strchr(id, '_') && strlen(id) <= MAX_ID_LENGTH)
+        const char *id = record_id(variable.name);
+        if (id && strlen(id) <= MAX_ID_LENGTH)
             carry_record(env, variable.name, carrier, names);
     }
 }
@@ -426,13 +481,13 @@ int undo_revert_carried(struct env *env, const char *label)
     bool reverted = false;
     int result = 0;
     for (size_t i = 0; i < COUNT_OF(carriers); i++) {
-        char copy[COPY_SIZE];
+        char copy[COPY_LABEL_SIZE];
         snprintf(copy, sizeof copy, "%s%s", carriers[i], label);
         if (!reverted && env_get(env, copy)) {
             result = undo_revert(env, copy);
             reverted = true;
         }
-        discard(env, copy);
+        remove_record(env, copy);
     }
     return result;
 }

@@ -1,4 +1,6 @@
-/* The text is built as a template, and made plain again at the end if nothing in it expands. */
+/* A value is built as a template, with each plain dollar sign doubled, and is made plain again
+ * at the end if nothing in it expands. Tests such as strchr("\n#", byte) also hold for the NUL
+ * at the end of the text, and the code relies on that. */
 #include "proto/map/value.h"
 
 #include <string.h>
@@ -9,26 +11,27 @@
 #include "proto/util/textfile.h"
 
 enum {
-    DEEPEST_BRACES = 64,
+    MAX_BRACE_DEPTH = 64, /* which bounds the recursion */
     MAX_USER_LENGTH = 64,
+    CODE_ESCAPE_LENGTH = 3, /* of the xHH or OOO after a backslash */
 };
 
 /* Pairs: what follows a backslash, and what the two mean. */
 static const char double_quote_escapes[] = "n\nt\tr\r\"\"\\\\$$``";
 static const char bash_escapes[] = "n\nt\tr\r\"\"\\\\''a\ab\be\033E\033f\fv\v";
 
-struct reading {
-    struct scanner *scanner;
+struct value_parser {
+    struct value_scanner *scanner;
     struct value *value;
     struct error *error;
     int depth;            /* of ${ } */
-    bool keeps_backticks; /* see looks_written */
+    bool keeps_backticks; /* see is_from_version_1_writer */
     bool quotes_span_lines;
     enum {
         UNDECIDED,
         BACKSLASH_IS_PLAIN,
         BACKSLASH_ESCAPES
-    } before_single_quote;
+    } before_single_quote; /* decided once for a value, by escapes_quote */
 };
 
 bool value_starts_quoted(const char *text)
@@ -42,21 +45,22 @@ bool value_starts_assignment(const char *text)
     return length > 0 && (text[length] == '=' || text_after(text + length, "+="));
 }
 
-static void put(struct reading *reading, char byte)
+/* Appends a byte that stands for itself, escaped as a template needs. */
+static void append_literal(struct value_parser *parser, char byte)
 {
-    if (!reading->value->verbatim && (byte == '$' || (byte == '}' && reading->depth)))
-        buffer_add_char(&reading->value->text, '$');
-    buffer_add_char(&reading->value->text, byte);
+    if (!parser->value->verbatim && (byte == '$' || (byte == '}' && parser->depth)))
+        buffer_add_char(&parser->value->text, '$');
+    buffer_add_char(&parser->value->text, byte);
 }
 
-static void copy_byte(struct reading *reading)
+static void copy_byte(struct value_parser *parser)
 {
-    char byte = *reading->scanner->next++;
-    reading->scanner->lines += byte == '\n';
-    put(reading, byte);
+    char byte = *parser->scanner->next++;
+    parser->scanner->lines += byte == '\n';
+    append_literal(parser, byte);
 }
 
-static bool pass_continuation(struct scanner *scanner)
+static bool skip_continuation(struct value_scanner *scanner)
 {
     if (!text_after(scanner->next, "\\\n"))
         return false;
@@ -65,25 +69,29 @@ static bool pass_continuation(struct scanner *scanner)
     return true;
 }
 
-static int refuse_code(struct reading *reading, const char *what)
+static int refuse_shell_code(struct value_parser *parser, const char *what)
 {
-    return error_set(reading->error,
+    return error_set(parser->error,
                      "%s is shell code; put the value in single quotes if it is only text, or "
                      "else, " SOURCE_REMEDY,
                      what);
 }
 
+/* Returns -1 if it is no digit in this base, which is 16 at most. */
 static int digit_value(char digit, int base)
 {
-    static const char digits[] = "0123456789abcdefABCDEF";
-    const char *found = digit ? strchr(digits, digit) : NULL;
-    int value = found ? (int)(found - digits) : -1;
-    value -= value >= 16 ? 6 : 0;
+    int value = -1;
+    if (digit >= '0' && digit <= '9')
+        value = digit - '0';
+    else if (digit >= 'a' && digit <= 'f')
+        value = digit - 'a' + 10;
+    else if (digit >= 'A' && digit <= 'F')
+        value = digit - 'A' + 10;
     return value < base ? value : -1;
 }
 
 /* The byte that exactly `count` digits spell, or -1. */
-static int read_code(const char *digits, int count, int base)
+static int parse_byte_code(const char *digits, int count, int base)
 {
     int code = 0;
     for (int i = 0; i < count; i++) {
@@ -95,37 +103,43 @@ static int read_code(const char *digits, int count, int base)
     return code <= 0xff ? code : -1;
 }
 
-/* At a backslash. An unknown escape stays as it is. */
-static int read_escape(struct reading *reading, const char *escapes)
+/* Reads a backslash and what it escapes, by one of the tables above. An unknown escape stays as
+ * it is. */
+static int read_escape(struct value_parser *parser, const char *escapes)
 {
-    const char *after = ++reading->scanner->next;
+    const char *after = ++parser->scanner->next;
     for (const char *pair = escapes; *pair; pair += 2) {
         if (*pair == *after) {
-            reading->scanner->next++;
-            put(reading, pair[1]);
+            parser->scanner->next++;
+            append_literal(parser, pair[1]);
             return 0;
         }
     }
     int code = -1;
     if (*after == 'x')
-        code = read_code(after + 1, 2, 16);
+        code = parse_byte_code(after + 1, 2, 16);
     else if (escapes == bash_escapes)
-        code = read_code(after, 3, 8);
+        code = parse_byte_code(after, 3, 8);
     if (code == 0)
-        return error_set(reading->error, "no variable can hold a NUL byte");
-    reading->scanner->next += code < 0 ? 0 : 3;
-    put(reading, (char)(code < 0 ? '\\' : code));
+        return error_set(parser->error, "no variable can hold a NUL byte");
+    if (code < 0) {
+        append_literal(parser, '\\');
+        return 0;
+    }
+    parser->scanner->next += CODE_ESCAPE_LENGTH;
+    append_literal(parser, (char)code);
     return 0;
 }
 
-/* At the \' of 'it\'s', or of 'C:\dir\'. Only the first has one more quote to come. */
-static bool escapes_quote(struct reading *reading)
+/* Whether the \' here is an escaped quote, as in 'it\'s', and not the end of a value such as
+ * 'C:\dir\'. Only the first has an odd number of quotes to come. */
+static bool escapes_quote(struct value_parser *parser)
 {
-    const char *after = reading->scanner->next + 2;
+    const char *after = parser->scanner->next + 2;
     const char *word = after + textfile_blanks(after);
-    if (strchr("\n#", *word) || reading->value->style == VALUE_NAME)
+    if (strchr("\n#", *word) || parser->value->style == VALUE_NAME)
         return false;
-    if (reading->before_single_quote == UNDECIDED) {
+    if (parser->before_single_quote == UNDECIDED) {
         size_t quotes = 0;
         for (const char *at = after; !strchr("\n", *at); at++) {
             if (quotes > 0 && textfile_blank(at))
@@ -134,34 +148,34 @@ static bool escapes_quote(struct reading *reading)
         }
         bool goes_on =
             *after == '\\' || *after == ';' || (word > after && value_starts_assignment(word));
-        reading->before_single_quote =
+        parser->before_single_quote =
             quotes % 2 && !goes_on ? BACKSLASH_ESCAPES : BACKSLASH_IS_PLAIN;
     }
-    return reading->before_single_quote == BACKSLASH_ESCAPES;
+    return parser->before_single_quote == BACKSLASH_ESCAPES;
 }
 
-static int read_special(struct reading *reading, bool quoted);
+static int read_byte_or_construct(struct value_parser *parser, bool quoted);
 
-/* '...', "..." or $'...' */
-// NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST_BRACES
-static int read_quoted(struct reading *reading)
+/* Reads '...', "..." or bash's $'...'. */
+static int read_quoted(struct value_parser *parser)
 {
-    struct scanner *scanner = reading->scanner;
+    struct value_scanner *scanner = parser->scanner;
     bool bash = *scanner->next == '$';
     scanner->next += bash;
     char quote = *scanner->next++;
     while (*scanner->next != quote) {
         int result = 0;
         if (!*scanner->next)
-            return error_set(reading->error, "the %c that opens here is never closed", quote);
-        reading->quotes_span_lines |= *scanner->next == '\n';
+            return error_set(parser->error, "the %c that opens here is never closed", quote);
+        parser->quotes_span_lines |= *scanner->next == '\n';
         if (quote == '"') {
-            result = read_special(reading, true);
+            result = read_byte_or_construct(parser, true);
         } else if (bash && *scanner->next == '\\') {
-            result = read_escape(reading, bash_escapes);
+            result = read_escape(parser, bash_escapes);
         } else {
-            scanner->next += text_after(scanner->next, "\\'") && escapes_quote(reading);
-            copy_byte(reading);
+            if (text_after(scanner->next, "\\'") && escapes_quote(parser))
+                scanner->next++;
+            copy_byte(parser);
         }
         if (result < 0)
             return -1;
@@ -170,88 +184,90 @@ static int read_quoted(struct reading *reading)
     return 0;
 }
 
-static bool put_home_of(struct reading *reading, const char *name, size_t length)
+/* Returns false if there is no such user. `length` is at most MAX_USER_LENGTH. */
+static bool append_home_of(struct value_parser *parser, const char *name, size_t length)
 {
     char user[MAX_USER_LENGTH + 1];
     struct buffer home = {0};
     *(char *)mempcpy(user, name, length) = '\0';
     capture_account(user, ACCOUNT_HOME, &home);
     for (const char *byte = buffer_text(&home); *byte; byte++)
-        put(reading, *byte);
+        append_literal(parser, *byte);
     bool found = home.size > 0;
     buffer_release(&home);
     return found;
 }
 
-/* At the start of a value, or after a colon. */
-static void read_tilde(struct reading *reading)
+/* Reads a ~ or ~USER if one is here. A shell looks for it at the start of a value and after a
+ * colon. A bare ~ becomes ${HOME}, which is each rank's own. */
+static void read_tilde(struct value_parser *parser)
 {
-    const char *name = reading->scanner->next + 1;
-    if (*reading->scanner->next != '~' || reading->value->verbatim)
+    const char *name = parser->scanner->next + 1;
+    if (*parser->scanner->next != '~' || parser->value->verbatim)
         return;
     size_t length = strspn(name, TEXT_LETTERS) ? strspn(name, TEXT_NAME_BYTES "-.") : 0;
     const char *end = name + length;
-    if (!strchr("/:;\n", *end) && !textfile_blank(end) && !(*end == '}' && reading->depth))
+    if (!strchr("/:;\n", *end) && !textfile_blank(end) && !(*end == '}' && parser->depth))
         return;
     if (length == 0) {
-        buffer_add_text(&reading->value->text, "${HOME}");
-        reading->value->expands = true;
-    } else if (length > MAX_USER_LENGTH || !put_home_of(reading, name, length)) {
+        buffer_add_text(&parser->value->text, "${HOME}");
+        parser->value->expands = true;
+    } else if (length > MAX_USER_LENGTH || !append_home_of(parser, name, length)) {
         return;
     }
-    reading->scanner->next = end;
+    parser->scanner->next = end;
 }
 
-/* After the operator of ${NAME:-TEXT}, up to and with the closing brace. */
-// NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST_BRACES
-static int read_operand(struct reading *reading, bool quoted)
+/* Reads the TEXT of ${NAME:-TEXT}, and passes the closing brace. */
+static int read_operand(struct value_parser *parser, bool quoted)
 {
-    struct scanner *scanner = reading->scanner;
-    if (++reading->depth > DEEPEST_BRACES)
-        return error_set(reading->error, "braces are nested over the limit of 64 deep");
+    struct value_scanner *scanner = parser->scanner;
+    if (++parser->depth > MAX_BRACE_DEPTH)
+        return error_set(parser->error, "braces are nested over the limit of 64 deep");
     if (!quoted)
-        read_tilde(reading);
+        read_tilde(parser);
     while (*scanner->next != '}') {
         if (strchr("\n", *scanner->next))
-            return error_set(reading->error, "a ${ has no }");
+            return error_set(parser->error, "a ${ has no }");
         int result = 0;
         if (text_after(scanner->next, "\\}")) {
             scanner->next++;
-            copy_byte(reading);
+            copy_byte(parser);
         } else if (quoted ? *scanner->next == '"' : value_starts_quoted(scanner->next)) {
-            result = read_quoted(reading);
+            result = read_quoted(parser);
         } else {
-            result = read_special(reading, quoted);
+            result = read_byte_or_construct(parser, quoted);
         }
         if (result < 0)
             return -1;
     }
     scanner->next++;
-    reading->depth--;
+    parser->depth--;
     return 0;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST_BRACES
-static int read_reference(struct reading *reading, bool quoted)
+/* Reads $NAME or ${...}, and always writes it with braces. */
+static int read_reference(struct value_parser *parser, bool quoted)
 {
-    struct scanner *scanner = reading->scanner;
-    struct buffer *text = &reading->value->text;
+    struct value_scanner *scanner = parser->scanner;
+    struct buffer *text = &parser->value->text;
     bool braced = scanner->next[1] == '{';
     const char *name = scanner->next + 1 + braced;
     const char *end = name + template_name_length(name, braced);
-    reading->value->expands = true;
+    parser->value->expands = true;
     buffer_add_text(text, "${");
     buffer_append(text, name, (size_t)(end - name));
     scanner->next = end;
     if (braced && (*end != '}' || end == name)) {
         const char *sign = end + (*end == ':');
         if (strchr("\n", *sign))
-            return error_set(reading->error, "a ${ has no }");
+            return error_set(parser->error, "a ${ has no }");
         if (end == name || !strchr("-+?", *sign))
-            return refuse_code(reading, "a ${ with anything but a name and one of :- - :+ + :? ?");
+            return refuse_shell_code(parser,
+                                     "a ${ with anything but a name and one of :- - :+ + :? ?");
         scanner->next = sign + 1;
         buffer_append(text, end, (size_t)(scanner->next - end));
-        if (read_operand(reading, quoted) < 0)
+        if (read_operand(parser, quoted) < 0)
             return -1;
     } else {
         scanner->next += braced;
@@ -260,95 +276,99 @@ static int read_reference(struct reading *reading, bool quoted)
     return 0;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST_BRACES
-static int read_dollar(struct reading *reading, bool quoted)
+static int read_dollar(struct value_parser *parser, bool quoted)
 {
-    const char *after = reading->scanner->next + 1;
+    const char *after = parser->scanner->next + 1;
     if (*after == '(')
-        return refuse_code(reading, "$(");
+        return refuse_shell_code(parser, "$(");
     if (*after == '{' || template_name_length(after, false))
-        return read_reference(reading, quoted);
+        return read_reference(parser, quoted);
     /* $1, $$ and their like mean something only in a running shell. */
     bool special = *after && strchr(TEXT_DIGITS "$@*#?!", *after);
     if ((special || *after == '[' || (*after == '"' && !quoted)) &&
-        reading->value->style == VALUE_SHELL)
-        return refuse_code(reading, "a $ that no name follows");
+        parser->value->style == VALUE_SHELL)
+        return refuse_shell_code(parser, "a $ that no name follows");
     if (special && !quoted)
-        reading->value->warning = "keeps a $ that a shell would expand; put it in single quotes";
-    copy_byte(reading);
+        parser->value->warning = "keeps a $ that a shell would expand; put it in single quotes";
+    copy_byte(parser);
     if (*after == '$')
-        copy_byte(reading);
+        copy_byte(parser);
     return 0;
 }
 
 /* Reads one byte, or all that it starts, within double quotes or in a shell's word. */
-// NOLINTNEXTLINE(misc-no-recursion): no deeper than DEEPEST_BRACES
-static int read_special(struct reading *reading, bool quoted)
+static int read_byte_or_construct(struct value_parser *parser, bool quoted)
 {
-    struct scanner *scanner = reading->scanner;
+    struct value_scanner *scanner = parser->scanner;
     const char *here = scanner->next;
-    bool expands = !reading->value->verbatim;
-    if (pass_continuation(scanner))
+    bool expands = !parser->value->verbatim;
+    if (skip_continuation(scanner))
         return 0;
     if (*here == '\\' && quoted)
-        return read_escape(reading, double_quote_escapes);
+        return read_escape(parser, double_quote_escapes);
     if (*here == '$' && expands)
-        return read_dollar(reading, quoted);
+        return read_dollar(parser, quoted);
     if (*here == '`' && expands && here[1 + strcspn(here + 1, "`\n")] == '`') {
-        if (!reading->keeps_backticks)
-            return refuse_code(reading, "text in backticks");
-        reading->value->warning = "keeps its backticks; write \\` for them, or " SOURCE_REMEDY;
+        if (!parser->keeps_backticks)
+            return refuse_shell_code(parser, "text in backticks");
+        parser->value->warning = "keeps its backticks; write \\` for them, or " SOURCE_REMEDY;
     }
-    scanner->next += *here == '\\' && here[1];
-    copy_byte(reading);
+    if (*here == '\\' && here[1])
+        scanner->next++;
+    copy_byte(parser);
     if (*here == ':' && !quoted)
-        read_tilde(reading);
+        read_tilde(parser);
     return 0;
 }
 
-static bool ends_word(const struct reading *reading, bool after_quote)
+static bool ends_word(const struct value_parser *parser, bool after_quote)
 {
     static const char *const stops[] = {
         [VALUE_NAME] = "\n=", [VALUE_DOTENV] = "\n;", [VALUE_SHELL] = "\n;&|<>()"};
-    const char *here = reading->scanner->next;
-    enum value_style style = reading->value->style;
+    const char *here = parser->scanner->next;
+    enum value_style style = parser->value->style;
     return strchr(stops[style], *here) || textfile_blank(here) ||
            (*here == '#' && after_quote && style == VALUE_DOTENV);
 }
 
-/* Parts with and without quotes that touch. */
-static int read_word(struct reading *reading)
+/* Reads a shell's word: parts with and without quotes that touch. */
+static int read_word(struct value_parser *parser)
 {
-    struct scanner *scanner = reading->scanner;
+    struct value_scanner *scanner = parser->scanner;
     const char *start = scanner->next;
     bool after_quote = false;
-    bool bare_between = false; /* two quoted parts */
-    read_tilde(reading);
-    for (bool any_quote = false; !ends_word(reading, after_quote);) {
+    bool any_quote = false;
+    bool bare_between = false; /* unquoted text stands between two quoted parts */
+    read_tilde(parser);
+    while (!ends_word(parser, after_quote)) {
         const char *here = scanner->next;
         bool quoted = value_starts_quoted(here);
         bare_between |= quoted && any_quote && !after_quote;
         /* A shell would drop the inner quotes of "{"a":1}", which nobody means. */
-        if (bare_between && (reading->quotes_span_lines || text_after(start, "\"{\"")))
+        if (bare_between && (parser->quotes_span_lines || text_after(start, "\"{\"")))
             break;
-        if ((quoted ? read_quoted(reading) : read_special(reading, false)) < 0)
+        int result = quoted ? read_quoted(parser) : read_byte_or_construct(parser, false);
+        if (result < 0)
             return -1;
         any_quote |= quoted;
         after_quote = quoted || text_after(here, "\\'"); /* how shells write 'it'\''s' */
     }
-    bool is_shell = reading->value->style == VALUE_SHELL || reading->value->expands;
+    bool is_shell = parser->value->style == VALUE_SHELL || parser->value->expands;
     if (bare_between && (!is_shell || value_starts_quoted(scanner->next)))
-        return error_set(reading->error,
+        return error_set(parser->error,
                          "a quote is unmatched, or stands inside quotes of its own kind; "
                          "close it, or write \\\" within double quotes");
     return 0;
 }
 
-/* At a semicolon or "&&". Connection strings and media types have them too, before other names. */
+/* Whether another statement follows the ";" or "&&" here. Connection strings and media types
+ * have semicolons too, before names of their own, so NAME= counts only in capitals, after a
+ * blank, and if the value has had no "=" so far. */
 static bool starts_statement(const char *semicolon, bool after_equals)
 {
     static const char *const words[] = {"export", "unset", "declare", "typeset"};
-    semicolon += *semicolon == '&';
+    if (*semicolon == '&')
+        semicolon++;
     const char *next = semicolon + 1 + textfile_blanks(semicolon + 1);
     for (size_t i = 0; i < COUNT_OF(words); i++)
         if (text_after(next, words[i]) && textfile_blank(next + strlen(words[i])))
@@ -357,32 +377,41 @@ static bool starts_statement(const char *semicolon, bool after_equals)
     return next > semicolon + 1 && capitals && next[capitals] == '=' && !after_equals;
 }
 
-/* Up to the line's end, a comment or the next statement, without the blanks before them. Quotes and
- * backslashes are plain, but for \$. */
-static int read_bare(struct reading *reading)
+/* Whether a value without quotes ends at the scanner. `after` is past any blanks there. */
+static bool ends_bare_value(const struct value_parser *parser, const char *after, bool after_equals)
 {
-    struct scanner *scanner = reading->scanner;
-    bool shell = reading->value->style == VALUE_SHELL;
+    bool has_blanks = after > parser->scanner->next;
+    if (has_blanks && strchr("\n#", *after))
+        return true;
+    if (has_blanks && parser->value->style == VALUE_SHELL && value_starts_assignment(after))
+        return true;
+    if (parser->value->verbatim)
+        return false;
+    const char *next_line = text_after(after, "\\\n");
+    if (has_blanks && next_line && value_starts_assignment(next_line + textfile_blanks(next_line)))
+        return true;
+    return (*after == ';' || text_after(after, "&&")) && starts_statement(after, after_equals);
+}
+
+/* Reads up to the line's end, a comment or the next statement, without the blanks before them.
+ * Quotes and backslashes are plain, but for \$. */
+static int read_bare(struct value_parser *parser)
+{
+    struct value_scanner *scanner = parser->scanner;
     bool after_equals = false;
-    read_tilde(reading);
+    read_tilde(parser);
     while (!strchr("\n", *scanner->next)) {
         const char *after = scanner->next + textfile_blanks(scanner->next);
-        if (after > scanner->next &&
-            (strchr("\n#", *after) || (shell && value_starts_assignment(after))))
-            break;
-        if (after > scanner->next && text_after(after, "\\\n") && !reading->value->verbatim &&
-            value_starts_assignment(after + 2 + textfile_blanks(after + 2)))
-            break;
-        if ((*after == ';' || text_after(after, "&&")) && !reading->value->verbatim &&
-            starts_statement(after, after_equals))
+        if (ends_bare_value(parser, after, after_equals))
             break;
         while (scanner->next < after)
-            copy_byte(reading);
+            copy_byte(parser);
         after_equals |= *after == '=';
         if (*after == '\\') {
-            scanner->next += after[1] == '$' && !reading->value->verbatim;
-            copy_byte(reading);
-        } else if (read_special(reading, false) < 0) {
+            if (after[1] == '$' && !parser->value->verbatim)
+                scanner->next++;
+            copy_byte(parser);
+        } else if (read_byte_or_construct(parser, false) < 0) {
             return -1;
         }
     }
@@ -391,93 +420,121 @@ static int read_bare(struct reading *reading)
 
 /* Version 1 of our own writers left backticks unescaped, and used double quotes only for a value
  * with a single quote or an unprintable character in it. */
-static bool looks_written(const char *text)
+static bool is_from_version_1_writer(const char *text)
 {
     bool needs_double_quotes = false;
-    if (*text++ != '"')
+    if (*text != '"')
         return false;
-    for (; !strchr("\"\n", *text); text += 1 + (*text == '\\' && text[1]))
+    for (text++; !strchr("\"\n", *text); text++) {
         needs_double_quotes |= *text == '\'' || (*text == '\\' && strchr("ntx", text[1]));
+        if (*text == '\\' && text[1])
+            text++;
+    }
     return needs_double_quotes && *text == '"' &&
            strchr("\n#", text[1 + textfile_blanks(text + 1)]);
 }
 
-static int read_with(int (*read)(struct reading *), struct scanner *scanner, struct value *value,
-                     struct reading *reading)
+/* Undoes the escapes of append_literal, in a text that has no reference. */
+static void unescape_dollars(struct buffer *text)
 {
-    reading->scanner = scanner;
-    reading->value = value;
-    reading->keeps_backticks = value->style == VALUE_DOTENV && looks_written(scanner->next);
+    size_t size = 0;
+    for (size_t i = 0; i < text->size; i++) {
+        if (text->data[i] == '$')
+            i++;
+        text->data[size++] = text->data[i];
+    }
+    buffer_truncate(text, size);
+}
+
+/* Empties the value, fills it by `read`, and leaves it in its final form. */
+static int read_with(int (*read)(struct value_parser *), struct value_scanner *scanner,
+                     struct value *value, struct value_parser *parser)
+{
+    parser->scanner = scanner;
+    parser->value = value;
+    parser->keeps_backticks =
+        value->style == VALUE_DOTENV && is_from_version_1_writer(scanner->next);
     buffer_truncate(&value->text, 0);
     value->expands = false;
     value->warning = NULL;
-    if (read(reading) < 0)
+    if (read(parser) < 0)
         return -1;
     if (value->text.failed)
-        return error_no_memory(reading->error);
-    if (value->verbatim || value->expands)
-        return 0;
-    size_t size = 0;
-    for (size_t i = 0; i < value->text.size; i++) {
-        i += value->text.data[i] == '$';
-        value->text.data[size++] = value->text.data[i];
-    }
-    buffer_truncate(&value->text, size);
+        return error_no_memory(parser->error);
+    if (!value->verbatim && !value->expands)
+        unescape_dollars(&value->text);
     return 0;
 }
 
-/* PATH=$HOME/bin:"$PATH" was written for a shell, though it doesn't start with a quote. */
-static bool read_as_shell_word(struct scanner *scanner, struct value *value)
+/* PATH=$HOME/bin:"$PATH" was written for a shell, though it doesn't start with a quote. This
+ * tries to read the value so, and moves the scanner and returns true only if that makes sense of
+ * it. */
+static bool read_as_shell_word(struct value_scanner *scanner, struct value *value)
 {
-    struct error not_so;
-    struct scanner trial = *scanner;
-    struct reading reading = {.error = &not_so};
+    struct error unused;
+    struct value_scanner trial = *scanner;
+    struct value_parser parser = {.error = &unused};
     const char *start = scanner->next;
     size_t plain = strcspn(start, "\"'\n \t");
     bool quotes = start[plain] == '"' || start[plain] == '\'';
     bool continues = plain > 0 && text_after(start + plain - 1, "\\\n");
-    if (value->verbatim || strchr("{[", *start) || (!quotes && !continues) ||
-        read_with(read_word, &trial, value, &reading) < 0)
+    if (value->verbatim || strchr("{[", *start) || (!quotes && !continues))
+        return false;
+    if (read_with(read_word, &trial, value, &parser) < 0)
         return false;
     const char *after = trial.next + textfile_blanks(trial.next);
     bool has_dollar = value->expands || memchr(start, '$', (size_t)(trial.next - start));
-    if (!has_dollar || reading.quotes_span_lines ||
-        !(strchr("\n#", *after) || (*after == ';' && starts_statement(after, false))))
+    if (!has_dollar || parser.quotes_span_lines)
+        return false;
+    bool ends_statement =
+        strchr("\n#", *after) || (*after == ';' && starts_statement(after, false));
+    if (!ends_statement)
         return false;
     *scanner = trial;
     return true;
 }
 
-/* Returns false where only a comment follows. */
-static bool pass_blanks(struct scanner *scanner)
+/* Passes blanks. Returns false where only a comment follows them. */
+static bool skip_to_value(struct value_scanner *scanner)
 {
     const char *start = scanner->next;
     scanner->next += textfile_blanks(start);
     return scanner->next == start || *scanner->next != '#';
 }
 
-static int read_nothing(struct reading *reading)
+static int read_nothing(struct value_parser *parser)
 {
     return 0;
 }
 
-int value_read_bare(struct scanner *scanner, struct value *value, struct error *error)
+int value_read_bare(struct value_scanner *scanner, struct value *value, struct error *error)
 {
-    return read_with(pass_blanks(scanner) ? read_bare : read_nothing, scanner, value,
-                     &(struct reading){.error = error});
+    struct value_parser parser = {.error = error};
+    if (!skip_to_value(scanner))
+        return read_with(read_nothing, scanner, value, &parser);
+    return read_with(read_bare, scanner, value, &parser);
 }
 
-int value_read(struct scanner *scanner, struct value *value, struct error *error)
+/* Word processors put these in: U+2018, U+2019 and U+201C to U+201E, in UTF-8. */
+static bool starts_with_curly_quote(const char *text)
 {
-    struct reading reading = {.error = error};
+    const char *last = text_after(text, "\xe2\x80");
+    return last && *last && strchr("\x98\x99\x9c\x9d\x9e", *last);
+}
+
+int value_read(struct value_scanner *scanner, struct value *value, struct error *error)
+{
+    struct value_parser parser = {.error = error};
     const char *start = scanner->next + textfile_blanks(scanner->next);
     bool shell = value->style == VALUE_SHELL;
-    if (text_after(start, "\xe2\x80") && start[2] && strchr("\x98\x99\x9c\x9d\x9e", start[2]))
+    if (starts_with_curly_quote(start))
         return error_set(error, "the value starts with a curly quote; use \" or '");
     bool next_assignment = shell && start > scanner->next && value_starts_assignment(start);
-    if (next_assignment || !pass_blanks(scanner))
-        return read_with(read_nothing, scanner, value, &reading);
+    if (next_assignment || !skip_to_value(scanner))
+        return read_with(read_nothing, scanner, value, &parser);
     if (shell || value_starts_quoted(start))
-        return read_with(read_word, scanner, value, &reading);
-    return read_as_shell_word(scanner, value) ? 0 : read_with(read_bare, scanner, value, &reading);
+        return read_with(read_word, scanner, value, &parser);
+    if (read_as_shell_word(scanner, value))
+        return 0;
+    return read_with(read_bare, scanner, value, &parser);
 }

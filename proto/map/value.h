@@ -7,9 +7,11 @@
 #include "proto/util/buffer.h"
 #include "proto/util/error.h"
 
+/* The advice that ends every complaint about shell code. */
 #define SOURCE_REMEDY "to run a script and carry what it sets, use --source FILE"
 
-struct scanner {
+/* A position in text that ends with a NUL. */
+struct value_scanner {
     const char *next;
     uint32_t lines; /* line ends that were passed within the statement */
 };
@@ -20,20 +22,21 @@ enum value_style {
     VALUE_SHELL,  /* one word */
 };
 
-/* The caller sets the first two, and releases the text. */
+/* The caller sets the first two fields, and releases the text. It can be used for many reads. */
 struct value {
     enum value_style style;
     bool verbatim; /* nothing expands */
     struct buffer text;
     bool expands;        /* the text is a template */
-    const char *warning; /* follows "the value of NAME"; or NULL */
+    const char *warning; /* static text that follows "the value of NAME"; or NULL */
 };
 
 /* Whether a quoted word starts here. */
 bool value_starts_quoted(const char *text);
 /* Whether NAME= or NAME+= starts here. */
 bool value_starts_assignment(const char *text);
-/* Reads from after the "=". */
-int value_read(struct scanner *scanner, struct value *value, struct error *error);
-/* The same, but for a value without quotes, whatever the style. */
-int value_read_bare(struct scanner *scanner, struct value *value, struct error *error);
+/* Reads the value that starts after an "=", and moves the scanner past it. Returns 0, or -1 with an
+ * error that doesn't quote the value. */
+int value_read(struct value_scanner *scanner, struct value *value, struct error *error);
+/* The same, but takes quotes for plain text, and reads to the statement's end in any style. */
+int value_read_bare(struct value_scanner *scanner, struct value *value, struct error *error);

@@ -1,3 +1,5 @@
+/* Roles are counted by ranges and never rank by rank, so the cost depends on the map and not on
+ * the size of the launch. */
 #include "proto/map/view.h"
 
 #include <stdio.h>
@@ -11,10 +13,19 @@
 #include "proto/util/suggest.h"
 #include "proto/util/text.h"
 
-static void find_own(struct roles *roles, const struct facts *facts)
+struct role {
+    const char *name;
+    const char *members;
+    /* These two are FACT_UNKNOWN until count_role_members can tell. */
+    int32_t size;
+    int32_t role_rank; /* how many members have a lower rank than this one */
+    struct role *earlier;
+};
+
+static void find_own_role(struct roles *roles, const struct facts *facts)
 {
     for (struct role *role = roles->latest; role; role = role->earlier) {
-        const char *apps = role_apps(role->members);
+        const char *apps = scope_role_apps(role->members);
         int32_t number = apps ? facts->app : facts->rank;
         if (number == FACT_UNKNOWN) {
             roles->missing = apps ? FACT_APP : FACT_RANK;
@@ -27,11 +38,15 @@ static void find_own(struct roles *roles, const struct facts *facts)
     }
 }
 
-int roles_assign(struct roles *roles, const struct map *map, const struct facts *facts)
+/* Lists the map's roles, latest first, and finds the rank's own. Returns -1 when memory runs
+ * out. */
+static int assign_roles(struct roles *roles, const struct map *map, const struct facts *facts)
 {
     roles->missing = FACT_NONE;
+    if (!map_has_kind(map, MAP_ROLE))
+        return 0;
     struct role **link = &roles->latest;
-    for (size_t i = map_has(map, MAP_ROLE) ? map->rule_count : 0; i-- > 0;) {
+    for (size_t i = map->rule_count; i-- > 0;) {
         const struct map_rule *rule = &map->rules[i];
         if (rule->kind != MAP_ROLE || table_get(&roles->by_name, rule->name))
             continue;
@@ -42,21 +57,22 @@ int roles_assign(struct roles *roles, const struct map *map, const struct facts 
         *link = role;
         link = &role->earlier;
     }
-    find_own(roles, facts);
+    find_own_role(roles, facts);
     return 0;
 }
 
 /* Ranks from `start` up to but without `end` that a role asks for. */
-struct claim {
+struct role_claim {
     struct role *role;
     int32_t start;
     int32_t end;
 };
 
-/* Ranks from `start` up to the next stretch, which no claim divides. */
-struct stretch {
+/* The ranks from `start` up to the next segment, which no claim divides. */
+struct rank_segment {
     int32_t start;
-    uint32_t untaken; /* itself, or a later stretch on the way to one that no role has */
+    /* Its own index while no role has it. Then a later one, on the way to a free segment. */
+    uint32_t next_free;
 };
 
 /* Each app's first rank, and then the rank after the last. */
@@ -71,6 +87,7 @@ static int32_t *find_app_starts(struct roles *roles, const struct facts *facts)
     return starts;
 }
 
+/* Fills `claims` with a struct role_claim for each range of each role, the latest role first. */
 static int list_claims(struct roles *roles, const struct facts *facts, struct buffer *claims)
 {
     const int32_t *app_starts = find_app_starts(roles, facts);
@@ -78,7 +95,7 @@ static int list_claims(struct roles *roles, const struct facts *facts, struct bu
         return -1;
     int32_t size = facts->size == FACT_UNKNOWN ? RANKS_OPEN_END : facts->size;
     for (struct role *role = roles->latest; role; role = role->earlier) {
-        const char *apps = role_apps(role->members);
+        const char *apps = scope_role_apps(role->members);
         const char *list = apps ? apps : role->members;
         for (struct rank_range range; ranks_next(&list, &range);) {
             int64_t start = range.first;
@@ -87,7 +104,7 @@ static int list_claims(struct roles *roles, const struct facts *facts, struct bu
                 start = app_starts[MIN((size_t)start, facts->app_count)];
                 end = app_starts[MIN((size_t)end, facts->app_count)];
             }
-            struct claim claim = {role, (int32_t)MIN(start, size), (int32_t)MIN(end, size)};
+            struct role_claim claim = {role, (int32_t)MIN(start, size), (int32_t)MIN(end, size)};
             buffer_append(claims, &claim, sizeof claim);
         }
     }
@@ -96,89 +113,89 @@ static int list_claims(struct roles *roles, const struct facts *facts, struct bu
 
 static int compare_starts(const void *a, const void *b)
 {
-    int32_t left = ((const struct stretch *)a)->start;
-    int32_t right = ((const struct stretch *)b)->start;
+    int32_t left = ((const struct rank_segment *)a)->start;
+    int32_t right = ((const struct rank_segment *)b)->start;
     return (left > right) - (left < right);
 }
 
-/* Fills in a stretch for each rank at which a claim starts or ends, and returns how many. */
-static size_t cut_stretches(const struct claim *claims, size_t count, struct stretch *stretches)
+/* Fills in a segment for each rank at which a claim starts or ends, and returns how many. */
+static size_t cut_segments(const struct role_claim *claims, size_t count,
+                           struct rank_segment *segments)
 {
     for (size_t i = 0; i < count; i++) {
-        stretches[2 * i].start = claims[i].start;
-        stretches[2 * i + 1].start = claims[i].end;
+        segments[2 * i].start = claims[i].start;
+        segments[2 * i + 1].start = claims[i].end;
     }
-    qsort(stretches, 2 * count, sizeof *stretches, compare_starts);
+    qsort(segments, 2 * count, sizeof *segments, compare_starts);
     uint32_t kept = 0;
     for (size_t i = 0; i < 2 * count; i++) {
-        if (kept > 0 && stretches[i].start == stretches[kept - 1].start)
+        if (kept > 0 && segments[i].start == segments[kept - 1].start)
             continue;
-        stretches[kept] = (struct stretch){stretches[i].start, kept};
+        segments[kept] = (struct rank_segment){segments[i].start, kept};
         kept++;
     }
     return kept;
 }
 
-static uint32_t first_untaken(struct stretch *stretches, uint32_t index)
+/* The first segment from `index` on that no role has. It shortens the path as union-find does. */
+static uint32_t find_free_segment(struct rank_segment *segments, uint32_t index)
 {
-    while (stretches[index].untaken != index) {
-        stretches[index].untaken = stretches[stretches[index].untaken].untaken;
-        index = stretches[index].untaken;
+    while (segments[index].next_free != index) {
+        segments[index].next_free = segments[segments[index].next_free].next_free;
+        index = segments[index].next_free;
     }
     return index;
 }
 
-/* The latest claim goes first, and each takes what is left. No stretch is visited twice. */
-static int settle_claims(struct roles *roles, const struct claim *claims, size_t count,
-                         int32_t rank)
+/* The latest claim goes first, and each takes the segments that are left, so none is visited
+ * twice. */
+static int resolve_claims(struct roles *roles, const struct role_claim *claims, size_t count,
+                          int32_t rank)
 {
-    struct stretch *stretches = arena_alloc(&roles->arena, 2 * count * sizeof *stretches);
-    if (!stretches)
+    struct rank_segment *segments = arena_alloc(&roles->arena, 2 * count * sizeof *segments);
+    if (!segments)
         return -1;
-    size_t stretch_count = cut_stretches(claims, count, stretches);
-    for (const struct claim *claim = claims; claim < claims + count; claim++) {
-        const struct stretch *first = bsearch(&(struct stretch){.start = claim->start}, stretches,
-                                              stretch_count, sizeof *stretches, compare_starts);
-        for (uint32_t i = first_untaken(stretches, first->untaken); stretches[i].start < claim->end;
-             i = first_untaken(stretches, i)) {
-            int32_t start = stretches[i].start;
-            int32_t end = stretches[i + 1].start;
+    size_t segment_count = cut_segments(claims, count, segments);
+    for (const struct role_claim *claim = claims; claim < claims + count; claim++) {
+        const struct rank_segment *first =
+            bsearch(&(struct rank_segment){.start = claim->start}, segments, segment_count,
+                    sizeof *segments, compare_starts);
+        for (uint32_t i = find_free_segment(segments, first->next_free);
+             segments[i].start < claim->end; i = find_free_segment(segments, i)) {
+            int32_t start = segments[i].start;
+            int32_t end = segments[i + 1].start;
             claim->role->size += end - start;
-            claim->role->before_us += MAX(MIN(end, rank) - start, 0);
-            stretches[i].untaken = i + 1;
+            claim->role->role_rank += MAX(MIN(end, rank) - start, 0);
+            segments[i].next_free = i + 1;
         }
     }
     return 0;
 }
 
-int roles_count(struct roles *roles, const struct facts *facts)
+/* Sets each role's size and role_rank, as far as the facts tell. Returns -1 when memory runs
+ * out. */
+static int count_role_members(struct roles *roles, const struct facts *facts)
 {
     for (const struct role *role = roles->latest; role; role = role->earlier)
-        if (role_apps(role->members) && !facts->app_count)
+        if (scope_role_apps(role->members) && !facts->app_count)
             return 0;
     for (struct role *role = roles->latest; role; role = role->earlier)
-        role->size = role->before_us = 0;
+        role->size = role->role_rank = 0;
 
     struct buffer claims = {0};
     int result = list_claims(roles, facts, &claims);
     if (result == 0 && claims.size > 0)
-        result = settle_claims(roles, (const struct claim *)claims.data,
-                               claims.size / sizeof(struct claim), facts->rank);
+        result = resolve_claims(roles, (const struct role_claim *)claims.data,
+                                claims.size / sizeof(struct role_claim), facts->rank);
     buffer_release(&claims);
 
     for (struct role *role = roles->latest; role; role = role->earlier) {
         if (facts->size == FACT_UNKNOWN)
             role->size = FACT_UNKNOWN;
         if (facts->rank == FACT_UNKNOWN)
-            role->before_us = FACT_UNKNOWN;
+            role->role_rank = FACT_UNKNOWN;
     }
     return result;
-}
-
-void roles_release(struct roles *roles)
-{
-    arena_release(&roles->arena);
-    table_release(&roles->by_name);
 }
 
 static void set_number(struct view *view, const char *name, int32_t number)
@@ -191,7 +208,7 @@ static void set_number(struct view *view, const char *name, int32_t number)
 /* Facts that were inherited are another process's, unless an outer map has just set them. */
 static void drop_stale_facts(struct view *view)
 {
-    bool own_roles = map_has(view->map, MAP_ROLE);
+    bool own_roles = map_has_kind(view->map, MAP_ROLE);
     size_t cursor = 0;
     for (struct env_variable variable; env_next(view->env, &cursor, &variable);) {
         enum fact fact = fact_named(variable.name);
@@ -226,7 +243,8 @@ static void set_launcher_facts(struct view *view)
     env_set(view->env, fact_name(FACT_HOST), facts->host);
     env_set(view->env, fact_name(FACT_LAUNCHER), facts->launcher);
 
-    /* Even where they are known for free, so that all launchers give the same environment. */
+    /* The rest are set only if the map needs them, even where they are known for free, so that all
+     * launchers give the same environment. */
     unsigned needs = map_needs(view->map);
     if (needs & MAP_NEEDS_ROOT_HOST)
         env_set(view->env, fact_name(FACT_ROOT_HOST), facts->root_host);
@@ -251,7 +269,7 @@ static void set_launcher_facts(struct view *view)
 static int set_role_facts(struct view *view)
 {
     struct roles *roles = &view->roles;
-    if (roles_assign(roles, view->map, view->facts) < 0)
+    if (assign_roles(roles, view->map, view->facts) < 0)
         return -1;
     if (roles->own)
         env_set(view->env, fact_name(FACT_ROLE), roles->own->name);
@@ -261,10 +279,10 @@ static int set_role_facts(struct view *view)
     if (!view->map->counts_roles)
         return 0;
 
-    if (roles_count(roles, view->facts) < 0)
+    if (count_role_members(roles, view->facts) < 0)
         return -1;
     if (roles->own && map_reads(view->map, fact_name(FACT_ROLE_RANK)))
-        set_number(view, fact_name(FACT_ROLE_RANK), roles->own->before_us);
+        set_number(view, fact_name(FACT_ROLE_RANK), roles->own->role_rank);
     for (const struct role *role = roles->latest; role; role = role->earlier) {
         char name[128];
         snprintf(name, sizeof name, FACT_ROLE_SIZE_PREFIX "%s", role->name);
@@ -286,35 +304,49 @@ int view_open(struct view *view, const struct map *map, const struct facts *fact
     }
     drop_stale_facts(view);
     set_launcher_facts(view);
-    return set_role_facts(view) < 0 || env_failed(view->env) ? -1 : 0;
+    if (set_role_facts(view) < 0)
+        return -1;
+    return env_failed(view->env) ? -1 : 0;
 }
 
 void view_close(struct view *view)
 {
     env_destroy(view->env);
-    roles_release(&view->roles);
+    arena_release(&view->roles.arena);
+    table_release(&view->roles.by_name);
+}
+
+static const char *launcher_name(const struct view *view)
+{
+    return view->facts->launcher ? view->facts->launcher : "the launcher";
+}
+
+static int explain_not_given(const struct view *view, enum fact fact, struct error *error)
+{
+    return error_set(error, "needs %s, which %s doesn't give", fact_name(fact),
+                     launcher_name(view));
 }
 
 int view_explain_fact(const struct view *view, enum fact fact, struct error *error)
 {
-    if (fact_is_of_roles(fact) && view->roles.missing != FACT_NONE)
-        fact = view->roles.missing;
-    else if (fact_is_of_roles(fact) && fact != FACT_ROLE_SIZE && !*view->role)
+    if (!fact_is_of_roles(fact))
+        return explain_not_given(view, fact, error);
+    if (view->roles.missing != FACT_NONE)
+        return explain_not_given(view, view->roles.missing, error);
+    if (fact != FACT_ROLE_SIZE && !*view->role)
         return error_set(error, "needs %s, but this rank has no role; add --role NAME=RANKS",
                          fact_name(fact));
-    else if (fact_is_of_roles(fact) && !view->roles.latest)
+    if (!view->roles.latest)
         return error_set(error, "counts the ranks of a role that only an outer map defines; "
                                 "repeat its --role here");
-
-    const char *launcher = view->facts->launcher ? view->facts->launcher : "the launcher";
-    if (fact_is_of_roles(fact) && view->map->has_app_role && !view->facts->app_count)
+    if (view->map->has_app_role && !view->facts->app_count)
         return error_set(error,
                          "needs the size of each app, which %s doesn't give; "
                          "define the roles by rank",
-                         launcher);
-    if (fact_is_of_roles(fact))
-        fact = view->facts->rank == FACT_UNKNOWN ? FACT_RANK : FACT_SIZE;
-    return error_set(error, "needs %s, which %s doesn't give", fact_name(fact), launcher);
+                         launcher_name(view));
+    if (view->facts->rank == FACT_UNKNOWN)
+        return explain_not_given(view, FACT_RANK, error);
+    return explain_not_given(view, FACT_SIZE, error);
 }
 
 static int explain_role_size(const struct view *view, const char *name, struct error *error)
@@ -329,20 +361,28 @@ static int explain_role_size(const struct view *view, const char *name, struct e
                      *nearest.hint ? nearest.hint : "; add --role NAME=RANKS");
 }
 
-bool view_explain_own_name(const struct view *view, const char *name, struct error *error)
+bool view_explain_variable(const struct view *view, const char *name, struct error *error)
 {
     enum fact fact = fact_named(name);
-    if (fact == FACT_ROLE_SIZE)
-        return explain_role_size(view, name, error);
-    if (fact != FACT_NONE)
-        return view_explain_fact(view, fact, error);
+    if (fact == FACT_ROLE_SIZE) {
+        explain_role_size(view, name, error);
+        return true;
+    }
+    if (fact != FACT_NONE) {
+        view_explain_fact(view, fact, error);
+        return true;
+    }
     struct suggestion nearest = {.typed = name};
     for (fact = 0; fact < FACT_ROLE_SIZE; fact++) {
-        if (strcmp(name, text_after(fact_name(fact), OWN_PREFIX)) == 0)
-            return error_set(error, "reads %s, which is not set; did you mean %s?", name,
-                             fact_name(fact));
+        if (strcmp(name, text_after(fact_name(fact), OWN_PREFIX)) == 0) {
+            error_set(error, "reads %s, which is not set; did you mean %s?", name, fact_name(fact));
+            return true;
+        }
         if (text_after(name, OWN_PREFIX))
             suggest_offer(&nearest, fact_name(fact));
     }
-    return *nearest.hint && error_set(error, "reads %s, which is not set%s", name, nearest.hint);
+    if (!*nearest.hint)
+        return false;
+    error_set(error, "reads %s, which is not set%s", name, nearest.hint);
+    return true;
 }

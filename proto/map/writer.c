@@ -1,5 +1,7 @@
-/* A map as a file for people to edit. Files and presets appear as their rules, and forwarded
- * variables as the values that were captured: the shell that edits may not have them. */
+/* Writes a map as a file for people to edit. Files and presets appear as their rules, and
+ * forwarded variables as the values that were captured, since the shell that edits may not have
+ * them. */
+
 #include "proto/map/writer.h"
 
 #include <string.h>
@@ -9,29 +11,57 @@
 #include "proto/util/textfile.h"
 
 /* The bytes of the character at `text`, or 0 for one that an editor might not show or keep. */
+enum {
+    ASCII_DELETE = 0x7f,
+    FIRST_SURROGATE = 0xd800,
+    LAST_SURROGATE = 0xdfff,
+    LAST_CODE_POINT = 0x10ffff,
+};
+
+/* The length of the UTF-8 character that starts with this byte, which is not ASCII; 0 if none can.
+ */
+static size_t utf8_length(unsigned char first)
+{
+    if (first < 0xc2 || first > 0xf4)
+        return 0;
+    if (first < 0xe0)
+        return 2;
+    return first < 0xf0 ? 3 : 4;
+}
+
+/* The length of the character at `text`, or 0 for one that an editor might not show or keep: a
+ * control character, an unusual blank, or bytes that are not UTF-8. */
 static size_t visible_length(const char *text)
 {
+    /* A lower code is an overlong form, or in two bytes a control character. */
+    static const uint32_t lowest_code[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
-    if (*bytes < 0x80)
-        return *bytes >= ' ' && *bytes != 0x7f;
-    if (*bytes < 0xc2 || *bytes > 0xf4 || textfile_blank(text))
+    if (*bytes <= ASCII_DELETE)
+        return *bytes >= ' ' && *bytes != ASCII_DELETE;
+    size_t length = utf8_length(*bytes);
+    if (length == 0 || textfile_blank(text))
         return 0;
-    size_t length = *bytes < 0xe0 ? 2 : *bytes < 0xf0 ? 3 : 4;
     uint32_t code = *bytes & (0xffU >> (length + 1));
     for (size_t i = 1; i < length; i++) {
-        if (bytes[i] >> 6 != 2)
+        if ((bytes[i] & 0xc0) != 0x80)
             return 0;
         code = code << 6 | (bytes[i] & 0x3f);
     }
-    static const uint32_t lowest[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
-    return code >= lowest[length] && code <= 0x10ffff && code >> 11 != 0x1b ? length : 0;
+    if (code < lowest_code[length] || code > LAST_CODE_POINT)
+        return 0;
+    if (code >= FIRST_SURROGATE && code <= LAST_SURROGATE)
+        return 0;
+    return length;
 }
 
 static bool is_visible(const char *text)
 {
-    for (size_t length; *text; text += length)
-        if (!(length = visible_length(text)))
+    while (*text) {
+        size_t length = visible_length(text);
+        if (length == 0)
             return false;
+        text += length;
+    }
     return true;
 }
 
@@ -41,15 +71,19 @@ enum dollars {
     DOLLARS_EXPAND, /* the text is a template, and the file's own expansion is to do its work */
 };
 
+/* Writes the text in double quotes. */
 static void write_escaped(struct buffer *out, const char *text, enum dollars dollars)
 {
     buffer_add_char(out, '"');
     while (*text) {
         size_t length = visible_length(text);
-        bool escaped = dollars == DOLLARS_EXPAND && *text == '$' && strchr("$}", text[1]);
-        if (escaped || strchr("\"\\`", *text) || (*text == '$' && dollars == DOLLARS_ARE_TEXT))
+        if (dollars == DOLLARS_EXPAND && *text == '$' && strchr("$}", text[1])) {
+            /* A template's $$ and $} are \$ and \} in a file. */
             buffer_add_char(out, '\\');
-        text += escaped;
+            text++;
+        } else if (strchr("\"\\`", *text) || (*text == '$' && dollars == DOLLARS_ARE_TEXT)) {
+            buffer_add_char(out, '\\');
+        }
         if (length)
             buffer_append(out, text, length);
         else if (*text == '\n' || *text == '\t')
@@ -77,11 +111,16 @@ void quoting_write_name(struct buffer *out, const char *name)
         write_quoted(out, name, DOLLARS_ARE_TEXT);
 }
 
-static bool is_plain(const char *value, const char *more)
+/* Whether the value needs no quotes, given that the bytes in `also_plain` need none. */
+static bool is_plain(const char *value, const char *also_plain)
 {
-    while (*(value += strspn(value, TEXT_NAME_BYTES "-+.,/:=@%^")) && strchr(more, *value))
-        value++;
-    return !*value;
+    for (;; value++) {
+        value += strspn(value, TEXT_NAME_BYTES "-+.,/:=@%^");
+        if (!*value)
+            return true;
+        if (!strchr(also_plain, *value))
+            return false;
+    }
 }
 
 void quoting_write_value(struct buffer *out, const char *value)
@@ -92,7 +131,7 @@ void quoting_write_value(struct buffer *out, const char *value)
         write_quoted(out, value, DOLLARS_ARE_TEXT);
 }
 
-void quoting_write_template(struct buffer *out, const char *template)
+static void write_template(struct buffer *out, const char *template)
 {
     if (is_plain(template, "${}"))
         buffer_add_text(out, template);
@@ -100,20 +139,16 @@ void quoting_write_template(struct buffer *out, const char *template)
         write_quoted(out, template, DOLLARS_STAY);
 }
 
-void quoting_write_expanding(struct buffer *out, const char *template)
-{
-    write_escaped(out, template, DOLLARS_EXPAND);
-}
-
-struct writer {
+struct map_writer {
     struct buffer *out;
-    size_t start;
+    size_t start; /* the offset of the first rule */
+    /* What the lines so far have put in force. */
     const struct map_scope *scope;
     const char *separator;
     bool reads_original;
 };
 
-static void enter_scope(struct writer *writer, const struct map_scope *scope)
+static void enter_scope(struct map_writer *writer, const struct map_scope *scope)
 {
     const char *text = scope ? scope->text : "all";
     if (scope != writer->scope && strcmp(text, writer->scope ? writer->scope->text : "all") != 0)
@@ -121,7 +156,7 @@ static void enter_scope(struct writer *writer, const struct map_scope *scope)
     writer->scope = scope;
 }
 
-static void use_separator(struct writer *writer, const char *separator)
+static void use_separator(struct map_writer *writer, const char *separator)
 {
     if (strcmp(separator, writer->separator) == 0)
         return;
@@ -131,10 +166,10 @@ static void use_separator(struct writer *writer, const char *separator)
     buffer_add_char(writer->out, '\n');
 }
 
-static void write_rule(struct writer *writer, const struct map_rule *rule)
+static void write_rule(struct map_writer *writer, const struct map_rule *rule)
 {
     struct buffer *out = writer->out;
-    if (rule->kind == MAP_PREPEND || rule->kind == MAP_APPEND)
+    if (map_kind_extends_list(rule->kind))
         use_separator(writer, rule->separator);
     if (rule->kind == MAP_TEMPLATE && rule->reads_original != writer->reads_original) {
         writer->reads_original = rule->reads_original;
@@ -147,9 +182,9 @@ static void write_rule(struct writer *writer, const struct map_rule *rule)
     if (map_kind_has_value(rule->kind)) {
         buffer_add_char(out, '=');
         if (rule->kind == MAP_TEMPLATE)
-            quoting_write_template(out, rule->value);
+            write_template(out, rule->value);
         else if (rule->expands)
-            quoting_write_expanding(out, rule->value);
+            write_escaped(out, rule->value, DOLLARS_EXPAND);
         else
             quoting_write_value(out, rule->value);
     }
@@ -159,8 +194,8 @@ static void write_rule(struct writer *writer, const struct map_rule *rule)
 int map_to_text(const struct map *map, struct buffer *out, struct error *error)
 {
     buffer_add_text(out, MAP_FILE_HEADING);
-    struct writer writer = {.out = out, .start = out->size, .separator = ":"};
-    /* These go first, where no section seems to limit them. */
+    struct map_writer writer = {.out = out, .start = out->size, .separator = MAP_DEFAULT_SEPARATOR};
+    /* Global rules go first, where no section seems to limit them. */
     for (size_t i = 0; i < map->rule_count; i++)
         if (map_kind_is_global(map->rules[i].kind))
             write_rule(&writer, &map->rules[i]);
@@ -175,5 +210,7 @@ int map_to_text(const struct map *map, struct buffer *out, struct error *error)
             enter_scope(&writer, rule->scope);
         write_rule(&writer, rule);
     }
-    return globs_release(&excepts) < 0 || out->failed ? error_no_memory(error) : 0;
+    if (globs_release(&excepts) < 0 || out->failed)
+        return error_no_memory(error);
+    return 0;
 }

@@ -5,11 +5,11 @@
 #include "proto/map/globs.h"
 #include "tests/unit/map_testing.h"
 
-static char *const node[] = {"PATH=/bin",        "OLD=old",
-                             "EMPTY=",           "HOLES=:a::b:",
-                             "PMIX_RANK=3",      "RANKENV_TICKET=t",
-                             "RANKENV_PORT=1",   "RANKENV_ROLE=stale",
-                             "RANKENV_SIZE_x=9", NULL};
+static char *const node_environment[] = {"PATH=/bin",        "OLD=old",
+                                         "EMPTY=",           "HOLES=:a::b:",
+                                         "PMIX_RANK=3",      "RANKENV_TICKET=t",
+                                         "RANKENV_PORT=1",   "RANKENV_ROLE=stale",
+                                         "RANKENV_SIZE_x=9", NULL};
 
 /* Rank 3 of 8, the second of two on its node, and the second of the second program's six. */
 static struct facts full_facts(void)
@@ -44,18 +44,22 @@ static struct facts rank_alone(void)
 }
 
 /* `expected` is NULL for unset, or "!" and part of an error. */
-static void expect(const char *text, const struct facts *facts, const char *name,
-                   const char *expected)
+static void expect_variable(const char *text, const struct facts *facts, const char *name,
+                            const char *expected)
 {
     struct map *map = sent(parsed(text));
-    struct env *before = env_create(node);
+    struct env *before = env_create(node_environment);
     struct error error;
     struct env *after = map_eval(map, facts, before, NULL, &error);
     map_destroy(map);
     const char *value = after ? env_get(after, name) : error.text;
-    bool right = !expected          ? !value
-                 : *expected == '!' ? !after && strstr(value, expected + 1)
-                                    : after && value && strcmp(value, expected) == 0;
+    bool right;
+    if (!expected)
+        right = !value;
+    else if (*expected == '!')
+        right = !after && strstr(value, expected + 1);
+    else
+        right = after && value && strcmp(value, expected) == 0;
     if (!right)
         fail_msg("%.300s\ngave %s = %.300s, not %s", text, name, value ? value : "(unset)",
                  expected ? expected : "(unset)");
@@ -66,7 +70,7 @@ static void expect(const char *text, const struct facts *facts, const char *name
 #define EXPECT_ALL(cases, given)                                                                   \
     for (size_t i = 0; i < COUNT_OF(cases); i++) {                                                 \
         struct facts facts = given;                                                                \
-        expect((cases)[i][0], &facts, (cases)[i][1], (cases)[i][2]);                               \
+        expect_variable((cases)[i][0], &facts, (cases)[i][1], (cases)[i][2]);                      \
     }
 
 static void rules_apply_in_order(void **state)
@@ -162,11 +166,12 @@ static void templates_expand(void **state)
 static void an_endpoint_has_brackets_only_around_an_ipv6_address(void **state)
 {
     struct facts facts = full_facts();
-    expect("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "10.0.0.1:4242");
+    expect_variable("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "10.0.0.1:4242");
     facts.root_addr = "fd00::1";
-    expect("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "[fd00::1]:4242");
+    expect_variable("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "[fd00::1]:4242");
     facts.root_addr = NULL;
-    expect("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A", "!needs RANKENV_ROOT_ENDPOINT");
+    expect_variable("template A=$RANKENV_ROOT_ENDPOINT", &facts, "A",
+                    "!needs RANKENV_ROOT_ENDPOINT");
 }
 
 static void scopes_and_roles(void **state)
@@ -208,16 +213,16 @@ static void facts_are_never_stale_or_guessed(void **state)
     };
     EXPECT_ALL(cases, rank_alone());
     struct facts facts = full_facts();
-    expect("", &facts, "RANKENV_PORT", NULL);
+    expect_variable("", &facts, "RANKENV_PORT", NULL);
 }
 
 static void an_inner_map_keeps_the_outer_roles_unless_it_has_its_own(void **state)
 {
     struct facts facts = full_facts();
     facts.follows_outer_map = true;
-    expect("[role=stale]\ntemplate A=$RANKENV_SIZE_x", &facts, "A", "9");
-    expect("", &facts, "RANKENV_PORT", "1");
-    expect("role other=0", &facts, "RANKENV_ROLE", NULL);
+    expect_variable("[role=stale]\ntemplate A=$RANKENV_SIZE_x", &facts, "A", "9");
+    expect_variable("", &facts, "RANKENV_PORT", "1");
+    expect_variable("role other=0", &facts, "RANKENV_ROLE", NULL);
 }
 
 static void results_over_the_limit_are_refused(void **state)
@@ -225,26 +230,27 @@ static void results_over_the_limit_are_refused(void **state)
     struct facts facts = full_facts();
     struct buffer text = {0};
     buffer_format(&text, "append A=%070000d\nappend A=%070000d", 0, 0);
-    expect(text.data, &facts, "A", "!m.env:2: A takes 140004 bytes, over Linux's limit of 128 KiB");
+    expect_variable(text.data, &facts, "A",
+                    "!m.env:2: A takes 140004 bytes, over Linux's limit of 128 KiB");
     buffer_truncate(&text, 0);
     buffer_add_text(&text, "template A=");
     for (int i = 0; i < 8000; i++)
         buffer_add_text(&text, "$RANKENV_HOST");
-    expect(text.data, &facts, "A", "!template A expands to over Linux's limit of 128 KiB");
+    expect_variable(text.data, &facts, "A", "!template A expands to over Linux's limit of 128 KiB");
     buffer_release(&text);
 }
 
 static void note_change(void *log, const struct map_change *change)
 {
     buffer_format(log, "%s=%s%s ", change->name, change->value ? change->value : "-",
-                  change->settled ? "!" : "");
+                  change->unconditional ? "!" : "");
 }
 
 static void a_preview_takes_every_scope_and_passes_over_failures(void **state)
 {
     struct map *map = parsed("A=1\nappend A=2\nprepend PATH=/a\ntemplate T=$RANKENV_PORT\n"
                              "unset O*\n[rank=5]\nB=3");
-    struct env *before = env_create(node);
+    struct env *before = env_create(node_environment);
     struct buffer log = {0};
     struct error error;
     struct env *after =
@@ -256,6 +262,7 @@ static void a_preview_takes_every_scope_and_passes_over_failures(void **state)
     map_destroy(map);
 }
 
+/* In the C locale, fnmatch is the reference for what each glob means. */
 static void globs_agree_with_fnmatch(void **state)
 {
     static const char *const parts[] = {"a", "b", "*", "*", "?", "[ab]", "[!a]", "[]a-b]", "\\*"};
@@ -286,7 +293,8 @@ enum {
     MODEL_RANKS = 12,
 };
 
-/* Writes one random rule, and obeys it in the plainest way. An empty value means unset. */
+/* Writes one random rule, and applies it to `values` in the plainest way. An empty value means
+ * unset. */
 static void add_modelled_rule(uint64_t *seed, struct buffer *text, char values[][256])
 {
     static const char *const globs[] = {"V[01]", "V[!0]", "V2", "V*"};
@@ -321,8 +329,8 @@ static void random_rules_agree_with_a_plain_model(void **state)
             add_modelled_rule(&seed, &text, values);
         }
         for (int i = 0; i < MODEL_NAMES; i++)
-            expect(text.data, &facts, (char[]){'V', (char)('0' + i), '\0'},
-                   *values[i] ? values[i] : NULL);
+            expect_variable(text.data, &facts, (char[]){'V', (char)('0' + i), '\0'},
+                            *values[i] ? values[i] : NULL);
         buffer_release(&text);
     }
 }
@@ -356,7 +364,7 @@ static void random_roles_agree_with_counting(void **state)
                       own);
         char expected[64];
         snprintf(expected, sizeof expected, "r%d/%d/%d", own, before, size);
-        expect(text.data, &facts, "A", expected);
+        expect_variable(text.data, &facts, "A", expected);
         buffer_release(&text);
     }
 }

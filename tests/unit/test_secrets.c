@@ -8,7 +8,7 @@ static void assert_names(const char *words, bool expected)
     char *copy = strdup(words);
     char *rest = copy;
     for (const char *name; (name = strsep(&rest, " "));)
-        if (looks_like_secret(name, NULL) != expected)
+        if (secrets_guess(name, NULL) != expected)
             fail_msg("%s is taken for %s", name, expected ? "no secret" : "a secret");
     free(copy);
 }
@@ -36,12 +36,12 @@ static void names_that_only_resemble_them(void **state)
 
 static void a_url_is_one_if_it_has_a_password(void **state)
 {
-    assert_true(looks_like_secret("https_proxy", "http://me:hunter2@proxy:3128"));
-    assert_true(looks_like_secret("CACHE", "redis://:hunter2@n1"));
-    assert_true(looks_like_secret("INDEXES", "https://a/x https://me@lab.org:hunter2@b/x"));
-    assert_false(looks_like_secret("https_proxy", "http://proxy:3128"));
-    assert_false(looks_like_secret("REPO", "ssh://git@host:22/a.git"));
-    assert_false(looks_like_secret("IMAGE", "docker://host:5000/a@sha256:01"));
+    assert_true(secrets_guess("https_proxy", "http://me:hunter2@proxy:3128"));
+    assert_true(secrets_guess("CACHE", "redis://:hunter2@n1"));
+    assert_true(secrets_guess("INDEXES", "https://a/x https://me@lab.org:hunter2@b/x"));
+    assert_false(secrets_guess("https_proxy", "http://proxy:3128"));
+    assert_false(secrets_guess("REPO", "ssh://git@host:22/a.git"));
+    assert_false(secrets_guess("IMAGE", "docker://host:5000/a@sha256:01"));
 }
 
 int main(void)
