@@ -1,23 +1,29 @@
+/* bash tells us two things. Its report has the environment before and after the script. Its
+ * trace (set -x) has each command, and so shows a variable that was given the value which it had
+ * already. The descriptors and TRACE_MARK must agree with source.bash. */
 #include "client/rules/script.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
+
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "proto/map/map.h"
 #include "proto/map/value.h"
 #include "proto/util/install.h"
 #include "proto/util/io.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
 
 #define TRACE_MARK "\1\2"
-#define COPY_PATH "/dev/fd/199"
+#define COPY_PATH "/dev/fd/199" /* FIRST_FD + COPY */
 
 /* Files in memory, which bash has from FIRST_FD on; scripts use the low descriptors themselves.
  * Unlike pipes they end when bash does, even if the script has left a process behind. */
@@ -27,89 +33,135 @@ enum {
     COPY, /* of the script, where bash can't read that as it is */
     FILE_COUNT,
     FIRST_FD = 197,
-    MAX_BYTES = 64 * 1024 * 1024, /* in each, so that a script without end fills no memory */
+    MAX_OUTPUT_BYTES = 64 * 1024 * 1024, /* in each, so that a script without end fills no memory */
 };
 
-struct run {
+struct script_job {
     const char *path;
     int files[FILE_COUNT];
-    bool is_copied;
+    bool is_copied; /* bash reads COPY, and not `path` */
+    /* From the report, into which the two texts point. They are NULL unless a command failed. */
     const char *failed_file;
     const char *failed_line;
-    bool is_whole;
+    bool reached_end;
 };
 
-/* One value for all ranks would be wrong in all but one. */
-static int refuse_rank_variables(const char *path, char *text, struct error *error)
+/* Returns the first of the ranks' own variables that a line of shell code expands, or NULL. */
+static const char *find_rank_variable(const char *line)
 {
     static const char *const names[] = {"SLURM_PROCID",     "SLURM_LOCALID", "SLURM_NODEID",
                                         "OMPI_COMM_WORLD_", "PMI_RANK",      "PMIX_RANK",
                                         "MPI_LOCALRANKID",  "RANKENV_RANK",  "RANKENV_LOCAL_RANK"};
-    char *line;
-    for (unsigned number = 1; (line = strsep(&text, "\n")); number++) {
+    bool quoted = false;
+    for (const char *at = line; *at; at++) {
+        if (!quoted && text_after(at, " #"))
+            break;
+        if (*at == '\'')
+            quoted = !quoted;
+        if (text_after(at, "\\$"))
+            at += strlen("\\$");
+        if (!*at)
+            break;
+        if (*at != '$' || quoted)
+            continue;
+        const char *name = at[1] == '{' ? at + 2 : at + 1;
+        for (size_t i = 0; i < COUNT_OF(names); i++)
+            if (text_after(name, names[i]))
+                return names[i];
+    }
+    return NULL;
+}
+
+/* The script runs once, so an export that reads a rank's number would be wrong in all ranks but
+ * one. `text` is split in place. */
+static int refuse_rank_variables(const char *path, char *text, struct error *error)
+{
+    for (unsigned number = 1; text; number++) {
+        const char *line = strsep(&text, "\n");
         line += textfile_blanks(line);
         if (!text_after(line, "export "))
             continue;
-        bool quoted = false;
-        for (const char *at = line; *at && (quoted || !text_after(at, " #")); at++) {
-            quoted ^= *at == '\'';
-            at += *at == '\\' && at[1] == '$' ? 2 : 0;
-            for (size_t i = 0; *at == '$' && !quoted && i < COUNT_OF(names); i++)
-                if (text_after(at + 1 + (at[1] == '{'), names[i]))
-                    return error_set(error,
-                                     "%s:%u: %s differs between ranks, but the script runs once; "
-                                     "move this line to a map file, which expands in each rank",
-                                     path, number, names[i]);
-            if (!*at)
-                break;
-        }
+        const char *name = find_rank_variable(line);
+        if (name)
+            return error_set(error,
+                             "%s:%u: %s differs between ranks, but the script runs once; "
+                             "move this line to a map file, which expands in each rank",
+                             path, number, name);
     }
     return 0;
 }
 
-/* bash would take a BOM for part of a command, and the CR of each line for part of a value. */
-static int read_script(struct run *run, struct error *error)
+/* Whether the text starts with a BOM, or its first line ends with a CR. bash would take the BOM for
+ * part of a command, and the CR of each line for part of a value. */
+static bool is_from_windows(const char *text)
+{
+    return *text && (text[strcspn(text, "\r\n")] == '\r' || strchr("\xef\xfe\xff", *text));
+}
+
+/* Whether bash will find under this path what we have read. A pipe is empty by then, and a name
+ * such as /dev/stdin means another file there. */
+static bool can_be_reopened(const char *path)
 {
     struct stat status;
+    return !text_after(path, "/dev/") && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+/* Checks the script, and copies it if bash can't read it as it is. */
+static int prepare_script(struct script_job *job, struct error *error)
+{
     struct buffer bytes = {.cap = MAP_MAX_BYTES};
-    struct buffer text = {0};
-    int result = textfile_load(run->path, &bytes, error);
-    const char *start = buffer_text(&bytes);
-    bool from_windows =
-        *start && (start[strcspn(start, "\r\n")] == '\r' || strchr("\xef\xfe\xff", *start));
-    run->is_copied = from_windows || stat(run->path, &status) < 0 || !S_ISREG(status.st_mode) ||
-                     text_after(run->path, "/dev/");
-    if (result == 0 && from_windows)
-        result = textfile_decode(run->path, bytes.data, bytes.size, &text, error);
-    struct buffer *plain = from_windows ? &text : &bytes;
-    if (result == 0 && from_windows && strstr(buffer_text(plain), "BASH_SOURCE"))
-        result = error_set(error,
-                           "%s has Windows line ends or a BOM, which bash can't read; save it as "
-                           "plain UTF-8 with LF",
-                           run->path);
-    if (result == 0 && run->is_copied &&
-        io_write_all(run->files[COPY], plain->data, plain->size) < 0)
-        result = error_set(error, "can't copy %s: %m", run->path);
-    if (result == 0)
-        result = refuse_rank_variables(run->path, plain->data, error);
+    struct buffer decoded = {0};
+    struct buffer *text = &bytes;
+    int result = -1;
+    if (textfile_load(job->path, &bytes, error) < 0)
+        goto out;
+    bool from_windows = is_from_windows(buffer_text(&bytes));
+    if (from_windows) {
+        text = &decoded;
+        if (textfile_decode(job->path, bytes.data, bytes.size, text, error) < 0)
+            goto out;
+        /* A script that looks for its own folder would not find it from the copy. */
+        if (strstr(buffer_text(text), "BASH_SOURCE")) {
+            error_set(error,
+                      "%s has Windows line ends or a BOM, which bash can't read; save it as "
+                      "plain UTF-8 with LF",
+                      job->path);
+            goto out;
+        }
+    }
+    job->is_copied = from_windows || !can_be_reopened(job->path);
+    if (job->is_copied && io_write_all(job->files[COPY], text->data, text->size) < 0) {
+        error_set(error, "can't copy %s: %m", job->path);
+        goto out;
+    }
+    result = refuse_rank_variables(job->path, text->data, error);
+out:
     buffer_release(&bytes);
-    buffer_release(&text);
+    buffer_release(&decoded);
     return result;
 }
 
-static int open_files(struct run *run, struct error *error)
+static int limit_file_size(int fd)
+{
+    if (ftruncate(fd, MAX_OUTPUT_BYTES) < 0)
+        return -1;
+    return fcntl(fd, F_ADD_SEALS, F_SEAL_GROW);
+}
+
+/* The caller closes those that are not -1, even after a failure. */
+static int create_memory_files(struct script_job *job, struct error *error)
 {
     for (int i = 0; i < FILE_COUNT; i++)
-        run->files[i] = memfd_create("script", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        job->files[i] = memfd_create("script", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     for (int i = 0; i < FILE_COUNT; i++)
-        if (run->files[i] < 0 ||
-            (i != COPY && (ftruncate(run->files[i], MAX_BYTES) < 0 ||
-                           fcntl(run->files[i], F_ADD_SEALS, F_SEAL_GROW) < 0)))
+        if (job->files[i] < 0 || (i != COPY && limit_file_size(job->files[i]) < 0))
             return error_set(error, "can't make a file in memory: %m");
     return 0;
 }
 
-static int read_written(int fd, struct buffer *into, struct error *error)
+/* The file's size is its limit, so the offset, which we share with bash, tells how much was
+ * written. */
+static int read_memory_file(int fd, struct buffer *into, struct error *error)
 {
     off_t size = lseek(fd, 0, SEEK_CUR);
     char *space = size > 0 ? buffer_extend(into, (size_t)size) : NULL;
@@ -118,62 +170,70 @@ static int read_written(int fd, struct buffer *into, struct error *error)
     return 0;
 }
 
-/* Returns a status of waitpid, or -1. */
-static int spawn_bash(const struct run *run, char *const *argv, char *const *envp,
+/* Returns a status of waitpid, or -1. subprocess_wait would not tell a signal from an exit code. */
+static int spawn_bash(const struct script_job *job, char *const *argv, char *const *envp,
                       struct error *error)
 {
-    pid_t child;
-    int status;
-    sigset_t signals;
-    posix_spawnattr_t attributes;
-    posix_spawn_file_actions_t actions;
-    if (!envp || posix_spawn_file_actions_init(&actions) != 0)
+    if (!envp)
         return error_no_memory(error);
-    for (int i = 0; i < FILE_COUNT; i++)
-        posix_spawn_file_actions_adddup2(&actions, run->files[i], FIRST_FD + i);
-    /* Our input and output are the launcher's, or a shell's that evaluates them. */
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    if (fcntl(STDERR_FILENO, F_GETFD) >= 0)
-        posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    posix_spawnattr_init(&attributes);
+    sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGPIPE);
-    posix_spawnattr_setsigdefault(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
-    errno = posix_spawn(&child, argv[0], &actions, &attributes, argv, envp);
-    posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
-    if (errno)
+    struct subprocess bash = {
+        .path = argv[0], .argv = argv, .envp = envp, .default_signals = &signals};
+    for (int i = 0; i < FILE_COUNT; i++)
+        subprocess_redirect(&bash, FIRST_FD + i, job->files[i]);
+    /* Our input and output are the launcher's, or a shell's that evaluates them. */
+    subprocess_redirect(&bash, STDIN_FILENO, SUBPROCESS_DEV_NULL);
+    if (fcntl(STDERR_FILENO, F_GETFD) >= 0)
+        subprocess_redirect(&bash, STDOUT_FILENO, STDERR_FILENO);
+
+    pid_t child = subprocess_start(&bash, error);
+    if (child < 0)
         return error_set(error, "--source needs %s, which can't be run: %m", argv[0]);
-    /* Where SIGCHLD is ignored there is no status, and the report alone tells. */
-    return TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 ? 0 : status;
+    int status;
+    if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
+        return 0; /* where SIGCHLD is ignored there is no status, and the report alone tells */
+    return status;
 }
 
-static int run_bash(const struct run *run, const struct env *env, struct error *error)
+/* Returns as spawn_bash. */
+static int run_bash(const struct script_job *job, const struct env *env, struct error *error)
 {
     char driver[PATH_MAX];
     char script[PATH_MAX + 2];
-    char zeroth[PATH_MAX + 8];
+    char dollar_zero[PATH_MAX + 8];
     if (install_path(INSTALL_HELPERS "/source.bash", driver, error) < 0)
         return -1;
     struct env *own = env_copy(env);
     if (!own)
         return error_no_memory(error);
     /* bash would look for a bare name along PATH. */
-    snprintf(script, sizeof script, "%s%s", strchr(run->path, '/') ? "" : "./", run->path);
-    /* Scripts find their folder by $0, and compare it with their name to see if they are sourced.
-     */
-    snprintf(zeroth, sizeof zeroth, "%.*sbash", (int)(text_basename(script) - script), script);
-    env_set(own, "RANKENV_SOURCE_FILE", run->is_copied ? COPY_PATH : script);
+    snprintf(script, sizeof script, "%s%s", strchr(job->path, '/') ? "" : "./", job->path);
+    /* Scripts find their folder by $0, and compare it with their own name to see whether they are
+     * sourced. So $0 is another name in the script's folder. */
+    snprintf(dollar_zero, sizeof dollar_zero, "%.*sbash", (int)(text_basename(script) - script),
+             script);
+    env_set(own, "RANKENV_SOURCE_FILE", job->is_copied ? COPY_PATH : script);
     char *argv[] = {
         "/bin/bash", "--norc", "-c", "_rankenv_driver=$1; shift; . \"$_rankenv_driver\"",
-        zeroth,      driver,   NULL};
-    int status = spawn_bash(run, argv, env_array(own), error);
+        dollar_zero, driver,   NULL};
+    int status = spawn_bash(job, argv, env_array(own), error);
     env_destroy(own);
     return status;
 }
 
-static void read_report(struct run *run, struct buffer *report, struct script_effect *effect)
+static struct env *env_of_section(const struct script_effect *effect, const char *section)
+{
+    if (strcmp(section, "before") == 0)
+        return effect->before;
+    if (strcmp(section, "unloaded") == 0)
+        return effect->unloaded;
+    return effect->after;
+}
+
+/* source.bash describes the report, which is split in place. */
+static void read_report(struct script_job *job, struct buffer *report, struct script_effect *effect)
 {
     const char *section = "";
     for (size_t at = 0; at < report->size;) {
@@ -181,23 +241,24 @@ static void read_report(struct run *run, struct buffer *report, struct script_ef
         at += strlen(entry) + 1;
         if (*entry == '=') {
             section = entry + 1;
-            run->is_whole |= strcmp(section, "end") == 0;
+            job->reached_end |= strcmp(section, "end") == 0;
             effect->has_unloaded |= strcmp(section, "unloaded") == 0;
-        } else if (strcmp(section, "failed") == 0) {
-            *(run->failed_file ? &run->failed_line : &run->failed_file) = entry;
-        } else {
-            struct env *env = effect->unloaded;
-            if (strcmp(section, "unloaded") != 0)
-                env = strcmp(section, "before") == 0 ? effect->before : effect->after;
+        } else if (strcmp(section, "failed") != 0) {
             const char *name = strsep(&entry, "=");
-            env_set(env, name, entry);
+            env_set(env_of_section(effect, section), name, entry);
+        } else if (!job->failed_file) {
+            job->failed_file = entry;
+        } else {
+            job->failed_line = entry;
         }
     }
 }
 
+/* Returns the next word of a traced command, which lasts until the next call, or NULL. */
 static char *next_word(struct value_scanner *scanner, struct value *word)
 {
-    const char *start = scanner->next += textfile_blanks(scanner->next);
+    scanner->next += textfile_blanks(scanner->next);
+    const char *start = scanner->next;
     if (value_read(scanner, word, &(struct error){0}) < 0 || scanner->next == start)
         return NULL;
     return word->text.size ? word->text.data : NULL;
@@ -206,43 +267,53 @@ static char *next_word(struct value_scanner *scanner, struct value *word)
 static void note_assignment(struct script_effect *effect, char *word)
 {
     const char *name = strsep(&word, "=");
-    env_set(effect->assigned, name, word ? word : SCRIPT_AS_IT_IS);
+    env_set(effect->assigned, name, word ? word : SCRIPT_ONLY_EXPORTED);
 }
 
 /* An assignment before a command is traced as one by itself is, but then the command follows it,
  * and not the trap of source.bash. */
 static bool stands_alone(const char *command)
 {
-    while (command && value_starts_assignment(command))
-        if ((command = strstr(command, TRACE_MARK)))
-            command += strlen(TRACE_MARK);
-    return !command || text_after(command, "_rankenv_");
+    while (value_starts_assignment(command)) {
+        const char *mark = strstr(command, TRACE_MARK);
+        if (!mark)
+            return true;
+        command = mark + strlen(TRACE_MARK);
+    }
+    return text_after(command, "_rankenv_");
 }
 
-/* One command of the trace, in which bash has expanded the words and quoted them again. */
-static void read_command(const char *command, struct value *word, struct script_effect *effect)
+/* Notes what one command of the trace assigns, exports or unsets. bash has expanded its words
+ * and quoted them again. `word` is scratch space. */
+static void read_traced_command(const char *command, struct value *word,
+                                struct script_effect *effect)
 {
     static const char *const exporting[] = {"export", "declare", "typeset", NULL};
     struct value_scanner scanner = {.next = command};
     char *text = next_word(&scanner, word);
     if (text && strcmp(text, "builtin") == 0)
         text = next_word(&scanner, word);
-    if (text && value_starts_assignment(text) && stands_alone(command))
+    if (!text)
+        return;
+    if (value_starts_assignment(text) && stands_alone(command))
         note_assignment(effect, text);
-    bool unsets = text && strcmp(text, "unset") == 0;
-    if (!text || !(unsets || text_is_one_of(text, exporting)))
+    bool unsets = strcmp(text, "unset") == 0;
+    if (!unsets && !text_is_one_of(text, exporting))
         return;
     bool exports = strcmp(text, "export") == 0;
-    for (bool functions = false; (text = next_word(&scanner, word));) {
-        char name[256];
-        snprintf(name, sizeof name, functions ? "BASH_FUNC_%s%%%%" : "%s", text);
+    bool functions = false;
+    while ((text = next_word(&scanner, word))) {
         if (*text == '-') {
             functions |= strchr(text, 'f') != NULL;
             exports |= strchr(text, 'x') != NULL;
         } else if (unsets && !functions) {
             env_set(effect->unset, text, "");
+        } else if (exports && functions) {
+            char variable[256]; /* in which bash exports the function */
+            snprintf(variable, sizeof variable, "BASH_FUNC_%s%%%%", text);
+            note_assignment(effect, variable);
         } else if (exports) {
-            note_assignment(effect, functions ? name : text);
+            note_assignment(effect, text);
         }
     }
 }
@@ -250,46 +321,53 @@ static void read_command(const char *command, struct value *word, struct script_
 static void read_trace(const char *trace, struct script_effect *effect)
 {
     struct value word = {.style = VALUE_SHELL, .verbatim = true};
-    while ((trace = strstr(trace, TRACE_MARK)))
-        read_command(trace += strlen(TRACE_MARK), &word, effect);
+    while ((trace = strstr(trace, TRACE_MARK))) {
+        trace += strlen(TRACE_MARK);
+        read_traced_command(trace, &word, effect);
+    }
     buffer_release(&word.text);
 }
 
-static int judge(const struct run *run, int status, struct error *error)
+/* Returns -1 unless the script ran to its end and succeeded. `status` is that of waitpid. */
+static int check_outcome(const struct script_job *job, int status, struct error *error)
 {
-    const char *path = run->path;
+    const char *path = job->path;
     if (WIFSIGNALED(status))
         return error_set(error, "%s was ended by signal %d", path, WTERMSIG(status));
-    if (run->failed_line)
+    if (job->failed_line)
         return error_set(error,
                          "%s:%s: this command failed with status %d; if that is harmless, put "
                          "|| true after it",
-                         strcmp(run->failed_file, COPY_PATH) == 0 ? path : run->failed_file,
-                         run->failed_line, WEXITSTATUS(status));
+                         strcmp(job->failed_file, COPY_PATH) == 0 ? path : job->failed_file,
+                         job->failed_line, WEXITSTATUS(status));
     if (status != 0)
         return error_set(error,
                          "%s failed with status %d; if only its last line is a test that fails, "
                          "add the line: true",
                          path, WEXITSTATUS(status));
-    if (!run->is_whole)
+    if (!job->reached_end)
         return error_set(error, "%s left bash by exec or exit before its environment could be read",
                          path);
     return 0;
 }
 
-static int run_and_read(struct run *run, const struct env *env, struct script_effect *effect,
+static int run_and_read(struct script_job *job, const struct env *env, struct script_effect *effect,
                         struct error *error)
 {
     struct buffer report = {0};
     struct buffer trace = {0};
-    int status = run_bash(run, env, error);
+    int status = run_bash(job, env, error);
     int result = -1;
-    if (status >= 0 && read_written(run->files[REPORT], &report, error) == 0 &&
-        read_written(run->files[TRACE], &trace, error) == 0) {
-        read_report(run, &report, effect);
-        read_trace(buffer_text(&trace), effect);
-        result = judge(run, status, error);
-    }
+    if (status < 0)
+        goto out;
+    if (read_memory_file(job->files[REPORT], &report, error) < 0)
+        goto out;
+    if (read_memory_file(job->files[TRACE], &trace, error) < 0)
+        goto out;
+    read_report(job, &report, effect);
+    read_trace(buffer_text(&trace), effect);
+    result = check_outcome(job, status, error);
+out:
     buffer_release(&report);
     buffer_release(&trace);
     return result;
@@ -298,22 +376,29 @@ static int run_and_read(struct run *run, const struct env *env, struct script_ef
 int script_run(const char *path, const struct env *env, struct script_effect *effect,
                struct error *error)
 {
-    struct run run = {.path = path};
+    struct script_job job = {.path = path};
     struct env **parts[] = {&effect->before, &effect->after, &effect->unloaded, &effect->assigned,
                             &effect->unset};
     *effect = (struct script_effect){0};
-    for (size_t i = 0; i < COUNT_OF(parts); i++)
-        if (!(*parts[i] = env_create(NULL)))
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        *parts[i] = env_create(NULL);
+        if (!*parts[i])
             return error_no_memory(error);
-    int result = open_files(&run, error) < 0 || read_script(&run, error) < 0
-                     ? -1
-                     : run_and_read(&run, env, effect, error);
-    for (int i = 0; i < FILE_COUNT; i++)
-        if (run.files[i] >= 0)
-            close(run.files[i]);
+    }
+
+    int result = -1;
+    if (create_memory_files(&job, error) < 0)
+        goto out;
+    if (prepare_script(&job, error) < 0)
+        goto out;
+    result = run_and_read(&job, env, effect, error);
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         if (env_failed(*parts[i]))
             result = error_no_memory(error);
+out:
+    for (int i = 0; i < FILE_COUNT; i++)
+        if (job.files[i] >= 0)
+            close(job.files[i]);
     return result;
 }
 

@@ -5,18 +5,20 @@
 #include "proto/util/error.h"
 
 struct script_effect {
-    struct env *before;
+    struct env *before; /* bash's environment before the script */
     struct env *after;
-    struct env *unloaded; /* after, less its modules and conda environment, if has_unloaded */
+    struct env *unloaded; /* `after` without its modules and conda environment, if has_unloaded */
     bool has_unloaded;
-    /* The last value that it gave each name, or SCRIPT_AS_IT_IS where it only exported that. */
+    /* The last value that it gave each name, or SCRIPT_ONLY_EXPORTED. */
     struct env *assigned;
-    struct env *unset; /* the names that it has unset at some time */
+    struct env *unset; /* the names that it has unset at some time, with empty values */
 };
 
-#define SCRIPT_AS_IT_IS "\1"
+/* Stands in `assigned` for a variable that was exported without being given a value. */
+#define SCRIPT_ONLY_EXPORTED "\1"
 
-/* The script's output goes to our stderr. Release the effect after a failure too. */
+/* Runs the script in `env`, with its output on our stderr, and fills in the effect. Returns 0, or
+ * -1 if it can't be run or fails. Release the effect either way. */
 int script_run(const char *path, const struct env *env, struct script_effect *effect,
                struct error *error);
 void script_release(struct script_effect *effect);

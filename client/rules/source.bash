@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2317 # traps call most of this
-# Sources the script in RANKENV_SOURCE_FILE. source.c reads what it reports on descriptor 197:
+# Sources the script in RANKENV_SOURCE_FILE. script.c reads what it reports on descriptor 197:
 # entries that end with NUL, in sections that "=NAME" starts. The trace goes to descriptor 198.
 _rankenv_file=$RANKENV_SOURCE_FILE
 _rankenv_had_modules=${LOADEDMODULES-} _rankenv_had_conda=${CONDA_PREFIX-}

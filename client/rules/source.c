@@ -1,3 +1,6 @@
+/* Compares the environment before and after the script. A search path that has only grown
+ * becomes a prepend and an append, so that each node keeps its own list. Any other change
+ * becomes a set or an unset. */
 #include "client/rules/source.h"
 
 #include <string.h>
@@ -10,10 +13,14 @@
 
 static bool has_element(const char *list, const char *element, size_t length)
 {
-    for (; list; list = strchr(list, ':'), list += list != NULL)
-        if (strcspn(list, ":") == length && memcmp(list, element, length) == 0)
+    for (;;) {
+        size_t own_length = strcspn(list, ":");
+        if (own_length == length && memcmp(list, element, length) == 0)
             return true;
-    return false;
+        if (!list[own_length])
+            return false;
+        list += own_length + 1;
+    }
 }
 
 /* Appends ":A:B:" for the elements of `list` that aren't empty, and that `filter` has unless it is
@@ -21,7 +28,9 @@ static bool has_element(const char *list, const char *element, size_t length)
 static void add_elements(struct buffer *out, const char *list, const char *filter)
 {
     buffer_add_char(out, ':');
-    while (list && *(list += strspn(list, ":"))) {
+    if (!list)
+        return;
+    for (list += strspn(list, ":"); *list; list += strspn(list, ":")) {
         size_t length = strcspn(list, ":");
         if (!filter || has_element(filter, list, length))
             buffer_format(out, "%.*s:", (int)length, list);
@@ -29,7 +38,8 @@ static void add_elements(struct buffer *out, const char *list, const char *filte
     }
 }
 
-/* For anything else, such as host:port, only the whole value is right on every node. */
+/* Whether the variable is a list of paths. For anything else, such as host:port, only the whole
+ * value is right on every node. */
 static bool is_search_list(const char *name, const char *before, const char *after)
 {
     static const char *const known[] = {"PATH",
@@ -57,31 +67,44 @@ static bool is_search_list(const char *name, const char *before, const char *aft
     return before || *after == ':' || after[strlen(after) - 1] == ':';
 }
 
-/* Returns 1 if the list has only grown, and its rules have been added. */
+/* If the list has only grown, adds the rules for its new start and end, and returns 1. Otherwise it
+ * returns 0, or -1 for an error. */
 static int add_growth(struct map_reader *reader, const struct script_effect *effect,
                       const char *name, struct error *error)
 {
     struct buffer before = {0};
-    struct buffer base = {0};
+    struct buffer base = {0}; /* `before` without what modules and conda had added to it */
     struct buffer after = {0};
+    int result = 0;
     const char *unloaded = env_get(effect->unloaded, name);
+    if (effect->has_unloaded && !unloaded)
+        unloaded = "";
     add_elements(&before, env_get(effect->before, name), NULL);
-    add_elements(&base, env_get(effect->before, name),
-                 effect->has_unloaded && !unloaded ? "" : unloaded);
+    add_elements(&base, env_get(effect->before, name), unloaded);
     add_elements(&after, env_get(effect->after, name), NULL);
-    int result = before.failed || base.failed || after.failed ? error_no_memory(error) : 0;
-    char *core = NULL;
-    if (result == 0 && strstr(after.data, before.data) && strcmp(after.data, base.data) != 0)
-        core = base.size > 1 ? strstr(after.data, base.data) : after.data + after.size - 1;
-    if (core) {
-        char *tail = core + base.size;
-        result = 1;
-        after.data[after.size - 1] = *core = '\0';
-        if ((core > after.data &&
-             map_reader_add(reader, MAP_PREPEND, name, after.data + 1, error) < 0) ||
-            (*tail && map_reader_add(reader, MAP_APPEND, name, tail, error) < 0))
-            result = -1;
+    if (before.failed || base.failed || after.failed) {
+        result = error_no_memory(error);
+        goto out;
     }
+    if (!strstr(after.data, before.data) || strcmp(after.data, base.data) == 0)
+        goto out;
+
+    /* With an empty base, all of the list is prepended. */
+    char *last_colon = after.data + after.size - 1;
+    char *base_start = base.size > 1 ? strstr(after.data, base.data) : last_colon;
+    if (!base_start)
+        goto out;
+    const char *appended = base_start + base.size;
+    *base_start = '\0';
+    *last_colon = '\0';
+    result = -1;
+    if (base_start > after.data &&
+        map_reader_add(reader, MAP_PREPEND, name, after.data + 1, error) < 0)
+        goto out;
+    if (*appended && map_reader_add(reader, MAP_APPEND, name, appended, error) < 0)
+        goto out;
+    result = 1;
+out:
     buffer_release(&before);
     buffer_release(&base);
     buffer_release(&after);
@@ -93,17 +116,22 @@ static bool is_same(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-/* What bash keeps for itself, and what names the head or our own state. */
-static bool stays_here(const char *name, bool changed)
+/* Whether a variable gets no rule: bash keeps it for itself, or it tells of the head or of our
+ * own state. `changed` is whether the script changed it. */
+static bool stays_on_head(const char *name, bool changed)
 {
-    static const char *const names[] = {"PWD",      "OLDPWD", "SHLVL",         "_",
-                                        "HOSTNAME", "HOST",   "SHELLOPTS",     "BASHOPTS",
-                                        "LD_AUDIT", "PS4",    "BASH_XTRACEFD", NULL};
-    return (text_is_one_of(name, names) && !(changed && strcmp(name, "LD_AUDIT") == 0)) ||
-           fact_named(name) != FACT_NONE || (!changed && text_after(name, OWN_PREFIX)) ||
-           text_after(name, "_rankenv_");
+    static const char *const names[] = {"PWD",      "OLDPWD",        "SHLVL",     "_",
+                                        "HOSTNAME", "HOST",          "SHELLOPTS", "BASHOPTS",
+                                        "PS4",      "BASH_XTRACEFD", NULL};
+    if (text_is_one_of(name, names) || text_after(name, "_rankenv_"))
+        return true;
+    if (fact_named(name) != FACT_NONE)
+        return true;
+    return !changed && (strcmp(name, "LD_AUDIT") == 0 || text_after(name, OWN_PREFIX));
 }
 
+/* Adds the rules for a variable that is set after the script, if it is the script's doing. An
+ * unchanged value is, if the script assigned it or its modules give it: the nodes may lack it. */
 static int add_rule(struct map_reader *reader, const struct script_effect *effect, const char *name,
                     struct error *error)
 {
@@ -112,14 +140,21 @@ static int add_rule(struct map_reader *reader, const struct script_effect *effec
     bool changed = !is_same(before, after);
     bool is_loaded = effect->has_unloaded && !is_same(after, env_get(effect->unloaded, name));
     const char *assigned = env_get(effect->assigned, name);
-    bool is_named = is_same(assigned, after) || is_same(assigned, SCRIPT_AS_IT_IS);
-    if (stays_here(name, changed) || !(changed || is_loaded || is_named))
+    bool is_named = is_same(assigned, after) || is_same(assigned, SCRIPT_ONLY_EXPORTED);
+    if (stays_on_head(name, changed) || !(changed || is_loaded || is_named))
         return 0;
     bool is_list = is_search_list(name, before, after) && !env_get(effect->unset, name);
-    int grown = is_list ? add_growth(reader, effect, name, error) : 0;
-    return grown ? grown : map_reader_add(reader, MAP_SET, name, after, error);
+    if (is_list) {
+        int grown = add_growth(reader, effect, name, error);
+        if (grown < 0)
+            return -1;
+        if (grown)
+            return 0;
+    }
+    return map_reader_add(reader, MAP_SET, name, after, error);
 }
 
+/* An unset rule takes a glob, so the name is escaped. */
 static int add_removal(struct map_reader *reader, const char *name, struct error *error)
 {
     struct buffer glob = {0};
@@ -131,8 +166,8 @@ static int add_removal(struct map_reader *reader, const char *name, struct error
     return result;
 }
 
-/* A node may have what the head lacks. But scripts also unset their own working variables, which
- * aren't in capitals. */
+/* Whether to unset on the nodes a variable that the head lacks, since a node may have it. But
+ * scripts also unset their own working variables, which aren't in capitals. */
 static bool is_for_nodes(const char *name)
 {
     return *name != '_' && !name[strspn(name, TEXT_NAME_BYTES)] &&
@@ -146,47 +181,60 @@ static int add_rules(struct map_reader *reader, const struct script_effect *effe
     for (size_t cursor = 0; env_next(effect->after, &cursor, &variable);)
         if (add_rule(reader, effect, variable.name, error) < 0)
             return -1;
+    /* Whatever was set before may be gone too, even if the trace has no unset for it. */
     for (size_t cursor = 0; env_next(effect->before, &cursor, &variable);)
         env_set(effect->unset, variable.name, "");
     for (size_t cursor = 0; env_next(effect->unset, &cursor, &variable);) {
         const char *name = variable.name;
         bool is_working_variable = !is_for_nodes(name) || env_get(effect->assigned, name);
-        if (!env_get(effect->after, name) && !stays_here(name, true) &&
-            (env_get(effect->before, name) || !is_working_variable) &&
-            add_removal(reader, name, error) < 0)
+        if (env_get(effect->after, name) || stays_on_head(name, true))
+            continue;
+        if (is_working_variable && !env_get(effect->before, name))
+            continue;
+        if (add_removal(reader, name, error) < 0)
             return -1;
     }
     return 0;
 }
 
-/* A rule that can't be had on the head leaves the map out. */
-static void add_common_rules(struct env *env, const struct map *map)
+/* Applies to `env` the rules that need no rank. If one of them fails here, none is applied. */
+static void apply_common_rules(struct env *env, const struct map *map)
 {
-    struct env_variable change;
     struct env *before = env_copy(env);
-    struct env *after =
-        before ? map_eval_common(map, before, NULL, &(bool){false}, &(struct error){0}) : NULL;
-    for (size_t cursor = 0; after && env_next_change(before, after, &cursor, &change);)
-        env_set(env, change.name, change.value);
+    if (!before)
+        return;
+    bool left_out;
+    struct error unused;
+    struct env *after = map_eval_common(map, before, NULL, &left_out, &unused);
+    if (after) {
+        struct env_variable change;
+        for (size_t cursor = 0; env_next_change(before, after, &cursor, &change);)
+            env_set(env, change.name, change.value);
+    }
     env_destroy(after);
     env_destroy(before);
 }
 
 /* The script sees the maps in force, but not what an earlier run of its own has put into them. */
-static int add_outer_maps(struct env *env, const char *ticket, const struct map *so_far,
-                          struct error *error)
+static int apply_outer_maps(struct env *env, const char *ticket, const struct map *so_far,
+                            struct error *error)
 {
     struct map_stack stack = {0};
-    struct error left_to_publishing;
+    struct error unused;
     int result = 0;
-    bool fetched =
-        ticket && *ticket && map_stack_fetch(&stack, ticket, env, &left_to_publishing) == 0;
-    for (size_t i = 0; fetched && result == 0 && i < stack.count; i++) {
-        if (map_supersede(stack.maps[i].map, so_far, NULL, 0, error) < 0)
+    if (!ticket || !*ticket)
+        return 0;
+    if (map_stack_fetch(&stack, ticket, env, &unused) < 0)
+        goto out; /* publishing will report it */
+    for (size_t i = 0; i < stack.count; i++) {
+        if (map_supersede(stack.maps[i].map, so_far, NULL, 0, error) < 0) {
             result = -1;
-        else if (stack.maps[i].ticket)
-            add_common_rules(env, stack.maps[i].map);
+            goto out;
+        }
+        if (stack.maps[i].ticket)
+            apply_common_rules(env, stack.maps[i].map);
     }
+out:
     map_stack_release(&stack);
     return result;
 }
@@ -198,11 +246,14 @@ int source_run(struct map_reader *reader, const struct map_reader_options *optio
     struct env *env = env_copy(options->unmapped ? options->unmapped : options->head);
     if (!env)
         return error_no_memory(error);
-    int result = add_outer_maps(env, options->ticket, so_far, error);
-    add_common_rules(env, so_far);
-    if (result == 0 &&
-        (script_run(path, env, &effect, error) < 0 || add_rules(reader, &effect, error) < 0))
-        result = -1;
+    int result = -1;
+    if (apply_outer_maps(env, options->ticket, so_far, error) < 0)
+        goto out;
+    apply_common_rules(env, so_far);
+    if (script_run(path, env, &effect, error) < 0)
+        goto out;
+    result = add_rules(reader, &effect, error);
+out:
     script_release(&effect);
     env_destroy(env);
     return result;
