@@ -16,8 +16,10 @@
 enum {
     FEW_RULES = 10000,
     MANY_RULES = 100000,
-    MAX_GROWTH = 15,
+    MAX_GROWTH = 15, /* in time, for ten times the rules */
     RUNS = 7,
+    MAX_HOSTS_MS = 1000, /* these two are for a million hosts */
+    MAX_HOSTS_KIB = 100 * 1000,
 };
 
 /* In `lines`, each # becomes the number of the repeat. */
@@ -42,7 +44,7 @@ static double now_ms(void)
     return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
-static double lesser(double a, double b)
+static double min_of(double a, double b)
 {
     return a < b ? a : b;
 }
@@ -69,7 +71,7 @@ static struct buffer write_map(const struct shape *shape, int rules)
     return text;
 }
 
-static struct buffer as_the_head(const struct buffer *text)
+static struct buffer parse_and_encode(const struct buffer *text)
 {
     struct error error;
     struct buffer bytes = {0};
@@ -79,7 +81,7 @@ static struct buffer as_the_head(const struct buffer *text)
     return bytes;
 }
 
-static void as_a_rank(const struct buffer *bytes, const struct env *before)
+static void decode_and_evaluate(const struct buffer *bytes, const struct env *before)
 {
     struct error error;
     struct facts facts = FACTS_NONE;
@@ -94,8 +96,9 @@ static void as_a_rank(const struct buffer *bytes, const struct env *before)
     map_destroy(map);
 }
 
-/* In a new process, as in real use. In one process a small map would find its memory ready from the
- * last run, while malloc returns a large one's to the kernel. */
+/* Times the head's work and a rank's in a new process, as in real use. In one process a small
+ * map would find its memory ready from the last run, while malloc returns a large one's to the
+ * kernel. */
 static double time_whole_path(const struct buffer *text, const struct env *before)
 {
     struct error error = {.text = "the measuring process failed"};
@@ -105,8 +108,8 @@ static double time_whole_path(const struct buffer *text, const struct env *befor
     pid_t child = fork();
     if (child == 0) {
         double start = now_ms();
-        struct buffer bytes = as_the_head(text);
-        as_a_rank(&bytes, before);
+        struct buffer bytes = parse_and_encode(text);
+        decode_and_evaluate(&bytes, before);
         spent = now_ms() - start;
         _exit(write(ends[1], &spent, sizeof spent) < 0);
     }
@@ -124,8 +127,8 @@ static bool measure_growth(const struct shape *shape, const struct env *before)
     double few_ms = DBL_MAX;
     double many_ms = DBL_MAX;
     for (int run = 0; run < RUNS; run++) {
-        few_ms = lesser(few_ms, time_whole_path(&few, before));
-        many_ms = lesser(many_ms, time_whole_path(&many, before));
+        few_ms = min_of(few_ms, time_whole_path(&few, before));
+        many_ms = min_of(many_ms, time_whole_path(&many, before));
     }
     printf("| %s | %.1f ms | %.0f ms | %.1f |\n", shape->name, few_ms, many_ms, many_ms / few_ms);
     buffer_release(&few);
@@ -136,12 +139,12 @@ static bool measure_growth(const struct shape *shape, const struct env *before)
 static void measure_one_rank(const struct env *before)
 {
     struct buffer text = write_map(&shapes[0], 100);
-    struct buffer bytes = as_the_head(&text);
+    struct buffer bytes = parse_and_encode(&text);
     double least = DBL_MAX;
     for (int run = 0; run < 1000; run++) {
         double start = now_ms();
-        as_a_rank(&bytes, before);
-        least = lesser(least, now_ms() - start);
+        decode_and_evaluate(&bytes, before);
+        least = min_of(least, now_ms() - start);
     }
     printf("Decoding and evaluating 100 variables over 100 inherited: %.0f us\n", least * 1e3);
     buffer_release(&bytes);
@@ -160,7 +163,7 @@ static bool measure_hosts(void)
     getrusage(RUSAGE_SELF, &usage);
     printf("Expanding a million hosts: %.0f ms, %ld MiB\n", spent, usage.ru_maxrss / 1024);
     hosts_release(&hosts);
-    return spent < 1000 && usage.ru_maxrss < 100 * 1000;
+    return spent < MAX_HOSTS_MS && usage.ru_maxrss < MAX_HOSTS_KIB;
 }
 
 int main(void)

@@ -8,7 +8,7 @@
 
 #define LABEL UNDO_PREFIX "fuzz"
 
-static void round_trip(const char *name, const char *before, const char *after)
+static void check_round_trip(const char *name, const char *before, const char *after)
 {
     struct buffer record = {0};
     struct env *env = env_create(NULL);
@@ -21,7 +21,7 @@ static void round_trip(const char *name, const char *before, const char *after)
     env_destroy(env);
 }
 
-static void obey_any(const char *name, const char *value, const char *record)
+static void revert_arbitrary_record(const char *name, const char *value, const char *record)
 {
     struct env *env = env_create(NULL);
     env_set(env, name, value);
@@ -41,8 +41,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *before = strsep(&rest, "\n");
     const char *after = strsep(&rest, "\n");
     if (rest && *name && !strchr(name, '=') && !strstr(name, UNDO_PREFIX)) {
-        round_trip(name, before, after);
-        obey_any(name, after, rest);
+        check_round_trip(name, before, after);
+        revert_arbitrary_record(name, after, rest);
     }
     free(text);
     return 0;

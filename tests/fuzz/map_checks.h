@@ -51,6 +51,7 @@ static inline void check_evaluation(const struct map *map)
     env_destroy(before);
 }
 
+/* Requires that `copy` exists and is written as `text`, and destroys it. */
 static inline void check_same_text(struct map *copy, const struct buffer *text)
 {
     struct buffer again = {0};
@@ -61,7 +62,7 @@ static inline void check_same_text(struct map *copy, const struct buffer *text)
     map_destroy(copy);
 }
 
-static inline bool forwards(const struct map *map)
+static inline bool has_forward_rule(const struct map *map)
 {
     for (size_t i = 0; i < map_rule_count(map); i++)
         if (map_rule_at(map, i)->kind == MAP_FORWARD)
@@ -69,7 +70,7 @@ static inline bool forwards(const struct map *map)
     return false;
 }
 
-/* It evaluates, and survives both its encoding and its text. */
+/* Requires that the map evaluates, and survives being encoded and being written as text. */
 static inline void check_map(const struct map *map)
 {
     struct buffer text = {0};
@@ -81,7 +82,7 @@ static inline void check_map(const struct map *map)
     check_same_text(map_decode(bytes.data, bytes.size, &error), &text);
     struct map *reread = map_from_text("text", buffer_text(&text), text.size, NULL, &error);
     require(reread);
-    if (forwards(map)) /* which read back as plain variables, without their comment */
+    if (has_forward_rule(map)) /* which read back as plain variables, without their comment */
         map_destroy(reread);
     else
         check_same_text(reread, &text);
@@ -89,7 +90,7 @@ static inline void check_map(const struct map *map)
     buffer_release(&bytes);
 }
 
-/* The input as the argument of one word, between other rules that give it something to act on. */
+/* Uses the input as the argument of one word, between rules that give it something to act on. */
 static inline void check_argument(const char *word, const char *prefix, const uint8_t *data,
                                   size_t size)
 {

@@ -20,7 +20,7 @@
             fail_msg("'%s' is not in '%s'", part, text);                                           \
     } while (0)
 
-/* Seeded, and the same with every libc. */
+/* A pseudo-random number below `bound`. The sequence is the same with every libc. */
 static inline uint32_t pick(uint64_t *seed, size_t bound)
 {
     *seed = *seed * 6364136223846793005U + 1442695040888963407U;
@@ -29,6 +29,7 @@ static inline uint32_t pick(uint64_t *seed, size_t bound)
 
 #define PICK(seed, array) (array)[pick(seed, COUNT_OF(array))]
 
+/* Reads a map file, or fails the test. The caller destroys the map. */
 static inline struct map *parsed(const char *text)
 {
     struct error error;
@@ -41,7 +42,7 @@ static inline struct map *parsed(const char *text)
     return map;
 }
 
-/* The map as a rank would have it. Destroys the original. */
+/* Returns the map as a rank would have it, encoded and decoded. Destroys the original. */
 static inline struct map *sent(struct map *map)
 {
     struct error error;
@@ -55,7 +56,7 @@ static inline struct map *sent(struct map *map)
     return map;
 }
 
-/* Without its heading. The caller frees it. */
+/* The map as a file, without its heading. The caller frees it. */
 static inline char *text_of(const struct map *map)
 {
     struct error error;

@@ -1,7 +1,7 @@
 /* Reading and writing map files, and the other formats. */
 #include "tests/unit/map_testing.h"
 
-struct reading {
+struct read_result {
     struct map *map; /* NULL after an error */
     struct error error;
     struct buffer warnings;
@@ -12,51 +12,51 @@ static void note_warning(void *warnings, const char *text)
     buffer_format(warnings, "%s\n", text);
 }
 
-static struct reading read_bytes(const char *format, const char *data, size_t size)
+static struct read_result read_bytes(const char *format, const char *data, size_t size)
 {
     struct env *head = env_create((char *[]){"WANDB_KEY=k", "WANDB_MODE=m", "HOSTNAME=head",
                                              "CUDA_VISIBLE_DEVICES=0", "SLURM_JOB_ID=1",
                                              "RANKENV_TICKET=t", NULL});
-    struct reading reading = {.map = map_create()};
-    struct map_reader_options options = {head, .warn = note_warning, .arg = &reading.warnings};
-    struct map_reader *reader = map_reader_create(reading.map, &options);
-    assert_int_equal(map_reader_word(reader, "format", format, &reading.error), 0);
-    if (map_reader_text(reader, "m.env", data, size, &reading.error) == 0) {
+    struct read_result result = {.map = map_create()};
+    struct map_reader_options options = {head, .warn = note_warning, .arg = &result.warnings};
+    struct map_reader *reader = map_reader_create(result.map, &options);
+    assert_int_equal(map_reader_word(reader, "format", format, &result.error), 0);
+    if (map_reader_text(reader, "m.env", data, size, &result.error) == 0) {
         map_reader_finish(reader);
     } else {
-        map_destroy(reading.map);
-        reading.map = NULL;
+        map_destroy(result.map);
+        result.map = NULL;
     }
     map_reader_destroy(reader);
     env_destroy(head);
-    return reading;
+    return result;
 }
 
-static void release(struct reading *reading)
+static void release_result(struct read_result *result)
 {
-    map_destroy(reading->map);
-    buffer_release(&reading->warnings);
+    map_destroy(result->map);
+    buffer_release(&result->warnings);
 }
 
 static void expect_rules(const char *format, const char *data, size_t size, const char *rules)
 {
-    struct reading reading = read_bytes(format, data, size ? size : strlen(data));
-    if (!reading.map)
-        fail_msg("%s: %s", data, reading.error.text);
-    char *text = text_of(reading.map);
+    struct read_result result = read_bytes(format, data, size ? size : strlen(data));
+    if (!result.map)
+        fail_msg("%s: %s", data, result.error.text);
+    char *text = text_of(result.map);
     assert_string_equal(text, rules);
     free(text);
-    release(&reading);
+    release_result(&result);
 }
 
 static void expect_error(const char *format, const char *data, size_t size, const char *message)
 {
-    struct reading reading = read_bytes(format, data, size ? size : strlen(data));
-    if (reading.map)
+    struct read_result result = read_bytes(format, data, size ? size : strlen(data));
+    if (result.map)
         fail_msg("accepted: %.200s", data);
-    assert_contains(reading.error.text, message);
-    assert_null(strstr(reading.error.text, "hunter2"));
-    release(&reading);
+    assert_contains(result.error.text, message);
+    assert_null(strstr(result.error.text, "hunter2"));
+    release_result(&result);
 }
 
 static void values_read_as_their_authors_meant(void **state)
@@ -233,13 +233,13 @@ static void likely_mistakes_draw_warnings(void **state)
         {"A='$B'\nC=\"\\$B\"\nD=5$\ntemplate P=/a:$P\nforward NONE_*", ""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct reading reading = read_bytes("map", cases[i][0], strlen(cases[i][0]));
-        const char *warnings = buffer_text(&reading.warnings);
-        assert_non_null(reading.map);
+        struct read_result result = read_bytes("map", cases[i][0], strlen(cases[i][0]));
+        const char *warnings = buffer_text(&result.warnings);
+        assert_non_null(result.map);
         assert_contains(warnings, cases[i][1]);
         assert_int_equal(*warnings == '\0', *cases[i][1] == '\0');
         assert_null(strstr(warnings, "hunter2"));
-        release(&reading);
+        release_result(&result);
     }
 }
 
@@ -318,7 +318,7 @@ static void text_reads_back_as_the_same_rules(void **state)
     for (uint64_t seed = 1, round = 0; round < 2000; round++) {
         struct map *map = random_map(&seed);
         char *text = text_of(map);
-        struct reading again = read_bytes("map", text, strlen(text));
+        struct read_result again = read_bytes("map", text, strlen(text));
         if (!again.map)
             fail_msg("%s\nin:\n%s", again.error.text, text);
         again.map = sent(again.map);
@@ -330,7 +330,7 @@ static void text_reads_back_as_the_same_rules(void **state)
         assert_string_equal(second, text);
         free(second);
         free(text);
-        release(&again);
+        release_result(&again);
         map_destroy(map);
     }
 }

@@ -19,7 +19,9 @@ struct change {
     bool extended;
 };
 
-static struct env *changed(const struct change *changes)
+/* Returns an environment that has the new values and their record. `changes` ends with a NULL
+ * name. */
+static struct env *env_with_record(const struct change *changes)
 {
     struct env *env = env_create(NULL);
     struct buffer record = {0};
@@ -34,7 +36,7 @@ static struct env *changed(const struct change *changes)
     return env;
 }
 
-static size_t count(const struct env *env)
+static size_t count_variables(const struct env *env)
 {
     size_t variables = 0;
     struct env_variable variable;
@@ -45,20 +47,20 @@ static size_t count(const struct env *env)
 
 static void takes_back_each_kind_of_change(void **state)
 {
-    struct env *env = changed((struct change[]){{"NEW", NULL, "1", false},
-                                                {"GONE", "a:b,c\n\xff_", NULL, false},
-                                                {"odd:name,%%", "", "x", false},
-                                                {0}});
+    struct env *env = env_with_record((struct change[]){{"NEW", NULL, "1", false},
+                                                        {"GONE", "a:b,c\n\xff_", NULL, false},
+                                                        {"odd:name,%%", "", "x", false},
+                                                        {0}});
     assert_int_equal(undo_revert(env, LABEL), 0);
     assert_string_equal(env_get(env, "GONE"), "a:b,c\n\xff_");
     assert_string_equal(env_get(env, "odd:name,%%"), "");
-    assert_int_equal(count(env), 2);
+    assert_int_equal(count_variables(env), 2);
     env_destroy(env);
 }
 
 static void leaves_what_a_script_changed_since(void **state)
 {
-    struct env *env = changed((struct change[]){
+    struct env *env = env_with_record((struct change[]){
         {"A", "old", "map", false}, {"B", "old", NULL, false}, {"C", "old", "map", false}, {0}});
     env_set(env, "A", "script");
     env_set(env, "B", "script");
@@ -88,7 +90,7 @@ static void finds_a_list_that_a_script_edited(void **state)
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         struct env *env =
-            changed((struct change[]){{"P", cases[i].before, cases[i].after, true}, {0}});
+            env_with_record((struct change[]){{"P", cases[i].before, cases[i].after, true}, {0}});
         env_set(env, "P", cases[i].now);
         assert_int_equal(undo_revert(env, LABEL), 0);
         assert_string_equal(env_get(env, "P"), cases[i].expected);
@@ -96,7 +98,7 @@ static void finds_a_list_that_a_script_edited(void **state)
     }
 }
 
-static void reverts(struct undo_change change, const char *now, const char *expected)
+static void expect_reverted(struct undo_change change, const char *now, const char *expected)
 {
     struct env *env = env_create(NULL);
     struct buffer record = {0};
@@ -113,27 +115,32 @@ static void reverts(struct undo_change change, const char *now, const char *expe
 
 static void finds_a_list_by_its_own_separator(void **state)
 {
-    reverts((struct undo_change){.after = "a", .separator = " "}, "banana a -g", "banana -g");
-    reverts((struct undo_change){.after = "a", .separator = ", "}, "b, a", "b");
-    reverts((struct undo_change){.after = "a", .separator = " "}, "banana", "banana");
-    reverts((struct undo_change){.before = "x", .after = "a x", .separator = " "}, "a x y", "x y");
-    reverts((struct undo_change){.before = "x", .after = "a:x", .separator = ":"}, "a:x y", "x y");
-    reverts((struct undo_change){.before = "x", .after = "a-x", .separator = ""}, "a-x-y", "x-y");
+    expect_reverted((struct undo_change){.after = "a", .separator = " "}, "banana a -g",
+                    "banana -g");
+    expect_reverted((struct undo_change){.after = "a", .separator = ", "}, "b, a", "b");
+    expect_reverted((struct undo_change){.after = "a", .separator = " "}, "banana", "banana");
+    expect_reverted((struct undo_change){.before = "x", .after = "a x", .separator = " "}, "a x y",
+                    "x y");
+    expect_reverted((struct undo_change){.before = "x", .after = "a:x", .separator = ":"}, "a:x y",
+                    "x y");
+    expect_reverted((struct undo_change){.before = "x", .after = "a-x", .separator = ""}, "a-x-y",
+                    "x-y");
 }
 
 static void holds_no_secret(void **state)
 {
-    reverts((struct undo_change){.before = "s3cr3t", .secret = true}, NULL, "unset");
-    reverts((struct undo_change){.before = "s3cr3t", .after = "b", .secret = true}, "b", "unset");
-    reverts((struct undo_change){.before = "s3cr3t", .after = "a:s3cr3t", .secret = true},
-            "a:s3cr3t", "s3cr3t");
+    expect_reverted((struct undo_change){.before = "s3cr3t", .secret = true}, NULL, "unset");
+    expect_reverted((struct undo_change){.before = "s3cr3t", .after = "b", .secret = true}, "b",
+                    "unset");
+    expect_reverted((struct undo_change){.before = "s3cr3t", .after = "a:s3cr3t", .secret = true},
+                    "a:s3cr3t", "s3cr3t");
 }
 
 static void a_long_record_is_split_and_holds_no_new_value(void **state)
 {
     static char big[100001];
     memset(big, '\n', sizeof big - 1);
-    struct env *env = changed((struct change[]){{"BIG", big, "s3cr3t", false}, {0}});
+    struct env *env = env_with_record((struct change[]){{"BIG", big, "s3cr3t", false}, {0}});
     struct env_variable variable;
     for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
         assert_true(strlen(variable.value) < 131000);
@@ -141,7 +148,7 @@ static void a_long_record_is_split_and_holds_no_new_value(void **state)
     }
     assert_int_equal(undo_revert(env, LABEL), 0);
     assert_true(strcmp(env_get(env, "BIG"), big) == 0);
-    assert_int_equal(count(env), 1);
+    assert_int_equal(count_variables(env), 1);
     env_destroy(env);
 }
 
@@ -160,7 +167,7 @@ static void a_damaged_record_is_refused(void **state)
 static void a_carried_copy_reverts_only_what_arrived(void **state)
 {
     struct buffer names = {0};
-    struct env *env = changed((struct change[]){
+    struct env *env = env_with_record((struct change[]){
         {"P", "old", "map:old", true}, {"Q", "old", "map", false}, {"R", "old", NULL, false}, {0}});
     undo_carry(env, UNDO_BY_SLURM, &names);
     assert_string_equal(names.data, UNDO_BY_SLURM LABEL ",");
@@ -169,11 +176,11 @@ static void a_carried_copy_reverts_only_what_arrived(void **state)
     env_set(far, UNDO_BY_SLURM LABEL, env_get(env, UNDO_BY_SLURM LABEL));
     assert_int_equal(undo_revert_carried(far, LABEL), 0);
     assert_string_equal(env_get(far, "P"), "old");
-    assert_int_equal(count(far), 1);
+    assert_int_equal(count_variables(far), 1);
 
     assert_int_equal(undo_revert_carried(env, LABEL), 0);
     assert_string_equal(env_get(env, "R"), "old");
-    assert_int_equal(count(env), 3);
+    assert_int_equal(count_variables(env), 3);
     buffer_release(&names);
     env_destroy(far);
     env_destroy(env);
