@@ -47,6 +47,8 @@ void node_init(enum daemon_kind kind, uint64_t scope)
     node_hold(); /* until node_run */
 
     mallopt(M_MMAP_THRESHOLD, MMAP_THRESHOLD_BYTES);
+    /* Workers allocate little, and an arena for each would take 64 MB of address space. */
+    mallopt(M_ARENA_MAX, 1);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
 }

@@ -1,3 +1,6 @@
+/* The answer to a Hello is Done or a Failure. While its munged is slow, the listener first sends a
+ * Failure with the cause BUSY, which ends nothing. If the dialler then runs out of time, it can
+ * name the cause instead of suspecting the network. */
 #include "daemon/net/handshake.h"
 
 #include <errno.h>
@@ -12,17 +15,20 @@
 #include "proto/util/program.h"
 
 enum {
-    MAX_HELLO_LENGTH = 4096
+    MAX_PLAIN_FRAME_BYTES = 4096
 };
 
 struct handshake {
-    int fd;                     /* -1 once the TLS stream owns it */
-    struct event *pending;      /* the connect, or a failure to report from the loop */
-    struct bufferevent *stream; /* first the plain one, then TLS */
-    struct contact contact;
+    int fd;                             /* -1 once the TLS stream owns it */
+    struct event *connect_event;        /* or a timer that reports a connect that failed at once */
+    int connect_errno;                  /* of the latter */
+    struct credential_task *credential; /* while it runs */
+    struct bufferevent *stream;         /* first the plain one, then TLS */
+    struct contact contact;             /* on the dialling side */
     struct key key;
     uid_t peer;
-    struct link_result result;
+    bool is_delayed;
+    struct error delay;
     handshake_done *done;
     void *arg;
 };
@@ -31,8 +37,9 @@ void handshake_cancel(struct handshake *handshake)
 {
     if (!handshake)
         return;
-    if (handshake->pending)
-        event_free(handshake->pending);
+    credential_cancel(handshake->credential);
+    if (handshake->connect_event)
+        event_free(handshake->connect_event);
     if (handshake->stream)
         bufferevent_free(handshake->stream);
     if (handshake->fd >= 0)
@@ -41,42 +48,63 @@ void handshake_cancel(struct handshake *handshake)
     free(handshake);
 }
 
-static void finish(struct handshake *handshake)
+const struct error *handshake_delay(const struct handshake *handshake)
 {
-    struct handshake ended = {.result = handshake->result,
-                              .peer = handshake->peer,
-                              .done = handshake->done,
-                              .arg = handshake->arg};
+    return handshake && handshake->is_delayed ? &handshake->delay : NULL;
+}
+
+static struct handshake *create_handshake(int fd, handshake_done *done, void *arg)
+{
+    struct handshake *handshake = xcalloc(1, sizeof *handshake);
+    handshake->fd = fd;
+    handshake->done = done;
+    handshake->arg = arg;
+    if (fd >= 0)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return handshake;
+}
+
+static void finish_handshake(struct handshake *handshake, const struct link_result *result)
+{
+    handshake_done *done = handshake->done;
+    void *arg = handshake->arg;
+    uid_t peer = handshake->peer;
     handshake_cancel(handshake);
-    ended.done(ended.arg, &ended.result, ended.peer);
+    done(arg, result, peer);
 }
 
-static void fail(struct handshake *handshake, enum link_trouble trouble, const char *why)
+static void fail_with_error(struct handshake *handshake, enum link_trouble trouble,
+                            const struct error *error)
 {
-    handshake->result.trouble = trouble;
-    error_set(&handshake->result.error, "%s", why);
-    finish(handshake);
+    finish_handshake(handshake, &(struct link_result){.trouble = trouble, .error = *error});
 }
 
-static void secured(struct bufferevent *stream, short what, void *arg)
+static void fail_with_text(struct handshake *handshake, enum link_trouble trouble, const char *text)
+{
+    struct error error;
+    error_set(&error, "%s", text);
+    fail_with_error(handshake, trouble, &error);
+}
+
+static void on_tls_event(struct bufferevent *stream, short what, void *arg)
 {
     struct handshake *handshake = arg;
     if (!(what & BEV_EVENT_CONNECTED) || !tls_confirm(stream)) {
-        fail(handshake, LINK_SILENT, "the TLS handshake failed");
+        fail_with_text(handshake, LINK_SILENT, "the TLS handshake failed");
         return;
     }
     bufferevent_setcb(stream, NULL, NULL, NULL, NULL);
-    handshake->result.stream = stream;
     handshake->stream = NULL;
-    finish(handshake);
+    finish_handshake(handshake, &(struct link_result){.stream = stream});
 }
 
 static void start_tls(struct handshake *handshake, bool accepting)
 {
+    handshake->is_delayed = false;
     bufferevent_free(handshake->stream);
     handshake->stream = tls_start(handshake->fd, accepting, &handshake->key);
     handshake->fd = -1;
-    bufferevent_setcb(handshake->stream, NULL, NULL, secured, handshake);
+    bufferevent_setcb(handshake->stream, NULL, NULL, on_tls_event, handshake);
     bufferevent_enable(handshake->stream, EV_READ | EV_WRITE);
 }
 
@@ -90,125 +118,198 @@ static void send_plain(struct handshake *handshake, const Wire__Message *message
     buffer_release(&frame);
 }
 
-static void hung_up(struct bufferevent *stream, short what, void *handshake)
+static void on_hang_up(struct bufferevent *stream, short what, void *arg)
 {
-    fail(handshake, LINK_SILENT, "the other end hung up");
+    struct handshake *handshake = arg;
+    if (handshake->is_delayed)
+        fail_with_error(handshake, LINK_SILENT, &handshake->delay);
+    else
+        fail_with_text(handshake, LINK_SILENT, "the other end hung up");
 }
 
-static void await_frame(struct handshake *handshake, bufferevent_data_cb readable)
+static void await_plain_frame(struct handshake *handshake, bufferevent_data_cb on_readable)
 {
     handshake->stream = check_oom(bufferevent_socket_new(node.base, handshake->fd, 0));
-    bufferevent_setcb(handshake->stream, readable, NULL, hung_up, handshake);
+    bufferevent_setcb(handshake->stream, on_readable, NULL, on_hang_up, handshake);
     bufferevent_enable(handshake->stream, EV_READ);
 }
 
-static void hello_came(struct bufferevent *stream, void *arg)
+static void record_delay(void *arg, const struct error *delay)
 {
     struct handshake *handshake = arg;
-    struct arena arena = {0};
-    struct error error;
-    Wire__Message *message = NULL;
-    int found = stream_receive(stream, MAX_HELLO_LENGTH, &arena, &message, &error);
-    if (found > 0 && !MESSAGE_IS(message, HELLO))
-        found = error_set(&error, "a request came before the handshake");
-    if (found > 0 && credential_accept(message->hello, &handshake->key, &handshake->peer, &error))
-        found = -1;
-    arena_release(&arena);
-    if (found > 0) {
-        send_plain(handshake, BARE_MESSAGE(DONE, done));
-        start_tls(handshake, true);
-    } else if (found < 0) {
-        send_plain(handshake, FAILURE_MESSAGE(WIRE__CAUSE__REFUSED, error.text));
-        fail(handshake, LINK_DENIED, error.text);
-    }
+    handshake->is_delayed = true;
+    handshake->delay = *delay;
 }
 
-static void answer_came(struct bufferevent *stream, void *arg)
+/* The accepting side. */
+
+static void send_failure(struct handshake *handshake, Wire__Cause cause, const struct error *error)
+{
+    Wire__Message *message = FAILURE_MESSAGE(cause, (char *)error->text);
+    message->failure->hint_length = (uint32_t)error->hint_length;
+    send_plain(handshake, message);
+}
+
+static void refuse_dialler(struct handshake *handshake, const struct error *error)
+{
+    send_failure(handshake, WIRE__CAUSE__REFUSED, error);
+    fail_with_error(handshake, LINK_DENIED, error);
+}
+
+static void tell_dialler_of_delay(void *handshake, const struct error *delay)
+{
+    record_delay(handshake, delay);
+    send_failure(handshake, WIRE__CAUSE__BUSY, delay);
+}
+
+static void on_credential_checked(void *arg, const struct credential *credential,
+                                  const struct error *error)
 {
     struct handshake *handshake = arg;
-    struct arena arena = {0};
-    struct error error;
-    Wire__Message *message = NULL;
-    int found = stream_receive(stream, MAX_HELLO_LENGTH, &arena, &message, &error);
-    if (found < 0)
-        fail(handshake, LINK_DENIED, error.text);
-    else if (found > 0 && MESSAGE_IS(message, FAILURE))
-        fail(handshake, LINK_DENIED, message->failure->text);
-    else if (found > 0)
-        start_tls(handshake, false);
-    arena_release(&arena);
-}
-
-static void say_hello(struct handshake *handshake)
-{
-    struct error error;
-    char *credential;
-    if (credential_make(&handshake->contact, &handshake->key, &credential, &error) < 0) {
-        fail(handshake, errno == ENOENT ? LINK_SILENT : LINK_DENIED, error.text);
+    handshake->credential = NULL;
+    if (!credential) {
+        refuse_dialler(handshake, error);
         return;
     }
+    handshake->key = credential->key;
+    handshake->peer = credential->peer;
+    send_plain(handshake, BARE_MESSAGE(DONE, done));
+    start_tls(handshake, true);
+}
+
+static void on_hello_readable(struct bufferevent *stream, void *arg)
+{
+    struct handshake *handshake = arg;
+    struct arena arena = {0};
+    struct error error;
+    Wire__Message *message = NULL;
+    int found = stream_receive(stream, MAX_PLAIN_FRAME_BYTES, &arena, &message, &error);
+    if (found > 0 && !MESSAGE_IS(message, HELLO))
+        found = error_set(&error, "a request came before the handshake");
+    if (found < 0) {
+        refuse_dialler(handshake, &error);
+    } else if (found > 0) {
+        /* One connection gets one check, whatever else it sends. */
+        bufferevent_disable(stream, EV_READ);
+        handshake->credential = credential_check(message->hello, on_credential_checked,
+                                                 tell_dialler_of_delay, handshake);
+    }
+    arena_release(&arena);
+}
+
+struct handshake *handshake_accept(int fd, handshake_done *done, void *arg)
+{
+    struct handshake *handshake = create_handshake(fd, done, arg);
+    await_plain_frame(handshake, on_hello_readable);
+    return handshake;
+}
+
+/* The dialling side. */
+
+static void read_failure(const Wire__Failure *failure, struct error *error)
+{
+    error_set(error, "%s", failure->text);
+    error_set_code(error, ERROR_AUTHENTICATION);
+    if (failure->hint_length < strlen(error->text))
+        error->hint_length = failure->hint_length;
+}
+
+/* Returns whether the frame only told of a delay, so that the real answer is still to be read. */
+static bool read_answer(struct handshake *handshake)
+{
+    struct arena arena = {0};
+    struct error error;
+    Wire__Message *message = NULL;
+    bool told_of_delay = false;
+    int found = stream_receive(handshake->stream, MAX_PLAIN_FRAME_BYTES, &arena, &message, &error);
+    if (found < 0)
+        fail_with_error(handshake, LINK_DENIED, &error);
+    if (found <= 0)
+        goto out;
+    if (!MESSAGE_IS(message, FAILURE)) {
+        start_tls(handshake, false);
+        goto out;
+    }
+    read_failure(message->failure, &error);
+    told_of_delay = message->failure->cause == WIRE__CAUSE__BUSY;
+    if (told_of_delay)
+        record_delay(handshake, &error);
+    else
+        fail_with_error(handshake, LINK_DENIED, &error);
+out:
+    arena_release(&arena);
+    return told_of_delay;
+}
+
+static void on_answer_readable(struct bufferevent *stream, void *handshake)
+{
+    while (read_answer(handshake))
+        continue;
+}
+
+static void on_credential_made(void *arg, const struct credential *credential,
+                               const struct error *error)
+{
+    struct handshake *handshake = arg;
+    handshake->credential = NULL;
+    handshake->is_delayed = false;
+    if (!credential) {
+        struct link_result failure = {
+            .trouble = error->code == ERROR_NOT_YET ? LINK_SILENT : LINK_DENIED, .error = *error};
+        error_set_code(&failure.error, ERROR_AUTHENTICATION);
+        finish_handshake(handshake, &failure);
+        return;
+    }
+    handshake->key = credential->key;
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.key_fingerprint = handshake->contact.key;
-    if (credential)
-        hello.munge_credential = credential;
+    if (credential->munge_text)
+        hello.munge_credential = credential->munge_text;
     send_plain(handshake, MESSAGE(HELLO, hello, &hello));
-    free(credential);
-    await_frame(handshake, answer_came);
+    await_plain_frame(handshake, on_answer_readable);
+    /* This takes a while, and now overlaps with the listener's check. */
     tls_prepare();
 }
 
-static void fail_to_connect(struct handshake *handshake, int cause)
-{
-    handshake->result.trouble = cause == ECONNREFUSED ? LINK_CLOSED : LINK_SILENT;
-    error_set(&handshake->result.error, "%s", strerror(cause));
-}
-
-static void connected(evutil_socket_t fd, short what, void *arg)
+static void on_connect_done(evutil_socket_t fd, short what, void *arg)
 {
     struct handshake *handshake = arg;
-    int cause = 0;
+    int cause = handshake->connect_errno;
     socklen_t size = sizeof cause;
-    if (what & EV_WRITE && getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &size) == 0 && !cause) {
-        say_hello(handshake);
+    if (!cause && getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &size) < 0)
+        cause = errno;
+    if (cause) {
+        fail_with_text(handshake, cause == ECONNREFUSED ? LINK_CLOSED : LINK_SILENT,
+                       strerror(cause));
         return;
     }
-    if (cause)
-        fail_to_connect(handshake, cause);
-    finish(handshake);
+    handshake->credential =
+        credential_make(&handshake->contact, on_credential_made, record_delay, handshake);
 }
 
-static struct handshake *create(int fd, handshake_done *done, void *arg)
+/* Returns 0 or an errno. */
+static int start_connect(int fd, const struct sockaddr *address, socklen_t size)
 {
-    struct handshake *handshake = xcalloc(1, sizeof *handshake);
-    handshake->fd = fd;
-    handshake->done = done;
-    handshake->arg = arg;
-    if (fd >= 0)
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    return handshake;
+    if (connect(fd, address, size) < 0 && errno != EINPROGRESS)
+        return errno;
+    return 0;
 }
 
 struct handshake *handshake_dial(const struct sockaddr *address, socklen_t size,
                                  const struct contact *contact, handshake_done *done, void *arg)
 {
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int cause = fd < 0 || connect(fd, address, size) < 0 ? errno : EINPROGRESS;
-    struct handshake *handshake = create(fd, done, arg);
+    int cause = fd < 0 ? errno : start_connect(fd, address, size);
+    struct handshake *handshake = create_handshake(fd, done, arg);
     handshake->contact = *contact;
-    if (cause == EINPROGRESS) {
-        handshake->pending = check_oom(event_new(node.base, fd, EV_WRITE, connected, handshake));
-        event_add(handshake->pending, NULL);
+    handshake->connect_errno = cause;
+    if (cause) {
+        handshake->connect_event = timer_new(on_connect_done, handshake);
+        timer_start(handshake->connect_event, 0);
     } else {
-        fail_to_connect(handshake, cause);
-        handshake->pending = timer_new(connected, handshake);
-        timer_start(handshake->pending, 0);
+        handshake->connect_event =
+            check_oom(event_new(node.base, fd, EV_WRITE, on_connect_done, handshake));
+        event_add(handshake->connect_event, NULL);
     }
-    return handshake;
-}
-
-struct handshake *handshake_accept(int fd, handshake_done *done, void *arg)
-{
-    struct handshake *handshake = create(fd, done, arg);
-    await_frame(handshake, hello_came);
     return handshake;
 }

@@ -1,3 +1,6 @@
+/* The file holds the key as hex digits. It is read anew for each use, so that a new key or a chmod
+ * counts at once. Fingerprints are computed on the loop, because OpenSSL frees its tables at exit
+ * while a worker may still run. */
 #include "daemon/net/keyfile.h"
 
 #include <errno.h>
@@ -12,121 +15,241 @@
 #include <unistd.h>
 
 #include "daemon/core/node.h"
+#include "daemon/core/quota.h"
+#include "daemon/core/worker.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/key_path.h"
 
 enum {
-    KEY_DIGITS = 2 * KEY_SIZE
+    KEY_DIGITS = 2 * KEY_SIZE,
+    /* Room for the end of the line, and to notice that there is more. */
+    MAX_TRAILING_BYTES = 7,
+    PASSWD_BUFFER_SIZE = 16 * 1024,
+    /* A daemon with no map keeps no rank waiting, so it can give a slow disk longer. */
+    FIRST_MAP_TIMEOUT_MS = 10000,
 };
 
-static const char *key_path(void)
+/* One reading of the file. */
+struct key_access {
+    char site_path[PATH_MAX]; /* empty for the user's own file */
+    bool create;
+
+    const char *path;
+    int result;
+    struct key key;
+    struct error error;
+};
+
+static char own_path[PATH_MAX];
+
+static void find_own_path(void)
 {
-    static char path[PATH_MAX];
-    if (!node.key_file && !*path) {
-        const struct passwd *account = getpwuid(node.uid);
-        key_path_in(account ? account->pw_dir : NULL, path);
-    }
-    return node.key_file ? node.key_file : path;
+    char buffer[PASSWD_BUFFER_SIZE];
+    struct passwd entry;
+    struct passwd *found = NULL;
+    getpwuid_r(node.uid, &entry, buffer, sizeof buffer, &found);
+    key_path_in(found ? found->pw_dir : NULL, own_path);
 }
 
-static void to_hex(const uint8_t *bytes, size_t size, char *text)
+static void format_hex(const uint8_t *bytes, size_t size, char *text)
 {
     for (size_t i = 0; i < size; i++)
-        snprintf(text + 2 * i, 3, "%02x", bytes[i]);
+        snprintf(text + 2 * i, sizeof "00", "%02x", bytes[i]);
 }
 
-static bool from_hex(const char *text, struct key *key)
+/* `text` must have room for all the digits, even if it ends sooner. */
+static bool parse_key(const char *text, struct key *key)
 {
     for (size_t i = 0; i < KEY_SIZE; i++) {
         int high = OPENSSL_hexchar2int((unsigned char)text[2 * i]);
-        int low = high < 0 ? -1 : OPENSSL_hexchar2int((unsigned char)text[2 * i + 1]);
-        if (low < 0)
+        int low = OPENSSL_hexchar2int((unsigned char)text[2 * i + 1]);
+        if (high < 0 || low < 0)
             return false;
         key->bytes[i] = (uint8_t)(high << 4 | low);
     }
-    return !text[KEY_DIGITS + strspn(text + KEY_DIGITS, "\r\n")];
+    const char *rest = text + KEY_DIGITS;
+    return rest[strspn(rest, "\r\n")] == '\0';
 }
 
-static int read_checked(int fd, struct key *key, struct error *error)
+static int read_open_file(int fd, const char *path, struct key *key, struct error *error)
 {
     struct stat status;
-    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_uid != node.uid)
-        return error_set(error, "%s is not a file of your own; remove it", key_path());
-    if (status.st_mode & (S_IRWXG | S_IRWXO))
-        return error_set(error, "others can use %s; remove it for a new key, or chmod 600 it",
-                         key_path());
-    char text[KEY_DIGITS + 8] = {0};
-    bool good = read(fd, text, sizeof text - 1) >= 0 && from_hex(text, key);
+    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_uid != node.uid) {
+        error_set(error, "%s is not a file of your own", path);
+        return error_set_hint(error, "remove it");
+    }
+    if (status.st_mode & (S_IRWXG | S_IRWXO)) {
+        error_set(error, "others can use %s", path);
+        return error_set_hint(error, "remove it for a new key, or chmod 600 it");
+    }
+    char text[KEY_DIGITS + MAX_TRAILING_BYTES + 1] = {0};
+    bool is_key = read(fd, text, sizeof text - 1) >= 0 && parse_key(text, key);
     OPENSSL_cleanse(text, sizeof text);
-    return good ? 0
-                : error_set(error, "%s doesn't hold %d hex digits; remove it for a new key",
-                            key_path(), KEY_DIGITS);
+    if (!is_key) {
+        error_set(error, "%s doesn't hold %d hex digits", path, KEY_DIGITS);
+        return error_set_hint(error, "remove it for a new key");
+    }
+    return 0;
 }
 
-int keyfile_read(struct key *key, struct error *error)
+static int read_file(const char *path, struct key *key, struct error *error)
 {
-    int fd = open(key_path(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
-        return error_set(error, "can't read %s (%m); without MUNGE, every node needs the same file",
-                         key_path());
-    int result = read_checked(fd, key, error);
+    /* Without O_NONBLOCK, a FIFO in the file's place would block the open. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) {
+        error_set(error, "can't read %s (%m)", path);
+        if (errno == ENOENT)
+            error_set_code(error, ERROR_NOT_YET);
+        return error_set_hint(error, "without MUNGE, every node needs the same file");
+    }
+    int result = read_open_file(fd, path, key, error);
     close(fd);
-    errno = EINVAL;
     return result;
 }
 
-/* By link(), so that of two who create it at once both end up with the winner's key. */
-static int create(struct error *error)
+/* Returns 0, or -1 with errno set. */
+static int write_new_key(int fd)
 {
     struct key key;
     char text[KEY_DIGITS + 1];
-    char *temporary = xasprintf("%s.XXXXXX", key_path());
+    if (io_random(&key, sizeof key) < 0)
+        return -1;
+    format_hex(key.bytes, KEY_SIZE, text);
+    text[KEY_DIGITS] = '\n';
+    int result = io_write_all(fd, text, sizeof text);
+    OPENSSL_cleanse(&key, sizeof key);
+    OPENSSL_cleanse(text, sizeof text);
+    return result < 0 ? -1 : fsync(fd);
+}
+
+/* The file gets its name by link(), so that two who create it at once both get the winner's key. */
+static int create_file(const char *path, struct error *error)
+{
+    char *temporary = xasprintf("%s.XXXXXX", path);
+    int result = -1;
     int fd = mkostemp(temporary, O_CLOEXEC);
-    bool done = fd >= 0 && io_random(&key, sizeof key) == 0;
-    if (done) {
-        to_hex(key.bytes, KEY_SIZE, text);
-        text[KEY_DIGITS] = '\n';
-        done = io_write_all(fd, text, sizeof text) == 0 && fsync(fd) == 0 &&
-               (link(temporary, key_path()) == 0 || errno == EEXIST);
-    }
-    if (!done)
-        error_set(error, "can't create %s: %m", key_path());
+    if (fd < 0)
+        goto out;
+    if (write_new_key(fd) < 0)
+        goto out;
+    if (link(temporary, path) < 0 && errno != EEXIST)
+        goto out;
+    result = 0;
+out:
+    if (result < 0)
+        error_set(error, "can't create %s: %m", path);
     if (fd >= 0) {
         close(fd);
         unlink(temporary);
     }
     free(temporary);
-    OPENSSL_cleanse(&key, sizeof key);
-    OPENSSL_cleanse(text, sizeof text);
-    return done ? 0 : -1;
+    return result;
+}
+
+/* This is all that may block. */
+static void run_access(void *arg)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    struct key_access *access = arg;
+    access->path = access->site_path;
+    if (!*access->site_path) {
+        pthread_once(&once, find_own_path);
+        access->path = own_path;
+    }
+    access->result = read_file(access->path, &access->key, &access->error);
+    bool is_missing = access->result < 0 && access->error.code == ERROR_NOT_YET;
+    if (is_missing && access->create && create_file(access->path, &access->error) == 0)
+        access->result = read_file(access->path, &access->key, &access->error);
+}
+
+static struct worker_query query = WORKER_QUERY_INIT(run_access, struct key_access);
+
+static void init_access(struct key_access *access)
+{
+    *access = (struct key_access){0};
+    if (node.key_file)
+        text_copy(access->site_path, sizeof access->site_path, node.key_file);
+}
+
+/* `access` is NULL if the worker hasn't answered. `expected` is a fingerprint, or NULL for any. */
+static int take_key(const struct key_access *access, const char *expected, struct key *key,
+                    struct error *error)
+{
+    if (!access) {
+        error_set(error, "the key file can't be reached in time on %s", node.host);
+        error_set_hint(error, "check its file system and the name service, and try again");
+        return error_set_code(error, ERROR_NOT_YET);
+    }
+    if (access->result < 0) {
+        *error = access->error;
+        return -1;
+    }
+    if (expected) {
+        char found[KEY_FINGERPRINT_LENGTH + 1];
+        keyfile_fingerprint(&access->key, found);
+        if (strcmp(found, expected) != 0) {
+            error_set(error, "the key file on %s is not the other daemon's", node.host);
+            return error_set_hint(error, "if the map is yours, copy %s from the head node",
+                                  access->path);
+        }
+    }
+    *key = access->key;
+    return 0;
+}
+
+int keyfile_get_matching(const char *expected, struct key *key, struct error *error)
+{
+    struct key_access question;
+    init_access(&question);
+    const struct key_access *answer = worker_query_latest(&query, &question);
+    /* After a reload that names another file, the old key must not serve. */
+    if (answer && strcmp(answer->site_path, question.site_path) != 0)
+        answer = worker_query_fresh(&query, &question, WORKER_QUERY_TIMEOUT_MS);
+    return take_key(answer, expected, key, error);
+}
+
+int keyfile_get(struct key *key, struct error *error)
+{
+    return keyfile_get_matching(NULL, key, error);
 }
 
 int keyfile_ensure(struct key *key, struct error *error)
 {
-    if (keyfile_read(key, error) == 0)
+    if (keyfile_get(key, error) == 0)
         return 0;
-    return errno == ENOENT && create(error) == 0 ? keyfile_read(key, error) : -1;
+    if (error->code != ERROR_NOT_YET)
+        return -1;
+    struct key_access question;
+    init_access(&question);
+    question.create = true;
+    int64_t timeout_ms = FIRST_MAP_TIMEOUT_MS;
+    if (quota_total(RESOURCE_MAPS) > 0)
+        timeout_ms = WORKER_QUERY_TIMEOUT_MS;
+    return take_key(worker_query_fresh(&query, &question, timeout_ms), NULL, key, error);
 }
 
 int keyfile_read_matching(const char *expected, struct key *key, struct error *error)
 {
-    char found[KEY_FINGERPRINT_LENGTH + 1];
-    if (keyfile_read(key, error) < 0)
-        return -1;
-    keyfile_fingerprint(key, found);
-    if (strcmp(found, expected) == 0)
-        return 0;
-    errno = EINVAL;
-    return error_set(error,
-                     "the key file on %s is not the other daemon's; if the map is yours, copy %s "
-                     "from the head node",
-                     node.host, key_path());
+    struct key_access access;
+    init_access(&access);
+    run_access(&access);
+    int result = take_key(&access, expected, key, error);
+    OPENSSL_cleanse(&access.key, sizeof access.key);
+    if (result < 0)
+        errno = error->code == ERROR_NOT_YET ? ENOENT : EINVAL;
+    return result;
+}
+
+int keyfile_read(struct key *key, struct error *error)
+{
+    return keyfile_read_matching(NULL, key, error);
 }
 
 void keyfile_fingerprint(const struct key *key, char text[KEY_FINGERPRINT_LENGTH + 1])
 {
     uint8_t digest[EVP_MAX_MD_SIZE] = {0};
     EVP_Digest(key->bytes, KEY_SIZE, digest, NULL, EVP_sha256(), NULL);
-    to_hex(digest, KEY_FINGERPRINT_LENGTH / 2, text);
+    format_hex(digest, KEY_FINGERPRINT_LENGTH / 2, text);
 }

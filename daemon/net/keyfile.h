@@ -1,5 +1,8 @@
-/* The key that a user's daemons share where there is no MUNGE: ~/.rankenv.key, which only its owner
- * may read. */
+/* The key that daemons share where there is no MUNGE: the site's key_file, or else the user's
+ * ~/.rankenv.key. Only its owner may have access to it.
+ *
+ * The functions that give the key return 0 or -1, and the caller wipes its copy. A missing file is
+ * ERROR_NOT_YET, since NFS may hide a new one for a while. */
 #pragma once
 
 #include <stdint.h>
@@ -14,10 +17,19 @@ struct key {
     uint8_t bytes[KEY_SIZE];
 };
 
-/* Returns -1 with errno ENOENT if there is no file, which NFS may say for a while of a new one. */
-int keyfile_read(struct key *key, struct error *error);
-/* The same, after creating the file if it is missing. Only a publishing daemon does that. */
+/* Has a worker read the file. If the file system is slow, this waits briefly and then gives what
+ * was read last time, or ERROR_NOT_YET; see worker_query_latest. */
+int keyfile_get(struct key *key, struct error *error);
+/* The same, but refuses a key whose fingerprint is not `expected`. */
+int keyfile_get_matching(const char *expected, struct key *key, struct error *error);
+/* As keyfile_get, but creates a missing file, and may wait some seconds for that. Only a publishing
+ * daemon does this. */
 int keyfile_ensure(struct key *key, struct error *error);
-/* Reads the key, and refuses one whose fingerprint is not `expected`. */
+
+/* These two read on the calling thread, for as long as that takes, so they are for a daemon that is
+ * being configured. They also set errno, to ENOENT if the file is missing. */
+int keyfile_read(struct key *key, struct error *error);
 int keyfile_read_matching(const char *expected, struct key *key, struct error *error);
+
+/* Gives the start of the key's SHA-256 in hex, which is no secret. */
 void keyfile_fingerprint(const struct key *key, char text[KEY_FINGERPRINT_LENGTH + 1]);

@@ -4,7 +4,6 @@
 #include "daemon/net/pmix.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,7 +53,7 @@ static void answer_connect_request(struct dvm_kvs *kvs, const uint8_t *request, 
 {
     struct key key;
     struct error error;
-    if (keyfile_read(&key, &error) < 0) {
+    if (keyfile_get(&key, &error) < 0) {
         log_limited(LOG_WARNING, "can't answer through PMIx: %s", error.text);
         return;
     }
@@ -230,8 +229,8 @@ static void start_dial(struct pmix_dial *dial, const struct contact *contact)
         error_set(&result->error, "the daemon on %s can't be reached through PMIx", dial->host);
         return;
     }
-    if (keyfile_read_matching(contact->key, &dial->key, &result->error) < 0) {
-        result->trouble = errno == ENOENT ? LINK_SILENT : LINK_DENIED;
+    if (keyfile_get_matching(contact->key, &dial->key, &result->error) < 0) {
+        result->trouble = result->error.code == ERROR_NOT_YET ? LINK_SILENT : LINK_DENIED;
         return;
     }
     format_listen_key(contact->hint, dial->listen_key);
