@@ -1,3 +1,4 @@
+/* munged may hang, so it is tried on a worker. Requests that come meanwhile share that one try. */
 #include "daemon/health.h"
 
 #include <stdlib.h>
@@ -5,52 +6,13 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
+#include "daemon/core/worker.h"
 #include "daemon/maps/relay.h"
 #include "daemon/net/credential.h"
+#include "daemon/site/service.h"
+#include "daemon/site/state.h"
 #include "proto/util/io.h"
-#include "proto/util/program.h"
 #include "proto/util/text.h"
-
-static char *problems[PROBLEM_COUNT];
-
-void health_set_problem(enum problem problem, const char *text)
-{
-    free(problems[problem]);
-    problems[problem] = text ? xstrdup(text) : NULL;
-}
-
-static uint64_t resident_bytes(void)
-{
-    struct buffer statm = {0};
-    char *resident = NULL;
-    io_read_file("/proc/self/statm", &statm);
-    strtoull(buffer_text(&statm), &resident, 10);
-    uint64_t pages = strtoull(resident, NULL, 10);
-    buffer_release(&statm);
-    return pages * (uint64_t)getpagesize();
-}
-
-static void reply(struct request *request, Wire__Metric **metrics, size_t count)
-{
-    static char *const modes[] = {
-        [DAEMON_HOME] = "private", [DAEMON_CACHE] = "cache", [DAEMON_SITE] = "site"};
-    char *found[PROBLEM_COUNT + 1];
-    struct error error;
-    Wire__Health health = WIRE__HEALTH__INIT;
-    health.version = RANKENV_VERSION;
-    health.mode = modes[node.kind];
-    health.host = node.host;
-    health.pid = (uint32_t)getpid();
-    health.metrics = metrics;
-    health.n_metrics = count;
-    health.problems = found;
-    for (int i = 0; i < PROBLEM_COUNT; i++)
-        if (problems[i])
-            found[health.n_problems++] = problems[i];
-    if (node.kind == DAEMON_SITE && !node.key_file && credential_try_munge(&error) < 0)
-        found[health.n_problems++] = error.text;
-    request_reply(request, MESSAGE(HEALTH, health, &health));
-}
 
 #define METRIC(is_counter, metric_name, metric_help, metric_value)                                 \
     (&(Wire__Metric){.base = PROTOBUF_C_MESSAGE_INIT(&wire__metric__descriptor),                   \
@@ -61,8 +23,30 @@ static void reply(struct request *request, Wire__Metric **metrics, size_t count)
 #define GAUGE(name, help, value) METRIC(false, name, help, value)
 #define COUNTER(name, help) METRIC(true, #name, help, node.counters.name)
 
-void health_check(struct request *request)
+struct munge_check {
+    int result;
+    struct error error;
+};
+
+static struct worker munge_worker = WORKER_INIT;
+static struct requests waiting_requests = TAILQ_HEAD_INITIALIZER(waiting_requests);
+
+static uint64_t resident_bytes(void)
 {
+    struct buffer statm = {0};
+    char *second_field = NULL;
+    io_read_file("/proc/self/statm", &statm);
+    strtoull(buffer_text(&statm), &second_field, 10);
+    uint64_t pages = strtoull(second_field, NULL, 10);
+    buffer_release(&statm);
+    return pages * (uint64_t)getpagesize();
+}
+
+/* `munge_problem` is NULL if there is none. */
+static void reply_to_waiting_requests(const char *munge_problem)
+{
+    static char *const modes[] = {
+        [DAEMON_HOME] = "private", [DAEMON_CACHE] = "cache", [DAEMON_SITE] = "site"};
     Wire__Metric *metrics[] = {
         GAUGE("uptime_seconds", "Time since the daemon started",
               (uint64_t)(io_now_ms() - node.started_ms) / 1000),
@@ -84,5 +68,50 @@ void health_check(struct request *request)
         COUNTER(maps_sent, "Maps sent to other daemons"),
         COUNTER(maps_received, "Maps received from other daemons"),
     };
-    reply(request, metrics, COUNT_OF(metrics));
+    const char *possible_problems[] = {service_reload_problem(), state_storage_problem(),
+                                       state_damage_problem(), munge_problem};
+    char *problems[COUNT_OF(possible_problems)];
+
+    Wire__Health health = WIRE__HEALTH__INIT;
+    health.version = RANKENV_VERSION;
+    health.mode = modes[node.kind];
+    health.host = node.host;
+    health.pid = (uint32_t)getpid();
+    health.metrics = metrics;
+    health.n_metrics = COUNT_OF(metrics);
+    health.problems = problems;
+    for (size_t i = 0; i < COUNT_OF(possible_problems); i++)
+        if (possible_problems[i])
+            problems[health.n_problems++] = (char *)possible_problems[i];
+    requests_reply(&waiting_requests, MESSAGE(HEALTH, health, &health));
+}
+
+static void check_munge_on_worker(void *arg)
+{
+    struct munge_check *check = arg;
+    check->result = credential_try_munge(&check->error);
+}
+
+static void finish_munge_check(void *arg)
+{
+    const struct munge_check *check = arg;
+    reply_to_waiting_requests(check->result < 0 ? check->error.text : NULL);
+}
+
+void health_check(struct request *request)
+{
+    static struct munge_check check;
+    bool check_is_under_way = !TAILQ_EMPTY(&waiting_requests);
+
+    /* Otherwise the request would show in the metric user_bytes that it asks for. */
+    request->size = 0;
+    struct request *deferred = request_defer(request);
+    TAILQ_INSERT_TAIL(&waiting_requests, deferred, queue);
+
+    if (check_is_under_way)
+        return;
+    if (node.kind == DAEMON_SITE && !node.key_file)
+        worker_submit(&munge_worker, check_munge_on_worker, finish_munge_check, &check);
+    else
+        reply_to_waiting_requests(NULL);
 }

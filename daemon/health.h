@@ -1,15 +1,7 @@
-/* What rankenv status --daemon shows. */
+/* What rankenv status --daemon shows: the daemon's metrics, and problems for an admin to mend. */
 #pragma once
 
 #include "daemon/core/request.h"
 
-enum problem {
-    PROBLEM_CONFIGURATION,
-    PROBLEM_STORAGE,
-    PROBLEM_DAMAGE,
-    PROBLEM_COUNT,
-};
-
-/* Records what is wrong, for an admin to see. NULL says that it no longer is. */
-void health_set_problem(enum problem problem, const char *text);
+/* Answers the request. A site daemon that depends on MUNGE does so after it has tried munged. */
 void health_check(struct request *request);

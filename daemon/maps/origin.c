@@ -7,7 +7,6 @@
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
 #include "daemon/maps/rendezvous.h"
-#include "daemon/site/state.h"
 
 /* Forgets old launches. Returns -1 if the map's owner is over the quota even so. */
 static int make_room(struct published *map, struct error *error)
@@ -29,7 +28,7 @@ static struct launch *open_launch(struct published *map, const Wire__Launch *wir
     if (version == map->rules->version)
         launch->rules = blob_share(map->rules);
     launch->site_rules = blob_share(store_site_rules(map));
-    state_journal(map, launch, NULL);
+    store_journal(map, launch, NULL);
     return launch;
 }
 
@@ -94,7 +93,7 @@ static void raise_alarm(struct published *map, struct launch *launch)
     alarm.launch = &launch->wire;
     alarm.receipt = (Wire__Receipt *)ledger_first_receipt(launch, WIRE__OUTCOME__FAILED);
     if (alarm.receipt)
-        store_alarm(map, &alarm);
+        store_send_alarm(map, &alarm);
 }
 
 void origin_report(struct request *request, struct published *map)
@@ -110,12 +109,12 @@ void origin_report(struct request *request, struct published *map)
         return;
     }
     store_charge(map);
-    state_journal(map, launch, report);
+    store_journal(map, launch, report);
     if (!had_failed)
         raise_alarm(map, launch);
 
     Wire__Reported reported = WIRE__REPORTED__INIT;
-    reported.watched = store_alarm(map, NULL);
+    reported.watched = store_is_watched(map);
     request_reply(request, MESSAGE(REPORTED, reported, &reported));
     rendezvous_serve_waiters(launch);
 }

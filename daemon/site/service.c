@@ -1,6 +1,7 @@
+/* Starts, reloads and stops the site daemon. Under systemd it takes its sockets from the socket
+ * unit and answers the watchdog. Anywhere else it opens them itself. */
 #include "daemon/site/service.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -9,10 +10,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifdef HAVE_SYSTEMD
+#include <dlfcn.h>
+#include <systemd/sd-daemon.h>
+#endif
+
 #include "daemon/core/listener.h"
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/health.h"
+#include "daemon/maps/store.h"
 #include "daemon/net/keyfile.h"
 #include "daemon/net/tcp.h"
 #include "daemon/net/tree.h"
@@ -21,15 +27,27 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
+enum {
+    BACKLOG = 65535,
+    FIRST_SYSTEMD_FD = STDERR_FILENO + 1,
+    MICROSECONDS_PER_SECOND = 1000000,
+};
+
+static struct {
+    const char *config_path;
+    char state_dir[PATH_MAX];
+    char key_file[PATH_MAX];
+    uint64_t port; /* 0 until the configuration has been read once */
+    char *reload_problem;
+} service;
+
+/* systemd */
+
 #ifdef HAVE_SYSTEMD
-#include <dlfcn.h>
-#include <systemd/sd-daemon.h>
-
-#include "proto/util/program.h"
-
-/* Loaded when a site daemon first needs it: with its own libraries it would add a third to the
- * start of every private daemon, which a launch waits for. NULL where it isn't installed. */
-static void *find(const char *name)
+/* libsystemd is loaded when a site daemon first needs it. Linked in, with its own libraries, it
+ * would add a third to the start of every private daemon, which a launch waits for. Returns NULL
+ * where it isn't installed. */
+static void *systemd_find_function(const char *name)
 {
     static void *library;
     if (!library)
@@ -37,94 +55,78 @@ static void *find(const char *name)
     return library ? dlsym(library, name) : NULL;
 }
 
-#define SYSTEMD(function, ...)                                                                     \
-    (find(#function) ? ((__typeof__(function) *)find(#function))(__VA_ARGS__) : 0)
+#define SYSTEMD_FUNCTION(name) ((__typeof__(name) *)systemd_find_function(#name))
+#else
+#define SYSTEMD_FUNCTION(name) NULL
+#endif
 
-int systemd_sockets(void)
+static int systemd_socket_count(void)
 {
-    int count = SYSTEMD(sd_listen_fds, 1);
+    int (*listen_fds)(int unset_environment) = SYSTEMD_FUNCTION(sd_listen_fds);
+    if (!listen_fds)
+        return 0;
+    int count = listen_fds(1);
     return count < 0 ? 0 : count;
 }
 
-void systemd_tell(const char *state)
+static void systemd_notify(const char *state)
 {
-    (void)SYSTEMD(sd_notify, 0, state);
+    int (*notify)(int unset_environment, const char *state) = SYSTEMD_FUNCTION(sd_notify);
+    if (notify)
+        notify(0, state);
 }
 
-static void answer_watchdog(evutil_socket_t unused, short what, void *arg)
+static void systemd_answer_watchdog(evutil_socket_t unused, short what, void *arg)
 {
-    systemd_tell("WATCHDOG=1");
+    systemd_notify("WATCHDOG=1");
 }
 
-void systemd_start_watchdog(void)
+/* The answers come from the loop, so that a daemon whose loop hangs is restarted. */
+static void systemd_start_watchdog(void)
 {
-    uint64_t microseconds = 0;
-    if (SYSTEMD(sd_watchdog_enabled, 0, &microseconds) <= 0)
+    int (*watchdog_enabled)(int unset_environment, uint64_t *microseconds) =
+        SYSTEMD_FUNCTION(sd_watchdog_enabled);
+    uint64_t timeout = 0;
+    if (!watchdog_enabled || watchdog_enabled(0, &timeout) <= 0)
         return;
-    microseconds /= 2;
-    struct timeval interval = {(time_t)(microseconds / 1000000),
-                               (suseconds_t)(microseconds % 1000000)};
-    event_add(check_oom(event_new(node.base, -1, EV_PERSIST, answer_watchdog, NULL)), &interval);
-}
-#else
-int systemd_sockets(void)
-{
-    return 0;
+    uint64_t half = timeout / 2;
+    struct timeval interval = {.tv_sec = (time_t)(half / MICROSECONDS_PER_SECOND),
+                               .tv_usec = (suseconds_t)(half % MICROSECONDS_PER_SECOND)};
+    struct event *timer =
+        check_oom(event_new(node.base, -1, EV_PERSIST, systemd_answer_watchdog, NULL));
+    event_add(timer, &interval);
 }
 
-void systemd_tell(const char *state)
+/* Configuration */
+
+/* The caller releases `config` and `site_rules` whatever the result. */
+static int read_config_folder(const char *path, struct config *config, struct buffer *site_rules,
+                              struct error *error)
 {
-}
-
-void systemd_start_watchdog(void)
-{
-}
-#endif
-
-enum {
-    BACKLOG = 65535
-};
-
-struct setup {
-    struct config config;
-    struct buffer rules;
-};
-
-static struct service {
-    const char *config_path;
-    char state_dir[PATH_MAX];
-    char key_file[PATH_MAX];
-    uint64_t port;
-} service;
-
-static int read_setup(struct setup *setup, const char *path, struct error *error)
-{
-    setup->rules = (struct buffer){0};
-    return config_read(&setup->config, path, error) < 0
-               ? -1
-               : config_read_site_rules(path, &setup->rules, error);
-}
-
-static void release_setup(struct setup *setup)
-{
-    config_release(&setup->config);
-    buffer_release(&setup->rules);
+    if (config_read(config, path, error) < 0)
+        return -1;
+    return config_read_site_rules(path, site_rules, error);
 }
 
 int service_check(const char *config_path, struct error *error)
 {
-    struct setup setup;
-    int result = read_setup(&setup, config_path, error);
-    release_setup(&setup);
+    struct config config;
+    struct buffer site_rules = {0};
+    int result = read_config_folder(config_path, &config, &site_rules, error);
+    config_release(&config);
+    buffer_release(&site_rules);
     return result;
 }
 
 static int check_key_file(const struct config *config, struct error *error)
 {
+    if (!*config->key_file)
+        return 0;
+    /* keyfile_read takes its path from `node`, so that points to the new file for a moment. */
     struct key key;
     const char *in_use = node.key_file;
     node.key_file = config->key_file;
-    int result = *config->key_file ? keyfile_read(&key, error) : 0;
+    int result = keyfile_read(&key, error);
     node.key_file = in_use;
     explicit_bzero(&key, sizeof key);
     return result;
@@ -143,15 +145,8 @@ static void set_peers(const struct config *config)
                  node.host);
 }
 
-/* Everything is checked before anything is changed. */
-static int configure(struct error *error)
+static void apply_config(const struct config *config, const struct buffer *site_rules)
 {
-    struct setup setup;
-    const struct config *config = &setup.config;
-    if (read_setup(&setup, service.config_path, error) < 0 || check_key_file(config, error) < 0) {
-        release_setup(&setup);
-        return -1;
-    }
     if (!service.port) {
         service.port = config->port;
         text_copy(service.state_dir, sizeof service.state_dir, config->state_dir);
@@ -163,85 +158,156 @@ static int configure(struct error *error)
     for (enum resource resource = 0; resource < RESOURCE_COUNT; resource++)
         quota_set(resource, config->quotas[resource]);
     set_peers(config);
-    ProtobufCBinaryData rules = message_bytes(&setup.rules);
+    ProtobufCBinaryData rules = message_bytes(site_rules);
     store_set_site_rules(&rules);
-    release_setup(&setup);
-    return 0;
 }
 
-static void reload(evutil_socket_t unused, short what, void *arg)
+/* Everything is checked before anything is changed. */
+static int load_config(struct error *error)
+{
+    struct config config;
+    struct buffer site_rules = {0};
+    int result = -1;
+    if (read_config_folder(service.config_path, &config, &site_rules, error) < 0)
+        goto out;
+    if (check_key_file(&config, error) < 0)
+        goto out;
+    apply_config(&config, &site_rules);
+    result = 0;
+out:
+    config_release(&config);
+    buffer_release(&site_rules);
+    return result;
+}
+
+static void reload_config(evutil_socket_t unused, short what, void *arg)
 {
     struct error error;
-    systemd_tell("RELOADING=1");
-    bool done = configure(&error) == 0;
-    if (done)
-        error_set(&error, "reloaded %s", service.config_path);
-    else
+    systemd_notify("RELOADING=1");
+    free(service.reload_problem);
+    service.reload_problem = NULL;
+    if (load_config(&error) < 0) {
         error_set(&error, "%s; the old settings stay", error.text);
-    health_set_problem(PROBLEM_CONFIGURATION, done ? NULL : error.text);
-    log_line(done ? LOG_INFO : LOG_ERR, "%s", error.text);
-    systemd_tell("READY=1");
+        service.reload_problem = xstrdup(error.text);
+        log_line(LOG_ERR, "%s", error.text);
+    } else {
+        log_line(LOG_INFO, "reloaded %s", service.config_path);
+    }
+    systemd_notify("READY=1");
 }
 
-static int open_local(struct error *error)
+const char *service_reload_problem(void)
+{
+    return service.reload_problem;
+}
+
+/* Sockets */
+
+/* Returns 0, or -1 with errno. */
+static int listen_for_all_users(int fd, const struct local_address *local)
+{
+    unlink(SITE_SOCKET);
+    if (bind(fd, (const struct sockaddr *)&local->address, local->size) < 0)
+        return -1;
+    if (chmod(SITE_SOCKET, 0666) < 0)
+        return -1;
+    return listen(fd, BACKLOG);
+}
+
+static int open_local_socket(struct error *error)
 {
     struct local_address local = local_address(DAEMON_SITE, 0, 0);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return error_set(error, "can't make a socket: %m");
     if (connect(fd, (struct sockaddr *)&local.address, local.size) == 0) {
-        close(fd);
-        return error_set(error, "another daemon listens on " SITE_SOCKET);
+        error_set(error, "another daemon listens on " SITE_SOCKET);
+        goto fail;
     }
-    unlink(SITE_SOCKET);
-    if (bind(fd, (struct sockaddr *)&local.address, local.size) < 0 ||
-        chmod(SITE_SOCKET, 0666) < 0 || listen(fd, BACKLOG) < 0) {
-        error_set(error, "can't listen on " SITE_SOCKET
-                         ": %m; start rankenvd.socket, or create " SITE_RUN_FOLDER
-                         " for the user " SITE_USER);
-        close(fd);
-        return -1;
+    if (listen_for_all_users(fd, &local) < 0) {
+        error_set(error, "can't listen on " SITE_SOCKET ": %m");
+        error_set_hint(error, "start rankenvd.socket, or create " SITE_RUN_FOLDER
+                              " for the user " SITE_USER);
+        goto fail;
     }
     listener_start_local(fd);
     return 0;
+fail:
+    close(fd);
+    return -1;
+}
+
+/* Returns whether the socket for this node's processes was among them. */
+static bool adopt_systemd_sockets(void)
+{
+    bool has_local = false;
+    int count = systemd_socket_count();
+    for (int fd = FIRST_SYSTEMD_FD; fd < FIRST_SYSTEMD_FD + count; fd++) {
+        int family = AF_UNSPEC;
+        socklen_t size = sizeof family;
+        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &size);
+        if (family == AF_UNIX) {
+            listener_start_local(fd);
+            has_local = true;
+        } else {
+            tcp_adopt(fd);
+        }
+    }
+    return has_local;
 }
 
 static int open_sockets(struct error *error)
 {
-    bool has_local = false;
-    int passed = systemd_sockets();
-    for (int fd = STDERR_FILENO + 1; fd <= STDERR_FILENO + passed; fd++) {
-        int family = AF_UNSPEC;
-        getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-        has_local |= family == AF_UNIX;
-        (family == AF_UNIX ? listener_start_local : tcp_adopt)(fd);
-    }
+    bool has_local = adopt_systemd_sockets();
     if (!tcp_port() && tcp_open((uint32_t)service.port, (uint32_t)service.port, error) < 0)
         return -1;
     if (tcp_port() != service.port)
         log_line(LOG_WARNING, "using port %u of the socket unit, not %" PRIu64 " of %s", tcp_port(),
                  service.port, service.config_path);
-    return has_local ? 0 : open_local(error);
+    return has_local ? 0 : open_local_socket(error);
+}
+
+/* Running */
+
+/* Its sender sees the connection close, as if the daemon had already gone, and can ask the next. */
+static void ignore_request(struct request *request)
+{
+}
+
+/* A publish that reached the disk unanswered would leave a map that nobody has the ticket of. So
+ * the changes under way are finished and answered, and no new ones are taken. */
+static void stop_service(void)
+{
+    systemd_notify("STOPPING=1");
+    node.handle_request = ignore_request;
+    state_flush();
 }
 
 int service_run(const char *config_path, struct error *error)
 {
-    if (geteuid() == 0)
-        return error_set(error,
-                         "the site daemon doesn't run as root; run it as the user " SITE_USER);
+    if (geteuid() == 0) {
+        error_set(error, "the site daemon doesn't run as root");
+        return error_set_hint(error, "run it as the user " SITE_USER);
+    }
     /* Its memory holds every user's values. */
     prctl(PR_SET_DUMPABLE, 0);
     umask(077);
     node_init(DAEMON_SITE, 0);
     service.config_path = config_path;
-    evsignal_add(check_oom(evsignal_new(node.base, SIGHUP, reload, NULL)), NULL);
-    if (configure(error) < 0 || state_open(service.state_dir, error) < 0 || open_sockets(error) < 0)
+    struct event *hangup = check_oom(evsignal_new(node.base, SIGHUP, reload_config, NULL));
+    evsignal_add(hangup, NULL);
+
+    if (load_config(error) < 0)
+        return -1;
+    if (state_open(service.state_dir, error) < 0)
+        return -1;
+    if (open_sockets(error) < 0)
         return -1;
     log_line(LOG_INFO, "rankenvd " RANKENV_VERSION " serves %" PRIu64 " maps on port %u",
              quota_total(RESOURCE_MAPS), tcp_port());
     systemd_start_watchdog();
-    systemd_tell("READY=1");
+    systemd_notify("READY=1");
     node_run();
-    systemd_tell("STOPPING=1");
+    stop_service();
     return 0;
 }

@@ -1,3 +1,8 @@
+/* Map files are written, synced and removed by one worker thread, in the order in which the store
+ * asked. Their bytes are made on the loop, so the thread never sees a map.
+ *
+ * Journals are written on the loop. They are never synced, so that costs only a copy into the page
+ * cache, and a rank's receipt must not wait behind the fsync of somebody's publish. */
 #include "daemon/site/state.h"
 
 #include <dirent.h>
@@ -12,161 +17,123 @@
 
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
-#include "daemon/health.h"
+#include "daemon/core/worker.h"
 #include "daemon/site/statefile.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 
-#define MAP_FILE ".map"
-#define JOURNAL_FILE ".log"
-#define UNFINISHED_FILE ".new"
-#define DAMAGED_FILE ".damaged"
+/* What follows a map's id in the name of a file. The two kinds have a temporary name each, because
+ * the worker and the loop may be replacing both at once. */
+#define MAP_SUFFIX ".map"
+#define MAP_TEMPORARY_SUFFIX ".new"
+#define JOURNAL_SUFFIX ".log"
+#define JOURNAL_TEMPORARY_SUFFIX ".log.new"
+#define DAMAGED_SUFFIX ".damaged"
 
 enum {
-    JOURNAL_SLACK = 64 * 1024,
+    /* A journal is rewritten when it has grown to twice its compact size, and this much more. */
+    JOURNAL_SLACK_BYTES = 64 * 1024,
+    MAX_SUFFIX_SIZE = 16,
     LOCK_TIMEOUT_MS = 2000,
+    LOCK_RETRY_MS = 10,
 };
 
-static int folder = -1;
+struct file_name {
+    char text[MAP_ID_LENGTH + MAX_SUFFIX_SIZE];
+};
+
+struct save_task {
+    char id[MAP_ID_LENGTH + 1];
+    struct buffer bytes;
+    bool durable;
+    int failure; /* an errno, or 0 */
+    store_saved_fn *done;
+    void *arg;
+};
+
+struct remove_task {
+    char id[MAP_ID_LENGTH + 1];
+    bool durable;
+    int failure; /* an errno, or 0 */
+    void (*done)(void *arg);
+    void *arg;
+};
+
+/* The worker reads folder_fd too, which is set before its first task and never changes. */
+static int folder_fd = -1;
 static char *folder_path;
 
-/* Receipts come in bursts for one map, so the journal last written to stays open. */
+static struct worker disk_worker = WORKER_INIT;
+static size_t tasks_under_way;
+
+static char *storage_problem;
+static char *damage_problem;
+
+/* Receipts come in bursts for one map, so the journal that was last written to stays open. */
 static struct {
-    const struct published *map;
+    const struct published *map; /* NULL if none is open */
     int fd;
 } open_journal;
 
-struct file_name {
-    char text[MAP_ID_LENGTH + 16];
-};
+/* Files */
 
-static struct file_name name_of(const char *id, const char *ending)
+/* `id` may be a file's name, of which only the id is used. */
+static struct file_name make_name(const char *id, const char *suffix)
 {
     struct file_name name;
-    snprintf(name.text, sizeof name.text, "%.*s%s", MAP_ID_LENGTH, id, ending);
+    snprintf(name.text, sizeof name.text, "%.*s%s", MAP_ID_LENGTH, id, suffix);
     return name;
 }
 
-static int create_file(const char *name, int flags)
+static bool has_suffix(const char *name, const char *suffix)
 {
-    return openat(folder, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+    return strlen(name) > MAP_ID_LENGTH && strcmp(name + MAP_ID_LENGTH, suffix) == 0;
 }
 
+static int open_for_writing(const char *name, int flags)
+{
+    return openat(folder_fd, name, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+}
+
+/* Returns 0 or an errno. */
 static int write_file(const char *name, const struct buffer *bytes, bool durable)
 {
-    int fd = create_file(name, O_TRUNC);
+    int fd = open_for_writing(name, O_TRUNC);
     if (fd < 0)
-        return -1;
-    bool done = io_write_all(fd, bytes->data, bytes->size) == 0 && (!durable || fsync(fd) == 0);
-    int cause = errno;
+        return errno;
+    int failure = 0;
+    if (io_write_all(fd, bytes->data, bytes->size) < 0)
+        failure = errno;
+    if (!failure && durable && fsync(fd) < 0)
+        failure = errno;
     close(fd);
-    errno = cause;
-    return done ? 0 : -1;
+    return failure;
 }
 
-static void close_journal(void)
-{
-    if (open_journal.map)
-        close(open_journal.fd);
-    open_journal.map = NULL;
-}
-
-static int append_to_journal(const struct published *map, const char *name,
-                             const struct buffer *bytes)
-{
-    if (open_journal.map != map) {
-        close_journal();
-        open_journal.fd = create_file(name, O_APPEND);
-        if (open_journal.fd < 0)
-            return -1;
-        open_journal.map = map;
-    }
-    return io_write_all(open_journal.fd, bytes->data, bytes->size);
-}
-
-static int replace_file(const char *id, const char *ending, const struct buffer *bytes,
+/* Returns 0, or an errno and leaves the old file as it was. */
+static int replace_file(const char *name, const char *temporary, const struct buffer *bytes,
                         bool durable)
 {
-    struct file_name unfinished = name_of(id, UNFINISHED_FILE);
-    struct file_name final = name_of(id, ending);
-    if (write_file(unfinished.text, bytes, durable) == 0 &&
-        renameat(folder, unfinished.text, folder, final.text) == 0) {
-        if (durable)
-            fsync(folder);
-        return 0;
+    int failure = write_file(temporary, bytes, durable);
+    if (failure)
+        goto fail;
+    if (renameat(folder_fd, temporary, folder_fd, name) < 0) {
+        failure = errno;
+        goto fail;
     }
-    int cause = errno;
-    unlinkat(folder, unfinished.text, 0);
-    errno = cause;
-    return -1;
+    if (durable)
+        fsync(folder_fd);
+    return 0;
+fail:
+    unlinkat(folder_fd, temporary, 0);
+    return failure;
 }
 
-int state_save(const struct published *map, struct error *error)
-{
-    if (folder < 0)
-        return 0;
-    struct buffer bytes = {0};
-    statefile_encode_map(map, &bytes);
-    /* A held map need not outlast a power cut, because its holder doesn't. */
-    int result = replace_file(map->id, MAP_FILE, &bytes, !map->held);
-    if (result < 0) {
-        error_set(error, "the site daemon on %s can't store the map in %s: %m; tell an admin",
-                  node.host, folder_path);
-        log_limited(LOG_ERR, "can't store a map in %s: %m", folder_path);
-    }
-    health_set_problem(PROBLEM_STORAGE, result < 0 ? error->text : NULL);
-    buffer_release(&bytes);
-    return result;
-}
-
-void state_remove(const struct published *map)
-{
-    if (folder < 0)
-        return;
-    struct file_name stored = name_of(map->id, MAP_FILE);
-    struct file_name journal = name_of(map->id, JOURNAL_FILE);
-    if (unlinkat(folder, stored.text, 0) < 0) {
-        if (errno != ENOENT)
-            log_limited(LOG_ERR, "can't remove %s/%s: %m", folder_path, stored.text);
-    } else if (!map->held) {
-        fsync(folder);
-    }
-    if (open_journal.map == map)
-        close_journal();
-    unlinkat(folder, journal.text, 0);
-}
-
-void state_journal(struct published *map, const struct launch *launch, const Wire__Report *report)
-{
-    if (folder < 0)
-        return;
-    struct buffer bytes = {0};
-    struct file_name journal = name_of(map->id, JOURNAL_FILE);
-    int result;
-    if (map->journal_size <= map->journal_limit + JOURNAL_SLACK) {
-        statefile_encode_report(launch, report, &bytes);
-        result = append_to_journal(map, journal.text, &bytes);
-        map->journal_size += bytes.size;
-    } else {
-        close_journal();
-        statefile_encode_ledger(&map->ledger, &bytes);
-        result = replace_file(map->id, JOURNAL_FILE, &bytes, false);
-        map->journal_size = bytes.size;
-        map->journal_limit = 2 * bytes.size;
-    }
-    if (result < 0) {
-        log_limited(LOG_ERR, "can't write %s/%s: %m", folder_path, journal.text);
-        /* Nothing may follow a torn entry, so the next note rewrites the journal. */
-        map->journal_size = SIZE_MAX;
-    }
-    buffer_release(&bytes);
-}
-
-/* Also raises *modified to the file's time. */
+/* Returns 0, or -1 with errno. Also raises *modified to the file's time. */
 static int read_file(const char *name, struct buffer *bytes, int64_t *modified)
 {
     struct stat status;
-    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    int fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     if (fd < 0)
         return -1;
     if (fstat(fd, &status) == 0 && status.st_mtime > *modified)
@@ -176,112 +143,304 @@ static int read_file(const char *name, struct buffer *bytes, int64_t *modified)
     return result;
 }
 
-static void load_journal(const struct stored_map *record, int64_t *modified)
+/* Journals */
+
+static void close_journal(void)
+{
+    if (open_journal.map)
+        close(open_journal.fd);
+    open_journal.map = NULL;
+}
+
+/* Returns 0 or an errno. */
+static int append_to_journal(struct published *map, const struct buffer *bytes)
+{
+    if (open_journal.map != map) {
+        struct file_name name = make_name(map->id, JOURNAL_SUFFIX);
+        close_journal();
+        open_journal.fd = open_for_writing(name.text, O_APPEND);
+        if (open_journal.fd < 0)
+            return errno;
+        open_journal.map = map;
+    }
+    map->journal_size += bytes->size;
+    return io_write_all(open_journal.fd, bytes->data, bytes->size) < 0 ? errno : 0;
+}
+
+/* Returns 0 or an errno. */
+static int replace_journal(struct published *map, const struct buffer *bytes)
+{
+    struct file_name name = make_name(map->id, JOURNAL_SUFFIX);
+    struct file_name temporary = make_name(map->id, JOURNAL_TEMPORARY_SUFFIX);
+    close_journal();
+    map->journal_size = bytes->size;
+    map->journal_compact_size = bytes->size;
+    return replace_file(name.text, temporary.text, bytes, false);
+}
+
+/* A failure, such as a full disk, is only logged. The launch goes on without its record. */
+static void journal_report(struct published *map, const struct launch *launch,
+                           const Wire__Report *report)
 {
     struct buffer bytes = {0};
-    struct published *map = record->map;
-    struct file_name journal = name_of(map->id, JOURNAL_FILE);
-    read_file(journal.text, &bytes, modified);
-    map->journal_size = statefile_replay_journal(record, bytes.data, bytes.size);
-    if (map->journal_size < bytes.size) {
-        log_line(LOG_WARNING, "%s/%s is torn; later receipts are lost", folder_path, journal.text);
-        map->journal_size = SIZE_MAX;
+    int failure;
+    bool has_doubled = map->journal_size > 2 * map->journal_compact_size + JOURNAL_SLACK_BYTES;
+    /* Nothing that follows a torn entry could be read. */
+    if (has_doubled || map->journal_torn) {
+        statefile_encode_ledger(&map->ledger, &bytes);
+        failure = replace_journal(map, &bytes);
+    } else {
+        statefile_encode_report(launch, report, &bytes);
+        failure = append_to_journal(map, &bytes);
     }
+    map->journal_torn = failure != 0;
+    if (failure)
+        log_limited(LOG_ERR, "can't write %s/%s" JOURNAL_SUFFIX ": %s", folder_path, map->id,
+                    strerror(failure));
     buffer_release(&bytes);
 }
 
-static void set_aside(const char *name, const char *why)
+/* Saving and removing maps */
+
+/* A held map need not outlast a power cut, because its rankenv run doesn't. */
+static bool needs_fsync(const struct published *map)
 {
-    struct file_name damaged = name_of(name, DAMAGED_FILE);
-    renameat(folder, name, folder, damaged.text);
+    return !map->held;
+}
+
+static void save_on_worker(void *arg)
+{
+    struct save_task *task = arg;
+    struct file_name name = make_name(task->id, MAP_SUFFIX);
+    struct file_name temporary = make_name(task->id, MAP_TEMPORARY_SUFFIX);
+    task->failure = replace_file(name.text, temporary.text, &task->bytes, task->durable);
+}
+
+static void finish_save(void *arg)
+{
+    struct save_task *task = arg;
+    struct error error;
+    tasks_under_way--;
+    buffer_release(&task->bytes);
+    free(storage_problem);
+    storage_problem = NULL;
+    if (task->failure) {
+        log_limited(LOG_ERR, "can't store a map in %s: %s", folder_path, strerror(task->failure));
+        error_set(&error, "the site daemon on %s can't store the map in %s: %s", node.host,
+                  folder_path, strerror(task->failure));
+        error_set_hint(&error, "tell an admin");
+        storage_problem = xstrdup(error.text);
+    }
+    if (task->done)
+        task->done(task->arg, task->failure ? &error : NULL);
+    free(task);
+}
+
+static void start_save(const struct published *map, struct blob *new_rules, store_saved_fn *done,
+                       void *arg)
+{
+    struct save_task *task = xcalloc(1, sizeof *task);
+    *task = (struct save_task){.durable = needs_fsync(map), .done = done, .arg = arg};
+    memcpy(task->id, map->id, sizeof task->id);
+    statefile_encode_map(map, new_rules, &task->bytes);
+    tasks_under_way++;
+    worker_submit(&disk_worker, save_on_worker, finish_save, task);
+}
+
+static void remove_on_worker(void *arg)
+{
+    struct remove_task *task = arg;
+    struct file_name map_file = make_name(task->id, MAP_SUFFIX);
+    struct file_name journal = make_name(task->id, JOURNAL_SUFFIX);
+    if (unlinkat(folder_fd, map_file.text, 0) < 0)
+        task->failure = errno;
+    else if (task->durable)
+        fsync(folder_fd);
+    unlinkat(folder_fd, journal.text, 0);
+}
+
+static void finish_removal(void *arg)
+{
+    struct remove_task *task = arg;
+    tasks_under_way--;
+    if (task->failure && task->failure != ENOENT)
+        log_limited(LOG_ERR, "can't remove %s/%s" MAP_SUFFIX ": %s", folder_path, task->id,
+                    strerror(task->failure));
+    task->done(task->arg);
+    free(task);
+}
+
+static void start_removal(const struct published *map, void (*done)(void *arg), void *arg)
+{
+    struct remove_task *task = xcalloc(1, sizeof *task);
+    *task = (struct remove_task){.durable = needs_fsync(map), .done = done, .arg = arg};
+    memcpy(task->id, map->id, sizeof task->id);
+    if (open_journal.map == map)
+        close_journal();
+    tasks_under_way++;
+    worker_submit(&disk_worker, remove_on_worker, finish_removal, task);
+}
+
+void state_flush(void)
+{
+    if (tasks_under_way == 0)
+        return;
+    while (tasks_under_way > 0)
+        event_base_loop(node.base, EVLOOP_ONCE);
+    /* An answer to another daemon is sent in the turn after it was given. */
+    event_base_loop(node.base, EVLOOP_ONCE | EVLOOP_NONBLOCK);
+}
+
+/* Loading, which is done before the loop runs */
+
+static void load_journal(const struct stored_map *stored, int64_t *modified)
+{
+    struct buffer bytes = {0};
+    struct published *map = stored->map;
+    struct file_name journal = make_name(map->id, JOURNAL_SUFFIX);
+    /* A map that has had no launch has no journal. */
+    read_file(journal.text, &bytes, modified);
+    map->journal_size = statefile_replay_journal(stored, bytes.data, bytes.size);
+    map->journal_torn = map->journal_size < bytes.size;
+    if (map->journal_torn)
+        log_line(LOG_WARNING, "%s/%s is torn; later receipts are lost", folder_path, journal.text);
+    buffer_release(&bytes);
+}
+
+static void set_aside_damaged(const char *name, const char *why)
+{
+    struct file_name damaged = make_name(name, DAMAGED_SUFFIX);
+    renameat(folder_fd, name, folder_fd, damaged.text);
     log_line(LOG_ERR, "%s/%s is damaged (%s); set aside as %s", folder_path, name, why,
              damaged.text);
 }
 
-static int load(const char *name, struct error *error)
+/* Returns as statefile_decode_map does. */
+static int read_map_file(const char *name, struct stored_map *stored, int64_t *modified,
+                         struct error *error)
 {
     struct buffer bytes = {0};
-    struct stored_map record = {0};
-    int64_t modified = 0;
-    int result = read_file(name, &bytes, &modified) < 0
-                     ? error_set(error, "%m")
-                     : statefile_decode_map(bytes.data, bytes.size, &record, error);
+    int result;
+    if (read_file(name, &bytes, modified) < 0)
+        result = error_set(error, "%m");
+    else
+        result = statefile_decode_map(bytes.data, bytes.size, stored, error);
     buffer_release(&bytes);
+    return result;
+}
+
+/* Returns -1 only for a file from a newer rankenv. */
+static int load_map(const char *name, struct error *error)
+{
+    struct stored_map stored = {0};
+    int64_t modified = 0;
+    int result = read_map_file(name, &stored, &modified, error);
     if (result == STATEFILE_TOO_NEW)
-        return error_set(error, "%s/%s is from a newer rankenv: %s", folder_path, name,
-                         error->text);
-    if (!record.map) {
-        set_aside(name, error->text);
+        return error_prefix(error, "%s/%s is from a newer rankenv: ", folder_path, name);
+    if (!stored.map) {
+        set_aside_damaged(name, error->text);
         return 0;
     }
-    if (strncmp(name, record.map->id, MAP_ID_LENGTH) == 0) {
-        load_journal(&record, &modified);
-        record.map->used_at = modified;
-        store_add(record.map);
+    if (strncmp(name, stored.map->id, MAP_ID_LENGTH) == 0) {
+        load_journal(&stored, &modified);
+        /* Each update and each launch writes to one of the two files. */
+        stored.map->used_at = modified;
+        store_add(stored.map);
     } else {
-        set_aside(name, "it holds another map");
-        store_discard(record.map);
+        set_aside_damaged(name, "it holds another map");
+        store_discard(stored.map);
     }
-    statefile_release_map(&record);
+    statefile_release_map(&stored);
     return 0;
 }
 
-static bool ends_as(const char *name, const char *ending)
+static int load_maps(DIR *listing, struct error *error)
 {
-    return strlen(name) > MAP_ID_LENGTH && strcmp(name + MAP_ID_LENGTH, ending) == 0;
+    const struct dirent *entry;
+    while ((entry = readdir(listing))) {
+        if (!has_suffix(entry->d_name, MAP_SUFFIX))
+            continue;
+        if (load_map(entry->d_name, error) < 0)
+            return -1;
+    }
+    return 0;
 }
 
-static void tidy(DIR *listing)
+/* Whether a crash left the file behind, in the middle of a save or a removal. */
+static bool is_leftover(const char *name)
+{
+    if (has_suffix(name, MAP_TEMPORARY_SUFFIX) || has_suffix(name, JOURNAL_TEMPORARY_SUFFIX))
+        return true;
+    struct file_name id = make_name(name, "");
+    return has_suffix(name, JOURNAL_SUFFIX) && !store_find(id.text);
+}
+
+/* Removes leftovers, and reports the damaged files of this start and of earlier ones. */
+static void tidy_folder(DIR *listing)
 {
     size_t damaged = 0;
+    const struct dirent *entry;
     rewinddir(listing);
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        const char *name = entry->d_name;
-        struct file_name id = name_of(name, "");
-        damaged += ends_as(name, DAMAGED_FILE);
-        if (ends_as(name, UNFINISHED_FILE) || (ends_as(name, JOURNAL_FILE) && !store_find(id.text)))
-            unlinkat(folder, name, 0);
+    while ((entry = readdir(listing))) {
+        if (has_suffix(entry->d_name, DAMAGED_SUFFIX))
+            damaged++;
+        else if (is_leftover(entry->d_name))
+            unlinkat(folder_fd, entry->d_name, 0);
     }
-    if (damaged) {
-        struct error problem;
-        error_set(&problem, "%zu damaged map%s set aside as %s/*" DAMAGED_FILE, damaged,
-                  damaged == 1 ? " is" : "s are", folder_path);
-        health_set_problem(PROBLEM_DAMAGE, problem.text);
-    }
+    if (damaged == 0)
+        return;
+    struct error problem;
+    error_set(&problem, "%zu damaged map%s set aside as %s/*" DAMAGED_SUFFIX, damaged,
+              damaged == 1 ? " is" : "s are", folder_path);
+    damage_problem = xstrdup(problem.text);
 }
 
-static int claim_folder(struct error *error)
+static int lock_folder(struct error *error)
 {
     struct stat status;
     if (mkdir(folder_path, 0700) < 0 && errno != EEXIST)
         return error_set(error, "can't create state_dir %s: %m", folder_path);
-    folder = open(folder_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 || fstat(folder, &status) < 0)
+    folder_fd = open(folder_path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder_fd < 0 || fstat(folder_fd, &status) < 0)
         return error_set(error, "can't open state_dir %s: %m", folder_path);
-    if (status.st_uid != node.uid || fchmod(folder, 0700) < 0)
+    if (status.st_uid != node.uid || fchmod(folder_fd, 0700) < 0)
         return error_set(error, "state_dir %s must belong to the service's user", folder_path);
-    /* A daemon that was just killed may not have let go yet. */
-    for (int64_t deadline = io_now_ms() + LOCK_TIMEOUT_MS; flock(folder, LOCK_EX | LOCK_NB) < 0;
-         io_sleep_ms(10))
+
+    /* A daemon that was just killed may still have the lock. */
+    int64_t deadline = io_now_ms() + LOCK_TIMEOUT_MS;
+    while (flock(folder_fd, LOCK_EX | LOCK_NB) < 0) {
         if (io_now_ms() > deadline)
             return error_set(error, "another rankenvd uses state_dir %s", folder_path);
+        io_sleep_ms(LOCK_RETRY_MS);
+    }
     return 0;
 }
 
 int state_open(const char *path, struct error *error)
 {
+    static const struct store_backend backend = {
+        .save = start_save, .remove = start_removal, .journal = journal_report};
     folder_path = xstrdup(path);
-    if (claim_folder(error) < 0)
+    if (lock_folder(error) < 0)
         return -1;
     DIR *listing = opendir(path);
     if (!listing)
         return error_set(error, "can't read state_dir %s: %m", path);
-    int result = 0;
-    for (const struct dirent *entry; result == 0 && (entry = readdir(listing));)
-        if (ends_as(entry->d_name, MAP_FILE))
-            result = load(entry->d_name, error);
+
+    store_set_backend(&backend);
+    int result = load_maps(listing, error);
     if (result == 0)
-        tidy(listing);
+        tidy_folder(listing);
     closedir(listing);
     return result;
+}
+
+const char *state_storage_problem(void)
+{
+    return storage_problem;
+}
+
+const char *state_damage_problem(void)
+{
+    return damage_problem;
 }

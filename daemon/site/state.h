@@ -1,15 +1,17 @@
-/* Keeps a site daemon's maps across a restart. ID.map holds a map, and is replaced whole; ID.log is
- * the journal of its launches. Until state_open is called, nothing is kept. */
+/* Keeps a site daemon's maps across a restart, as the store's backend. In the state folder, ID.map
+ * holds a map and is replaced whole, and ID.log is the journal of its launches. */
 #pragma once
 
-#include "daemon/maps/store.h"
+#include "proto/util/error.h"
 
-/* Takes the folder for this daemon alone, and puts its maps into the store. A damaged entry is
- * renamed and reported; one from a newer rankenv fails the whole call and is left as it is. */
-int state_open(const char *folder, struct error *error);
+/* Locks the folder for this daemon alone, puts its maps into the store, and from then on keeps the
+ * store's maps there. A damaged file is renamed and reported. One from a newer rankenv fails the
+ * whole call, and is left as it is. Returns 0 or -1. */
+int state_open(const char *path, struct error *error);
+/* Runs the loop until no save or removal is under way, so that their requests are answered. Call it
+ * after the loop has stopped, and before the daemon exits. */
+void state_flush(void);
 
-/* When it returns 0 the map survives a crash. When it fails, what was there before is intact. */
-int state_save(const struct published *map, struct error *error);
-void state_remove(const struct published *map);
-/* Journals a report, or with NULL that the launch has begun. A full disk costs only the record. */
-void state_journal(struct published *map, const struct launch *launch, const Wire__Report *report);
+/* What an admin should know, or NULL. The text is good until the next turn of the loop. */
+const char *state_storage_problem(void); /* why the last save failed */
+const char *state_damage_problem(void);  /* damaged files were found at the start */

@@ -44,17 +44,22 @@ static void add_version(State__Map *message, struct blob *rules, struct arena *a
     message->versions[message->n_versions++] = version;
 }
 
-void statefile_encode_map(const struct published *map, struct buffer *out)
+void statefile_encode_map(const struct published *map, struct blob *new_rules, struct buffer *out)
 {
     struct arena arena = {0};
     Wire__Summary summary;
     State__Map message = STATE__MAP__INIT;
     store_fill_summary(map, &summary);
+    if (new_rules) {
+        summary.version = new_rules->version;
+        summary.bytes = new_rules->size;
+    }
     message.summary = &summary;
     message.job = (Wire__Process *)&map->job;
 
-    size_t max_versions = map->ledger.by_id.count + 1;
+    size_t max_versions = map->ledger.by_id.count + 2;
     message.versions = check_oom(arena_alloc(&arena, max_versions * sizeof(State__Version *)));
+    add_version(&message, new_rules, &arena);
     add_version(&message, map->rules, &arena);
     const struct launch *launch;
     for (launch = TAILQ_FIRST(&map->ledger.launches); launch; launch = TAILQ_NEXT(launch, queue))

@@ -157,7 +157,7 @@ static void a_map_comes_back_with_its_pinned_launches_from_any_torn_journal(void
     struct buffer journal = {0};
     struct error error;
     struct published *map = sample_map();
-    statefile_encode_map(map, &file);
+    statefile_encode_map(map, NULL, &file);
     statefile_encode_ledger(&map->ledger, &journal);
     store_discard(map);
     for (size_t size = 0; size <= journal.size; size++) {
@@ -183,7 +183,7 @@ static void any_changed_bit_of_a_state_file_is_noticed(void **state)
     struct error error;
     struct stored_map read;
     struct published *map = sample_map();
-    statefile_encode_map(map, &file);
+    statefile_encode_map(map, NULL, &file);
     for (size_t bit = 0; bit < 8 * file.size; bit++) {
         uint8_t *byte = (uint8_t *)file.data + bit / 8;
         *byte ^= 1U << bit % 8;

@@ -59,6 +59,33 @@ def test_what_was_acknowledged_survives_kill_9_at_any_moment(site):
     assert int(job.wait(400).ok().stdout) >= 6, "about eight maps live at any time"
 
 
+STOPPER = """
+import subprocess
+answered = 0
+for _ in range(20):
+    daemon = subprocess.Popen(sys.argv[1:], stderr=subprocess.PIPE)
+    while b" serves " not in (line := daemon.stderr.readline()):
+        assert line
+    assert f" serves {answered} maps ".encode() in line, (answered, line)
+    connection = connect()
+    connection.sendall(4 * frame({PUBLISH: {1: b"rules"}}))
+    try:
+        ticket(receive(connection))
+        answered += 1
+        daemon.terminate()
+        while ticket(receive(connection)):
+            answered += 1
+    except ConnectionError:
+        daemon.communicate()
+    assert daemon.returncode == 0
+"""
+
+
+def test_a_daemon_that_is_told_to_stop_answers_every_publish_that_it_stores(site):
+    site.lab.run("install", "-d", "-o", "rankenv", "/run/rankenv", STATE, user="root").ok()
+    site.python(STOPPER, *AS_SERVICE, "rankenvd", "--site", user="root").wait(120).ok()
+
+
 def test_a_full_disk_refuses_the_publish_and_keeps_the_rest(site):
     lab = site.lab
     lab.sh(f"mkdir {STATE}; mount -t tmpfs -o size=160k none {STATE}", user="root").ok()
