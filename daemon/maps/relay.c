@@ -308,7 +308,7 @@ static void on_pull_reply(void *arg, const Wire__Message *reply, const char *tra
         /* A refusal may concern this launch alone. Any other failure would meet each launch in
          * turn. */
         if (failure->failure->cause != WIRE__CAUSE__REFUSED)
-            failure_for_all = reply;
+            failure_for_all = failure;
     }
     if (was_first_pull)
         end_first_pull(launch->map, failure_for_all);

@@ -236,6 +236,16 @@ static void a_refusal_fails_only_its_own_launch(void **state)
     assert_granted(next, 1, "one");
 }
 
+static void an_answer_that_does_not_fit_is_a_failure_and_is_not_passed_on(void **state)
+{
+    int first = pull_for("1.0");
+    int second = pull_for("2.0");
+    grant_call(0, 1, "");
+    take_failure(first, WIRE__CAUSE__REFUSED);
+    answer_call(1, BARE_MESSAGE(DONE, done));
+    take_failure(second, WIRE__CAUSE__REFUSED);
+}
+
 static void a_rank_that_disagrees_with_its_launch_is_refused(void **state)
 {
     report_rank(0, 1);
@@ -416,6 +426,7 @@ int main(void)
         RELAY_TEST(each_launch_keeps_its_version_when_a_newer_one_overtakes),
         RELAY_TEST(a_failure_reaches_every_launch_that_waits_and_is_not_remembered),
         RELAY_TEST(a_refusal_fails_only_its_own_launch),
+        RELAY_TEST(an_answer_that_does_not_fit_is_a_failure_and_is_not_passed_on),
         RELAY_TEST(a_rank_that_disagrees_with_its_launch_is_refused),
         RELAY_TEST(users_are_kept_apart),
         RELAY_TEST(a_user_at_the_quota_gets_no_new_entry),
