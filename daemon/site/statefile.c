@@ -203,12 +203,28 @@ static struct blob *find_version(const struct stored_map *stored, uint32_t versi
     return stored->map->rules->version == version ? stored->map->rules : NULL;
 }
 
+/* Before Receipt.host_index was added, a launch with no size kept that number in Receipt.app, for
+ * every outcome but JOINED. Those journals are of format 1 too. No later one has an app there. */
+static void move_old_host_indexes(Wire__Report *report)
+{
+    if (report->launch->size > 0)
+        return;
+    for (size_t i = 0; i < report->n_receipts; i++) {
+        Wire__Receipt *receipt = report->receipts[i];
+        if (receipt->outcome == WIRE__OUTCOME__JOINED || receipt->app == 0)
+            continue;
+        receipt->host_index = receipt->app;
+        receipt->app = 0;
+    }
+}
+
 static int replay_report(const struct stored_map *stored, Wire__Report *report, int64_t when)
 {
     struct error ignored;
     struct published *map = stored->map;
     if (receipts_check_report(report, &ignored) < 0)
         return -1;
+    move_old_host_indexes(report);
 
     struct launch *launch = ledger_find(&map->ledger, report->launch->id);
     if (!launch) {

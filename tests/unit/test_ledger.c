@@ -227,6 +227,47 @@ static void the_frozen_state_of_format_1_opens_whole(void **state)
     buffer_release(&journal);
 }
 
+static void journal_receipt(const struct launch *launch, Wire__Outcome outcome, uint32_t app,
+                            uint32_t host_index, struct buffer *journal)
+{
+    Wire__Receipt receipt = WIRE__RECEIPT__INIT;
+    receipt.outcome = outcome;
+    receipt.host = "n1";
+    receipt.app = app;
+    receipt.host_index = host_index;
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.receipts = (Wire__Receipt *[]){&receipt};
+    report.n_receipts = 1;
+    statefile_encode_report(launch, &report, journal);
+}
+
+static void an_old_journal_has_its_host_indexes_moved_out_of_app(void **state)
+{
+    struct ledger written = {0};
+    struct buffer journal = {0};
+    const struct launch *pdsh = open_launch(&written, "pdsh", 0, 2);
+    journal_receipt(pdsh, WIRE__OUTCOME__AWAITED, 7, 0, &journal);
+    journal_receipt(pdsh, WIRE__OUTCOME__TOOK, 7, 0, &journal);
+    journal_receipt(pdsh, WIRE__OUTCOME__JOINED, 1, 0, &journal);
+    /* After an upgrade the same journal goes on, and the second of these is a repeat. */
+    journal_receipt(pdsh, WIRE__OUTCOME__FAILED, 0, 8, &journal);
+    journal_receipt(pdsh, WIRE__OUTCOME__TOOK, 0, 7, &journal);
+    ledger_release(&written);
+
+    struct stored_map stored = {.map = sample_map()};
+    assert_int_equal(statefile_replay_journal(&stored, journal.data, journal.size), journal.size);
+    const struct launch *launch = ledger_find(&stored.map->ledger, "pdsh");
+    assert_int_equal(ledger_first_receipt(launch, WIRE__OUTCOME__AWAITED)->host_index, 7);
+    assert_int_equal(ledger_first_receipt(launch, WIRE__OUTCOME__TOOK)->host_index, 7);
+    assert_int_equal(ledger_first_receipt(launch, WIRE__OUTCOME__TOOK)->app, 0);
+    assert_int_equal(launch->count[WIRE__OUTCOME__TOOK], 1);
+    assert_int_equal(ledger_first_receipt(launch, WIRE__OUTCOME__FAILED)->host_index, 8);
+    assert_int_equal(ledger_first_receipt(launch, WIRE__OUTCOME__JOINED)->app, 1);
+    assert_int_equal(ledger_first_receipt(launch, WIRE__OUTCOME__JOINED)->host_index, 0);
+    store_discard(stored.map);
+    buffer_release(&journal);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -237,6 +278,7 @@ int main(void)
         cmocka_unit_test(a_map_comes_back_with_its_pinned_launches_from_any_torn_journal),
         cmocka_unit_test(any_changed_bit_of_a_state_file_is_noticed),
         cmocka_unit_test(the_frozen_state_of_format_1_opens_whole),
+        cmocka_unit_test(an_old_journal_has_its_host_indexes_moved_out_of_app),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
