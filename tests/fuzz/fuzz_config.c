@@ -1,3 +1,4 @@
+/* The input is a rankenvd.conf. One that is accepted must have settings that the daemon can use. */
 #include <stdlib.h>
 
 #include "daemon/site/config.h"

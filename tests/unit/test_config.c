@@ -1,3 +1,4 @@
+/* Reading rankenvd.conf. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -10,7 +11,7 @@
 #include "daemon/site/config.h"
 #include "proto/util/text.h"
 
-static int parse(struct config *config, const char *text, struct error *error)
+static int parse_text(struct config *config, const char *text, struct error *error)
 {
     return config_parse(config, "c", &(struct buffer){.data = (char *)text, .size = strlen(text)},
                         error);
@@ -39,7 +40,7 @@ static void files_read_alike_however_they_are_saved(void **state)
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         struct config config;
         struct error error = {0};
-        parse(&config, texts[i], &error);
+        parse_text(&config, texts[i], &error);
         assert_string_equal(error.text, "");
         assert_int_equal(config.peers.count, 3);
         assert_string_equal(config.peers.items[2].name, "n3");
@@ -79,7 +80,7 @@ static void a_bad_file_is_refused_with_its_line(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct config config;
         struct error error;
-        assert_int_equal(parse(&config, cases[i][0], &error), -1);
+        assert_int_equal(parse_text(&config, cases[i][0], &error), -1);
         error.text[strlen(cases[i][1])] = '\0';
         assert_string_equal(error.text, cases[i][1]);
         config_release(&config);

@@ -1,3 +1,4 @@
+/* A map's ledger: its counts and limits, the rendezvous, and its way to the disk and back. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -25,8 +26,8 @@ static struct launch *open_launch(struct ledger *ledger, char *id, uint32_t size
     return ledger_open(ledger, &wire, version);
 }
 
-static int record(struct ledger *ledger, struct launch *launch, Wire__Outcome outcome, char *host,
-                  uint32_t rank, uint32_t app)
+static int add_receipt(struct ledger *ledger, struct launch *launch, Wire__Outcome outcome,
+                       char *host, uint32_t rank, uint32_t app)
 {
     struct error error;
     Wire__Receipt receipt = WIRE__RECEIPT__INIT;
@@ -44,26 +45,26 @@ static int record(struct ledger *ledger, struct launch *launch, Wire__Outcome ou
     report.launch = &launch->wire;
     report.receipts = &(Wire__Receipt *){&receipt};
     report.n_receipts = 1;
-    return receipts_check_report(&report, &error) < 0
-               ? -1
-               : ledger_record(ledger, launch, &report, &error);
+    if (receipts_check_report(&report, &error) < 0)
+        return -1;
+    return ledger_record(ledger, launch, &report, &error);
 }
 
-static int took(struct ledger *ledger, struct launch *launch, uint32_t rank)
+static int report_took(struct ledger *ledger, struct launch *launch, uint32_t rank)
 {
-    return record(ledger, launch, WIRE__OUTCOME__TOOK, "n1", rank, 0);
+    return add_receipt(ledger, launch, WIRE__OUTCOME__TOOK, "n1", rank, 0);
 }
 
 static void a_rank_counts_once_and_only_within_its_launch(void **state)
 {
     struct ledger ledger = {0};
     struct launch *launch = open_launch(&ledger, "1.0", 2, 1);
-    took(&ledger, launch, 1);
-    took(&ledger, launch, 1);
-    assert_int_equal(took(&ledger, launch, 2), -1);
+    report_took(&ledger, launch, 1);
+    report_took(&ledger, launch, 1);
+    assert_int_equal(report_took(&ledger, launch, 2), -1);
     assert_false(launch_is_complete(launch));
     assert_int_equal(ledger.incomplete, 1);
-    took(&ledger, launch, 0);
+    report_took(&ledger, launch, 0);
     assert_int_equal(ledger.incomplete, 0);
     assert_int_equal(ledger.took, 2);
     ledger_release(&ledger);
@@ -72,11 +73,11 @@ static void a_rank_counts_once_and_only_within_its_launch(void **state)
 static void finished_launches_are_forgotten_and_unfinished_ones_kept(void **state)
 {
     struct ledger ledger = {0};
-    took(&ledger, open_launch(&ledger, "slow", 2, 1), 0);
+    report_took(&ledger, open_launch(&ledger, "slow", 2, 1), 0);
     for (int i = 0; i < 1000; i++) {
         char id[16];
         snprintf(id, sizeof id, "%d", i);
-        took(&ledger, open_launch(&ledger, id, 1, 1), 0);
+        report_took(&ledger, open_launch(&ledger, id, 1, 1), 0);
         ledger_trim(&ledger, false);
     }
     assert_int_equal(ledger.by_id.count, 65);
@@ -92,16 +93,16 @@ static void ranks_agree_on_the_root_first_and_the_layout_last(void **state)
     struct arena arena = {0};
     Wire__Agreement agreement;
     struct launch *launch = open_launch(&ledger, "1.0", 4, 1);
-    record(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 3, 1);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 3, 1);
     rendezvous_fill_agreement(launch, 0, &agreement, &arena);
     assert_string_equal(agreement.root_host, "");
-    record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 2, 1);
-    record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 2, 1);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
     rendezvous_fill_agreement(launch, 0, &agreement, &arena);
     assert_string_equal(agreement.root_host, "z");
     assert_int_equal(agreement.port, 12345);
     assert_int_equal(agreement.nodes, 0);
-    record(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 1, 1);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__JOINED, "a", 1, 1);
     rendezvous_fill_agreement(launch, 0, &agreement, &arena);
     assert_int_equal(agreement.nodes, 2);
     assert_string_equal(agreement.hosts[1], "a");
@@ -111,20 +112,20 @@ static void ranks_agree_on_the_root_first_and_the_layout_last(void **state)
     ledger_release(&ledger);
 }
 
-static void nodes_probe_once_every_rank_is_spoken_for(void **state)
+static void nodes_probe_once_every_rank_is_in_a_group(void **state)
 {
     struct ledger ledger = {0};
     struct arena arena = {0};
     Wire__Agreement agreement;
     struct launch *launch = open_launch(&ledger, "1.0", 7, 1);
-    record(&ledger, launch, WIRE__OUTCOME__LEADS, "b", 4, 0);
-    record(&ledger, launch, WIRE__OUTCOME__LEADS, "b", 4, 0);
-    record(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
-    record(&ledger, launch, WIRE__OUTCOME__LEADS, "z", 0, 0);
-    record(&ledger, launch, WIRE__OUTCOME__LISTENS, "z", 0, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__LEADS, "b", 4, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__LEADS, "b", 4, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__JOINED, "z", 0, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__LEADS, "z", 0, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__LISTENS, "z", 0, 0);
     assert_int_equal(rendezvous_ready_parts(launch), 0);
 
-    record(&ledger, launch, WIRE__OUTCOME__LEADS, "a", 1, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__LEADS, "a", 1, 0);
     assert_int_equal(rendezvous_ready_parts(launch), WIRE__PART__GROUPS | WIRE__PART__PROBE);
     rendezvous_fill_agreement(launch, WIRE__PART__GROUPS, &agreement, &arena);
     assert_string_equal(agreement.offer, "10.0.0.1 fd00::1");
@@ -133,7 +134,7 @@ static void nodes_probe_once_every_rank_is_spoken_for(void **state)
     assert_int_equal(agreement.n_groups, 3);
     assert_string_equal(agreement.groups[1]->host, "a");
 
-    record(&ledger, launch, WIRE__OUTCOME__CHOSE, "z", 0, 0);
+    add_receipt(&ledger, launch, WIRE__OUTCOME__CHOSE, "z", 0, 0);
     rendezvous_fill_agreement(launch, WIRE__PART__ROOT_ADDR, &agreement, &arena);
     assert_string_equal(agreement.root_addr, "fd00::1");
     arena_release(&arena);
@@ -146,7 +147,7 @@ static struct published *sample_map(void)
     map->rules = blob_create(1000, 2, &(ProtobufCBinaryData){3, (uint8_t *)"new"});
     struct launch *launch = open_launch(&map->ledger, "1.0", 2, 1);
     launch->rules = blob_create(1000, 1, &(ProtobufCBinaryData){3, (uint8_t *)"old"});
-    took(&map->ledger, launch, 0);
+    report_took(&map->ledger, launch, 0);
     map->ledger.total = 9;
     return map;
 }
@@ -161,16 +162,16 @@ static void a_map_comes_back_with_its_pinned_launches_from_any_torn_journal(void
     statefile_encode_ledger(&map->ledger, &journal);
     store_discard(map);
     for (size_t size = 0; size <= journal.size; size++) {
-        struct stored_map read;
-        assert_int_equal(statefile_decode_map(file.data, file.size, &read, &error), 0);
-        size_t sound = statefile_replay_journal(&read, journal.data, size);
-        const struct launch *launch = ledger_find(&read.map->ledger, "1.0");
+        struct stored_map stored;
+        assert_int_equal(statefile_decode_map(file.data, file.size, &stored, &error), 0);
+        size_t sound = statefile_replay_journal(&stored, journal.data, size);
+        const struct launch *launch = ledger_find(&stored.map->ledger, "1.0");
         assert_true(sound <= size && (launch != NULL) == (sound > 0));
         if (launch)
             assert_memory_equal(launch->rules->data, "old", 3);
-        assert_int_equal(read.map->ledger.total == 9, size == journal.size);
-        store_discard(read.map);
-        statefile_release_map(&read);
+        assert_int_equal(stored.map->ledger.total == 9, size == journal.size);
+        store_discard(stored.map);
+        statefile_release_map(&stored);
     }
     assert_int_equal(quota_total(RESOURCE_BYTES), 0);
     buffer_release(&file);
@@ -181,13 +182,13 @@ static void any_changed_bit_of_a_state_file_is_noticed(void **state)
 {
     struct buffer file = {0};
     struct error error;
-    struct stored_map read;
+    struct stored_map stored;
     struct published *map = sample_map();
     statefile_encode_map(map, NULL, &file);
     for (size_t bit = 0; bit < 8 * file.size; bit++) {
         uint8_t *byte = (uint8_t *)file.data + bit / 8;
         *byte ^= 1U << bit % 8;
-        assert_true(statefile_decode_map(file.data, file.size, &read, &error) < 0);
+        assert_true(statefile_decode_map(file.data, file.size, &stored, &error) < 0);
         *byte ^= 1U << bit % 8;
     }
     store_discard(map);
@@ -200,16 +201,16 @@ static void the_frozen_state_of_format_1_opens_whole(void **state)
     struct buffer file = {0};
     struct buffer journal = {0};
     struct error error;
-    struct stored_map read;
+    struct stored_map stored;
     assert_int_equal(io_read_file(TESTS_FOLDER "/cases/state-1/train.map", &file), 0);
     assert_int_equal(io_read_file(TESTS_FOLDER "/cases/state-1/train.log", &journal), 0);
-    assert_int_equal(statefile_decode_map(file.data, file.size, &read, &error), 0);
-    assert_int_equal(statefile_replay_journal(&read, journal.data, journal.size), journal.size);
-    assert_string_equal(read.map->name, "train");
-    assert_int_equal(read.map->rules->version, 2);
-    assert_int_equal(read.map->ledger.took, 2);
+    assert_int_equal(statefile_decode_map(file.data, file.size, &stored, &error), 0);
+    assert_int_equal(statefile_replay_journal(&stored, journal.data, journal.size), journal.size);
+    assert_string_equal(stored.map->name, "train");
+    assert_int_equal(stored.map->rules->version, 2);
+    assert_int_equal(stored.map->ledger.took, 2);
 
-    struct map *map = map_decode(read.map->rules->data, read.map->rules->size, &error);
+    struct map *map = map_decode(stored.map->rules->data, stored.map->rules->size, &error);
     struct facts facts = FACTS_NONE;
     facts.rank = 1;
     facts.size = 2;
@@ -221,8 +222,8 @@ static void the_frozen_state_of_format_1_opens_whole(void **state)
     env_destroy(after);
     env_destroy(before);
     map_destroy(map);
-    store_discard(read.map);
-    statefile_release_map(&read);
+    store_discard(stored.map);
+    statefile_release_map(&stored);
     buffer_release(&file);
     buffer_release(&journal);
 }
@@ -274,7 +275,7 @@ int main(void)
         cmocka_unit_test(a_rank_counts_once_and_only_within_its_launch),
         cmocka_unit_test(finished_launches_are_forgotten_and_unfinished_ones_kept),
         cmocka_unit_test(ranks_agree_on_the_root_first_and_the_layout_last),
-        cmocka_unit_test(nodes_probe_once_every_rank_is_spoken_for),
+        cmocka_unit_test(nodes_probe_once_every_rank_is_in_a_group),
         cmocka_unit_test(a_map_comes_back_with_its_pinned_launches_from_any_torn_journal),
         cmocka_unit_test(any_changed_bit_of_a_state_file_is_noticed),
         cmocka_unit_test(the_frozen_state_of_format_1_opens_whole),
