@@ -20,6 +20,7 @@ def daemons(lab):
 
 
 def test_cold_launch_over_ssh(lab):
+    lab.shorten_linger()
     probe = lab.probe(static=True)
     lab.run(*LAUNCH, "-H", "n2:2,n1:1,n3:2", *assignments(VALUES), "--template",
             "MEET=$RANKENV_ROOT_HOST:$RANKENV_PORT $RANKENV_NODES", "--template",
@@ -62,6 +63,7 @@ def test_20_megabytes_of_input_reach_a_remote_rank_0(lab):
 
 
 def test_a_host_that_cannot_be_reached_starts_nothing(lab):
+    lab.shorten_linger()
     result = lab.run(*LAUNCH, "-H", "n1,n2,nowhere", "touch", "ran")
     assert result.status == 125 and len(result.stderr.splitlines()) == 1
     assert "on nowhere: ssh: Could not resolve" in result.stderr
@@ -94,6 +96,7 @@ def test_a_long_wait_shows_on_a_terminal_only(lab):
 
 
 def test_up_and_down(lab):
+    lab.shorten_linger()
     lab.run("rankenv", "up", "-H", "n1,n2").ok()
     lab.run("rankenv", "up", "-H", "n3").ok()
     before = daemons(lab)
@@ -134,6 +137,7 @@ def test_warm_launches_leak_no_descriptor(lab):
 
 @pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
 def test_ranks_stay_inside_a_slurm_step(lab, warm):
+    lab.shorten_linger()
     probe = lab.probe(hold=True)
     script = 'rankenv up && "$@" && srun -N3 true && rankenv down' if warm else '"$@"'
     # slurmstepd tells srun of a step's end before it tells slurmctld, so squeue may lag.
@@ -162,6 +166,7 @@ def test_a_host_outside_the_allocation(lab):
 
 
 def test_daemons_that_are_up_end_with_their_slurm_job(lab):
+    lab.shorten_linger()
     # Slurm's SIGCONT undoes the SIGSTOP of a leak check, which then waits for ever.
     env = {"ASAN_OPTIONS": "detect_leaks=0"}
     lab.run("salloc", "-Q", "-N2", "rankenv", "up", env=env).ok()

@@ -56,6 +56,7 @@ def test_ctrl_c(lab):
     ("rankenvd", "n2"), ("rankenv-step", "n2"),
 ])
 def test_nothing_survives_kill_9(lab, victim, node):
+    lab.shorten_linger()
     job = lab.start(*EVERYWHERE, "sh", "-c", ESCAPER)
     await_sleepers(lab, 12)
     lab.kill([process for process in lab.processes(node=node) if process.name == victim])

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -57,6 +58,7 @@ def assert_refused(result, *words):
 
 @every_launcher
 def test_all_values_arrive_and_nothing_else_changes(lab, launcher):
+    lab.shorten_linger()
     env = {**launcher.env, "MINE": "kept", "LD_LIBRARY_PATH": "/nowhere"}
     bare, mapped = lab.probe(linger=launcher.linger), lab.probe(linger=launcher.linger)
     lab.run(*launcher.command(), *bare.command, env=env).ok()
@@ -237,11 +239,23 @@ def test_garbage_on_the_daemons_sockets_is_turned_away(lab):
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda number: number.name)
 def test_nothing_is_left_after_a_run_is_killed(lab, launcher, ending):
+    lab.shorten_linger()
     probe = lab.probe(hold=True, linger=launcher.linger)
     job = lab.start("rankenv", "A=1", *launcher.command(), *probe.command, env=launcher.env)
     probe.wait(4)
     job.signal(ending)
     wait_for(lambda: not job.running(), "rankenv to end")
+    lab.assert_nothing_left()
+
+
+def test_idle_daemons_stay_for_four_seconds(lab):
+    started = time.monotonic()
+    lab.run("rankenv", "A=1", "srun", "-w", "n2", "true").ok()
+    with ThreadPoolExecutor() as pool:
+        def seconds_until_gone(node):
+            wait_for(lambda: not lab.processes("rankenvd", node), "the daemon to end", 10)
+            return time.monotonic() - started
+        assert min(pool.map(seconds_until_gone, ["n1", "n2"])) > 3.9
     lab.assert_nothing_left()
 
 

@@ -32,6 +32,7 @@ def hide(lab, *trees):
 
 
 def assert_main_job(lab, rankenv=("rankenv",), names=launchers.MAIN):
+    lab.shorten_linger()
     for launcher in launchers.installed(lab.build.mpi_root, names):
         probe = lab.probe(linger=launcher.linger)
         lab.run(*rankenv, *assignments(VALUES), *launcher.command(), *probe.command,

@@ -52,6 +52,7 @@ def test_srun_takes_a_map_file_and_works_as_the_user(lab):
 
 
 def test_sbatch_gives_the_map_to_every_launcher_of_the_script(lab):
+    lab.shorten_linger()
     lab.write("job.env", "prepend P=/once\nforward FROM_SHELL\n")
     script = lab.script("job", """#SBATCH --rankenv=job.env
 echo "script: $P"

@@ -11,6 +11,7 @@ from support.values import VALUES, assignments, wrong_names
 
 
 def test_each_part_of_a_compound_command_gets_the_map(lab):
+    lab.shorten_linger()
     first, second = lab.probe(), lab.probe()
     text = f"cd /tmp && {shlex.join(first.command)}; cat | tr a b; ({shlex.join(second.command)})"
     result = lab.run("rankenv", *ALL_RULES, "/usr/bin/ssh", "-o", "BatchMode yes", "alice@n2", "-x",

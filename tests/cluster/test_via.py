@@ -47,6 +47,7 @@ def via(request, lab, get_launcher, build):
 
 
 def test_hosts_values_and_words_arrive(lab, via):
+    lab.shorten_linger()
     probe = lab.probe(linger=via.linger)
     via.launch("-H", "n[2-3]:2", "-C", "/tmp", *assignments(VALUES), *probe.command, *AWKWARD).ok()
     assert [rank.host for rank in probe.ranks()] == ["n2", "n2", "n3", "n3"]

@@ -53,6 +53,7 @@ class Lab(Place):
         self.nodes = [f"n{number}" for number in range(1, nodes + 1)]
         self.outside = Path(os.environ.get("LAB_ROOT", "/var/lib/labs"), self.name)
         self._slurm = slurm
+        self._env: dict[str, str] = {}
         self._control("up", nodes, f"--owner={os.getpid()}", *["--packages"] * packages,
                       *["--no-slurm"] * (not slurm), *["--no-ssh"] * (not ssh),
                       *["--quick-ssh"] * quick_ssh)
@@ -100,7 +101,7 @@ class Lab(Place):
         options.setdefault("stdin", subprocess.PIPE)
         where = [options.pop("node", "n1"), options.pop("user", "alice")]
         setting = ["env", "-C", os.path.join(self.folder, options.pop("cwd", ".")),
-                   *assignments(options.pop("env", {}))]
+                   *assignments({**self._env, **options.pop("env", {})})]
         self._jobs.append(LabJob([SCRIPT, "on", self.name, *where, *setting, *argv],
                                  title=["{1}@{0}:".format(*where), *argv], **options))
         return self._jobs[-1]
@@ -133,6 +134,13 @@ class Lab(Place):
                               if "rankenv" in name]
         return found
 
+    def shorten_linger(self) -> None:
+        """Daemons started from now until the next reset stay idle for 0.5 s, not the usual 4 s.
+
+        It is for a test that only waits for them to go, and not for one that needs them warm.
+        """
+        self._env["RANKENV_LINGER_MS"] = "500"
+
     def assert_nothing_left(self, timeout: float = 10) -> None:
         deadline = time.monotonic() + timeout
         while (left := self.leftovers()) and time.monotonic() < deadline:
@@ -144,6 +152,7 @@ class Lab(Place):
 
     def reset(self) -> None:
         """Ends what the users run and deletes what they wrote, for the next test."""
+        self._env.clear()
         self.end_users_processes()
         if self._slurm and self._slurm_jobs():
             self.run("scancel", "--signal=KILL", "--full", *self._slurm_jobs(), user="root")
