@@ -3,8 +3,12 @@
 import json
 import re
 import shlex
+import signal
+import time
 
 import pytest
+
+from support.process import wait_for
 
 
 def test_status_folds_hosts_and_ranks(lab):
@@ -93,16 +97,47 @@ def test_a_failed_launch_that_a_script_hides_is_noticed(lab):
     assert "NOT_SET" in result.messages()[0] and "could not take the map" in result.messages()[-1]
 
 
+def has_unread_input(lab, node):
+    """Whether bytes or a connection wait at any socket of the daemon on that node."""
+    sockets = lab.run("ss", "--no-header", "-atxnp", node=node).ok().stdout.splitlines()
+    return any('"rankenvd"' in line and line.split()[2] != "0" for line in sockets)
+
+
+@pytest.mark.parametrize("node, launch", [
+    ("n1", "mpiexec.hydra -n 1"), ("n2", "srun -w n2")], ids=["hydra", "srun"])
+def test_a_rank_starts_only_once_the_head_has_its_receipt(lab, node, launch):
+    """Otherwise a launcher could end, and run count the receipts, while one is still under way.
+
+    A rank looks for its program after it has pulled the map and before it sends its receipt, so
+    strace stops it there. The hooks are off, or they would send a receipt ahead of strace.
+    """
+    program = lab.script("program", "touch ran")
+    rank = lab.script("rank", f"""exec strace -D -o trace -P {program} \\
+        -e inject=%%stat:signal=STOP:when=1 rankenv exec --ticket "$1" {program}""")
+    job = lab.start("rankenv", "A=1", "sh", "-c", "env -i RANKENV_TICKET= "
+                    f'PATH=/usr/local/bin:/usr/bin {launch} {rank} "$RANKENV_TICKET"')
+    wait_for(lambda: lab.path("trace").exists() and "stopped by SIGSTOP" in lab.read("trace"),
+             "the rank to stop")
+    head = lab.processes("rankenvd", "n1")
+    lab.kill(head, signal.SIGSTOP)
+    lab.kill([p for p in lab.processes("rankenv", node) if p.argv[-1] == program], signal.SIGCONT)
+    wait_for(lambda: has_unread_input(lab, "n1"), "the receipt to reach the head")
+    time.sleep(0.5)  # for what must not happen
+    assert not lab.path("ran").exists()
+    lab.kill(head, signal.SIGCONT)
+    assert job.wait().ok().messages() == []
+    assert lab.path("ran").exists()
+
+
 def repeat(lab, count, command, *around, env={}):
     loop = f"for i in $(seq {count}); do rankenv A=1 {shlex.join(command)} || exit; done"
     result = lab.run(*around, "sh", "-c", loop, env=env, timeout=60 + 3 * count).ok()
     assert result.messages() == []
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(100, marks=pytest.mark.optional)])
-def test_the_end_of_a_launcher_never_overtakes_its_receipts(lab, count):
-    if lab.build.sanitized:  # slow exits hide the race there anyway
-        count //= 5
+@pytest.mark.optional
+def test_the_end_of_a_launcher_never_overtakes_its_receipts(lab):
+    count = 20 if lab.build.sanitized else 100  # slow exits hide the race there anyway
     repeat(lab, 10 * count, ["mpiexec.hydra", "-n", "2", "true"])
     repeat(lab, count, ["srun", "true"], "salloc", "--quiet", "-N3", "--ntasks-per-node=2")
 
