@@ -19,10 +19,28 @@ def need(*programs):
             pytest.skip(f"{program} is missing; run scripts/install-deps test")
 
 
-def compile_rankenv(source, folder, *options):
-    """Unoptimised, which takes a third of the time and packs the same files."""
-    Job([source / "scripts/build", folder, "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=None",
-         *options]).wait(BUILD_TIME).ok()
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A clone, so that a file which was never committed is missed. Its tests share a build tree."""
+    need("git")
+    if not (SOURCE / ".git").exists():
+        pytest.skip("this tree is not a git repository")
+    folder = tmp_path_factory.mktemp("clone")
+    subprocess.run(["git", "clone", "--quiet", SOURCE.as_uri(), folder], check=True)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def compile_rankenv(clone, *, optional_parts):
+    """Returns the build tree. A second call compiles only what the optional parts change.
+
+    It is unoptimised, which takes a third of the time and packs the same files.
+    """
+    parts = [f"-DRANKENV_WITH_{part}={'ON' if optional_parts else 'OFF'}"
+             for part in ("MUNGE", "SYSTEMD", "SLURM")]
+    Job([clone / "scripts/build", clone / "build", "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=None",
+         "-DRANKENV_WERROR=ON", *parts]).wait(BUILD_TIME).ok()
+    return clone / "build"
 
 
 def hide(lab, *trees):
@@ -58,36 +76,29 @@ def test_a_moved_prefix_works_through_its_modulefile(new_lab):
 
 
 @pytest.mark.own_build
-def test_it_builds_and_works_without_its_optional_parts(new_lab, tmp_path):
+def test_it_builds_and_works_without_its_optional_parts(new_lab, clone):
+    tree = compile_rankenv(clone, optional_parts=False)
     lab = new_lab(2, install=False)
-    compile_rankenv(SOURCE, tmp_path, "-DRANKENV_WERROR=ON", "-DRANKENV_WITH_MUNGE=OFF",
-                    "-DRANKENV_WITH_SYSTEMD=OFF", "-DRANKENV_WITH_SLURM=OFF")
-    Job(["cmake", "--install", tmp_path, "--prefix", lab.path("/usr/local")]).wait().ok()
+    Job(["cmake", "--install", tree, "--prefix", lab.path("/usr/local")]).wait().ok()
     libraries = lab.run("ldd", "/usr/local/bin/rankenvd").ok().stdout
     assert "libssl" in libraries
     assert "munge" not in libraries and "systemd" not in libraries
     assert_main_job(lab, names=("srun", "openmpi4"))
 
 
-def build_package(folder):
-    """From a clone, so that a file which was never committed is missed."""
-    if not (SOURCE / ".git").exists():
-        pytest.skip("this tree is not a git repository")
-    subprocess.run(["git", "clone", "--quiet", SOURCE.as_uri(), folder], check=True)
-    compile_rankenv(folder, folder / "build")
-    Job(["cpack"], cwd=folder / "build").wait(BUILD_TIME).ok()
-    [package] = folder.glob("build/rankenv_*.deb")
-    content = package.read_bytes()
-    shutil.rmtree(folder)
-    return content
+def build_package(clone):
+    tree = compile_rankenv(clone, optional_parts=True)
+    Job(["cpack"], cwd=tree).wait(BUILD_TIME).ok()
+    [package] = tree.glob("rankenv_*.deb")
+    return package.read_bytes()
 
 
 @pytest.mark.own_build
-def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, tmp_path):
-    need("git", "dpkg-shlibdeps", "file", "systemd-sysusers")
+def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, clone):
+    need("dpkg-shlibdeps", "file", "systemd-sysusers")
     lab = new_lab(2, install=False, packages=True)
-    package = lab.write("rankenv.deb", build_package(tmp_path / "clone"))
-    hide(lab, lab.build.path, SOURCE)
+    package = lab.write("rankenv.deb", build_package(clone))
+    hide(lab, lab.build.path, SOURCE, clone)
     hide(lab, "/var/lib/man-db")  # or dpkg has every manual page of the machine indexed
 
     depends = lab.run("dpkg-deb", "--field", package, "Depends").ok().stdout
