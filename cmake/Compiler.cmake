@@ -32,6 +32,11 @@ if(RANKENV_SANITIZE)
   set(RANKENV_SANITIZER_REPORTS /var/tmp/sanitizer-${tree})
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
+  if(CMAKE_BUILD_TYPE STREQUAL RelWithDebInfo AND NOT RANKENV_FUZZ)
+    # Instrumented code takes twice as long to compile at -O2, and the tests mostly wait. At -O1 gcc
+    # warns of overflows that can't happen, so it is left to the plain build to enforce warnings.
+    add_compile_options(-O1 -Wno-error)
+  endif()
 endif()
 
 # rankenv_report_to_files(TARGET): in a sanitized build, the program writes its reports to files.
