@@ -5,6 +5,7 @@ A sanitizer report fails the test during which it appears, and under CI=true so 
 
 import os
 import signal
+import zlib
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ from support.local import Local, NoNamespace
 
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=SOURCE / "build", help="the build tree to test")
+    parser.addoption("--share", action="store_true",
+                     help="run only the share of the cluster cases that CI sanitizes")
 
 
 def pytest_configure(config):
@@ -29,11 +32,37 @@ def pytest_configure(config):
         raise pytest.UsageError(f"{error.filename} is missing; build first, or give --build=FOLDER")
 
 
+def outside_the_share(items):
+    """The cases that --share leaves out: by default, all but one of each cluster test."""
+    left_out, tests = [], {}
+    for item in items:
+        if not item.path.is_relative_to(SOURCE / "tests/cluster"):
+            continue
+        if item.get_closest_marker("every_case_sanitized"):
+            continue
+        # A framework's time goes into importing PyTorch, of which a sanitizer sees nothing.
+        if item.get_closest_marker("rarely_sanitized") or "frameworks" in item.fixturenames:
+            left_out.append(item)
+        else:
+            tests.setdefault(f"{item.path.name}::{item.originalname}", []).append(item)
+    for name, cases in tests.items():
+        # The name chooses, so that it is the same case in each run, but not srun in each test.
+        del cases[zlib.crc32(name.encode()) % len(cases)]
+        left_out += cases
+    return left_out
+
+
+def deselect(config, items, unwanted):
+    items[:] = [item for item in items if item not in unwanted]
+    config.hook.pytest_deselected(items=unwanted)
+
+
+@pytest.hookimpl(trylast=True)  # after -m, so that the share falls on no optional case
 def pytest_collection_modifyitems(config, items):
     if config.build.sanitized:
-        repeats = [item for item in items if item.get_closest_marker("own_build")]
-        items[:] = [item for item in items if item not in repeats]
-        config.hook.pytest_deselected(items=repeats)
+        deselect(config, items, [item for item in items if item.get_closest_marker("own_build")])
+    if config.getoption("--share"):
+        deselect(config, items, outside_the_share(items))
     # The longest go first, so that no worker is left alone with one at the end.
     items.sort(key=lambda item: not item.get_closest_marker("own_build"))
 

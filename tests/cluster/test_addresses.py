@@ -105,6 +105,7 @@ def test_warm_daemons_probe_afresh_for_each_launch(lab):
         assert values(probe, 2) == [address] * 2
 
 
+@pytest.mark.rarely_sanitized
 def test_torchruns_master_is_turned_into_an_address(lab):
     """Both workers are told box3, which stands for 127.0.1.1; but n2's agent has reached n3."""
     probe = lab.probe()

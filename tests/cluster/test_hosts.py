@@ -27,6 +27,7 @@ def each(lab: Lab, command: str, lists: list[str]) -> list[list[str]]:
     return [line.split() for line in lab.sh(script, *lists).ok().stdout.splitlines()]
 
 
+@pytest.mark.rarely_sanitized
 def test_generated_lists_expand_as_in_scontrol(lab):
     chance = random.Random(1)
     lists = [",".join(random_pattern(chance) for _ in range(chance.randint(1, 3)))

@@ -30,6 +30,7 @@ def with_frameworks(frameworks):
     return {"PATH": f"{frameworks}/bin:{PATH}", "HF_HUB_OFFLINE": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
+@pytest.mark.rarely_sanitized
 def test_torchrun_from_a_module_two_scripts_down(lab):
     probe = lab.probe()
     words = [*TORCH_OPTIONS, "--nproc_per_node=2", "--no_python", *probe.command]
@@ -126,6 +127,7 @@ sys.exit(subprocess.call(["printenv", "V", "RANKENV_RANK"], env={**os.environ, "
         assert sorted(result.stdout.split()) == ["1", "1", "1", "3"]
 
 
+@pytest.mark.rarely_sanitized
 def test_a_worker_of_another_node_that_never_came(lab):
     agent = lab.script("agent", '[ "$SLURM_NODEID" = 0 ] || export RANKENV_TICKET=\n'
                        f"exec torchrun {' '.join(TORCH_OPTIONS)} --nnodes=2 --master_addr=n1 "

@@ -123,6 +123,7 @@ def test_a_warm_daemon_that_died_is_replaced(lab):
     lab.run(*LAUNCH, "--ssh", "false", "-H", "n[1-3]", "true").ok()
 
 
+@pytest.mark.rarely_sanitized
 def test_warm_launches_leak_no_descriptor(lab):
     def count_descriptors(process):
         try:
@@ -136,6 +137,7 @@ def test_warm_launches_leak_no_descriptor(lab):
 
 
 @pytest.mark.parametrize("warm", [False, True], ids=["cold", "warm"])
+@pytest.mark.every_case_sanitized
 def test_ranks_stay_inside_a_slurm_step(lab, warm):
     lab.shorten_linger()
     probe = lab.probe(hold=True)

@@ -55,6 +55,7 @@ def test_ctrl_c(lab):
     ("rankenv", "n1"), ("rankenvd", "n1"), ("rankenv-step", "n1"),
     ("rankenvd", "n2"), ("rankenv-step", "n2"),
 ])
+@pytest.mark.every_case_sanitized
 def test_nothing_survives_kill_9(lab, victim, node):
     lab.shorten_linger()
     job = lab.start(*EVERYWHERE, "sh", "-c", ESCAPER)

@@ -14,6 +14,7 @@ FIVE_RANKS = (*LAUNCH, "-H", "n1:2,n2:2,n3:1")
 
 
 @pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.every_case_sanitized
 def test_one_job_across_nodes(lab, get_launcher, name):
     library = get_launcher(name)
     program = f"services-{library.mpi}"

@@ -68,6 +68,7 @@ def test_several_programs(lab, launcher):
 
 @pytest.mark.parametrize("hook", ["auto", "prolog"])
 @pytest.mark.parametrize("export", ["ALL", "NONE"])
+@pytest.mark.every_case_sanitized
 def test_either_of_sruns_hooks_carries_the_map(lab, hook, export):
     probe = lab.probe()
     program, *arguments = probe.command
@@ -328,6 +329,7 @@ def test_a_hook_runs_a_script_that_names_no_interpreter(lab):
     *((name, []) for name in launchers.ALL), ("hydra4", ["-pmi-port"])], indirect=["launcher"],
     ids=str)
 @pytest.mark.parametrize("how", ["run", "publish"])
+@pytest.mark.every_case_sanitized
 def test_one_failing_rank_ends_its_peers_in_mpi_init(lab, launcher, options, how):
     rules = ["--on", "rank=3", "--template", "X=$NOT_SET"]
     result = lab.run(*carrier(how, rules), *launcher.command(), *options,
@@ -385,6 +387,7 @@ def test_the_stand_in_for_flux(lab):
     assert_reason_shown(failed, "n1, rank 0")
 
 
+@pytest.mark.every_case_sanitized
 def test_exec_behind_the_stand_ins_for_jsrun_and_pals(lab):
     erf = "".join(f"rank: {n}: {{ hostname: n{1 + n // 2}; cpu: {{0-0}} ; gpu: * ; mem: * }}\n"
                   for n in range(4))

@@ -57,6 +57,7 @@ def assert_refused(result, *words):
 
 
 @every_launcher
+@pytest.mark.every_case_sanitized
 def test_all_values_arrive_and_nothing_else_changes(lab, launcher):
     lab.shorten_linger()
     env = {**launcher.env, "MINE": "kept", "LD_LIBRARY_PATH": "/nowhere"}
@@ -137,6 +138,7 @@ def test_64_ranks_that_ask_at_once_share_one_daemon(lab):
 
 
 @pytest.mark.parametrize("way", ["munge", "key file"])
+@pytest.mark.every_case_sanitized
 def test_either_way_of_authentication_serves_the_owner_alone(new_lab, get_launcher, way):
     lab = new_lab(2, slurm=False)
     if way == "munge":

@@ -28,6 +28,7 @@ def test_mpirun_in_a_slurm_allocation(lab, launcher):
     assert facts(ranks, "RANK", "SIZE", "HOST") == ["0 4 n1", "1 4 n1", "2 4 n2", "3 4 n2"]
 
 
+@pytest.mark.rarely_sanitized
 def test_srun_torchrun(lab):
     probe = lab.probe()
     agent = lab.script("agent", f"exec torchrun {' '.join(TORCH_OPTIONS)} --nnodes=2 "

@@ -17,6 +17,7 @@ dist.barrier()
 """
 
 
+@pytest.mark.rarely_sanitized
 def test_gloo_all_reduce(lab, launcher):
     lab.write("train.py", ALL_REDUCE)
     lab.run("rankenv", "--preset", "torch", *launcher.command({"n2": 1, "n3": 1}),

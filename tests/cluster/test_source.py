@@ -46,6 +46,7 @@ def test_a_venv(lab, get_launcher):
 
 
 @pytest.mark.parametrize("active", [False, True])
+@pytest.mark.rarely_sanitized
 def test_conda(lab, build, frameworks, active):
     setup = build.mpi_root / "conda/etc/profile.d/conda.sh"
     if not setup.exists():

@@ -58,6 +58,7 @@ def test_any_login_shell_reads_its_rc_file_once_and_before_the_map(new_lab):
 @pytest.mark.parametrize("command, ranks", [
     ("pdsh -S -R ssh -w n3,n[1-2]", ["0 n3", "1 n1", "2 n2"]),
     ("clush -S -w n[1-3]", ["? n1", "? n2", "? n3"])])
+@pytest.mark.every_case_sanitized
 def test_a_fan_out_is_one_launch(lab, command, ranks):
     probe = lab.probe()
     lab.run("rankenv", *assignments(VALUES), "--on", "host=n2", "HERE=yes", *command.split(),

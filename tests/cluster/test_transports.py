@@ -16,6 +16,7 @@ both_transports = pytest.mark.parametrize("transport", ["tcp", "pmix"])
 
 @both_transports
 @under(*PRRTE)
+@pytest.mark.every_case_sanitized
 def test_every_value_arrives(lab, launcher, transport):
     probe = lab.probe(linger=launcher.linger)
     result = lab.run("rankenv", "--transport", transport, *assignments(VALUES),

@@ -46,6 +46,7 @@ def via(request, lab, get_launcher, build):
     return Via(lab, request.param.rstrip("4"), {})
 
 
+@pytest.mark.every_case_sanitized
 def test_hosts_values_and_words_arrive(lab, via):
     lab.shorten_linger()
     probe = lab.probe(linger=via.linger)
