@@ -120,7 +120,7 @@ def test_a_rank_starts_only_once_the_head_has_its_receipt(lab, node, launch):
              "the rank to stop")
     head = lab.processes("rankenvd", "n1")
     lab.kill(head, signal.SIGSTOP)
-    lab.kill([p for p in lab.processes("rankenv", node) if p.argv[-1] == program], signal.SIGCONT)
+    lab.kill([p for p in lab.processes("rankenv", node) if program in p.argv], signal.SIGCONT)
     wait_for(lambda: has_unread_input(lab, "n1"), "the receipt to reach the head")
     time.sleep(0.5)  # for what must not happen
     assert not lab.path("ran").exists()
