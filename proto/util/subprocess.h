@@ -52,3 +52,15 @@ int subprocess_shell_status(int wait_status);
  * timeout, or prints past the buffer's cap. Returns as subprocess_wait, or -1 if it can't start. */
 int subprocess_capture(const struct subprocess *subprocess, int64_t timeout_ms, struct buffer *out,
                        struct error *error);
+
+/* Appends the program's standard output to `out`; nothing if it can't be started. argv[0] is looked
+ * for in /usr/bin and then along PATH. A program that still runs after `limit_ms` is killed. */
+void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out);
+
+enum account_field {
+    ACCOUNT_NAME = 0,
+    ACCOUNT_HOME = 5,
+};
+
+/* Appends a field of the user's passwd entry, or nothing. `user` is NULL for this process's. */
+void capture_account(const char *user, enum account_field field, struct buffer *out);

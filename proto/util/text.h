@@ -37,3 +37,12 @@ int text_shell_quote(struct buffer *out, const char *word);
 int text_escape(struct buffer *out, const char *text);
 /* Undoes text_escape on `length` bytes. Returns -1 if they are not of its making. */
 int text_unescape(struct buffer *out, const char *escaped, size_t length);
+
+struct suggestion {
+    const char *typed;
+    size_t distance;
+    char word[64]; /* empty while nothing is near */
+    char hint[96]; /* "; did you mean WORD?" to end a message with, or empty */
+};
+
+void suggest_offer(struct suggestion *suggestion, const char *candidate);

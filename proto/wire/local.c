@@ -1,11 +1,17 @@
 #include "proto/wire/local.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <netinet/in.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
+#include "proto/util/io.h"
 #include "proto/util/text.h"
 #include "proto/wire/frame.h"
 
@@ -50,4 +56,71 @@ void local_host(char host[HOST_SIZE])
     if (gethostname(host, HOST_SIZE) < 0 || !*host)
         text_copy(host, HOST_SIZE, "localhost");
     host[HOST_SIZE - 1] = '\0';
+}
+
+void key_path_in(const char *home, char path[PATH_MAX])
+{
+    if (!home)
+        home = getenv("HOME");
+    snprintf(path, PATH_MAX, "%s/.rankenv.key", home ? home : "");
+}
+
+enum {
+    LOWEST_PORT = 10000,
+    NARROWEST_RANGE = 2000,
+    ATTEMPTS = 200,
+};
+
+static long first_ephemeral_port(void)
+{
+    struct buffer range = {.cap = 64};
+    io_read_file("/proc/sys/net/ipv4/ip_local_port_range", &range);
+    long first = strtol(buffer_text(&range), NULL, 10);
+    buffer_release(&range);
+    return first >= LOWEST_PORT + NARROWEST_RANGE && first <= UINT16_MAX ? first : 32768;
+}
+
+static int bound_socket(int family, const void *address, socklen_t size)
+{
+    int fd = socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0 && bind(fd, address, size) < 0) {
+        int cause = errno;
+        close(fd);
+        errno = cause;
+        return -1;
+    }
+    return fd;
+}
+
+static bool is_free(uint16_t port)
+{
+    struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
+    int fd = bound_socket(AF_INET, &v4, sizeof v4);
+    if (fd < 0)
+        return false;
+    close(fd);
+    fd = bound_socket(AF_INET6, &v6, sizeof v6);
+    if (fd < 0)
+        return errno != EADDRINUSE;
+    close(fd);
+    return true;
+}
+
+int port_reserve(int *lock, struct error *error)
+{
+    long end = first_ephemeral_port();
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        uint32_t chance;
+        if (io_random(&chance, sizeof chance) < 0)
+            break;
+        uint16_t port = (uint16_t)(LOWEST_PORT + chance % (end - LOWEST_PORT));
+        struct sockaddr_un name = {.sun_family = AF_UNIX};
+        snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "rankenv-port/%u", port);
+        *lock = is_free(port) ? bound_socket(AF_UNIX, &name, sizeof name) : -1;
+        if (*lock >= 0)
+            return port;
+    }
+    return error_set(error, "found no free TCP port between %d and %ld (%s)", LOWEST_PORT, end - 1,
+                     strerror(errno));
 }

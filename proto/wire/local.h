@@ -2,11 +2,13 @@
  * behind and which only one process can bind. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "proto/util/error.h"
 #include "proto/wire/ticket.h"
 
 #define SITE_RUN_FOLDER "/run/rankenv"
@@ -43,3 +45,12 @@ bool local_is_home(const char *name, uint64_t *scope);
 int local_peer(int fd, struct ucred *peer);
 
 void local_host(char host[HOST_SIZE]);
+
+/* `home` is that of the user's account, or NULL if there is no such entry. It comes before $HOME,
+ * which a launcher may set differently on each node. */
+void key_path_in(const char *home, char path[PATH_MAX]);
+
+/* Returns a port that nothing on this node uses, or -1. It is left unbound, and lies outside the
+ * range that the kernel gives to connections. While *lock stays open, no other call on this node
+ * returns the same one, whoever makes it. */
+int port_reserve(int *lock, struct error *error);

@@ -41,3 +41,14 @@ static inline ProtobufCBinaryData message_bytes(const struct buffer *buffer)
 {
     return (ProtobufCBinaryData){.len = buffer->size, .data = (uint8_t *)buffer->data};
 }
+
+enum {
+    ROUTE_DEFAULT_FANOUT = 32,
+};
+
+/* The member that `self` asks. The root is its own parent. `fanout` is at least 2. */
+static inline size_t route_parent(size_t self, size_t root, size_t members, size_t fanout)
+{
+    size_t place = (self + members - root) % members;
+    return place == 0 ? root : ((place - 1) / fanout + root) % members;
+}

@@ -205,7 +205,7 @@ static void a_process_knows_its_parent(void **state)
     struct process self;
     assert_true(process_read(getpid(), &self));
     assert_int_equal(self.parent, getppid());
-    assert_string_equal(self.name, "test_base");
+    assert_string_equal(self.name, "test_util");
     assert_false(process_read(INT32_MAX, &self));
 }
 
