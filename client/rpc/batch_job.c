@@ -1,3 +1,5 @@
+/* One table lists the variables of every scheduler, and the ids are hashes of those that are set.
+ */
 #include "client/rpc/batch_job.h"
 
 #include <unistd.h>
@@ -11,7 +13,7 @@
 /* Every one that is set counts, since schedulers nest. The outer ones come first. */
 static const struct job_variable {
     const char *name;
-    const char *needs; /* without this one it is someone else's, or left over */
+    const char *needs; /* unless this is set too, `name` is another program's or left over */
     bool names_step;
 } variables[] = {
     {"PBS_JOBID", NULL, false},
@@ -27,7 +29,7 @@ static const struct job_variable {
     {"FLUX_JOB_ID", NULL, true},
 };
 
-/* NULL if the variable says nothing of this process. */
+/* Returns NULL if the variable is unset, or names no job or step of this process. */
 static const char *value_of(const struct job_variable *variable, const struct env *env)
 {
     const char *value = env_get(env, variable->name);
@@ -48,7 +50,7 @@ struct batch_job batch_job_identify(const struct env *env)
         if (!value)
             continue;
         id.step = table_hash_more(table_hash_more(id.step, variables[i].name), value);
-        /* A Flux job with no instance named has no known job around it. */
+        /* FLUX_JOB_ID with no FLUX_URI is a step of no known job, so it counts as the job too. */
         if (!variables[i].names_step || !id.in_job)
             id.job = id.step;
         id.in_job = true;
@@ -71,11 +73,16 @@ bool batch_job_leader(const struct env *env, struct process *leader)
     if (!batch_job_identify(env).in_job)
         return false;
     bool found = false;
-    struct process ancestor = {.parent = getppid()};
-    while (ancestor.parent > 0 && process_read(ancestor.parent, &ancestor) &&
-           is_in_same_step(ancestor.pid, env)) {
+    pid_t pid = getppid();
+    while (pid > 0) {
+        struct process ancestor;
+        if (!process_read(pid, &ancestor))
+            break;
+        if (!is_in_same_step(pid, env))
+            break;
         *leader = ancestor;
         found = true;
+        pid = ancestor.parent;
     }
     return found;
 }

@@ -1,10 +1,10 @@
-/* The batch job and the job step that a process is in, as the schedulers' variables name them. */
+/* Identifies the batch job and the job step that a process is in, by the schedulers' variables. */
 #pragma once
 
 #include "proto/util/env.h"
 #include "proto/util/process.h"
 
-/* Hashes, the same on every node of the job. */
+/* `job` and `step` are hashes, which are the same on every node of the job, and 0 outside any. */
 struct batch_job {
     bool in_job;
     uint64_t job;  /* an element of an array is a job, and so is a Flux instance */
@@ -13,6 +13,6 @@ struct batch_job {
 
 struct batch_job batch_job_identify(const struct env *env);
 
-/* The oldest ancestor that is in the same job and step, which is its script or shell. False outside
- * any job. */
+/* Finds the oldest ancestor of this process that is in the same job and step, which is the job's
+ * script or shell. Returns false outside any job, or if not even the parent is in it. */
 bool batch_job_leader(const struct env *env, struct process *leader);

@@ -1,3 +1,8 @@
+/* The caller binds the daemon's socket and hands it over, so nobody waits for the daemon to come
+ * up.
+ *
+ * The daemon must keep none of the caller's descriptors, nor its session. The caller may be a rank,
+ * and a launcher waits for its rank's pipes to close and may then kill the rank's process group. */
 #include "client/rpc/connect.h"
 
 #include <errno.h>
@@ -19,52 +24,32 @@
 #include "proto/util/process.h"
 
 enum {
-    SPARE_FDS = 10
+    BACKLOG = 65535,
+    /* How long connect may wait while the daemon's backlog is full. */
+    CONNECT_TIMEOUT_SECONDS = 5,
+    /* How long a name may be bound without listening before it counts as someone else's. */
+    BIND_TIMEOUT_MS = 500,
+    BIND_RETRY_MS = 2,
+    /* From here up, a descriptor is clear of those that are set up for the daemon. */
+    FIRST_SPARE_FD = 10,
 };
 
 struct daemon_exec {
     char **argv;
     char **envp;
-    const char *log;
+    const char *log; /* the file for its stderr, or NULL */
     int listener;
-    volatile int cause; /* why it didn't start */
+    volatile int cause; /* the errno if it didn't start; written by the child of vfork */
 };
 
-static void forget_caller(void)
-{
-    sigset_t none;
-    cpu_set_t all;
-    sigemptyset(&none);
-    for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    memset(&all, 0xff, sizeof all);
-    sched_setaffinity(0, sizeof all, &all);
-}
-
-int fork_detached(void)
-{
-    pid_t middle = fork();
-    if (middle != 0) {
-        if (middle > 0)
-            TEMP_FAILURE_RETRY(waitpid(middle, NULL, 0));
-        return middle > 0 ? 1 : -1;
-    }
-    setsid();
-    if (fork() != 0)
-        _exit(0);
-    forget_caller();
-    return 0;
-}
-
-/* Sets itself up as the daemon must find things, starts that, and leaves it an orphan. It shares
- * the caller's memory, so nothing here allocates. */
-static _Noreturn void become_middle(struct daemon_exec *start)
+/* Runs in the child of vfork. It sets up what the daemon is to inherit, spawns it, and exits so
+ * that the daemon is an orphan. It shares the caller's memory, so nothing here allocates. */
+static _Noreturn void spawn_and_exit(struct daemon_exec *start)
 {
     pid_t daemon;
     setsid();
-    forget_caller();
-    int listener = fcntl(start->listener, F_DUPFD, SPARE_FDS);
+    process_reset_signals_and_cpus();
+    int listener = fcntl(start->listener, F_DUPFD, FIRST_SPARE_FD);
     umask(077);
     int null = open("/dev/null", O_RDWR);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
@@ -79,7 +64,8 @@ static _Noreturn void become_middle(struct daemon_exec *start)
     _exit(0);
 }
 
-/* As fork_detached, but by vfork: a cold launch waits for this, and the caller may be large. */
+/* Like fork_detached, but with vfork, since a cold launch waits for this and the caller may be
+ * large. */
 // NOLINTBEGIN(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
 static void start_detached(struct daemon_exec *start)
 {
@@ -88,18 +74,19 @@ static void start_detached(struct daemon_exec *start)
     /* The caller's handlers must not run in a process that has its memory. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t middle = vfork();
-    if (middle == 0)
-        become_middle(start);
-    if (middle < 0)
+    pid_t intermediate = vfork();
+    if (intermediate == 0)
+        spawn_and_exit(start);
+    if (intermediate < 0)
         start->cause = errno;
     else
-        waitpid(middle, NULL, 0);
+        waitpid(intermediate, NULL, 0);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 // NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
 
-int daemon_start(enum daemon_kind kind, uint64_t scope, int listener, struct error *error)
+/* The caller still has to close `listener`. */
+static int start_daemon(enum daemon_kind kind, uint64_t scope, int listener, struct error *error)
 {
     char path[PATH_MAX];
     char home[PATH_MAX];
@@ -118,22 +105,15 @@ int daemon_start(enum daemon_kind kind, uint64_t scope, int listener, struct err
         .log = getenv("RANKENV_LOG"),
         .listener = listener};
     start_detached(&start);
-    if (start.cause)
-        return error_set(error,
-                         "can't start %s (%s); install rankenv at the same path on every node",
-                         path, strerror(start.cause));
+    if (start.cause) {
+        error_set(error, "can't start %s (%s)", path, strerror(start.cause));
+        return error_set_hint(error, "install rankenv at the same path on every node");
+    }
     return 0;
 }
 
-enum {
-    BACKLOG = 65535,
-    /* How long a full queue is waited for. */
-    QUEUE_SECONDS = 5,
-    /* How long a name may be bound without listening before it counts as someone else's. */
-    BINDING_MS = 500,
-};
-
-/* Only root can make the site's folder, so its owner is the service. systemd listens as root. */
+/* A private daemon must be the user's own. The site daemon must be the owner of its folder, which
+ * only root can make, or root itself, as when systemd holds the socket. */
 static bool is_trusted(int fd, enum daemon_kind kind)
 {
     struct ucred peer;
@@ -149,12 +129,13 @@ static int new_socket(void)
 {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd >= 0)
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){.tv_sec = QUEUE_SECONDS},
-                   sizeof(struct timeval));
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO,
+                   &(struct timeval){.tv_sec = CONNECT_TIMEOUT_SECONDS}, sizeof(struct timeval));
     return fd;
 }
 
-/* Most names have no listener, and a socket that was refused can try the next. */
+/* Tries the daemon's names from `first` up to before `end`. Most have no listener, and a socket
+ * that was refused is used again for the next. */
 static int connect_among(enum daemon_kind kind, uint64_t scope, int first, int end)
 {
     int fd = -1;
@@ -186,40 +167,67 @@ int connect_running(enum daemon_kind kind, uint64_t scope)
     return connect_among(kind, scope, 0, kind == DAEMON_SITE ? 1 : LOCAL_NAMES);
 }
 
-/* Returns 1 if this process bound the name and started the daemon, 0 if the name is taken. */
+/* Returns 1 if this process bound the name and started the daemon, 0 if the name is taken, or -1.
+ */
 static int try_to_start(enum daemon_kind kind, uint64_t scope, int choice, struct error *error)
 {
     struct local_address local = local_address(kind, scope, choice);
+    int result = -1;
     int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    int result = 1;
-    if (listener < 0 || bind(listener, (struct sockaddr *)&local.address, local.size) < 0 ||
-        listen(listener, BACKLOG) < 0)
-        result = errno == EADDRINUSE ? 0 : error_set(error, "can't make a socket for rankenvd: %m");
-    else if (daemon_start(kind, scope, listener, error) < 0)
-        result = -1;
-    if (listener >= 0)
-        close(listener);
+    if (listener < 0)
+        return error_set(error, "can't make a socket for rankenvd: %m");
+    if (bind(listener, (struct sockaddr *)&local.address, local.size) < 0 ||
+        listen(listener, BACKLOG) < 0) {
+        if (errno == EADDRINUSE)
+            result = 0;
+        else
+            error_set(error, "can't make a socket for rankenvd: %m");
+        goto out;
+    }
+    if (start_daemon(kind, scope, listener, error) < 0)
+        goto out;
+    result = 1;
+out:
+    close(listener);
     return result;
+}
+
+/* Starts the daemon under one of its names, or joins whoever is starting it there. Returns 0 or -1.
+ * With 0, *fd is the connection, or -1 if someone else holds the name. */
+static int start_or_join(enum daemon_kind kind, uint64_t scope, int choice, int *fd,
+                         struct error *error)
+{
+    int64_t deadline = io_now_ms() + BIND_TIMEOUT_MS;
+    do {
+        int started = try_to_start(kind, scope, choice, error);
+        if (started < 0)
+            return -1;
+        *fd = connect_among(kind, scope, choice, choice + 1);
+        if (*fd >= 0)
+            return 0;
+        if (started) {
+            error_set(error, "rankenvd ended as it started");
+            return error_set_hint(error, "try rankenvd --version");
+        }
+        /* A refusal may mean that another caller has bound the name and is about to listen. */
+        if (errno != ECONNREFUSED)
+            return 0;
+        io_sleep_ms(BIND_RETRY_MS);
+    } while (io_now_ms() < deadline);
+    return 0;
 }
 
 int connect_starting(enum daemon_kind kind, uint64_t scope, struct error *error)
 {
     int fd = connect_running(kind, scope);
-    for (int choice = 0; fd < 0 && choice < LOCAL_NAMES; choice++) {
-        for (int64_t deadline = io_now_ms() + BINDING_MS; io_now_ms() < deadline; io_sleep_ms(2)) {
-            int started = try_to_start(kind, scope, choice, error);
-            if (started < 0)
-                return -1;
-            fd = connect_among(kind, scope, choice, choice + 1);
-            if (fd < 0 && started)
-                return error_set(error, "rankenvd ended as it started; try rankenvd --version");
-            if (fd >= 0 || errno != ECONNREFUSED)
-                break;
-        }
+    if (fd >= 0)
+        return fd;
+    for (int choice = 0; choice < LOCAL_NAMES; choice++) {
+        if (start_or_join(kind, scope, choice, &fd, error) < 0)
+            return -1;
+        if (fd >= 0)
+            return fd;
     }
-    return fd >= 0 ? fd
-                   : error_set(error,
-                               "other users hold all %d names of your daemon's socket; "
-                               "ss -xlp shows who",
-                               LOCAL_NAMES);
+    error_set(error, "other users hold all %d names of your daemon's socket", LOCAL_NAMES);
+    return error_set_hint(error, "ss -xlp shows who");
 }

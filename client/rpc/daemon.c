@@ -1,3 +1,5 @@
+/* One request is in flight at a time. Its reply has the same id, and any other message is a notice,
+ * or a failure with which the daemon ends the connection. */
 #include "client/rpc/daemon.h"
 
 #include <errno.h>
@@ -12,10 +14,11 @@
 #include "proto/wire/frame.h"
 
 enum {
+    /* How long a site daemon may take to restart. */
     SITE_RESTART_MS = 10000,
-    /* On top of the daemon's own patience, so that its reason arrives before we give up. */
+    /* Added to the daemon's own timeout, so that its reason arrives before we give up. */
     ANSWER_MARGIN_MS = 20000,
-    MAX_LOSSES = 8,
+    MAX_HANGUPS = 8,
     RETRY_MS = 40,
 };
 
@@ -51,10 +54,15 @@ static int connect_site(bool wait)
     int64_t deadline = io_now_ms() + SITE_RESTART_MS;
     for (;;) {
         int fd = connect_running(DAEMON_SITE, 0);
-        /* A node with the service has its folder, even while the socket is being made anew. */
-        if (fd >= 0 || !wait || errno == EPERM || access(SITE_RUN_FOLDER, F_OK) < 0 ||
-            io_now_ms() > deadline)
+        if (fd >= 0)
             return fd;
+        if (!wait || errno == EPERM)
+            return -1;
+        /* A node with the service has its folder, even while the socket is being made anew. */
+        if (access(SITE_RUN_FOLDER, F_OK) < 0)
+            return -1;
+        if (io_now_ms() > deadline)
+            return -1;
         io_sleep_ms(io_jitter_ms(RETRY_MS));
     }
 }
@@ -73,9 +81,10 @@ int daemon_open(struct daemon *daemon, struct error *error)
     if (daemon->fd >= 0)
         return 0;
     daemon->cause = WIRE__CAUSE__UNREACHABLE;
+    if (!choice->start && choice->site)
+        return error_set(error, "no site daemon answers at " SITE_SOCKET);
     if (!choice->start)
-        return choice->site ? error_set(error, "no site daemon answers at " SITE_SOCKET)
-                            : error_set(error, "no daemon of yours runs on this node");
+        return error_set(error, "no daemon of yours runs on this node");
     daemon->kind = choice->start_kind;
     daemon->fd = connect_starting(choice->start_kind, choice->start_scope, error);
     return daemon->fd < 0 ? -1 : 0;
@@ -88,22 +97,25 @@ void daemon_close(struct daemon *daemon)
     daemon->fd = -1;
 }
 
-/* Closes the connection. errno is ETIMEDOUT if the daemon is there and silent. */
-static int lose(struct daemon *daemon, int cause, struct error *error)
+/* Closes the connection, sets errno to `cause`, and returns -1. */
+static int drop_connection(struct daemon *daemon, int cause, struct error *error)
 {
     daemon_close(daemon);
     daemon->cause = WIRE__CAUSE__UNREACHABLE;
     errno = cause;
-    if (cause == ETIMEDOUT)
-        return error_set(error, "this node's rankenvd doesn't answer; see whether it is stopped");
-    return error_set(error, "this node's rankenvd ended before it answered; set RANKENV_LOG=FILE "
-                            "to see why");
+    if (cause == ETIMEDOUT) {
+        error_set(error, "this node's rankenvd doesn't answer");
+        return error_set_hint(error, "see whether it is stopped");
+    }
+    error_set(error, "this node's rankenvd ended before it answered");
+    return error_set_hint(error, "set RANKENV_LOG=FILE to see why");
 }
 
 static int read_exactly(struct daemon *daemon, void *data, size_t size, int64_t deadline,
                         struct error *error)
 {
-    for (char *next = data; size > 0;) {
+    char *next = data;
+    while (size > 0) {
         ssize_t count = recv(daemon->fd, next, size, MSG_DONTWAIT);
         if (count > 0) {
             next += count;
@@ -111,10 +123,10 @@ static int read_exactly(struct daemon *daemon, void *data, size_t size, int64_t 
             continue;
         }
         if (count == 0 || (errno != EAGAIN && errno != EINTR))
-            return lose(daemon, ECONNRESET, error);
+            return drop_connection(daemon, ECONNRESET, error);
         int64_t left = deadline - io_now_ms();
         if (left <= 0)
-            return lose(daemon, ETIMEDOUT, error);
+            return drop_connection(daemon, ETIMEDOUT, error);
         poll(&(struct pollfd){.fd = daemon->fd, .events = POLLIN}, 1, (int)left);
     }
     return 0;
@@ -131,15 +143,19 @@ Wire__Message *daemon_receive(struct daemon *daemon, int64_t timeout_ms, struct 
     void *body = NULL;
     Wire__Message *message = NULL;
     int cause = EPROTO;
-    if (frame_read_header(header, sizeof header, FRAME_MAX_BYTES, &size, error) > 0) {
-        body = malloc(size + 1);
-        if (!body)
-            error_no_memory(error);
-        else if (read_exactly(daemon, body, size, deadline, error) < 0)
-            cause = errno;
-        else
-            message = frame_unpack(&wire__message__descriptor, body, size, arena, error);
+    if (frame_read_header(header, sizeof header, FRAME_MAX_BYTES, &size, error) <= 0)
+        goto out;
+    body = malloc(size + 1); /* the size may be 0 */
+    if (!body) {
+        error_no_memory(error);
+        goto out;
     }
+    if (read_exactly(daemon, body, size, deadline, error) < 0) {
+        cause = errno;
+        goto out;
+    }
+    message = frame_unpack(&wire__message__descriptor, body, size, arena, error);
+out:
     free(body);
     if (!message)
         daemon_close(daemon);
@@ -147,10 +163,11 @@ Wire__Message *daemon_receive(struct daemon *daemon, int64_t timeout_ms, struct 
     return message;
 }
 
-/* If the daemon hangs up meanwhile, its reason is there to be read. */
+/* A failure is not reported here. If the daemon has hung up, the next read gets its reason. */
 static void send_frame(const struct daemon *daemon, const struct buffer *frame)
 {
-    for (size_t sent = 0; sent < frame->size;) {
+    size_t sent = 0;
+    while (sent < frame->size) {
         ssize_t count = TEMP_FAILURE_RETRY(
             send(daemon->fd, frame->data + sent, frame->size - sent, MSG_NOSIGNAL));
         if (count < 0)
@@ -159,7 +176,7 @@ static void send_frame(const struct daemon *daemon, const struct buffer *frame)
     }
 }
 
-static Wire__Message *exchange(struct daemon *daemon, const struct buffer *frame,
+static Wire__Message *ask_once(struct daemon *daemon, const struct buffer *frame,
                                int64_t timeout_ms, struct arena *arena, struct error *error)
 {
     send_frame(daemon, frame);
@@ -176,24 +193,43 @@ static Wire__Message *exchange(struct daemon *daemon, const struct buffer *frame
     }
 }
 
-static Wire__Message *persist(struct daemon *daemon, const struct buffer *frame, int64_t timeout_ms,
-                              struct arena *arena, struct error *error)
+static bool is_busy_reply(const Wire__Message *reply)
+{
+    return MESSAGE_IS(reply, FAILURE) && reply->failure->cause == WIRE__CAUSE__BUSY;
+}
+
+/* Sends the request again while the daemon is busy, or if it hangs up. */
+static Wire__Message *ask_with_retries(struct daemon *daemon, const struct buffer *frame,
+                                       int64_t timeout_ms, struct arena *arena, struct error *error)
 {
     int64_t deadline = io_now_ms() + timeout_ms;
-    for (int losses = 0; daemon_open(daemon, error) == 0;) {
-        Wire__Message *reply = exchange(daemon, frame, timeout_ms, arena, error);
-        bool again = reply
-                         ? MESSAGE_IS(reply, FAILURE) && reply->failure->cause == WIRE__CAUSE__BUSY
-                         : errno == ECONNRESET && ++losses < MAX_LOSSES;
-        if (!again || io_now_ms() > deadline)
+    int hangups = 0;
+    for (;;) {
+        if (daemon_open(daemon, error) < 0)
+            return NULL;
+        Wire__Message *reply = ask_once(daemon, frame, timeout_ms, arena, error);
+        if (reply && !is_busy_reply(reply))
             return reply;
-        daemon->resent |= !reply;
-        /* Once the site daemon has answered, nothing else may stand in for it without a wait. */
-        daemon->choice.await_site |= daemon->kind == DAEMON_SITE;
-        if (reply || losses > 1)
+        if (!reply) {
+            if (errno != ECONNRESET)
+                return NULL;
+            hangups++;
+            if (hangups == MAX_HANGUPS)
+                return NULL;
+        }
+        if (io_now_ms() > deadline)
+            return reply;
+
+        if (!reply)
+            daemon->resent = true;
+        /* Once the site daemon has been reached, wait for it before falling back to another. */
+        if (daemon->kind == DAEMON_SITE)
+            daemon->choice.await_site = true;
+        /* The first hang-up is retried at once: an idle connection or daemon may just have ended.
+         */
+        if (reply || hangups > 1)
             io_sleep_ms(io_jitter_ms(RETRY_MS));
     }
-    return NULL;
 }
 
 Wire__Message *daemon_ask(struct daemon *daemon, Wire__Message *request,
@@ -204,10 +240,9 @@ Wire__Message *daemon_ask(struct daemon *daemon, Wire__Message *request,
     request->id = ++daemon->last_id;
     daemon->resent = false;
     daemon->cause = WIRE__CAUSE__UNREACHABLE;
-    Wire__Message *reply =
-        frame_pack(&request->base, &frame, error) < 0
-            ? NULL
-            : persist(daemon, &frame, timeout_ms + ANSWER_MARGIN_MS, arena, error);
+    Wire__Message *reply = NULL;
+    if (frame_pack(&request->base, &frame, error) == 0)
+        reply = ask_with_retries(daemon, &frame, timeout_ms + ANSWER_MARGIN_MS, arena, error);
     buffer_release(&frame);
     if (!reply)
         return NULL;

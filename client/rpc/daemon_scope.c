@@ -1,3 +1,5 @@
+/* A daemon and its callers never compare their circumstances. Each caller computes the hash, and
+ * those that get the same one meet at the same socket name. */
 #include "client/rpc/daemon_scope.h"
 
 #include <inttypes.h>
@@ -12,7 +14,8 @@
 #include "proto/util/text.h"
 #include "proto/wire/local.h"
 
-/* The top bit stays clear, since a ticket's numbers are read as signed. */
+/* The bits of a scope that come from the job and step alone. The top bit stays clear, since a
+ * ticket's numbers are read as signed. */
 #define STEP_BITS UINT64_C(0x7fffffff00000000)
 
 static uint64_t make_scope(uint64_t step, uint64_t hash)
@@ -57,23 +60,23 @@ uint64_t daemon_scope_home(const struct env *env)
     uint64_t step = batch_job_identify(env).step;
     uint64_t hash = add_pid_namespace(add_cgroups(add_limits(step, RLIMITS_COUNT)));
 
-    /* When a native launch ends, it kills all that its ranks have left. */
+    /* A native launch ends by killing all that its ranks have left, such as a daemon. */
     const char *launch = env_get(env, "PMIX_NAMESPACE");
     hash = table_hash_more(hash, launch ? launch : "");
 
-    /* rankenv up gives this scope to daemons on other nodes, which run in another step. They must
-     * not be taken for their own by the callers there. */
+    /* rankenv up gives this scope to daemons on other nodes, which run in another step. The host is
+     * part of it so that callers on those nodes don't mistake those daemons for their own. */
     char host[HOST_SIZE];
     local_host(host);
     return make_scope(step, table_hash_more(hash, host));
 }
 
-/* Not by the exact cgroup: Slurm can give each task its own, and a node needs only one cache.
- * Nor by standing: no rank descends from a cache. */
+/* The exact cgroup is left out, since Slurm can give each task its own and a node needs only one
+ * cache. So are the priorities, since no rank descends from a cache. */
 uint64_t daemon_scope_cache(const struct env *env)
 {
     uint64_t step = batch_job_identify(env).step;
-    uint64_t hash = add_limits(step, RLIMITS_OF_RESOURCES);
+    uint64_t hash = add_limits(step, RLIMITS_RESOURCE_COUNT);
     return make_scope(step, add_number(hash, daemon_scope_unnamed_job(env)));
 }
 
@@ -82,7 +85,9 @@ enum daemon_distance daemon_scope_distance(uint64_t scope, const struct env *env
     struct batch_job id = batch_job_identify(env);
     if ((scope & STEP_BITS) == (id.step & STEP_BITS))
         return scope == daemon_scope_home(env) ? DAEMON_OWN : DAEMON_SAME_STEP;
-    return (scope & STEP_BITS) == (id.job & STEP_BITS) ? DAEMON_AROUND : DAEMON_FOREIGN;
+    if ((scope & STEP_BITS) == (id.job & STEP_BITS))
+        return DAEMON_AROUND;
+    return DAEMON_FOREIGN;
 }
 
 static bool is_listed(const struct buffer *scopes, uint64_t scope)
@@ -103,7 +108,9 @@ void daemon_scope_list(struct buffer *scopes)
     while (fgets(line, sizeof line, sockets)) {
         const char *name = strchr(line, '@');
         uint64_t scope;
-        if (name && local_is_home(name, &scope) && !is_listed(scopes, scope))
+        if (!name || !local_parse_home_name(name, &scope))
+            continue;
+        if (!is_listed(scopes, scope))
             buffer_append(scopes, &scope, sizeof scope);
     }
     fclose(sockets);
@@ -117,7 +124,8 @@ uint64_t daemon_scope_unnamed_job(const struct env *env)
     struct buffer cgroups = {0};
     io_read_file("/proc/self/cgroup", &cgroups);
     char *rest = cgroups.data;
-    for (const char *line; (line = strsep(&rest, "\n"));) {
+    while (rest) {
+        const char *line = strsep(&rest, "\n");
         /* systemd gives each login and each terminal a cgroup below /user.slice. */
         const char *path = strstr(line, ":/");
         if (path && strcmp(path, ":/") != 0 && !text_after(path, ":/user.slice"))

@@ -12,16 +12,16 @@
 #include "proto/util/buffer.h"
 #include "proto/util/env.h"
 
-/* Of the daemon that may hold this process's maps and launches. */
+/* Returns the scope of the daemon that may hold this process's maps and launches. */
 uint64_t daemon_scope_home(const struct env *env);
-/* Of the cache that this rank shares with the others of its step. */
+/* Returns the scope of the cache that this rank shares with the others of its step. */
 uint64_t daemon_scope_cache(const struct env *env);
 
-/* Nearest first. */
+/* How closely a private daemon is related to this process, nearest first. */
 enum daemon_distance {
     DAEMON_OWN,
     DAEMON_SAME_STEP, /* or, like this process, outside any step of the job, or outside any job */
-    DAEMON_AROUND,    /* outside any step of the job, where this process is in one */
+    DAEMON_AROUND,    /* in this job but in no step, while this process is in one */
     DAEMON_FOREIGN,
 };
 

@@ -1,3 +1,3 @@
 #pragma once
 
-#include "client/rpc/connect.h"
+#include "proto/util/process.h"

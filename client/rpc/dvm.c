@@ -1,3 +1,5 @@
+/* A client never speaks PMIx. It only reads PRRTE's variables and files, and sends the daemon an
+ * Offer. */
 #include "client/rpc/dvm.h"
 
 #include <string.h>
@@ -5,7 +7,8 @@
 
 #include "client/rpc/settings.h"
 
-static const char *first_set(const struct env *env, const char *const *names, const char *otherwise)
+static const char *first_nonempty_value(const struct env *env, const char *const *names,
+                                        const char *otherwise)
 {
     for (; *names; names++) {
         const char *value = env_get(env, *names);
@@ -23,7 +26,7 @@ const char *dvm_folder(const struct env *env)
                                         "TEMP",
                                         "TMP",
                                         NULL};
-    return first_set(env, names, "/tmp");
+    return first_nonempty_value(env, names, "/tmp");
 }
 
 static void keep_persistent(void *kept, const struct prrte_server *server)
@@ -45,9 +48,11 @@ static bool settings_allow_pmix(const struct env *env)
     struct error reported_later;
     enum daemon_setting daemon;
     Wire__Reach reach = WIRE__REACH__INIT;
-    return settings_daemon(env, &daemon, &reported_later) == 0 && daemon != DAEMON_SETTING_SITE &&
-           settings_reach(env, &reach, &reported_later) == 0 &&
-           reach.auth != WIRE__AUTH__AUTH_MUNGE;
+    if (settings_daemon(env, &daemon, &reported_later) < 0)
+        return false;
+    if (settings_reach(env, &reach, &reported_later) < 0)
+        return false;
+    return daemon != DAEMON_SETTING_SITE && reach.auth != WIRE__AUTH__AUTH_MUNGE;
 }
 
 Wire__Transport dvm_transport(Wire__Transport wanted, const struct env *env)
@@ -55,8 +60,9 @@ Wire__Transport dvm_transport(Wire__Transport wanted, const struct env *env)
     struct prrte_server server;
     if (wanted != WIRE__TRANSPORT__TRANSPORT_AUTO)
         return wanted;
-    return settings_allow_pmix(env) && dvm_find(env, &server) ? WIRE__TRANSPORT__TRANSPORT_PMIX
-                                                              : WIRE__TRANSPORT__TRANSPORT_TCP;
+    if (settings_allow_pmix(env) && dvm_find(env, &server))
+        return WIRE__TRANSPORT__TRANSPORT_PMIX;
+    return WIRE__TRANSPORT__TRANSPORT_TCP;
 }
 
 static bool may_go_by_pmix(const struct ticket *ticket)
@@ -64,7 +70,7 @@ static bool may_go_by_pmix(const struct ticket *ticket)
     return !ticket->origin.site && strchr(ticket->origin.transports, TRANSPORT_LETTER_PMIX);
 }
 
-static void offer(struct daemon *daemon, Wire__Offer *servers)
+static void send_offer(struct daemon *daemon, Wire__Offer *servers)
 {
     struct arena arena = {0};
     struct error ignored;
@@ -77,14 +83,17 @@ void dvm_announce_launcher(const char *ticket, const struct env *env)
 {
     struct ticket parsed;
     struct error ignored;
-    /* An outer map may go by PMIx where this one doesn't, and then the same daemon has it. */
-    if (ticket_parse(ticket, &parsed, &ignored) < 0 || parsed.origin.site)
+    if (ticket_parse(ticket, &parsed, &ignored) < 0)
+        return;
+    /* The ticket's transports are not checked: the same daemon may hold an outer map that goes by
+     * PMIx although this one doesn't. */
+    if (parsed.origin.site)
         return;
     Wire__Offer servers = WIRE__OFFER__INIT;
     servers.folder = (char *)dvm_folder(env);
     servers.launcher = (uint32_t)getpid();
     struct daemon daemon = daemon_running(DAEMON_HOME, parsed.scope);
-    offer(&daemon, &servers);
+    send_offer(&daemon, &servers);
     daemon_close(&daemon);
 }
 
@@ -93,7 +102,7 @@ void dvm_announce_parent(struct daemon *daemon, const struct ticket *ticket, con
     static const char *const uris[] = {"PMIX_SERVER_URI41", "PMIX_SERVER_URI4", NULL};
     Wire__Offer servers = WIRE__OFFER__INIT;
     servers.folder = (char *)env_get(env, "PMIX_SERVER_TMPDIR");
-    servers.uri = (char *)first_set(env, uris, NULL);
+    servers.uri = (char *)first_nonempty_value(env, uris, NULL);
     if (may_go_by_pmix(ticket) && servers.folder && servers.uri)
-        offer(daemon, &servers);
+        send_offer(daemon, &servers);
 }

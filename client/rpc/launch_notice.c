@@ -1,4 +1,5 @@
-/* A notice is a connection, which waits in the backlog until the command has ended. */
+/* A notice is a connection to an abstract socket that is named for the map. It carries no data, and
+ * waits in the backlog until the command has ended. */
 #include "client/rpc/launch_notice.h"
 
 #include <stddef.h>
@@ -7,6 +8,11 @@
 
 #include "proto/wire/local.h"
 
+enum {
+    BACKLOG = 16
+};
+
+/* Returns an unbound socket, or -1. `local` gets the address for this ticket's map. */
 static int open_socket(const char *ticket, struct local_address *local)
 {
     struct ticket parsed;
@@ -23,11 +29,13 @@ int launch_notice_listen(const char *ticket)
 {
     struct local_address local;
     int fd = open_socket(ticket, &local);
-    if (fd < 0 ||
-        (bind(fd, (struct sockaddr *)&local.address, local.size) == 0 && listen(fd, 16) == 0))
-        return fd;
-    close(fd);
-    return -1;
+    if (fd < 0)
+        return -1;
+    if (bind(fd, (struct sockaddr *)&local.address, local.size) < 0 || listen(fd, BACKLOG) < 0) {
+        close(fd);
+        return -1;
+    }
+    return fd;
 }
 
 void launch_notice_send(const char *ticket)
@@ -45,9 +53,13 @@ bool launch_notice_came(int listener)
     bool came = false;
     if (listener < 0)
         return false;
-    for (int fd; !came && (fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0; close(fd)) {
+    while (!came) {
+        int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+        if (fd < 0)
+            break;
         struct ucred peer;
         came = local_peer(fd, &peer) == 0 && peer.uid == geteuid();
+        close(fd);
     }
     close(listener);
     return came;

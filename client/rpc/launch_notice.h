@@ -1,12 +1,12 @@
-/* Tells rankenv run that a launcher has been called under its command. Open MPI 4 exits 0 where no
- * node has rankenv, and receipts alone can't tell that from a program that launches nothing. */
+/* Tells `rankenv run` that its command has called a launcher. Open MPI 4 exits 0 where no node has
+ * rankenv, and receipts alone can't tell that from a command that launches nothing. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Returns a socket for launch_notice_came, or -1. */
+/* Returns a socket to pass to launch_notice_came, or -1. */
 int launch_notice_listen(const char *ticket);
-/* Does nothing where nobody listens. */
+/* Never waits, and does nothing if nobody listens. */
 void launch_notice_send(const char *ticket);
-/* Closes the socket, which may be -1. */
+/* Returns whether a process of this user sent a notice. Closes the socket, which may be -1. */
 bool launch_notice_came(int listener);

@@ -1,3 +1,4 @@
+/* Each list of words is in the order of its enum, so a word's index is its value. */
 #include "client/rpc/settings.h"
 
 #include <stdio.h>
@@ -5,44 +6,52 @@
 
 #include "proto/util/text.h"
 
-/* `words` ends with NULL, and the first is the default. */
-static int choose(const char *what, const char *word, const char *const *words, struct error *error)
+/* Returns the index of `word` in `words`, or -1. `words` ends with NULL, and its first is the
+ * default. `setting` is for the message. */
+static int parse_choice(const char *setting, const char *word, const char *const *words,
+                        struct error *error)
 {
-    char offer[64] = "";
-    for (int i = 0; words[i]; i++) {
-        if (!word || !*word || strcmp(word, words[i]) == 0)
+    if (!word || !*word)
+        return 0;
+    for (int i = 0; words[i]; i++)
+        if (strcmp(word, words[i]) == 0)
             return i;
-        const char *joint = words[i + 1] ? ", " : " or ";
-        size_t used = strlen(offer);
-        snprintf(offer + used, sizeof offer - used, "%s%s", i ? joint : "", words[i]);
+
+    char choices[64];
+    text_copy(choices, sizeof choices, words[0]);
+    for (int i = 1; words[i]; i++) {
+        size_t used = strlen(choices);
+        snprintf(choices + used, sizeof choices - used, "%s%s", words[i + 1] ? ", " : " or ",
+                 words[i]);
     }
-    return error_set(error, "%s is %s, not '%s'", what, offer, word);
+    return error_set(error, "%s is %s, not '%s'", setting, choices, word);
 }
 
 int settings_daemon(const struct env *env, enum daemon_setting *setting, struct error *error)
 {
-    int chosen = choose("RANKENV_DAEMON", env_get(env, "RANKENV_DAEMON"),
-                        (const char *[]){"auto", "private", "site", NULL}, error);
+    int chosen = parse_choice("RANKENV_DAEMON", env_get(env, "RANKENV_DAEMON"),
+                              (const char *[]){"auto", "private", "site", NULL}, error);
     *setting = (enum daemon_setting)chosen;
     return chosen < 0 ? -1 : 0;
 }
 
 int settings_srun(const struct env *env, enum srun_setting *setting, struct error *error)
 {
-    int chosen = choose("RANKENV_SRUN_HOOK", env_get(env, "RANKENV_SRUN_HOOK"),
-                        (const char *[]){"auto", "prolog", NULL}, error);
+    int chosen = parse_choice("RANKENV_SRUN_HOOK", env_get(env, "RANKENV_SRUN_HOOK"),
+                              (const char *[]){"auto", "prolog", NULL}, error);
     *setting = (enum srun_setting)chosen;
     return chosen < 0 ? -1 : 0;
 }
 
 int settings_transport(const char *word, Wire__Transport *transport, struct error *error)
 {
-    int chosen = choose("--transport", word, (const char *[]){"auto", "tcp", "pmix", NULL}, error);
+    int chosen =
+        parse_choice("--transport", word, (const char *[]){"auto", "tcp", "pmix", NULL}, error);
     *transport = (Wire__Transport)chosen;
     return chosen < 0 ? -1 : 0;
 }
 
-static int read_ports(const char *text, Wire__Reach *reach, struct error *error)
+static int parse_ports(const char *text, Wire__Reach *reach, struct error *error)
 {
     char copy[16];
     char *rest = copy;
@@ -60,10 +69,12 @@ static int read_ports(const char *text, Wire__Reach *reach, struct error *error)
 int settings_reach(const struct env *env, Wire__Reach *reach, struct error *error)
 {
     const char *ports = env_get(env, "RANKENV_PORTS");
-    int auth = choose("RANKENV_AUTH", env_get(env, "RANKENV_AUTH"),
-                      (const char *[]){"auto", "munge", "key", NULL}, error);
+    int auth = parse_choice("RANKENV_AUTH", env_get(env, "RANKENV_AUTH"),
+                            (const char *[]){"auto", "munge", "key", NULL}, error);
     if (auth < 0)
         return -1;
     reach->auth = (Wire__Auth)auth;
-    return ports && *ports ? read_ports(ports, reach, error) : 0;
+    if (!ports || !*ports)
+        return 0;
+    return parse_ports(ports, reach, error);
 }

@@ -1,4 +1,5 @@
-/* The variables by which a user steers rankenv itself. A value that means nothing is an error. */
+/* Reads the variables and options that configure rankenv itself. An unset or empty one means
+ * "auto". Each function returns 0, or -1 for a value that it doesn't know. */
 #pragma once
 
 #include "proto/util/env.h"
@@ -22,5 +23,5 @@ int settings_srun(const struct env *env, enum srun_setting *setting, struct erro
 int settings_daemon(const struct env *env, enum daemon_setting *setting, struct error *error);
 /* RANKENV_AUTH and RANKENV_PORTS */
 int settings_reach(const struct env *env, Wire__Reach *reach, struct error *error);
-/* "auto", "tcp" or "pmix"; NULL is "auto". */
+/* The word after --transport, or NULL. */
 int settings_transport(const char *word, Wire__Transport *transport, struct error *error);

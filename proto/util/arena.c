@@ -1,3 +1,4 @@
+/* Pieces are cut from blocks that grow with the arena, so a small arena touches few pages. */
 #include "proto/util/arena.h"
 
 #include <stdalign.h>
@@ -7,8 +8,8 @@
 
 enum {
     ALIGNMENT = 8,
-    FIRST_BLOCK = 1024,
-    LARGEST_BLOCK = 64 * 1024,
+    MIN_BLOCK_SIZE = 1024,
+    MAX_BLOCK_SIZE = 64 * 1024,
 };
 
 struct arena_block {
@@ -28,13 +29,18 @@ static char *add_block(struct arena *arena, size_t size)
 
 void *arena_alloc(struct arena *arena, size_t size)
 {
-    if (size > SIZE_MAX / 4 || (arena->cap && arena->total + size > arena->cap))
+    /* No sum below can overflow after this. */
+    if (size > SIZE_MAX / 4)
+        return NULL;
+    if (arena->cap && arena->total + size > arena->cap)
         return NULL;
     size = size ? (size + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
-    size_t block_size = arena->total < LARGEST_BLOCK ? arena->total + FIRST_BLOCK : LARGEST_BLOCK;
+    size_t block_size = MAX_BLOCK_SIZE;
+    if (arena->total < MAX_BLOCK_SIZE)
+        block_size = arena->total + MIN_BLOCK_SIZE;
     arena->total += size;
     if (size > arena->left) {
-        /* A large piece gets a block of its own, so the current one isn't wasted. */
+        /* A large piece gets a block of its own, so the rest of the current one isn't wasted. */
         if (size > block_size / 4)
             return add_block(arena, size);
         char *data = add_block(arena, block_size);

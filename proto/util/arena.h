@@ -1,12 +1,13 @@
-/* Many small allocations that end together. A zeroed arena is empty and uncapped. */
+/* An arena holds many small allocations that are all freed together, by arena_release. A zeroed
+ * arena is empty and has no cap. */
 #pragma once
 
 #include <stddef.h>
 
 struct arena {
     struct arena_block *blocks;
-    char *next;
-    size_t left;
+    char *next;   /* the unused part of the current block */
+    size_t left;  /* its size */
     size_t total; /* bytes handed out */
     size_t cap;   /* on total; 0 for none */
 };
@@ -17,4 +18,5 @@ void *arena_alloc(struct arena *arena, size_t size);
 char *arena_copy(struct arena *arena, const void *data, size_t size);
 char *arena_strdup(struct arena *arena, const char *text);
 
+/* Frees everything. The arena keeps its cap and can be used again. */
 void arena_release(struct arena *arena);

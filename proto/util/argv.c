@@ -1,3 +1,4 @@
+/* Copied words live in the list's arena, so a word that is replaced stays valid until the end. */
 #include "proto/util/argv.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* A set has only as many bytes as its highest number needs. Numbers past its end are absent. */
 #include "proto/util/bitset.h"
 
 #include <limits.h>

@@ -1,3 +1,4 @@
+/* Every append goes through buffer_extend, which alone checks the cap and allocates. */
 #include "proto/util/buffer.h"
 
 #include <errno.h>
@@ -7,7 +8,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *fail(struct buffer *buffer, int cause)
+enum {
+    FIRST_CAPACITY = 128
+};
+
+/* The cap of a buffer that has none. It is low enough that no sum of sizes overflows. */
+#define DEFAULT_CAP (SIZE_MAX / 4)
+
+static void *mark_failed(struct buffer *buffer, int cause)
 {
     buffer->failed = true;
     errno = cause;
@@ -16,17 +24,17 @@ static void *fail(struct buffer *buffer, int cause)
 
 void *buffer_extend(struct buffer *buffer, size_t size)
 {
-    size_t cap = buffer->cap ? buffer->cap : SIZE_MAX / 4;
+    size_t cap = buffer->cap ? buffer->cap : DEFAULT_CAP;
     if (buffer->failed || size > cap - buffer->size)
-        return fail(buffer, EFBIG);
+        return mark_failed(buffer, EFBIG);
     size_t needed = buffer->size + size + 1;
     if (!buffer->data || needed > buffer->allocated) {
-        size_t allocated = buffer->allocated ? buffer->allocated * 2 : 128;
+        size_t allocated = buffer->allocated ? buffer->allocated * 2 : FIRST_CAPACITY;
         if (allocated < needed)
             allocated = needed;
         char *data = realloc(buffer->data, allocated);
         if (!data)
-            return fail(buffer, ENOMEM);
+            return mark_failed(buffer, ENOMEM);
         buffer->data = data;
         buffer->allocated = allocated;
     }
@@ -62,7 +70,11 @@ int buffer_format(struct buffer *buffer, const char *format, ...)
     va_start(args, format);
     int length = vsnprintf(NULL, 0, format, args);
     va_end(args);
-    char *space = length < 0 ? fail(buffer, EFBIG) : buffer_extend(buffer, (size_t)length);
+    if (length < 0) {
+        mark_failed(buffer, EFBIG);
+        return -1;
+    }
+    char *space = buffer_extend(buffer, (size_t)length);
     if (!space)
         return -1;
     va_start(args, format);

@@ -1,3 +1,5 @@
+/* An array keeps the order and a hash table finds the names. An unset variable keeps its entry, so
+ * cursors stay valid, and the variable has its old place if it is set again. */
 #include "proto/util/env.h"
 
 #include <stdio.h>
@@ -9,7 +11,7 @@
 #include "proto/util/table.h"
 
 enum {
-    ROOM_TO_GROW = 24 /* about what the facts and the hooks add */
+    SPARE_ENTRIES = 24 /* about as many variables as the facts and the hooks add */
 };
 
 struct entry {
@@ -27,7 +29,8 @@ struct env {
     bool failed;
 };
 
-static int add(struct env *env, const char *text, size_t name_length)
+/* Borrows `text`. Does nothing if the name has an entry already. */
+static int add_entry(struct env *env, const char *text, size_t name_length)
 {
     struct entry **entries =
         array_with_room(env->entries, env->count, &env->allocated, sizeof(struct entry *));
@@ -49,18 +52,20 @@ static int add(struct env *env, const char *text, size_t name_length)
     return 0;
 }
 
-/* Sized once, since each rank makes several, and pays for every page that it touches. */
-static struct env *create(size_t count)
+/* The array and the table are sized once, since each rank makes several environments and pays for
+ * every page that it touches. */
+static struct env *create_with_room(size_t count)
 {
     struct env *env = calloc(1, sizeof *env);
     if (!env || count == 0)
         return env;
-    env->allocated = count + ROOM_TO_GROW;
+    env->allocated = count + SPARE_ENTRIES;
     env->entries = reallocarray(NULL, env->allocated, sizeof(struct entry *));
-    if (env->entries && table_reserve(&env->by_name, env->allocated) == 0)
-        return env;
-    env_destroy(env);
-    return NULL;
+    if (!env->entries || table_reserve(&env->by_name, env->allocated) < 0) {
+        env_destroy(env);
+        return NULL;
+    }
+    return env;
 }
 
 struct env *env_create(char *const *envp)
@@ -68,10 +73,14 @@ struct env *env_create(char *const *envp)
     size_t count = 0;
     while (envp && envp[count])
         count++;
-    struct env *env = create(count);
-    for (; env && envp && *envp; envp++) {
-        const char *equals = strchr(*envp, '=');
-        if (equals && add(env, *envp, (size_t)(equals - *envp)) < 0) {
+    struct env *env = create_with_room(count);
+    if (!env)
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
+        const char *equals = strchr(envp[i], '=');
+        if (!equals)
+            continue;
+        if (add_entry(env, envp[i], (size_t)(equals - envp[i])) < 0) {
             env_destroy(env);
             return NULL;
         }
@@ -81,16 +90,19 @@ struct env *env_create(char *const *envp)
 
 struct env *env_copy(const struct env *original)
 {
-    struct env *env = create(original->count);
-    for (size_t i = 0; env && i < original->count; i++) {
+    struct env *env = create_with_room(original->count);
+    if (!env)
+        return NULL;
+    for (size_t i = 0; i < original->count; i++) {
         const struct entry *entry = original->entries[i];
-        if (entry->text && add(env, entry->text, entry->name_length) < 0) {
+        if (!entry->text)
+            continue;
+        if (add_entry(env, entry->text, entry->name_length) < 0) {
             env_destroy(env);
             return NULL;
         }
     }
-    if (env)
-        env->failed = original->failed;
+    env->failed = original->failed;
     return env;
 }
 
@@ -117,22 +129,25 @@ int env_set(struct env *env, const char *name, const char *value)
         return 0;
     }
     size_t name_length = strlen(name);
-    char *text = arena_alloc(&env->arena, name_length + strlen(value) + 2);
-    if (text) {
-        stpcpy(stpcpy(stpcpy(text, name), "="), value);
-        struct entry *entry = table_get(&env->by_name, name);
-        if (entry)
-            entry->text = text;
-        if (entry || add(env, text, name_length) == 0)
-            return 0;
-    }
+    char *text = arena_alloc(&env->arena, name_length + strlen(value) + sizeof "=");
+    if (!text)
+        goto no_memory;
+    stpcpy(stpcpy(stpcpy(text, name), "="), value);
+    struct entry *entry = table_get(&env->by_name, name);
+    if (entry)
+        entry->text = text;
+    else if (add_entry(env, text, name_length) < 0)
+        goto no_memory;
+    return 0;
+
+no_memory:
     env->failed = true;
     return -1;
 }
 
 int env_set_number(struct env *env, const char *name, unsigned long number)
 {
-    char text[24];
+    char text[sizeof "18446744073709551615"];
     snprintf(text, sizeof text, "%lu", number);
     return env_set(env, name, text);
 }
@@ -173,8 +188,9 @@ bool env_next_change(const struct env *from, const struct env *to, size_t *curso
         if (!env_get(to, change->name))
             return true;
     }
-    /* The cursor runs on from the end of one into the other. */
-    for (size_t within = *cursor - from->count; env_next(to, &within, change);) {
+    /* The cursor counts the entries of `from`, and then goes on through those of `to`. */
+    size_t within = *cursor - from->count;
+    while (env_next(to, &within, change)) {
         const char *old = env_get(from, change->name);
         *cursor = from->count + within;
         if (!old || strcmp(old, change->value) != 0)
@@ -185,7 +201,9 @@ bool env_next_change(const struct env *from, const struct env *to, size_t *curso
 
 char **env_array(struct env *env)
 {
-    char **array = env->failed ? NULL : arena_alloc(&env->arena, (env->count + 1) * sizeof(char *));
+    if (env->failed)
+        return NULL;
+    char **array = arena_alloc(&env->arena, (env->count + 1) * sizeof(char *));
     if (!array)
         return NULL;
     char **next = array;

@@ -1,3 +1,5 @@
+/* Text is formatted into a copy and escaped from there, which is why an argument may be the error's
+ * own text. Escaping text twice changes nothing. Text that doesn't fit ends with "...". */
 #include "proto/util/error.h"
 
 #include <errno.h>

@@ -1,3 +1,5 @@
+/* Failures get a shell's exit statuses: 127 if there is no such file, and 126 if it can't be run.
+ */
 #include "proto/util/exec.h"
 
 #include <errno.h>
@@ -9,11 +11,15 @@
 
 #include "proto/util/text.h"
 
+#define DEFAULT_PATH "/usr/local/bin:/usr/bin:/bin"
+
 enum {
-    LARGEST_BLOCK = 6 * 1024 * 1024 /* however large the stack may be */
+    /* Linux takes no more arguments and environment than this, however large the stack may be. */
+    KERNEL_ARG_MAX = 6 * 1024 * 1024
 };
 
-static int probe(const char *path)
+/* Returns 0, or the errno that says why the file can't be run. */
+static int check_executable(const char *path)
 {
     struct stat status;
     if (stat(path, &status) < 0)
@@ -23,34 +29,52 @@ static int probe(const char *path)
     return access(path, X_OK) < 0 ? errno : 0;
 }
 
-static int refuse(const char *name, int cause, struct error *error)
+/* Returns the exit status for that errno. */
+static int set_exec_error(const char *name, int cause, struct error *error)
 {
     error_set(error, "can't run %s: %s", name, strerror(cause));
     return cause == ENOENT || cause == ENOTDIR ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
 }
 
+static int check_given_path(const char *name, char path[PATH_MAX], struct error *error)
+{
+    if (!text_copy(path, PATH_MAX, name))
+        return set_exec_error(name, ENAMETOOLONG, error);
+    int cause = check_executable(path);
+    return cause ? set_exec_error(name, cause, error) : 0;
+}
+
+/* An empty element of a PATH means the working directory. Returns whether the result fits. */
+static bool join_path(char path[PATH_MAX], const char *folder, int length, const char *name)
+{
+    if (length == 0)
+        return snprintf(path, PATH_MAX, "./%s", name) < PATH_MAX;
+    return snprintf(path, PATH_MAX, "%.*s/%s", length, folder, name) < PATH_MAX;
+}
+
 int exec_find(const char *name, const char *search, char path[PATH_MAX], struct error *error)
 {
-    if (strchr(name, '/')) {
-        int cause = text_copy(path, PATH_MAX, name) ? probe(path) : ENAMETOOLONG;
-        return cause ? refuse(name, cause, error) : 0;
-    }
+    if (strchr(name, '/'))
+        return check_given_path(name, path, error);
+
     bool denied = false;
-    for (const char *folder = search ? search : "/usr/local/bin:/usr/bin:/bin"; *name; folder++) {
+    const char *folder = search ? search : DEFAULT_PATH;
+    while (*name) {
         int length = (int)strcspn(folder, ":");
-        if (snprintf(path, PATH_MAX, "%.*s/%s", length ? length : 1, length ? folder : ".", name) <
-            PATH_MAX) {
-            int cause = probe(path);
+        if (join_path(path, folder, length, name)) {
+            int cause = check_executable(path);
             if (!cause)
                 return 0;
-            denied |= cause == EACCES && access(path, F_OK) == 0;
+            /* EACCES may also come from a folder that we can't search, which proves nothing. */
+            if (cause == EACCES && access(path, F_OK) == 0)
+                denied = true;
         }
-        folder += length;
-        if (!*folder)
+        if (!folder[length])
             break;
+        folder += length + 1;
     }
     if (denied)
-        return refuse(name, EACCES, error);
+        return set_exec_error(name, EACCES, error);
     error_set(error, "%s: command not found", name);
     return EXIT_NOT_FOUND;
 }
@@ -67,23 +91,26 @@ int exec_check_size(char *const *argv, char *const *envp, struct error *error)
                              (int)strcspn(*envp, "="), *envp, size);
         total += size + sizeof(char *);
     }
-    long max = MIN(sysconf(_SC_ARG_MAX), LARGEST_BLOCK);
-    if (total > (size_t)max)
-        return error_set(error,
-                         "the environment and arguments take %zu bytes, over ARG_MAX (%ld); "
-                         "shrink the map%s",
-                         total, max, max < LARGEST_BLOCK ? " or raise ulimit -s" : "");
-    return 0;
+    long max = MIN(sysconf(_SC_ARG_MAX), KERNEL_ARG_MAX);
+    if (total <= (size_t)max)
+        return 0;
+    error_set(error, "the environment and arguments take %zu bytes, over ARG_MAX (%ld)", total,
+              max);
+    return error_set_hint(error, "shrink the map%s",
+                          max < KERNEL_ARG_MAX ? " or raise ulimit -s" : "");
 }
 
 int exec_file(const char *path, char *const *argv, char *const *envp, struct error *error)
 {
-    /* Not execve, which the shim would catch in a dynamic build. The path has a slash. */
+    /* In a dynamic build the shim would intercept execve. The path has a slash, so execvpe does no
+     * search. */
     execvpe(path, argv, envp);
     int cause = errno;
     if (cause != E2BIG)
-        return refuse(argv[0], cause, error);
-    if (exec_check_size(argv, envp, error) == 0)
-        error_set(error, "the environment and arguments are over ARG_MAX; shrink the map");
+        return set_exec_error(argv[0], cause, error);
+    if (exec_check_size(argv, envp, error) == 0) {
+        error_set(error, "the environment and arguments are over ARG_MAX");
+        error_set_hint(error, "shrink the map");
+    }
     return EXIT_OWN_FAILURE;
 }

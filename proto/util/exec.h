@@ -1,4 +1,5 @@
-/* Finding and starting a program as a shell would, but by the PATH of the environment it gets. */
+/* Finds and execs a program as a shell would. Unlike execvp it takes the PATH as an argument, since
+ * the one that counts is in the program's new environment and not in ours. */
 #pragma once
 
 #include <limits.h>
@@ -13,7 +14,8 @@ enum {
  * Returns 0, EXIT_NOT_FOUND or EXIT_CANNOT_EXECUTE. */
 int exec_find(const char *name, const char *search, char path[PATH_MAX], struct error *error);
 
-/* Fails and names the limit if the kernel would refuse these with E2BIG. `argv` may be NULL. */
+/* Returns -1 and names the limit if the kernel would refuse these with E2BIG. `argv` may be NULL.
+ */
 int exec_check_size(char *const *argv, char *const *envp, struct error *error);
 
 /* execve, with /bin/sh for a script that has no "#!". Returns only on failure, with the exit

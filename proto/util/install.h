@@ -1,4 +1,5 @@
-/* Where the other parts are. They are found from the running program, so a prefix can move. */
+/* Finds the other files of this installation. The prefix is worked out from the path of the running
+ * program and is not compiled in, so an installation can be moved. */
 #pragma once
 
 #include <limits.h>
@@ -11,9 +12,11 @@
 #define INSTALL_PRESETS "share/rankenv/presets"
 #define SITE_CONFIG_FOLDER "/etc/rankenv"
 
-/* The absolute path of `relative` in our prefix. Whether it exists is not checked. */
+/* Gives the absolute path of `relative` in our prefix, whether or not it exists. Returns 0 or -1.
+ */
 int install_path(const char *relative, char path[PATH_MAX], struct error *error);
 
 /* For code that is loaded into someone else's program: `file` is a file of ours under bin/, lib/
- * or libexec/ of the prefix. Call it before install_path. */
+ * or libexec/ of the prefix, which is then worked out from that. Call it before install_path.
+ * Returns 0 or -1. */
 int install_anchor(const char *file, struct error *error);

@@ -1,3 +1,5 @@
+/* Thin loops around system calls. Files are read to their end and never sized first, so pipes and
+ * the files of /proc work too. */
 #include "proto/util/io.h"
 
 #include <errno.h>
@@ -64,7 +66,7 @@ void io_sleep_ms(int64_t duration)
 
 int64_t io_jitter_ms(int64_t duration)
 {
-    uint32_t chance = 0;
-    io_random(&chance, sizeof chance);
-    return duration - chance % (duration / 2 + 1);
+    uint32_t random_bits = 0;
+    io_random(&random_bits, sizeof random_bits);
+    return duration - random_bits % (duration / 2 + 1);
 }

@@ -1,4 +1,5 @@
-/* Blocking reads and writes that finish their job, and the clock that deadlines use. */
+/* Blocking reads and writes that go on after a short count or a signal, and the clock that
+ * deadlines use. */
 #pragma once
 
 #include <errno.h>
@@ -13,10 +14,12 @@ int io_write_all(int fd, const void *data, size_t size);
 /* Appends up to end of file. EFBIG means that the buffer's cap was reached first. */
 int io_read_all(int fd, struct buffer *into);
 int io_read_file(const char *path, struct buffer *into);
+/* Fills `data` from the kernel's generator, which is fit for keys. */
 int io_random(void *data, size_t size);
 
 /* Milliseconds on the monotonic clock. */
 int64_t io_now_ms(void);
 void io_sleep_ms(int64_t duration);
-/* Between half and all of `duration`, so that many who retry together drift apart. */
+/* Returns a random time between half and all of `duration`, so that processes which failed together
+ * don't all retry together. */
 int64_t io_jitter_ms(int64_t duration);

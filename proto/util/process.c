@@ -1,30 +1,39 @@
+/* Another process may end at any moment, so a file of /proc that can't be read is never an error.
+ */
 #include "proto/util/process.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/util/io.h"
 #include "proto/util/text.h"
 
-/* Counted from the state, which follows the name. */
 enum {
+    /* Fields of /proc/PID/stat, counted from the state, which follows the name. */
     PARENT_FIELD = 1,
     START_FIELD = 19,
+    /* Linux's usual soft limit on open files, and its usual ceiling for the hard one. */
+    USUAL_FD_LIMIT = 1024,
+    MAX_FD_LIMIT = 1 << 20,
 };
 
-static int read_entry(pid_t pid, const char *entry, struct buffer *into)
+static int read_proc_file(pid_t pid, const char *entry, struct buffer *into)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, entry);
     return io_read_file(path, into);
 }
 
+/* The text is "PID (NAME) STATE ...", and the name may itself hold spaces and brackets. */
 static bool parse_stat(char *text, struct process *process)
 {
     char *name = strchr(text, '(');
@@ -50,7 +59,9 @@ bool process_read(pid_t pid, struct process *process)
 {
     struct buffer stat = {0};
     *process = (struct process){.pid = pid};
-    bool found = read_entry(pid, "stat", &stat) == 0 && stat.data && parse_stat(stat.data, process);
+    bool found = false;
+    if (read_proc_file(pid, "stat", &stat) == 0 && stat.data)
+        found = parse_stat(stat.data, process);
     buffer_release(&stat);
     return found;
 }
@@ -59,7 +70,7 @@ bool process_has_variable(pid_t pid, const char *name, const char *value)
 {
     struct buffer block = {0};
     bool found = false;
-    read_entry(pid, "environ", &block);
+    read_proc_file(pid, "environ", &block);
     for (size_t at = 0; at < block.size && !found; at += strlen(block.data + at) + 1) {
         const char *rest = text_after(block.data + at, name);
         found = rest && *rest == '=' && strcmp(rest + 1, value) == 0;
@@ -72,14 +83,15 @@ bool process_has_argument(pid_t pid, const char *word)
 {
     struct buffer block = {0};
     bool found = false;
-    read_entry(pid, "cmdline", &block);
+    read_proc_file(pid, "cmdline", &block);
     for (size_t at = 0; at < block.size && !found; at += strlen(block.data + at) + 1)
         found = strcmp(block.data + at, word) == 0;
     buffer_release(&block);
     return found;
 }
 
-/* opendir would allocate. An entry's place is its number, so closing some skips no others. */
+/* Closes the descriptors that /proc lists, and returns whether it saw them all. opendir would
+ * allocate. An entry's offset in the folder is its number, so closing some skips no others. */
 static bool close_listed(int lowest)
 {
     int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -106,12 +118,13 @@ void process_close_from(int lowest)
     if (syscall(SYS_close_range, lowest, ~0U, 0) == 0)
         return;
 #endif
-    /* Before Linux 5.9. Trying every number is the last resort: the limit may be a million. */
+    /* Linux has close_range since 5.9. Trying every number is the last resort, since the limit may
+     * be a million. */
     if (close_listed(lowest))
         return;
-    struct rlimit limit = {.rlim_cur = 1024};
+    struct rlimit limit = {.rlim_cur = USUAL_FD_LIMIT};
     getrlimit(RLIMIT_NOFILE, &limit);
-    for (int fd = lowest; (rlim_t)fd < limit.rlim_cur && fd < 1 << 20; fd++)
+    for (int fd = lowest; (rlim_t)fd < limit.rlim_cur && fd < MAX_FD_LIMIT; fd++)
         close(fd);
 }
 
@@ -122,4 +135,33 @@ void process_allow_many_descriptors(void)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(RLIMIT_NOFILE, &limit);
     }
+}
+
+void process_reset_signals_and_cpus(void)
+{
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+
+    cpu_set_t all;
+    memset(&all, 0xff, sizeof all);
+    sched_setaffinity(0, sizeof all, &all);
+}
+
+int fork_detached(void)
+{
+    pid_t intermediate = fork();
+    if (intermediate < 0)
+        return -1;
+    if (intermediate > 0) {
+        TEMP_FAILURE_RETRY(waitpid(intermediate, NULL, 0));
+        return 1;
+    }
+    setsid();
+    if (fork() != 0)
+        _exit(0);
+    process_reset_signals_and_cpus();
+    return 0;
 }

@@ -1,4 +1,5 @@
-/* What /proc says of a process of this node, and this process's own descriptors. */
+/* Reads what /proc says about a process of this node, and changes this process's own descriptors,
+ * signals and session. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,18 +9,24 @@
 struct process {
     pid_t pid;
     pid_t parent;
-    uint64_t start_ticks;
-    char name[16]; /* as the kernel cuts it */
+    uint64_t start_ticks; /* tells it from a later process with the same pid */
+    char name[16];        /* as the kernel cuts it */
 };
 
-/* False if there is no such process, or it has ended and only waits to be reaped. */
+/* Returns false if there is no such process, or if it is a zombie. */
 bool process_read(pid_t pid, struct process *process);
 /* Whether it was started with exactly this NAME=VALUE. False if we may not look. */
 bool process_has_variable(pid_t pid, const char *name, const char *value);
 /* Whether this is a word of its command line. */
 bool process_has_argument(pid_t pid, const char *word);
 
-/* Closes every descriptor from `lowest` up. Safe between fork and exec. */
+/* Closes every descriptor from `lowest` up. It is safe after vfork. */
 void process_close_from(int lowest);
 /* Raises the soft limit on open files to the hard one. */
 void process_allow_many_descriptors(void);
+/* Drops what a child that outlives its caller must not inherit: every signal gets its default
+ * action and is unblocked, and every CPU may be used. It is safe after vfork. */
+void process_reset_signals_and_cpus(void);
+/* Forks a child that nobody has to reap, in a session of its own, with its signals and CPUs reset.
+ * Returns 0 in that child, and 1 or -1 in the caller. */
+int fork_detached(void);

@@ -1,3 +1,4 @@
+/* A message goes out in one write, so the lines of ranks that share a stderr don't mix. */
 #include "proto/util/program.h"
 
 #include <stdio.h>
@@ -37,7 +38,8 @@ void check_oom_status(int result)
 
 const char *xbuffer_text(const struct buffer *buffer)
 {
-    check_oom_status(buffer->failed ? -1 : 0);
+    if (buffer->failed)
+        check_oom(NULL);
     return buffer_text(buffer);
 }
 

@@ -14,9 +14,10 @@ void *check_oom(void *allocated) __attribute__((returns_nonnull));
 
 /* The same for a call that fails, with -1, only when memory runs out. */
 void check_oom_status(int result);
-/* buffer_text, for a buffer that has no cap. */
+/* buffer_text, but exits if the buffer has failed. Use it only for a buffer with no cap. */
 const char *xbuffer_text(const struct buffer *buffer) __attribute__((returns_nonnull));
 
+/* These exit when memory runs out. The caller frees the result. */
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xasprintf(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));

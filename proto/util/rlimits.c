@@ -1,3 +1,5 @@
+/* The numbers of rlimits_read_inherited are sent between programs and hashed into a daemon's scope,
+ * so their order must not change. */
 #include "proto/util/rlimits.h"
 
 #include <linux/oom.h>
@@ -19,10 +21,11 @@ enum {
     IOPRIO_CLASS_IDLE = 3,
 };
 
-/* Not locked memory or processes: a login node's limits on those would cripple a compute node. */
+/* Locked memory and the number of processes are left out, since a login node's limits on those
+ * would cripple a compute node. */
 static const struct propagated {
     int resource;
-    rlim_t for_daemon;
+    rlim_t for_daemon; /* what a daemon raises its own soft limit to */
 } propagated[] = {
     {RLIMIT_STACK, USUAL_STACK_BYTES}, /* no more, since it also sizes each thread's stack */
     {RLIMIT_CORE, 0},
@@ -50,14 +53,14 @@ static long read_oom_adjustment(void)
     return adjustment;
 }
 
-static void read_standing(uint64_t standing[RLIMITS_OF_STANDING])
+static void read_priorities(uint64_t priorities[RLIMITS_PRIORITY_COUNT])
 {
     long io_class = syscall(SYS_ioprio_get, IOPRIO_WHO_PROCESS, 0) >> IOPRIO_CLASS_SHIFT;
-    standing[0] = (uint64_t)(PRIO_MAX - getpriority(PRIO_PROCESS, 0));
-    standing[1] = sched_getscheduler(0) != SCHED_IDLE;
-    standing[2] = io_class != IOPRIO_CLASS_IDLE;
-    standing[3] = (uint64_t)(OOM_SCORE_ADJ_MAX - read_oom_adjustment());
-    standing[4] = prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1;
+    priorities[0] = (uint64_t)(PRIO_MAX - getpriority(PRIO_PROCESS, 0));
+    priorities[1] = sched_getscheduler(0) != SCHED_IDLE;
+    priorities[2] = io_class != IOPRIO_CLASS_IDLE;
+    priorities[3] = (uint64_t)(OOM_SCORE_ADJ_MAX - read_oom_adjustment());
+    priorities[4] = prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1;
 }
 
 void rlimits_read_inherited(uint64_t limits[RLIMITS_COUNT])
@@ -68,7 +71,7 @@ void rlimits_read_inherited(uint64_t limits[RLIMITS_COUNT])
         *limits++ = limit.rlim_max;
         *limits++ = rlimits_is_propagated(resource) ? 0 : limit.rlim_cur;
     }
-    read_standing(limits);
+    read_priorities(limits);
 }
 
 void rlimits_raise_propagated(void)
@@ -76,7 +79,9 @@ void rlimits_raise_propagated(void)
     for (size_t i = 0; i < COUNT_OF(propagated); i++) {
         struct rlimit limit;
         rlim_t wanted = propagated[i].for_daemon;
-        if (getrlimit(propagated[i].resource, &limit) < 0 || limit.rlim_cur >= wanted)
+        if (getrlimit(propagated[i].resource, &limit) < 0)
+            continue;
+        if (limit.rlim_cur >= wanted)
             continue;
         limit.rlim_cur = wanted < limit.rlim_max ? wanted : limit.rlim_max;
         setrlimit(propagated[i].resource, &limit);

@@ -1,3 +1,5 @@
+/* posix_spawn does the work. Unlike execvp it doesn't give a script with no "#!" line to /bin/sh,
+ * so that is done here. */
 #include "proto/util/subprocess.h"
 
 #include <errno.h>
@@ -13,6 +15,10 @@
 #include "proto/util/argv.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
+
+enum {
+    GETENT_TIMEOUT_MS = 10000
+};
 
 void subprocess_redirect(struct subprocess *subprocess, int target, int source)
 {
@@ -159,11 +165,7 @@ int subprocess_capture(const struct subprocess *subprocess, int64_t timeout_ms, 
     return status;
 }
 
-enum {
-    ACCOUNT_TIMEOUT_MS = 10000
-};
-
-void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out)
+void capture_output(char *const *argv, int64_t timeout_ms, struct buffer *out)
 {
     struct error error;
     char path[PATH_MAX];
@@ -171,10 +173,10 @@ void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out)
         exec_find(argv[0], getenv("PATH"), path, &error) != 0)
         return;
     struct subprocess program = {.path = path, .argv = argv, .envp = environ};
-    /* Our own input and errors may be a rank's. */
+    /* Our own stdin and stderr may be a rank's, which the tool must leave alone. */
     subprocess_redirect(&program, STDIN_FILENO, SUBPROCESS_DEV_NULL);
     subprocess_redirect(&program, STDERR_FILENO, SUBPROCESS_DEV_NULL);
-    subprocess_capture(&program, limit_ms, out, &error);
+    subprocess_capture(&program, timeout_ms, out, &error);
 }
 
 void capture_account(const char *user, enum account_field field, struct buffer *out)
@@ -183,9 +185,9 @@ void capture_account(const char *user, enum account_field field, struct buffer *
     struct buffer entry = {0};
     snprintf(uid, sizeof uid, "%u", geteuid());
     capture_output((char *[]){"getent", "passwd", user ? (char *)user : uid, NULL},
-                   ACCOUNT_TIMEOUT_MS, &entry);
+                   GETENT_TIMEOUT_MS, &entry);
     char *rest = entry.data;
-    for (unsigned i = 0; i < field; i++)
+    for (unsigned skipped = 0; skipped < field; skipped++)
         strsep(&rest, ":");
     if (rest)
         buffer_append(out, rest, strcspn(rest, ":\n"));

@@ -53,14 +53,17 @@ int subprocess_shell_status(int wait_status);
 int subprocess_capture(const struct subprocess *subprocess, int64_t timeout_ms, struct buffer *out,
                        struct error *error);
 
-/* Appends the program's standard output to `out`; nothing if it can't be started. argv[0] is looked
- * for in /usr/bin and then along PATH. A program that still runs after `limit_ms` is killed. */
-void capture_output(char *const *argv, int64_t limit_ms, struct buffer *out);
+/* subprocess_capture for a system tool such as getent or scontrol, which is looked for in /usr/bin
+ * and then along PATH. Its stdin and stderr are /dev/null. Nothing is appended if it can't start.
+ */
+void capture_output(char *const *argv, int64_t timeout_ms, struct buffer *out);
 
+/* The positions of fields in a passwd entry. */
 enum account_field {
     ACCOUNT_NAME = 0,
     ACCOUNT_HOME = 5,
 };
 
-/* Appends a field of the user's passwd entry, or nothing. `user` is NULL for this process's. */
+/* Appends a field of the user's passwd entry, or nothing if there is none. `user` is NULL for this
+ * process's user. It runs getent, since a static program can't load the name service's modules. */
 void capture_account(const char *user, enum account_field field, struct buffer *out);

@@ -11,6 +11,7 @@ struct table {
     size_t count;
 };
 
+/* Returns the value, or NULL if the key is absent. */
 void *table_get(const struct table *table, const char *key);
 /* Makes room for this many entries in all. Returns -1 when memory runs out. */
 int table_reserve(struct table *table, size_t count);
@@ -18,11 +19,13 @@ int table_reserve(struct table *table, size_t count);
 int table_put(struct table *table, const char *key, void *value);
 /* Returns the value that was there, or NULL. */
 void *table_remove(struct table *table, const char *key);
-/* Each value in no particular order, then NULL. Start *cursor at 0, and change nothing between. */
+/* Returns each value in no particular order, and then NULL. Start *cursor at 0, and don't change
+ * the table between calls. */
 void *table_next(const struct table *table, size_t *cursor);
+/* Frees the table's own memory, but no key or value. */
 void table_release(struct table *table);
 
 /* The table's hash. It is the same on every host, and is not cryptographic. */
 uint64_t table_hash(const char *key);
-/* The hash of several texts in order. Start with 0. */
+/* Adds one more text to a hash of several. Start with a hash of 0. */
 uint64_t table_hash_more(uint64_t hash, const char *key);

@@ -1,3 +1,4 @@
+/* Numbers are read by hand because strtol accepts signs and leading blanks. */
 #include "proto/util/text.h"
 
 #include <ctype.h>
@@ -7,6 +8,15 @@
 #include <sys/param.h>
 
 #define WHITE_SPACE " \t\n\v\f\r"
+
+enum {
+    MAX_SUGGESTION_LENGTH = sizeof((struct suggestion *)0)->word - 1,
+    /* A suggestion may differ by one edit for every three characters, and by three at most. */
+    CHARACTERS_PER_EDIT = 3,
+    MAX_EDITS = 3,
+    /* From this length on, the typed word also suggests any candidate that starts with it. */
+    MIN_ABBREVIATION_LENGTH = 4,
+};
 
 static const char hex_digits[] = "0123456789abcdef";
 
@@ -42,22 +52,24 @@ bool text_copy(char *into, size_t size, const char *text)
 char *text_trim(char *text)
 {
     text += strspn(text, WHITE_SPACE);
-    for (char *end = text + strlen(text); end > text && strchr(WHITE_SPACE, end[-1]);)
+    char *end = text + strlen(text);
+    while (end > text && strchr(WHITE_SPACE, end[-1]))
         *--end = '\0';
     return text;
 }
 
+/* Moves *text past the digits. Returns -1 if there are none, or if they come to more than `max`. */
 static int64_t read_digits(const char **text, int64_t max)
 {
-    int64_t number = -1;
+    const char *start = *text;
+    int64_t number = 0;
     for (; **text >= '0' && **text <= '9'; ++*text) {
         int digit = **text - '0';
-        number = number < 0 ? 0 : number;
         if (digit > max || number > (max - digit) / 10)
             return -1;
         number = number * 10 + digit;
     }
-    return number;
+    return *text == start ? -1 : number;
 }
 
 int64_t text_number(const char *text, int64_t max)
@@ -68,25 +80,47 @@ int64_t text_number(const char *text, int64_t max)
     return *text ? -1 : number;
 }
 
+/* Returns 0 for a character that is no unit. */
+static int64_t seconds_in_unit(char unit)
+{
+    switch (unit) {
+    case 's':
+        return 1;
+    case 'm':
+        return 60;
+    case 'h':
+        return 60 * 60;
+    case 'd':
+        return 24 * 60 * 60;
+    default:
+        return 0;
+    }
+}
+
 int64_t text_duration(const char *text)
 {
-    static const char units[] = "smhd";
-    static const int64_t seconds[] = {1, 60, 3600, 86400};
-    int64_t total = text_number(text, INT32_MAX);
-    if (total >= 0 || !*text)
-        return total;
-    for (total = 0; *text && total <= INT32_MAX; text++) {
+    if (!*text)
+        return -1;
+    int64_t bare_seconds = text_number(text, INT32_MAX);
+    if (bare_seconds >= 0)
+        return bare_seconds;
+
+    int64_t total = 0;
+    for (; *text; text++) {
         int64_t count = read_digits(&text, INT32_MAX);
-        const char *unit = *text ? strchr(units, *text) : NULL;
-        if (count < 0 || !unit)
+        int64_t unit = seconds_in_unit(*text);
+        if (count < 0 || unit == 0)
             return -1;
-        total += count * seconds[unit - units];
+        total += count * unit;
+        if (total > INT32_MAX)
+            return -1;
     }
-    return total <= INT32_MAX ? total : -1;
+    return total;
 }
 
 int text_shell_quote(struct buffer *out, const char *word)
 {
+    /* zsh expands a word that starts with "=". */
     if (*word && *word != '=' && !word[strspn(word, TEXT_ALPHANUMERIC "-./_+,:=@")])
         return buffer_add_text(out, word);
     buffer_add_char(out, '\'');
@@ -112,45 +146,54 @@ int text_escape(struct buffer *out, const char *text)
     }
 }
 
+/* Returns -1 for anything but a digit that text_escape writes. */
+static int hex_value(char digit)
+{
+    const char *found = memchr(hex_digits, digit, sizeof hex_digits - 1);
+    return found ? (int)(found - hex_digits) : -1;
+}
+
 int text_unescape(struct buffer *out, const char *escaped, size_t length)
 {
     for (size_t i = 0; i < length; i++) {
         char byte = escaped[i];
         if (byte == '_') {
-            const char *high = i + 2 < length ? memchr(hex_digits, escaped[i + 1], 16) : NULL;
-            const char *low = high ? memchr(hex_digits, escaped[i + 2], 16) : NULL;
-            if (!low)
+            if (i + 2 >= length)
                 return -1;
-            byte = (char)((high - hex_digits) << 4 | (low - hex_digits));
+            int high = hex_value(escaped[i + 1]);
+            int low = hex_value(escaped[i + 2]);
+            if (high < 0 || low < 0)
+                return -1;
+            byte = (char)(high << 4 | low);
             i += 2;
         }
-        if (!byte || buffer_add_char(out, byte) < 0)
+        if (byte == '\0')
+            return -1;
+        if (buffer_add_char(out, byte) < 0)
             return -1;
     }
     return out->failed ? -1 : 0;
 }
 
-enum {
-    LONGEST = sizeof((struct suggestion *)0)->word - 1
-};
-
-static bool alike(char a, char b)
+static bool same_letter(char a, char b)
 {
     return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
-/* Edits that turn one into the other. Swapping two neighbours is one edit; case is free. */
-static size_t distance(const char *a, size_t a_length, const char *b, size_t b_length)
+/* Counts the edits that turn one word into the other. Swapping two neighbours is one edit, and a
+ * change of case is none. */
+static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length)
 {
-    unsigned char cost[LONGEST + 1][LONGEST + 1] = {{0}};
+    unsigned char cost[MAX_SUGGESTION_LENGTH + 1][MAX_SUGGESTION_LENGTH + 1] = {{0}};
     for (size_t i = 0; i <= a_length; i++) {
         for (size_t j = 0; j <= b_length; j++) {
             int best = (int)(i + j);
             if (i && j) {
                 best = MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
-                best = MIN(best, cost[i - 1][j - 1] + !alike(a[i - 1], b[j - 1]));
+                best = MIN(best, cost[i - 1][j - 1] + !same_letter(a[i - 1], b[j - 1]));
             }
-            if (i > 1 && j > 1 && alike(a[i - 1], b[j - 2]) && alike(a[i - 2], b[j - 1]))
+            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
+                same_letter(a[i - 2], b[j - 1]))
                 best = MIN(best, cost[i - 2][j - 2] + 1);
             cost[i][j] = (unsigned char)best;
         }
@@ -160,14 +203,17 @@ static size_t distance(const char *a, size_t a_length, const char *b, size_t b_l
 
 void suggest_offer(struct suggestion *suggestion, const char *candidate)
 {
-    size_t typed_length = strnlen(suggestion->typed, LONGEST + 1);
-    size_t length = strnlen(candidate, LONGEST + 1);
-    if (typed_length > LONGEST || length > LONGEST)
+    size_t typed_length = strnlen(suggestion->typed, MAX_SUGGESTION_LENGTH + 1);
+    size_t length = strnlen(candidate, MAX_SUGGESTION_LENGTH + 1);
+    if (typed_length > MAX_SUGGESTION_LENGTH || length > MAX_SUGGESTION_LENGTH)
         return;
-    size_t edits = distance(suggestion->typed, typed_length, candidate, length);
-    bool near = edits <= MIN(3, MAX(typed_length, length) / 3) ||
-                (typed_length > 3 && strncmp(suggestion->typed, candidate, typed_length) == 0);
-    if (!near || (*suggestion->word && edits >= suggestion->distance))
+    size_t edits = edit_distance(suggestion->typed, typed_length, candidate, length);
+    size_t allowed_edits = MIN(MAX_EDITS, MAX(typed_length, length) / CHARACTERS_PER_EDIT);
+    bool abbreviates =
+        typed_length >= MIN_ABBREVIATION_LENGTH && text_after(candidate, suggestion->typed);
+    if (edits > allowed_edits && !abbreviates)
+        return;
+    if (*suggestion->word && edits >= suggestion->distance)
         return;
     suggestion->distance = edits;
     memcpy(suggestion->word, candidate, length + 1);

@@ -1,3 +1,6 @@
+/* UTF-16 is decoded here and not by iconv. glibc keeps that converter in a module, and a static
+ * program such as rankenv can load it only together with the libc.so that it was built against,
+ * which another node or a container need not have. The built-in UCS-2 has no surrogate pairs. */
 #include "proto/util/textfile.h"
 
 #include <errno.h>
@@ -9,12 +12,25 @@
 #include "proto/util/text.h"
 
 #define UTF8_BOM "\xef\xbb\xbf"
+#define UTF16_LITTLE_ENDIAN_BOM "\xff\xfe"
+#define UTF16_BIG_ENDIAN_BOM "\xfe\xff"
 #define DOS_END_OF_FILE '\x1a'
+
+/* UTF-16 writes a character from U+10000 up as a high and a low surrogate, with ten bits in each.
+ */
+enum {
+    HIGH_SURROGATE = 0xd800,
+    LOW_SURROGATE = 0xdc00,
+    SURROGATE_BITS = 10,
+    SURROGATE_MASK = (1 << SURROGATE_BITS) - 1,
+    FIRST_PAIRED_CHARACTER = 0x10000,
+};
 
 int textfile_load(const char *path, struct buffer *into, struct error *error)
 {
     bool piped = strcmp(path, "-") == 0;
-    if ((piped ? io_read_all(STDIN_FILENO, into) : io_read_file(path, into)) == 0)
+    int result = piped ? io_read_all(STDIN_FILENO, into) : io_read_file(path, into);
+    if (result == 0)
         return 0;
     const char *name = piped ? "standard input" : path;
     if (errno == EFBIG)
@@ -22,49 +38,73 @@ int textfile_load(const char *path, struct buffer *into, struct error *error)
     return error_set(error, "can't read %s: %s", name, strerror(errno));
 }
 
+/* The first byte says how many follow, and each of those holds six bits. */
 static void add_utf8(struct buffer *out, uint32_t code)
 {
-    static const unsigned char lead[] = {0, 0xc0, 0xe0, 0xf0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    buffer_add_char(out, (char)(lead[more] | code >> 6 * more));
-    while (more-- > 0)
-        buffer_add_char(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
+    static const unsigned char first_byte[] = {0, 0xc0, 0xe0, 0xf0};
+    int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    buffer_add_char(out, (char)(first_byte[following] | code >> 6 * following));
+    for (int i = following - 1; i >= 0; i--)
+        buffer_add_char(out, (char)(0x80 | (code >> 6 * i & 0x3f)));
 }
 
-/* iconv would do, but loads modules that minimal systems lack. Stops at what is not UTF-16. */
+static bool has_bom(const void *data, size_t size, const char *bom)
+{
+    return size >= strlen(bom) && memcmp(data, bom, strlen(bom)) == 0;
+}
+
+/* `data` starts with its byte order mark. Stops and returns false at anything that isn't UTF-16. */
 static bool add_utf16(struct buffer *out, const unsigned char *data, size_t size)
 {
-    size_t high = data[0] == 0xff;
-    uint32_t pending = 0;
+    bool big_endian = has_bom(data, size, UTF16_BIG_ENDIAN_BOM);
+    uint32_t high = 0; /* a high surrogate that awaits its low one */
     for (size_t i = 2; i + 1 < size; i += 2) {
-        uint32_t unit = (uint32_t)data[i + high] << 8 | data[i + 1 - high];
-        if ((unit >> 10 == 0x37) != (pending != 0))
+        uint32_t unit = big_endian ? data[i] << 8 | data[i + 1] : data[i + 1] << 8 | data[i];
+        uint32_t kind = unit & ~(uint32_t)SURROGATE_MASK;
+        if (high) {
+            if (kind != LOW_SURROGATE)
+                return false;
+            uint32_t offset = (high & SURROGATE_MASK) << SURROGATE_BITS | (unit & SURROGATE_MASK);
+            add_utf8(out, FIRST_PAIRED_CHARACTER + offset);
+            high = 0;
+        } else if (kind == HIGH_SURROGATE) {
+            high = unit;
+        } else if (kind == LOW_SURROGATE) {
             return false;
-        if (unit >> 10 == 0x36) {
-            pending = unit;
-            continue;
+        } else {
+            add_utf8(out, unit);
         }
-        add_utf8(out, pending ? 0x10000 + ((pending & 0x3ff) << 10 | (unit & 0x3ff)) : unit);
-        pending = 0;
     }
-    return size % 2 == 0 && !pending;
+    return size % 2 == 0 && !high;
 }
 
-/* Works in place from `start` up to a NUL, and returns the line that it stopped on. */
+/* `text` starts with a CR. A CRLF that went through a second conversion has two CRs. */
+static size_t line_end_length(const char *text)
+{
+    if (text[1] == '\n')
+        return 2;
+    if (text[1] == '\r' && text[2] == '\n')
+        return 3;
+    return 1;
+}
+
+/* Works in place from `start` up to the first NUL, and returns the line that it stopped on. */
 static size_t unify_line_ends(struct buffer *text, size_t start, bool *met_nul)
 {
     size_t line = 1;
     char *out = text->data + start;
     const char *in = out;
-    for (; *in; in++) {
-        if (*in == '\r') {
-            /* CRLF that went through a second conversion has two CRs. */
-            in += in[1] == '\n' ? 1 : in[1] == '\r' && in[2] == '\n' ? 2 : 0;
-            *out = '\n';
+    while (*in) {
+        char byte = *in;
+        if (byte == '\r') {
+            in += line_end_length(in);
+            byte = '\n';
         } else {
-            *out = *in;
+            in++;
         }
-        line += *out++ == '\n';
+        *out++ = byte;
+        if (byte == '\n')
+            line++;
     }
     *met_nul = in != text->data + text->size;
     if (out > text->data + start && out[-1] == DOS_END_OF_FILE)
@@ -77,30 +117,39 @@ int textfile_decode(const char *file, const void *data, size_t size, struct buff
                     struct error *error)
 {
     size_t start = out->size;
-    bool whole = true;
-    if (size >= 2 && (memcmp(data, "\xff\xfe", 2) == 0 || memcmp(data, "\xfe\xff", 2) == 0))
-        whole = add_utf16(out, data, size);
-    else if (size >= 3 && memcmp(data, UTF8_BOM, 3) == 0)
-        buffer_append(out, (const char *)data + 3, size - 3);
+    bool well_formed = true;
+    if (has_bom(data, size, UTF16_LITTLE_ENDIAN_BOM) || has_bom(data, size, UTF16_BIG_ENDIAN_BOM))
+        well_formed = add_utf16(out, data, size);
+    else if (has_bom(data, size, UTF8_BOM))
+        buffer_append(out, (const char *)data + strlen(UTF8_BOM), size - strlen(UTF8_BOM));
     else
         buffer_append(out, data, size);
+    /* This reports any failure above, and gives an empty buffer its NUL. */
     if (!buffer_extend(out, 0))
         return error_no_memory(error);
 
     bool met_nul;
     size_t line = unify_line_ends(out, start, &met_nul);
-    if (met_nul)
-        return error_set(error, "%s:%zu: a NUL byte, so this is not plain text; save it as UTF-8",
-                         file, line);
-    if (!whole)
-        return error_set(error, "%s:%zu: broken UTF-16; save the file as UTF-8", file, line);
+    if (met_nul) {
+        error_set(error, "%s:%zu: a NUL byte, so this is not plain text", file, line);
+        return error_set_hint(error, "save it as UTF-8");
+    }
+    if (!well_formed) {
+        error_set(error, "%s:%zu: broken UTF-16", file, line);
+        return error_set_hint(error, "save the file as UTF-8");
+    }
     return 0;
 }
 
 size_t textfile_blank(const char *text)
 {
-    static const char *const unseen[] = {"\xc2\xa0", "\xe2\x80\x8b", "\xe2\x80\xaf", "\xe3\x80\x80",
-                                         UTF8_BOM};
+    static const char *const unseen[] = {
+        "\xc2\xa0",     /* no-break space */
+        "\xe2\x80\x8b", /* zero-width space */
+        "\xe2\x80\xaf", /* narrow no-break space */
+        "\xe3\x80\x80", /* ideographic space */
+        UTF8_BOM,
+    };
     if ((unsigned char)*text < 0x80)
         return *text == ' ' || *text == '\t' || *text == '\f';
     for (size_t i = 0; i < COUNT_OF(unseen); i++)
@@ -112,7 +161,10 @@ size_t textfile_blank(const char *text)
 size_t textfile_blanks(const char *text)
 {
     size_t length = 0;
-    for (size_t blank; (blank = textfile_blank(text + length));)
+    for (;;) {
+        size_t blank = textfile_blank(text + length);
+        if (blank == 0)
+            return length;
         length += blank;
-    return length;
+    }
 }

@@ -1,19 +1,23 @@
-/* Text as editors save it, made plain for a parser. */
+/* Reads text files as editors save them, with byte order marks, UTF-16 or DOS line ends, and turns
+ * them into plain text for a parser. */
 #pragma once
 
 #include "proto/util/buffer.h"
 #include "proto/util/error.h"
 
-/* Reads a file, or standard input for "-". The buffer's cap, in whole MiB, is the limit. */
+/* Appends the bytes of a file, or of standard input for "-". The buffer's cap is the limit, and
+ * should be a whole number of MiB for the message's sake. Returns 0 or -1. */
 int textfile_load(const char *path, struct buffer *into, struct error *error);
 
-/* Appends the text without its BOM, with UTF-16 turned into UTF-8 and each line ended by "\n".
- * Other bytes stay as they are, but a NUL is an error. `file` is for messages. */
+/* Appends the text without its byte order mark, with UTF-16 turned into UTF-8 and every kind of
+ * line end into "\n". Other bytes stay as they are, but a NUL is an error. `file` is for messages.
+ * Returns 0 or -1. */
 int textfile_decode(const char *file, const void *data, size_t size, struct buffer *out,
                     struct error *error);
 
-/* The bytes of the blank at `text`, or 0. No-break and zero-width spaces count: they come along
- * unseen with text that is copied from a web page. */
+/* Returns the length in bytes of the blank at `text`, or 0 if there is none. No-break and
+ * zero-width spaces count, since they come along unseen with text that is copied from a web page.
+ */
 size_t textfile_blank(const char *text);
-/* The bytes of all the blanks at `text`. */
+/* The same for a whole run of blanks. */
 size_t textfile_blanks(const char *text);

@@ -1,6 +1,9 @@
+/* Messages are unpacked into an arena, so nothing is freed piece by piece, and the arena's cap
+ * bounds what a peer can make us allocate. */
 #include "proto/wire/frame.h"
 
-/* A few bytes on the wire can stand for a large struct, so unpacking has a budget. */
+/* A few bytes on the wire can stand for a large struct, so unpacking has a budget: a base, plus a
+ * multiple of the packed size up to a maximum. An arena that has a cap of its own keeps that. */
 enum {
     UNPACK_BASE = 64 * 1024,
     UNPACK_FACTOR = 32,
@@ -25,11 +28,10 @@ int frame_read_header(const uint8_t *header, size_t have, size_t max, size_t *si
     if (have < FRAME_HEADER_SIZE)
         return 0;
     int version = header[2] << 8 | header[3];
-    if (version != WIRE_VERSION)
-        return error_set(error,
-                         "protocol version %d met version %d; install the same rankenv on both "
-                         "nodes",
-                         version, WIRE_VERSION);
+    if (version != WIRE_VERSION) {
+        error_set(error, "protocol version %d met version %d", version, WIRE_VERSION);
+        return error_set_hint(error, "install the same rankenv on both nodes");
+    }
     *size = 0;
     for (int i = 4; i < FRAME_HEADER_SIZE; i++)
         *size = *size << 8 | header[i];
@@ -52,12 +54,12 @@ int frame_pack(const ProtobufCMessage *message, struct buffer *out, struct error
     return 0;
 }
 
-static void *allocate(void *arena, size_t size)
+static void *allocate_in_arena(void *arena, size_t size)
 {
     return arena_alloc(arena, size);
 }
 
-static void keep(void *arena, void *piece)
+static void free_nothing(void *arena, void *piece)
 {
 }
 
@@ -68,7 +70,8 @@ void *frame_unpack(const ProtobufCMessageDescriptor *type, const void *data, siz
     size_t budget = size < UNPACK_MAX / UNPACK_FACTOR ? size * UNPACK_FACTOR : UNPACK_MAX;
     if (!cap)
         arena->cap = arena->total + UNPACK_BASE + budget;
-    ProtobufCAllocator allocator = {.alloc = allocate, .free = keep, .allocator_data = arena};
+    ProtobufCAllocator allocator = {
+        .alloc = allocate_in_arena, .free = free_nothing, .allocator_data = arena};
     ProtobufCMessage *message = protobuf_c_message_unpack(type, &allocator, size, data);
     arena->cap = cap;
     if (!message)
@@ -81,8 +84,9 @@ void *frame_read(const ProtobufCMessageDescriptor *type, const void *data, size_
 {
     struct error error;
     size_t size = 0;
-    if (frame_read_header(data, have, FRAME_MAX_BYTES, &size, &error) <= 0 ||
-        size > have - FRAME_HEADER_SIZE)
+    if (frame_read_header(data, have, FRAME_MAX_BYTES, &size, &error) <= 0)
+        return NULL;
+    if (size > have - FRAME_HEADER_SIZE)
         return NULL;
     *used = FRAME_HEADER_SIZE + size;
     return frame_unpack(type, (const uint8_t *)data + FRAME_HEADER_SIZE, size, arena, &error);

@@ -14,20 +14,22 @@ enum {
     FRAME_MAX_BYTES = 18 * 1024 * 1024, /* the largest map, and room around it */
 };
 
+/* `size` is that of the message that follows. */
 void frame_write_header(uint8_t header[FRAME_HEADER_SIZE], size_t size);
 /* Gives the length that follows. `have` may be less than a header: what is there is checked, so
  * that garbage is refused at its first byte. Returns 1 for a whole header, 0 for part, or -1. */
 int frame_read_header(const uint8_t *header, size_t have, size_t max, size_t *size,
                       struct error *error);
 
-/* Appends a whole frame. */
+/* Appends a whole frame. Returns 0 or -1. */
 int frame_pack(const ProtobufCMessage *message, struct buffer *out, struct error *error);
-/* Reads what follows a header. The message lives in the arena, and has no pointer into `data`. */
+/* Reads what follows a header. Returns the message, which lives in the arena and has no pointer
+ * into `data`, or NULL. */
 void *frame_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
                    struct arena *arena, struct error *error);
-/* Reads the frame at the start of `data`, and gives its size with the header. NULL unless it is
- * whole and sound. */
+/* Reads the frame at the start of `data` into the arena. *used gets its size with the header.
+ * Returns NULL if it is incomplete or malformed. */
 void *frame_read(const ProtobufCMessageDescriptor *type, const void *data, size_t have,
                  size_t *used, struct arena *arena);
-/* A deep copy in the arena, or NULL. */
+/* Returns a deep copy in the arena, or NULL. */
 void *frame_copy(const ProtobufCMessage *message, struct arena *arena);

@@ -1,3 +1,6 @@
+/* A private daemon's socket is @rankenv/VERSION/KIND/UID/SCOPE/CHOICE. A port is reserved by
+ * binding
+ * @rankenv-port/PORT, so the reservation ends with its process. */
 #include "proto/wire/local.h"
 
 #include <errno.h>
@@ -17,20 +20,32 @@
 
 #define NAME_START "rankenv/%d/%s/%u/"
 
+enum {
+    /* Ports are picked at random from here up to the kernel's first ephemeral port. */
+    MIN_PORT = 10000,
+    /* If that leaves fewer ports than this, Linux's default first ephemeral port is assumed. */
+    MIN_PORT_COUNT = 2000,
+    DEFAULT_FIRST_EPHEMERAL_PORT = 32768,
+    MAX_PORT_ATTEMPTS = 200,
+};
+
 struct local_address local_address(enum daemon_kind kind, uint64_t scope, int choice)
 {
     struct local_address local = {.address.sun_family = AF_UNIX};
     char *path = local.address.sun_path;
     size_t room = sizeof local.address.sun_path - 1;
-    int length = kind == DAEMON_SITE
-                     ? snprintf(path, room, SITE_SOCKET)
-                     : snprintf(path + 1, room, NAME_START "%" PRIu64 "/%d", WIRE_VERSION,
-                                kind == DAEMON_HOME ? "home" : "cache", geteuid(), scope, choice);
+    int length;
+    if (kind == DAEMON_SITE)
+        length = snprintf(path, room, SITE_SOCKET);
+    else
+        length = snprintf(path + 1, room, NAME_START "%" PRIu64 "/%d", WIRE_VERSION,
+                          kind == DAEMON_HOME ? "home" : "cache", geteuid(), scope, choice);
+    /* A path has a NUL after it, and an abstract name has one before it. */
     local.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return local;
 }
 
-bool local_is_home(const char *name, uint64_t *scope)
+bool local_parse_home_name(const char *name, uint64_t *scope)
 {
     char start[64];
     char digits[24];
@@ -65,19 +80,15 @@ void key_path_in(const char *home, char path[PATH_MAX])
     snprintf(path, PATH_MAX, "%s/.rankenv.key", home ? home : "");
 }
 
-enum {
-    LOWEST_PORT = 10000,
-    NARROWEST_RANGE = 2000,
-    ATTEMPTS = 200,
-};
-
 static long first_ephemeral_port(void)
 {
     struct buffer range = {.cap = 64};
     io_read_file("/proc/sys/net/ipv4/ip_local_port_range", &range);
     long first = strtol(buffer_text(&range), NULL, 10);
     buffer_release(&range);
-    return first >= LOWEST_PORT + NARROWEST_RANGE && first <= UINT16_MAX ? first : 32768;
+    if (first < MIN_PORT + MIN_PORT_COUNT || first > UINT16_MAX)
+        return DEFAULT_FIRST_EPHEMERAL_PORT;
+    return first;
 }
 
 static int bound_socket(int family, const void *address, socklen_t size)
@@ -92,7 +103,7 @@ static int bound_socket(int family, const void *address, socklen_t size)
     return fd;
 }
 
-static bool is_free(uint16_t port)
+static bool is_port_free(uint16_t port)
 {
     struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port)};
     struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)};
@@ -102,7 +113,7 @@ static bool is_free(uint16_t port)
     close(fd);
     fd = bound_socket(AF_INET6, &v6, sizeof v6);
     if (fd < 0)
-        return errno != EADDRINUSE;
+        return errno != EADDRINUSE; /* the node may have no IPv6 */
     close(fd);
     return true;
 }
@@ -110,17 +121,20 @@ static bool is_free(uint16_t port)
 int port_reserve(int *lock, struct error *error)
 {
     long end = first_ephemeral_port();
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        uint32_t chance;
-        if (io_random(&chance, sizeof chance) < 0)
+    *lock = -1;
+    for (int attempt = 0; attempt < MAX_PORT_ATTEMPTS; attempt++) {
+        uint32_t random_bits;
+        if (io_random(&random_bits, sizeof random_bits) < 0)
             break;
-        uint16_t port = (uint16_t)(LOWEST_PORT + chance % (end - LOWEST_PORT));
+        uint16_t port = (uint16_t)(MIN_PORT + random_bits % (end - MIN_PORT));
         struct sockaddr_un name = {.sun_family = AF_UNIX};
         snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "rankenv-port/%u", port);
-        *lock = is_free(port) ? bound_socket(AF_UNIX, &name, sizeof name) : -1;
+        if (!is_port_free(port))
+            continue;
+        *lock = bound_socket(AF_UNIX, &name, sizeof name);
         if (*lock >= 0)
             return port;
     }
-    return error_set(error, "found no free TCP port between %d and %ld (%s)", LOWEST_PORT, end - 1,
+    return error_set(error, "found no free TCP port between %d and %ld (%s)", MIN_PORT, end - 1,
                      strerror(errno));
 }

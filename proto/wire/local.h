@@ -1,5 +1,8 @@
-/* Where the daemons of this node listen. Private ones use abstract sockets, which leave no file
- * behind and which only one process can bind. */
+/* The names by which rankenv's programs find each other on one node: the daemons' sockets, the key
+ * file, the host's name and reserved TCP ports.
+ *
+ * Private daemons use abstract sockets, which leave no file behind and which only one process can
+ * bind. */
 #pragma once
 
 #include <limits.h>
@@ -38,19 +41,22 @@ struct local_address {
 /* `choice` is below LOCAL_NAMES. The site daemon has one name, whatever the scope and choice. */
 struct local_address local_address(enum daemon_kind kind, uint64_t scope, int choice);
 
-/* Whether `name`, as /proc/net/unix prints it, is that of a home daemon of this user. */
-bool local_is_home(const char *name, uint64_t *scope);
+/* Whether `name`, as /proc/net/unix prints it, is that of a home daemon of this user. If so, *scope
+ * gets that daemon's scope. */
+bool local_parse_home_name(const char *name, uint64_t *scope);
 
-/* The kernel's word on who is at the other end. Returns -1 if it has none. */
+/* Asks the kernel who is at the other end of a Unix socket. Returns 0 or -1. */
 int local_peer(int fd, struct ucred *peer);
 
+/* Gives this node's host name, or "localhost" if it has none. */
 void local_host(char host[HOST_SIZE]);
 
-/* `home` is that of the user's account, or NULL if there is no such entry. It comes before $HOME,
- * which a launcher may set differently on each node. */
+/* Gives the path of the key file that a user's daemons share. `home` is the home folder in the
+ * user's passwd entry, or NULL if there is no entry. It is preferred to $HOME, which a launcher may
+ * set differently on each node. */
 void key_path_in(const char *home, char path[PATH_MAX]);
 
-/* Returns a port that nothing on this node uses, or -1. It is left unbound, and lies outside the
- * range that the kernel gives to connections. While *lock stays open, no other call on this node
- * returns the same one, whoever makes it. */
+/* Returns a TCP port that nothing on this node uses, or -1. The port is left unbound, and lies
+ * outside the range that the kernel gives to connections. *lock gets a descriptor for the caller to
+ * close. Until then no other call on this node returns the same port, whichever user makes it. */
 int port_reserve(int *lock, struct error *error);

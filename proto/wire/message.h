@@ -1,11 +1,12 @@
-/* The wire schema, and a short way to write one of its messages. */
+/* The messages of wire.proto, short ways to write them, and the rules of the protocol that both
+ * ends must compute alike. */
 #pragma once
 
 #include "proto/util/buffer.h"
 #include "proto/wire/wire.pb-c.h"
 
-/* MESSAGE(PULL, pull, &request) is a pointer to a Wire__Message, good until the end of the block.
- */
+/* MESSAGE(PULL, pull, &request) is a pointer to a Wire__Message. It borrows the body, and is valid
+ * until the end of the block. */
 #define MESSAGE(KIND, field, body)                                                                 \
     (&(Wire__Message){.base = PROTOBUF_C_MESSAGE_INIT(&wire__message__descriptor),                 \
                       .body_case = WIRE__MESSAGE__BODY_##KIND,                                     \
@@ -27,28 +28,36 @@ enum {
     WIRE_MAX_REASON_LENGTH = 1024,
     /* A daemon answers an Await within this time, with "pending" if it must. */
     WIRE_AWAIT_MS = 2000,
+    /* The parts of wire_timeout_ms. */
+    WIRE_BASE_TIMEOUT_MS = 6000,
+    WIRE_TIMEOUT_PER_RANK_MS = 10,
+    WIRE_MAX_EXTRA_TIMEOUT_MS = 240000,
+    ROUTE_DEFAULT_FANOUT = 32,
 };
 
-/* How long the way to a map's daemon may stay silent before it counts as cut. A large launch gets
- * longer, because its nodes queue there. */
+/* How long to wait for a map's daemon before it counts as unreachable. A large launch gets longer,
+ * because its nodes queue there. `launch_size` is 0 if there is no launch or it has no size. */
 static inline int64_t wire_timeout_ms(uint32_t launch_size)
 {
-    return 6000 + (launch_size < 24000 ? (int64_t)launch_size * 10 : 240000);
+    int64_t extra = (int64_t)launch_size * WIRE_TIMEOUT_PER_RANK_MS;
+    if (extra > WIRE_MAX_EXTRA_TIMEOUT_MS)
+        extra = WIRE_MAX_EXTRA_TIMEOUT_MS;
+    return WIRE_BASE_TIMEOUT_MS + extra;
 }
 
-/* A view of the buffer, for a field of type bytes. */
+/* Returns a field of type bytes that borrows the buffer's data. */
 static inline ProtobufCBinaryData message_bytes(const struct buffer *buffer)
 {
     return (ProtobufCBinaryData){.len = buffer->size, .data = (uint8_t *)buffer->data};
 }
 
-enum {
-    ROUTE_DEFAULT_FANOUT = 32,
-};
-
-/* The member that `self` asks. The root is its own parent. `fanout` is at least 2. */
+/* Returns the member that `self` pulls a map from, in the tree that daemons form for it. Members
+ * are numbered alike on every node, and `root` is the one that published the map, so building the
+ * tree takes no messages. The root is its own parent. `fanout` is at least 2. */
 static inline size_t route_parent(size_t self, size_t root, size_t members, size_t fanout)
 {
-    size_t place = (self + members - root) % members;
-    return place == 0 ? root : ((place - 1) / fanout + root) % members;
+    size_t position = (self + members - root) % members;
+    if (position == 0)
+        return root;
+    return ((position - 1) / fanout + root) % members;
 }

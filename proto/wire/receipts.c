@@ -1,3 +1,5 @@
+/* Two receipts merge if they agree in outcome, app, host index, group size and host, which together
+ * make the key of a hash table. */
 #include "proto/wire/receipts.h"
 
 #include <stdio.h>
@@ -8,8 +10,13 @@
 #include "proto/map/facts.h"
 #include "proto/map/map.h"
 
+enum {
+    KEY_NUMBERS_SIZE = 48, /* four 32-bit numbers, their spaces, and the NUL */
+    MERGED_TEXT_COUNT = 5,
+};
+
 struct merged {
-    Wire__Receipt receipt; /* first, so that the list can hold either */
+    Wire__Receipt receipt; /* first, so that a pointer to it is a pointer to the whole */
     struct buffer ranks;
     char text[]; /* the key, the host, the reason, the transport and the addresses */
 };
@@ -29,19 +36,28 @@ int receipts_check_launch(const Wire__Launch *launch, struct error *error)
     return 0;
 }
 
-static int check_receipt(const Wire__Receipt *receipt, uint32_t size, struct error *error)
+static bool is_well_formed(const Wire__Receipt *receipt, uint32_t launch_size, uint32_t rank_limit)
 {
-    if ((unsigned)receipt->outcome > WIRE__OUTCOME__CHOSE || !is_name(receipt->host) ||
-        strlen(receipt->reason) > WIRE_MAX_REASON_LENGTH || receipt->port > UINT16_MAX ||
-        strlen(receipt->transport) > WIRE_MAX_NAME_LENGTH || (size && receipt->app >= size))
-        return error_set(error, "a malformed receipt");
-    uint32_t end = size ? size : FACTS_MAX_RANKS;
-    if (receipt->group_size > end || strlen(receipt->addresses) >= PROBE_OFFER_SIZE)
+    if ((unsigned)receipt->outcome > WIRE__OUTCOME__CHOSE || receipt->port > UINT16_MAX)
+        return false;
+    if (launch_size && receipt->app >= launch_size)
+        return false;
+    if (receipt->group_size > rank_limit)
+        return false;
+    return is_name(receipt->host) && strlen(receipt->reason) <= WIRE_MAX_REASON_LENGTH &&
+           strlen(receipt->transport) <= WIRE_MAX_NAME_LENGTH &&
+           strlen(receipt->addresses) < PROBE_OFFER_SIZE;
+}
+
+static int check_receipt(const Wire__Receipt *receipt, uint32_t launch_size, struct error *error)
+{
+    uint32_t rank_limit = launch_size ? launch_size : FACTS_MAX_RANKS;
+    if (!is_well_formed(receipt, launch_size, rank_limit))
         return error_set(error, "a malformed receipt");
     for (size_t i = 0; i < receipt->n_ranks; i++)
-        if (receipt->ranks[i] >= end)
+        if (receipt->ranks[i] >= rank_limit)
             return error_set(error, "a receipt from rank %u, in a launch of at most %u",
-                             receipt->ranks[i], end);
+                             receipt->ranks[i], rank_limit);
     return 0;
 }
 
@@ -57,49 +73,57 @@ int receipts_check_report(const Wire__Report *report, struct error *error)
     return 0;
 }
 
-static char *place(char **next, const char *text)
+/* Returns the copy, and moves *next past its NUL. */
+static char *copy_text(char **next, const char *text)
 {
     char *start = *next;
     *next = stpcpy(start, text) + 1;
     return start;
 }
 
-static struct merged *create(struct receipts *receipts, const char *key, const Wire__Receipt *first)
+/* Adds a receipt that is like `first` but has no ranks yet. Returns NULL when memory runs out. */
+static struct merged *add_merged(struct receipts *receipts, const char *key,
+                                 const Wire__Receipt *first)
 {
     size_t size = sizeof(struct merged) + strlen(key) + strlen(first->host) +
-                  strlen(first->reason) + strlen(first->transport) + strlen(first->addresses) + 5;
+                  strlen(first->reason) + strlen(first->transport) + strlen(first->addresses) +
+                  MERGED_TEXT_COUNT;
     struct merged *merged = calloc(1, size);
     if (!merged)
         return NULL;
     char *next = merged->text;
-    place(&next, key);
+    copy_text(&next, key);
     wire__receipt__init(&merged->receipt);
     merged->receipt.outcome = first->outcome;
     merged->receipt.app = first->app;
     merged->receipt.host_index = first->host_index;
     merged->receipt.group_size = first->group_size;
-    merged->receipt.host = place(&next, first->host);
-    merged->receipt.reason = place(&next, first->reason);
-    merged->receipt.transport = place(&next, first->transport);
-    merged->receipt.addresses = place(&next, first->addresses);
+    merged->receipt.host = copy_text(&next, first->host);
+    merged->receipt.reason = copy_text(&next, first->reason);
+    merged->receipt.transport = copy_text(&next, first->transport);
+    merged->receipt.addresses = copy_text(&next, first->addresses);
     if (buffer_append(&receipts->list, &merged, sizeof(struct merged *)) < 0) {
         free(merged);
         return NULL;
     }
     receipts->bytes += size;
-    return table_put(&receipts->by_key, merged->text, merged) == 0 ? merged : NULL;
+    if (table_put(&receipts->by_key, merged->text, merged) < 0)
+        return NULL; /* the list owns it by now */
+    return merged;
 }
 
 int receipts_add(struct receipts *receipts, const Wire__Receipt *receipt)
 {
-    char key[WIRE_MAX_NAME_LENGTH + 48];
+    char key[WIRE_MAX_NAME_LENGTH + KEY_NUMBERS_SIZE];
     snprintf(key, sizeof key, "%d %u %u %u %s", (int)receipt->outcome, receipt->app,
              receipt->host_index, receipt->group_size, receipt->host);
     struct merged *merged = table_get(&receipts->by_key, key);
     if (!merged)
-        merged = create(receipts, key, receipt);
+        merged = add_merged(receipts, key, receipt);
+    if (!merged)
+        return -1;
     size_t size = receipt->n_ranks * sizeof *receipt->ranks;
-    if (!merged || buffer_append(&merged->ranks, receipt->ranks, size) < 0)
+    if (buffer_append(&merged->ranks, receipt->ranks, size) < 0)
         return -1;
     merged->receipt.ranks = (void *)merged->ranks.data;
     merged->receipt.n_ranks += receipt->n_ranks;
@@ -131,5 +155,7 @@ void receipts_release(struct receipts *receipts)
 
 bool receipts_are_complete(uint32_t launch_size, uint32_t awaited, uint32_t took, uint32_t failed)
 {
-    return launch_size ? took >= launch_size : took > 0 && took >= awaited && !failed;
+    if (launch_size)
+        return took >= launch_size;
+    return took > 0 && took >= awaited && !failed;
 }

@@ -1,5 +1,6 @@
-/* Receipts of one launch, merged: one for each host and outcome, however many ranks reported. Each
- * daemon on the way up merges what waits for it into one report. A zeroed set is empty. */
+/* Checks the receipts that ranks send, and merges those of one launch into one for each host and
+ * outcome, however many ranks reported. Each daemon on the way to the publisher merges what it has
+ * queued into one report. A zeroed set is empty. */
 #pragma once
 
 #include "proto/util/buffer.h"
@@ -13,15 +14,18 @@ struct receipts {
     size_t bytes;       /* roughly, in memory */
 };
 
-/* Refuses what no rank would send, so that nothing after it need look. */
+/* These return -1 for anything that no rank would send, so later code can trust lengths and ranks.
+ */
 int receipts_check_launch(const Wire__Launch *launch, struct error *error);
 int receipts_check_report(const Wire__Report *report, struct error *error);
 
-/* Of failures on one host, the first reason is kept. Returns -1 when memory runs out. */
+/* Copies the receipt into the set. Of several failures on one host, the first one's reason is kept.
+ * Returns 0, or -1 when memory runs out. */
 int receipts_add(struct receipts *receipts, const Wire__Receipt *receipt);
-/* The list is good until the next change. */
+/* Returns the merged receipts, which the set owns. The list is valid until the set changes. */
 Wire__Receipt **receipts_list(const struct receipts *receipts, size_t *count);
 void receipts_release(struct receipts *receipts);
 
-/* Whether every rank took the map. Where the launcher gives no size: some did, and none failed. */
+/* Whether every rank took the map. If the launch has no size, that means that at least one did, at
+ * least as many as were awaited, and that none failed. */
 bool receipts_are_complete(uint32_t launch_size, uint32_t awaited, uint32_t took, uint32_t failed);

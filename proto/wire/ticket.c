@@ -1,3 +1,6 @@
+/* Fields are separated by "+". The hint and the host are escaped, and an IPv6 address has "-" for
+ * ":". Each parse_ function takes NULL for a field that is missing, and returns whether it is
+ * valid. */
 #include "proto/wire/ticket.h"
 
 #include <arpa/inet.h>
@@ -9,6 +12,7 @@
 #include "proto/util/text.h"
 
 #define TICKET_MARK "rk1+"
+#define TICKET_CHARACTERS TEXT_ALPHANUMERIC "-._+/"
 
 enum {
     MAX_OTHER_FIELDS_LENGTH = 64, /* of a ticket: all but its hint, host and addresses */
@@ -20,10 +24,11 @@ static bool is_hex(const char *text, size_t length)
     return strlen(text) == length && strspn(text, "0123456789abcdef") == length;
 }
 
-static void replace(char *text, char from, char to)
+static void replace_char(char *text, char from, char to)
 {
-    for (; (text = strchr(text, from)); text++)
-        *text = to;
+    for (; *text; text++)
+        if (*text == from)
+            *text = to;
 }
 
 bool contact_has_room(const struct contact *contact)
@@ -47,12 +52,12 @@ static void add_contact(struct buffer *out, const struct contact *contact)
     for (size_t i = 0; i < contact->address_count; i++) {
         char address[INET6_ADDRSTRLEN];
         text_copy(address, sizeof address, contact->addresses[i]);
-        replace(address, ':', '-');
+        replace_char(address, ':', '-');
         buffer_format(out, "+%s", address);
     }
 }
 
-static void finish(struct buffer *out, char text[TICKET_TEXT_SIZE])
+static void copy_and_release(struct buffer *out, char text[TICKET_TEXT_SIZE])
 {
     text_copy(text, TICKET_TEXT_SIZE, out->failed ? "" : buffer_text(out));
     buffer_release(out);
@@ -62,7 +67,7 @@ void contact_format(const struct contact *contact, char text[TICKET_TEXT_SIZE])
 {
     struct buffer out = {0};
     add_contact(&out, contact);
-    finish(&out, text);
+    copy_and_release(&out, text);
 }
 
 void ticket_format(const struct ticket *ticket, char text[TICKET_TEXT_SIZE])
@@ -70,73 +75,89 @@ void ticket_format(const struct ticket *ticket, char text[TICKET_TEXT_SIZE])
     struct buffer out = {0};
     buffer_format(&out, TICKET_MARK "%s+%" PRIu64 "+", ticket->id, ticket->scope);
     add_contact(&out, &ticket->origin);
-    finish(&out, text);
+    copy_and_release(&out, text);
 }
 
-static bool read_kind(const char *field, struct contact *contact)
+static bool parse_kind(const char *field, struct contact *contact)
 {
-    static const char *const orders[] = {"", "t", "x", "tx", "xt", NULL};
-    if (!field || (*field != 'p' && *field != 's') || !text_is_one_of(field + 1, orders))
+    static const char *const transport_orders[] = {"", "t", "x", "tx", "xt", NULL};
+    if (!field || (*field != 'p' && *field != 's'))
+        return false;
+    if (!text_is_one_of(field + 1, transport_orders))
         return false;
     contact->site = *field == 's';
     return text_copy(contact->transports, sizeof contact->transports, field + 1);
 }
 
-static bool read_auth(const char *field, struct contact *contact)
+static bool parse_auth(const char *field, struct contact *contact)
 {
     if (!field)
         return false;
-    contact->munge = *field == 'm';
-    field += contact->munge;
-    return !*field || (*field == 'k' && is_hex(field + 1, KEY_FINGERPRINT_LENGTH) &&
-                       text_copy(contact->key, sizeof contact->key, field + 1));
+    if (*field == 'm') {
+        contact->munge = true;
+        field++;
+    }
+    if (!*field)
+        return true;
+    if (*field != 'k' || !is_hex(field + 1, KEY_FINGERPRINT_LENGTH))
+        return false;
+    return text_copy(contact->key, sizeof contact->key, field + 1);
 }
 
-static bool read_text(const char *field, char *into, size_t size)
+static bool parse_escaped(const char *field, char *into, size_t size)
 {
+    if (!field)
+        return false;
     struct buffer plain = {0};
-    bool good = field && text_unescape(&plain, field, strlen(field)) == 0 &&
-                text_copy(into, size, buffer_text(&plain));
+    bool valid = false;
+    if (text_unescape(&plain, field, strlen(field)) == 0)
+        valid = text_copy(into, size, buffer_text(&plain));
     buffer_release(&plain);
-    return good;
+    return valid;
 }
 
-static bool read_address(char *field, struct contact *contact)
+static bool add_address(char *field, struct contact *contact)
 {
+    if (!contact_has_room(contact))
+        return false;
+    replace_char(field, '-', ':');
     struct in6_addr parsed;
-    replace(field, '-', ':');
-    return contact_has_room(contact) &&
-           inet_pton(strchr(field, ':') ? AF_INET6 : AF_INET, field, &parsed) == 1 &&
-           text_copy(contact->addresses[contact->address_count++], INET6_ADDRSTRLEN, field);
+    if (inet_pton(strchr(field, ':') ? AF_INET6 : AF_INET, field, &parsed) != 1)
+        return false;
+    return text_copy(contact->addresses[contact->address_count++], INET6_ADDRSTRLEN, field);
 }
 
-static bool read_contact(char *rest, struct contact *contact)
+static bool parse_contact_fields(char *rest, struct contact *contact)
 {
     *contact = (struct contact){0};
-    if (!read_kind(strsep(&rest, "+"), contact) || !read_auth(strsep(&rest, "+"), contact) ||
-        !read_text(strsep(&rest, "+"), contact->hint, sizeof contact->hint) ||
-        !read_text(strsep(&rest, "+"), contact->host, sizeof contact->host) || !*contact->host)
+    if (!parse_kind(strsep(&rest, "+"), contact))
+        return false;
+    if (!parse_auth(strsep(&rest, "+"), contact))
+        return false;
+    if (!parse_escaped(strsep(&rest, "+"), contact->hint, sizeof contact->hint))
+        return false;
+    if (!parse_escaped(strsep(&rest, "+"), contact->host, sizeof contact->host))
         return false;
     int64_t port = text_number(strsep(&rest, "+"), UINT16_MAX);
+    if (!*contact->host || port < 0)
+        return false;
     contact->port = (uint16_t)port;
     while (rest)
-        if (!read_address(strsep(&rest, "+"), contact))
+        if (!add_address(strsep(&rest, "+"), contact))
             return false;
-    return port >= 0;
+    return true;
 }
 
-/* A word that passes is safe to put into a command line as it is. */
+/* Fails unless the word fits, and is safe to put into a command line as it is. */
 static bool copy_word(char copy[TICKET_TEXT_SIZE], const char *text)
 {
-    return text_copy(copy, TICKET_TEXT_SIZE, text) &&
-           !text[strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-                              "0123456789-._+/")];
+    return text_copy(copy, TICKET_TEXT_SIZE, text) && !text[strspn(text, TICKET_CHARACTERS)];
 }
 
 int contact_parse(const char *text, struct contact *contact, struct error *error)
 {
     char copy[TICKET_TEXT_SIZE];
-    if (!copy_word(copy, text) || !read_contact(copy, contact))
+    if (!copy_word(copy, text) || !parse_contact_fields(copy, contact))
         return error_set(error, "'%.80s' is not a daemon's contact", text);
     return 0;
 }
@@ -144,7 +165,9 @@ int contact_parse(const char *text, struct contact *contact, struct error *error
 bool ticket_like(const char *text)
 {
     const char *version = text_after(text, "rk");
-    size_t digits = version ? strspn(version, "0123456789") : 0;
+    if (!version)
+        return false;
+    size_t digits = strspn(version, TEXT_DIGITS);
     return digits > 0 && version[digits] == '+';
 }
 
@@ -157,23 +180,33 @@ int ticket_new_id(char id[MAP_ID_LENGTH + 1], struct error *error)
     return 0;
 }
 
-static bool read_ticket(char *rest, struct ticket *ticket)
+static bool parse_ticket_fields(const char *fields, struct ticket *ticket)
 {
+    char copy[TICKET_TEXT_SIZE];
+    if (!fields || !copy_word(copy, fields))
+        return false;
+    char *rest = copy;
     const char *id = strsep(&rest, "+");
+    if (!is_hex(id, MAP_ID_LENGTH))
+        return false;
+    text_copy(ticket->id, sizeof ticket->id, id);
     int64_t scope = text_number(strsep(&rest, "+"), INT64_MAX);
+    if (scope < 0)
+        return false;
     ticket->scope = (uint64_t)scope;
-    return is_hex(id, MAP_ID_LENGTH) && text_copy(ticket->id, sizeof ticket->id, id) &&
-           scope >= 0 && read_contact(rest, &ticket->origin);
+    return parse_contact_fields(rest, &ticket->origin);
 }
 
 int ticket_parse(const char *text, struct ticket *ticket, struct error *error)
 {
-    char copy[TICKET_TEXT_SIZE];
     const char *fields = text_after(text, TICKET_MARK);
-    if (!fields && ticket_like(text))
-        return error_set(error, "the ticket is from a newer rankenv; install the same version on "
-                                "every node");
-    if (!fields || !copy_word(copy, fields) || !read_ticket(copy, ticket))
-        return error_set(error, "'%.80s' is not a ticket; rankenv list shows yours", text);
+    if (!fields && ticket_like(text)) {
+        error_set(error, "the ticket is from a newer rankenv");
+        return error_set_hint(error, "install the same version on every node");
+    }
+    if (!parse_ticket_fields(fields, ticket)) {
+        error_set(error, "'%.80s' is not a ticket", text);
+        return error_set_hint(error, "rankenv list shows yours");
+    }
     return 0;
 }

@@ -1,6 +1,6 @@
 /* A contact says how to reach a daemon, and a ticket adds which map to ask it for. Each is one word
- * of letters, digits and "-._+/", which every shell and launcher leaves alone, with no secret in
- * it:
+ * of letters, digits and "-._+/", which every shell and launcher leaves alone. Neither holds a
+ * secret. docs/internals.md explains the fields.
  *
  *     rk1+ID+SCOPE+KIND+AUTH+HINT+HOST+PORT+ADDRESS+ADDRESS...
  *                  `--------------- contact ------------------' */
@@ -26,10 +26,10 @@ enum {
 };
 
 struct contact {
-    bool site;
+    bool site;          /* whether it is a site daemon */
     char transports[3]; /* letters, the preferred one first; empty: its own node only */
-    bool munge;
-    char key[KEY_FINGERPRINT_LENGTH + 1]; /* of the key file; empty if there is none */
+    bool munge;         /* whether it accepts MUNGE credentials */
+    char key[KEY_FINGERPRINT_LENGTH + 1]; /* the key file's fingerprint, or empty */
     char hint[128];                       /* for the PMIx transport */
     char host[HOST_SIZE];
     uint16_t port;
@@ -47,11 +47,14 @@ struct ticket {
  * host and the hint must be set already. */
 bool contact_has_room(const struct contact *contact);
 
+/* The two that format give "" when memory runs out. Those that take an error return 0 or -1. */
+
 void contact_format(const struct contact *contact, char text[TICKET_TEXT_SIZE]);
 int contact_parse(const char *text, struct contact *contact, struct error *error);
 
 /* Whether the word is meant as a ticket, well-formed or not. */
 bool ticket_like(const char *text);
+/* Makes a random id for a map. */
 int ticket_new_id(char id[MAP_ID_LENGTH + 1], struct error *error);
 void ticket_format(const struct ticket *ticket, char text[TICKET_TEXT_SIZE]);
 int ticket_parse(const char *text, struct ticket *ticket, struct error *error);
