@@ -1,4 +1,8 @@
-/* Where the library is, its errors, and environments on their way in and out. */
+/* librankenv, in the order of rankenv.h: errors and environments, building a map, publishing it,
+ * and getting it to ranks. The work is done by the same code that the commands and hooks use.
+ *
+ * No connection is kept between calls. A ticket is all that the caller holds, so it survives a fork
+ * and a restart of the site daemon. */
 #include "client/lib/rankenv.h"
 
 #include <dlfcn.h>
@@ -19,36 +23,38 @@
 #include "proto/util/install.h"
 #include "proto/util/text.h"
 
-static struct error misplaced;
+/* Why the library can't find the rest of its installation. Its text is empty if it can. */
+static struct error install_error;
 
-static struct error *library_error(void);
+/* What rankenv_error shows. Some of our code fills in an error and then succeeds, so it means
+ * nothing after a success. */
+static _Thread_local struct error last_error;
 
-/* At load time, because the loader's name for us may be relative to a folder that the program then
- * leaves, and because no other thread can be in here yet. */
+/* This runs at load time, because the loader's name for the library may be relative to a folder
+ * that the program then leaves, and because no other thread can be in the library yet. */
 __attribute__((constructor)) static void find_installation(void)
 {
     Dl_info self;
     char path[PATH_MAX];
-    if (dladdr(&misplaced, &self) && realpath(self.dli_fname, path))
-        install_anchor(path, &misplaced);
-    else
-        error_set(&misplaced, "librankenv can't find its own file; install rankenv again");
+    if (!dladdr(&install_error, &self) || !realpath(self.dli_fname, path)) {
+        error_set(&install_error, "librankenv can't find its own file");
+        error_set_hint(&install_error, "install rankenv again");
+        return;
+    }
+    install_anchor(path, &install_error);
 }
 
-static int library_ready(void)
+static int check_installation(void)
 {
-    return *misplaced.text ? error_set(library_error(), "%s", misplaced.text) : 0;
-}
-
-static struct error *library_error(void)
-{
-    static _Thread_local struct error error;
-    return &error;
+    if (!*install_error.text)
+        return 0;
+    last_error = install_error;
+    return -1;
 }
 
 const char *rankenv_error(void)
 {
-    return library_error()->text;
+    return last_error.text;
 }
 
 const char *rankenv_version(void)
@@ -56,31 +62,40 @@ const char *rankenv_version(void)
     return RANKENV_VERSION;
 }
 
-static int library_require(const void *argument, const char *name)
+static int check_not_null(const void *argument, const char *name)
 {
-    return argument ? 0 : error_set(library_error(), "the %s is NULL", name);
+    if (!argument)
+        return error_set(&last_error, "the %s is NULL", name);
+    return 0;
 }
 
-static struct env *library_env_in(char *const *envp)
+/* The result borrows the strings of `envp`, or of environ. Every call that needs the installation
+ * starts here or in usable_rules, so both check it. */
+static struct env *import_env(char *const *envp)
 {
-    if (library_ready() < 0)
+    if (check_installation() < 0)
         return NULL;
     struct env *env = env_create(envp ? envp : environ);
     if (!env)
-        error_no_memory(library_error());
+        error_no_memory(&last_error);
     return env;
 }
 
-static char **library_env_out(struct env *env)
+/* Returns the pointers and the strings in one block, for the caller to free. */
+static char **export_env(struct env *env)
 {
     char **entries = env_array(env);
+    if (!entries) {
+        error_no_memory(&last_error);
+        return NULL;
+    }
     size_t count = 0;
     size_t bytes = 0;
-    for (; entries && entries[count]; count++)
+    for (; entries[count]; count++)
         bytes += strlen(entries[count]) + 1;
-    char **block = entries ? malloc((count + 1) * sizeof *block + bytes) : NULL;
+    char **block = malloc((count + 1) * sizeof *block + bytes);
     if (!block) {
-        error_no_memory(library_error());
+        error_no_memory(&last_error);
         return NULL;
     }
     char *next = (char *)(block + count + 1);
@@ -92,65 +107,77 @@ static char **library_env_out(struct env *env)
     return block;
 }
 
-static int library_open(struct map_handle *handle, const char *ticket, const struct env *env)
+/* maps_open for a caller's ticket or name. Close handle->daemon afterwards, also after a failure.
+ */
+static int open_map(struct map_handle *handle, const char *ticket, const struct env *env)
 {
     handle->daemon.fd = -1;
-    if (!env || library_require(ticket, "ticket") < 0)
+    if (check_not_null(ticket, "ticket") < 0)
         return -1;
-    return maps_open(handle, ticket, env, library_error());
+    return maps_open(handle, ticket, env, &last_error);
 }
+
+/* Building a map. */
 
 struct rankenv_map {
     struct map *rules;
     struct map_reader *reader;
-    char **snapshot;
+    char **snapshot;  /* the environment that forward rules copy from */
     struct env *head; /* borrows from the snapshot */
     struct buffer warnings;
     bool failed;
-    struct error failure;
+    struct error failure; /* the first, which every later call repeats */
 };
 
-static void note_warning(void *arg, const char *text)
+static void add_warning(void *arg, const char *text)
 {
     buffer_format(&((struct rankenv_map *)arg)->warnings, "%s\n", text);
 }
 
-/* Without our hooks, which a forwarded PATH or LD_PRELOAD must not carry. */
+/* Copies the environment without our hooks, which a forwarded PATH or LD_PRELOAD must not carry. */
 static char **take_snapshot(char *const *envp)
 {
-    struct env *env = library_env_in(envp);
+    struct env *env = import_env(envp);
     if (!env)
         return NULL;
     hooks_disarm(env);
-    char **snapshot = library_env_out(env);
+    char **snapshot = export_env(env);
     env_destroy(env);
     return snapshot;
 }
 
-static int set_up(struct rankenv_map *map, char *const *envp)
+static int init_map(struct rankenv_map *map, char *const *envp)
 {
     map->snapshot = take_snapshot(envp);
     if (!map->snapshot)
         return -1;
     map->head = env_create(map->snapshot);
     map->rules = map_create();
+    if (!map->head || !map->rules)
+        return error_no_memory(&last_error);
     struct map_reader_options options = {.head = map->head,
                                          .find_preset = user_presets_find,
                                          .run_script = source_run,
-                                         .warn = note_warning,
+                                         .warn = add_warning,
                                          .arg = map};
-    if (map->head && map->rules)
-        map->reader = map_reader_create(map->rules, &options);
-    return map->reader ? 0 : error_no_memory(library_error());
+    map->reader = map_reader_create(map->rules, &options);
+    if (!map->reader)
+        return error_no_memory(&last_error);
+    return 0;
 }
 
 struct rankenv_map *rankenv_map_new(char *const *envp)
 {
     struct rankenv_map *map = calloc(1, sizeof *map);
-    if ((map ? set_up(map, envp) : error_no_memory(library_error())) == 0)
-        return map;
-    rankenv_map_free(map);
-    return NULL;
+    if (!map) {
+        error_no_memory(&last_error);
+        return NULL;
+    }
+    if (init_map(map, envp) < 0) {
+        rankenv_map_free(map);
+        return NULL;
+    }
+    return map;
 }
 
 void rankenv_map_free(struct rankenv_map *map)
@@ -165,51 +192,69 @@ void rankenv_map_free(struct rankenv_map *map)
     free(map);
 }
 
-static const struct map *library_rules(const struct rankenv_map *map)
+/* Returns NULL if the map is NULL or has failed before. */
+static const struct map *usable_rules(const struct rankenv_map *map)
 {
-    if (library_ready() < 0 || library_require(map, "map") < 0)
+    if (check_installation() < 0)
         return NULL;
-    if (!map->failed)
-        return map->rules;
-    *library_error() = map->failure;
-    return NULL;
+    if (check_not_null(map, "map") < 0)
+        return NULL;
+    if (map->failed) {
+        last_error = map->failure;
+        return NULL;
+    }
+    return map->rules;
 }
 
-static int fail(struct rankenv_map *map)
+/* Keeps the last error in the map, which may be NULL, and returns -1. */
+static int mark_failed(struct rankenv_map *map)
 {
     if (map) {
         map->failed = true;
-        map->failure = *library_error();
+        map->failure = last_error;
     }
     return -1;
 }
 
 int rankenv_map_set(struct rankenv_map *map, const char *name, const char *value)
 {
-    if (!library_rules(map) || library_require(name, "variable's name") < 0 ||
-        library_require(value, "variable's value") < 0 ||
-        map_reader_add(map->reader, MAP_SET, name, value, library_error()) < 0)
-        return fail(map);
+    if (!usable_rules(map))
+        return mark_failed(map);
+    if (check_not_null(name, "variable's name") < 0)
+        return mark_failed(map);
+    if (check_not_null(value, "variable's value") < 0)
+        return mark_failed(map);
+    if (map_reader_add(map->reader, MAP_SET, name, value, &last_error) < 0)
+        return mark_failed(map);
     return 0;
 }
 
 int rankenv_map_rule(struct rankenv_map *map, const char *word, const char *argument)
 {
-    if (!library_rules(map) || library_require(word, "rule's word") < 0 ||
-        map_reader_word(map->reader, word, argument, library_error()) < 0)
-        return fail(map);
+    if (!usable_rules(map))
+        return mark_failed(map);
+    if (check_not_null(word, "rule's word") < 0)
+        return mark_failed(map);
+    if (map_reader_word(map->reader, word, argument, &last_error) < 0)
+        return mark_failed(map);
     return 0;
 }
 
 int rankenv_map_parse(struct rankenv_map *map, const char *file, const void *text, size_t size)
 {
-    if (!library_rules(map) || library_require(file, "file's name") < 0 ||
-        library_require(text, "file's text") < 0)
-        return fail(map);
-    int result = size > MAP_MAX_BYTES
-                     ? error_set(library_error(), "%s is over the limit of 16 MiB", file)
-                     : map_reader_text(map->reader, file, text, size, library_error());
-    return result < 0 ? fail(map) : 0;
+    if (!usable_rules(map))
+        return mark_failed(map);
+    if (check_not_null(file, "file's name") < 0)
+        return mark_failed(map);
+    if (check_not_null(text, "file's text") < 0)
+        return mark_failed(map);
+    if (size > MAP_MAX_BYTES) {
+        error_set(&last_error, "%s is over the limit of 16 MiB", file);
+        return mark_failed(map);
+    }
+    if (map_reader_text(map->reader, file, text, size, &last_error) < 0)
+        return mark_failed(map);
+    return 0;
 }
 
 const char *rankenv_map_warnings(struct rankenv_map *map)
@@ -221,41 +266,51 @@ const char *rankenv_map_warnings(struct rankenv_map *map)
     return buffer_text(&map->warnings);
 }
 
-static int read_option(const char *option, struct publication *publication, struct error *error)
+/* Publishing. */
+
+static int parse_publish_option(const char *option, struct publication *publication,
+                                struct error *error)
 {
     const char *name = text_after(option, "name=");
     const char *transport = text_after(option, "transport=");
     const char *ttl = text_after(option, "ttl=");
     if (transport)
         return settings_transport(transport, &publication->transport, error);
-    if (name)
+    if (name) {
         publication->name = name;
-    else if (ttl && text_duration(ttl) > 0)
+    } else if (ttl && text_duration(ttl) > 0) {
         publication->ttl_seconds = (uint32_t)text_duration(ttl);
-    else if (text_is_one_of(option, (const char *[]){"lifetime=process", "lifetime=job", NULL}))
-        publication->ends_with = strcmp(option, "lifetime=process") == 0 ? getpid() : 0;
-    else
-        return error_set(error,
-                         "'%s' is no option; there are name=NAME, ttl=15m, transport=HOW, "
-                         "lifetime=process and lifetime=job",
-                         option);
+    } else if (strcmp(option, "lifetime=process") == 0) {
+        publication->ends_with = getpid();
+    } else if (strcmp(option, "lifetime=job") == 0) {
+        publication->ends_with = 0;
+    } else {
+        error_set(error, "'%s' is no option", option);
+        return error_set_hint(error, "there are name=NAME, ttl=15m, transport=HOW, "
+                                     "lifetime=process and lifetime=job");
+    }
     return 0;
 }
 
-/* A ticket that can't be handed over would leave a map that nobody can withdraw. */
-static char *publish(const struct map *rules, const struct publication *publication,
-                     const struct env *env, struct error *error)
+/* Returns the ticket, for the caller to free. */
+static char *publish_rules(const struct map *rules, const struct publication *publication,
+                           const struct env *env, struct error *error)
 {
     struct arena arena = {0};
     struct map_handle handle;
     const Wire__Summary *summary =
         maps_publish(&handle.daemon, rules, publication, env, &arena, error);
-    char *ticket = summary ? strdup(summary->ticket) : NULL;
-    if (summary && !ticket) {
+    char *ticket = NULL;
+    if (!summary)
+        goto out;
+    ticket = strdup(summary->ticket);
+    if (!ticket) {
+        /* Without the ticket, the caller could never withdraw the map. */
         text_copy(handle.ticket, sizeof handle.ticket, summary->ticket);
         maps_withdraw(&handle, &arena, error);
         error_no_memory(error);
     }
+out:
     daemon_close(&handle.daemon);
     arena_release(&arena);
     return ticket;
@@ -264,93 +319,102 @@ static char *publish(const struct map *rules, const struct publication *publicat
 char *rankenv_publish(const struct rankenv_map *map, const char *const *options, char *const *envp)
 {
     struct publication publication = {.ends_with = getpid()};
-    const struct map *rules = library_rules(map);
-    for (; rules && options && *options; options++)
-        if (read_option(*options, &publication, library_error()) < 0)
+    const struct map *rules = usable_rules(map);
+    if (!rules)
+        return NULL;
+    for (; options && *options; options++)
+        if (parse_publish_option(*options, &publication, &last_error) < 0)
             return NULL;
-    struct env *env = rules ? library_env_in(envp) : NULL;
-    char *ticket = env ? publish(rules, &publication, env, library_error()) : NULL;
+    struct env *env = import_env(envp);
+    if (!env)
+        return NULL;
+    char *ticket = publish_rules(rules, &publication, env, &last_error);
     env_destroy(env);
     return ticket;
 }
 
-struct visit {
-    struct map_handle map;
-    const struct map *rules;
-    struct arena arena;
-    struct error *error;
-};
+/* One request about a published map. `rules` may be NULL. The result is the library call's. */
+typedef long map_request(struct map_handle *handle, const struct map *rules, struct arena *arena);
 
-static long visit_map(const char *ticket, const struct map *rules, long (*act)(struct visit *))
+static long run_request(map_request *request, const char *ticket, const struct map *rules)
 {
-    struct visit visit = {.rules = rules, .error = library_error()};
-    struct env *env = library_env_in(NULL);
-    long result = library_open(&visit.map, ticket, env) < 0 ? -1 : act(&visit);
-    daemon_close(&visit.map.daemon);
-    arena_release(&visit.arena);
+    struct env *env = import_env(NULL);
+    if (!env)
+        return -1;
+    struct map_handle handle;
+    struct arena arena = {0};
+    long result = -1;
+    if (open_map(&handle, ticket, env) == 0)
+        result = request(&handle, rules, &arena);
+    daemon_close(&handle.daemon);
+    arena_release(&arena);
     env_destroy(env);
     return result;
 }
 
-static long extend(struct visit *visit)
+static long request_update(struct map_handle *handle, const struct map *rules, struct arena *arena)
 {
-    const Wire__Summary *summary =
-        maps_extend(&visit->map, visit->rules, NULL, &visit->arena, visit->error);
+    const Wire__Summary *summary = maps_extend(handle, rules, NULL, arena, &last_error);
     return summary ? (long)summary->version : -1;
 }
 
-static long replace(struct visit *visit)
+static long request_replace(struct map_handle *handle, const struct map *rules, struct arena *arena)
 {
-    const Wire__Summary *summary =
-        maps_overwrite(&visit->map, visit->rules, &visit->arena, visit->error);
+    const Wire__Summary *summary = maps_overwrite(handle, rules, arena, &last_error);
     return summary ? (long)summary->version : -1;
 }
 
-static long check(struct visit *visit)
+static long request_check(struct map_handle *handle, const struct map *rules, struct arena *arena)
 {
-    const Wire__Status *status = maps_inspect(&visit->map, &visit->arena, visit->error);
+    const Wire__Status *status = maps_inspect(handle, arena, &last_error);
     if (!status)
         return -1;
-    if (status->incomplete)
-        return error_set(visit->error,
-                         "not all ranks of %" PRIu64
-                         " launch%s took the map; rankenv status shows which",
-                         status->incomplete, status->incomplete == 1 ? "" : "es");
-    return status->took ? 0 : error_set(visit->error, "no rank has taken the map");
+    if (status->incomplete) {
+        error_set(&last_error, "not all ranks of %" PRIu64 " launch%s took the map",
+                  status->incomplete, status->incomplete == 1 ? "" : "es");
+        return error_set_hint(&last_error, "rankenv status shows which");
+    }
+    if (!status->took)
+        return error_set(&last_error, "no rank has taken the map");
+    return 0;
 }
 
-static long withdraw(struct visit *visit)
+static long request_withdraw(struct map_handle *handle, const struct map *rules,
+                             struct arena *arena)
 {
-    struct daemon *daemon = &visit->map.daemon;
-    if (maps_withdraw(&visit->map, &visit->arena, visit->error))
+    if (maps_withdraw(handle, arena, &last_error))
         return 0;
-    /* A request that went twice may find its own work done. */
-    return daemon->resent && daemon->cause == WIRE__CAUSE__NO_SUCH_MAP ? 0 : -1;
+    /* If the request was sent twice, its first copy may be what ended the map. */
+    if (handle->daemon.resent && handle->daemon.cause == WIRE__CAUSE__NO_SUCH_MAP)
+        return 0;
+    return -1;
 }
 
 long rankenv_update(const char *ticket, const struct rankenv_map *map)
 {
-    const struct map *rules = library_rules(map);
-    return rules ? visit_map(ticket, rules, extend) : -1;
+    const struct map *rules = usable_rules(map);
+    return rules ? run_request(request_update, ticket, rules) : -1;
 }
 
 long rankenv_replace(const char *ticket, const struct rankenv_map *map)
 {
-    const struct map *rules = library_rules(map);
-    return rules ? visit_map(ticket, rules, replace) : -1;
+    const struct map *rules = usable_rules(map);
+    return rules ? run_request(request_replace, ticket, rules) : -1;
 }
 
 int rankenv_check(const char *ticket)
 {
-    return (int)visit_map(ticket, NULL, check);
+    return (int)run_request(request_check, ticket, NULL);
 }
 
 int rankenv_withdraw(const char *ticket)
 {
-    return (int)visit_map(ticket, NULL, withdraw);
+    return (int)run_request(request_withdraw, ticket, NULL);
 }
 
-static int32_t *field_named(struct facts *facts, const char *name)
+/* Getting a map to ranks. */
+
+static int32_t *find_fact_field(struct facts *facts, const char *name)
 {
     const struct {
         const char *name;
@@ -375,9 +439,11 @@ static int32_t *field_named(struct facts *facts, const char *name)
 static int read_fact(const struct rankenv_fact *fact, struct facts *facts, struct buffer *app_sizes,
                      struct error *error)
 {
-    int32_t *field = field_named(facts, fact->name);
-    if (!field && strcmp(fact->name, "app_size") != 0)
-        return error_set(error, "there is no fact '%s'; rankenv.h lists them", fact->name);
+    int32_t *field = find_fact_field(facts, fact->name);
+    if (!field && strcmp(fact->name, "app_size") != 0) {
+        error_set(error, "there is no fact '%s'", fact->name);
+        return error_set_hint(error, "rankenv.h lists them");
+    }
     if (fact->value < 0 || fact->value > FACTS_MAX_RANKS)
         return error_set(error, "the fact %s is %ld, and not from 0 to %d", fact->name, fact->value,
                          FACTS_MAX_RANKS);
@@ -401,8 +467,8 @@ static int check_apps(const struct facts *facts, struct error *error)
 {
     int64_t total = 0;
     for (size_t app = 0; app < facts->app_count; app++) {
-        if (facts->app >= 0 && total <= facts->rank &&
-            facts->rank < total + facts->app_sizes[app] && app != (size_t)facts->app)
+        bool holds_rank = total <= facts->rank && facts->rank < total + facts->app_sizes[app];
+        if (holds_rank && facts->app >= 0 && app != (size_t)facts->app)
             return error_set(error, "by the app sizes, rank %d is in app %zu and not %d",
                              facts->rank, app, facts->app);
         total += facts->app_sizes[app];
@@ -412,6 +478,7 @@ static int check_apps(const struct facts *facts, struct error *error)
     return 0;
 }
 
+/* The app sizes are kept in `storage`, which the caller releases. */
 static int facts_from_list(const struct rankenv_fact *list, struct facts *facts,
                            struct buffer *storage, struct error *error)
 {
@@ -429,47 +496,75 @@ static int facts_from_list(const struct rankenv_fact *list, struct facts *facts,
         return error_set(error, "give both of the facts cross_rank and cross_size, or neither");
     if (check_below("cross_rank", facts->cross_rank, "cross_size", facts->cross_size, error) < 0)
         return -1;
-    if (check_below("rank", facts->rank, "size", facts->size, error) < 0 ||
-        check_below("local_rank", facts->local_rank, "local_size", facts->local_size, error) < 0 ||
-        check_below("node_rank", facts->node_rank, "nodes", facts->nodes, error) < 0)
+    if (check_below("rank", facts->rank, "size", facts->size, error) < 0)
+        return -1;
+    if (check_below("local_rank", facts->local_rank, "local_size", facts->local_size, error) < 0)
+        return -1;
+    if (check_below("node_rank", facts->node_rank, "nodes", facts->nodes, error) < 0)
         return -1;
     return check_apps(facts, error);
 }
 
+/* Gives the ticket for what the caller named, which may be a ticket already. */
+static int resolve_ticket(const char *name, const struct env *env, char ticket[TICKET_TEXT_SIZE])
+{
+    struct map_handle handle;
+    int result = open_map(&handle, name, env);
+    if (result == 0)
+        text_copy(ticket, TICKET_TEXT_SIZE, handle.ticket);
+    return result;
+}
+
 char **rankenv_launcher_env(const char *ticket, char *const *envp)
 {
-    struct map_handle map;
-    struct env *env = library_env_in(envp);
-    bool hooked = library_open(&map, ticket, env) == 0 &&
-                  hooks_turn_on(env, map.ticket, library_error()) == 0;
-    char **result = hooked ? library_env_out(env) : NULL;
+    char resolved[TICKET_TEXT_SIZE];
+    char **result = NULL;
+    struct env *env = import_env(envp);
+    if (!env)
+        return NULL;
+    if (resolve_ticket(ticket, env, resolved) < 0)
+        goto out;
+    if (hooks_turn_on(env, resolved, &last_error) < 0)
+        goto out;
+    result = export_env(env);
+out:
     env_destroy(env);
     return result;
 }
 
-static char **apply(struct injection *injection, const char *ticket, struct env *env,
-                    struct error *error)
+/* Returns the rank's environment once the publisher has the receipt for it. */
+static char **apply_and_confirm(struct injection *injection, const char *ticket, struct env *env,
+                                struct error *error)
 {
     hooks_disarm(env);
     struct env *after = inject_apply(injection, ticket, NULL, env, error);
-    if (!after || hooks_arm_rank(after, ticket, error) < 0)
+    if (!after)
         return NULL;
-    char **result = library_env_out(after);
-    if (result && exec_check_size(NULL, result, error) == 0 &&
-        inject_confirm(injection, error) == 0)
-        return result;
+    if (hooks_arm_rank(after, ticket, error) < 0)
+        return NULL;
+    char **result = export_env(after);
+    if (!result)
+        return NULL;
+    if (exec_check_size(NULL, result, error) < 0)
+        goto fail;
+    if (inject_confirm(injection, error) < 0)
+        goto fail;
+    return result;
+
+fail:
     free(result);
     return NULL;
 }
 
-static char **take_map(struct injection *injection, const char *ticket, struct env *env)
+/* The same, but it also tells the publisher of a failure, and releases the injection. */
+static char **inject_map(struct injection *injection, const char *ticket, struct env *env)
 {
-    struct map_handle map;
-    if (library_open(&map, ticket, env) < 0)
+    char resolved[TICKET_TEXT_SIZE];
+    if (resolve_ticket(ticket, env, resolved) < 0)
         return NULL;
-    char **result = apply(injection, map.ticket, env, library_error());
+    char **result = apply_and_confirm(injection, resolved, env, &last_error);
     if (!result)
-        inject_refuse(injection, library_error());
+        inject_refuse(injection, &last_error);
     inject_release(injection);
     return result;
 }
@@ -478,7 +573,7 @@ static int copy_name(char name[WIRE_MAX_NAME_LENGTH + 1], const char *text, cons
 {
     if (text && *text && text_copy(name, WIRE_MAX_NAME_LENGTH + 1, text))
         return 0;
-    return error_set(library_error(), "the %s needs a name of 1 to %d bytes", what,
+    return error_set(&last_error, "the %s needs a name of 1 to %d bytes", what,
                      WIRE_MAX_NAME_LENGTH);
 }
 
@@ -489,14 +584,20 @@ char **rankenv_rank_env(const char *ticket, const char *launcher, const char *la
     struct buffer storage = {0};
     char launcher_name[WIRE_MAX_NAME_LENGTH + 1];
     char **result = NULL;
-    struct env *env = library_env_in(envp);
-    if (env && copy_name(launcher_name, launcher, "launcher") == 0 &&
-        copy_name(injection.launch, launch, "launch") == 0 &&
-        library_require(facts, "list of facts") == 0 &&
-        facts_from_list(facts, &injection.facts, &storage, library_error()) == 0) {
-        injection.facts.launcher = launcher_name;
-        result = take_map(&injection, ticket, env);
-    }
+    struct env *env = import_env(envp);
+    if (!env)
+        return NULL;
+    if (copy_name(launcher_name, launcher, "launcher") < 0)
+        goto out;
+    if (copy_name(injection.launch, launch, "launch") < 0)
+        goto out;
+    if (check_not_null(facts, "list of facts") < 0)
+        goto out;
+    if (facts_from_list(facts, &injection.facts, &storage, &last_error) < 0)
+        goto out;
+    injection.facts.launcher = launcher_name;
+    result = inject_map(&injection, ticket, env);
+out:
     buffer_release(&storage);
     env_destroy(env);
     return result;
@@ -506,9 +607,12 @@ char **rankenv_own_env(const char *ticket, char *const *envp)
 {
     struct injection injection = {0};
     const struct launcher *launcher;
-    struct env *env = library_env_in(envp);
-    bool known = env && whoami(env, NULL, &launcher, &injection, library_error()) >= 0;
-    char **result = known ? take_map(&injection, ticket, env) : NULL;
+    struct env *env = import_env(envp);
+    if (!env)
+        return NULL;
+    char **result = NULL;
+    if (whoami(env, NULL, &launcher, &injection, &last_error) >= 0)
+        result = inject_map(&injection, ticket, env);
     env_destroy(env);
     return result;
 }

@@ -11,13 +11,14 @@ enum {
     MAX_RANKS = 1024
 };
 
-static int fail(const char *text)
+/* Returns the exit status for a failure of the launcher itself. */
+static int report_error(const char *text)
 {
     fprintf(stderr, "minirun: %s\n", text);
     return 125;
 }
 
-static char *publish(const char *file)
+static char *publish_file(const char *file)
 {
     struct rankenv_map *map = rankenv_map_new(NULL);
     rankenv_map_rule(map, "file", file);
@@ -27,7 +28,7 @@ static char *publish(const char *file)
     return ticket;
 }
 
-static char **env_of(const char *ticket, long rank, long size)
+static char **make_rank_env(const char *ticket, long rank, long size)
 {
     const struct rankenv_fact facts[] = {
         {"rank", rank},       {"size", size},   {"local_rank", rank},
@@ -37,7 +38,7 @@ static char **env_of(const char *ticket, long rank, long size)
     return rankenv_rank_env(ticket, "minirun", "only", facts, NULL);
 }
 
-static int start(char **argv, char **envp)
+static int start_rank(char **argv, char **envp)
 {
     extern char **environ; // NOLINT(readability-redundant-declaration): POSIX has it in no header
     pid_t pid = fork();
@@ -47,21 +48,21 @@ static int start(char **argv, char **envp)
         perror(argv[0]);
         _exit(127);
     }
-    return pid < 0 ? fail("can't fork") : 0;
+    return pid < 0 ? report_error("can't fork") : 0;
 }
 
 /* No rank starts until all have their environment. */
-static int launch(const char *ticket, long size, char **argv)
+static int run_ranks(const char *ticket, long size, char **argv)
 {
     char **envs[MAX_RANKS] = {NULL};
     int result = 0;
     for (long rank = 0; result == 0 && rank < size; rank++) {
-        envs[rank] = env_of(ticket, rank, size);
-        result = envs[rank] ? 0 : fail(rankenv_error());
+        envs[rank] = make_rank_env(ticket, rank, size);
+        result = envs[rank] ? 0 : report_error(rankenv_error());
     }
     for (long rank = 0; rank < size; rank++) {
         if (result == 0)
-            result = start(argv, envs[rank]);
+            result = start_rank(argv, envs[rank]);
         free(envs[rank]);
     }
     for (int status; wait(&status) > 0;)
@@ -74,11 +75,11 @@ int main(int argc, char **argv)
 {
     long size = argc > 3 ? strtol(argv[2], NULL, 10) : 0;
     if (size < 1 || size > MAX_RANKS)
-        return fail("usage: minirun MAP_FILE COUNT PROGRAM...");
-    char *ticket = publish(argv[1]);
+        return report_error("usage: minirun MAP_FILE COUNT PROGRAM...");
+    char *ticket = publish_file(argv[1]);
     if (!ticket)
-        return fail(rankenv_error());
-    int result = launch(ticket, size, argv + 3);
+        return report_error(rankenv_error());
+    int result = run_ranks(ticket, size, argv + 3);
     free(ticket); /* the map ends with this process */
     return result;
 }
