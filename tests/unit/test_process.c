@@ -23,7 +23,7 @@ enum {
     AFTER_A_GAP = 1000,
 };
 
-static bool lose_system_call(unsigned number)
+static bool disable_system_call(unsigned number)
 {
     struct sock_filter steps[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -50,16 +50,17 @@ static bool closes_all_above_kept(void)
     return true;
 }
 
-/* In a child, since a system call can't be given back. Its status is the step that failed. */
-static void each_way_closes_the_same_descriptors(void **state)
+/* It runs in a child, since a seccomp filter can't be removed. The status is the step that failed.
+ */
+static void each_fallback_closes_the_same_descriptors(void **state)
 {
     pid_t child = fork();
     if (child == 0) {
         if (!closes_all_above_kept())
             _exit(1);
-        if (!lose_system_call(CLOSE_RANGE) || !closes_all_above_kept())
+        if (!disable_system_call(CLOSE_RANGE) || !closes_all_above_kept())
             _exit(2);
-        _exit(lose_system_call(SYS_getdents64) && closes_all_above_kept() ? 0 : 3);
+        _exit(disable_system_call(SYS_getdents64) && closes_all_above_kept() ? 0 : 3);
     }
     int status;
     assert_int_equal(waitpid(child, &status, 0), child);
@@ -69,6 +70,6 @@ static void each_way_closes_the_same_descriptors(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(each_way_closes_the_same_descriptors)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(each_fallback_closes_the_same_descriptors)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,3 +1,4 @@
+/* The modules of proto/util. Closing descriptors is in test_process.c. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -9,15 +10,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "proto/util/arena.h"
+#include "proto/util/argv.h"
+#include "proto/util/bitset.h"
 #include "proto/util/env.h"
 #include "proto/util/exec.h"
-#include "proto/util/port.h"
+#include "proto/util/io.h"
 #include "proto/util/process.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
+#include "proto/util/textfile.h"
+#include "proto/wire/local.h"
 
 static void an_error_is_one_line_however_long_or_odd(void **state)
 {
@@ -30,6 +37,262 @@ static void an_error_is_one_line_however_long_or_odd(void **state)
     error_set(&error, "%5000s", "");
     assert_string_equal(error.text + strlen(error.text) - 4, " ...");
     assert_int_equal(errno, EBUSY);
+}
+
+static const char *hint_of(const struct error *error)
+{
+    return error->text + strlen(error->text) - error->hint_length;
+}
+
+static void a_new_hint_replaces_the_old_and_keeps_the_code(void **state)
+{
+    struct error error;
+    errno = EBUSY;
+    error_set(&error, "no file a;b");
+    assert_int_equal(error.code, ERROR_OTHER);
+    assert_int_equal(error.hint_length, 0);
+    assert_int_equal(error_set_code(&error, ERROR_NOT_YET), -1);
+    assert_int_equal(error_set_hint(&error, "wait %d s", 5), -1);
+    assert_string_equal(error.text, "no file a;b; wait 5 s");
+    error_set_hint(&error, "make\nit");
+    assert_string_equal(error.text, "no file a;b; make\\nit");
+    assert_string_equal(hint_of(&error), "; make\\nit");
+    assert_int_equal(error.code, ERROR_NOT_YET);
+    assert_int_equal(errno, EBUSY);
+
+    error_set(&error, "again: %s", error.text);
+    assert_int_equal(error.code, ERROR_OTHER);
+    assert_int_equal(error.hint_length, 0);
+}
+
+static void a_prefix_keeps_the_code_and_the_hint(void **state)
+{
+    struct error error;
+    error_set(&error, "refused");
+    assert_int_equal(error_prefix(&error, "n%d: ", 3), -1);
+    assert_int_equal(error.hint_length, 0);
+    error_set_code(&error, ERROR_AUTHENTICATION);
+    error_set_hint(&error, "start munged");
+    error_prefix(&error, "rank 7 on ");
+    assert_string_equal(error.text, "rank 7 on n3: refused; start munged");
+    assert_string_equal(hint_of(&error), "; start munged");
+    assert_int_equal(error.code, ERROR_AUTHENTICATION);
+}
+
+static void text_that_is_cut_short_loses_its_hint_first(void **state)
+{
+    struct error error;
+    error_set(&error, "%1000s", "cause");
+    error_set_code(&error, ERROR_NOT_YET);
+    error_set_hint(&error, "a hint that is too long to fit");
+    assert_string_equal(hint_of(&error), "; a hint that is...");
+    error_prefix(&error, "there: ");
+    assert_string_equal(hint_of(&error), "; a hint ...");
+    error_prefix(&error, "%100s", "");
+    assert_int_equal(error.hint_length, 0);
+    assert_int_equal(error.code, ERROR_NOT_YET);
+}
+
+static void assert_words(const struct argv *argv, const char *expected)
+{
+    struct buffer joined = {0};
+    assert_false(argv->failed);
+    for (size_t i = 0; i < argv->count; i++)
+        buffer_format(&joined, "[%s]", argv->words[i]);
+    assert_null(argv->words[argv->count]);
+    assert_string_equal(buffer_text(&joined), expected);
+    buffer_release(&joined);
+}
+
+static void an_argv_copies_what_is_added(void **state)
+{
+    struct argv argv = {0};
+    struct buffer text = {0};
+    char word[] = "srun";
+    argv_add(&argv, word);
+    word[0] = 'X';
+    argv_addf(&argv, "-n%d", 4);
+    argv_add_all(&argv, (char *[]){"a b", "", NULL});
+    buffer_add_text(&text, "last");
+    argv_add_buffer(&argv, &text);
+    assert_null(text.data);
+    assert_words(&argv, "[srun][-n4][a b][][last]");
+    for (int i = 0; i < 1000; i++)
+        argv_addf(&argv, "%d", i);
+    assert_string_equal(argv.words[0], "srun");
+    assert_string_equal(argv.words[argv.count - 1], "999");
+    assert_null(argv.words[argv.count]);
+    argv_release(&argv);
+}
+
+static void editing_an_argv_leaves_the_borrowed_words_alone(void **state)
+{
+    char *original[] = {"mpirun", "app", NULL};
+    struct argv argv;
+    argv_init(&argv, original);
+    assert_ptr_equal(argv.words[1], original[1]);
+    argv_insert(&argv, 0, "env");
+    argv_insert(&argv, 2, "-x");
+    argv_replace(&argv, 3, "./%s", argv.words[3]);
+    assert_words(&argv, "[env][mpirun][-x][./app]");
+    assert_string_equal(original[1], "app");
+    argv_release(&argv);
+
+    argv_init(&argv, (char *[]){NULL});
+    assert_words(&argv, "");
+    argv_release(&argv);
+}
+
+static void a_failed_buffer_fails_an_argv_for_good(void **state)
+{
+    struct argv argv = {0};
+    struct buffer text = {.cap = 1};
+    argv_add(&argv, "kept");
+    buffer_add_text(&text, "too long");
+    argv_add_buffer(&argv, &text);
+    argv_add(&argv, "more");
+    argv_replace(&argv, 0, "other");
+    assert_true(argv.failed);
+    assert_int_equal(argv.count, 1);
+    assert_string_equal(argv.words[0], "kept");
+    argv_release(&argv);
+}
+
+static void a_bitset_has_the_layout_of_the_wire(void **state)
+{
+    struct buffer set = {0};
+    assert_false(bitset_has(set.data, set.size, 0));
+    assert_int_equal(bitset_add(&set, 23), 0);
+    assert_int_equal(bitset_add(&set, 0), 0);
+    assert_int_equal(set.size, 3);
+    assert_memory_equal(set.data, "\x01\x00\x80", 3);
+    for (size_t number = 0; number < 40; number++)
+        assert_int_equal(bitset_has(set.data, set.size, number), number == 0 || number == 23);
+
+    assert_int_equal(bitset_merge(&set, NULL, 0), 0);
+    assert_int_equal(bitset_merge(&set, "\x02", 1), 0);
+    assert_int_equal(bitset_merge(&set, "\x00\x00\x01\x10", 4), 0);
+    assert_int_equal(set.size, 4);
+    assert_memory_equal(set.data, "\x03\x00\x81\x10", 4);
+    buffer_release(&set);
+
+    set.cap = 1;
+    assert_int_equal(bitset_add(&set, 8), -1);
+    buffer_release(&set);
+}
+
+/* A subprocess that runs shell code, and is valid until the end of the block. */
+#define SHELL(code)                                                                                \
+    ((struct subprocess){.path = "/bin/sh",                                                        \
+                         .argv = (char *[]){"sh", "-c", (code), NULL},                             \
+                         .envp = (char *[]){"PATH=/usr/bin:/bin", "GIVEN=yes", NULL}})
+
+static void assert_capture(const struct subprocess *subprocess, int status, const char *output)
+{
+    struct buffer out = {0};
+    struct error error;
+    assert_int_equal(subprocess_capture(subprocess, SUBPROCESS_NO_TIMEOUT, &out, &error), status);
+    assert_string_equal(buffer_text(&out), output);
+    buffer_release(&out);
+}
+
+static void a_subprocess_gives_its_output_and_a_shells_status(void **state)
+{
+    assert_capture(&SHELL("echo $GIVEN; exit 3"), 3, "yes\n");
+    assert_capture(&SHELL("kill -KILL $$"), 128 + SIGKILL, "");
+}
+
+static void a_failed_exec_is_an_error_and_no_status(void **state)
+{
+    struct subprocess missing = SHELL("");
+    struct error error;
+    missing.path = "/nowhere/sh";
+    assert_int_equal(subprocess_start(&missing, &error), -1);
+    assert_int_equal(errno, ENOENT);
+    assert_string_equal(error.text, "can't run /nowhere/sh: No such file or directory");
+    assert_capture(&missing, -1, "");
+}
+
+static void a_script_with_no_interpreter_is_run_by_the_shell(void **state)
+{
+    static const char code[] = "echo \"$1\"\n";
+    char path[] = "script-XXXXXX"; /* not in /tmp, which may be mounted noexec */
+    int fd = mkstemp(path);
+    assert_int_equal(io_write_all(fd, code, strlen(code)), 0);
+    assert_int_equal(fchmod(fd, 0700), 0);
+    close(fd);
+    struct subprocess script = {
+        .path = path, .argv = (char *[]){"script", "a b", NULL}, .envp = environ};
+    assert_capture(&script, 0, "a b\n");
+    unlink(path);
+}
+
+static void redirections_apply_in_order(void **state)
+{
+    struct subprocess shell = SHELL("cat; echo out; echo err >&2");
+    subprocess_redirect(&shell, STDIN_FILENO, SUBPROCESS_DEV_NULL);
+    subprocess_redirect(&shell, STDERR_FILENO, STDOUT_FILENO);
+    subprocess_redirect(&shell, STDOUT_FILENO, SUBPROCESS_DEV_NULL);
+    assert_capture(&shell, 0, "err\n");
+}
+
+static void a_subprocess_is_killed_at_the_timeout_or_the_cap(void **state)
+{
+    struct buffer out = {.cap = 100};
+    struct error error;
+    assert_int_equal(subprocess_capture(&SHELL("exec sleep 100"), 20, &out, &error), 128 + SIGKILL);
+    assert_int_equal(subprocess_capture(&SHELL("exec yes"), SUBPROCESS_NO_TIMEOUT, &out, &error),
+                     128 + SIGKILL);
+    assert_true(out.failed);
+    buffer_release(&out);
+}
+
+static void a_subprocess_gets_the_signals_and_session_asked_for(void **state)
+{
+    struct subprocess shell = SHELL("kill -USR1 $$");
+    sigset_t usr1;
+    sigemptyset(&usr1);
+    sigaddset(&usr1, SIGUSR1);
+    signal(SIGUSR1, SIG_IGN);
+    assert_capture(&shell, 0, "");
+    shell.default_signals = &usr1;
+    assert_capture(&shell, 128 + SIGUSR1, "");
+    signal(SIGUSR1, SIG_DFL);
+
+    /* Not a shell, which may clear its mask. A blocked signal stays pending, and the next kills. */
+    struct subprocess sleeper = {.path = "/bin/sleep",
+                                 .argv = (char *[]){"sleep", "100", NULL},
+                                 .envp = environ,
+                                 .new_session = true,
+                                 .signal_mask = &usr1};
+    struct error error;
+    pid_t pid = subprocess_start(&sleeper, &error);
+    assert_true(pid > 0);
+    pid_t session = getsid(pid);
+    kill(pid, SIGUSR1);
+    kill(pid, SIGKILL);
+    assert_int_equal(subprocess_wait(pid), 128 + SIGKILL);
+    assert_int_equal(session, pid);
+}
+
+static void assert_decodes(const char *data, size_t size, const char *expected)
+{
+    struct buffer out = {0};
+    struct error error;
+    int result = textfile_decode("f", data, size, &out, &error);
+    assert_string_equal(result == 0 ? out.data : error.text, expected);
+    buffer_release(&out);
+}
+
+static void utf16_of_either_byte_order_becomes_utf8(void **state)
+{
+    static const char broken[] = "f:1: broken UTF-16; save the file as UTF-8";
+    assert_decodes("\xff\xfe\xe9\0\r\0\n\0\x3d\xd8\x00\xde", 12, "\xc3\xa9\n\xf0\x9f\x98\x80");
+    assert_decodes("\xfe\xff\x20\xac\xd8\x3d\xde\x00", 8, "\xe2\x82\xac\xf0\x9f\x98\x80");
+    assert_decodes("\xff\xfe\x3d\xd8", 4, broken);
+    assert_decodes("\xff\xfe\x00\xde", 4, broken);
+    assert_decodes("\xff\xfe\x3d\xd8\x41\0", 6, broken);
+    assert_decodes("\xff\xfe\x41", 3, broken);
 }
 
 static void a_buffer_stops_at_its_cap_for_good(void **state)
@@ -213,6 +476,20 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_error_is_one_line_however_long_or_odd),
+        cmocka_unit_test(a_new_hint_replaces_the_old_and_keeps_the_code),
+        cmocka_unit_test(a_prefix_keeps_the_code_and_the_hint),
+        cmocka_unit_test(text_that_is_cut_short_loses_its_hint_first),
+        cmocka_unit_test(an_argv_copies_what_is_added),
+        cmocka_unit_test(editing_an_argv_leaves_the_borrowed_words_alone),
+        cmocka_unit_test(a_failed_buffer_fails_an_argv_for_good),
+        cmocka_unit_test(a_bitset_has_the_layout_of_the_wire),
+        cmocka_unit_test(a_subprocess_gives_its_output_and_a_shells_status),
+        cmocka_unit_test(a_failed_exec_is_an_error_and_no_status),
+        cmocka_unit_test(a_script_with_no_interpreter_is_run_by_the_shell),
+        cmocka_unit_test(redirections_apply_in_order),
+        cmocka_unit_test(a_subprocess_is_killed_at_the_timeout_or_the_cap),
+        cmocka_unit_test(a_subprocess_gets_the_signals_and_session_asked_for),
+        cmocka_unit_test(utf16_of_either_byte_order_becomes_utf8),
         cmocka_unit_test(a_buffer_stops_at_its_cap_for_good),
         cmocka_unit_test(an_arena_stops_at_its_cap),
         cmocka_unit_test(a_table_agrees_with_an_array),

@@ -1,3 +1,4 @@
+/* Frames, tickets and the daemons' tree. The frozen samples must stay readable for good. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -9,8 +10,7 @@
 
 #include "proto/util/text.h"
 #include "proto/wire/frame.h"
-#include "proto/wire/receipts.h"
-#include "proto/wire/route.h"
+#include "proto/wire/message.h"
 #include "proto/wire/ticket.h"
 
 #define TICKET "rk1+0123456789abcdef+42+pt+mk89abcdef++n1.example.org+40211+10.77.0.2+fd00--2"
