@@ -22,8 +22,10 @@ enum {
 
 void subprocess_redirect(struct subprocess *subprocess, int target, int source)
 {
-    if (subprocess->fd_count == SUBPROCESS_MAX_FDS)
-        abort();
+    if (subprocess->fd_count == SUBPROCESS_MAX_FDS) {
+        subprocess->too_many_fds = true;
+        return;
+    }
     subprocess->fds[subprocess->fd_count].target = target;
     subprocess->fds[subprocess->fd_count].source = source;
     subprocess->fd_count++;
@@ -33,6 +35,8 @@ void subprocess_redirect(struct subprocess *subprocess, int target, int source)
 static int add_redirections(const struct subprocess *subprocess,
                             posix_spawn_file_actions_t *actions)
 {
+    if (subprocess->too_many_fds)
+        return EMFILE;
     for (size_t i = 0; i < subprocess->fd_count; i++) {
         int target = subprocess->fds[i].target;
         int source = subprocess->fds[i].source;

@@ -33,10 +33,12 @@ struct subprocess {
         int source;
     } fds[SUBPROCESS_MAX_FDS];
     size_t fd_count;
+    bool too_many_fds;
 };
 
 /* Gives the child the caller's descriptor `source` as its `target`. They apply in order, as a
- * shell's redirections do. The caller still owns `source`. */
+ * shell's redirections do. The caller still owns `source`. More than SUBPROCESS_MAX_FDS of them
+ * make subprocess_start fail. */
 void subprocess_redirect(struct subprocess *subprocess, int target, int source);
 
 /* Returns the pid, which the caller must reap, or -1 with errno set. */

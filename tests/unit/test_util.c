@@ -236,6 +236,16 @@ static void redirections_apply_in_order(void **state)
     assert_capture(&shell, 0, "err\n");
 }
 
+static void too_many_redirections_fail_the_start(void **state)
+{
+    struct subprocess shell = SHELL("");
+    struct error error;
+    for (int fd = 0; fd <= SUBPROCESS_MAX_FDS; fd++)
+        subprocess_redirect(&shell, fd, SUBPROCESS_DEV_NULL);
+    assert_int_equal(subprocess_start(&shell, &error), -1);
+    assert_int_equal(errno, EMFILE);
+}
+
 static void a_subprocess_is_killed_at_the_timeout_or_the_cap(void **state)
 {
     struct buffer out = {.cap = 100};
@@ -487,6 +497,7 @@ int main(void)
         cmocka_unit_test(a_failed_exec_is_an_error_and_no_status),
         cmocka_unit_test(a_script_with_no_interpreter_is_run_by_the_shell),
         cmocka_unit_test(redirections_apply_in_order),
+        cmocka_unit_test(too_many_redirections_fail_the_start),
         cmocka_unit_test(a_subprocess_is_killed_at_the_timeout_or_the_cap),
         cmocka_unit_test(a_subprocess_gets_the_signals_and_session_asked_for),
         cmocka_unit_test(utf16_of_either_byte_order_becomes_utf8),
