@@ -51,6 +51,14 @@ int error_set_code(struct error *error, enum error_code code)
     return -1;
 }
 
+/* The text may have been cut short, and some or all of the hint with it. */
+static void measure_hint(struct error *error, size_t cause_length)
+{
+    size_t length = strlen(error->text);
+    if (length > cause_length && error->text[cause_length] == ';')
+        error->hint_length = length - cause_length;
+}
+
 int error_set_hint(struct error *error, const char *format, ...)
 {
     struct error hint;
@@ -62,9 +70,7 @@ int error_set_hint(struct error *error, const char *format, ...)
     enum error_code code = error->code;
     size_t cause_length = strlen(error->text) - error->hint_length;
     error_set(error, "%.*s; %s", (int)cause_length, error->text, hint.text);
-    size_t length = strlen(error->text);
-    if (length > cause_length)
-        error->hint_length = length - cause_length;
+    measure_hint(error, cause_length);
     return error_set_code(error, code);
 }
 
@@ -79,9 +85,6 @@ int error_prefix(struct error *error, const char *format, ...)
     enum error_code code = error->code;
     size_t cause_length = strlen(prefix.text) + strlen(error->text) - error->hint_length;
     error_set(error, "%s%s", prefix.text, error->text);
-    /* The text may have been cut short, and some or all of the hint with it. */
-    size_t length = strlen(error->text);
-    if (length > cause_length)
-        error->hint_length = length - cause_length;
+    measure_hint(error, cause_length);
     return error_set_code(error, code);
 }

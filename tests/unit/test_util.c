@@ -91,6 +91,17 @@ static void text_that_is_cut_short_loses_its_hint_first(void **state)
     error_prefix(&error, "%100s", "");
     assert_int_equal(error.hint_length, 0);
     assert_int_equal(error.code, ERROR_NOT_YET);
+
+    /* Wherever the cut falls, the dots that mark it are not taken for a hint. */
+    for (int width = 1000; width < 1030; width++) {
+        error_set(&error, "%*s", width, "");
+        error_set_hint(&error, "hint");
+        assert_true(error.hint_length == 0 || *hint_of(&error) == ';');
+        error_set(&error, "x");
+        error_set_hint(&error, "hint");
+        error_prefix(&error, "%*s", width, "");
+        assert_true(error.hint_length == 0 || *hint_of(&error) == ';');
+    }
 }
 
 static void assert_words(const struct argv *argv, const char *expected)
