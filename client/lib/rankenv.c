@@ -512,6 +512,7 @@ static int resolve_ticket(const char *name, const struct env *env, char ticket[T
     int result = open_map(&handle, name, env);
     if (result == 0)
         text_copy(ticket, TICKET_TEXT_SIZE, handle.ticket);
+    daemon_close(&handle.daemon);
     return result;
 }
 

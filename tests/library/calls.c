@@ -1,4 +1,5 @@
 /* librankenv through its public header, against a real daemon. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <rankenv.h>
 #include <setjmp.h>
@@ -321,6 +322,29 @@ static void wrong_arguments_are_refused(void **state)
     rankenv_map_free(NULL);
 }
 
+static int count_open_descriptors(void)
+{
+    int count = 0;
+    for (int fd = 0; fd < 256; fd++)
+        count += fcntl(fd, F_GETFD) >= 0;
+    return count;
+}
+
+/* Under PRRTE, opening a map that may travel by PMIx sends the node's daemon an offer. */
+static void no_connection_stays_open_under_prrte(void **state)
+{
+    char *ticket = publish("A=1", NULL);
+    char *transports = strstr(ticket, "+pt");
+    assert_non_null(transports);
+    transports[strlen("+p")] = 'x';
+    int before = count_open_descriptors();
+    free(rankenv_launcher_env(ticket, ENV("PMIX_SERVER_TMPDIR=.", "PMIX_SERVER_URI4=none")));
+    assert_int_equal(count_open_descriptors(), before);
+    transports[strlen("+p")] = 't';
+    assert_int_equal(rankenv_withdraw(ticket), 0);
+    free(ticket);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -336,6 +360,7 @@ int main(void)
         cmocka_unit_test(replacements_at_once_all_succeed),
         cmocka_unit_test(wrong_facts_are_refused),
         cmocka_unit_test(wrong_arguments_are_refused),
+        cmocka_unit_test(no_connection_stays_open_under_prrte),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
