@@ -107,8 +107,7 @@ static char **export_env(struct env *env)
     return block;
 }
 
-/* maps_open for a caller's ticket or name. Close handle->daemon afterwards, also after a failure.
- */
+/* maps_open for a caller's ticket or name. Close handle->daemon, also after a failure. */
 static int open_map(struct map_handle *handle, const char *ticket, const struct env *env)
 {
     handle->daemon.fd = -1;

@@ -1,5 +1,4 @@
-/* The caller binds the daemon's socket and hands it over, so nobody waits for the daemon to come
- * up.
+/* The caller binds the daemon's socket and hands it over, so nobody waits for its start.
  *
  * The daemon must keep none of the caller's descriptors, nor its session. The caller may be a rank,
  * and a launcher waits for its rank's pipes to close and may then kill the rank's process group. */
@@ -8,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -58,9 +56,10 @@ static _Noreturn void spawn_and_exit(struct daemon_exec *start)
         dup2(open(start->log, O_WRONLY | O_CREAT | O_APPEND, 0600), STDERR_FILENO);
     dup2(listener, LOCAL_LISTENER_FD);
     process_close_from(LOCAL_LISTENER_FD + 1);
-    start->cause = chdir("/") < 0
-                       ? errno
-                       : posix_spawn(&daemon, start->argv[0], NULL, NULL, start->argv, start->envp);
+    if (chdir("/") < 0)
+        start->cause = errno;
+    else
+        start->cause = posix_spawn(&daemon, start->argv[0], NULL, NULL, start->argv, start->envp);
     _exit(0);
 }
 
