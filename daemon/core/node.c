@@ -12,8 +12,8 @@
 #include "proto/util/text.h"
 
 enum {
-    /* Long enough for a script's next launch to find it warm, short enough to leave a node clean.
-     */
+    /* Long enough for a script's next launch to find the daemon still running, and short enough to
+     * leave a node clean. */
     DEFAULT_LINGER_MS = 4000,
     /* malloc would raise its threshold by itself. With a fixed one, the memory of a large map
      * always goes back to the system with the map. */

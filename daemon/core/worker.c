@@ -187,8 +187,10 @@ static void store_answer(void *arg)
     query->pending = NULL;
 }
 
-static void start_query(struct worker_query *query, const void *question)
+void worker_query_start(struct worker_query *query, const void *question)
 {
+    if (query->pending)
+        return;
     query->pending = xcalloc(1, query->size);
     if (question)
         memcpy(query->pending, question, query->size);
@@ -217,8 +219,7 @@ static bool await_query(struct worker_query *query, int64_t timeout_ms)
 
 const void *worker_query_latest(struct worker_query *query, const void *question)
 {
-    if (!query->pending)
-        start_query(query, question);
+    worker_query_start(query, question);
     await_query(query, query->answer ? WORKER_QUERY_REFRESH_MS : WORKER_QUERY_TIMEOUT_MS);
     return query->answer;
 }
@@ -227,7 +228,7 @@ const void *worker_query_fresh(struct worker_query *query, const void *question,
 {
     if (!await_query(query, timeout_ms))
         return NULL;
-    start_query(query, question);
+    worker_query_start(query, question);
     if (!await_query(query, timeout_ms))
         return NULL;
     return query->answer;

@@ -58,10 +58,12 @@ enum {
     WORKER_QUERY_REFRESH_MS = 200,
 };
 
-/* In both of these, `question` is copied as the call's data, and NULL means zeroes. The answer
+/* In all of these, `question` is copied as the call's data, and NULL means zeroes. The answer
  * belongs to the query, and is valid until the next question or the loop's next turn. */
 
-/* Starts a call unless one runs, and waits for it as the constants above allow. Returns the latest
+/* Starts a call unless one runs. */
+void worker_query_start(struct worker_query *query, const void *question);
+/* The same, and waits for the call as the constants above allow. Returns the latest
  * answer, which may be to an earlier question, or NULL if there has been none. */
 const void *worker_query_latest(struct worker_query *query, const void *question);
 /* Returns the answer to this very question. Returns NULL if its call, or one that ran already,

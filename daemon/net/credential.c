@@ -124,15 +124,22 @@ struct munge_probe {
     struct error error;
 };
 
+int credential_try_munge(struct error *error)
+{
+    char *text = NULL;
+    int result = encode_key(&(struct key){0}, node.uid, &text, error);
+    free(text);
+    return result;
+}
+
 static void run_munge_probe(void *arg)
 {
     struct munge_probe *probe = arg;
-    char *text = NULL;
-    probe->result = encode_key(&(struct key){0}, node.uid, &text, &probe->error);
-    free(text);
+    probe->result = credential_try_munge(&probe->error);
 }
 
-int credential_try_munge(struct error *error)
+/* As credential_try_munge, for the loop. */
+static int probe_munge(struct error *error)
 {
     static struct worker_query query = WORKER_QUERY_INIT(run_munge_probe, struct munge_probe);
     const struct munge_probe *probe = worker_query_latest(&query, NULL);
@@ -146,10 +153,15 @@ int credential_try_munge(struct error *error)
 int credential_offer(Wire__Auth auth, struct contact *contact, struct error *error)
 {
     bool site = node.kind == DAEMON_SITE;
+    bool offers_key = auth != WIRE__AUTH__AUTH_MUNGE && (!site || node.key_file);
     contact->munge = site;
-    if (!site && auth != WIRE__AUTH__AUTH_KEY)
-        contact->munge = credential_try_munge(error) == 0;
-    if (auth == WIRE__AUTH__AUTH_MUNGE || (site && !node.key_file))
+    if (!site && auth != WIRE__AUTH__AUTH_KEY) {
+        /* The two workers then run side by side. */
+        if (offers_key)
+            keyfile_prefetch();
+        contact->munge = probe_munge(error) == 0;
+    }
+    if (!offers_key)
         return contact->munge ? 0 : -1;
 
     struct key key;

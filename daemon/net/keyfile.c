@@ -199,6 +199,13 @@ static int take_key(const struct key_access *access, const char *expected, struc
     return 0;
 }
 
+void keyfile_prefetch(void)
+{
+    struct key_access question;
+    init_access(&question);
+    worker_query_start(&query, &question);
+}
+
 int keyfile_get_matching(const char *expected, struct key *key, struct error *error)
 {
     struct key_access question;

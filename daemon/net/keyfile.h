@@ -20,7 +20,9 @@ struct key {
 /* Has a worker read the file. If the file system is slow, this waits briefly and then gives what
  * was read last time, or ERROR_NOT_YET; see worker_query_latest. */
 int keyfile_get(struct key *key, struct error *error);
-/* The same, but refuses a key whose fingerprint is not `expected`. */
+/* Starts that reading, for a keyfile_get that follows in the same turn of the loop. */
+void keyfile_prefetch(void);
+/* As keyfile_get, but refuses a key whose fingerprint is not `expected`. */
 int keyfile_get_matching(const char *expected, struct key *key, struct error *error);
 /* As keyfile_get, but creates a missing file, and may wait some seconds for that. Only a publishing
  * daemon does this. */
