@@ -1,4 +1,4 @@
-/* munged may hang, so it is tried on a worker. Requests that come meanwhile share that one try. */
+/* Nothing is kept here. Each answer is gathered afresh from the modules that know. */
 #include "daemon/health.h"
 
 #include <stdlib.h>
@@ -6,7 +6,6 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
-#include "daemon/core/worker.h"
 #include "daemon/maps/relay.h"
 #include "daemon/net/credential.h"
 #include "daemon/site/service.h"
@@ -23,14 +22,6 @@
 #define GAUGE(name, help, value) METRIC(false, name, help, value)
 #define COUNTER(name, help) METRIC(true, #name, help, node.counters.name)
 
-struct munge_check {
-    int result;
-    struct error error;
-};
-
-static struct worker munge_worker = WORKER_INIT;
-static struct requests waiting_requests = TAILQ_HEAD_INITIALIZER(waiting_requests);
-
 static uint64_t resident_bytes(void)
 {
     struct buffer statm = {0};
@@ -42,8 +33,15 @@ static uint64_t resident_bytes(void)
     return pages * (uint64_t)getpagesize();
 }
 
-/* `munge_problem` is NULL if there is none. */
-static void reply_to_waiting_requests(const char *munge_problem)
+/* Returns the text of `error`, or NULL if munged works or this daemon can do without it. */
+static const char *find_munge_problem(struct error *error)
+{
+    if (node.kind != DAEMON_SITE || node.key_file)
+        return NULL;
+    return credential_try_munge(error) < 0 ? error->text : NULL;
+}
+
+void health_check(struct request *request)
 {
     static char *const modes[] = {
         [DAEMON_HOME] = "private", [DAEMON_CACHE] = "cache", [DAEMON_SITE] = "site"};
@@ -68,8 +66,9 @@ static void reply_to_waiting_requests(const char *munge_problem)
         COUNTER(maps_sent, "Maps sent to other daemons"),
         COUNTER(maps_received, "Maps received from other daemons"),
     };
+    struct error error;
     const char *possible_problems[] = {service_reload_problem(), state_storage_problem(),
-                                       state_damage_problem(), munge_problem};
+                                       state_damage_problem(), find_munge_problem(&error)};
     char *problems[COUNT_OF(possible_problems)];
 
     Wire__Health health = WIRE__HEALTH__INIT;
@@ -83,35 +82,5 @@ static void reply_to_waiting_requests(const char *munge_problem)
     for (size_t i = 0; i < COUNT_OF(possible_problems); i++)
         if (possible_problems[i])
             problems[health.n_problems++] = (char *)possible_problems[i];
-    requests_reply(&waiting_requests, MESSAGE(HEALTH, health, &health));
-}
-
-static void check_munge_on_worker(void *arg)
-{
-    struct munge_check *check = arg;
-    check->result = credential_try_munge(&check->error);
-}
-
-static void finish_munge_check(void *arg)
-{
-    const struct munge_check *check = arg;
-    reply_to_waiting_requests(check->result < 0 ? check->error.text : NULL);
-}
-
-void health_check(struct request *request)
-{
-    static struct munge_check check;
-    bool check_is_under_way = !TAILQ_EMPTY(&waiting_requests);
-
-    /* Otherwise the request would show in the metric user_bytes that it asks for. */
-    request->size = 0;
-    struct request *deferred = request_defer(request);
-    TAILQ_INSERT_TAIL(&waiting_requests, deferred, queue);
-
-    if (check_is_under_way)
-        return;
-    if (node.kind == DAEMON_SITE && !node.key_file)
-        worker_submit(&munge_worker, check_munge_on_worker, finish_munge_check, &check);
-    else
-        reply_to_waiting_requests(NULL);
+    request_reply(request, MESSAGE(HEALTH, health, &health));
 }

@@ -3,5 +3,5 @@
 
 #include "daemon/core/request.h"
 
-/* Answers the request. A site daemon that depends on MUNGE does so after it has tried munged. */
+/* Answers the request. A site daemon that depends on MUNGE tries munged first. */
 void health_check(struct request *request);
