@@ -185,17 +185,16 @@ struct ssh_line ssh_read_line(const struct argv *command)
             break;
         }
     }
-    if (parser.runs_no_command) {
-        parser.line.option = 0;
-    } else if (at < command->count) {
+    bool has_command = at < command->count;
+    if (has_command && !parser.runs_no_command) {
         char *const *remote = command->words + at;
         bool is_empty = !*remote[0] && !remote[1];
         if (!is_empty && !is_file_transfer(remote))
             parser.line.command = at;
-        parser.line.option = 0;
-    } else if (parser.line.option && strcasecmp(parser.line.option_value, "none") == 0) {
-        parser.line.option = 0;
     }
+    bool option_is_none = parser.line.option && strcasecmp(parser.line.option_value, "none") == 0;
+    if (has_command || parser.runs_no_command || option_is_none)
+        parser.line.option = 0;
     return parser.line;
 }
 
