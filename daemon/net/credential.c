@@ -124,22 +124,15 @@ struct munge_probe {
     struct error error;
 };
 
-int credential_try_munge(struct error *error)
-{
-    char *text = NULL;
-    int result = encode_key(&(struct key){0}, node.uid, &text, error);
-    free(text);
-    return result;
-}
-
 static void run_munge_probe(void *arg)
 {
     struct munge_probe *probe = arg;
-    probe->result = credential_try_munge(&probe->error);
+    char *text = NULL;
+    probe->result = encode_key(&(struct key){0}, node.uid, &text, &probe->error);
+    free(text);
 }
 
-/* As credential_try_munge, for the loop. */
-static int probe_munge(struct error *error)
+int credential_try_munge(struct error *error)
 {
     static struct worker_query query = WORKER_QUERY_INIT(run_munge_probe, struct munge_probe);
     const struct munge_probe *probe = worker_query_latest(&query, NULL);
@@ -159,7 +152,7 @@ int credential_offer(Wire__Auth auth, struct contact *contact, struct error *err
         /* The two workers then run side by side. */
         if (offers_key)
             keyfile_prefetch();
-        contact->munge = probe_munge(error) == 0;
+        contact->munge = credential_try_munge(error) == 0;
     }
     if (!offers_key)
         return contact->munge ? 0 : -1;

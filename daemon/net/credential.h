@@ -11,12 +11,13 @@
 #include "daemon/net/keyfile.h"
 #include "proto/wire/message.h"
 
-/* Returns 0 if munged gives credentials, or -1. This blocks, so call it on a worker. */
+/* Returns 0 if munged gives credentials, or -1. Call it on the loop. If munged is slow, this waits
+ * briefly and then goes by its previous answer; see worker_query_latest. */
 int credential_try_munge(struct error *error);
 
 /* Says in the contact which of the two ways this daemon accepts, and creates the key file if it
- * must. Returns -1 if the wanted way doesn't work. If munged is slow, this waits briefly and then
- * goes by its previous answer; see worker_query_latest and keyfile_ensure. */
+ * must. Returns -1 if the wanted way doesn't work. It waits as credential_try_munge and
+ * keyfile_ensure do. */
 int credential_offer(Wire__Auth auth, struct contact *contact, struct error *error);
 
 struct credential {
