@@ -532,39 +532,29 @@ out:
     return result;
 }
 
-/* Returns the rank's environment once the publisher has the receipt for it. */
-static char **apply_and_confirm(struct injection *injection, const char *ticket, struct env *env,
-                                struct error *error)
+static int export_result(void *arg, struct env *env, struct error *error)
 {
-    hooks_disarm(env);
-    struct env *after = inject_apply(injection, ticket, NULL, env, error);
-    if (!after)
-        return NULL;
-    if (hooks_arm_rank(after, ticket, error) < 0)
-        return NULL;
-    char **result = export_env(after);
-    if (!result)
-        return NULL;
-    if (exec_check_size(NULL, result, error) < 0)
-        goto fail;
-    if (inject_confirm(injection, error) < 0)
-        goto fail;
-    return result;
-
-fail:
-    free(result);
-    return NULL;
+    char ***result = arg;
+    *result = export_env(env);
+    return *result ? 0 : -1;
 }
 
-/* The same, but it also tells the publisher of a failure, and releases the injection. */
-static char **inject_map(struct injection *injection, const char *ticket, struct env *env)
+/* Returns the rank's environment once the publisher has the receipt for it, or tells the publisher
+ * of the failure. It releases the injection. */
+static char **make_rank_env(struct injection *injection, const char *ticket, struct env *env)
 {
     char resolved[TICKET_TEXT_SIZE];
     if (resolve_ticket(ticket, env, resolved) < 0)
         return NULL;
-    char **result = apply_and_confirm(injection, resolved, env, &last_error);
-    if (!result)
+    char **result = NULL;
+    struct inject_request request = {
+        .ticket = resolved, .arm = hooks_arm_rank, .deliver = export_result, .arg = &result};
+    hooks_disarm(env);
+    if (!inject_map(injection, &request, env, &last_error)) {
         inject_refuse(injection, &last_error);
+        free(result);
+        result = NULL;
+    }
     inject_release(injection);
     return result;
 }
@@ -596,7 +586,7 @@ char **rankenv_rank_env(const char *ticket, const char *launcher, const char *la
     if (facts_from_list(facts, &injection.facts, &storage, &last_error) < 0)
         goto out;
     injection.facts.launcher = launcher_name;
-    result = inject_map(&injection, ticket, env);
+    result = make_rank_env(&injection, ticket, env);
 out:
     buffer_release(&storage);
     env_destroy(env);
@@ -612,7 +602,7 @@ char **rankenv_own_env(const char *ticket, char *const *envp)
         return NULL;
     char **result = NULL;
     if (whoami(env, NULL, &launcher, &injection, &last_error) >= 0)
-        result = inject_map(&injection, ticket, env);
+        result = make_rank_env(&injection, ticket, env);
     env_destroy(env);
     return result;
 }
