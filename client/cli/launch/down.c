@@ -1,6 +1,5 @@
 /* rankenv down: ends the daemons that rankenv up started. */
 #include "client/cli/launch/daemons.h"
-#include "client/cli/launch/warm.h"
 #include "client/cli/verbs.h"
 #include "proto/util/program.h"
 #include "proto/wire/ticket.h"

@@ -8,12 +8,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/cli/launch/console.h"
 #include "client/cli/launch/daemons.h"
-#include "client/cli/launch/layers.h"
+#include "client/cli/launch/job_maps.h"
 #include "client/cli/launch/node_options.h"
 #include "client/cli/launch/session.h"
 #include "client/cli/launch/slurm_job.h"
-#include "client/cli/launch/terminal.h"
 #include "proto/hosts/ranks.h"
 #include "proto/step/output_pattern.h"
 #include "proto/util/program.h"

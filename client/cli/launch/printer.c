@@ -8,7 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "client/cli/launch/progress.h"
+#include "client/cli/launch/console.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 

@@ -9,9 +9,9 @@
 #include <unistd.h>
 
 #include "client/cli/head.h"
+#include "client/cli/launch/console.h"
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/node_options.h"
-#include "client/cli/launch/progress.h"
 #include "proto/step/control_socket.h"
 #include "proto/step/session_folder.h"
 #include "proto/util/io.h"

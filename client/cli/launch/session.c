@@ -8,9 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/cli/launch/progress.h"
+#include "client/cli/launch/console.h"
 #include "client/cli/launch/survey.h"
-#include "client/cli/launch/terminal.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"

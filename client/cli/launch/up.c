@@ -7,7 +7,6 @@
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/node_options.h"
 #include "client/cli/launch/root.h"
-#include "client/cli/launch/warm.h"
 #include "client/cli/verbs.h"
 #include "proto/util/program.h"
 

@@ -1,4 +1,4 @@
-#include "client/cli/launch/layers.h"
+#include "client/cli/launch/job_maps.h"
 
 #include <stdio.h>
 #include <stdlib.h>
