@@ -1,5 +1,5 @@
 /* The line in which a new daemon says where it listens, or why it doesn't. It is text, because it
- * shares its way with whatever a login script prints, and with other daemons' lines under srun. */
+ * shares a stream with whatever a login script prints, and with other daemons' lines under srun. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,12 +11,13 @@ enum {
 };
 
 struct bootstrap_report {
-    const char *host;
+    const char *host; /* "-" for a failure that is no single host's */
     bool failed;
     const char *text; /* the contact, or the cause */
 };
 
-/* Appends it with its newline. */
+/* Appends it with its newline. Returns 0, or -1 when memory runs out. */
 int bootstrap_report_format(const struct bootstrap_report *report, struct buffer *out);
-/* Says whether the line, which has lost its newline, holds a report. It is cut up if so. */
+/* Returns whether the line, which has no newline, contains a report. If so, the line is cut up and
+ * the report points into it. */
 bool bootstrap_report_parse(char *line, struct bootstrap_report *report);

@@ -1,3 +1,5 @@
+/* Both buffers are used from an offset and compacted only now and then, so that a burst of small
+ * messages doesn't move the rest for each one. */
 #include "proto/step/channel.h"
 
 #include <errno.h>
@@ -8,22 +10,25 @@
 
 enum {
     READ_SIZE = 2 * STEP_CHUNK,
-    PACKETS_A_WRITE = 64,
+    MAX_IDLE_ALLOCATION = 4 * READ_SIZE,
+    MAX_PACKETS_PER_WRITE = 64,
 };
 
 int channel_read(struct channel *channel)
 {
-    uint8_t fresh[READ_SIZE];
-    ssize_t got = recv(channel->fd, fresh, sizeof fresh, MSG_DONTWAIT);
+    uint8_t chunk[READ_SIZE];
+    ssize_t got = recv(channel->fd, chunk, sizeof chunk, MSG_DONTWAIT);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return 0;
     if (got <= 0)
-        return got < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : -1;
+        return -1;
     if (channel->in_taken)
         buffer_consume(&channel->in, channel->in_taken);
     channel->in_taken = 0;
     /* An idle link shouldn't keep the room that a large map once took. */
-    if (channel->in.size == 0 && channel->in.allocated > (size_t)4 * READ_SIZE)
+    if (channel->in.size == 0 && channel->in.allocated > MAX_IDLE_ALLOCATION)
         buffer_release(&channel->in);
-    return buffer_append(&channel->in, fresh, (size_t)got);
+    return buffer_append(&channel->in, chunk, (size_t)got);
 }
 
 int channel_next(struct channel *channel, struct arena *arena, struct arrival *arrival,
@@ -31,8 +36,10 @@ int channel_next(struct channel *channel, struct arena *arena, struct arrival *a
 {
     const uint8_t *frame = (const uint8_t *)buffer_text(&channel->in) + channel->in_taken;
     size_t have = channel->in.size - channel->in_taken;
+    if (have == 0)
+        return 0;
     size_t size = 0;
-    int found = have ? frame_read_header(frame, have, STEP_MAX_BYTES, &size, error) : 0;
+    int found = frame_read_header(frame, have, STEP_MAX_BYTES, &size, error);
     if (found <= 0)
         return found;
     if (have - FRAME_HEADER_SIZE < size)
@@ -55,26 +62,33 @@ int channel_queue(struct channel *channel, struct packet *packet)
     return 0;
 }
 
-static struct packet **unsent(const struct channel *channel, size_t *count)
+static size_t count_unsent(const struct channel *channel)
 {
-    *count = channel->out.size / sizeof(struct packet *) - channel->out_first;
-    return *count ? (struct packet **)(void *)channel->out.data + channel->out_first : NULL;
+    return channel->out.size / sizeof(struct packet *) - channel->out_first;
 }
 
-static void advance(struct channel *channel, size_t written)
+static struct packet *unsent_packet(const struct channel *channel, size_t index)
 {
-    size_t count;
-    for (struct packet **first; (first = unsent(channel, &count)); channel->out_first++) {
-        size_t left = (*first)->size - channel->out_written;
+    struct packet **packets = (void *)channel->out.data;
+    return packets[channel->out_first + index];
+}
+
+/* Releases the packets that `written` more bytes complete. SIZE_MAX drops them all. */
+static void mark_written(struct channel *channel, size_t written)
+{
+    while (count_unsent(channel) > 0) {
+        struct packet *first = unsent_packet(channel, 0);
+        size_t left = first->size - channel->out_written;
         if (written < left) {
             channel->out_written += written;
             break;
         }
         written -= left;
         channel->out_written = 0;
-        packet_release(*first);
+        channel->out_first++;
+        packet_release(first);
     }
-    if (channel->out_first > count) {
+    if (channel->out_first > count_unsent(channel)) {
         buffer_consume(&channel->out, channel->out_first * sizeof(struct packet *));
         channel->out_first = 0;
     }
@@ -82,26 +96,25 @@ static void advance(struct channel *channel, size_t written)
 
 bool channel_flush(struct channel *channel)
 {
-    size_t count;
-    for (struct packet **packets; (packets = unsent(channel, &count));) {
-        struct iovec parts[PACKETS_A_WRITE];
+    while (count_unsent(channel) > 0) {
+        struct iovec parts[MAX_PACKETS_PER_WRITE];
         struct msghdr batch = {.msg_iov = parts};
-        for (size_t i = 0; i < count && i < PACKETS_A_WRITE; i++) {
-            size_t skip = i ? 0 : channel->out_written;
-            parts[batch.msg_iovlen++] =
-                (struct iovec){packets[i]->data + skip, packets[i]->size - skip};
+        for (size_t i = 0; i < count_unsent(channel) && i < MAX_PACKETS_PER_WRITE; i++) {
+            struct packet *packet = unsent_packet(channel, i);
+            size_t skip = i == 0 ? channel->out_written : 0;
+            parts[batch.msg_iovlen++] = (struct iovec){packet->data + skip, packet->size - skip};
         }
         ssize_t written = sendmsg(channel->fd, &batch, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (written < 0 && (errno == EAGAIN || errno == EINTR))
             return true;
-        advance(channel, written < 0 ? SIZE_MAX : (size_t)written);
+        mark_written(channel, written < 0 ? SIZE_MAX : (size_t)written);
     }
     return false;
 }
 
 void channel_release(struct channel *channel)
 {
-    advance(channel, SIZE_MAX);
+    mark_written(channel, SIZE_MAX);
     buffer_release(&channel->in);
     buffer_release(&channel->out);
     if (channel->fd >= 0)

@@ -14,21 +14,22 @@ enum {
 
 enum control_socket_kind {
     CONTROL_SOCKET_SERVE, /* to the step: this stream is your parent */
-    CONTROL_SOCKET_DIAL,  /* from the step: join this stream to a step of the daemon at this contact
-                           */
+    CONTROL_SOCKET_DIAL,  /* from the step: connect this stream to a step at `contact` */
     CONTROL_SOCKET_FREE,  /* from the step: my parent has gone, and I can serve another */
 };
 
 struct control_socket_note {
     enum control_socket_kind kind;
-    int stream; /* -1 for CONTROL_SOCKET_FREE */
+    int stream; /* the receiver's to close; -1 for CONTROL_SOCKET_FREE */
     char contact[TICKET_TEXT_SIZE];
 };
 
-/* Starts rankenv-step, and returns our end of its leash or -1. */
+/* Starts rankenv-step in a session of its own. Returns our end of its control socket, or -1. The
+ * caller closes that and reaps `pid`. */
 int control_socket_start_step(char *const *envp, pid_t *pid, struct error *error);
 
-/* The sender keeps its copy of the stream. `contact` is NULL unless it is CONTROL_SOCKET_DIAL. */
+/* The sender keeps its copy of the stream. `contact` is NULL but for CONTROL_SOCKET_DIAL. Returns
+ * 0, or -1 with errno set. */
 int control_socket_send(int control_socket, enum control_socket_kind kind, int stream,
                         const char *contact);
 /* Returns 1, 0 if nothing has come, or -1 if the other end is gone. */

@@ -1,3 +1,5 @@
+/* A fence has no id. Ranks enter the fences of one set of ranks in the same order, so a
+ * contribution belongs to the oldest such fence that its source has not yet reached. */
 #include "proto/step/fence.h"
 
 #include <stdlib.h>
@@ -7,17 +9,17 @@ enum {
     MAX_DATA = STEP_MAX_BYTES - 96 * 1024 * 1024 /* the rest is for the list of ranks */
 };
 
-/* -1 for a rank outside the subtree. */
+/* Returns -1 for a rank outside the subtree. */
 static int64_t source_of(const struct fences *fences, uint32_t rank)
 {
-    int way =
+    int route =
         subtree_route(fences->tree, fences->fanout, layout_tree_node_of_rank(fences->layout, rank));
-    if (way == ROUTE_HERE)
+    if (route == ROUTE_HERE)
         return subtree_children(fences->tree, fences->fanout);
-    return way == ROUTE_UP ? -1 : way;
+    return route == ROUTE_UP ? -1 : route;
 }
 
-static void expect(struct fence *fence, int64_t source)
+static void expect_source(struct fence *fence, int64_t source)
 {
     if (source >= 0 && !fence->sources[source].takes_part) {
         fence->sources[source].takes_part = true;
@@ -25,19 +27,22 @@ static void expect(struct fence *fence, int64_t source)
     }
 }
 
-static void expect_all(const struct fences *fences, struct fence *fence, uint32_t children)
+static void expect_all_sources(const struct fences *fences, struct fence *fence, uint32_t children)
 {
     for (uint32_t child = 0; child < children; child++)
-        expect(fence, child);
+        expect_source(fence, child);
     if (layout_node_of_tree_node(fences->layout, fences->tree.first) < fences->layout->nodes)
-        expect(fence, children);
+        expect_source(fence, children);
 }
 
-static struct fence *create(const struct fences *fences, const Step__Fence *part)
+static struct fence *create_fence(const struct fences *fences, const Step__Fence *part)
 {
     uint32_t children = subtree_children(fences->tree, fences->fanout);
     struct fence *fence = calloc(1, sizeof *fence + (children + 1) * sizeof *fence->sources);
-    if (!fence || !(fence->ranks = calloc(part->n_ranks + 1, sizeof *fence->ranks))) {
+    if (!fence)
+        return NULL;
+    fence->ranks = calloc(part->n_ranks + 1, sizeof *fence->ranks);
+    if (!fence->ranks) {
         free(fence);
         return NULL;
     }
@@ -46,21 +51,22 @@ static struct fence *create(const struct fences *fences, const Step__Fence *part
     fence->data.cap = MAX_DATA;
     for (size_t i = 0; i < part->n_ranks; i++) {
         fence->ranks[i] = part->ranks[i];
-        expect(fence, source_of(fences, part->ranks[i]));
+        expect_source(fence, source_of(fences, part->ranks[i]));
     }
     if (part->n_ranks == 0)
-        expect_all(fences, fence, children);
+        expect_all_sources(fences, fence, children);
     return fence;
 }
 
-static bool is_same(const struct fence *fence, const Step__Fence *other)
+static bool has_same_ranks(const struct fence *fence, const Step__Fence *other)
 {
-    return fence->pmi1 == (bool)other->pmi1 && fence->rank_count == other->n_ranks &&
-           (!other->n_ranks ||
-            memcmp(fence->ranks, other->ranks, other->n_ranks * sizeof *other->ranks) == 0);
+    if (fence->pmi1 != (bool)other->pmi1 || fence->rank_count != other->n_ranks)
+        return false;
+    return other->n_ranks == 0 ||
+           memcmp(fence->ranks, other->ranks, other->n_ranks * sizeof *other->ranks) == 0;
 }
 
-static struct fence *refuse(struct error *error, const char *cause)
+static struct fence *refuse_fence(struct error *error, const char *cause)
 {
     error_set(error, "a fence %s", cause);
     return NULL;
@@ -71,19 +77,21 @@ struct fence *fences_arrive(struct fences *fences, uint32_t source, const Step__
 {
     for (size_t i = 0; i < part->n_ranks; i++)
         if (part->ranks[i] >= fences->layout->size)
-            return refuse(error, "names a rank that the job doesn't have");
+            return refuse_fence(error, "names a rank that the job doesn't have");
 
     struct fence **place = &fences->open;
-    while (*place && (!is_same(*place, part) || (*place)->sources[source].arrived))
+    while (*place && (!has_same_ranks(*place, part) || (*place)->sources[source].arrived))
         place = &(*place)->next;
-    if (!*place && !(*place = create(fences, part)))
-        return refuse(error, "ran out of memory");
+    if (!*place)
+        *place = create_fence(fences, part);
+    if (!*place)
+        return refuse_fence(error, "ran out of memory");
 
     struct fence *fence = *place;
     if (!fence->sources[source].takes_part)
-        return refuse(error, "was joined by a rank that it doesn't name");
+        return refuse_fence(error, "was joined by a rank that it doesn't name");
     if (part->data.len && buffer_append(&fence->data, part->data.data, part->data.len) < 0)
-        return refuse(error, "holds over 416 MiB; have the MPI library fetch data on demand");
+        return refuse_fence(error, "holds over 416 MiB; have the MPI library fetch data on demand");
     fence->sources[source].arrived = true;
     fence->missing--;
     return fence;
@@ -103,7 +111,7 @@ struct fence *fences_take(struct fences *fences, const Step__Fence *release)
 {
     for (struct fence **place = &fences->open; *place; place = &(*place)->next) {
         struct fence *fence = *place;
-        if (fence->missing == 0 && is_same(fence, release)) {
+        if (fence->missing == 0 && has_same_ranks(fence, release)) {
             *place = fence->next;
             return fence;
         }

@@ -1,25 +1,27 @@
-/* The fences that are open at one station. Each waits for the station's own ranks and for the
- * children that lead to ranks of it, and joins their data into one contribution for the parent. */
+/* The fences that are open at one tree node. Each waits for that node's own ranks, and for those of
+ * its children that have participants below them, and joins their data into one contribution for
+ * the parent. */
 #pragma once
 
 #include "proto/step/layout.h"
 #include "proto/util/buffer.h"
 
-/* A source is a child's number, or the number of children for the station's own ranks. */
+/* A source is a child's number, or the number of children for the tree node's own ranks. */
 struct fence {
     struct fence *next;
     bool pmi1;
     uint32_t *ranks;
     size_t rank_count; /* 0 for all */
     struct buffer data;
-    uint32_t missing; /* sources */
-    uint32_t request; /* for the owner: who waits here */
+    uint32_t missing; /* how many sources have yet to arrive */
+    uint32_t request; /* not used here: the step notes in it which request awaits the release */
     struct fence_source {
         bool takes_part;
         bool arrived;
     } sources[];
 };
 
+/* Set the first three fields, and zero `open`. The layout is borrowed. */
 struct fences {
     const struct layout *layout;
     struct subtree tree;
@@ -28,10 +30,11 @@ struct fences {
 };
 
 /* Adds to the oldest fence of the same ranks that still lacks this source, or to a new one. When
- * `missing` reaches 0 the contribution is whole; the fence stays open until it is released. */
+ * `missing` reaches 0 the contribution is whole; the fence stays open until fences_take.
+ * Returns the fence, which `fences` owns, or NULL. */
 struct fence *fences_arrive(struct fences *fences, uint32_t source, const Step__Fence *part,
                             struct error *error);
-/* Points into the fence. */
+/* Returns a message that points into the fence. */
 Step__Fence fence_contribution(const struct fence *fence);
 
 /* Takes out the oldest whole fence of these ranks, for the caller to destroy. NULL if none. */

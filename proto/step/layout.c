@@ -1,3 +1,5 @@
+/* Only the table of each rank's node is stored. The tree is arithmetic, so any size costs the same.
+ */
 #include "proto/step/layout.h"
 
 #include <stdlib.h>
@@ -10,16 +12,20 @@ static void place_blocks(struct layout *layout, const uint32_t *counts)
             layout->node_of[rank++] = node;
 }
 
-/* Each round is the round before it, less the nodes that are now full. */
+/* In a round, each node that is not full gets one rank. So a round is a copy of the one before it,
+ * less the nodes that are now full. */
 static void place_rounds(struct layout *layout, const uint32_t *counts)
 {
-    uint32_t end = 0;
-    for (; end < layout->nodes; end++)
-        layout->node_of[end] = end;
-    for (uint32_t round = 1, start = 0; start < end; round++) {
-        for (uint32_t stop = end; start < stop; start++)
-            if (counts[layout->node_of[start]] > round)
-                layout->node_of[end++] = layout->node_of[start];
+    for (uint32_t node = 0; node < layout->nodes; node++)
+        layout->node_of[node] = node;
+    uint32_t next_rank = layout->nodes;
+    uint32_t round_start = 0;
+    for (uint32_t round = 1; round_start < next_rank; round++) {
+        uint32_t round_end = next_rank;
+        for (uint32_t rank = round_start; rank < round_end; rank++)
+            if (counts[layout->node_of[rank]] > round)
+                layout->node_of[next_rank++] = layout->node_of[rank];
+        round_start = round_end;
     }
 }
 
@@ -84,7 +90,7 @@ uint32_t subtree_children(struct subtree tree, uint32_t fanout)
     return tree.count - 1 < fanout ? tree.count - 1 : fanout;
 }
 
-/* The stations below are cut into equal ranges; the first few take one more. */
+/* The tree nodes below the first are cut into equal ranges, and the first few take one more. */
 struct subtree subtree_child(struct subtree tree, uint32_t fanout, uint32_t child)
 {
     uint32_t share = (tree.count - 1) / fanout;

@@ -1,3 +1,5 @@
+/* A packet is one allocation. Its count of references is not atomic, so it belongs to one thread.
+ */
 #include "proto/step/message.h"
 
 #include <malloc.h>
@@ -6,7 +8,12 @@
 
 #include "proto/wire/frame.h"
 
-static struct packet *create(size_t size)
+enum {
+    MALLOC_TRIM_THRESHOLD = 32 * STEP_CHUNK, /* of free heap that is kept for the next chunks */
+    MALLOC_MMAP_THRESHOLD = 16 * STEP_CHUNK, /* smaller blocks come from that heap */
+};
+
+static struct packet *packet_create(size_t size)
 {
     struct packet *packet = malloc(sizeof *packet + size);
     if (packet) {
@@ -19,7 +26,7 @@ static struct packet *create(size_t size)
 struct packet *packet_pack(const Step__Message *message)
 {
     size_t size = step__message__get_packed_size(message);
-    struct packet *packet = create(FRAME_HEADER_SIZE + size);
+    struct packet *packet = packet_create(FRAME_HEADER_SIZE + size);
     if (packet) {
         frame_write_header(packet->data, size);
         step__message__pack(message, packet->data + FRAME_HEADER_SIZE);
@@ -29,7 +36,7 @@ struct packet *packet_pack(const Step__Message *message)
 
 struct packet *packet_copy(const void *frame, size_t size)
 {
-    struct packet *packet = create(size);
+    struct packet *packet = packet_create(size);
     if (packet)
         memcpy(packet->data, frame, size);
     return packet;
@@ -37,14 +44,17 @@ struct packet *packet_copy(const void *frame, size_t size)
 
 void packet_release(struct packet *packet)
 {
-    if (packet && --packet->references == 0)
+    if (!packet)
+        return;
+    packet->references--;
+    if (packet->references == 0)
         free(packet);
 }
 
 void packet_tune_malloc(void)
 {
 #ifdef M_TRIM_THRESHOLD
-    mallopt(M_TRIM_THRESHOLD, 32 * STEP_CHUNK);
-    mallopt(M_MMAP_THRESHOLD, 16 * STEP_CHUNK);
+    mallopt(M_TRIM_THRESHOLD, MALLOC_TRIM_THRESHOLD);
+    mallopt(M_MMAP_THRESHOLD, MALLOC_MMAP_THRESHOLD);
 #endif
 }

@@ -20,7 +20,7 @@ enum {
     STEP_MAX_HOSTS = 1024 * 1024,
     STEP_MAX_LOCAL_RANKS = 65535, /* PMIx counts a node's ranks in 16 bits */
     STEP_MAX_FANOUT = 1024,
-    STEP_OVERDUE_MS = 10000, /* of silence, after which a node is named */
+    STEP_OVERDUE_MS = 10000, /* the user is told of a node that is silent this long */
 };
 
 /* A whole frame, shared by all the links that it goes out on. */
@@ -30,9 +30,10 @@ struct packet {
     uint8_t data[];
 };
 
-/* These return NULL when memory runs out. */
+/* These return a packet with one reference, the caller's, or NULL when memory runs out. */
 struct packet *packet_pack(const Step__Message *message);
 struct packet *packet_copy(const void *frame, size_t size);
+/* Drops one reference. It accepts NULL. */
 void packet_release(struct packet *packet);
 
 /* For a program that passes output on. By default malloc gives each chunk's pages back to the

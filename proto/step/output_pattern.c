@@ -1,3 +1,4 @@
+/* A file is opened for appending, so that a rank's output and errors can share one. */
 #include "proto/step/output_pattern.h"
 
 #include <errno.h>
@@ -9,7 +10,7 @@ int output_pattern_check(const char *pattern, struct error *error)
 {
     bool has_rank = false;
     bool has_host = false;
-    for (const char *at = pattern; (at = strchr(at, '%')); at += 2) {
+    for (const char *at = strchr(pattern, '%'); at; at = strchr(at + 2, '%')) {
         if (!at[1] || !strchr("rh%", at[1]))
             return error_set(
                 error, "%s: only %%r (the rank), %%h (its host) and %%%% may follow %%", pattern);
@@ -22,22 +23,28 @@ int output_pattern_check(const char *pattern, struct error *error)
     return has_rank;
 }
 
-static void expand(const char *pattern, uint32_t rank, const char *host, struct buffer *path)
+static void expand_pattern(const char *pattern, uint32_t rank, const char *host,
+                           struct buffer *path)
 {
     for (; *pattern; pattern++) {
-        if (*pattern != '%')
+        if (*pattern != '%') {
             buffer_add_char(path, *pattern);
-        else if (*++pattern == 'r')
+            continue;
+        }
+        pattern++;
+        if (*pattern == 'r')
             buffer_format(path, "%u", rank);
+        else if (*pattern == 'h')
+            buffer_add_text(path, host);
         else
-            buffer_add_text(path, *pattern == 'h' ? host : "%");
+            buffer_add_char(path, '%');
     }
 }
 
 /* A failure here shows when the file is opened. */
 static void make_folders(char *path)
 {
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         mkdir(path, 0777);
         *slash = '/';
@@ -48,7 +55,7 @@ int output_pattern_open(const char *pattern, uint32_t rank, const char *host, st
 {
     const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC | O_NOCTTY;
     struct buffer path = {0};
-    expand(pattern, rank, host, &path);
+    expand_pattern(pattern, rank, host, &path);
     int fd = path.failed ? -1 : open(buffer_text(&path), flags, 0666);
     if (fd < 0 && errno == ENOENT && path.size) {
         make_folders(path.data);

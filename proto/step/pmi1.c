@@ -1,3 +1,4 @@
+/* This only parses and formats. The server that answers the requests is in daemon/step. */
 #include "proto/step/pmi1.h"
 
 #include <string.h>
@@ -7,9 +8,12 @@
 void pmi1_parse(char *line, struct pmi1_request *request)
 {
     request->count = 0;
-    while (*(line += strspn(line, " ")) && request->count < PMI1_MAX_FIELDS) {
+    while (request->count < PMI1_MAX_FIELDS) {
+        line += strspn(line, " ");
+        if (!*line)
+            break;
         char *word = line;
-        /* These two come last, and may hold spaces. */
+        /* These two come last, and may contain spaces. */
         bool is_last = text_after(word, "value=") || text_after(word, "message=");
         line += is_last ? strlen(word) : strcspn(word, " ");
         if (*line)
@@ -31,8 +35,8 @@ const char *pmi1_field(const struct pmi1_request *request, const char *name)
     return "";
 }
 
-/* `nodes` nodes from `first` on take `each` ranks in turn. */
-struct block {
+/* One triple of the process mapping: `nodes` nodes from `first` on take `each` ranks in turn. */
+struct mapping_block {
     uint32_t first;
     uint32_t nodes;
     uint32_t each;
@@ -46,9 +50,10 @@ static uint32_t run_length(const struct layout *layout, uint32_t rank)
     return end - rank;
 }
 
-static struct block next_block(const struct layout *layout, uint32_t *rank)
+static struct mapping_block next_block(const struct layout *layout, uint32_t *rank)
 {
-    struct block block = {.first = layout->node_of[*rank], .each = run_length(layout, *rank)};
+    struct mapping_block block = {.first = layout->node_of[*rank],
+                                  .each = run_length(layout, *rank)};
     while (*rank < layout->size && layout->node_of[*rank] == block.first + block.nodes &&
            run_length(layout, *rank) == block.each) {
         block.nodes++;
@@ -61,8 +66,9 @@ static struct block next_block(const struct layout *layout, uint32_t *rank)
 int pmi1_process_mapping(const struct layout *layout, struct buffer *out)
 {
     buffer_add_text(out, "(vector");
-    for (uint32_t rank = 0; rank < layout->size && out->size < PMI1_MAX_VALUE_LENGTH;) {
-        struct block block = next_block(layout, &rank);
+    uint32_t rank = 0;
+    while (rank < layout->size && out->size < PMI1_MAX_VALUE_LENGTH) {
+        struct mapping_block block = next_block(layout, &rank);
         buffer_format(out, ",(%u,%u,%u)", block.first, block.nodes, block.each);
     }
     buffer_add_char(out, ')');

@@ -1,5 +1,5 @@
-/* PMI-1, which MPICH and Intel MPI speak on PMI_FD: one request a line, as "cmd=put key=K value=V".
- */
+/* The text of PMI-1, which MPICH and Intel MPI speak on PMI_FD. A request is one line, such as
+ * "cmd=put key=K value=V". */
 #pragma once
 
 #include <stddef.h>
@@ -23,12 +23,12 @@ struct pmi1_request {
     } fields[PMI1_MAX_FIELDS];
 };
 
-/* Cuts up a line that has lost its newline. Words without "=" and fields past the limit are passed
+/* Cuts up a line that has no newline. Words without "=" and fields past the limit are passed
  * over. The request points into the line. */
 void pmi1_parse(char *line, struct pmi1_request *request);
-/* "" if there is no such field. */
+/* Returns the value, or "" if there is no such field. */
 const char *pmi1_field(const struct pmi1_request *request, const char *name);
 
-/* The value of PMI_process_mapping, which says which ranks share a node. Returns -1 if it doesn't
- * fit in a value; the MPI library then finds that out for itself. */
+/* Appends the value of PMI_process_mapping, which says which ranks share a node. Returns -1 if it
+ * doesn't fit in a value; the MPI library then finds that out for itself. */
 int pmi1_process_mapping(const struct layout *layout, struct buffer *out);

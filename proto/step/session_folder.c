@@ -1,3 +1,5 @@
+/* A live step has a shared flock on its folder, so an exclusive one succeeds only on an abandoned
+ * folder. */
 #include "proto/step/session_folder.h"
 
 #include <dirent.h>
@@ -19,25 +21,28 @@
 enum {
     PREFIX_SIZE = sizeof "rankenv-step.01234567.",
     PARENT_COUNT = 3,
+    CREATE_ATTEMPTS = 3,
+    MAX_OPEN_FOLDERS = 16, /* for nftw */
 };
 
-/* Nodes may share TMPDIR, but not their locks. */
-static void name_prefix(char prefix[PREFIX_SIZE])
+/* The name has a hash of the host, because nodes that share TMPDIR don't see each other's locks. */
+static void format_prefix(char prefix[PREFIX_SIZE])
 {
     char host[HOST_SIZE];
     local_host(host);
     snprintf(prefix, PREFIX_SIZE, "rankenv-step.%08" PRIx32 ".", (uint32_t)table_hash(host));
 }
 
-/* NULL where there is none. */
+/* The places to try, best first. Returns NULL for a TMPDIR that is unset or relative. */
 static const char *parent_folder(int choice)
 {
     const char *parents[PARENT_COUNT] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
     return parents[choice] && *parents[choice] == '/' ? parents[choice] : NULL;
 }
 
-/* False if another process has taken it for abandoned meanwhile. */
-static bool hold(const char *path)
+/* The descriptor is left open, to keep the lock. Returns false if another process has removed the
+ * folder as abandoned before we had the lock. */
+static bool lock_folder(const char *path)
 {
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (fd < 0)
@@ -53,11 +58,16 @@ char *session_folder_create(void)
 {
     char prefix[PREFIX_SIZE];
     char path[PATH_MAX];
-    name_prefix(prefix);
+    format_prefix(prefix);
     for (int choice = 0; choice < PARENT_COUNT; choice++) {
-        for (int attempt = 0; parent_folder(choice) && attempt < 3; attempt++) {
-            snprintf(path, sizeof path, "%s/%sXXXXXX", parent_folder(choice), prefix);
-            if (mkdtemp(path) && hold(path))
+        const char *parent = parent_folder(choice);
+        if (!parent)
+            continue;
+        for (int attempt = 0; attempt < CREATE_ATTEMPTS; attempt++) {
+            snprintf(path, sizeof path, "%s/%sXXXXXX", parent, prefix);
+            if (!mkdtemp(path))
+                continue;
+            if (lock_folder(path))
                 return strdup(path);
         }
     }
@@ -73,7 +83,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 void session_folder_remove(const char *path)
 {
     if (rmdir(path) < 0)
-        nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        nftw(path, remove_entry, MAX_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
 static void remove_if_abandoned(const char *parent, const char *name)
@@ -84,7 +94,8 @@ static void remove_if_abandoned(const char *parent, const char *name)
     int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
         return;
-    if (fstat(fd, &status) == 0 && status.st_uid == geteuid() && flock(fd, LOCK_EX | LOCK_NB) == 0)
+    bool is_ours = fstat(fd, &status) == 0 && status.st_uid == geteuid();
+    if (is_ours && flock(fd, LOCK_EX | LOCK_NB) == 0)
         session_folder_remove(path);
     close(fd);
 }
@@ -92,14 +103,15 @@ static void remove_if_abandoned(const char *parent, const char *name)
 void session_folder_remove_abandoned(void)
 {
     char prefix[PREFIX_SIZE];
-    name_prefix(prefix);
+    format_prefix(prefix);
     for (int choice = 0; choice < PARENT_COUNT; choice++) {
         const char *parent = parent_folder(choice);
         DIR *folder = parent ? opendir(parent) : NULL;
-        for (const struct dirent *entry; folder && (entry = readdir(folder));)
+        if (!folder)
+            continue;
+        for (const struct dirent *entry = readdir(folder); entry; entry = readdir(folder))
             if (text_after(entry->d_name, prefix))
                 remove_if_abandoned(parent, entry->d_name);
-        if (folder)
-            closedir(folder);
+        closedir(folder);
     }
 }

@@ -1,5 +1,5 @@
-/* What the shim shares with those who give it to a rank: rankenv-exec, and a native launch's step.
- */
+/* The names that the shim shares with the two programs that give it to a rank: rankenv-exec, and
+ * the step of a native launch. */
 #pragma once
 
 #include <stdbool.h>
@@ -27,13 +27,13 @@ enum {
     SHIM_DIGEST_SIZE = sizeof "/01234567"
 };
 
-/* By the value of RANKENV_NESTED, which may be NULL. */
+/* Whether a rank should get the shim. `nested` is the value of RANKENV_NESTED, or NULL. */
 static inline bool shim_is_wanted(const char *nested)
 {
     return !nested || strcmp(nested, "0") != 0;
 }
 
-/* FNV-1a. */
+/* Writes "/" and the 32-bit FNV-1a hash of "NAME=VALUE" in hex. */
 static inline void shim_digest(const char *name, const char *value, char digest[SHIM_DIGEST_SIZE])
 {
     uint32_t hash = 2166136261U;

@@ -9,5 +9,5 @@
 void slurm_changes_note(struct env *for_srun);
 /* Whether `own` is that of a step whose srun had a note. */
 bool slurm_changes_are_known(const struct env *own);
-/* Changes `env` as the step has changed `own`, for the names that are `wanted`. */
+/* Makes the same changes to `env` as Slurm has made to `own`, for the names that are `wanted`. */
 void slurm_changes_repeat(const struct env *own, struct env *env, bool (*wanted)(const char *name));

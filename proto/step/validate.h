@@ -1,4 +1,5 @@
-/* Refuses a wiring or a job that the CLI would never send, so that nothing after it need look. */
+/* Refuses an overlay or a job that the CLI would never send, so that the code which acts on them
+ * need not check. Both functions return 0 or -1. */
 #pragma once
 
 #include "proto/step/layout.h"

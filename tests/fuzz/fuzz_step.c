@@ -11,19 +11,19 @@ enum {
     MAX_HOSTS = 8 /* so that a run stays quick */
 };
 
-struct step {
+struct fuzzed_step {
     struct layout layout;
     struct fences fences;
-    uint32_t source;
+    uint32_t source; /* contributions are made to come from each source in turn */
 };
 
-static void forget_job(struct step *step)
+static void forget_job(struct fuzzed_step *step)
 {
     fences_release(&step->fences);
     layout_release(&step->layout);
 }
 
-static void take_overlay(struct step *step, const Step__Overlay *overlay)
+static void handle_overlay(struct fuzzed_step *step, const Step__Overlay *overlay)
 {
     struct error error;
     if (validate_overlay(overlay, &error) < 0)
@@ -33,24 +33,25 @@ static void take_overlay(struct step *step, const Step__Overlay *overlay)
     step->fences.fanout = overlay->fanout;
 }
 
-static void take_job(struct step *step, const Step__Job *job)
+static void handle_job(struct fuzzed_step *step, const Step__Job *job)
 {
     struct error error;
     struct buffer mapping = {0};
-    if (!step->fences.fanout || job->n_hosts > MAX_HOSTS ||
-        validate_job(job, step->fences.tree, &error) < 0)
+    if (!step->fences.fanout || job->n_hosts > MAX_HOSTS)
+        return;
+    if (validate_job(job, step->fences.tree, &error) < 0)
         return;
     forget_job(step);
     struct layout_order order = {job->cyclic, job->runs, job->n_runs / 2};
-    if (layout_init(&step->layout, job->counts, (uint32_t)job->n_counts, order, job->head_node) <
-            0 ||
-        layout_node_of_tree_node(&step->layout, step->fences.tree.first) > step->layout.nodes)
+    if (layout_init(&step->layout, job->counts, (uint32_t)job->n_counts, order, job->head_node) < 0)
+        abort();
+    if (layout_node_of_tree_node(&step->layout, step->fences.tree.first) > step->layout.nodes)
         abort();
     pmi1_process_mapping(&step->layout, &mapping);
     buffer_release(&mapping);
 }
 
-static void take_fence(struct step *step, const Step__Fence *part)
+static void handle_fence(struct fuzzed_step *step, const Step__Fence *part)
 {
     struct error error;
     if (!step->layout.size)
@@ -65,7 +66,7 @@ static void take_fence(struct step *step, const Step__Fence *part)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct step step = {.fences.layout = &step.layout};
+    struct fuzzed_step step = {.fences.layout = &step.layout};
     struct channel channel = {.fd = -1};
     struct arena arena = {0};
     struct arrival arrival;
@@ -73,11 +74,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     buffer_append(&channel.in, data, size);
     while (channel_next(&channel, &arena, &arrival, &error) > 0) {
         if (arrival.message->body_case == STEP__MESSAGE__BODY_OVERLAY)
-            take_overlay(&step, arrival.message->overlay);
+            handle_overlay(&step, arrival.message->overlay);
         else if (arrival.message->body_case == STEP__MESSAGE__BODY_JOB)
-            take_job(&step, arrival.message->job);
+            handle_job(&step, arrival.message->job);
         else if (arrival.message->body_case == STEP__MESSAGE__BODY_FENCE)
-            take_fence(&step, arrival.message->fence);
+            handle_fence(&step, arrival.message->fence);
     }
     forget_job(&step);
     arena_release(&arena);

@@ -124,13 +124,13 @@ struct simulation {
 
 /* Runs one fence in a subtree, as its steps would. Each node's data is its number. */
 // NOLINTNEXTLINE(misc-no-recursion)
-static struct fence *gather(struct simulation *run, struct subtree tree, uint32_t depth)
+static struct fence *simulate_fence(struct simulation *run, struct subtree tree, uint32_t depth)
 {
     struct fences fences = {.layout = &run->layout, .tree = tree, .fanout = run->fanout};
     struct error error;
     uint32_t children = subtree_children(tree, run->fanout);
     for (uint32_t i = 0; i < children; i++) {
-        struct fence *below = gather(run, subtree_child(tree, run->fanout, i), depth + 1);
+        struct fence *below = simulate_fence(run, subtree_child(tree, run->fanout, i), depth + 1);
         Step__Fence part = fence_contribution(below);
         assert_int_equal(fences_arrive(&fences, i, &part, &error)->missing, children - i);
         run->at_head += depth == 0;
@@ -151,7 +151,7 @@ static void a_million_ranks_meet_with_32_messages_at_the_head(void **state)
         NODES = 16384
     };
     struct simulation run = {.layout = even_layout(NODES, 64, true, 77), .fanout = 32};
-    struct fence *whole = gather(&run, (struct subtree){0, NODES}, 0);
+    struct fence *whole = simulate_fence(&run, (struct subtree){0, NODES}, 0);
     assert_int_equal(run.at_head, 32);
     assert_int_equal(run.depth, 3);
     assert_int_equal(whole->data.size, NODES * sizeof(uint32_t));
