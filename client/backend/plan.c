@@ -1,3 +1,4 @@
+/* A plan holds only counts and an order. The host of each rank is worked out here when needed. */
 #include "client/backend/plan.h"
 
 #include <stdlib.h>
@@ -20,10 +21,10 @@ struct layout plan_layout(const struct plan *plan)
 uint32_t *plan_ranks_by_host(const struct plan *plan)
 {
     struct layout layout = plan_layout(plan);
+    /* Where in the result each host's next rank goes. */
     uint32_t *next = xcalloc(layout.nodes, sizeof *next);
-    for (uint32_t node = 0, first = 0; node < layout.nodes;
-         first += plan->hosts.items[node++].slots)
-        next[node] = first;
+    for (uint32_t node = 1; node < layout.nodes; node++)
+        next[node] = next[node - 1] + plan->hosts.items[node - 1].slots;
     uint32_t *ranks = xcalloc(plan->size, sizeof *ranks);
     for (uint32_t rank = 0; rank < plan->size; rank++)
         ranks[next[layout.node_of[rank]]++] = rank;

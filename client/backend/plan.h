@@ -1,4 +1,4 @@
-/* What a rankenv launch command line asks for, checked, and with the ranks dealt out to hosts.
+/* What a rankenv launch command line asks for, checked, and with the ranks assigned to hosts.
  * Every way of launching starts from this. */
 #pragma once
 
@@ -14,6 +14,7 @@ enum {
     EXIT_TIME_LIMIT = 124 /* as timeout(1) has it */
 };
 
+/* In the order of Step__Binding, to which it is cast. */
 enum plan_binding {
     PLAN_BIND_NONE,
     PLAN_BIND_THREAD,
@@ -26,15 +27,15 @@ struct plan_app {
     uint32_t size;      /* its ranks follow those of the app before it */
     char **argv;        /* ends with NULL */
     const char *folder; /* absolute */
-    /* Absolute patterns (proto/step/output_pattern.h), or NULL. With only --output they are equal.
-     */
+    /* These two are absolute patterns (proto/step/output_pattern.h), or NULL. If only --output was
+     * given, they are equal. */
     const char *output;
     const char *error;
     enum plan_binding binding;
     uint32_t binding_width;   /* threads, cores and so on for each rank */
     enum plan_binding spread; /* NUMA or SOCKET, if ranks go to each in turn */
     uint32_t cpus_per_rank;   /* 0 if the command line doesn't say */
-    bool names_binding;       /* if only as none */
+    bool names_binding;       /* --bind was given, if only as "none" */
 };
 
 enum plan_source {
@@ -48,13 +49,13 @@ struct node_options {
     struct hosts named;  /* by -H and --hostfile, in their order */
     struct hosts picked; /* by -H alone */
     struct hosts listed; /* by --hostfile alone */
-    bool
-        stays_in_task; /* the ranks run inside the Slurm task that we are, with its CPUs and GPUs */
-    const char *starter; /* "ssh" or "srun" */
-    const char *ssh;
-    uint32_t fanout; /* 0 if none was asked for */
+    /* The ranks run inside the Slurm task that we are, with its CPUs and GPUs. */
+    bool stays_in_task;
+    const char *starter; /* "ssh" or "srun", or NULL to go by whether this is a Slurm job */
+    const char *ssh;     /* the command to use in place of ssh, or NULL */
+    uint32_t fanout;     /* 0 if none was asked for */
     uint32_t node_timeout_s;
-    bool has_node_timeout;   /* that is not the default */
+    bool has_node_timeout;   /* the user has set it */
     struct hosts with_ports; /* those of the named hosts that have an ssh port */
     struct table ports;      /* the same, by name */
 };
@@ -71,7 +72,7 @@ struct plan {
     /* Pairs, as layout_init takes them, where programs' own hosts make the order irregular. */
     uint32_t *runs;
     size_t run_count;
-    struct hosts slots; /* that the hosts have, used or not */
+    struct hosts slots; /* every host that was offered, with its slots, used or not */
     bool may_oversubscribe;
 
     struct map *map; /* every app's rules; a later app's are limited to it */
@@ -92,7 +93,7 @@ struct plan {
     struct arena arena;
 };
 
-/* The host of each rank. It knows of no head node. The caller releases it. */
+/* Returns the host of each rank, in a layout with no head node. The caller releases it. */
 struct layout plan_layout(const struct plan *plan);
-/* The first host's ranks, rising, then the second's, and so on. The caller frees them. */
+/* Returns the first host's ranks, rising, then the second's, and so on. The caller frees them. */
 uint32_t *plan_ranks_by_host(const struct plan *plan);

@@ -19,40 +19,42 @@ enum {
     CHUNK = 64 * 1024,
 };
 
-static size_t below(unsigned *seed, size_t limit)
+static size_t random_below(unsigned *seed, size_t limit)
 {
     return (size_t)rand_r(seed) % limit;
 }
 
 /* Each rank writes only its own letter. The long lines don't all fit in memory. */
-static void invent(struct buffer *text, int rank, unsigned *seed)
+static void generate_lines(struct buffer *text, int rank, unsigned *seed)
 {
     for (int line = 0; line < 60; line++) {
-        size_t length = 1 + below(seed, line % 20 == 3 ? 1500000 : 300);
+        size_t length = 1 + random_below(seed, line % 20 == 3 ? 1500000 : 300);
         memset(buffer_extend(text, length), 'a' + rank, length);
         buffer_add_char(text, '\n');
     }
 }
 
-static void feed(const struct buffer *texts, int fd, bool label, unsigned *seed)
+static void write_in_random_chunks(const struct buffer *texts, int fd, bool label, unsigned *seed)
 {
     const struct lines_target target = {.fds = {fd, fd}};
     struct lines *lines = lines_create(&(struct lines_options){&target, 1, RANKS, .label = label});
     size_t sent[RANKS] = {0};
-    for (int left = RANKS; left;) {
-        uint32_t rank = (uint32_t)below(seed, RANKS);
-        size_t size = 1 + below(seed, below(seed, 2) ? CHUNK : 200);
+    int left = RANKS;
+    while (left > 0) {
+        uint32_t rank = (uint32_t)random_below(seed, RANKS);
+        size_t size = 1 + random_below(seed, random_below(seed, 2) ? CHUNK : 200);
         if (size > texts[rank].size - sent[rank])
             size = texts[rank].size - sent[rank];
         assert_int_equal(lines_add(lines, rank, rank % 2, texts[rank].data + sent[rank], size), 0);
         sent[rank] += size;
-        left -= size && sent[rank] == texts[rank].size;
+        if (size > 0 && sent[rank] == texts[rank].size)
+            left--;
     }
     assert_int_equal(lines_finish(lines), 0);
     lines_destroy(lines);
 }
 
-static void check(const struct buffer *texts, const struct buffer *output, bool label)
+static void assert_whole_lines(const struct buffer *texts, const struct buffer *output, bool label)
 {
     size_t matched[RANKS] = {0};
     for (const char *line = output->data, *end; *line; line = end + 1) {
@@ -80,11 +82,11 @@ static void lines_come_out_whole_and_in_order(void **state)
         struct buffer output = {0};
         int fd = memfd_create("output", 0);
         for (int rank = 0; rank < RANKS; rank++)
-            invent(&texts[rank], rank, &seed);
-        feed(texts, fd, round % 2, &seed);
+            generate_lines(&texts[rank], rank, &seed);
+        write_in_random_chunks(texts, fd, round % 2, &seed);
         assert_int_equal(lseek(fd, 0, SEEK_SET), 0);
         assert_int_equal(io_read_all(fd, &output), 0);
-        check(texts, &output, round % 2);
+        assert_whole_lines(texts, &output, round % 2);
         close(fd);
         buffer_release(&output);
         for (int rank = 0; rank < RANKS; rank++)

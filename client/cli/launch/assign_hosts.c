@@ -1,5 +1,9 @@
+/* There are two stages. First each list of hosts has its slots turned into counts of ranks. If
+ * several programs have lists of their own, those are then merged rank by rank into one list of
+ * hosts and the runs of layout.h. */
 #include "client/cli/launch/assign_hosts.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,8 +13,8 @@
 #include "proto/step/message.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
-#include <inttypes.h>
 
+/* In a round, each host that still has a free slot gets one rank. */
 static uint64_t ranks_after_rounds(const struct hosts *hosts, uint32_t rounds)
 {
     uint64_t total = 0;
@@ -19,21 +23,28 @@ static uint64_t ranks_after_rounds(const struct hosts *hosts, uint32_t rounds)
     return total;
 }
 
+/* Cuts each host's slots down to what it gets if `size` ranks are handed out in rounds. */
 static void fill_in_rounds(struct hosts *hosts, uint32_t size)
 {
-    uint32_t whole = 0;
+    /* A binary search finds the number of whole rounds. */
+    uint32_t rounds = 0;
     for (uint32_t step = FACTS_MAX_RANKS; step; step /= 2)
-        if (ranks_after_rounds(hosts, whole + step) <= size)
-            whole += step;
-    uint64_t left = size - ranks_after_rounds(hosts, whole);
+        if (ranks_after_rounds(hosts, rounds + step) <= size)
+            rounds += step;
+
+    uint64_t left = size - ranks_after_rounds(hosts, rounds);
     for (size_t i = 0; i < hosts->count; i++) {
-        if (hosts->items[i].slots > whole) {
-            hosts->items[i].slots = whole + (left > 0);
-            left -= left > 0;
+        if (hosts->items[i].slots <= rounds)
+            continue;
+        hosts->items[i].slots = rounds;
+        if (left > 0) {
+            hosts->items[i].slots++;
+            left--;
         }
     }
 }
 
+/* The same if each host is filled before the next. */
 static void fill_in_order(struct hosts *hosts, uint32_t size)
 {
     for (size_t i = 0; i < hosts->count; i++) {
@@ -43,51 +54,63 @@ static void fill_in_order(struct hosts *hosts, uint32_t size)
     }
 }
 
-static void spread(struct hosts *hosts, uint64_t more)
+static void add_evenly(struct hosts *hosts, uint64_t extra)
 {
-    for (size_t i = 0; i < hosts->count; i++)
-        hosts->items[i].slots += (uint32_t)(more / hosts->count + (i < more % hosts->count));
+    for (size_t i = 0; i < hosts->count; i++) {
+        hosts->items[i].slots += (uint32_t)(extra / hosts->count);
+        if (i < extra % hosts->count)
+            hosts->items[i].slots++;
+    }
 }
 
-/* Deals ranks out over the spare slots, one to each host in turn. Returns how many are left. */
-static uint64_t fill_spare_slots(struct hosts *hosts, uint64_t more)
+/* Adds up to `wanted` of the hosts' spare slots to their slots, in rounds. Returns how many. */
+static uint64_t use_spare_slots(struct hosts *hosts, uint64_t wanted)
 {
     struct hosts spare = {.items = xcalloc(hosts->count, sizeof *spare.items),
                           .count = hosts->count};
     for (size_t i = 0; i < hosts->count; i++)
         spare.items[i].slots = hosts->items[i].spare_slots;
-    fill_in_rounds(&spare, (uint32_t)more);
+    fill_in_rounds(&spare, (uint32_t)wanted);
+    uint64_t used = 0;
     for (size_t i = 0; i < hosts->count; i++) {
         hosts->items[i].slots += spare.items[i].slots;
-        more -= spare.items[i].slots;
+        used += spare.items[i].slots;
     }
     free(spare.items);
-    return more;
+    return used;
 }
 
-int64_t distribute_ranks(struct hosts *hosts, struct distribution deal, struct error *error)
+/* Turns each host's slots into its number of ranks, and drops the hosts that get none. If no host
+ * has slots, the ranks are spread evenly. Returns how many there are, or -1. */
+static int64_t distribute_ranks(struct hosts *hosts, const struct distribution *distribution,
+                                struct error *error)
 {
-    bool has_slots = deal.per_host > 0;
+    bool has_slots = false;
     uint64_t slots = 0;
     for (size_t i = 0; i < hosts->count; i++) {
-        uint32_t *own = &hosts->items[i].slots;
-        has_slots |= *own > 0;
-        *own = deal.per_host ? deal.per_host : *own + !*own;
-        slots += *own;
+        struct host *host = &hosts->items[i];
+        if (distribution->per_host)
+            host->slots = distribution->per_host;
+        if (host->slots)
+            has_slots = true;
+        else
+            host->slots = 1;
+        slots += host->slots;
     }
-    uint64_t size = deal.size ? deal.size : slots;
+
+    uint64_t size = distribution->size ? distribution->size : slots;
     if (size > FACTS_MAX_RANKS)
         return error_set(error, "%" PRIu64 " ranks are over the limit of 16,777,216", size);
-    if (size > slots && !deal.per_host)
-        slots = size - fill_spare_slots(hosts, size - slots);
-    if (size > slots && has_slots && !deal.may_overflow)
-        return error_set(error,
-                         "%" PRIu64 " ranks don't fit in the hosts' %" PRIu64
-                         " slots; give more slots, or add --oversubscribe",
-                         size, slots);
+    if (size > slots && !distribution->per_host)
+        slots += use_spare_slots(hosts, size - slots);
+    if (size > slots && has_slots && !distribution->may_overflow) {
+        error_set(error, "%" PRIu64 " ranks don't fit in the hosts' %" PRIu64 " slots", size,
+                  slots);
+        return error_set_hint(error, "give more slots, or add --oversubscribe");
+    }
     if (size >= slots)
-        spread(hosts, size - slots);
-    else if (deal.cyclic || deal.even)
+        add_evenly(hosts, size - slots);
+    else if (distribution->cyclic || distribution->even)
         fill_in_rounds(hosts, (uint32_t)size);
     else
         fill_in_order(hosts, (uint32_t)size);
@@ -101,56 +124,204 @@ int64_t distribute_ranks(struct hosts *hosts, struct distribution deal, struct e
     return (int64_t)size;
 }
 
-static bool has_own_hosts(const struct app_hosts *wishes, size_t app)
-{
-    return app > 0 && wishes[app].hosts.count > 0;
-}
-
-static int count_shared_ranks(const struct plan *plan, struct app_hosts *wishes,
-                              struct error *error)
-{
-    size_t sharers = 0;
-    for (size_t i = 0; i < plan->app_count; i++)
-        sharers += !has_own_hosts(wishes, i);
-    for (size_t i = 0; i < plan->app_count; i++) {
-        if (has_own_hosts(wishes, i))
-            continue;
-        if (sharers > 1 && plan->apps[i].size == 0)
-            return error_set(error, "%s has no -n; with several programs, each needs one",
-                             plan->apps[i].argv[0]);
-        if (i > 0 && (wishes[i].deal.per_host || wishes[i].deal.cyclic))
-            return error_set(
-                error, "%s shares the first program's hosts, and so its placement; give it -H",
-                plan->apps[i].argv[0]);
-        wishes[0].deal.size += plan->apps[i].size;
-        if (wishes[0].deal.size > FACTS_MAX_RANKS)
-            return error_set(error, "the programs have over the limit of 16,777,216 ranks");
-    }
-    return 0;
-}
-
 /* Where the command line is silent, ranks are counted and placed as the job's srun would. */
-static int follow_slurm_job(struct plan *plan, struct app_hosts *wish, const struct hosts *nodes,
-                            struct error *error)
+static int follow_slurm_job(struct plan *plan, struct host_request *request,
+                            const struct hosts *nodes, struct error *error)
 {
+    struct distribution *distribution = &request->distribution;
     if (slurm_job_enclosing_tasks() > 1 && nodes->count > 1) {
         error_set(error, "this is one of %u tasks, and each would put its ranks on the same nodes",
                   slurm_job_enclosing_tasks());
         return error_set_hint(error, "add -H localhost for this task's share, or name the hosts");
     }
-    if (!wish->deal.size && !wish->deal.per_host) {
-        wish->deal.size = slurm_job_tasks();
-        wish->deal.even = true;
+    if (!distribution->size && !distribution->per_host) {
+        distribution->size = slurm_job_tasks();
+        distribution->even = true;
     }
-    if (wish->names_placement)
+    if (request->names_placement)
         return 0;
-    const char *distribution = slurm_job_distribution(&plan->arena);
-    if (text_is_one_of(distribution, (const char *[]){"plane", "arbitrary", NULL})) {
-        error_set(error, "launch can't place ranks by the job's --distribution=%s", distribution);
+    const char *method = slurm_job_distribution(&plan->arena);
+    if (text_is_one_of(method, (const char *[]){"plane", "arbitrary", NULL})) {
+        error_set(error, "launch can't place ranks by the job's --distribution=%s", method);
         return error_set_hint(error, "give --placement or -H, or use rankenv RULES srun");
     }
-    wish->deal.cyclic = strcmp(distribution, "cyclic") == 0;
+    distribution->cyclic = strcmp(method, "cyclic") == 0;
     return 0;
+}
+
+/* Gives `hosts` the request's hosts or the default ones, each with its number of ranks as `slots`.
+ * Returns how many ranks that is, or -1. */
+static int64_t resolve_request(struct plan *plan, struct host_request *request, struct hosts *hosts,
+                               struct error *error)
+{
+    struct distribution *distribution = &request->distribution;
+    int is_allocation = node_options_take_hosts(&plan->node_options, &request->hosts, hosts, error);
+    if (is_allocation < 0)
+        return -1;
+    if (is_allocation) {
+        plan->source = PLAN_ALLOCATION;
+        if (follow_slurm_job(plan, request, hosts, error) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < hosts->count; i++) {
+        uint32_t slots = distribution->per_host ? distribution->per_host : hosts->items[i].slots;
+        if (hosts_add(&plan->slots, hosts->items[i].name, slots, error) < 0)
+            return -1;
+    }
+    /* An allocation's counts are only a default: salloc -N4 says one task for each whole node. */
+    distribution->may_overflow =
+        plan->may_oversubscribe || (is_allocation && !distribution->per_host);
+    return distribute_ranks(hosts, distribution, error);
+}
+
+static bool has_own_hosts(const struct host_request *requests, size_t app)
+{
+    return app > 0 && requests[app].hosts.count > 0;
+}
+
+static size_t count_sharing_apps(const struct plan *plan, const struct host_request *requests)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < plan->app_count; i++)
+        if (!has_own_hosts(requests, i))
+            count++;
+    return count;
+}
+
+/* Makes the first request ask for the ranks of all the programs that share its hosts. */
+static int sum_shared_ranks(const struct plan *plan, struct host_request *requests,
+                            struct error *error)
+{
+    size_t sharing_apps = count_sharing_apps(plan, requests);
+    for (size_t i = 0; i < plan->app_count; i++) {
+        const struct plan_app *app = &plan->apps[i];
+        if (has_own_hosts(requests, i))
+            continue;
+        if (sharing_apps > 1 && app->size == 0)
+            return error_set(error, "%s has no -n; with several programs, each needs one",
+                             app->argv[0]);
+        if (i > 0 && (requests[i].distribution.per_host || requests[i].distribution.cyclic))
+            return error_set(
+                error, "%s shares the first program's hosts, and so its placement; give it -H",
+                app->argv[0]);
+        requests[0].distribution.size += app->size;
+        if (requests[0].distribution.size > FACTS_MAX_RANKS)
+            return error_set(error, "the programs have over the limit of 16,777,216 ranks");
+    }
+    return 0;
+}
+
+/* One of the pairs in the plan's `runs`. */
+struct rank_run {
+    uint32_t node;
+    uint32_t count;
+};
+
+struct host_merge {
+    struct plan *plan;
+    struct table nodes; /* 1 + each host's index in the plan, since the list moves as it grows */
+    struct buffer runs; /* of struct rank_run */
+};
+
+/* Returns the host's index in the plan, after adding it if it is new, or -1. */
+static int64_t find_or_add_node(struct host_merge *merge, const char *host, struct error *error)
+{
+    struct hosts *hosts = &merge->plan->hosts;
+    uintptr_t number = (uintptr_t)table_get(&merge->nodes, host);
+    if (number)
+        return (int64_t)number - 1;
+    if (hosts_add(hosts, host, 0, error) < 0)
+        return -1;
+    number = hosts->count;
+    check_oom_status(table_put(&merge->nodes, hosts->items[number - 1].name, (void *)number));
+    return (int64_t)number - 1;
+}
+
+static void extend_runs(struct buffer *runs, uint32_t node)
+{
+    struct rank_run *all = (void *)runs->data;
+    size_t count = runs->size / sizeof *all;
+    if (count > 0 && all[count - 1].node == node)
+        all[count - 1].count++;
+    else
+        check_oom_status(buffer_append(runs, &(struct rank_run){node, 1}, sizeof *all));
+}
+
+static int add_rank(struct host_merge *merge, const char *host, struct error *error)
+{
+    struct plan *plan = merge->plan;
+    int64_t node = find_or_add_node(merge, host, error);
+    if (node < 0)
+        return -1;
+    plan->hosts.items[node].slots++;
+    plan->size++;
+    if (plan->hosts.items[node].slots > STEP_MAX_LOCAL_RANKS)
+        return error_set(error, "the ranks on %s are over the limit of 65,535 for one host", host);
+    if (plan->size > FACTS_MAX_RANKS)
+        return error_set(error, "the programs have over the limit of 16,777,216 ranks");
+    extend_runs(&merge->runs, (uint32_t)node);
+    return 0;
+}
+
+/* Adds `count` of the ranks that `hosts` have, from the one numbered `first` among them. */
+static int add_ranks(struct host_merge *merge, const struct hosts *hosts, bool cyclic,
+                     uint32_t first, uint32_t count, struct error *error)
+{
+    struct layout layout = plan_layout(&(struct plan){.hosts = *hosts, .cyclic = cyclic});
+    int result = 0;
+    for (uint32_t rank = first; rank < first + count; rank++) {
+        result = add_rank(merge, hosts->items[layout.node_of[rank]].name, error);
+        if (result < 0)
+            break;
+    }
+    layout_release(&layout);
+    return result;
+}
+
+static int add_app_on_own_hosts(struct host_merge *merge, struct host_request *request,
+                                struct plan_app *app, struct error *error)
+{
+    struct hosts own = {0};
+    int result = -1;
+    request->distribution.size = app->size;
+    int64_t size = resolve_request(merge->plan, request, &own, error);
+    if (size >= 0) {
+        app->size = (uint32_t)size;
+        result = add_ranks(merge, &own, request->distribution.cyclic, 0, app->size, error);
+    }
+    hosts_release(&own);
+    return result;
+}
+
+static int merge_apps(struct plan *plan, struct host_request *requests, const struct hosts *shared,
+                      struct error *error)
+{
+    struct host_merge merge = {.plan = plan};
+    uint32_t next_shared = 0;
+    int result = -1;
+    for (size_t i = 0; i < plan->app_count; i++) {
+        struct plan_app *app = &plan->apps[i];
+        if (has_own_hosts(requests, i)) {
+            if (add_app_on_own_hosts(&merge, &requests[i], app, error) < 0)
+                goto out;
+            continue;
+        }
+        bool cyclic = requests[0].distribution.cyclic;
+        if (add_ranks(&merge, shared, cyclic, next_shared, app->size, error) < 0)
+            goto out;
+        next_shared += app->size;
+    }
+    plan->source = PLAN_NAMED_HOSTS;
+    plan->run_count = merge.runs.size / sizeof(struct rank_run);
+    plan->runs = (uint32_t *)(void *)buffer_take(&merge.runs);
+    /* One run for each host is the same as a placement in blocks. */
+    if (plan->run_count == plan->hosts.count)
+        plan->run_count = 0;
+    result = hosts_merge(&plan->slots, error);
+out:
+    buffer_release(&merge.runs);
+    table_release(&merge.nodes);
+    return result;
 }
 
 /* A task's launch on its own node must keep to the CPUs and GPUs that Slurm gave that task. */
@@ -163,128 +334,30 @@ static bool stays_in_task(const struct plan *plan)
     return hosts_is_this_machine(host) || (node_name && strcmp(host, node_name) == 0);
 }
 
-/* Returns how many ranks the hosts get, or -1. */
-static int64_t deal_hosts(struct plan *plan, struct app_hosts *wish, struct hosts *dealt,
-                          struct error *error)
-{
-    int allocated = node_options_take_hosts(&plan->node_options, &wish->hosts, dealt, error);
-    if (allocated < 0)
-        return -1;
-    if (allocated)
-        plan->source = PLAN_ALLOCATION;
-    if (allocated && follow_slurm_job(plan, wish, dealt, error) < 0)
-        return -1;
-    for (size_t i = 0; i < dealt->count; i++)
-        if (hosts_add(&plan->slots, dealt->items[i].name,
-                      wish->deal.per_host ? wish->deal.per_host : dealt->items[i].slots, error) < 0)
-            return -1;
-    /* An allocation's counts are only a default: salloc -N4 says one task for each whole node. */
-    wish->deal.may_overflow = plan->may_oversubscribe || (allocated && !wish->deal.per_host);
-    return distribute_ranks(dealt, wish->deal, error);
-}
-
-struct merger {
-    struct plan *plan;
-    struct table nodes; /* each host's place in the plan, from 1 */
-    struct buffer runs;
-};
-
-static int add_rank(struct merger *merger, const char *host, struct error *error)
-{
-    struct hosts *hosts = &merger->plan->hosts;
-    uintptr_t place = (uintptr_t)table_get(&merger->nodes, host);
-    if (!place) {
-        if (hosts_add(hosts, host, 0, error) < 0)
-            return -1;
-        place = hosts->count;
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): the list moves as it grows
-        check_oom_status(table_put(&merger->nodes, hosts->items[place - 1].name, (void *)place));
-    }
-    if (++hosts->items[place - 1].slots > STEP_MAX_LOCAL_RANKS)
-        return error_set(error, "the ranks on %s are over the limit of 65,535 for one host", host);
-    if (++merger->plan->size > FACTS_MAX_RANKS)
-        return error_set(error, "the programs have over the limit of 16,777,216 ranks");
-    uint32_t *last =
-        merger->runs.size ? (uint32_t *)(void *)(merger->runs.data + merger->runs.size) - 2 : NULL;
-    if (last && last[0] == place - 1)
-        last[1]++;
-    else
-        check_oom_status(
-            buffer_append(&merger->runs, (uint32_t[]){(uint32_t)place - 1, 1}, 2 * sizeof *last));
-    return 0;
-}
-
-/* Adds `count` of the ranks that `dealt` has, from the one numbered `first` among them. */
-static int add_ranks(struct merger *merger, const struct hosts *dealt, bool cyclic, uint32_t first,
-                     uint32_t count, struct error *error)
-{
-    struct layout layout = plan_layout(&(struct plan){.hosts = *dealt, .cyclic = cyclic});
-    int result = 0;
-    for (uint32_t i = 0; result == 0 && i < count; i++)
-        result = add_rank(merger, dealt->items[layout.node_of[first + i]].name, error);
-    layout_release(&layout);
-    return result;
-}
-
-static int add_own_ranks(struct merger *merger, struct app_hosts *wish, struct plan_app *app,
-                         struct error *error)
-{
-    struct hosts own = {0};
-    wish->deal.size = app->size;
-    int64_t size = deal_hosts(merger->plan, wish, &own, error);
-    app->size = size < 0 ? 0 : (uint32_t)size;
-    int result = size < 0 ? -1 : add_ranks(merger, &own, wish->deal.cyclic, 0, app->size, error);
-    hosts_release(&own);
-    return result;
-}
-
-static int merge_programs(struct plan *plan, struct app_hosts *wishes, const struct hosts *shared,
-                          struct error *error)
-{
-    struct merger merger = {.plan = plan};
-    uint32_t next_shared = 0;
-    int result = 0;
-    for (size_t i = 0; result == 0 && i < plan->app_count; i++) {
-        struct plan_app *app = &plan->apps[i];
-        if (has_own_hosts(wishes, i)) {
-            result = add_own_ranks(&merger, &wishes[i], app, error);
-        } else {
-            result =
-                add_ranks(&merger, shared, wishes[0].deal.cyclic, next_shared, app->size, error);
-            next_shared += app->size;
-        }
-    }
-    plan->source = PLAN_NAMED_HOSTS;
-    plan->run_count = merger.runs.size / (2 * sizeof *plan->runs);
-    plan->runs = (uint32_t *)(void *)buffer_take(&merger.runs);
-    /* One run for each host is what blocks are. */
-    if (plan->run_count == plan->hosts.count)
-        plan->run_count = 0;
-    table_release(&merger.nodes);
-    return result < 0 ? -1 : hosts_merge(&plan->slots, error);
-}
-
-int assign_hosts(struct plan *plan, struct app_hosts *wishes, struct error *error)
+int assign_hosts(struct plan *plan, struct host_request *requests, struct error *error)
 {
     struct hosts shared = {0};
-    bool is_mixed = false;
-    for (size_t i = 0; i < plan->app_count; i++)
-        is_mixed |= has_own_hosts(wishes, i);
-    plan->source = wishes[0].hosts.count ? PLAN_NAMED_HOSTS : PLAN_THIS_MACHINE;
-    int64_t size =
-        count_shared_ranks(plan, wishes, error) < 0 ? -1 : deal_hosts(plan, wishes, &shared, error);
-    if (size > 0 && plan->apps[0].size == 0)
+    int result = -1;
+    plan->source = requests[0].hosts.count ? PLAN_NAMED_HOSTS : PLAN_THIS_MACHINE;
+    if (sum_shared_ranks(plan, requests, error) < 0)
+        goto out;
+    int64_t size = resolve_request(plan, &requests[0], &shared, error);
+    if (size < 0)
+        goto out;
+    if (plan->apps[0].size == 0)
         plan->apps[0].size = (uint32_t)size;
-    if (size > 0 && !is_mixed) {
+
+    if (count_sharing_apps(plan, requests) == plan->app_count) {
         plan->hosts = shared;
+        shared = (struct hosts){0};
         plan->size = (uint32_t)size;
-        plan->cyclic = wishes[0].deal.cyclic;
-        plan->node_options.stays_in_task = stays_in_task(plan);
-        return 0;
+        plan->cyclic = requests[0].distribution.cyclic;
+    } else if (merge_apps(plan, requests, &shared, error) < 0) {
+        goto out;
     }
-    int result = size < 0 ? -1 : merge_programs(plan, wishes, &shared, error);
+    plan->node_options.stays_in_task = stays_in_task(plan);
+    result = 0;
+out:
     hosts_release(&shared);
-    if (result == 0)
-        plan->node_options.stays_in_task = stays_in_task(plan);
     return result;
 }

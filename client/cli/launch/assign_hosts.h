@@ -2,9 +2,8 @@
 #pragma once
 
 #include "client/backend/plan.h"
-#include "proto/hosts/hosts.h"
-/* Decides how many ranks each host gets. */
 
+/* How many ranks go to a list of hosts, and in which order. */
 struct distribution {
     uint32_t size;     /* 0: one for each slot */
     uint32_t per_host; /* in place of the hosts' slots; 0 for none */
@@ -13,17 +12,13 @@ struct distribution {
     bool may_overflow; /* past the slots */
 };
 
-/* Turns each host's slots into its number of ranks, and drops the hosts that get none. If no host
- * has slots, the ranks are spread evenly. Returns how many there are, or -1. */
-int64_t distribute_ranks(struct hosts *hosts, struct distribution deal, struct error *error);
-
-/* What the command line says of one program's place. */
-struct app_hosts {
-    struct hosts hosts; /* named */
-    struct distribution deal;
-    bool names_placement;
+/* What the command line says of where one program runs. */
+struct host_request {
+    struct hosts hosts;               /* empty if it names none */
+    struct distribution distribution; /* only `per_host` and `cyclic` come from the caller */
+    bool names_placement;             /* --placement was given, so Slurm's is ignored */
 };
 
-/* Fills in the plan's size, hosts, slots and runs, and each program's size. It takes the hosts from
- * `wishes`, of which there is one for each program. */
-int assign_hosts(struct plan *plan, struct app_hosts *wishes, struct error *error);
+/* Fills in the plan's size, hosts, slots and runs, and each program's size. There is one request
+ * for each program, and its hosts are taken from it. Returns 0 or -1. */
+int assign_hosts(struct plan *plan, struct host_request *requests, struct error *error);

@@ -1,4 +1,5 @@
-/* The user's terminal, while a rank has it. */
+/* The user's terminal during a native launch: raw mode while a rank has the keyboard, and a
+ * progress line during a long wait. Where there is no terminal, nothing is changed or written. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,22 +7,24 @@
 #include "proto/hosts/hosts.h"
 #include "proto/step/message.h"
 
-/* Whether our input, output and errors are a terminal, and we are in its foreground. */
-bool terminal_is_ours(void);
-/* False if our output is no terminal. */
-bool terminal_size(Step__Size *size);
-/* Passes every key on as it is, Ctrl-C too, until terminal_restore. Either may be called twice.
- * `adds_returns` is for lines that come by no terminal of their own. */
-void terminal_make_raw(bool adds_returns);
-void terminal_restore(void);
-/* One passing line on a terminal that says which nodes a long wait is for. Where standard error is
- * no terminal, nothing is written. */
-
 enum {
-    PROGRESS_AFTER_MS = 1000
+    CONSOLE_PROGRESS_AFTER_MS = 1000 /* a shorter wait isn't worth a progress line */
 };
 
-/* Shows "waiting for n[2-3] to WHAT". */
-void progress_show(const struct hosts *hosts, const char *what);
-/* From any thread, before anything else is written. */
-void progress_hide(void);
+/* Whether our input, output and errors are all a terminal, and we are in its foreground. */
+bool console_is_ours(void);
+/* Whether our input is a terminal that another process group has, so that we can't read it. */
+bool console_in_background(void);
+/* Returns false if our output is not a terminal. */
+bool console_get_size(Step__Size *size);
+
+/* Passes every key on as it is, Ctrl-C too, until console_restore. Either may be called twice.
+ * With `adds_returns` the terminal still turns "\n" into "\r\n", for the output of ranks that have
+ * no terminal of their own to do that. */
+void console_make_raw(bool adds_returns);
+void console_restore(void);
+
+/* Shows "waiting for n[2-3] to WHAT" on standard error, in place of the last such line. */
+void console_show_progress(const struct hosts *hosts, const char *what);
+/* Erases that line. Call it before anything else is written; any thread may. */
+void console_hide_progress(void);

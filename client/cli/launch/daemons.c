@@ -1,3 +1,6 @@
+/* Each request has a connection of its own, and is answered with a membership list. Two requests
+ * then keep their connection: one as the stream to a step, and the bootstrap for the new daemons'
+ * reports. */
 #include "client/cli/launch/daemons.h"
 
 #include <errno.h>
@@ -8,30 +11,71 @@
 
 #include "client/cli/head.h"
 #include "client/cli/launch/console.h"
-#include "client/cli/launch/node_options.h"
 #include "client/cli/launch/slurm_job.h"
 #include "client/rpc/daemon.h"
 #include "client/rpc/daemon_scope.h"
 #include "client/rpc/settings.h"
 #include "proto/step/bootstrap_report.h"
+#include "proto/step/message.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
+#include "proto/util/rlimits.h"
 
-void warm_describe_caller(Wire__Heritage *heritage, uint64_t limits[RLIMITS_COUNT])
+enum {
+    REQUEST_TIMEOUT_MS = 20000, /* long enough for a broadcast to every member */
+    BOOTSTRAP_TICK_MS = 100,
+    PROGRESS_EVERY_MS = 500,
+};
+
+void daemons_release(struct daemons *daemons)
 {
-    wire__heritage__init(heritage);
-    rlimits_read_inherited(limits);
-    heritage->limits = limits;
-    heritage->n_limits = RLIMITS_COUNT;
-    heritage->unnamed_job = daemon_scope_unnamed_job(head_env());
+    table_release(&daemons->contacts);
+    arena_release(&daemons->arena);
+    daemons->fanout = 0;
 }
 
-static bool suits_caller(const Wire__Heritage *leader)
+const char *daemons_contact(const struct daemons *daemons, const char *host)
 {
-    Wire__Heritage caller;
+    return table_get(&daemons->contacts, host);
+}
+
+static void add_contact(struct daemons *daemons, const char *host, const char *contact)
+{
+    char *own_host = check_oom(arena_strdup(&daemons->arena, host));
+    char *own_contact = check_oom(arena_strdup(&daemons->arena, contact));
+    check_oom_status(table_put(&daemons->contacts, own_host, own_contact));
+}
+
+int daemons_list_missing(const struct daemons *daemons, const struct hosts *hosts,
+                         uint32_t head_node, struct hosts *missing, struct error *error)
+{
+    for (size_t i = 0; i < hosts->count; i++) {
+        if (i == head_node || daemons_contact(daemons, hosts->items[i].name))
+            continue;
+        if (hosts_add(missing, hosts->items[i].name, 0, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Choosing this node's daemon. */
+
+/* Says what ranks would inherit from this process if it ran rankenv up. `limits` is the storage. */
+static void describe_this_process(Wire__Heritage *inherited, uint64_t limits[RLIMITS_COUNT])
+{
+    wire__heritage__init(inherited);
+    rlimits_read_inherited(limits);
+    inherited->limits = limits;
+    inherited->n_limits = RLIMITS_COUNT;
+    inherited->unnamed_job = daemon_scope_unnamed_job(head_env());
+}
+
+static bool suits_this_process(const Wire__Heritage *leader)
+{
+    Wire__Heritage own;
     uint64_t limits[RLIMITS_COUNT];
-    warm_describe_caller(&caller, limits);
-    if (!leader || leader->unnamed_job != caller.unnamed_job)
+    describe_this_process(&own, limits);
+    if (!leader || leader->unnamed_job != own.unnamed_job)
         return false;
     for (size_t i = 0; i < leader->n_limits && i < RLIMITS_COUNT; i++)
         if (leader->limits[i] < limits[i])
@@ -39,7 +83,7 @@ static bool suits_caller(const Wire__Heritage *leader)
     return true;
 }
 
-static bool is_up(uint64_t scope, bool must_suit)
+static bool scope_is_up(uint64_t scope, bool must_suit)
 {
     struct arena arena = {0};
     struct error ignored;
@@ -49,331 +93,395 @@ static bool is_up(uint64_t scope, bool must_suit)
                    WIRE__MESSAGE__BODY_LAUNCH, 0, &arena, &ignored);
     daemon_close(&daemon);
     const Wire__Membership *membership = reply ? launch_membership_in(reply) : NULL;
-    bool found = membership && membership->n_members > 0;
-    if (found && must_suit)
-        found = suits_caller(membership->heritage);
+    bool is_up = membership && membership->n_members > 0;
+    if (is_up && must_suit)
+        is_up = suits_this_process(membership->heritage);
     arena_release(&arena);
-    return found;
+    return is_up;
 }
 
-static void add_those_up(const struct buffer *running, enum daemon_distance distance,
-                         bool must_suit, struct buffer *found)
+/* Appends to `up` those of the `running` scopes that are at this distance from us and are up. */
+static void select_up(const struct buffer *running, enum daemon_distance distance, bool must_suit,
+                      struct buffer *up)
 {
     const uint64_t *scopes = (const void *)running->data;
-    for (size_t i = 0; i < running->size / sizeof *scopes; i++)
-        if (daemon_scope_distance(scopes[i], head_env()) == distance && is_up(scopes[i], must_suit))
-            check_oom_status(buffer_append(found, &scopes[i], sizeof *scopes));
+    for (size_t i = 0; i < running->size / sizeof *scopes; i++) {
+        if (daemon_scope_distance(scopes[i], head_env()) != distance)
+            continue;
+        if (scope_is_up(scopes[i], must_suit))
+            check_oom_status(buffer_append(up, &scopes[i], sizeof *scopes));
+    }
 }
 
-bool warm_find(uint64_t *scope)
+void daemons_list_up(struct buffer *scopes)
 {
-    /* The usual case, which needs no list of the node's sockets. */
+    struct buffer running = {0};
+    daemon_scope_list(&running);
+    select_up(&running, DAEMON_OWN, false, scopes);
+    select_up(&running, DAEMON_SAME_STEP, false, scopes);
+    if (scopes->size == 0)
+        select_up(&running, DAEMON_AROUND, false, scopes);
+    buffer_release(&running);
+}
+
+static bool search_suitable_scope(uint64_t *scope)
+{
+    /* The usual case needs no list of the node's sockets. */
     *scope = daemon_scope_home(head_env());
-    if (is_up(*scope, false))
+    if (scope_is_up(*scope, false))
         return true;
 
     struct buffer running = {0};
-    struct buffer fit = {0};
+    struct buffer suitable = {0};
     daemon_scope_list(&running);
-    add_those_up(&running, DAEMON_SAME_STEP, true, &fit);
-    add_those_up(&running, DAEMON_AROUND, true, &fit);
-    bool found = fit.size > 0;
+    select_up(&running, DAEMON_SAME_STEP, true, &suitable);
+    select_up(&running, DAEMON_AROUND, true, &suitable);
+    bool found = suitable.size > 0;
     if (found)
-        *scope = *(const uint64_t *)(const void *)fit.data;
-    buffer_release(&fit);
+        memcpy(scope, suitable.data, sizeof *scope);
+    buffer_release(&suitable);
     buffer_release(&running);
     return found;
 }
 
-void warm_list(struct buffer *scopes)
+/* The answer is remembered, since all the requests of one command must go to the same daemon. */
+static bool find_suitable_scope(uint64_t *scope)
 {
-    struct buffer running = {0};
-    daemon_scope_list(&running);
-    add_those_up(&running, DAEMON_OWN, false, scopes);
-    add_those_up(&running, DAEMON_SAME_STEP, false, scopes);
-    if (scopes->size == 0)
-        add_those_up(&running, DAEMON_AROUND, false, scopes);
-    buffer_release(&running);
-}
-
-enum {
-    PROGRESS_EVERY_MS = 500,
-    SPREAD_TIMEOUT_MS = 20000,
-};
-
-int daemons_access(Wire__Access *access, struct error *error)
-{
-    Wire__Reach node_options = WIRE__REACH__INIT;
-    int result = settings_reach(head_env(), &node_options, error);
-    wire__access__init(access);
-    access->auth = node_options.auth;
-    access->first_port = node_options.first_port;
-    access->last_port = node_options.last_port;
-    return result;
-}
-
-/* One command makes several requests, which must all go to one daemon. */
-static bool find_warm_once(uint64_t *scope)
-{
-    static bool has_looked;
+    static bool has_searched;
     static bool found;
     static uint64_t found_scope;
-    if (!has_looked)
-        found = warm_find(&found_scope);
-    has_looked = true;
+    if (!has_searched)
+        found = search_suitable_scope(&found_scope);
+    has_searched = true;
     *scope = found_scope;
     return found;
 }
 
-/* The one that is up and fit for this process, or else its own. */
 static struct daemon choose_daemon(void)
 {
     struct daemon daemon = daemon_private(head_env());
-    daemon.choice.home = find_warm_once(&daemon.choice.home_scope);
+    daemon.choice.home = find_suitable_scope(&daemon.choice.home_scope);
     return daemon;
 }
 
-/* Returns the connection, and a reply that holds a roster. */
-static int ask(struct daemon daemon, Wire__Message *request, struct arena *arena,
-               const Wire__Membership **membership, struct error *error)
+/* Requests. */
+
+/* Returns the answer, which is in the arena, and leaves the connection open. After a failure it
+ * closes the connection and returns NULL. */
+static const Wire__Membership *send_request(struct daemon *daemon, Wire__Message *request,
+                                            struct arena *arena, struct error *error)
 {
     const Wire__Message *reply =
-        daemon_ask(&daemon, request, WIRE__MESSAGE__BODY_LAUNCH, SPREAD_TIMEOUT_MS, arena, error);
-    if (reply && (*membership = launch_membership_in(reply)))
-        return daemon.fd;
-    if (reply)
+        daemon_ask(daemon, request, WIRE__MESSAGE__BODY_LAUNCH, REQUEST_TIMEOUT_MS, arena, error);
+    if (reply) {
+        const Wire__Membership *membership = launch_membership_in(reply);
+        if (membership)
+            return membership;
         error_set(error, "this node's rankenvd gave an answer that doesn't fit the request");
-    daemon_close(&daemon);
-    return -1;
+    }
+    daemon_close(daemon);
+    return NULL;
 }
 
-const char *directory_find(const struct directory *directory, const char *host)
+/* Sends the request, and only then replaces `daemons` with the answer, so the request may point
+ * into it. Returns the connection, for the caller to close, or -1. */
+static int request_members(struct daemons *daemons, struct daemon daemon, Wire__Message *request,
+                           struct error *error)
 {
-    return table_get(&directory->contacts, host);
+    struct arena arena = {0};
+    const Wire__Membership *answer = send_request(&daemon, request, &arena, error);
+    daemons_release(daemons);
+    daemons->arena = arena;
+    if (!answer)
+        return -1;
+    daemons->fanout = answer->fanout;
+    for (size_t i = 0; i < answer->n_members; i++)
+        if (!answer->members[i]->outside_step)
+            add_contact(daemons, answer->members[i]->host, answer->members[i]->contact);
+    return daemon.fd;
 }
 
-int directory_list_missing(const struct directory *directory, const struct hosts *hosts,
-                           uint32_t head, struct hosts *missing, struct error *error)
+bool daemons_are_up(struct daemons *daemons)
 {
-    for (size_t i = 0; i < hosts->count; i++)
-        if (i != head && !directory_find(directory, hosts->items[i].name) &&
-            hosts_add(missing, hosts->items[i].name, 0, error) < 0)
-            return -1;
+    struct error ignored;
+    uint64_t scope;
+    if (!find_suitable_scope(&scope))
+        return false;
+    int fd = request_members(daemons, daemon_running(DAEMON_HOME, scope),
+                             LAUNCH_MESSAGE(ASK_MEMBERSHIP, ask_membership, true), &ignored);
+    if (fd >= 0)
+        close(fd);
+    return daemons->fanout > 0;
+}
+
+int daemons_open_step(struct daemons *daemons, struct error *error)
+{
+    return request_members(daemons, choose_daemon(), LAUNCH_MESSAGE(STEP, step, true), error);
+}
+
+static int send_join(struct daemons *daemons, Wire__Membership *new_members, struct error *error)
+{
+    int fd =
+        request_members(daemons, choose_daemon(), LAUNCH_MESSAGE(JOIN, join, new_members), error);
+    if (fd < 0)
+        return -1;
+    close(fd);
     return 0;
 }
 
-static void directory_add(struct directory *directory, const char *host, const char *contact)
+int daemons_drop_dead(struct daemons *daemons, struct error *error)
 {
-    check_oom_status(table_put(&directory->contacts,
-                               check_oom(arena_strdup(&directory->arena, host)),
-                               check_oom(arena_strdup(&directory->arena, contact))));
+    Wire__Membership nobody = WIRE__MEMBERSHIP__INIT;
+    return send_join(daemons, &nobody, error);
 }
 
-void directory_release(struct directory *directory)
+/* From RANKENV_AUTH and RANKENV_PORTS. */
+static int read_access(Wire__Access *access, struct error *error)
 {
-    table_release(&directory->contacts);
-    arena_release(&directory->arena);
-    directory->fanout = 0;
+    Wire__Reach reach = WIRE__REACH__INIT;
+    if (settings_reach(head_env(), &reach, error) < 0)
+        return -1;
+    wire__access__init(access);
+    access->auth = reach.auth;
+    access->first_port = reach.first_port;
+    access->last_port = reach.last_port;
+    return 0;
 }
 
-static int fill_directory(struct daemon daemon, Wire__Message *request, struct directory *directory,
-                          struct error *error)
+int daemons_join(struct daemons *daemons, const struct hosts *hosts,
+                 const struct node_options *node_options, struct error *error)
 {
-    const Wire__Membership *answer = NULL;
-    struct arena arena = {0};
-    int fd = ask(daemon, request, &arena, &answer, error);
-    directory_release(directory);
-    directory->arena = arena;
-    if (fd < 0 || !answer)
-        return fd;
-    directory->fanout = answer->fanout;
-    for (size_t i = 0; i < answer->n_members; i++)
-        if (!answer->members[i]->outside_step)
-            directory_add(directory, answer->members[i]->host, answer->members[i]->contact);
-    return fd;
-}
+    Wire__Access access;
+    if (read_access(&access, error) < 0)
+        return -1;
+    Wire__Heritage inherited;
+    uint64_t limits[RLIMITS_COUNT];
+    describe_this_process(&inherited, limits);
 
-int daemons_ask(Wire__Message *request, struct directory *directory, struct error *error)
-{
-    return fill_directory(choose_daemon(), request, directory, error);
+    Wire__Member *members = xcalloc(hosts->count, sizeof *members);
+    Wire__Member **pointers = xcalloc(hosts->count, sizeof(Wire__Member *));
+    for (size_t i = 0; i < hosts->count; i++) {
+        wire__member__init(&members[i]);
+        members[i].host = (char *)hosts->items[i].name;
+        members[i].contact = (char *)daemons_contact(daemons, members[i].host);
+        pointers[i] = &members[i];
+    }
+
+    Wire__Membership new_members = WIRE__MEMBERSHIP__INIT;
+    new_members.members = pointers;
+    new_members.n_members = hosts->count;
+    new_members.fanout = node_options_fanout(node_options, daemons->fanout);
+    new_members.access = &access;
+    new_members.heritage = &inherited;
+    new_members.by_srun = node_options_uses_srun(node_options);
+    int result = send_join(daemons, &new_members, error);
+    free(pointers);
+    free(members);
+    return result;
 }
 
 const Wire__Membership *daemons_shut_down(uint64_t scope, struct arena *arena, struct error *error)
 {
-    const Wire__Membership *outcome = NULL;
-    int fd = ask(daemon_running(DAEMON_HOME, scope), LAUNCH_MESSAGE(SHUT_DOWN, shut_down, true),
-                 arena, &outcome, error);
-    if (fd >= 0)
-        close(fd);
+    struct daemon daemon = daemon_running(DAEMON_HOME, scope);
+    const Wire__Membership *outcome =
+        send_request(&daemon, LAUNCH_MESSAGE(SHUT_DOWN, shut_down, true), arena, error);
+    if (outcome)
+        daemon_close(&daemon);
     return outcome;
 }
 
-int daemons_join(Wire__Membership *new_members, struct directory *directory, struct error *error)
+/* The bootstrap. */
+
+static void set_bootstrap_hosts(Wire__Bootstrap *bootstrap, const struct hosts *hosts,
+                                const struct node_options *node_options, struct arena *arena)
 {
-    int fd = daemons_ask(LAUNCH_MESSAGE(JOIN, join, new_members), directory, error);
-    return fd < 0 ? -1 : close(fd);
+    bootstrap->n_hosts = hosts->count;
+    bootstrap->hosts = check_oom(arena_alloc(arena, hosts->count * sizeof(char *)));
+    for (size_t i = 0; i < hosts->count; i++)
+        bootstrap->hosts[i] = (char *)hosts->items[i].name;
+    if (node_options->ports.count == 0)
+        return;
+    bootstrap->n_ssh_ports = hosts->count;
+    bootstrap->ssh_ports =
+        check_oom(arena_alloc(arena, hosts->count * sizeof *bootstrap->ssh_ports));
+    for (size_t i = 0; i < hosts->count; i++)
+        bootstrap->ssh_ports[i] = node_options_ssh_port(node_options, hosts->items[i].name);
 }
 
-bool daemons_are_up(struct directory *directory)
-{
-    struct error ignored;
-    uint64_t scope;
-    if (!find_warm_once(&scope))
-        return false;
-    int fd =
-        fill_directory(daemon_running(DAEMON_HOME, scope),
-                       LAUNCH_MESSAGE(ASK_MEMBERSHIP, ask_membership, true), directory, &ignored);
-    if (fd >= 0)
-        close(fd);
-    return directory->fanout > 0;
-}
-
-static void pass_environment(Wire__Bootstrap *bootstrap, struct env *env, struct arena *arena)
+/* The request then points into `env`. */
+static void set_bootstrap_environment(Wire__Bootstrap *bootstrap, struct env *env,
+                                      struct arena *arena)
 {
     char **variables = check_oom(env_array(env));
-    while (variables[bootstrap->n_environment])
-        bootstrap->n_environment++;
-    bootstrap->environment = check_oom(
-        arena_alloc(arena, (bootstrap->n_environment + 1) * sizeof *bootstrap->environment));
-    for (size_t i = 0; i < bootstrap->n_environment; i++)
-        bootstrap->environment[i] =
-            (ProtobufCBinaryData){strlen(variables[i]), (uint8_t *)variables[i]};
+    size_t count = 0;
+    while (variables[count])
+        count++;
+    bootstrap->n_environment = count;
+    bootstrap->environment =
+        check_oom(arena_alloc(arena, (count + 1) * sizeof *bootstrap->environment));
+    for (size_t i = 0; i < count; i++)
+        bootstrap->environment[i] = BYTES(variables[i], strlen(variables[i]));
 }
 
-static int order_bootstrap(const struct hosts *hosts, const struct node_options *node_options,
-                           bool may_stay, uint32_t fanout, struct error *error)
+/* Has this node's daemon start the others. Returns the connection on which they report, or -1. */
+static int request_bootstrap(const struct daemons *daemons, const struct hosts *hosts,
+                             const struct node_options *node_options, bool may_stay,
+                             struct error *error)
 {
     Wire__Access access;
-    if (daemons_access(&access, error) < 0)
+    if (read_access(&access, error) < 0)
         return -1;
+
     struct arena arena = {0};
+    struct env *env = check_oom(env_copy(head_launcher_env()));
+    int fd = -1;
     Wire__Bootstrap bootstrap = WIRE__BOOTSTRAP__INIT;
     bootstrap.by_srun = node_options_uses_srun(node_options);
     bootstrap.ssh = (char *)(node_options->ssh ? node_options->ssh : "");
-    bootstrap.fanout = node_options_fanout(node_options, fanout);
+    bootstrap.fanout = node_options_fanout(node_options, daemons->fanout);
     bootstrap.timeout_ms = node_options_idle_timeout_ms(node_options);
     bootstrap.access = &access;
     bootstrap.may_stay = may_stay;
-    bootstrap.hosts = check_oom(arena_alloc(&arena, hosts->count * sizeof(char *)));
-    for (; bootstrap.n_hosts < hosts->count; bootstrap.n_hosts++)
-        bootstrap.hosts[bootstrap.n_hosts] = (char *)hosts->items[bootstrap.n_hosts].name;
-    bootstrap.ssh_ports =
-        check_oom(arena_alloc(&arena, hosts->count * sizeof *bootstrap.ssh_ports));
-    for (; node_options->ports.count && bootstrap.n_ssh_ports < hosts->count;
-         bootstrap.n_ssh_ports++)
-        bootstrap.ssh_ports[bootstrap.n_ssh_ports] =
-            node_options_ssh_port(node_options, bootstrap.hosts[bootstrap.n_ssh_ports]);
-    struct env *env = check_oom(env_copy(head_launcher_env()));
-    int control_socket = -1;
-    if (!bootstrap.by_srun || slurm_job_plan_steps(&bootstrap, env, &arena, error) == 0) {
-        const Wire__Membership *unused;
-        pass_environment(&bootstrap, env, &arena);
-        control_socket = ask(choose_daemon(), LAUNCH_MESSAGE(BOOTSTRAP, bootstrap, &bootstrap),
-                             &arena, &unused, error);
-    }
+    set_bootstrap_hosts(&bootstrap, hosts, node_options, &arena);
+    if (bootstrap.by_srun && slurm_job_plan_steps(&bootstrap, env, &arena, error) < 0)
+        goto out;
+    set_bootstrap_environment(&bootstrap, env, &arena);
+
+    struct daemon daemon = choose_daemon();
+    if (send_request(&daemon, LAUNCH_MESSAGE(BOOTSTRAP, bootstrap, &bootstrap), &arena, error))
+        fd = daemon.fd;
+out:
     env_destroy(env);
     arena_release(&arena);
-    return control_socket;
+    return fd;
 }
 
-struct booting {
+struct bootstrap_wait {
+    int fd;
     const struct hosts *hosts;
-    struct directory *directory;
-    struct table awaited;
-    struct buffer unread;
+    struct daemons *daemons; /* gets each one that reports */
+    struct table pending;    /* the hosts that have not reported, by name */
+    struct buffer unparsed;
 };
 
-static struct hosts list_awaited(const struct booting *booting)
+/* The caller releases the list. */
+static struct hosts list_pending(const struct bootstrap_wait *wait)
 {
-    struct hosts awaited = {0};
+    struct hosts pending = {0};
     struct error ignored;
-    for (size_t i = 0; i < booting->hosts->count; i++)
-        if (table_get(&booting->awaited, booting->hosts->items[i].name))
-            hosts_add(&awaited, booting->hosts->items[i].name, 0, &ignored);
-    return awaited;
+    for (size_t i = 0; i < wait->hosts->count; i++)
+        if (table_get(&wait->pending, wait->hosts->items[i].name))
+            hosts_add(&pending, wait->hosts->items[i].name, 0, &ignored);
+    return pending;
 }
 
-/* `host` is "-" if the cause is no one host's. */
-static int blame(const struct booting *booting, const char *host, const char *cause,
-                 struct error *error)
+static int set_start_error(const char *hosts, const char *cause, struct error *error)
 {
-    struct hosts awaited = list_awaited(booting);
+    return error_set(error, "can't start rankenvd on %.200s: %s", hosts, cause);
+}
+
+/* For a cause that is no single host's. */
+static int fail_all_pending(const struct bootstrap_wait *wait, const char *cause,
+                            struct error *error)
+{
+    struct hosts pending = list_pending(wait);
     struct buffer names = {0};
-    hosts_fold(&awaited, &names);
-    error_set(error, "can't start rankenvd on %.200s: %s",
-              strcmp(host, "-") == 0 ? buffer_text(&names) : host, cause);
+    hosts_fold(&pending, &names);
+    set_start_error(buffer_text(&names), cause, error);
     buffer_release(&names);
-    hosts_release(&awaited);
+    hosts_release(&pending);
     return -1;
 }
 
-static int read_reports(struct booting *booting, int control_socket, struct error *error)
+static int handle_report_line(struct bootstrap_wait *wait, char *line, struct error *error)
+{
+    struct bootstrap_report report;
+    if (!bootstrap_report_parse(line, &report))
+        return 0;
+    if (report.failed && strcmp(report.host, "-") == 0)
+        return fail_all_pending(wait, report.text, error);
+    if (report.failed)
+        return set_start_error(report.host, report.text, error);
+    if (table_remove(&wait->pending, report.host))
+        add_contact(wait->daemons, report.host, report.text);
+    return 0;
+}
+
+static int read_reports(struct bootstrap_wait *wait, struct error *error)
 {
     char chunk[BOOTSTRAP_REPORT_MAX_LENGTH];
-    struct buffer *unread = &booting->unread;
-    ssize_t got = read(control_socket, chunk, sizeof chunk);
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
-        return blame(booting, "-", "this node's rankenvd has gone", error);
-    if (got > 0 && buffer_append(unread, chunk, (size_t)got) < 0)
+    struct buffer *unparsed = &wait->unparsed;
+    ssize_t got = read(wait->fd, chunk, sizeof chunk);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return 0;
+    if (got <= 0)
+        return fail_all_pending(wait, "this node's rankenvd has gone", error);
+    if (buffer_append(unparsed, chunk, (size_t)got) < 0)
         return error_no_memory(error);
-    for (char *end; unread->size && (end = memchr(unread->data, '\n', unread->size));
-         buffer_consume(unread, (size_t)(end - unread->data) + 1)) {
-        struct bootstrap_report report;
+
+    while (unparsed->size) {
+        char *end = memchr(unparsed->data, '\n', unparsed->size);
+        if (!end)
+            break;
         *end = '\0';
-        if (!bootstrap_report_parse(unread->data, &report))
-            continue;
-        if (report.failed)
-            return blame(booting, report.host, report.text, error);
-        if (table_remove(&booting->awaited, report.host))
-            directory_add(booting->directory, report.host, report.text);
+        if (handle_report_line(wait, unparsed->data, error) < 0)
+            return -1;
+        buffer_consume(unparsed, (size_t)(end - unparsed->data) + 1);
     }
     return 0;
 }
 
-static int await_reports(struct booting *booting, int control_socket,
-                         const struct node_options *node_options, struct error *error)
+static void show_pending(const struct bootstrap_wait *wait, const struct node_options *node_options)
 {
-    int64_t timeout = node_options_start_ms(node_options);
+    struct hosts pending = list_pending(wait);
+    console_show_progress(&pending, node_options_uses_srun(node_options) ? "start, by srun"
+                                                                         : "start, by ssh");
+    hosts_release(&pending);
+}
+
+/* The timeout starts again with each report, so that it needn't grow with the number of hosts. */
+static int await_reports(struct bootstrap_wait *wait, const struct node_options *node_options,
+                         struct error *error)
+{
+    int64_t timeout_ms = node_options_start_timeout_ms(node_options);
     int64_t heard_at = io_now_ms();
-    int64_t show_at = heard_at + PROGRESS_AFTER_MS;
-    while (booting->awaited.count) {
-        struct pollfd readable = {.fd = control_socket, .events = POLLIN};
-        if (poll(&readable, 1, PROGRESS_EVERY_MS / 5) > 0) {
+    int64_t show_at = heard_at + CONSOLE_PROGRESS_AFTER_MS;
+    while (wait->pending.count) {
+        struct pollfd readable = {.fd = wait->fd, .events = POLLIN};
+        if (poll(&readable, 1, BOOTSTRAP_TICK_MS) > 0) {
             heard_at = io_now_ms();
-            if (read_reports(booting, control_socket, error) < 0)
+            if (read_reports(wait, error) < 0)
                 return -1;
-        } else if (io_now_ms() - heard_at >= timeout) {
-            return blame(booting, "-",
-                         "no answer in time; if it is only slow, raise --node-timeout", error);
+        } else if (io_now_ms() - heard_at >= timeout_ms) {
+            fail_all_pending(wait, "no answer in time", error);
+            return error_set_hint(error, "if it is only slow, raise --node-timeout");
         }
         if (io_now_ms() >= show_at) {
-            struct hosts awaited = list_awaited(booting);
-            progress_show(&awaited, node_options_uses_srun(node_options) ? "start, by srun"
-                                                                         : "start, by ssh");
-            hosts_release(&awaited);
+            show_pending(wait, node_options);
             show_at = io_now_ms() + PROGRESS_EVERY_MS;
         }
     }
     return 0;
 }
 
-int daemons_bootstrap(const struct hosts *hosts, const struct node_options *node_options,
-                      bool may_stay, struct directory *directory, struct error *error)
+int daemons_bootstrap(struct daemons *daemons, const struct hosts *hosts,
+                      const struct node_options *node_options, bool may_stay, struct error *error)
 {
-    int control_socket = order_bootstrap(hosts, node_options, may_stay, directory->fanout, error);
-    if (control_socket < 0)
+    int fd = request_bootstrap(daemons, hosts, node_options, may_stay, error);
+    if (fd < 0)
         return -1;
-    struct booting booting = {.hosts = hosts, .directory = directory};
+    struct bootstrap_wait wait = {.fd = fd, .hosts = hosts, .daemons = daemons};
     for (size_t i = 0; i < hosts->count; i++)
-        check_oom_status(table_put(&booting.awaited, hosts->items[i].name, &hosts->items[i]));
-    int result = await_reports(&booting, control_socket, node_options, error);
-    if (result < 0 && node_options_uses_srun(node_options))
-        slurm_job_explain_foreign_host(hosts, error);
-    progress_hide();
-    table_release(&booting.awaited);
-    buffer_release(&booting.unread);
+        check_oom_status(table_put(&wait.pending, hosts->items[i].name, &hosts->items[i]));
+    int result = await_reports(&wait, node_options, error);
+    console_hide_progress();
+    table_release(&wait.pending);
+    buffer_release(&wait.unparsed);
     if (result == 0)
-        return control_socket;
-    close(control_socket);
+        return fd;
+
+    if (node_options_uses_srun(node_options))
+        slurm_job_explain_foreign_host(hosts, error);
+    close(fd);
     return -1;
 }

@@ -37,7 +37,7 @@ int verb_down(char **args)
     int status = 0;
     struct arena arena = {0};
     struct buffer up = {0};
-    warm_list(&up);
+    daemons_list_up(&up);
     const uint64_t *scopes = (const void *)up.data;
     for (size_t i = 0; i < up.size / sizeof *scopes; i++) {
         struct error error;

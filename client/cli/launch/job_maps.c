@@ -1,3 +1,5 @@
+/* The ranks of a native launch pull no map themselves, so this does for all of them what a hook
+ * does for one: it pulls the maps, and later reports the receipts. */
 #include "client/cli/launch/job_maps.h"
 
 #include <stdio.h>
@@ -18,117 +20,144 @@ enum {
     MAX_WARNINGS = 5
 };
 
-static Wire__Launch describe_launch(const struct layers *layers)
+static Wire__Launch describe_launch(const struct job_maps *maps)
 {
     Wire__Launch launch = WIRE__LAUNCH__INIT;
-    launch.id = (char *)layers->name;
+    launch.id = (char *)maps->launch_name;
     launch.launcher = NATIVE_LAUNCHER;
-    launch.size = layers->plan->size;
+    launch.size = maps->plan->size;
     return launch;
 }
 
-/* `id` is what ranks are told with PMIx_Get, or empty. */
-static void add(struct layers *layers, const struct map *map, ProtobufCBinaryData rules,
-                const char *id, uint32_t version)
+/* A launch with no rules of its own needs no new map if one is in force. */
+static int publish_own_map(struct job_maps *maps, struct error *error)
 {
-    Step__Map *added = check_oom(arena_alloc(&layers->arena, sizeof *added));
-    step__map__init(added);
-    added->id = check_oom(arena_strdup(&layers->arena, id));
-    added->version = version;
-    added->rules = rules;
-    layers->maps[layers->count++] = added;
-    layers->needs |= map_needs(map);
-}
-
-static int publish_own(struct layers *layers, struct error *error)
-{
-    const struct map *map = layers->plan->map;
-    layers->ticket = env_get(head_env(), TICKET_VARIABLE);
-    if (layers->ticket && *layers->ticket && map_rule_count(map) == 0)
+    const struct map *map = maps->plan->map;
+    maps->ticket = env_get(head_env(), TICKET_VARIABLE);
+    if (maps->ticket && *maps->ticket && map_rule_count(map) == 0)
         return 0;
     const Wire__Summary *summary =
-        maps_publish(&layers->own.daemon, map, &(struct publication){.ends_with = getpid()},
-                     head_env(), &layers->arena, error);
+        maps_publish(&maps->own.daemon, map, &(struct publication){.ends_with = getpid()},
+                     head_env(), &maps->arena, error);
     if (!summary)
         return -1;
-    text_copy(layers->own.ticket, sizeof layers->own.ticket, summary->ticket);
-    layers->ticket = layers->own.ticket;
+    text_copy(maps->own.ticket, sizeof maps->own.ticket, summary->ticket);
+    maps->ticket = maps->own.ticket;
     return 0;
 }
 
-int layers_gather(struct layers *layers, const struct plan *plan, struct error *error)
+/* A dry run only reads the maps, so that their daemons expect no receipts. */
+static int fetch_stack(struct job_maps *maps, struct error *error)
+{
+    if (maps->plan->dry_run)
+        return map_stack_fetch(&maps->stack, maps->ticket, head_env(), error);
+    Wire__Launch launch = describe_launch(maps);
+    return map_stack_pull(&maps->stack, maps->ticket, &launch, head_env(), error);
+}
+
+static Step__Map *encode_map(const struct stacked_map *stacked, struct arena *arena)
+{
+    Step__Map *encoded = check_oom(arena_alloc(arena, sizeof *encoded));
+    step__map__init(encoded);
+    /* Ranks can ask for this id with PMIx_Get. */
+    encoded->id = check_oom(arena_strdup(arena, stacked->ticket ? stacked->id : ""));
+    encoded->version = stacked->version;
+    encoded->rules = stacked->encoded;
+    return encoded;
+}
+
+int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error *error)
 {
     char id[MAP_ID_LENGTH + 1];
-    struct map_stack *stack = &layers->stack;
-    *layers = (struct layers){
+    struct map_stack *stack = &maps->stack;
+    *maps = (struct job_maps){
         .plan = plan, .own.daemon.fd = -1, .env = check_oom(env_copy(head_plain_env()))};
-    if (ticket_new_id(id, error) < 0 || publish_own(layers, error) < 0)
+    if (ticket_new_id(id, error) < 0)
         return -1;
-    snprintf(layers->name, sizeof layers->name, "rankenv-%s", id);
-    Wire__Launch launch = describe_launch(layers);
-    int got = plan->dry_run ? map_stack_fetch(stack, layers->ticket, head_env(), error)
-                            : map_stack_pull(stack, layers->ticket, &launch, head_env(), error);
+    snprintf(maps->launch_name, sizeof maps->launch_name, "rankenv-%s", id);
+    if (publish_own_map(maps, error) < 0)
+        return -1;
+    if (fetch_stack(maps, error) < 0)
+        return -1;
     /* Inside a rank, a hook has applied some of these maps already, with that rank's facts. */
-    if (got < 0 || map_stack_revert(stack, layers->env, error) < 0)
+    if (map_stack_revert(stack, maps->env, error) < 0)
         return -1;
-    for (const struct stacked_map *layer = stack->maps; layer < stack->maps + stack->count; layer++)
-        add(layers, layer->map, layer->encoded, layer->ticket ? layer->id : "", layer->version);
-    env_set(layers->env, TAKEN_VARIABLE, stack->maps[stack->count - 1].id);
-    env_set(layers->env, LAUNCH_VARIABLE, layers->name);
+
+    for (size_t i = 0; i < stack->count; i++) {
+        maps->encoded[i] = encode_map(&stack->maps[i], &maps->arena);
+        maps->needs |= map_needs(stack->maps[i].map);
+    }
+    env_set(maps->env, TAKEN_VARIABLE, stack->maps[stack->count - 1].id);
+    env_set(maps->env, LAUNCH_VARIABLE, maps->launch_name);
     return 0;
 }
 
-static void add_names(struct buffer *list, const char *const *names)
+int job_maps_withdraw(struct job_maps *maps, struct error *error)
+{
+    if (!*maps->own.ticket)
+        return 0;
+    /* If this fails, the map still ends with our process. */
+    struct error ignored;
+    const Wire__Status *last = maps_withdraw(&maps->own, &maps->arena, &ignored);
+    *maps->own.ticket = '\0';
+    /* One of the launches is our own, which needs no check. */
+    if (!last || last->n_launches <= 1)
+        return 0;
+    return delivery_check_launches(last, error);
+}
+
+void job_maps_release(struct job_maps *maps)
+{
+    struct error ignored;
+    job_maps_withdraw(maps, &ignored);
+    daemon_close(&maps->own.daemon);
+    map_stack_release(&maps->stack);
+    env_destroy(maps->env);
+    arena_release(&maps->arena);
+}
+
+/* `names` ends with NULL, or is NULL. */
+static void append_names(struct buffer *list, const char *const *names)
 {
     for (; names && *names; names++)
         check_oom_status(buffer_append(list, names, sizeof *names));
 }
 
-static char **keep_names(struct buffer *list, size_t *count, struct arena *arena)
+static char **move_to_arena(struct buffer *list, size_t *count, struct arena *arena)
 {
-    char **kept = check_oom(arena_alloc(arena, list->size));
-    memcpy(kept, buffer_text(list), list->size);
-    *count = list->size / sizeof *kept;
+    char **names = check_oom(arena_alloc(arena, list->size));
+    memcpy(names, buffer_text(list), list->size);
+    *count = list->size / sizeof *names;
     buffer_release(list);
-    return kept;
+    return names;
 }
 
-Step__Shim *layers_shim(struct layers *layers)
+static Step__Shim *describe_shim(struct job_maps *maps)
 {
     struct buffer watched = {0};
     struct buffer programs = {0};
-    Step__Shim *shim = check_oom(arena_alloc(&layers->arena, sizeof *shim));
-    step__shim__init(shim);
     for (const struct launcher *const *each = launchers; *each; each++) {
-        add_names(&watched, (*each)->exec.variables);
-        add_names(&programs, (*each)->programs);
+        append_names(&watched, (*each)->exec.variables);
+        append_names(&programs, (*each)->programs);
     }
-    shim->ticket = (char *)layers->ticket;
-    shim->watched = keep_names(&watched, &shim->n_watched, &layers->arena);
-    shim->programs = keep_names(&programs, &shim->n_programs, &layers->arena);
+    Step__Shim *shim = check_oom(arena_alloc(&maps->arena, sizeof *shim));
+    step__shim__init(shim);
+    shim->ticket = (char *)maps->ticket;
+    shim->watched = move_to_arena(&watched, &shim->n_watched, &maps->arena);
+    shim->programs = move_to_arena(&programs, &shim->n_programs, &maps->arena);
     return shim;
 }
 
-int layers_finish(struct layers *layers, struct error *error)
+void job_maps_describe(struct job_maps *maps, Step__Job *job)
 {
-    struct error ended_anyway;
-    const Wire__Status *last =
-        *layers->own.ticket ? maps_withdraw(&layers->own, &layers->arena, &ended_anyway) : NULL;
-    *layers->own.ticket = '\0';
-    return last && last->n_launches > 1 ? delivery_check_launches(last, error) : 0;
+    job->name = maps->launch_name;
+    job->maps = maps->encoded;
+    job->n_maps = maps->stack.count;
+    job->shim = describe_shim(maps);
 }
 
-void layers_release(struct layers *layers)
-{
-    layers_finish(layers, &(struct error){0});
-    daemon_close(&layers->own.daemon);
-    map_stack_release(&layers->stack);
-    env_destroy(layers->env);
-    arena_release(&layers->arena);
-}
-
-static void warn_of_unmatched(const struct map *map, ProtobufCBinaryData matched,
-                              struct printer *printer)
+static void warn_of_unmatched_scopes(const struct map *map, ProtobufCBinaryData matched,
+                                     struct printer *printer)
 {
     size_t warnings = 0;
     for (size_t scope = 0; scope < map_scope_count(map) && warnings < MAX_WARNINGS; scope++) {
@@ -138,45 +167,50 @@ static void warn_of_unmatched(const struct map *map, ProtobufCBinaryData matched
         buffer_add_text(&text, "warning: ");
         map_describe_scope(map, scope, &text);
         buffer_add_text(&text, " matched no rank, so its rules did nothing");
-        printer_say(printer, buffer_text(&text));
+        printer_add_message(printer, buffer_text(&text));
         buffer_release(&text);
         warnings++;
     }
 }
 
-static int send_receipts(struct layers *layers, struct error *error)
+static int send_receipts(struct job_maps *maps, struct error *error)
 {
-    const struct hosts *hosts = &layers->plan->hosts;
-    uint32_t *ranks = plan_ranks_by_host(layers->plan);
+    const struct hosts *hosts = &maps->plan->hosts;
+    uint32_t *ranks = plan_ranks_by_host(maps->plan);
     Wire__Receipt *receipts = xcalloc(hosts->count, sizeof *receipts);
-    Wire__Receipt **list = xcalloc(hosts->count, sizeof(Wire__Receipt *));
-    for (size_t i = 0, first = 0; i < hosts->count; first += hosts->items[i++].slots) {
-        wire__receipt__init(list[i] = &receipts[i]);
+    Wire__Receipt **pointers = xcalloc(hosts->count, sizeof(Wire__Receipt *));
+    size_t first = 0;
+    for (size_t i = 0; i < hosts->count; i++) {
+        wire__receipt__init(&receipts[i]);
         receipts[i].host = (char *)hosts->items[i].name;
         receipts[i].ranks = ranks + first;
         receipts[i].n_ranks = hosts->items[i].slots;
+        pointers[i] = &receipts[i];
+        first += hosts->items[i].slots;
     }
-    Wire__Launch launch = describe_launch(layers);
-    int result = map_stack_report(&layers->stack, &launch, list, hosts->count, error);
-    free(list);
+    Wire__Launch launch = describe_launch(maps);
+    int result = map_stack_report(&maps->stack, &launch, pointers, hosts->count, error);
+    free(pointers);
     free(receipts);
     free(ranks);
     return result;
 }
 
-void layers_on_started(void *arg, const Step__Started *started, struct printer *printer)
+void job_maps_on_started(void *arg, const Step__Started *started, struct printer *printer)
 {
-    struct layers *layers = arg;
-    struct error error;
-    if (started->n_matched_scopes != layers->count)
+    struct job_maps *maps = arg;
+    struct map_stack *stack = &maps->stack;
+    const ProtobufCBinaryData *matched = started->matched_scopes;
+    if (started->n_matched_scopes != stack->count)
         return;
-    warn_of_unmatched(layers->plan->map, started->matched_scopes[layers->count - 1], printer);
-    for (size_t i = 0; i < layers->stack.count; i++)
-        check_oom_status(bitset_merge(&layers->stack.maps[i].matched_scopes,
-                                      started->matched_scopes[i].data,
-                                      started->matched_scopes[i].len));
-    if (send_receipts(layers, &error) < 0) {
-        error_set(&error, "warning: the ranks have their maps, but no receipts: %s", error.text);
-        printer_say(printer, error.text);
+    warn_of_unmatched_scopes(maps->plan->map, matched[stack->count - 1], printer);
+    for (size_t i = 0; i < stack->count; i++)
+        check_oom_status(
+            bitset_merge(&stack->maps[i].matched_scopes, matched[i].data, matched[i].len));
+
+    struct error error;
+    if (send_receipts(maps, &error) < 0) {
+        error_prefix(&error, "warning: the ranks have their maps, but no receipts: ");
+        printer_add_message(printer, error.text);
     }
 }

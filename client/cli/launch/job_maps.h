@@ -1,5 +1,6 @@
-/* The maps of a native launch: those already in force, outermost first, and then its own.
- * That one is published too, for the ranks of any launcher that its ranks start. */
+/* The maps that go with the job of a native launch: those already in force, outermost first, and
+ * then the launch's own. The steps get their rules in the job itself. The launch's own map is
+ * published too, for the ranks of any launcher that its ranks start. */
 #pragma once
 
 #include "client/backend/plan.h"
@@ -7,29 +8,30 @@
 #include "client/inject/map_stack.h"
 #include "client/rpc/maps.h"
 
-struct layers {
+struct job_maps {
     const struct plan *plan;
-    char name[sizeof "rankenv-" + MAP_ID_LENGTH]; /* of the launch */
-    struct map_handle own;
-    const char *ticket; /* of the innermost map */
+    char launch_name[sizeof "rankenv-" + MAP_ID_LENGTH];
+    struct map_handle own; /* its ticket is empty unless we have published a map */
+    const char *ticket;    /* of the innermost map */
     struct map_stack stack;
-    struct env *env; /* this process's, without our hooks: the maps now travel with the job */
-    Step__Map *maps[MAP_STACK_MAX_MAPS + 1];
-    size_t count;
-    unsigned needs; /* enum map_need */
+    struct env *env; /* this process's, without our hooks, since the maps travel with the job */
+    Step__Map *encoded[MAP_STACK_MAX_MAPS + 1]; /* one for each map of the stack */
+    unsigned needs;                             /* enum map_need, of all the maps */
     struct arena arena;
 };
 
-/* Release them after a failure too. */
-int layers_gather(struct layers *layers, const struct plan *plan, struct error *error);
-/* After a launch that succeeded: withdraws its map. Fails if ranks of an inner launcher missed it.
+/* Publishes the plan's map and fetches the whole stack. The plan is borrowed. Returns 0 or -1; call
+ * job_maps_release in either case. */
+int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error *error);
+/* Withdraws the launch's map. Returns -1 if ranks of an inner launcher missed it, and else 0. */
+int job_maps_withdraw(struct job_maps *maps, struct error *error);
+/* Withdraws the map too, if that has not been done. */
+void job_maps_release(struct job_maps *maps);
+
+/* Sets the job's name and maps, and what the steps must know to give the ranks the shim. The job
+ * then points into `maps`. */
+void job_maps_describe(struct job_maps *maps, Step__Job *job);
+
+/* Warns of scopes that no rank is in, and sends receipts for all the maps. `arg` is the job_maps.
  */
-int layers_finish(struct layers *layers, struct error *error);
-void layers_release(struct layers *layers);
-
-/* What the steps must know to give the ranks the shim. */
-Step__Shim *layers_shim(struct layers *layers);
-
-/* Warns of scopes that no rank is in, and sends receipts for the maps in force. `arg` is the
- * layers. */
-void layers_on_started(void *arg, const Step__Started *started, struct printer *printer);
+void job_maps_on_started(void *arg, const Step__Started *started, struct printer *printer);

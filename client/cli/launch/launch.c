@@ -1,3 +1,8 @@
+/* rankenv launch: reads the command line into a plan, and hands that to via.h.
+ *
+ * The line is one or more programs with ":" between them, each after its own options and rules. One
+ * option table serves them all, and points at the program that is being read. A mistake prints one
+ * line and exits with 125. */
 
 #include <errno.h>
 #include <stdlib.h>
@@ -28,25 +33,26 @@ static const char about[] =
     "\n"
     "The common flags of mpirun are understood too, such as -np, --host and --bind-to.";
 
-/* What is read before it can go into the plan. */
-struct draft {
+/* What has been read, until it can go into the plan. */
+struct plan_reader {
     struct plan *plan;
-    struct plan_app app; /* in hand, with its paths as typed */
-    struct app_hosts wish;
-    struct plan_app first;
+    struct plan_app app; /* the one being read, with its paths as typed */
+    struct host_request host_request;
+    struct plan_app defaults; /* what later programs inherit from the first */
     struct foreign_flags foreign;
     struct buffer apps;          /* of struct plan_app */
-    struct buffer wishes;        /* of struct app_hosts */
+    struct buffer host_requests; /* of struct host_request */
     struct buffer launcher_args; /* of char * */
 };
 
-static _Noreturn void refuse(const struct error *error)
+static _Noreturn void exit_with_error(const struct error *error)
 {
     _exit(log_error("%s", error->text));
 }
 
-static int choose(const char *value, const char *const *names, const char *choices,
-                  struct error *error)
+/* Returns the value's index in `names`, or -1. `choices` is the same list for the message. */
+static int parse_choice(const char *value, const char *const *names, const char *choices,
+                        struct error *error)
 {
     for (int i = 0; names[i]; i++)
         if (strcmp(value, names[i]) == 0)
@@ -54,36 +60,39 @@ static int choose(const char *value, const char *const *names, const char *choic
     return error_set(error, "'%s' is not one of %s", value, choices);
 }
 
-static int take_placement(void *arg, const char *value, struct error *error)
+static int parse_placement(void *arg, const char *value, struct error *error)
 {
-    int choice = choose(value, (const char *[]){"block", "cyclic", NULL}, "block, cyclic", error);
-    struct app_hosts *wish = arg;
-    wish->deal.cyclic = choice == 1;
-    wish->names_placement = true;
-    return choice < 0 ? -1 : 0;
-}
-
-static int take_binding(void *arg, const char *value, struct error *error)
-{
-    static const char *const units[] = {"none", "thread", "core", "numa", "socket", NULL};
-    struct draft *draft = arg;
-    size_t length = strcspn(value, ":");
-    int choice = choose(check_oom(arena_copy(&draft->plan->arena, value, length)), units,
-                        "none, thread, core, numa, socket", error);
-    if (choice < 0)
+    struct host_request *request = arg;
+    if (parse_choice(value, (const char *[]){"block", "cyclic", NULL}, "block, cyclic", error) < 0)
         return -1;
-    draft->app.binding = choice;
-    draft->app.names_binding = true;
-    return value[length]
-               ? node_options_take_count(&draft->app.binding_width, value + length + 1, error)
-               : 0;
+    request->distribution.cyclic = strcmp(value, "cyclic") == 0;
+    request->names_placement = true;
+    return 0;
 }
 
-static int take_spread(void *spread, const char *value, struct error *error)
+static int parse_binding(void *arg, const char *value, struct error *error)
 {
-    int choice = choose(value, (const char *[]){"numa", "socket", NULL}, "numa, socket", error);
-    *(enum plan_binding *)spread = choice == 0 ? PLAN_BIND_NUMA : PLAN_BIND_SOCKET;
-    return choice < 0 ? -1 : 0;
+    /* In the order of enum plan_binding. */
+    static const char *const units[] = {"none", "thread", "core", "numa", "socket", NULL};
+    struct plan_reader *reader = arg;
+    size_t length = strcspn(value, ":");
+    const char *unit = check_oom(arena_copy(&reader->plan->arena, value, length));
+    int binding = parse_choice(unit, units, "none, thread, core, numa, socket", error);
+    if (binding < 0)
+        return -1;
+    reader->app.binding = binding;
+    reader->app.names_binding = true;
+    if (!value[length])
+        return 0;
+    return node_options_parse_count(&reader->app.binding_width, value + length + 1, error);
+}
+
+static int parse_spread(void *spread, const char *value, struct error *error)
+{
+    if (parse_choice(value, (const char *[]){"numa", "socket", NULL}, "numa, socket", error) < 0)
+        return -1;
+    *(enum plan_binding *)spread = strcmp(value, "numa") == 0 ? PLAN_BIND_NUMA : PLAN_BIND_SOCKET;
+    return 0;
 }
 
 static int refuse_after_colon(void *name, const char *value, struct error *error)
@@ -91,7 +100,7 @@ static int refuse_after_colon(void *name, const char *value, struct error *error
     return error_set(error, "%s covers every program; put it before the first", (const char *)name);
 }
 
-static int take_pattern(void *pattern, const char *value, struct error *error)
+static int parse_pattern(void *pattern, const char *value, struct error *error)
 {
     *(const char **)pattern = value;
     if (!*value)
@@ -99,9 +108,10 @@ static int take_pattern(void *pattern, const char *value, struct error *error)
     return output_pattern_check(value, error) < 0 ? -1 : 0;
 }
 
-static int take_launcher_arg(void *list, const char *value, struct error *error)
+static int add_launcher_arg(void *list, const char *value, struct error *error)
 {
-    return buffer_append(list, &value, sizeof value) < 0 ? error_no_memory(error) : 0;
+    check_oom_status(buffer_append(list, &value, sizeof value));
+    return 0;
 }
 
 /* Where the shell thinks that we are, which other nodes are likelier to have than the real path. */
@@ -116,31 +126,39 @@ static const char *current_folder(struct plan *plan)
     return kept;
 }
 
-static const char *absolute(struct plan *plan, const char *path, bool is_pattern)
+/* NULL stays NULL. In a pattern, any "%" in the working directory's name is escaped. */
+static const char *make_absolute(struct plan *plan, const char *path, bool is_pattern)
 {
     if (!path || *path == '/')
         return path;
     struct buffer whole = {0};
-    for (const char *at = current_folder(plan); *at; at++)
-        buffer_append(&whole, is_pattern && *at == '%' ? "%%" : at, 1 + (is_pattern && *at == '%'));
+    for (const char *at = current_folder(plan); *at; at++) {
+        if (is_pattern && *at == '%')
+            buffer_add_char(&whole, '%');
+        buffer_add_char(&whole, *at);
+    }
     if (strcmp(path, ".") != 0)
         buffer_format(&whole, "%s%s", whole.size > 1 ? "/" : "", path);
-    const char *kept = check_oom(whole.failed ? NULL : arena_strdup(&plan->arena, whole.data));
+    const char *kept = check_oom(arena_strdup(&plan->arena, xbuffer_text(&whole)));
     buffer_release(&whole);
     return kept;
 }
 
-static size_t count_apps(const struct draft *draft)
+static size_t count_apps(const struct plan_reader *reader)
 {
-    return draft->apps.size / sizeof(struct plan_app);
+    return reader->apps.size / sizeof(struct plan_app);
 }
 
 /* A later program has the first one's settings where it has none of its own. */
-static void inherit(struct plan_app *app, const struct plan_app *first)
+static void inherit_settings(struct plan_app *app, const struct plan_app *first)
 {
-    app->folder = app->folder ? app->folder : first->folder;
-    app->output = app->output ? app->output : first->output;
-    app->error = app->error ? app->error : first->error;
+    if (!app->folder)
+        app->folder = first->folder;
+    if (!app->output)
+        app->output = first->output;
+    if (!app->error)
+        app->error = first->error;
+    /* The options of binding make sense only together, so it inherits all of them or none. */
     if (app->names_binding || app->cpus_per_rank || app->spread)
         return;
     app->binding = first->binding;
@@ -150,38 +168,42 @@ static void inherit(struct plan_app *app, const struct plan_app *first)
     app->names_binding = first->names_binding;
 }
 
-static void settle(struct plan *plan, struct plan_app *app)
+static void complete_app(struct plan *plan, struct plan_app *app)
 {
-    app->folder = absolute(plan, app->folder ? app->folder : ".", false);
-    app->output = absolute(plan, app->output, true);
-    app->error = app->error ? absolute(plan, app->error, true) : app->output;
+    app->folder = make_absolute(plan, app->folder ? app->folder : ".", false);
+    app->output = make_absolute(plan, app->output, true);
+    app->error = app->error ? make_absolute(plan, app->error, true) : app->output;
     if (!app->names_binding)
         app->binding = app->cpus_per_rank ? PLAN_BIND_THREAD : app->spread;
-    if (!app->binding_width)
-        app->binding_width =
-            app->cpus_per_rank && app->binding <= PLAN_BIND_CORE ? app->cpus_per_rank : 1;
+    if (app->binding_width)
+        return;
+    /* --cpus-per-rank counts threads or cores, but never whole NUMA nodes or sockets. */
+    if (app->cpus_per_rank && app->binding <= PLAN_BIND_CORE)
+        app->binding_width = app->cpus_per_rank;
+    else
+        app->binding_width = 1;
 }
 
 /* Reads one program with what stands before it. Returns the words after its ":", or NULL. */
-static char **read_app(struct draft *draft, const struct command_spec *command, char **args)
+static char **read_app(struct plan_reader *reader, const struct command_spec *command, char **args)
 {
-    struct plan *plan = draft->plan;
-    struct plan_app *app = &draft->app;
+    struct plan *plan = reader->plan;
+    struct plan_app *app = &reader->app;
     struct error error;
-    uint32_t number = (uint32_t)count_apps(draft);
+    uint32_t number = (uint32_t)count_apps(reader);
     struct map *rules = number ? check_oom(map_create()) : plan->map;
     *app = (struct plan_app){0};
-    draft->wish = (struct app_hosts){0};
+    reader->host_request = (struct host_request){0};
     char **words = options_read(command, args, rules);
     if (number == 0) {
-        draft->first = *app;
-        if (draft->foreign.folder_is_own)
-            draft->first.folder = draft->foreign.common_folder;
+        reader->defaults = *app;
+        if (reader->foreign.folder_is_own)
+            reader->defaults.folder = reader->foreign.common_folder;
     } else {
         if (map_extend_app(plan->map, rules, number, &error) < 0)
-            refuse(&error);
+            exit_with_error(&error);
         map_destroy(rules);
-        inherit(app, &draft->first);
+        inherit_settings(app, &reader->defaults);
     }
 
     size_t count = 0;
@@ -193,72 +215,74 @@ static char **read_app(struct draft *draft, const struct command_spec *command, 
     app->argv = check_oom(arena_alloc(&plan->arena, (count + 1) * sizeof(char *)));
     memcpy(app->argv, words, count * sizeof(char *));
     app->argv[count] = NULL;
-    settle(plan, app);
-    draft->wish.hosts = node_options_take_named(&plan->node_options);
-    check_oom_status(buffer_append(&draft->apps, app, sizeof *app));
-    check_oom_status(buffer_append(&draft->wishes, &draft->wish, sizeof draft->wish));
+    complete_app(plan, app);
+    reader->host_request.hosts = node_options_take_named(&plan->node_options);
+    check_oom_status(buffer_append(&reader->apps, app, sizeof *app));
+    check_oom_status(
+        buffer_append(&reader->host_requests, &reader->host_request, sizeof reader->host_request));
     return words[count] ? words + count + 1 : NULL;
 }
 
-static char **respell(void *arg, char **words, struct error *error)
+static char **translate_option(void *arg, char **words, struct error *error)
 {
-    struct draft *draft = arg;
-    return foreign_flags_respell(&draft->foreign, words, count_apps(draft), &draft->plan->arena,
-                                 error);
+    struct plan_reader *reader = arg;
+    return foreign_flags_translate(&reader->foreign, words, count_apps(reader),
+                                   &reader->plan->arena, error);
 }
 
+/* From the second program on, the options that cover the whole job are errors. */
 static void refuse_job_options(struct option_spec *options)
 {
-    static const char *const of_the_job[] = {
+    static const char *const job_options[] = {
         "--label", "--no-stdin",     "--unbuffered", "--pty", "--time",   "--grace",
         "--via",   "--launcher-arg", "--start",      "--ssh", "--fanout", "--node-timeout",
         NULL};
     for (struct option_spec *option = options; option->name; option++) {
-        if (text_is_one_of(option->name, of_the_job)) {
+        if (text_is_one_of(option->name, job_options)) {
             option->take = refuse_after_colon;
             option->arg = (char *)option->name;
         }
     }
 }
 
-static void read_apps(struct draft *draft, char **args)
+static void read_apps(struct plan_reader *reader, char **args)
 {
-    struct plan *plan = draft->plan;
-    struct plan_app *app = &draft->app;
+    struct plan *plan = reader->plan;
+    struct plan_app *app = &reader->app;
     const struct option_spec own[] = {
         {"--ranks", "-n", "N", "ranks of this program (default: one for each slot)",
-         .take = node_options_take_count, .arg = &app->size},
+         .take = node_options_parse_count, .arg = &app->size},
         {"--ranks-per-host", NULL, "N", "in place of each host's slots",
-         .take = node_options_take_count, .arg = &draft->wish.deal.per_host},
+         .take = node_options_parse_count, .arg = &reader->host_request.distribution.per_host},
         {"--oversubscribe", NULL, NULL, "allow more ranks than slots, CPUs to bind to, or GPUs",
          .flag = &plan->may_oversubscribe},
         {"--placement", NULL, "HOW", "block (default), or cyclic: one to each host in turn",
-         .take = take_placement, .arg = &draft->wish},
+         .take = parse_placement, .arg = &reader->host_request},
         {"--cpus-per-rank", "-c", "N", "bind each rank to N CPUs of its own",
-         .take = node_options_take_count, .arg = &app->cpus_per_rank},
+         .take = node_options_parse_count, .arg = &app->cpus_per_rank},
         {"--bind", NULL, "UNIT[:N]", "bind each rank to N of: thread, core, numa, socket; or none",
-         .take = take_binding, .arg = draft},
+         .take = parse_binding, .arg = reader},
         {"--spread", NULL, "UNIT", "put a host's ranks on each numa or socket in turn",
-         .take = take_spread, .arg = &app->spread},
+         .take = parse_spread, .arg = &app->spread},
         {"--chdir", "-C", "FOLDER", "the working directory", .value = &app->folder},
         {"--label", "-l", NULL, "start each line of output with its rank", .flag = &plan->label},
         {"--output", "-o", "FILE", "write output there; %r is the rank, %h its host",
-         .take = take_pattern, .arg = &app->output},
+         .take = parse_pattern, .arg = &app->output},
         {"--error", NULL, "FILE", "the same for errors (default: with --output)",
-         .take = take_pattern, .arg = &app->error},
+         .take = parse_pattern, .arg = &app->error},
         {"--unbuffered", NULL, NULL, "write each line at once, also to a file or a pipe",
          .flag = &plan->unbuffered},
         {"--pty", NULL, NULL, "give rank 0 a terminal, for a shell or a debugger",
          .flag = &plan->pty},
         {"--no-stdin", NULL, NULL, "don't pass standard input to rank 0", .flag = &plan->no_stdin},
         {"--time", "-t", "TIME", "end the job after 90s, 15m, 2h ..., with status 124",
-         .take = node_options_take_seconds, .arg = &plan->time_limit_s},
+         .take = node_options_parse_seconds, .arg = &plan->time_limit_s},
         {"--grace", NULL, "TIME", "from asking ranks to end until killing them (default 3s)",
-         .take = node_options_take_seconds, .arg = &plan->grace_s},
+         .take = node_options_parse_seconds, .arg = &plan->grace_s},
         {"--via", NULL, "HOW", "native, srun, openmpi, hydra, jsrun or auto (default)",
          .value = &plan->via},
         {"--launcher-arg", NULL, "WORD", "pass one more word to that launcher",
-         .take = take_launcher_arg, .arg = &draft->launcher_args},
+         .take = add_launcher_arg, .arg = &reader->launcher_args},
         {"--dry-run", NULL, NULL, "show what would run and where, and start no rank",
          .flag = &plan->dry_run},
         {"--verbose", "-v", NULL, "say how the ranks are started, and where",
@@ -272,39 +296,39 @@ static void read_apps(struct draft *draft, char **args)
         .usage = "[OPTIONS] RULES [--] PROGRAM... [: [OPTIONS] RULES [--] PROGRAM...]...",
         .about = about,
         .options = options,
-        .respell = respell,
-        .arg = draft,
+        .respell = translate_option,
+        .arg = reader,
     };
-    args = read_app(draft, &command, args);
+    args = read_app(reader, &command, args);
     if (args)
         refuse_job_options(options);
     while (args)
-        args = read_app(draft, &command, args);
+        args = read_app(reader, &command, args);
 }
 
-static void plan_read(struct plan *plan, char **args)
+static void read_plan(struct plan *plan, char **args)
 {
     const char *via = getenv("RANKENV_VIA");
     *plan = (struct plan){.map = check_oom(map_create()),
                           .grace_s = DEFAULT_GRACE_S,
                           .via = via && *via ? via : "auto"};
-    struct draft draft = {.plan = plan};
+    struct plan_reader reader = {.plan = plan};
     struct error error;
-    read_apps(&draft, args);
-    plan->app_count = count_apps(&draft);
-    plan->apps = check_oom(buffer_take(&draft.apps));
-    take_launcher_arg(&draft.launcher_args, NULL, &error);
-    plan->launcher_args = check_oom(buffer_take(&draft.launcher_args));
+    read_apps(&reader, args);
+    plan->app_count = count_apps(&reader);
+    plan->apps = check_oom(buffer_take(&reader.apps));
+    add_launcher_arg(&reader.launcher_args, NULL, &error);
+    plan->launcher_args = check_oom(buffer_take(&reader.launcher_args));
     if (plan->pty && (plan->label || plan->apps[0].error))
         _exit(log_error(
             "--pty passes rank 0's terminal on as it is; drop --label, --output and --error"));
-    if (assign_hosts(plan, (struct app_hosts *)(void *)draft.wishes.data, &error) < 0)
-        refuse(&error);
-    buffer_release(&draft.wishes);
-    table_release(&draft.foreign.own_variables);
+    if (assign_hosts(plan, (void *)reader.host_requests.data, &error) < 0)
+        exit_with_error(&error);
+    buffer_release(&reader.host_requests);
+    foreign_flags_release(&reader.foreign);
 }
 
-static void plan_release(struct plan *plan)
+static void release_plan(struct plan *plan)
 {
     free(plan->apps);
     free(plan->launcher_args);
@@ -315,13 +339,12 @@ static void plan_release(struct plan *plan)
     node_options_release(&plan->node_options);
     arena_release(&plan->arena);
 }
-/* rankenv launch: reads the plan, and hands it to the way of launching that it asks for. */
 
 int verb_launch(char **args)
 {
     struct plan plan;
-    plan_read(&plan, args);
+    read_plan(&plan, args);
     int status = via_launch(&plan);
-    plan_release(&plan);
+    release_plan(&plan);
     return status;
 }

@@ -11,7 +11,7 @@ enum {
     LINES_MAX_LENGTH = 256 * 1024 * 1024 /* a longer line is written in pieces */
 };
 
-/* Where the ranks from `first_rank` up to the next target's write. */
+/* Where the output goes of the ranks from `first_rank` up to the next target's first. */
 struct lines_target {
     int fds[2]; /* for output and for errors */
     uint32_t first_rank;
@@ -25,6 +25,7 @@ struct lines_options {
     bool passes_rank_0; /* its bytes are written as they come */
 };
 
+/* The targets are borrowed, and their descriptors are never closed. */
 struct lines *lines_create(const struct lines_options *options);
 void lines_destroy(struct lines *lines);
 
@@ -32,8 +33,10 @@ void lines_destroy(struct lines *lines);
 int lines_add(struct lines *lines, uint32_t rank, bool is_error, const char *data, size_t size);
 /* Shows what looks like a prompt or a progress bar, and is held for a terminal. */
 int lines_show_prompts(struct lines *lines);
+/* Writes every line that is still held. */
 int lines_finish(struct lines *lines);
 
+/* Whether lines_show_prompts may have something to show. */
 bool lines_have_prompts(const struct lines *lines);
-/* Before a line of our own on standard error: ends an unfinished one that stands there. */
-void lines_make_way(struct lines *lines);
+/* Ends a rank's unfinished line on standard error, so that a line of our own can follow. */
+void lines_end_stderr_line(struct lines *lines);

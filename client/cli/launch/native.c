@@ -1,6 +1,7 @@
+/* The stages are: gather the maps, connect the tree of steps, write the plan and this process's
+ * state into a Job, and run it. A dry run goes as far as asking the nodes for each rank's CPUs. */
 #include "client/cli/launch/native.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 #include "client/cli/launch/daemons.h"
 #include "client/cli/launch/job_maps.h"
 #include "client/cli/launch/node_options.h"
-#include "client/cli/launch/session.h"
+#include "client/cli/launch/session_loop.h"
 #include "client/cli/launch/slurm_job.h"
 #include "proto/hosts/ranks.h"
 #include "proto/step/output_pattern.h"
@@ -20,6 +21,7 @@
 #include "proto/util/rlimits.h"
 #include "proto/util/text.h"
 
+/* Each word is followed by a NUL. */
 static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
 {
     size_t size = 0;
@@ -68,7 +70,8 @@ static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena
         job->apps[i] = describe_app(plan, &plan->apps[i], arena);
 }
 
-/* In an allocation the head's devices are its own share, unless Slurm has given the job none. */
+/* Whether our CUDA_VISIBLE_DEVICES and its like are meant for every node. In an allocation they
+ * describe this node's own share, unless Slurm has given the job no GPUs. */
 static bool forwards_devices(void)
 {
     struct hosts allocation = {0};
@@ -90,11 +93,14 @@ static void describe_resources(Step__Job *job, const struct plan *plan, struct a
     }
     job->forwards_devices = forwards_devices();
     job->describes = plan->dry_run || plan->verbose;
+    /* Any node may find that it can't bind its ranks, and then none should have run. */
     job->holds = job->describes || *job->gpu_binding;
     for (size_t i = 0; i < plan->app_count; i++)
-        job->holds |= plan->apps[i].binding != PLAN_BIND_NONE;
+        if (plan->apps[i].binding != PLAN_BIND_NONE)
+            job->holds = true;
 }
 
+/* What the ranks inherit from this process, as if they were its children. */
 static void describe_process(Step__Job *job, struct env *env, struct arena *arena)
 {
     job->limits = check_oom(arena_alloc(arena, RLIMIT_NLIMITS * sizeof(Step__Limit *)));
@@ -102,44 +108,54 @@ static void describe_process(Step__Job *job, struct env *env, struct arena *aren
         struct rlimit own;
         if (!rlimits_is_propagated(resource) || getrlimit(resource, &own) < 0)
             continue;
-        Step__Limit *limit = job->limits[job->n_limits++] =
-            check_oom(arena_alloc(arena, sizeof *limit));
+        Step__Limit *limit = check_oom(arena_alloc(arena, sizeof *limit));
         step__limit__init(limit);
         limit->resource = (uint32_t)resource;
         limit->soft = own.rlim_cur;
+        job->limits[job->n_limits++] = limit;
     }
     job->umask = umask(0);
     umask(job->umask);
     job->environment = join_words(check_oom(env_array(env)), arena);
 }
 
+/* Whether standard input is anything but /dev/null. */
 static bool has_input(void)
 {
     struct stat input;
-    struct stat nothing;
-    return fstat(STDIN_FILENO, &input) == 0 &&
-           !(S_ISCHR(input.st_mode) && stat("/dev/null", &nothing) == 0 &&
-             input.st_rdev == nothing.st_rdev);
+    struct stat null_device;
+    if (fstat(STDIN_FILENO, &input) < 0)
+        return false;
+    if (!S_ISCHR(input.st_mode) || stat("/dev/null", &null_device) < 0)
+        return true;
+    return input.st_rdev != null_device.st_rdev;
 }
 
-/* A file for each rank is written on its node. One for all is written here, in whole lines. */
-static int direct_output(const char *pattern, char **on_node, int *fd, struct error *error)
+/* A file for each rank is written on its node, so the pattern goes into `node_pattern`. One file
+ * for all is written here, in whole lines, so it is opened as `fd`. */
+static int redirect_stream(const char *pattern, char **node_pattern, int *fd, struct error *error)
 {
-    int is_per_rank = pattern ? output_pattern_check(pattern, error) : 0;
-    if (is_per_rank > 0)
-        *on_node = (char *)pattern;
-    else if (pattern)
-        *fd = output_pattern_open(pattern, 0, "", error);
+    if (!pattern)
+        return 0;
+    if (output_pattern_check(pattern, error) > 0) {
+        *node_pattern = (char *)pattern;
+        return 0;
+    }
+    *fd = output_pattern_open(pattern, 0, "", error);
     return *fd < 0 ? -1 : 0;
 }
 
-/* Keys pass through as they are typed, so it isn't done unasked for a host that the user named. */
+/* Whether rank 0 gets a terminal that stands for ours. Keys then pass through as they are typed, so
+ * it isn't done unasked for another host that the user named. */
 static bool is_interactive(const struct plan *plan)
 {
-    bool is_near =
-        plan->source != PLAN_NAMED_HOSTS || hosts_is_this_machine(plan->hosts.items[0].name);
-    return plan->pty || (plan->size == 1 && is_near && !plan->label && !plan->no_stdin &&
-                         !plan->apps[0].error && terminal_is_ours());
+    if (plan->pty)
+        return true;
+    if (plan->size != 1 || plan->label || plan->no_stdin || plan->apps[0].error)
+        return false;
+    if (plan->source == PLAN_NAMED_HOSTS && !hosts_is_this_machine(plan->hosts.items[0].name))
+        return false;
+    return console_is_ours();
 }
 
 static int connect_streams(Step__Job *job, const struct plan *plan, struct lines_target *targets,
@@ -150,51 +166,91 @@ static int connect_streams(Step__Job *job, const struct plan *plan, struct lines
     job->has_input = !plan->no_stdin && (job->is_interactive || has_input());
     for (size_t i = 0; i < plan->app_count; i++) {
         const struct plan_app *app = &plan->apps[i];
-        job->apps[i]->has_terminal = plan->unbuffered || (is_on_terminal && !app->output);
-        if (direct_output(app->output, &job->apps[i]->output_pattern, &targets[i].fds[0], error) <
-                0 ||
-            direct_output(app->error, &job->apps[i]->error_pattern, &targets[i].fds[1], error) < 0)
+        Step__App *sent = job->apps[i];
+        sent->has_terminal = plan->unbuffered || (is_on_terminal && !app->output);
+        if (redirect_stream(app->output, &sent->output_pattern, &targets[i].fds[0], error) < 0)
+            return -1;
+        if (redirect_stream(app->error, &sent->error_pattern, &targets[i].fds[1], error) < 0)
             return -1;
     }
     return 0;
 }
 
-static int run(const struct plan *plan, struct layers *layers, struct root *root,
-               struct error *error)
+/* At first every program writes to our own output and errors. */
+static struct lines_target *create_targets(const struct plan *plan, struct arena *arena)
 {
-    struct arena *arena = &layers->arena;
+    struct lines_target *targets = check_oom(arena_alloc(arena, plan->app_count * sizeof *targets));
+    uint32_t first_rank = 0;
+    for (size_t i = 0; i < plan->app_count; i++) {
+        targets[i] = (struct lines_target){{STDOUT_FILENO, STDERR_FILENO}, first_rank};
+        first_rank += plan->apps[i].size;
+    }
+    return targets;
+}
+
+/* Returns the job's exit status, or -1 if it could not be started. */
+static int run_job(const struct plan *plan, struct job_maps *maps, struct root *root,
+                   struct error *error)
+{
+    struct arena *arena = &maps->arena;
     Step__Job job = STEP__JOB__INIT;
     Step__Size size;
-    job.name = layers->name;
-    job.maps = layers->maps;
-    job.n_maps = layers->count;
-    job.shim = layers_shim(layers);
     job.head_node = root->layout.head_node;
     job.port = root->port;
     job.root_addr = root->address;
     job.idle_timeout_ms = node_options_running_idle_timeout_ms(&plan->node_options);
-    job.size = terminal_size(&size) ? &size : NULL;
+    job.size = console_get_size(&size) ? &size : NULL;
+    job_maps_describe(maps, &job);
     describe_ranks(&job, plan, arena);
     describe_resources(&job, plan, arena);
-    describe_process(&job, layers->env, arena);
-    struct lines_target *targets = check_oom(arena_alloc(arena, plan->app_count * sizeof *targets));
-    for (uint32_t i = 0, first = 0; i < plan->app_count; first += plan->apps[i++].size)
-        targets[i] = (struct lines_target){{STDOUT_FILENO, STDERR_FILENO}, first};
+    describe_process(&job, maps->env, arena);
+
+    struct lines_target *targets = create_targets(plan, arena);
     if (!plan->dry_run && connect_streams(&job, plan, targets, error) < 0)
         return -1;
-    return session_run(
-        &(struct session_setup){plan, root, &job, targets, layers_on_started, layers});
+    return session_loop_run(&(struct session_loop_options){
+        .plan = plan,
+        .root = root,
+        .job = &job,
+        .targets = targets,
+        .on_started = job_maps_on_started,
+        .arg = maps,
+    });
+}
+
+/* Returns as run_job does. A dry run succeeds even if the nodes can't be reached. */
+static int connect_and_run(const struct plan *plan, struct job_maps *maps, struct error *error)
+{
+    struct root root;
+    struct root_request request = {
+        .hosts = &plan->hosts,
+        .node_options = &plan->node_options,
+        .wants_port = maps->needs & MAP_NEEDS_PORT,
+        .wants_address = maps->needs & MAP_NEEDS_ROOT_ADDR,
+        .verbose = plan->verbose,
+    };
+    int status = -1;
+    if (root_open(&root, &request, error) == 0) {
+        status = run_job(plan, maps, &root, error);
+    } else if (plan->dry_run) {
+        printf("# CPUs and GPUs are unknown: %s\n", error->text);
+        status = 0;
+    }
+    root_close(&root);
+    return status;
 }
 
 static void print_hosts(const struct plan *plan)
 {
     uint32_t *ranks = plan_ranks_by_host(plan);
-    for (size_t i = 0, first = 0; i < plan->hosts.count; first += plan->hosts.items[i++].slots) {
+    size_t first = 0;
+    for (size_t i = 0; i < plan->hosts.count; i++) {
         const struct host *host = &plan->hosts.items[i];
         struct buffer folded = {0};
         ranks_fold(ranks + first, host->slots, &folded);
         printf("# %s: rank%s %s\n", host->name, host->slots > 1 ? "s" : "", buffer_text(&folded));
         buffer_release(&folded);
+        first += host->slots;
     }
     free(ranks);
 }
@@ -216,14 +272,6 @@ static void print_plan(const struct plan *plan)
     fflush(stdout);
 }
 
-/* Else one of our own sockets would become the ranks' input or output. */
-static void fill_standard_descriptors(void)
-{
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0)
-            open("/dev/null", O_RDWR);
-}
-
 int native_launch(const struct plan *plan)
 {
     struct error error;
@@ -231,41 +279,31 @@ int native_launch(const struct plan *plan)
         return log_error("%s", error.text);
     if (plan->dry_run)
         print_plan(plan);
-    struct layers layers;
+
+    struct job_maps maps;
     int status = -1;
-    fill_standard_descriptors();
-    if (layers_gather(&layers, plan, &error) == 0) {
-        struct root root;
-        struct root_request request = {
-            .hosts = &plan->hosts,
-            .node_options = &plan->node_options,
-            .wants_port = layers.needs & MAP_NEEDS_PORT,
-            .wants_address = layers.needs & MAP_NEEDS_ROOT_ADDR,
-            .verbose = plan->verbose,
-        };
-        if (root_open(&root, &request, &error) == 0)
-            status = run(plan, &layers, &root, &error);
-        else if (plan->dry_run)
-            status = printf("# CPUs and GPUs are unknown: %s\n", error.text) < 0;
-        root_close(&root);
-    }
+    if (job_maps_gather(&maps, plan, &error) == 0)
+        status = connect_and_run(plan, &maps, &error);
     if (status == 0)
-        status = layers_finish(&layers, &error);
-    layers_release(&layers);
+        status = job_maps_withdraw(&maps, &error);
+    job_maps_release(&maps);
     return status < 0 ? log_error("%s", error.text) : status;
 }
 
 bool native_is_warm(const struct plan *plan)
 {
-    struct directory directory = {0};
-    struct hosts cold = {0};
+    struct daemons daemons = {0};
+    struct hosts missing = {0};
     struct error ignored;
-    bool is_warm = daemons_are_up(&directory) &&
-                   directory_list_missing(&directory, &plan->hosts,
-                                          root_head_node(&plan->hosts, &plan->node_options), &cold,
-                                          &ignored) == 0 &&
-                   cold.count == 0;
-    hosts_release(&cold);
-    directory_release(&directory);
+    bool is_warm = false;
+    if (!daemons_are_up(&daemons))
+        goto out;
+    uint32_t head_node = root_head_node(&plan->hosts, &plan->node_options);
+    if (daemons_list_missing(&daemons, &plan->hosts, head_node, &missing, &ignored) < 0)
+        goto out;
+    is_warm = missing.count == 0;
+out:
+    hosts_release(&missing);
+    daemons_release(&daemons);
     return is_warm;
 }

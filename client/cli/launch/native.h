@@ -3,7 +3,7 @@
 
 #include "client/backend/plan.h"
 
-/* Honours --dry-run, and returns the exit status. */
+/* Carries out the plan, or shows it in a dry run. Prints any error, and returns the exit status. */
 int native_launch(const struct plan *plan);
 
 /* Whether rankenv up has left a daemon on every host of the plan. It starts nothing. */

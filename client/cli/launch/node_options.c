@@ -1,3 +1,4 @@
+/* --node-timeout promises when a launch has ended, so each wait gets only a share of it. */
 #include "client/cli/launch/node_options.h"
 
 #include <stdlib.h>
@@ -14,13 +15,20 @@
 
 enum {
     DEFAULT_NODE_TIMEOUT_S = 15, /* until the ranks start */
-    DEFAULT_RUNNING_SILENCE_MS = 120 * 1000,
+    DEFAULT_RUNNING_IDLE_TIMEOUT_MS = 120 * 1000,
     /* srun waits for nodes that are booting or in a prolog, and says so itself if it gives up. */
-    DEFAULT_SRUN_START_MS = 3600 * 1000,
-    MAX_TIME_S_LENGTH = 40 * 24 * 3600, /* in milliseconds it must fit 32 bits */
+    DEFAULT_SRUN_START_TIMEOUT_MS = 3600 * 1000,
+    MAX_DURATION_S = 40 * 24 * 3600, /* in milliseconds it must fit 32 bits */
+
+    /* The share of the node timeout for which a node may be silent. The rest is for noticing that,
+     * and for ending the other nodes' ranks. */
+    IDLE_TIMEOUT_PERCENT = 60,
+    /* The share that a new daemon may take to report. It is above the idle timeout, which ssh is
+     * given, because ssh's own message says more than ours. */
+    START_TIMEOUT_PERCENT = 90,
 };
 
-int node_options_take_count(void *arg, const char *value, struct error *error)
+int node_options_parse_count(void *arg, const char *value, struct error *error)
 {
     int64_t count = text_number(value, FACTS_MAX_RANKS);
     if (count < 1)
@@ -29,10 +37,10 @@ int node_options_take_count(void *arg, const char *value, struct error *error)
     return 0;
 }
 
-int node_options_take_seconds(void *arg, const char *value, struct error *error)
+int node_options_parse_seconds(void *arg, const char *value, struct error *error)
 {
     int64_t seconds = text_duration(value);
-    if (seconds < 0 || seconds > MAX_TIME_S_LENGTH)
+    if (seconds < 0 || seconds > MAX_DURATION_S)
         return error_set(error, "'%s' is not a time such as 90s, 15m or 1h30m, up to 40d", value);
     *(uint32_t *)arg = (uint32_t)seconds;
     return 0;
@@ -49,7 +57,7 @@ static int append_hosts(struct hosts *hosts, const struct hosts *more, struct er
     return 0;
 }
 
-static int take_hosts(void *arg, const char *value, struct error *error)
+static int parse_hosts(void *arg, const char *value, struct error *error)
 {
     struct node_options *node_options = arg;
     size_t before = node_options->picked.count;
@@ -60,7 +68,7 @@ static int take_hosts(void *arg, const char *value, struct error *error)
     return hosts_expand(&node_options->named, value, error);
 }
 
-static int take_host_file(void *arg, const char *value, struct error *error)
+static int parse_host_file(void *arg, const char *value, struct error *error)
 {
     struct node_options *node_options = arg;
     struct hosts *named = &node_options->named;
@@ -68,18 +76,23 @@ static int take_host_file(void *arg, const char *value, struct error *error)
     int result = -1;
     if (hosts_read_file(&file, value, error) < 0)
         goto out;
-    if (append_hosts(named, &file, error) < 0 ||
-        append_hosts(&node_options->listed, &file, error) < 0)
+    if (append_hosts(named, &file, error) < 0)
+        goto out;
+    if (append_hosts(&node_options->listed, &file, error) < 0)
         goto out;
     if (file.stranger)
         named->stranger = check_oom(arena_strdup(&named->names, file.stranger));
-    result = named->count ? 0 : error_set(error, "%s is empty", value);
+    if (named->count == 0) {
+        error_set(error, "%s is empty", value);
+        goto out;
+    }
+    result = 0;
 out:
     hosts_release(&file);
     return result;
 }
 
-static int take_starter(void *starter, const char *value, struct error *error)
+static int parse_starter(void *starter, const char *value, struct error *error)
 {
     if (!text_is_one_of(value, (const char *[]){"ssh", "srun", NULL}))
         return error_set(error, "'%s' is neither ssh nor srun", value);
@@ -87,7 +100,7 @@ static int take_starter(void *starter, const char *value, struct error *error)
     return 0;
 }
 
-static int take_fanout(void *fanout, const char *value, struct error *error)
+static int parse_fanout(void *fanout, const char *value, struct error *error)
 {
     int64_t count = text_number(value, STEP_MAX_FANOUT);
     if (count < 2)
@@ -96,21 +109,25 @@ static int take_fanout(void *fanout, const char *value, struct error *error)
     return 0;
 }
 
-static int take_node_timeout(void *arg, const char *value, struct error *error)
+static int parse_node_timeout(void *arg, const char *value, struct error *error)
 {
     struct node_options *node_options = arg;
     node_options->has_node_timeout = true;
-    if (node_options_take_seconds(&node_options->node_timeout_s, value, error) < 0)
+    if (node_options_parse_seconds(&node_options->node_timeout_s, value, error) < 0)
         return -1;
-    return node_options->node_timeout_s ? 0 : error_set(error, "it must be a second at least");
+    if (node_options->node_timeout_s == 0)
+        return error_set(error, "it must be a second at least");
+    return 0;
 }
 
-static void take_default(const char *variable, int (*take)(void *, const char *, struct error *),
-                         void *arg)
+static void parse_variable(const char *variable, int (*parse)(void *, const char *, struct error *),
+                           void *arg)
 {
     struct error error;
     const char *value = getenv(variable);
-    if (value && *value && take(arg, value, &error) < 0)
+    if (!value || !*value)
+        return;
+    if (parse(arg, value, &error) < 0)
         _exit(log_error("%s: %s", variable, error.text));
 }
 
@@ -119,21 +136,21 @@ void node_options_init(struct node_options *node_options,
 {
     *node_options = (struct node_options){.ssh = getenv("RANKENV_SSH"),
                                           .node_timeout_s = DEFAULT_NODE_TIMEOUT_S};
-    take_default("RANKENV_START", take_starter, &node_options->starter);
-    take_default("RANKENV_FANOUT", take_fanout, &node_options->fanout);
-    take_default("RANKENV_NODE_TIMEOUT", take_node_timeout, node_options);
+    parse_variable("RANKENV_START", parse_starter, &node_options->starter);
+    parse_variable("RANKENV_FANOUT", parse_fanout, &node_options->fanout);
+    parse_variable("RANKENV_NODE_TIMEOUT", parse_node_timeout, node_options);
     const struct option_spec options[NODE_OPTION_COUNT] = {
         {"--hosts", "-H", "HOSTS", "such as n1:2,n2:2 or gpu[01-16]:8, with slots after the colon",
-         .take = take_hosts, .arg = node_options},
+         .take = parse_hosts, .arg = node_options},
         {"--hostfile", NULL, "FILE", "a host a line, as 'n1 slots=4' or 'n1:4'",
-         .take = take_host_file, .arg = node_options},
+         .take = parse_host_file, .arg = node_options},
         {"--start", NULL, "HOW", "start daemons by ssh, or by srun (the default under Slurm)",
-         .take = take_starter, .arg = &node_options->starter},
+         .take = parse_starter, .arg = &node_options->starter},
         {"--ssh", NULL, "COMMAND", "in place of ssh", .value = &node_options->ssh},
         {"--fanout", NULL, "N", "how many nodes each node talks to (default 32)",
-         .take = take_fanout, .arg = &node_options->fanout},
+         .take = parse_fanout, .arg = &node_options->fanout},
         {"--node-timeout", NULL, "TIME", "fail within this time if a node is silent (default 2m)",
-         .take = take_node_timeout, .arg = node_options},
+         .take = parse_node_timeout, .arg = node_options},
     };
     memcpy(rows, options, sizeof options);
 }
@@ -147,8 +164,8 @@ void node_options_release(struct node_options *node_options)
     table_release(&node_options->ports);
 }
 
-static int note_ports(struct node_options *node_options, const struct hosts *hosts,
-                      struct error *error)
+static int record_ssh_ports(struct node_options *node_options, const struct hosts *hosts,
+                            struct error *error)
 {
     struct hosts *own = &node_options->with_ports;
     for (const struct host *host = hosts->items; host < hosts->items + hosts->count; host++) {
@@ -213,15 +230,25 @@ int node_options_take_hosts(struct node_options *node_options, struct hosts *nam
                          "the host file has %s, but a map serves only the account that publishes "
                          "it; run rankenv as that user, or take the name out",
                          hosts->stranger);
-    int allocated = hosts->count ? 0 : hosts_allocation(hosts, NULL, error);
-    if (allocated < 0 || (hosts->count == 0 && hosts_add(hosts, "localhost", 0, error) < 0))
+    int is_allocation = 0;
+    if (hosts->count == 0)
+        is_allocation = hosts_allocation(hosts, NULL, error);
+    if (is_allocation < 0)
         return -1;
+    if (hosts->count == 0 && hosts_add(hosts, "localhost", 0, error) < 0)
+        return -1;
+
     /* Other nodes will be told this name, as RANKENV_ROOT_HOST. */
-    for (size_t i = 0; i < hosts->count && hosts_name_is_valid(here); i++)
-        if (strcmp(hosts->items[i].name, "localhost") == 0)
-            hosts->items[i].name = check_oom(arena_strdup(&hosts->names, here));
-    return hosts_merge(hosts, error) < 0 || note_ports(node_options, hosts, error) < 0 ? -1
-                                                                                       : allocated;
+    if (hosts_name_is_valid(here)) {
+        for (size_t i = 0; i < hosts->count; i++)
+            if (strcmp(hosts->items[i].name, "localhost") == 0)
+                hosts->items[i].name = check_oom(arena_strdup(&hosts->names, here));
+    }
+    if (hosts_merge(hosts, error) < 0)
+        return -1;
+    if (record_ssh_ports(node_options, hosts, error) < 0)
+        return -1;
+    return is_allocation;
 }
 
 int node_options_check_job(const struct node_options *node_options, struct error *error)
@@ -240,28 +267,32 @@ bool node_options_uses_srun(const struct node_options *node_options)
     return *slurm_job_id() && !node_options->stays_in_task;
 }
 
-uint32_t node_options_fanout(const struct node_options *node_options, uint32_t of_membership)
+uint32_t node_options_fanout(const struct node_options *node_options, uint32_t up_fanout)
 {
-    return node_options->fanout ? node_options->fanout
-           : of_membership      ? of_membership
-                                : ROUTE_DEFAULT_FANOUT;
+    if (node_options->fanout)
+        return node_options->fanout;
+    return up_fanout ? up_fanout : ROUTE_DEFAULT_FANOUT;
+}
+
+static uint32_t share_of_node_timeout_ms(const struct node_options *node_options, uint32_t percent)
+{
+    return node_options->node_timeout_s * 1000 / 100 * percent;
 }
 
 uint32_t node_options_idle_timeout_ms(const struct node_options *node_options)
 {
-    return node_options->node_timeout_s * 600;
+    return share_of_node_timeout_ms(node_options, IDLE_TIMEOUT_PERCENT);
 }
 
 uint32_t node_options_running_idle_timeout_ms(const struct node_options *node_options)
 {
     return node_options->has_node_timeout ? node_options_idle_timeout_ms(node_options)
-                                          : DEFAULT_RUNNING_SILENCE_MS;
+                                          : DEFAULT_RUNNING_IDLE_TIMEOUT_MS;
 }
 
-int64_t node_options_start_ms(const struct node_options *node_options)
+int64_t node_options_start_timeout_ms(const struct node_options *node_options)
 {
     if (node_options_uses_srun(node_options) && !node_options->has_node_timeout)
-        return DEFAULT_SRUN_START_MS;
-    /* A little longer than ssh waits, since its own words say more. */
-    return (int64_t)node_options->node_timeout_s * 900;
+        return DEFAULT_SRUN_START_TIMEOUT_MS;
+    return share_of_node_timeout_ms(node_options, START_TIMEOUT_PERCENT);
 }

@@ -1,3 +1,6 @@
+/* Until the tree is ready only one descriptor is awaited, and signals should end us as usual, so
+ * this blocks in poll and needs no event loop. If a daemon of rankenv up turns out to be dead, the
+ * whole setup is tried once more without it. */
 #include "client/cli/launch/root.h"
 
 #include <errno.h>
@@ -11,7 +14,7 @@
 #include "client/cli/head.h"
 #include "client/cli/launch/console.h"
 #include "client/cli/launch/daemons.h"
-#include "client/cli/launch/node_options.h"
+#include "client/cli/launch/session.h"
 #include "proto/step/control_socket.h"
 #include "proto/step/session_folder.h"
 #include "proto/util/io.h"
@@ -20,9 +23,17 @@
 #include "proto/wire/local.h"
 
 enum {
-    /* A warm daemon turned out to be gone, and soon enough that there is time to start another. */
-    STALE = -2,
-    PARTING_MS = 3000,
+    DAEMONS_EXIT_TIMEOUT_MS = 3000,
+    /* A dead daemon is replaced only if it was noticed within this part of the idle timeout.
+     * After that, a second try could overrun --node-timeout. */
+    RETRY_WINDOW_DIVISOR = 8,
+};
+
+enum setup_result {
+    SETUP_PENDING,
+    SETUP_DONE,
+    SETUP_FAILED,
+    SETUP_NODE_LOST, /* a failure that replacing a dead daemon may cure */
 };
 
 void root_send(struct root *root, const Step__Message *message)
@@ -49,30 +60,34 @@ void root_show_awaited(const struct root *root, const Step__Heartbeat *heartbeat
         if (node < root->layout.nodes)
             hosts_add(&awaited, root->hosts->items[node].name, 0, &ignored);
     }
-    progress_show(&awaited, what);
+    console_show_progress(&awaited, what);
     hosts_release(&awaited);
 }
 
 uint32_t root_head_node(const struct hosts *hosts, const struct node_options *node_options)
 {
+    uint32_t none = (uint32_t)hosts->count;
     if (node_options->stays_in_task)
         return 0;
     /* Under Slurm this process may be in no step at all, so it must not be any rank's ancestor. */
-    uint32_t node = node_options_uses_srun(node_options) ? (uint32_t)hosts->count : 0;
-    while (node < hosts->count && !hosts_is_this_machine(hosts->items[node].name))
-        node++;
-    return node;
+    if (node_options_uses_srun(node_options))
+        return none;
+    for (uint32_t node = 0; node < hosts->count; node++)
+        if (hosts_is_this_machine(hosts->items[node].name))
+            return node;
+    return none;
 }
 
 static int start_own_step(struct root *root, struct error *error)
 {
-    int ends[2];
-    struct env *plain = check_oom(env_copy(head_launcher_env()));
+    struct env *env = check_oom(env_copy(head_launcher_env()));
     root->step_control_socket =
-        control_socket_start_step(check_oom(env_array(plain)), &root->step, error);
-    env_destroy(plain);
+        control_socket_start_step(check_oom(env_array(env)), &root->step_pid, error);
+    env_destroy(env);
     if (root->step_control_socket < 0)
         return -1;
+
+    int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(error, "can't make a socket: %s", strerror(errno));
     control_socket_send(root->step_control_socket, CONTROL_SOCKET_SERVE, ends[1], NULL);
@@ -81,162 +96,183 @@ static int start_own_step(struct root *root, struct error *error)
     return 0;
 }
 
-/* A launch on this machine alone needs no daemon, and uses one only for its warm step. */
 static int connect_root_step(struct root *root, const struct node_options *node_options,
-                             struct directory *directory, struct error *error)
+                             struct daemons *daemons, struct error *error)
 {
     if (node_options->stays_in_task)
         return start_own_step(root, error);
-    if (layout_tree_nodes(&root->layout) == 1 && !daemons_are_up(directory))
+    /* A launch on this machine alone needs no daemon, and uses one only for its ready step. */
+    if (layout_tree_nodes(&root->layout) == 1 && !daemons_are_up(daemons))
         return start_own_step(root, error);
-    root->channel.fd = daemons_ask(LAUNCH_MESSAGE(STEP, step, true), directory, error);
+    root->channel.fd = daemons_open_step(daemons, error);
     return root->channel.fd < 0 ? -1 : 0;
 }
 
-static void say_plan(const struct root *root, const struct root_request *request,
-                     const struct hosts *cold)
+static void log_startup(const struct root *root, const struct root_request *request,
+                        const struct hosts *missing)
 {
     struct buffer names = {0};
-    hosts_fold(cold, &names);
-    if (cold->count)
+    hosts_fold(missing, &names);
+    if (missing->count)
         log_error("starting daemons on %s by %s; rankenv up would keep them", buffer_text(&names),
                   node_options_uses_srun(request->node_options) ? "srun" : "ssh");
-    else if (root->step)
+    else if (root->step_pid)
         log_error("starting a step on this machine");
     else
         log_error("using the daemons that are up");
     buffer_release(&names);
 }
 
-/* Returns how many hosts had no daemon, or -1. */
-static int64_t bootstrap_missing(struct root *root, const struct root_request *request,
-                                 struct directory *directory, struct error *error)
-{
-    struct hosts cold = {0};
-    int result =
-        directory_list_missing(directory, root->hosts, root->layout.head_node, &cold, error);
-    if (request->verbose)
-        say_plan(root, request, &cold);
-    if (result == 0 && cold.count)
-        result = root->cold_control_socket =
-            daemons_bootstrap(&cold, request->node_options, false, directory, error);
-    int64_t count = (int64_t)cold.count;
-    hosts_release(&cold);
-    return result < 0 ? -1 : count;
-}
-
 static void send_overlay(struct root *root, const struct root_request *request,
-                         const struct directory *directory)
+                         const struct daemons *daemons)
 {
     char here[HOST_SIZE];
     local_host(here);
-    Step__Overlay overlay = STEP__OVERLAY__INIT;
-    overlay.n_tree_nodes = layout_tree_nodes(&root->layout);
-    overlay.tree_nodes = xcalloc(overlay.n_tree_nodes, sizeof(Step__TreeNode *));
-    Step__TreeNode *tree_nodes = xcalloc(overlay.n_tree_nodes, sizeof *tree_nodes);
-    for (uint32_t i = 0; i < overlay.n_tree_nodes; i++) {
-        Step__TreeNode *tree_node = overlay.tree_nodes[i] = &tree_nodes[i];
-        step__tree_node__init(tree_node);
-        tree_node->host = here;
-        if (i > 0) {
-            tree_node->host =
-                (char *)root->hosts->items[layout_node_of_tree_node(&root->layout, i)].name;
-            tree_node->contact = (char *)directory_find(directory, tree_node->host);
-        }
+    uint32_t count = layout_tree_nodes(&root->layout);
+    Step__TreeNode *tree_nodes = xcalloc(count, sizeof *tree_nodes);
+    Step__TreeNode **pointers = xcalloc(count, sizeof(Step__TreeNode *));
+    for (uint32_t i = 0; i < count; i++) {
+        step__tree_node__init(&tree_nodes[i]);
+        pointers[i] = &tree_nodes[i];
     }
-    overlay.fanout = node_options_fanout(request->node_options, directory->fanout);
+    tree_nodes[0].host = here;
+    for (uint32_t i = 1; i < count; i++) {
+        const char *host = root->hosts->items[layout_node_of_tree_node(&root->layout, i)].name;
+        tree_nodes[i].host = (char *)host;
+        tree_nodes[i].contact = (char *)daemons_contact(daemons, host);
+    }
+
+    Step__Overlay overlay = STEP__OVERLAY__INIT;
+    overlay.tree_nodes = pointers;
+    overlay.n_tree_nodes = count;
+    overlay.fanout = node_options_fanout(request->node_options, daemons->fanout);
     overlay.idle_timeout_ms = node_options_idle_timeout_ms(request->node_options);
-    overlay.window = ROOT_WINDOW;
+    overlay.window = SESSION_OUTPUT_WINDOW;
     overlay.wants_port = request->wants_port;
     overlay.port_tree_node = layout_tree_node_of_node(&root->layout, 0);
     root_send(root, STEP_MESSAGE(OVERLAY, overlay, &overlay));
-    free(overlay.tree_nodes);
+    free(pointers);
     free(tree_nodes);
 }
 
-static void send_offer_to_all(struct root *root, const Step__Offer *made)
+/* Gets a root step and a daemon on every other host, and asks the root step to connect them.
+ * `reuses_daemons` says whether any of those daemons was running already. */
+static int start_tree(struct root *root, const struct root_request *request, bool *reuses_daemons,
+                      struct error *error)
 {
-    Step__Offer offer = *made;
+    struct daemons daemons = {0};
+    struct hosts missing = {0};
+    int result = -1;
+    if (connect_root_step(root, request->node_options, &daemons, error) < 0)
+        goto out;
+    if (daemons_list_missing(&daemons, root->hosts, root->layout.head_node, &missing, error) < 0)
+        goto out;
+    if (request->verbose)
+        log_startup(root, request, &missing);
+    if (missing.count) {
+        root->bootstrap_socket =
+            daemons_bootstrap(&daemons, &missing, request->node_options, false, error);
+        if (root->bootstrap_socket < 0)
+            goto out;
+    }
+    send_overlay(root, request, &daemons);
+    *reuses_daemons = missing.count + 1 != layout_tree_nodes(&root->layout);
+    result = 0;
+out:
+    hosts_release(&missing);
+    daemons_release(&daemons);
+    return result;
+}
+
+/* Tells every node where rank 0's step listens, so that each can try its addresses. */
+static void broadcast_offer(struct root *root, const Step__Offer *received)
+{
+    Step__Offer offer = *received;
     offer.probers = root->layout.nodes - 1;
     offer.head_has_ranks = root->layout.head_node < root->layout.nodes;
     root_send(root, STEP_MESSAGE(OFFER, offer, &offer));
 }
 
-/* Returns 1 when the tree has answered, 0 to wait on, STALE or -1. */
-static int hear(struct root *root, const Step__Message *message, struct error *error)
+static enum setup_result handle_setup_message(struct root *root, const Step__Message *message,
+                                              struct error *error)
 {
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_WIRED:
         root->port = message->wired->port;
-        return 1;
+        return SETUP_DONE;
     case STEP__MESSAGE__BODY_OFFER:
-        send_offer_to_all(root, message->offer);
-        return 0;
+        broadcast_offer(root, message->offer);
+        return SETUP_PENDING;
     case STEP__MESSAGE__BODY_ROOT_ADDR:
         text_copy(root->address, sizeof root->address, message->root_addr);
-        return 1;
+        return SETUP_DONE;
     case STEP__MESSAGE__BODY_HEARTBEAT:
         root_show_awaited(root, message->heartbeat, "answer");
-        return 0;
+        return SETUP_PENDING;
     case STEP__MESSAGE__BODY_REFUSED:
-        return error_set(error, "%s", message->refused);
+        error_set(error, "%s", message->refused);
+        return SETUP_FAILED;
     case STEP__MESSAGE__BODY_FAILURE:
         error_set(error, "%s", message->failure->text);
-        return message->failure->lost ? STALE : -1;
+        return message->failure->lost ? SETUP_NODE_LOST : SETUP_FAILED;
     default:
-        return 0;
+        return SETUP_PENDING;
     }
 }
 
-static int await_answer(struct root *root, struct error *error)
+/* Blocks until a message has come, and meanwhile writes what is queued. Returns 0 or -1. */
+static int receive_message(struct channel *channel, struct arena *arena, struct arrival *arrival,
+                           struct error *error)
 {
-    struct channel *channel = &root->channel;
-    int outcome = 0;
-    while (outcome == 0) {
+    for (;;) {
+        int found = channel_next(channel, arena, arrival, error);
+        if (found != 0)
+            return found < 0 ? -1 : 0;
+        struct pollfd ready = {.fd = channel->fd, .events = POLLIN};
+        if (channel_flush(channel))
+            ready.events |= POLLOUT;
+        poll(&ready, 1, -1);
+        if (channel_read(channel) < 0) {
+            root_explain_loss(error);
+            return -1;
+        }
+    }
+}
+
+/* There is no timeout here, because the steps time each other and report a silent node. */
+static enum setup_result await_answer(struct root *root, struct error *error)
+{
+    enum setup_result result = SETUP_PENDING;
+    while (result == SETUP_PENDING) {
         struct arena arena = {0};
         struct arrival arrival;
-        int found = channel_next(channel, &arena, &arrival, error);
-        if (found != 0) {
-            outcome = found < 0 ? -1 : hear(root, arrival.message, error);
-        } else {
-            struct pollfd ready = {channel->fd, POLLIN | (channel_flush(channel) ? POLLOUT : 0), 0};
-            poll(&ready, 1, -1);
-            if (channel_read(channel) < 0)
-                outcome = root_explain_loss(error);
-        }
+        if (receive_message(&root->channel, &arena, &arrival, error) < 0)
+            result = SETUP_FAILED;
+        else
+            result = handle_setup_message(root, arrival.message, error);
         arena_release(&arena);
     }
-    progress_hide();
-    return outcome > 0 ? 0 : outcome;
+    console_hide_progress();
+    return result;
 }
 
-static int attempt(struct root *root, const struct root_request *request, struct error *error)
+/* Returns SETUP_NODE_LOST only if another try is worthwhile. */
+static enum setup_result try_setup(struct root *root, const struct root_request *request,
+                                   struct error *error)
 {
-    struct directory directory = {0};
-    int64_t cold = connect_root_step(root, request->node_options, &directory, error) < 0
-                       ? -1
-                       : bootstrap_missing(root, request, &directory, error);
-    if (cold >= 0)
-        send_overlay(root, request, &directory);
-    directory_release(&directory);
-    int64_t began = io_now_ms();
-    int outcome = cold < 0 ? -1 : await_answer(root, error);
-    if (outcome == 0 && request->wants_address) {
+    bool reuses_daemons = false;
+    if (start_tree(root, request, &reuses_daemons, error) < 0)
+        return SETUP_FAILED;
+
+    int64_t retry_until =
+        io_now_ms() + node_options_idle_timeout_ms(request->node_options) / RETRY_WINDOW_DIVISOR;
+    enum setup_result result = await_answer(root, error);
+    if (result == SETUP_DONE && request->wants_address) {
         root_send(root, STEP_MESSAGE(LISTEN, listen, layout_tree_node_of_node(&root->layout, 0)));
-        outcome = await_answer(root, error);
+        result = await_answer(root, error);
     }
-    bool all_cold = cold + 1 == layout_tree_nodes(&root->layout);
-    if (outcome == STALE &&
-        (all_cold || io_now_ms() - began > node_options_idle_timeout_ms(request->node_options) / 8))
-        return -1;
-    return outcome;
-}
-
-static int drop_dead_daemons(struct error *error)
-{
-    struct directory directory = {0};
-    int result = daemons_join(&(Wire__Membership)WIRE__MEMBERSHIP__INIT, &directory, error);
-    directory_release(&directory);
+    if (result == SETUP_NODE_LOST && (!reuses_daemons || io_now_ms() > retry_until))
+        return SETUP_FAILED;
     return result;
 }
 
@@ -247,38 +283,50 @@ int root_open(struct root *root, const struct root_request *request, struct erro
         .hosts = request->hosts,
         .layout.nodes = (uint32_t)request->hosts->count,
         .layout.head_node = root_head_node(request->hosts, request->node_options),
-        .cold_control_socket = -1,
+        .bootstrap_socket = -1,
         .step_control_socket = -1,
     };
-    int outcome = attempt(root, request, error);
-    if (outcome == STALE) {
+    enum setup_result result = try_setup(root, request, error);
+    if (result == SETUP_NODE_LOST) {
         root_close(root);
-        outcome = drop_dead_daemons(error) < 0 ? -1 : attempt(root, request, error);
+        struct daemons survivors = {0};
+        if (daemons_drop_dead(&survivors, error) == 0)
+            result = try_setup(root, request, error);
+        daemons_release(&survivors);
     }
-    return outcome < 0 ? -1 : 0;
+    return result == SETUP_DONE ? 0 : -1;
 }
 
-/* If the job ended right after us, Slurm would count a step that was left as cancelled. */
-static void await_cold_daemons(int control_socket)
+/* If the Slurm job ended right after us, a step of daemons that still ran would be recorded as
+ * cancelled. So they are told to exit, and we wait until they have. */
+static void await_daemons_exit(int bootstrap_socket)
 {
-    shutdown(control_socket, SHUT_WR);
-    poll(&(struct pollfd){.fd = control_socket, .events = POLLRDHUP}, 1, PARTING_MS);
+    shutdown(bootstrap_socket, SHUT_WR);
+    poll(&(struct pollfd){.fd = bootstrap_socket, .events = POLLRDHUP}, 1, DAEMONS_EXIT_TIMEOUT_MS);
+}
+
+static void reap_own_step(pid_t pid)
+{
+    int wait_status = 0;
+    TEMP_FAILURE_RETRY(waitpid(pid, &wait_status, 0));
+    /* A step that was killed has left its folder behind. */
+    if (WIFSIGNALED(wait_status))
+        session_folder_remove_abandoned();
 }
 
 void root_close(struct root *root)
 {
     channel_release(&root->channel);
-    if (root->cold_control_socket >= 0 && root->is_whole)
-        await_cold_daemons(root->cold_control_socket);
-    if (root->cold_control_socket >= 0)
-        close(root->cold_control_socket);
+    if (root->bootstrap_socket >= 0) {
+        if (root->ended_cleanly)
+            await_daemons_exit(root->bootstrap_socket);
+        close(root->bootstrap_socket);
+    }
     if (root->step_control_socket >= 0)
         close(root->step_control_socket);
-    int status = 0;
-    if (root->step > 0)
-        TEMP_FAILURE_RETRY(waitpid(root->step, &status, 0));
-    if (WIFSIGNALED(status))
-        session_folder_remove_abandoned();
-    root->cold_control_socket = root->step_control_socket = -1;
-    root->step = 0;
+    if (root->step_pid > 0)
+        reap_own_step(root->step_pid);
+    root->bootstrap_socket = -1;
+    root->step_control_socket = -1;
+    root->step_pid = 0;
 }

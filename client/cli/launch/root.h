@@ -1,4 +1,5 @@
-/* The CLI's stream to the root step, and through it to the tree of steps on all hosts. */
+/* The CLI's stream to the root step, which is the rankenv-step on this node, and through it to the
+ * tree of steps on all hosts. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,40 +9,40 @@
 #include "proto/step/channel.h"
 #include "proto/step/layout.h"
 
-enum {
-    ROOT_WINDOW = 1024 * 1024 /* bytes of output on their way to the reader */
-};
-
 struct root {
     struct channel channel;
     const struct hosts *hosts;
-    struct layout layout; /* of stations only: it has no ranks */
-    uint32_t port;
+    struct layout layout;       /* only for numbering the tree nodes: it has no ranks */
+    uint32_t port;              /* a free one on the first host, if it was asked for */
     char address[ADDRESS_SIZE]; /* of the first host; empty unless it was asked for */
-    int cold_control_socket;    /* while it is open, the daemons that were started for us stay */
-    int step_control_socket;    /* of a step that is our own child */
-    pid_t step;
-    bool is_whole; /* the job is over, and no node was lost */
+    int bootstrap_socket;       /* while it is open, the daemons that were started for us stay */
+    /* Of a root step that is our own child, and not a daemon's. Otherwise these are -1 and 0. */
+    int step_control_socket;
+    pid_t step_pid;
+    bool ended_cleanly; /* the user of the tree sets this when its job is over and lost no node */
 };
 
+/* The hosts are borrowed until root_close. */
 struct root_request {
     const struct hosts *hosts;
     const struct node_options *node_options;
     bool wants_port;    /* on the first host */
-    bool wants_address; /* of the first host, which all others reach */
+    bool wants_address; /* of the first host, which all others can reach */
     bool verbose;
 };
 
-/* Starts whatever daemons and steps are missing, and returns when every host's step has answered.
- * No rank has run by then. Close it after a failure too. */
+/* Starts whatever daemons and steps are missing, and blocks until every host's step has answered.
+ * No rank has run by then. Returns 0 or -1; call root_close in either case. */
 int root_open(struct root *root, const struct root_request *request, struct error *error);
 void root_close(struct root *root);
 
-/* The host whose ranks the root step runs itself, or their number if there is none. */
+/* Returns the index of the host whose ranks the root step runs itself, or the number of hosts if
+ * there is none. */
 uint32_t root_head_node(const struct hosts *hosts, const struct node_options *node_options);
 
+/* Queues the message and writes what the socket takes. The caller flushes the rest later. */
 void root_send(struct root *root, const Step__Message *message);
-/* Shows on a terminal which hosts the pulse is waiting for. */
+/* Shows on a terminal the hosts that the heartbeat says are late to do `what`. */
 void root_show_awaited(const struct root *root, const Step__Heartbeat *heartbeat, const char *what);
-/* Why the stream has ended. */
+/* Sets the error for a stream that has ended, and returns -1. */
 int root_explain_loss(struct error *error);

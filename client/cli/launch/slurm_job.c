@@ -1,3 +1,5 @@
+/* All of it is read from the variables that sbatch and salloc set, but for each node's share of the
+ * GPUs, which only scontrol knows. */
 #include "client/cli/launch/slurm_job.h"
 
 #include <stdio.h>
@@ -16,7 +18,7 @@ enum {
     MAX_STEP_ID = INT32_MAX, /* the ids above are those of the batch script and of salloc's shell */
 };
 
-static const char *variable(const char *name)
+static const char *getenv_or_empty(const char *name)
 {
     const char *value = getenv(name);
     return value ? value : "";
@@ -24,11 +26,11 @@ static const char *variable(const char *name)
 
 const char *slurm_job_id(void)
 {
-    return *variable("SLURM_JOB_NODELIST") ? variable("SLURM_JOB_ID") : "";
+    return *getenv_or_empty("SLURM_JOB_NODELIST") ? getenv_or_empty("SLURM_JOB_ID") : "";
 }
 
 /* The number at the end of the first item, as in "2", "a100:2" or "gres/gpu=2,cpu=4". */
-static unsigned long count_in(const char *request)
+static unsigned long parse_request_count(const char *request)
 {
     const char *end = request + strcspn(request, ",");
     while (end > request && strchr(TEXT_DIGITS, end[-1]))
@@ -38,29 +40,39 @@ static unsigned long count_in(const char *request)
 
 static unsigned long gpus_per_task(void)
 {
-    const char *among_others = strstr(variable("SLURM_TRES_PER_TASK"), "gpu");
-    return count_in(among_others ? among_others : variable("SLURM_GPUS_PER_TASK"));
+    const char *among_others = strstr(getenv_or_empty("SLURM_TRES_PER_TASK"), "gpu");
+    return parse_request_count(among_others ? among_others
+                                            : getenv_or_empty("SLURM_GPUS_PER_TASK"));
+}
+
+/* The binding that the job names, up to a "+" or the end of the text; empty if it names none. */
+static const char *named_gpu_binding(void)
+{
+    const char *binding = getenv_or_empty("SLURM_GPU_BIND");
+    /* From 23.11 on, as in "gres/gpu:per_task:1+gres/nic:closest". */
+    const char *in_tres = strstr(getenv_or_empty("SLURM_TRES_BIND"), "gpu:");
+    if (!*binding && in_tres)
+        binding = in_tres + strlen("gpu:");
+    const char *after_verbose = text_after(binding, "verbose");
+    return after_verbose ? after_verbose + strspn(after_verbose, ",") : binding;
 }
 
 const char *slurm_job_gpu_binding(struct arena *arena)
 {
-    char text[32] = "";
-    /* From 23.11 on, as in "gres/gpu:per_task:1+gres/nic:closest". */
-    const char *among_others = strstr(variable("SLURM_TRES_BIND"), "gpu:");
-    const char *binding = variable("SLURM_GPU_BIND");
     if (!*slurm_job_id())
         return "";
-    if (!*binding && among_others)
-        binding = among_others + strlen("gpu:");
-    if (text_after(binding, "verbose"))
-        binding += strspn(binding + strlen("verbose"), ",") + strlen("verbose");
-    if (*binding && *binding != '+')
-        return check_oom(arena_copy(arena, binding, strcspn(binding, "+")));
+    const char *named = named_gpu_binding();
+    size_t length = strcspn(named, "+");
+    if (length > 0)
+        return check_oom(arena_copy(arena, named, length));
+
+    char implied[32] = "";
+    unsigned long tasks_per_gpu = parse_request_count(getenv_or_empty("SLURM_NTASKS_PER_GPU"));
     if (gpus_per_task())
-        snprintf(text, sizeof text, "per_task:%lu", gpus_per_task());
-    else if (count_in(variable("SLURM_NTASKS_PER_GPU")))
-        snprintf(text, sizeof text, "single:%lu", count_in(variable("SLURM_NTASKS_PER_GPU")));
-    return check_oom(arena_strdup(arena, text));
+        snprintf(implied, sizeof implied, "per_task:%lu", gpus_per_task());
+    else if (tasks_per_gpu)
+        snprintf(implied, sizeof implied, "single:%lu", tasks_per_gpu);
+    return check_oom(arena_strdup(arena, implied));
 }
 
 uint32_t slurm_job_cpus_per_task(void)
@@ -73,11 +85,12 @@ uint32_t slurm_job_cpus_per_task(void)
 /* The count in SLURM_GRES=gpu:N. A request by type, or for other resources, gives 0. */
 static uint32_t gpus_in_gres(void)
 {
-    int64_t count = text_number(text_after(variable("SLURM_GRES"), "gpu:"), UINT16_MAX);
+    int64_t count = text_number(text_after(getenv_or_empty("SLURM_GRES"), "gpu:"), UINT16_MAX);
     return count > 0 ? (uint32_t)count : 0;
 }
 
-static uint32_t job_count(const char *name)
+/* The number in the variable; 0 if it has none, or outside a job. */
+static uint32_t job_variable_count(const char *name)
 {
     int64_t count = text_number(getenv(name), FACTS_MAX_RANKS);
     return *slurm_job_id() && count > 0 ? (uint32_t)count : 0;
@@ -87,7 +100,7 @@ uint32_t slurm_job_gpus_per_node(void)
 {
     if (*slurm_job_id() && gpus_in_gres())
         return gpus_in_gres();
-    return job_count("SLURM_GPUS_PER_NODE");
+    return job_variable_count("SLURM_GPUS_PER_NODE");
 }
 
 uint32_t slurm_job_tasks(void)
@@ -95,12 +108,12 @@ uint32_t slurm_job_tasks(void)
     /* In a task, the variables describe its step and no longer the job. */
     if (getenv("SLURM_STEP_NUM_TASKS"))
         return 0;
-    return job_count("SLURM_NTASKS");
+    return job_variable_count("SLURM_NTASKS");
 }
 
 const char *slurm_job_distribution(struct arena *arena)
 {
-    const char *distribution = variable("SLURM_DISTRIBUTION");
+    const char *distribution = getenv_or_empty("SLURM_DISTRIBUTION");
     if (!*slurm_job_id() || getenv("SLURM_STEP_NUM_TASKS"))
         return "";
     return check_oom(arena_copy(arena, distribution, strcspn(distribution, ":,=")));
@@ -108,7 +121,7 @@ const char *slurm_job_distribution(struct arena *arena)
 
 bool slurm_job_is_heterogeneous(void)
 {
-    return *variable("SLURM_JOB_NODELIST_HET_GROUP_1") != '\0';
+    return *getenv_or_empty("SLURM_JOB_NODELIST_HET_GROUP_1") != '\0';
 }
 
 uint32_t slurm_job_enclosing_tasks(void)
@@ -117,13 +130,13 @@ uint32_t slurm_job_enclosing_tasks(void)
         return 0;
     if (text_number(getenv("SLURM_STEP_ID"), MAX_STEP_ID) < 0)
         return 0;
-    return job_count("SLURM_STEP_NUM_TASKS");
+    return job_variable_count("SLURM_STEP_NUM_TASKS");
 }
 
 void slurm_job_explain_foreign_host(const struct hosts *hosts, struct error *error)
 {
     struct error ignored;
-    const char *nodes = variable("SLURM_JOB_NODELIST");
+    const char *nodes = getenv_or_empty("SLURM_JOB_NODELIST");
     if (hosts_count(nodes, &ignored) <= 0)
         return;
     for (size_t i = 0; i < hosts->count; i++) {
@@ -135,7 +148,9 @@ void slurm_job_explain_foreign_host(const struct hosts *hosts, struct error *err
     }
 }
 
-/* srun reads the first of these as options. The rest would hide that a step has set them anew. */
+/* Removes the variables that the daemons' srun would read as options, though they are meant for the
+ * user's steps. It also removes those that a step sets, such as CUDA_VISIBLE_DEVICES, since an old
+ * value that happened to be equal would hide the change from slurm_changes.h. */
 static void drop_step_requests(struct env *env)
 {
     static const char *const prefixes[] = {
@@ -149,10 +164,10 @@ static void drop_step_requests(struct env *env)
     if (gpus_in_gres())
         env_unset(env, "SLURM_GRES");
     for (size_t cursor = 0; env_next(env, &cursor, &each);) {
-        bool goes = strstr(each.name, "_VISIBLE_DEVICES") != NULL;
+        bool is_dropped = strstr(each.name, "_VISIBLE_DEVICES") != NULL;
         for (size_t i = 0; i < COUNT_OF(prefixes); i++)
-            goes |= text_after(each.name, prefixes[i]) != NULL;
-        if (goes)
+            is_dropped |= text_after(each.name, prefixes[i]) != NULL;
+        if (is_dropped)
             env_unset(env, each.name);
     }
 }
@@ -161,17 +176,24 @@ static void drop_step_requests(struct env *env)
 static uint32_t count_gpus(const char *line)
 {
     uint32_t total = 0;
-    for (const char *at = strstr(line, " GRES="); at && (at = strstr(at + 1, "gpu:"));) {
-        const char *end = at + strcspn(at, "(, ");
-        while (strchr(TEXT_DIGITS, end[-1]))
-            end--;
-        total += strchr("=,", at[-1]) ? (uint32_t)strtoul(end, NULL, 10) : 0;
+    const char *gres = strstr(line, " GRES=");
+    if (!gres)
+        return 0;
+    for (const char *at = strstr(gres, "gpu:"); at; at = strstr(at + 1, "gpu:")) {
+        /* Another resource's name may end in "gpu". */
+        if (at[-1] != '=' && at[-1] != ',')
+            continue;
+        const char *digits = at + strcspn(at, "(, ");
+        while (strchr(TEXT_DIGITS, digits[-1]))
+            digits--;
+        total += (uint32_t)strtoul(digits, NULL, 10);
     }
     return total;
 }
 
 /* Fills in each host's GPUs, and returns the fewest that any node of the job has, or -1. */
-static int64_t ask_shares(const Wire__Bootstrap *bootstrap, uint32_t *shares, struct error *error)
+static int64_t query_gpu_counts(const Wire__Bootstrap *bootstrap, uint32_t *gpu_counts,
+                                struct error *error)
 {
     struct buffer text = {0};
     char heading[64];
@@ -179,9 +201,11 @@ static int64_t ask_shares(const Wire__Bootstrap *bootstrap, uint32_t *shares, st
     snprintf(heading, sizeof heading, "JobId=%s ", slurm_job_id());
     capture_output((char *[]){"scontrol", "--details", "show", "job", (char *)slurm_job_id(), NULL},
                    SCONTROL_TIMEOUT_MS, &text);
-    /* The last element of an array has the id of them all. */
+    /* The last element of a job array has the id of the whole array, so scontrol shows them all. */
     bool is_ours = false;
-    for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));) {
+    char *rest = text.data;
+    while (rest) {
+        char *line = strsep(&rest, "\n");
         if (text_after(line, "JobId="))
             is_ours = text_after(line, heading) != NULL;
         char *nodes = (char *)text_after(line + strspn(line, " "), "Nodes=");
@@ -189,10 +213,13 @@ static int64_t ask_shares(const Wire__Bootstrap *bootstrap, uint32_t *shares, st
             continue;
         uint32_t gpus = count_gpus(line);
         nodes[strcspn(nodes, " ")] = '\0';
-        fewest = fewest < 0 || gpus < fewest ? gpus : fewest;
-        for (size_t i = 0; hosts_count(nodes, error) > 0 && i < bootstrap->n_hosts; i++)
+        if (fewest < 0 || gpus < fewest)
+            fewest = gpus;
+        if (hosts_count(nodes, error) <= 0)
+            continue;
+        for (size_t i = 0; i < bootstrap->n_hosts; i++)
             if (hosts_match(nodes, bootstrap->hosts[i]))
-                shares[i] = gpus;
+                gpu_counts[i] = gpus;
     }
     buffer_release(&text);
     if (fewest < 0)
@@ -201,39 +228,54 @@ static int64_t ask_shares(const Wire__Bootstrap *bootstrap, uint32_t *shares, st
     return fewest;
 }
 
+/* Adds a step for the next `hosts` hosts. It asks for GPUs with `option`, unless `gpus` is 0. */
 static void add_step(Wire__Bootstrap *bootstrap, size_t hosts, const char *option, uint32_t gpus,
                      struct arena *arena)
 {
     char text[32] = "";
     if (gpus)
         snprintf(text, sizeof text, "%s%u", option, gpus);
-    Wire__SlurmStep *step = bootstrap->steps[bootstrap->n_steps++] =
-        check_oom(arena_alloc(arena, sizeof *step));
+    Wire__SlurmStep *step = check_oom(arena_alloc(arena, sizeof *step));
     wire__slurm_step__init(step);
     step->hosts = (uint32_t)hosts;
     step->gpus_option = check_oom(arena_strdup(arena, text));
+    bootstrap->steps[bootstrap->n_steps++] = step;
 }
 
 /* A step may ask each of its nodes only for as many GPUs as every node of the job has. So a node
  * that has more gets a step to itself. */
 static int split_by_gpus(Wire__Bootstrap *bootstrap, struct arena *arena, struct error *error)
 {
-    uint32_t *shares = xcalloc(bootstrap->n_hosts, sizeof *shares);
-    int64_t fewest = ask_shares(bootstrap, shares, error);
-    size_t count = 0;
-    for (size_t i = 0; fewest >= 0 && i < bootstrap->n_hosts; i++) {
-        if (shares[i] > fewest)
-            add_step(bootstrap, 1, "--gpus=", shares[i], arena);
-        else
-            continue;
-        char *host = bootstrap->hosts[i];
-        bootstrap->hosts[i] = bootstrap->hosts[count];
-        bootstrap->hosts[count++] = host;
+    uint32_t *gpu_counts = xcalloc(bootstrap->n_hosts, sizeof *gpu_counts);
+    int64_t fewest = query_gpu_counts(bootstrap, gpu_counts, error);
+    if (fewest < 0) {
+        free(gpu_counts);
+        return -1;
     }
-    if (fewest >= 0 && count < bootstrap->n_hosts)
-        add_step(bootstrap, bootstrap->n_hosts - count, "--gres=gpu:", (uint32_t)fewest, arena);
-    free(shares);
-    return fewest < 0 ? -1 : 0;
+    /* Steps take the hosts in order, so those with a step of their own move to the front. */
+    size_t alone = 0;
+    for (size_t i = 0; i < bootstrap->n_hosts; i++) {
+        if (gpu_counts[i] <= fewest)
+            continue;
+        add_step(bootstrap, 1, "--gpus=", gpu_counts[i], arena);
+        char *host = bootstrap->hosts[i];
+        bootstrap->hosts[i] = bootstrap->hosts[alone];
+        bootstrap->hosts[alone++] = host;
+    }
+    if (alone < bootstrap->n_hosts)
+        add_step(bootstrap, bootstrap->n_hosts - alone, "--gres=gpu:", (uint32_t)fewest, arena);
+    free(gpu_counts);
+    return 0;
+}
+
+/* A step inherits the job's request for GPUs, which covers all that the job has on each node only
+ * if it was made by the node. */
+static bool steps_must_name_gpus(void)
+{
+    if (!*slurm_job_id())
+        return false;
+    return gpus_per_task() || *getenv_or_empty("SLURM_GPUS") ||
+           *getenv_or_empty("SLURM_GPUS_PER_SOCKET") || *getenv_or_empty("SLURM_NTASKS_PER_GPU");
 }
 
 int slurm_job_plan_steps(Wire__Bootstrap *bootstrap, struct env *env, struct arena *arena,
@@ -245,11 +287,7 @@ int slurm_job_plan_steps(Wire__Bootstrap *bootstrap, struct env *env, struct are
     bootstrap->cpus_per_task = slurm_job_cpus_per_task();
     drop_step_requests(env);
     slurm_changes_note(env);
-    /* A step inherits the job's request, which is all of each node's only if it was made by node.
-     */
-    if (*slurm_job_id() &&
-        (gpus_per_task() || *variable("SLURM_GPUS") || *variable("SLURM_GPUS_PER_SOCKET") ||
-         *variable("SLURM_NTASKS_PER_GPU")))
+    if (steps_must_name_gpus())
         return split_by_gpus(bootstrap, arena, error);
     add_step(bootstrap, bootstrap->n_hosts, "", 0, arena);
     return 0;

@@ -1,5 +1,5 @@
 /* What a native launch must know of the Slurm job that it runs in, so that its ranks get what srun
- * would give them. */
+ * would give them. A returned text is never NULL, and belongs to the environment or the arena. */
 #pragma once
 
 #include "proto/hosts/hosts.h"
@@ -27,10 +27,11 @@ uint32_t slurm_job_enclosing_tasks(void);
 /* If one of the hosts is not the job's, says so in `error`, in place of srun's own message. */
 void slurm_job_explain_foreign_host(const struct hosts *hosts, struct error *error);
 
-/* 0 if the job didn't say. */
+/* What srun would take for --cpus-per-task; 0 if the job didn't say. */
 uint32_t slurm_job_cpus_per_task(void);
 
 /* Arranges the daemons' job steps so that each holds all that the job has on its node. It may put
- * the hosts of `boot` in another order, and takes from `env` what is meant for the user's steps. */
+ * the bootstrap's hosts in another order, and removes from `env`, which srun will get, what is
+ * meant for the user's steps. The steps are in the arena. Returns 0 or -1. */
 int slurm_job_plan_steps(Wire__Bootstrap *bootstrap, struct env *env, struct arena *arena,
                          struct error *error);
