@@ -15,12 +15,201 @@
 #include "daemon/core/node.h"
 #include "daemon/core/stream.h"
 #include "daemon/launch/membership.h"
-#include "daemon/launch/remote_command.h"
+#include "daemon/net/credential.h"
+#include "daemon/net/keyfile.h"
+#include "daemon/net/link.h"
 #include "proto/hosts/hosts.h"
 #include "proto/step/layout.h"
+#include "proto/util/install.h"
+#include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/launch_control.h"
+
+enum {
+    KEY_RETRY_MS = 200
+};
+
+int access_settle(Wire__Access *access, struct contact *offer, struct error *error)
+{
+    if (credential_offer(access->auth, offer, error) < 0)
+        return -1;
+    if (!offer->munge || !*offer->key)
+        access->auth = offer->munge ? WIRE__AUTH__AUTH_MUNGE : WIRE__AUTH__AUTH_KEY;
+    access->key_fingerprint = offer->munge ? "" : offer->key;
+    return 0;
+}
+
+/* NFS may hide a new file for a while. */
+static int await_key(const char *fingerprint, int64_t timeout_ms, struct error *error)
+{
+    struct key key;
+    int64_t deadline = io_now_ms() + timeout_ms;
+    while (keyfile_read_matching(fingerprint, &key, error) < 0) {
+        if (errno != ENOENT || io_now_ms() >= deadline)
+            return -1;
+        io_sleep_ms(KEY_RETRY_MS);
+    }
+    explicit_bzero(&key, sizeof key);
+    return 0;
+}
+
+int access_listen(const Wire__Access *access, int64_t timeout_ms, char contact[TICKET_TEXT_SIZE],
+                  struct error *error)
+{
+    Wire__Reach reach = WIRE__REACH__INIT;
+    reach.transport = WIRE__TRANSPORT__TRANSPORT_TCP;
+    reach.auth = access->auth;
+    reach.first_port = access->first_port;
+    reach.last_port = access->last_port;
+    struct contact own;
+    if ((*access->key_fingerprint && await_key(access->key_fingerprint, timeout_ms, error) < 0) ||
+        link_listen(&reach, &own, error) < 0)
+        return -1;
+    contact_format(&own, contact);
+    return 0;
+}
+
+struct words {
+    struct arena *arena;
+    struct buffer list;
+};
+
+static void add_bytes(struct words *words, const void *data, size_t size)
+{
+    char *word = check_oom(arena_copy(words->arena, data, size));
+    check_oom_status(buffer_append(&words->list, &word, sizeof word));
+}
+
+static void add(struct words *words, const char *word)
+{
+    add_bytes(words, word, strlen(word));
+}
+
+static void add_built(struct words *words, struct buffer *word)
+{
+    check_oom_status(word->failed ? -1 : 0);
+    add_bytes(words, buffer_text(word), word->size);
+    buffer_release(word);
+}
+
+static void add_number(struct words *words, const char *option, size_t number)
+{
+    struct buffer word = {0};
+    buffer_format(&word, "%s=%zu", option, number);
+    add_built(words, &word);
+}
+
+static char **finish(struct words *words)
+{
+    check_oom_status(buffer_append(&words->list, &(char *){NULL}, sizeof(char *)));
+    char **list = check_oom(arena_alloc(words->arena, words->list.size));
+    memcpy(list, words->list.data, words->list.size);
+    buffer_release(&words->list);
+    return list;
+}
+
+static char **remote_command_ssh(const Wire__Bootstrap *bootstrap, size_t which,
+                                 struct arena *arena, struct error *error)
+{
+    char daemon[PATH_MAX];
+    if (install_path(INSTALL_DAEMON, daemon, error) < 0)
+        return NULL;
+    struct words words = {.arena = arena};
+    for (const char *at = bootstrap->ssh; *(at += strspn(at, " ")); at += strcspn(at, " "))
+        add_bytes(&words, at, strcspn(at, " "));
+    /* Another command, such as rsh, may know none of these. There is no terminal to ask on.
+     * How long a node may be silent is for the steps to decide. */
+    if (words.list.size == 0) {
+        const char *const usual[] = {
+            "ssh", "-x", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=0", "-o"};
+        for (size_t i = 0; i < COUNT_OF(usual); i++)
+            add(&words, usual[i]);
+        add_number(&words, "ConnectTimeout", bootstrap->timeout_ms / 1000 + 1);
+    }
+    if (bootstrap->n_ssh_ports && bootstrap->ssh_ports[which]) {
+        add(&words, "-o");
+        add_number(&words, "Port", bootstrap->ssh_ports[which]);
+    }
+    add(&words, bootstrap->hosts[which]);
+    struct buffer command = {0};
+    buffer_add_text(&command, "exec ");
+    text_shell_quote(&command, daemon);
+    buffer_add_text(&command, " --node");
+    add_built(&words, &command);
+    return finish(&words);
+}
+
+static int fold_hosts(char *const *names, size_t count, struct buffer *out, struct error *error)
+{
+    struct hosts hosts = {0};
+    int result = 0;
+    for (size_t i = 0; result == 0 && i < count; i++)
+        result = hosts_add(&hosts, names[i], 0, error);
+    if (result == 0)
+        hosts_fold_for_slurm(&hosts, out);
+    hosts_release(&hosts);
+    return result;
+}
+
+static char **remote_command_srun(const Wire__Bootstrap *bootstrap, size_t first,
+                                  const Wire__SlurmStep *step, struct arena *arena,
+                                  struct error *error)
+{
+    /* One task on each node, with all that the job has there, beside the user's other steps. One
+     * daemon's end must not be the others'. */
+    static const char *const fixed[] = {
+        "srun",
+        "--job-name=rankenv",
+        "--overlap",
+        "--whole",
+        "--ntasks-per-node=1",
+        "--mpi=none",
+        "--cpu-bind=none",
+        "--input=all",
+        "--chdir=/",
+        "--wait=0",
+        "--kill-on-bad-exit=0",
+        "--no-kill",
+        "--quiet",
+    };
+    char daemon[PATH_MAX];
+    struct buffer list = {0};
+    buffer_add_text(&list, "--nodelist=");
+    if (install_path(INSTALL_DAEMON, daemon, error) < 0 ||
+        fold_hosts(bootstrap->hosts + first, step->hosts, &list, error) < 0) {
+        buffer_release(&list);
+        return NULL;
+    }
+    struct words words = {.arena = arena};
+    for (size_t i = 0; i < COUNT_OF(fixed); i++)
+        add(&words, fixed[i]);
+    add_built(&words, &list);
+    add_number(&words, "--nodes", step->hosts);
+    add_number(&words, "--ntasks", step->hosts);
+    /* In srun's own environment this variable would count as -c, which overrides --whole. */
+    if (bootstrap->cpus_per_task)
+        add_number(&words, "--export=ALL,SLURM_CPUS_PER_TASK", bootstrap->cpus_per_task);
+    else
+        add(&words, "--export=ALL");
+    if (*step->gpus_option)
+        add(&words, step->gpus_option);
+    if (bootstrap->unbinds_gpus)
+        add(&words, "--gpu-bind=none");
+    add(&words, daemon);
+    add(&words, "--node");
+    return finish(&words);
+}
+
+static char **remote_command_environment(const Wire__Bootstrap *bootstrap, struct arena *arena)
+{
+    if (bootstrap->n_environment == 0)
+        return environ;
+    struct words words = {.arena = arena};
+    for (size_t i = 0; i < bootstrap->n_environment; i++)
+        add_bytes(&words, bootstrap->environment[i].data, bootstrap->environment[i].len);
+    return finish(&words);
+}
 
 enum {
     /* For srun to end its step in good order once its tasks' input has ended. */

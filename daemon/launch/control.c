@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "daemon/core/node.h"
-#include "daemon/launch/access.h"
 #include "daemon/launch/bootstrap.h"
 #include "daemon/launch/membership.h"
 #include "daemon/launch/proxy.h"

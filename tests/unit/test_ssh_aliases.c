@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "proto/hosts/ssh_aliases.h"
+#include "proto/hosts/node_names.h"
 #include "tests/unit/map_testing.h"
 
 #define NAMES "box2.example.org 192.0.2.2 2001:db8::2 "

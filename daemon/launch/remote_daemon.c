@@ -10,7 +10,6 @@
 #include "daemon/core/listener.h"
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
-#include "daemon/launch/access.h"
 #include "daemon/launch/bootstrap.h"
 #include "daemon/launch/control.h"
 #include "daemon/launch/membership.h"
