@@ -1,7 +1,7 @@
+/* A member's place in the list is its number, from which route_parent works out its ancestors. */
 #include "daemon/net/tree.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/core/node.h"
@@ -14,43 +14,52 @@
 #include "proto/wire/route.h"
 
 enum {
-    MARK_DOWN_MS = 30000
+    MARK_DOWN_MS = 30000,
+    MIN_FANOUT = 2,
 };
 
 struct member {
     const char *host;
     const char *contact;
-    int64_t shunned_until;
+    int64_t down_until_ms;
 };
 
-static struct tree {
+static struct {
     struct arena arena;
     struct member *members;
     size_t count;
     size_t fanout;
-    struct table by_name; /* the whole name, and what comes before its first dot */
+    struct table by_name; /* by each whole name, and by each name without its domain */
 } tree;
 
-static void shorten(const char *host, char name[HOST_SIZE])
+/* A name that starts with a digit may be an address, and stays whole. */
+static void strip_domain(const char *host, char name[HOST_SIZE])
 {
     text_copy(name, HOST_SIZE, host);
     if (!isdigit((unsigned char)*name))
         name[strcspn(name, ".")] = '\0';
 }
 
-static struct member *find(const char *host)
+static struct member *find_member(const char *host)
 {
-    char name[HOST_SIZE];
-    shorten(host, name);
     struct member *member = table_get(&tree.by_name, host);
-    return member ? member : table_get(&tree.by_name, name);
+    if (member)
+        return member;
+    char name[HOST_SIZE];
+    strip_domain(host, name);
+    return table_get(&tree.by_name, name);
 }
 
-static void enter(const char *name, struct member *member)
+static char *copy_into_tree(const char *text)
+{
+    return check_oom(arena_strdup(&tree.arena, text));
+}
+
+/* The first member to claim a name keeps it. */
+static void index_member(const char *name, struct member *member)
 {
     if (!table_get(&tree.by_name, name))
-        check_oom_status(
-            table_put(&tree.by_name, check_oom(arena_strdup(&tree.arena, name)), member));
+        check_oom_status(table_put(&tree.by_name, copy_into_tree(name), member));
 }
 
 void tree_set_members(const struct tree_member *members, size_t count, size_t fanout)
@@ -59,22 +68,27 @@ void tree_set_members(const struct tree_member *members, size_t count, size_t fa
     table_release(&tree.by_name);
     tree.members = check_oom(arena_alloc(&tree.arena, count * sizeof *tree.members));
     tree.count = count;
-    tree.fanout = fanout < 2 ? 2 : fanout;
+    tree.fanout = fanout < MIN_FANOUT ? MIN_FANOUT : fanout;
     for (size_t i = 0; i < count; i++) {
-        const char *contact = members[i].contact;
-        tree.members[i] = (struct member){
-            .host = check_oom(arena_strdup(&tree.arena, members[i].host)),
-            .contact = contact ? check_oom(arena_strdup(&tree.arena, contact)) : NULL};
-        enter(members[i].host, &tree.members[i]);
+        tree.members[i] = (struct member){.host = copy_into_tree(members[i].host)};
+        if (members[i].contact)
+            tree.members[i].contact = copy_into_tree(members[i].contact);
+        index_member(members[i].host, &tree.members[i]);
     }
+    /* These come second, so that none hides another member's whole name. */
     for (size_t i = 0; i < count; i++) {
         char name[HOST_SIZE];
-        shorten(members[i].host, name);
-        enter(name, &tree.members[i]);
+        strip_domain(members[i].host, name);
+        index_member(name, &tree.members[i]);
     }
 }
 
-static int contact_of(const struct member *member, struct contact *contact, struct error *error)
+bool tree_has(const char *host)
+{
+    return find_member(host) != NULL;
+}
+
+static int get_contact(const struct member *member, struct contact *contact, struct error *error)
 {
     if (member->contact)
         return contact_parse(member->contact, contact, error);
@@ -84,44 +98,47 @@ static int contact_of(const struct member *member, struct contact *contact, stru
     return credential_offer(WIRE__AUTH__AUTH_AUTO, contact, error);
 }
 
+/* Returns the root at the latest, even if that is marked down. */
 static const struct member *nearest_ancestor(const struct member *self, const struct member *root)
 {
-    size_t top = (size_t)(root - tree.members);
-    size_t place = (size_t)(self - tree.members);
+    size_t root_index = (size_t)(root - tree.members);
+    size_t index = (size_t)(self - tree.members);
     do
-        place = route_parent(place, top, tree.count, tree.fanout);
-    while (place != top && tree.members[place].shunned_until > io_now_ms());
-    return &tree.members[place];
+        index = route_parent(index, root_index, tree.count, tree.fanout);
+    while (index != root_index && tree.members[index].down_until_ms > io_now_ms());
+    return &tree.members[index];
 }
 
 int tree_next_hop(const struct contact *origin, bool direct, struct contact *hop,
                   struct error *error)
 {
-    const struct member *root = find(origin->host);
-    const struct member *self = find(node.host);
-    bool site = node.kind == DAEMON_SITE;
-    if (site && !root)
-        return error_set(error,
-                         "%s is not among the peers of the site daemon on %s; ask an admin "
-                         "to add it, or set RANKENV_DAEMON=private",
-                         origin->host, node.host);
+    const struct member *root = find_member(origin->host);
+    const struct member *self = find_member(node.host);
+    bool is_site = node.kind == DAEMON_SITE;
+    if (is_site && !root) {
+        error_set(error, "%s is not among the peers of the site daemon on %s", origin->host,
+                  node.host);
+        return error_set_hint(error, "ask an admin to add it, or set RANKENV_DAEMON=private");
+    }
     /* A map that is to travel by PMIx, or between the two kinds of daemon, takes no detour. */
-    direct |= origin->site != site || *origin->transports != TRANSPORT_LETTER_TCP;
-    const struct member *next = !direct && root && self ? nearest_ancestor(self, root) : root;
-    if (next != root)
-        return contact_of(next, hop, error) < 0 ? -1 : 1;
-    *hop = *origin;
-    return site ? contact_of(root, hop, error) : 0;
-}
+    if (origin->site != is_site || *origin->transports != TRANSPORT_LETTER_TCP)
+        direct = true;
 
-bool tree_has(const char *host)
-{
-    return find(host) != NULL;
+    const struct member *next = root;
+    if (!direct && root && self)
+        next = nearest_ancestor(self, root);
+    if (next != root)
+        return get_contact(next, hop, error) < 0 ? -1 : 1;
+    /* A site daemon dials only what its configuration names, never a ticket's addresses. */
+    if (is_site)
+        return get_contact(root, hop, error);
+    *hop = *origin;
+    return 0;
 }
 
 void tree_mark_down(const char *host)
 {
-    struct member *member = find(host);
+    struct member *member = find_member(host);
     if (member)
-        member->shunned_until = io_now_ms() + MARK_DOWN_MS;
+        member->down_until_ms = io_now_ms() + MARK_DOWN_MS;
 }
