@@ -1,6 +1,8 @@
+/* Each ssh or srun, which we call a remote command, starts "rankenvd --node" by the path that it
+ * has here. Its standard input and output are the control socket, and all else travels on that. The
+ * end of its stderr is kept, to say why it failed. */
 #include "daemon/launch/bootstrap.h"
 
-#include <errno.h>
 #include <event2/buffer.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -14,463 +16,537 @@
 #include "daemon/core/child.h"
 #include "daemon/core/node.h"
 #include "daemon/core/stream.h"
-#include "daemon/launch/membership.h"
 #include "daemon/net/credential.h"
 #include "daemon/net/keyfile.h"
 #include "daemon/net/link.h"
+#include "daemon/net/tls.h"
 #include "proto/hosts/hosts.h"
 #include "proto/step/layout.h"
+#include "proto/util/argv.h"
 #include "proto/util/install.h"
-#include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/launch_control.h"
 
+/* Stands for the host in a report that is about no one host. */
+#define NO_HOST "-"
+
 enum {
-    KEY_RETRY_MS = 200
+    /* For srun to end its step in good order once its tasks' input has ended. */
+    SRUN_GRACE_MS = 3000,
+    /* ssh misses a signal that comes just before it polls, so the signal is repeated. */
+    SSH_SIGNAL_INTERVAL_MS = 200,
+    MAX_STDERR_BYTES = BOOTSTRAP_REPORT_MAX_LENGTH,
 };
 
-int access_settle(Wire__Access *access, struct contact *offer, struct error *error)
+/* It lasts until its process has been reaped, and so does its bootstrap. */
+struct remote_command {
+    LIST_ENTRY(remote_command) siblings;
+    struct bootstrap *bootstrap;
+    struct child *child;
+    struct bufferevent *control_socket;
+    struct event *stderr_readable;
+    struct buffer stderr_tail;
+    struct event *kill_timer;
+    bool is_srun;
+    bool is_slurm_step_of_up;
+    char host[HOSTS_MAX_NAME_LENGTH + 1]; /* for which its failure is reported */
+};
+
+struct bootstrap {
+    struct bufferevent *parent; /* NULL after bootstrap_end */
+    LIST_HEAD(, remote_command) commands;
+    void (*on_end)(void *arg);
+    void *arg;
+};
+
+/* The sruns of `rankenv up`, in all bootstraps. */
+static struct {
+    size_t count;
+    void (*on_last_end)(void); /* NULL unless they are to be kept */
+} slurm_steps;
+
+void bootstrap_keep_slurm_steps(void (*on_last_end)(void))
+{
+    slurm_steps.on_last_end = on_last_end;
+}
+
+bool bootstrap_has_slurm_steps(void)
+{
+    return slurm_steps.count > 0;
+}
+
+/* Authentication */
+
+/* Turns the user's wish into what every node is to use. The fingerprint points into `offer`. */
+static int choose_auth(Wire__Access *access, struct contact *offer, struct error *error)
 {
     if (credential_offer(access->auth, offer, error) < 0)
         return -1;
-    if (!offer->munge || !*offer->key)
-        access->auth = offer->munge ? WIRE__AUTH__AUTH_MUNGE : WIRE__AUTH__AUTH_KEY;
+    if (!offer->munge)
+        access->auth = WIRE__AUTH__AUTH_KEY;
+    else if (!*offer->key)
+        access->auth = WIRE__AUTH__AUTH_MUNGE;
     access->key_fingerprint = offer->munge ? "" : offer->key;
     return 0;
 }
 
-/* NFS may hide a new file for a while. */
-static int await_key(const char *fingerprint, int64_t timeout_ms, struct error *error)
+int bootstrap_listen(const Wire__Access *access, char contact[TICKET_TEXT_SIZE],
+                     struct error *error)
 {
-    struct key key;
-    int64_t deadline = io_now_ms() + timeout_ms;
-    while (keyfile_read_matching(fingerprint, &key, error) < 0) {
-        if (errno != ENOENT || io_now_ms() >= deadline)
+    /* link_listen would create a key of its own where the head's is missing. */
+    if (*access->key_fingerprint) {
+        struct key key;
+        if (keyfile_get_matching(access->key_fingerprint, &key, error) < 0)
             return -1;
-        io_sleep_ms(KEY_RETRY_MS);
+        explicit_bzero(&key, sizeof key);
     }
-    explicit_bzero(&key, sizeof key);
-    return 0;
-}
-
-int access_listen(const Wire__Access *access, int64_t timeout_ms, char contact[TICKET_TEXT_SIZE],
-                  struct error *error)
-{
     Wire__Reach reach = WIRE__REACH__INIT;
     reach.transport = WIRE__TRANSPORT__TRANSPORT_TCP;
     reach.auth = access->auth;
     reach.first_port = access->first_port;
     reach.last_port = access->last_port;
     struct contact own;
-    if ((*access->key_fingerprint && await_key(access->key_fingerprint, timeout_ms, error) < 0) ||
-        link_listen(&reach, &own, error) < 0)
+    if (link_listen(&reach, &own, error) < 0)
         return -1;
     contact_format(&own, contact);
     return 0;
 }
 
-struct words {
-    struct arena *arena;
-    struct buffer list;
-};
+/* Command lines */
 
-static void add_bytes(struct words *words, const void *data, size_t size)
+static void add_words(struct argv *argv, const char *text)
 {
-    char *word = check_oom(arena_copy(words->arena, data, size));
-    check_oom_status(buffer_append(&words->list, &word, sizeof word));
-}
-
-static void add(struct words *words, const char *word)
-{
-    add_bytes(words, word, strlen(word));
-}
-
-static void add_built(struct words *words, struct buffer *word)
-{
-    check_oom_status(word->failed ? -1 : 0);
-    add_bytes(words, buffer_text(word), word->size);
-    buffer_release(word);
-}
-
-static void add_number(struct words *words, const char *option, size_t number)
-{
-    struct buffer word = {0};
-    buffer_format(&word, "%s=%zu", option, number);
-    add_built(words, &word);
-}
-
-static char **finish(struct words *words)
-{
-    check_oom_status(buffer_append(&words->list, &(char *){NULL}, sizeof(char *)));
-    char **list = check_oom(arena_alloc(words->arena, words->list.size));
-    memcpy(list, words->list.data, words->list.size);
-    buffer_release(&words->list);
-    return list;
-}
-
-static char **remote_command_ssh(const Wire__Bootstrap *bootstrap, size_t which,
-                                 struct arena *arena, struct error *error)
-{
-    char daemon[PATH_MAX];
-    if (install_path(INSTALL_DAEMON, daemon, error) < 0)
-        return NULL;
-    struct words words = {.arena = arena};
-    for (const char *at = bootstrap->ssh; *(at += strspn(at, " ")); at += strcspn(at, " "))
-        add_bytes(&words, at, strcspn(at, " "));
-    /* Another command, such as rsh, may know none of these. There is no terminal to ask on.
-     * How long a node may be silent is for the steps to decide. */
-    if (words.list.size == 0) {
-        const char *const usual[] = {
-            "ssh", "-x", "-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=0", "-o"};
-        for (size_t i = 0; i < COUNT_OF(usual); i++)
-            add(&words, usual[i]);
-        add_number(&words, "ConnectTimeout", bootstrap->timeout_ms / 1000 + 1);
+    text += strspn(text, " ");
+    while (*text) {
+        size_t length = strcspn(text, " ");
+        argv_addf(argv, "%.*s", (int)length, text);
+        text += length;
+        text += strspn(text, " ");
     }
-    if (bootstrap->n_ssh_ports && bootstrap->ssh_ports[which]) {
-        add(&words, "-o");
-        add_number(&words, "Port", bootstrap->ssh_ports[which]);
+}
+
+static void compose_ssh(const Wire__Bootstrap *order, size_t host_index, const char *daemon,
+                        struct argv *argv)
+{
+    add_words(argv, order->ssh);
+    /* These are only for the default command, since another, such as rsh, may know none of them.
+     * There is no terminal to ask on. How long a node may be silent is for the steps to decide. */
+    if (argv->count == 0) {
+        add_words(argv, "ssh -x -T -o BatchMode=yes -o ServerAliveInterval=0 -o");
+        argv_addf(argv, "ConnectTimeout=%u", order->timeout_ms / 1000 + 1);
     }
-    add(&words, bootstrap->hosts[which]);
+    if (order->n_ssh_ports && order->ssh_ports[host_index]) {
+        argv_add(argv, "-o");
+        argv_addf(argv, "Port=%u", order->ssh_ports[host_index]);
+    }
+    argv_add(argv, order->hosts[host_index]);
+
     struct buffer command = {0};
     buffer_add_text(&command, "exec ");
     text_shell_quote(&command, daemon);
     buffer_add_text(&command, " --node");
-    add_built(&words, &command);
-    return finish(&words);
+    argv_add_buffer(argv, &command);
 }
 
-static int fold_hosts(char *const *names, size_t count, struct buffer *out, struct error *error)
+static int add_node_list(struct argv *argv, char *const *names, size_t count, struct error *error)
 {
     struct hosts hosts = {0};
-    int result = 0;
-    for (size_t i = 0; result == 0 && i < count; i++)
-        result = hosts_add(&hosts, names[i], 0, error);
-    if (result == 0)
-        hosts_fold_for_slurm(&hosts, out);
-    hosts_release(&hosts);
-    return result;
-}
-
-static char **remote_command_srun(const Wire__Bootstrap *bootstrap, size_t first,
-                                  const Wire__SlurmStep *step, struct arena *arena,
-                                  struct error *error)
-{
-    /* One task on each node, with all that the job has there, beside the user's other steps. One
-     * daemon's end must not be the others'. */
-    static const char *const fixed[] = {
-        "srun",
-        "--job-name=rankenv",
-        "--overlap",
-        "--whole",
-        "--ntasks-per-node=1",
-        "--mpi=none",
-        "--cpu-bind=none",
-        "--input=all",
-        "--chdir=/",
-        "--wait=0",
-        "--kill-on-bad-exit=0",
-        "--no-kill",
-        "--quiet",
-    };
-    char daemon[PATH_MAX];
-    struct buffer list = {0};
-    buffer_add_text(&list, "--nodelist=");
-    if (install_path(INSTALL_DAEMON, daemon, error) < 0 ||
-        fold_hosts(bootstrap->hosts + first, step->hosts, &list, error) < 0) {
-        buffer_release(&list);
-        return NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (hosts_add(&hosts, names[i], 0, error) < 0) {
+            hosts_release(&hosts);
+            return -1;
+        }
     }
-    struct words words = {.arena = arena};
-    for (size_t i = 0; i < COUNT_OF(fixed); i++)
-        add(&words, fixed[i]);
-    add_built(&words, &list);
-    add_number(&words, "--nodes", step->hosts);
-    add_number(&words, "--ntasks", step->hosts);
+    struct buffer option = {0};
+    buffer_add_text(&option, "--nodelist=");
+    hosts_fold_for_slurm(&hosts, &option);
+    argv_add_buffer(argv, &option);
+    hosts_release(&hosts);
+    return 0;
+}
+
+static int compose_srun(const Wire__Bootstrap *order, size_t first_host,
+                        const Wire__SlurmStep *step, const char *daemon, struct argv *argv,
+                        struct error *error)
+{
+    /* One task on each node, with all that the job has there, beside the user's other steps. */
+    add_words(argv, "srun --job-name=rankenv --overlap --whole --ntasks-per-node=1");
+    add_words(argv, "--mpi=none --cpu-bind=none --input=all --chdir=/");
+    /* The end of one daemon must not end the others. */
+    add_words(argv, "--wait=0 --kill-on-bad-exit=0 --no-kill --quiet");
+    if (add_node_list(argv, order->hosts + first_host, step->hosts, error) < 0)
+        return -1;
+    argv_addf(argv, "--nodes=%u", step->hosts);
+    argv_addf(argv, "--ntasks=%u", step->hosts);
     /* In srun's own environment this variable would count as -c, which overrides --whole. */
-    if (bootstrap->cpus_per_task)
-        add_number(&words, "--export=ALL,SLURM_CPUS_PER_TASK", bootstrap->cpus_per_task);
+    if (order->cpus_per_task)
+        argv_addf(argv, "--export=ALL,SLURM_CPUS_PER_TASK=%u", order->cpus_per_task);
     else
-        add(&words, "--export=ALL");
+        argv_add(argv, "--export=ALL");
     if (*step->gpus_option)
-        add(&words, step->gpus_option);
-    if (bootstrap->unbinds_gpus)
-        add(&words, "--gpu-bind=none");
-    add(&words, daemon);
-    add(&words, "--node");
-    return finish(&words);
+        argv_add(argv, step->gpus_option);
+    if (order->unbinds_gpus)
+        argv_add(argv, "--gpu-bind=none");
+    argv_add(argv, daemon);
+    argv_add(argv, "--node");
+    return 0;
 }
 
-static char **remote_command_environment(const Wire__Bootstrap *bootstrap, struct arena *arena)
+/* Leaves `envp` empty if the order has no environment. */
+static void compose_environment(const Wire__Bootstrap *order, struct argv *envp)
 {
-    if (bootstrap->n_environment == 0)
-        return environ;
-    struct words words = {.arena = arena};
-    for (size_t i = 0; i < bootstrap->n_environment; i++)
-        add_bytes(&words, bootstrap->environment[i].data, bootstrap->environment[i].len);
-    return finish(&words);
+    for (size_t i = 0; i < order->n_environment; i++) {
+        struct buffer variable = {0};
+        buffer_append(&variable, order->environment[i].data, order->environment[i].len);
+        argv_add_buffer(envp, &variable);
+    }
 }
 
-enum {
-    /* For srun to end its step in good order once its tasks' input has ended. */
-    SRUN_PARTING_MS = 3000,
-    /* ssh misses a signal that comes just before it polls, so it gets more. */
-    SSH_PARTING_MS = 200,
-};
+/* Reports */
 
-/* One ssh or srun. It and its boot last until it has been reaped. */
-struct remote_command {
-    LIST_ENTRY(remote_command) siblings;
-    struct bootstrap *bootstrap;
-    struct child *child;
-    struct bufferevent *talk;
-    struct event *errors;
-    struct event *parting;
-    bool is_srun;
-    bool may_stay;
-    char host[HOSTS_MAX_NAME_LENGTH + 1]; /* whom its failure is reported for */
-    struct buffer complaints;
-};
-
-struct bootstrap {
-    struct bufferevent *up; /* NULL once it has been told to end */
-    LIST_HEAD(, remote_command) starters;
-    void (*ended)(void *arg);
-    void *arg;
-};
-
-static size_t staying_sruns;
-
-bool bootstrap_holds_slurm_step(void)
-{
-    return staying_sruns > 0;
-}
-
-static void free_if_ended(struct bootstrap *bootstrap)
-{
-    if (bootstrap->up || !LIST_EMPTY(&bootstrap->starters))
-        return;
-    if (bootstrap->ended)
-        bootstrap->ended(bootstrap->arg);
-    free(bootstrap);
-}
-
-void bootstrap_send_report(struct bufferevent *up, const struct bootstrap_report *report)
+void bootstrap_send_report(struct bufferevent *parent, const struct bootstrap_report *report)
 {
     struct buffer line = {0};
     check_oom_status(bootstrap_report_format(report, &line));
-    bufferevent_write(up, line.data, line.size);
+    bufferevent_write(parent, line.data, line.size);
     buffer_release(&line);
 }
 
-static void pass_reports(struct bufferevent *talk, void *arg)
+static void report_failure(const struct bootstrap *bootstrap, const char *host,
+                           const struct error *error)
 {
-    const struct remote_command *remote_command = arg;
-    struct evbuffer *input = bufferevent_get_input(talk);
-    for (char *line; (line = evbuffer_readln(input, NULL, EVBUFFER_EOL_CRLF)); free(line)) {
-        struct bootstrap_report report;
-        if (remote_command->bootstrap->up && bootstrap_report_parse(line, &report))
-            bootstrap_send_report(remote_command->bootstrap->up, &report);
-    }
-    if (evbuffer_get_length(input) > BOOTSTRAP_REPORT_MAX_LENGTH)
-        evbuffer_drain(input, evbuffer_get_length(input) - BOOTSTRAP_REPORT_MAX_LENGTH);
+    struct bootstrap_report report = {.host = host, .failed = true, .text = error->text};
+    bootstrap_send_report(bootstrap->parent, &report);
 }
 
-static void read_complaints(evutil_socket_t fd, short what, void *arg)
+/* Other lines, such as those of a login script, are dropped. */
+static void forward_reports(struct bufferevent *control_socket, void *arg)
 {
-    struct remote_command *remote_command = arg;
-    char chunk[BOOTSTRAP_REPORT_MAX_LENGTH];
+    const struct remote_command *command = arg;
+    struct bufferevent *parent = command->bootstrap->parent;
+    struct evbuffer *input = bufferevent_get_input(control_socket);
+    char *line;
+    while ((line = evbuffer_readln(input, NULL, EVBUFFER_EOL_CRLF))) {
+        struct bootstrap_report report;
+        if (parent && bootstrap_report_parse(line, &report))
+            bootstrap_send_report(parent, &report);
+        free(line);
+    }
+    size_t unread = evbuffer_get_length(input);
+    if (unread > BOOTSTRAP_REPORT_MAX_LENGTH)
+        evbuffer_drain(input, unread - BOOTSTRAP_REPORT_MAX_LENGTH);
+}
+
+static void read_stderr(evutil_socket_t fd, short what, void *arg)
+{
+    struct remote_command *command = arg;
+    char chunk[MAX_STDERR_BYTES];
     ssize_t got = read(fd, chunk, sizeof chunk);
     if (got > 0)
-        buffer_append(&remote_command->complaints, chunk, (size_t)got);
+        buffer_append(&command->stderr_tail, chunk, (size_t)got);
     else if (got == 0)
-        event_del(remote_command->errors);
-    if (remote_command->complaints.size > sizeof chunk)
-        buffer_consume(&remote_command->complaints, remote_command->complaints.size - sizeof chunk);
+        event_del(command->stderr_readable);
+    if (command->stderr_tail.size > MAX_STDERR_BYTES)
+        buffer_consume(&command->stderr_tail, command->stderr_tail.size - MAX_STDERR_BYTES);
 }
 
-/* srun's first error gives the cause; ssh's comes last, after any banner. */
-static const char *complaint(struct remote_command *remote_command)
+/* Returns the line of stderr that gives the cause, or "". For srun that is its first error. For ssh
+ * it is the last line, which follows any banner. The buffer is cut up. */
+static const char *find_cause_line(struct remote_command *command)
 {
     const char *chosen = "";
-    char *rest = remote_command->complaints.data;
-    for (char *line; (line = strsep(&rest, "\r\n"));)
-        if (*line && !(remote_command->is_srun && strstr(chosen, "error")))
+    char *rest = command->stderr_tail.data;
+    while (rest) {
+        const char *line = strsep(&rest, "\r\n");
+        if (command->is_srun && strstr(line, "error"))
+            return line;
+        if (*line)
             chosen = line;
+    }
     return chosen;
 }
 
-static void report_end(struct remote_command *remote_command, int status)
+static void report_command_end(struct remote_command *command, int status)
 {
-    struct error cause;
-    read_complaints(event_get_fd(remote_command->errors), EV_READ, remote_command);
-    const char *said = complaint(remote_command);
-    bool is_missing = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND;
-    if (!*said)
-        error_set(&cause, "%s ended without a word", remote_command->is_srun ? "srun" : "ssh");
-    else
-        error_set(&cause, "%.600s%s", said,
-                  is_missing ? "; install rankenv at the same path on every node" : "");
-    bootstrap_send_report(remote_command->bootstrap->up,
-                          &(struct bootstrap_report){remote_command->host, true, cause.text});
+    /* A daemon's own report of its failure says more than ours, so it goes first. */
+    struct evbuffer *input = bufferevent_get_input(command->control_socket);
+    evbuffer_unfreeze(input, 0);
+    evbuffer_read(input, bufferevent_getfd(command->control_socket), -1);
+    forward_reports(command->control_socket, command);
+
+    struct error error;
+    read_stderr(event_get_fd(command->stderr_readable), EV_READ, command);
+    const char *cause = find_cause_line(command);
+    if (*cause) {
+        error_set(&error, "%.600s", cause);
+        if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND)
+            error_set_hint(&error, "install rankenv at the same path on every node");
+    } else {
+        error_set(&error, "%s ended without a word", command->is_srun ? "srun" : "ssh");
+    }
+    report_failure(command->bootstrap, command->host, &error);
 }
 
-static void on_ended(void *arg, int status)
+/* Remote commands */
+
+static void free_bootstrap_if_ended(struct bootstrap *bootstrap)
 {
-    struct remote_command *remote_command = arg;
-    if (remote_command->bootstrap->up) {
-        /* A daemon's own report of its failure says more than ours. */
-        struct evbuffer *input = bufferevent_get_input(remote_command->talk);
-        evbuffer_unfreeze(input, 0);
-        evbuffer_read(input, bufferevent_getfd(remote_command->talk), -1);
-        pass_reports(remote_command->talk, remote_command);
-        report_end(remote_command, status);
+    if (bootstrap->parent || !LIST_EMPTY(&bootstrap->commands))
+        return;
+    if (bootstrap->on_end)
+        bootstrap->on_end(bootstrap->arg);
+    free(bootstrap);
+}
+
+static void on_command_end(void *arg, int status)
+{
+    struct remote_command *command = arg;
+    if (command->bootstrap->parent)
+        report_command_end(command, status);
+    LIST_REMOVE(command, siblings);
+    free_bootstrap_if_ended(command->bootstrap);
+    if (command->is_slurm_step_of_up) {
+        slurm_steps.count--;
+        if (slurm_steps.count == 0 && slurm_steps.on_last_end)
+            slurm_steps.on_last_end();
     }
-    LIST_REMOVE(remote_command, siblings);
-    free_if_ended(remote_command->bootstrap);
-    if (remote_command->may_stay && --staying_sruns == 0)
-        membership_lose_slurm_step();
-    int errors = event_get_fd(remote_command->errors);
-    event_free(remote_command->errors);
-    close(errors);
-    event_free(remote_command->parting);
-    bufferevent_free(remote_command->talk);
-    buffer_release(&remote_command->complaints);
-    free(remote_command);
+
+    int stderr_fd = event_get_fd(command->stderr_readable);
+    event_free(command->stderr_readable);
+    close(stderr_fd);
+    event_free(command->kill_timer);
+    bufferevent_free(command->control_socket);
+    buffer_release(&command->stderr_tail);
+    free(command);
     node_release();
 }
 
-/* An srun whose daemons have been mustered is their step, and runs until they are dismissed. */
-static void on_parting(evutil_socket_t unused, short what, void *arg)
+/* Goes on until the command has ended. A Slurm step that is being kept is spared meanwhile. */
+static void terminate_command(evutil_socket_t unused, short what, void *arg)
 {
-    struct remote_command *remote_command = arg;
-    if (!(remote_command->may_stay && membership_is_up()))
-        child_signal(remote_command->child, SIGTERM);
-    timer_start(remote_command->parting,
-                remote_command->is_srun ? SRUN_PARTING_MS : SSH_PARTING_MS);
+    struct remote_command *command = arg;
+    bool is_kept = command->is_slurm_step_of_up && slurm_steps.on_last_end;
+    if (!is_kept)
+        child_signal(command->child, SIGTERM);
+    timer_start(command->kill_timer, command->is_srun ? SRUN_GRACE_MS : SSH_SIGNAL_INTERVAL_MS);
 }
 
-static struct remote_command *spawn(struct bootstrap *bootstrap, char **argv, char **envp,
-                                    struct error *error)
+/* Takes both descriptors. */
+static struct remote_command *adopt_command(struct bootstrap *bootstrap, pid_t pid, int control_fd,
+                                            int stderr_fd)
 {
-    int talk[2] = {-1, -1};
-    int errors[2] = {-1, -1};
-    pid_t pid =
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, talk) < 0 || pipe2(errors, O_CLOEXEC) < 0
-            ? error_set(error, "can't run %s: %s", argv[0], strerror(errno))
-            : child_spawn(argv, envp, talk[1], errors[1], error);
-    for (int end = pid < 0 ? 0 : 1; end < 2; end++) {
-        if (talk[end] >= 0)
-            close(talk[end]);
-        if (errors[end] >= 0)
-            close(errors[end]);
-    }
-    if (pid < 0)
-        return NULL;
+    struct remote_command *command = xcalloc(1, sizeof *command);
+    command->bootstrap = bootstrap;
+    command->child = child_adopt(pid, on_command_end, command);
+    command->kill_timer = timer_new(terminate_command, command);
 
-    struct remote_command *remote_command = xcalloc(1, sizeof *remote_command);
-    remote_command->bootstrap = bootstrap;
-    remote_command->child = child_adopt(pid, on_ended, remote_command);
-    remote_command->parting = timer_new(on_parting, remote_command);
-    evutil_make_socket_nonblocking(talk[0]);
-    evutil_make_socket_nonblocking(errors[0]);
-    remote_command->talk =
-        check_oom(bufferevent_socket_new(node.base, talk[0], BEV_OPT_CLOSE_ON_FREE));
-    bufferevent_setcb(remote_command->talk, pass_reports, NULL, NULL, remote_command);
-    bufferevent_enable(remote_command->talk, EV_READ | EV_WRITE);
-    remote_command->errors = check_oom(
-        event_new(node.base, errors[0], EV_READ | EV_PERSIST, read_complaints, remote_command));
-    event_add(remote_command->errors, NULL);
-    LIST_INSERT_HEAD(&bootstrap->starters, remote_command, siblings);
+    evutil_make_socket_nonblocking(control_fd);
+    command->control_socket =
+        check_oom(bufferevent_socket_new(node.base, control_fd, BEV_OPT_CLOSE_ON_FREE));
+    bufferevent_setcb(command->control_socket, forward_reports, NULL, NULL, command);
+    bufferevent_enable(command->control_socket, EV_READ | EV_WRITE);
+
+    evutil_make_socket_nonblocking(stderr_fd);
+    command->stderr_readable =
+        check_oom(event_new(node.base, stderr_fd, EV_READ | EV_PERSIST, read_stderr, command));
+    event_add(command->stderr_readable, NULL);
+
+    LIST_INSERT_HEAD(&bootstrap->commands, command, siblings);
     node_hold();
-    return remote_command;
+    return command;
 }
 
-/* `first` and `count` are the hosts that this one command is answerable for. `step` is NULL
- * for ssh. */
-static void start(struct bootstrap *bootstrap, const Wire__Bootstrap *order, size_t first,
-                  size_t count, const Wire__SlurmStep *step)
+static void close_pair(const int ends[2])
 {
-    struct arena arena = {0};
-    struct error error;
-    char *host = order->hosts[first];
-    char **argv = step ? remote_command_srun(order, first, step, &arena, &error)
-                       : remote_command_ssh(order, first, &arena, &error);
-    struct remote_command *remote_command =
-        argv ? spawn(bootstrap, argv, remote_command_environment(order, &arena), &error) : NULL;
-    arena_release(&arena);
-    if (!remote_command) {
-        bootstrap_send_report(bootstrap->up, &(struct bootstrap_report){host, true, error.text});
-        return;
-    }
-    remote_command->is_srun = order->by_srun;
-    remote_command->may_stay = order->by_srun && order->may_stay;
-    staying_sruns += remote_command->may_stay;
-    text_copy(remote_command->host, sizeof remote_command->host, order->by_srun ? "-" : host);
-
-    Wire__Bootstrap part = *order;
-    part.self = order->by_srun ? "" : host;
-    part.hosts += first + 1;
-    part.n_hosts = order->by_srun ? 0 : count - 1;
-    if (order->n_ssh_ports) {
-        part.ssh_ports += first + 1;
-        part.n_ssh_ports = part.n_hosts;
-    }
-    part.n_environment = part.n_steps = 0;
-    stream_send(remote_command->talk, LAUNCH_MESSAGE(BOOTSTRAP, bootstrap, &part), NULL);
+    for (size_t i = 0; i < 2; i++)
+        if (ends[i] >= 0)
+            close(ends[i]);
 }
 
-static const char *find_fault(const Wire__Bootstrap *order)
+static struct remote_command *spawn_command(struct bootstrap *bootstrap, char **argv, char **envp,
+                                            struct error *error)
+{
+    struct remote_command *command = NULL;
+    int control[2] = {-1, -1};
+    int errors[2] = {-1, -1};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control) < 0 ||
+        pipe2(errors, O_CLOEXEC) < 0) {
+        error_set(error, "can't run %s: %m", argv[0]);
+        goto out;
+    }
+    pid_t pid = child_spawn(argv, envp, control[1], errors[1], error);
+    if (pid < 0)
+        goto out;
+    command = adopt_command(bootstrap, pid, control[0], errors[0]);
+    control[0] = -1;
+    errors[0] = -1;
+out:
+    close_pair(control);
+    close_pair(errors);
+    return command;
+}
+
+/* Runs srun for the step's hosts, which start at `first_host`. If `step` is NULL, it runs ssh to
+ * that one host. Returns NULL after it has reported a failure. */
+static struct remote_command *start_command(struct bootstrap *bootstrap,
+                                            const Wire__Bootstrap *order, size_t first_host,
+                                            const Wire__SlurmStep *step)
+{
+    struct remote_command *command = NULL;
+    struct argv argv = {0};
+    struct argv envp = {0};
+    struct error error;
+    char daemon[PATH_MAX];
+    if (install_path(INSTALL_DAEMON, daemon, &error) < 0)
+        goto out;
+    if (!step)
+        compose_ssh(order, first_host, daemon, &argv);
+    else if (compose_srun(order, first_host, step, daemon, &argv, &error) < 0)
+        goto out;
+    compose_environment(order, &envp);
+    check_oom_status(argv.failed || envp.failed ? -1 : 0);
+    command = spawn_command(bootstrap, argv.words, envp.count ? envp.words : environ, &error);
+out:
+    if (!command)
+        report_failure(bootstrap, order->hosts[first_host], &error);
+    argv_release(&argv);
+    argv_release(&envp);
+    return command;
+}
+
+/* Has the new daemon call itself `self`, and start `count` of the order's hosts from `first`. */
+static void send_order(const struct remote_command *command, const Wire__Bootstrap *order,
+                       char *self, size_t first, size_t count)
+{
+    Wire__Bootstrap part = *order;
+    part.self = self;
+    part.hosts += first;
+    part.n_hosts = count;
+    if (order->n_ssh_ports) {
+        part.ssh_ports += first;
+        part.n_ssh_ports = count;
+    }
+    part.n_environment = 0;
+    part.n_steps = 0;
+    stream_send(command->control_socket, LAUNCH_MESSAGE(BOOTSTRAP, bootstrap, &part), NULL);
+}
+
+static void start_by_srun(struct bootstrap *bootstrap, const Wire__Bootstrap *order)
+{
+    size_t first_host = 0;
+    for (size_t i = 0; i < order->n_steps; i++) {
+        const Wire__SlurmStep *step = order->steps[i];
+        struct remote_command *command = start_command(bootstrap, order, first_host, step);
+        first_host += step->hosts;
+        if (!command)
+            continue;
+        command->is_srun = true;
+        command->is_slurm_step_of_up = order->may_stay;
+        if (order->may_stay)
+            slurm_steps.count++;
+        text_copy(command->host, sizeof command->host, NO_HOST);
+        /* srun gives each task the same input. Slurm names the daemons, and they start none. */
+        send_order(command, order, "", 0, 0);
+    }
+}
+
+static void start_by_ssh(struct bootstrap *bootstrap, const Wire__Bootstrap *order)
+{
+    /* This daemon is node 0 of the tree, and the hosts follow it. */
+    struct subtree tree = {.count = (uint32_t)order->n_hosts + 1};
+    for (uint32_t i = 0; i < subtree_children(tree, order->fanout); i++) {
+        struct subtree branch = subtree_child(tree, order->fanout, i);
+        size_t host_index = branch.first - 1;
+        struct remote_command *command = start_command(bootstrap, order, host_index, NULL);
+        if (!command)
+            continue;
+        text_copy(command->host, sizeof command->host, order->hosts[host_index]);
+        send_order(command, order, order->hosts[host_index], host_index + 1, branch.count - 1);
+    }
+}
+
+/* Orders */
+
+static bool steps_fit_hosts(const Wire__Bootstrap *order)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < order->n_steps; i++) {
+        if (order->steps[i]->hosts == 0)
+            return false;
+        total += order->steps[i]->hosts;
+    }
+    return total == order->n_hosts;
+}
+
+static int validate_order(const Wire__Bootstrap *order, struct error *error)
 {
     for (size_t i = 0; i < order->n_hosts; i++)
         if (!hosts_name_is_valid(order->hosts[i]))
-            return "a host's name is not valid";
-    uint64_t in_steps = 0;
-    for (size_t i = 0; i < order->n_steps; i++)
-        in_steps += order->steps[i]->hosts ? order->steps[i]->hosts : UINT32_MAX;
-    if (order->by_srun && in_steps != order->n_hosts)
-        return "the job steps don't fit the hosts";
+            return error_set(error, "a host's name is not valid");
+    if (order->by_srun && !steps_fit_hosts(order))
+        return error_set(error, "the job steps don't fit the hosts");
     if (order->n_ssh_ports && order->n_ssh_ports != order->n_hosts)
-        return "the hosts' ports are not valid";
-    return order->fanout < 1 || order->fanout > STEP_MAX_FANOUT ? "the fan-out is not valid" : NULL;
+        return error_set(error, "the hosts' ports are not valid");
+    if (order->fanout < 1 || order->fanout > STEP_MAX_FANOUT)
+        return error_set(error, "the fan-out is not valid");
+    return 0;
 }
 
-struct bootstrap *bootstrap_start(const Wire__Bootstrap *order, struct bufferevent *up)
+static struct bootstrap *create_bootstrap(struct bufferevent *parent)
 {
     struct bootstrap *bootstrap = xcalloc(1, sizeof *bootstrap);
-    bootstrap->up = up;
-    const char *fault = find_fault(order);
-    struct subtree tree = {.count = (uint32_t)order->n_hosts + 1};
-    if (fault) {
-        bootstrap_send_report(up, &(struct bootstrap_report){"-", true, fault});
-    } else if (order->by_srun) {
-        for (size_t i = 0, first = 0; i < order->n_steps; first += order->steps[i++]->hosts)
-            start(bootstrap, order, first, order->steps[i]->hosts, order->steps[i]);
-    } else {
-        for (uint32_t i = 0; i < subtree_children(tree, order->fanout); i++) {
-            struct subtree part = subtree_child(tree, order->fanout, i);
-            start(bootstrap, order, part.first - 1, part.count, NULL);
-        }
-    }
+    bootstrap->parent = parent;
     return bootstrap;
 }
 
-void bootstrap_end(struct bootstrap *bootstrap, void (*ended)(void *arg), void *arg)
+struct bootstrap *bootstrap_start(const Wire__Bootstrap *order, struct bufferevent *parent)
 {
-    if (!bootstrap)
-        bootstrap = xcalloc(1, sizeof *bootstrap);
-    bootstrap->up = NULL;
-    bootstrap->ended = ended;
-    bootstrap->arg = arg;
-    struct remote_command *remote_command;
-    LIST_FOREACH(remote_command, &bootstrap->starters, siblings)
-    {
-        shutdown(bufferevent_getfd(remote_command->talk), SHUT_WR);
-        /* Ending ssh ends the remote input too, and doesn't wait for a host that is cut off. */
-        if (remote_command->is_srun)
-            timer_start(remote_command->parting, SRUN_PARTING_MS);
-        else
-            on_parting(-1, 0, remote_command);
+    struct bootstrap *bootstrap = create_bootstrap(parent);
+    struct error error;
+    if (validate_order(order, &error) < 0)
+        report_failure(bootstrap, NO_HOST, &error);
+    else if (order->by_srun)
+        start_by_srun(bootstrap, order);
+    else
+        start_by_ssh(bootstrap, order);
+    return bootstrap;
+}
+
+struct bootstrap *bootstrap_start_as_head(const Wire__Bootstrap *order, struct bufferevent *parent)
+{
+    struct contact offer = {0};
+    struct error error;
+    Wire__Access access = WIRE__ACCESS__INIT;
+    if (order->access)
+        access = *order->access;
+    if (choose_auth(&access, &offer, &error) < 0) {
+        struct bootstrap *failed = create_bootstrap(parent);
+        report_failure(failed, NO_HOST, &error);
+        return failed;
     }
-    free_if_ended(bootstrap);
+    Wire__Bootstrap completed = *order;
+    completed.access = &access;
+    completed.scope = node.scope;
+    struct bootstrap *bootstrap = bootstrap_start(&completed, parent);
+    tls_prepare(); /* while the daemons start, and not when the first is dialled */
+    return bootstrap;
+}
+
+void bootstrap_end(struct bootstrap *bootstrap, void (*on_end)(void *arg), void *arg)
+{
+    bootstrap->parent = NULL;
+    bootstrap->on_end = on_end;
+    bootstrap->arg = arg;
+    struct remote_command *command;
+    LIST_FOREACH(command, &bootstrap->commands, siblings)
+    {
+        shutdown(bufferevent_getfd(command->control_socket), SHUT_WR);
+        /* Ending ssh ends the remote input too, and doesn't wait for a host that is cut off. */
+        if (command->is_srun)
+            timer_start(command->kill_timer, SRUN_GRACE_MS);
+        else
+            terminate_command(-1, 0, command);
+    }
+    free_bootstrap_if_ended(bootstrap);
 }

@@ -1,6 +1,8 @@
-/* Starts daemons on other hosts: with srun, or over ssh as a tree, in which each new daemon
- * starts those below it. Their reports are passed up the leash that the order came on. When that
- * closes, so do the leashes of the daemons below. */
+/* Starts daemons on other hosts, with srun or over ssh. Over ssh they form a tree, in which each
+ * new daemon starts those below it.
+ *
+ * An order comes down a control socket, and the new daemons' reports go back up it. When it closes,
+ * so do the control sockets of the daemons below. remote_daemon.h has their side. */
 #pragma once
 
 #include <event2/bufferevent.h>
@@ -11,21 +13,25 @@
 
 struct bootstrap;
 
-/* Reports go to `up`, which must last until bootstrap_end. The order is not kept. */
-struct bootstrap *bootstrap_start(const Wire__Bootstrap *order, struct bufferevent *up);
-/* `ended`, which may be NULL, is called once every ssh or srun has. `boot` may be NULL. */
-void bootstrap_end(struct bootstrap *bootstrap, void (*ended)(void *arg), void *arg);
-/* Whether some srun that rankenv up started still runs. */
-bool bootstrap_holds_slurm_step(void);
+/* Starts the daemons of the order, which is not kept. Reports, also of any failure to start, go to
+ * `parent`, which the caller keeps open until it calls bootstrap_end. Never returns NULL. */
+struct bootstrap *bootstrap_start(const Wire__Bootstrap *order, struct bufferevent *parent);
+/* The same for a client's order. This daemon adds its scope and chooses how all will authenticate.
+ * It alone may create the key file. */
+struct bootstrap *bootstrap_start_as_head(const Wire__Bootstrap *order, struct bufferevent *parent);
+/* Closes the control sockets. Once every ssh or srun has ended, perhaps before this returns, it
+ * calls `on_end`, which may be NULL, and frees the bootstrap. */
+void bootstrap_end(struct bootstrap *bootstrap, void (*on_end)(void *arg), void *arg);
 
-void bootstrap_send_report(struct bufferevent *up, const struct bootstrap_report *report);
+/* After `rankenv up`, an srun is the Slurm step that holds the daemons, and killing it kills them.
+ * While a callback is set here, bootstrap_end leaves such sruns running, and the callback is called
+ * when the last has ended. NULL undoes that. */
+void bootstrap_keep_slurm_steps(void (*on_last_end)(void));
+/* Returns whether any such srun still runs. */
+bool bootstrap_has_slurm_steps(void);
 
-/* How the daemons of a launch, or of rankenv up, prove themselves, and where they listen. */
-
-/* On the head, which alone may create the key file: turns the user's wish into what every node is
- * to use. The fingerprint then points into `offer`. */
-int access_settle(Wire__Access *access, struct contact *offer, struct error *error);
-
-/* Opens this daemon's port. It waits up to `timeout_ms` for a key file that `access` names. */
-int access_listen(const Wire__Access *access, int64_t timeout_ms, char contact[TICKET_TEXT_SIZE],
-                  struct error *error);
+/* Opens this daemon's port in the way that `access` says, and gives its contact. Returns 0 or -1.
+ * If the key file that `access` names isn't there yet, the error's code is ERROR_NOT_YET. */
+int bootstrap_listen(const Wire__Access *access, char contact[TICKET_TEXT_SIZE],
+                     struct error *error);
+void bootstrap_send_report(struct bufferevent *parent, const struct bootstrap_report *report);

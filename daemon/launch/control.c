@@ -1,8 +1,9 @@
+/* One table says who may ask what. The requests for a step and for a bootstrap are handled here,
+ * and the rest in membership.c. */
 #include "daemon/launch/control.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -12,17 +13,16 @@
 #include "daemon/launch/membership.h"
 #include "daemon/launch/proxy.h"
 #include "daemon/launch/steps.h"
-#include "daemon/net/tls.h"
-#include "proto/util/program.h"
+#include "proto/util/text.h"
 #include "proto/wire/launch_control.h"
 
-static void drop_stream(struct bufferevent *stream, short what, void *arg)
+static void free_broken_stream(struct bufferevent *stream, short what, void *arg)
 {
     bufferevent_free(stream);
 }
 
-/* A local client gets its step's own socket, so no byte of the launch passes through here. */
-static void hand_over(struct bufferevent *stream, void *unused)
+/* A local client's socket goes to the step, so no byte of the launch passes through the daemon. */
+static void pass_socket_to_step(struct bufferevent *stream, void *unused)
 {
     struct error error;
     bufferevent_setcb(stream, NULL, NULL, NULL, NULL);
@@ -35,16 +35,18 @@ static void hand_over(struct bufferevent *stream, void *unused)
 static void give_step_to_client(struct request *request)
 {
     struct connection *connection = request->connection;
-    request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, membership_get()));
+    membership_describe(request);
     struct bufferevent *stream = connection_detach(connection);
     bufferevent_disable(stream, EV_READ);
     bufferevent_setwatermark(stream, EV_WRITE, 0, 0);
-    if (evbuffer_get_length(bufferevent_get_output(stream)))
-        bufferevent_setcb(stream, NULL, hand_over, drop_stream, NULL);
+    /* All of the reply must have left before the step writes to the socket. */
+    if (evbuffer_get_length(bufferevent_get_output(stream)) > 0)
+        bufferevent_setcb(stream, NULL, pass_socket_to_step, free_broken_stream, NULL);
     else
-        hand_over(stream, NULL);
+        pass_socket_to_step(stream, NULL);
 }
 
+/* A peer's stream is encrypted, so the step gets it through a proxy. */
 static void give_step_to_peer(struct request *request)
 {
     struct bufferevent *stream = connection_detach(request->connection);
@@ -63,97 +65,75 @@ static void give_step_to_peer(struct request *request)
     close(ends[1]);
 }
 
-static void ignore_input(struct bufferevent *control_socket, void *bootstrap)
+static void discard_input(struct bufferevent *control_socket, void *bootstrap)
 {
     struct evbuffer *input = bufferevent_get_input(control_socket);
     evbuffer_drain(input, evbuffer_get_length(input));
 }
 
-static void let_go(void *control_socket)
+static void free_control_socket(void *control_socket)
 {
     bufferevent_free(control_socket);
     node_release();
 }
 
-/* A client that has closed only its own half learns when the daemons' Slurm step is over. */
+/* Our half stays open until every ssh or srun has ended. From that, a client that has closed only
+ * its own half learns when the daemons' Slurm step is over. */
 static void on_control_socket_closed(struct bufferevent *control_socket, short what,
                                      void *bootstrap)
 {
     bufferevent_setcb(control_socket, NULL, NULL, NULL, NULL);
-    bootstrap_end(bootstrap, let_go, control_socket);
+    bootstrap_end(bootstrap, free_control_socket, control_socket);
 }
 
-static void start_bootstrap(struct request *request, const Wire__Bootstrap *asked)
+static void start_bootstrap(struct request *request)
 {
-    struct contact offer = {0};
-    struct error error;
-    Wire__Access access = asked->access ? *asked->access : (Wire__Access)WIRE__ACCESS__INIT;
+    const Wire__Bootstrap *order = request->message->launch->bootstrap;
     struct connection *connection = request->connection;
-    request_reply(
-        request, LAUNCH_MESSAGE(MEMBERSHIP, membership, &(Wire__Membership)WIRE__MEMBERSHIP__INIT));
+    Wire__Membership empty = WIRE__MEMBERSHIP__INIT;
+    request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, &empty));
+
     struct bufferevent *control_socket = connection_detach(connection);
-    struct bootstrap *bootstrap = NULL;
-    if (access_settle(&access, &offer, &error) < 0) {
-        bootstrap_send_report(control_socket, &(struct bootstrap_report){"-", true, error.text});
-    } else {
-        Wire__Bootstrap order = *asked;
-        order.access = &access;
-        order.scope = node.scope;
-        bootstrap = bootstrap_start(&order, control_socket);
-        tls_prepare();
-    }
+    struct bootstrap *bootstrap = bootstrap_start_as_head(order, control_socket);
     node_hold();
     bufferevent_set_timeouts(control_socket, NULL, NULL);
-    bufferevent_setcb(control_socket, ignore_input, NULL, on_control_socket_closed, bootstrap);
+    bufferevent_setcb(control_socket, discard_input, NULL, on_control_socket_closed, bootstrap);
     bufferevent_enable(control_socket, EV_READ | EV_WRITE);
 }
 
-static void serve_peer(struct request *request, const Wire__LaunchControl *control)
-{
-    switch (control->body_case) {
-    case WIRE__LAUNCH_CONTROL__BODY_STEP:
-        give_step_to_peer(request);
-        break;
-    case WIRE__LAUNCH_CONTROL__BODY_BROADCAST:
-        membership_take_broadcast(request, control->broadcast);
-        break;
-    case WIRE__LAUNCH_CONTROL__BODY_IS_MEMBER:
-        membership_vouch(request, control->is_member);
-        break;
-    default:
-        request_fail(request, WIRE__CAUSE__REFUSED, "only a process of %s may ask that", node.host);
-    }
-}
-
-static void serve_client(struct request *request, const Wire__LaunchControl *control)
-{
-    switch (control->body_case) {
-    case WIRE__LAUNCH_CONTROL__BODY_STEP:
-        give_step_to_client(request);
-        break;
-    case WIRE__LAUNCH_CONTROL__BODY_BOOTSTRAP:
-        start_bootstrap(request, control->bootstrap);
-        break;
-    case WIRE__LAUNCH_CONTROL__BODY_ASK_MEMBERSHIP:
-        request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, membership_get()));
-        break;
-    case WIRE__LAUNCH_CONTROL__BODY_JOIN:
-        membership_join(request, control->join);
-        break;
-    case WIRE__LAUNCH_CONTROL__BODY_SHUT_DOWN:
-        membership_shut_down(request);
-        break;
-    default:
-        request_fail(request, WIRE__CAUSE__REFUSED, "only another daemon may ask that");
-    }
-}
+static const struct launch_handler {
+    Wire__LaunchControl__BodyCase kind;
+    enum {
+        FROM_CLIENT,
+        FROM_DAEMON
+    } sender;
+    void (*handle)(struct request *request);
+} handlers[] = {
+    {WIRE__LAUNCH_CONTROL__BODY_STEP, FROM_CLIENT, give_step_to_client},
+    {WIRE__LAUNCH_CONTROL__BODY_BOOTSTRAP, FROM_CLIENT, start_bootstrap},
+    {WIRE__LAUNCH_CONTROL__BODY_ASK_MEMBERSHIP, FROM_CLIENT, membership_describe},
+    {WIRE__LAUNCH_CONTROL__BODY_JOIN, FROM_CLIENT, membership_join},
+    {WIRE__LAUNCH_CONTROL__BODY_SHUT_DOWN, FROM_CLIENT, membership_shut_down},
+    {WIRE__LAUNCH_CONTROL__BODY_STEP, FROM_DAEMON, give_step_to_peer},
+    {WIRE__LAUNCH_CONTROL__BODY_BROADCAST, FROM_DAEMON, membership_receive_broadcast},
+    {WIRE__LAUNCH_CONTROL__BODY_IS_MEMBER, FROM_DAEMON, membership_answer_check},
+};
 
 void launch_control(struct request *request)
 {
-    if (request->peer.uid != node.uid || node.kind != DAEMON_HOME)
+    if (request->peer.uid != node.uid || node.kind != DAEMON_HOME) {
         request_fail(request, WIRE__CAUSE__REFUSED, "this daemon starts no processes for you");
-    else if (request->peer.remote)
-        serve_peer(request, request->message->launch);
+        return;
+    }
+    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
+        bool fits_sender = (handlers[i].sender == FROM_DAEMON) == request->peer.remote;
+        if (fits_sender && handlers[i].kind == request->message->launch->body_case) {
+            handlers[i].handle(request);
+            return;
+        }
+    }
+    if (request->peer.remote)
+        request_fail(request, WIRE__CAUSE__REFUSED, "only a process of %s may ask that", node.host);
     else
-        serve_client(request, request->message->launch);
+        request_fail(request, WIRE__CAUSE__REFUSED, "only another daemon may ask that");
 }

@@ -1,9 +1,9 @@
-/* The daemon's part in rankenv launch, up and down. */
+/* Answers the requests of `rankenv launch`, `up` and `down`, which proto/wire/launch.proto lists.
+ * Only a private daemon does that, and only for its own user. */
 #pragma once
 
 #include "daemon/core/connection.h"
+#include "daemon/launch/remote_daemon.h"
 
+/* Takes a request whose message is a LaunchControl. Some of them take over the connection. */
 void launch_control(struct request *request);
-
-/* Sets up `rankenvd --node ARGS...`, node_init included; the loop runs after it returns 0. */
-int launch_node_setup(char **args, struct error *error);

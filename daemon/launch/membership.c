@@ -1,3 +1,6 @@
+/* A broadcast goes down a tree of its targets, and the answers on the way back list those that
+ * didn't answer. Besides, each member asks the leader now and then whether it still is one. So none
+ * is left running when the leader is killed, or when it was cut off during a `rankenv down`. */
 #include "daemon/launch/membership.h"
 
 #include <stdlib.h>
@@ -5,155 +8,164 @@
 
 #include "daemon/core/node.h"
 #include "daemon/launch/bootstrap.h"
-#include "daemon/launch/call.h"
 #include "daemon/launch/steps.h"
 #include "daemon/net/tree.h"
+#include "daemon/net/upstream.h"
 #include "proto/step/layout.h"
+#include "proto/util/argv.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
-#include "proto/wire/frame.h"
 #include "proto/wire/launch_control.h"
 
 enum {
-    TIMEOUT_FOR_A_LEVEL_MS = 6000
-};
+    BROADCAST_TIMEOUT_PER_LEVEL_MS = 6000,
+    MIN_BROADCAST_FANOUT = 2,
 
-struct broadcast {
-    struct arena arena;
-    const Wire__Broadcast *order;
-    size_t unanswered;
-    struct buffer missing; /* of char * */
-    void (*done)(void *arg, Wire__Membership *outcome);
-    void *arg;
-};
-
-/* Targets are numbered from 1 here: 0 is this daemon, above them all. */
-struct branch {
-    struct broadcast *broadcast;
-    struct subtree range;
-};
-
-static void settle(struct broadcast *broadcast)
-{
-    if (--broadcast->unanswered)
-        return;
-    Wire__Membership outcome = WIRE__MEMBERSHIP__INIT;
-    outcome.missing = (char **)(void *)broadcast->missing.data;
-    outcome.n_missing = broadcast->missing.size / sizeof(char *);
-    broadcast->done(broadcast->arg, &outcome);
-    buffer_release(&broadcast->missing);
-    arena_release(&broadcast->arena);
-    free(broadcast);
-}
-
-static void note_missing(struct broadcast *broadcast, const char *contact)
-{
-    char *kept = check_oom(arena_strdup(&broadcast->arena, contact));
-    check_oom_status(buffer_append(&broadcast->missing, &kept, sizeof kept));
-}
-
-static void tell_below(struct broadcast *broadcast, struct subtree range);
-
-static void on_answer(void *arg, const Wire__Message *reply)
-{
-    struct branch *branch = arg;
-    struct broadcast *broadcast = branch->broadcast;
-    const Wire__Membership *outcome = reply ? launch_membership_in(reply) : NULL;
-    for (size_t i = 0; outcome && i < outcome->n_missing; i++)
-        note_missing(broadcast, outcome->missing[i]);
-    if (!outcome) {
-        note_missing(broadcast, broadcast->order->targets[branch->range.first - 1]->contact);
-        tell_below(broadcast, branch->range);
-    }
-    free(branch);
-    settle(broadcast);
-}
-
-static int64_t timeout_ms(struct subtree range, uint32_t fanout)
-{
-    int64_t levels = 1;
-    for (; range.count > 1; levels++)
-        range = subtree_child(range, fanout, 0);
-    return levels * TIMEOUT_FOR_A_LEVEL_MS;
-}
-
-static void tell_below(struct broadcast *broadcast, struct subtree range)
-{
-    uint32_t fanout = broadcast->order->fanout;
-    for (uint32_t i = 0; i < subtree_children(range, fanout); i++) {
-        struct branch *branch = xcalloc(1, sizeof *branch);
-        *branch = (struct branch){broadcast, subtree_child(range, fanout, i)};
-        Wire__Broadcast part = *broadcast->order;
-        part.targets += branch->range.first - 1;
-        part.n_targets = branch->range.count;
-        broadcast->unanswered++;
-        call_start(part.targets[0]->contact, LAUNCH_MESSAGE(BROADCAST, broadcast, &part),
-                   timeout_ms(branch->range, fanout), on_answer, branch);
-    }
-}
-
-static void broadcast_start(const Wire__Broadcast *order, size_t skip,
-                            void (*done)(void *arg, Wire__Membership *outcome), void *arg)
-{
-    struct broadcast *broadcast = xcalloc(1, sizeof *broadcast);
-    *broadcast = (struct broadcast){.unanswered = 1, .done = done, .arg = arg};
-    Wire__Broadcast *kept = check_oom(frame_copy(&order->base, &broadcast->arena));
-    if (kept->fanout < 2)
-        kept->fanout = 2;
-    broadcast->order = kept;
-    tell_below(broadcast, (struct subtree){(uint32_t)skip, (uint32_t)(kept->n_targets - skip + 1)});
-    settle(broadcast);
-}
-
-/* A member asks the founder now and then whether it still is one, so that none is left for ever
- * when the founder is killed or when it was cut off during a rankenv down. */
-enum {
-    SHORTEST_CHECK_MS = 30000,
-    CHECK_MS_A_MEMBER = 200, /* so the founder is asked a few times a second at most */
+    CHECK_INTERVAL_MS = 30000,
+    /* This is added, so that the leader is asked a few times a second at most. */
+    CHECK_INTERVAL_PER_MEMBER_MS = 200,
     CHECK_TIMEOUT_MS = 10000,
     MAX_UNANSWERED_CHECKS = 3,
-};
 
-enum {
-    STEP_END_TIMEOUT_MS = 3000,
-    STEP_END_POLL_US = 5000,
-};
-
-/* A rankenv down that is waiting to be answered. */
-struct farewell {
-    struct request *request;
-    struct arena arena;
-    Wire__Membership *outcome;
-    int64_t deadline;
+    SLURM_STEP_END_TIMEOUT_MS = 3000,
+    SLURM_STEP_END_POLL_MS = 5,
 };
 
 static struct {
-    struct arena arena;
-    Wire__Membership *membership; /* NULL while none are up */
-    struct table by_contact;
+    Wire__Membership *membership; /* NULL unless this daemon is a member */
+    struct arena arena;           /* holds the membership */
+    struct table by_contact;      /* of its members */
     char contact[TICKET_TEXT_SIZE];
-    void (*dismissed)(void);
-    struct event *check;
-    int unanswered;
+    void (*on_leave)(void);
+    struct event *check_timer;
+    int unanswered_checks;
 } self;
+
+/* Broadcasts */
+
+/* `outcome` has only `missing`, and is borrowed. */
+typedef void broadcast_done(struct request *request, Wire__Membership *outcome);
+
+struct broadcast {
+    struct arena arena; /* holds the order */
+    const Wire__Broadcast *order;
+    size_t pending;
+    struct argv missing; /* the contacts of those that didn't answer */
+    broadcast_done *done;
+    struct request *request;
+};
+
+/* A call to one target, which passes the order on to the rest of its subtree. Targets are numbered
+ * from 1 here, since 0 is this daemon, above them all. */
+struct broadcast_branch {
+    struct broadcast *broadcast;
+    struct subtree subtree;
+};
+
+static upstream_answered on_branch_answered;
+
+static void drop_pending(struct broadcast *broadcast)
+{
+    broadcast->pending--;
+    if (broadcast->pending > 0)
+        return;
+    check_oom_status(broadcast->missing.failed ? -1 : 0);
+    Wire__Membership outcome = WIRE__MEMBERSHIP__INIT;
+    outcome.missing = broadcast->missing.words;
+    outcome.n_missing = broadcast->missing.count;
+    broadcast->done(broadcast->request, &outcome);
+    argv_release(&broadcast->missing);
+    arena_release(&broadcast->arena);
+    free(broadcast);
+    node_release();
+}
+
+/* The first child's subtree is the deepest. */
+static int64_t branch_timeout_ms(struct subtree subtree, uint32_t fanout)
+{
+    int64_t levels = 1;
+    while (subtree.count > 1) {
+        subtree = subtree_child(subtree, fanout, 0);
+        levels++;
+    }
+    return levels * BROADCAST_TIMEOUT_PER_LEVEL_MS;
+}
+
+static void call_children(struct broadcast *broadcast, struct subtree parent)
+{
+    uint32_t fanout = broadcast->order->fanout;
+    for (uint32_t i = 0; i < subtree_children(parent, fanout); i++) {
+        struct broadcast_branch *branch = xcalloc(1, sizeof *branch);
+        branch->broadcast = broadcast;
+        branch->subtree = subtree_child(parent, fanout, i);
+
+        Wire__Broadcast part = *broadcast->order;
+        part.targets += branch->subtree.first - 1;
+        part.n_targets = branch->subtree.count;
+        broadcast->pending++;
+        upstream_send_direct(part.targets[0]->contact, LAUNCH_MESSAGE(BROADCAST, broadcast, &part),
+                             branch_timeout_ms(branch->subtree, fanout), on_branch_answered,
+                             branch);
+    }
+}
+
+/* If the target hasn't passed the order on, this daemon does that in its place. */
+static void on_branch_answered(void *arg, const Wire__Message *reply, const char *transport)
+{
+    struct broadcast_branch *branch = arg;
+    struct broadcast *broadcast = branch->broadcast;
+    const Wire__Membership *outcome = launch_membership_in(reply);
+    if (outcome) {
+        for (size_t i = 0; i < outcome->n_missing; i++)
+            argv_add(&broadcast->missing, outcome->missing[i]);
+    } else {
+        const Wire__Member *target = broadcast->order->targets[branch->subtree.first - 1];
+        argv_add(&broadcast->missing, target->contact);
+        call_children(broadcast, branch->subtree);
+    }
+    free(branch);
+    drop_pending(broadcast);
+}
+
+/* Sends a copy of the order to its targets, except for the first `skip`. `done` is called once with
+ * the deferred request, perhaps before this returns. */
+static void start_broadcast(const Wire__Broadcast *order, uint32_t skip, broadcast_done *done,
+                            struct request *request)
+{
+    struct broadcast *broadcast = xcalloc(1, sizeof *broadcast);
+    *broadcast = (struct broadcast){.pending = 1, .done = done, .request = request};
+    Wire__Broadcast *copy = check_oom(frame_copy(&order->base, &broadcast->arena));
+    if (copy->fanout < MIN_BROADCAST_FANOUT)
+        copy->fanout = MIN_BROADCAST_FANOUT;
+    broadcast->order = copy;
+    node_hold();
+    struct subtree all = {.first = skip, .count = (uint32_t)copy->n_targets - skip + 1};
+    call_children(broadcast, all);
+    drop_pending(broadcast);
+}
+
+/* This daemon's copy of the membership */
+
+static void schedule_check(void);
+static void on_slurm_steps_ended(void);
 
 bool membership_is_up(void)
 {
     return self.membership != NULL;
 }
 
-Wire__Membership *membership_get(void)
+void membership_prepare(const char *contact, void (*on_leave)(void))
+{
+    text_copy(self.contact, sizeof self.contact, contact);
+    self.on_leave = on_leave;
+}
+
+static Wire__Membership *membership_or_empty(void)
 {
     static Wire__Membership empty = WIRE__MEMBERSHIP__INIT;
     return self.membership ? self.membership : &empty;
-}
-
-void membership_await(const char *contact, void (*dismissed)(void))
-{
-    text_copy(self.contact, sizeof self.contact, contact);
-    self.dismissed = dismissed;
 }
 
 static bool is_self(const Wire__Member *member)
@@ -161,154 +173,207 @@ static bool is_self(const Wire__Member *member)
     return strcmp(member->contact, self.contact) == 0;
 }
 
-/* Maps find a daemon by its host, so the founder's stands for its node. */
-static void share_with_maps(const Wire__Membership *membership)
+/* The tree finds a daemon by its host. Where the leader's node has two, the leader counts. */
+static void update_map_tree(const Wire__Membership *membership)
 {
     struct tree_member *members = xcalloc(membership->n_members, sizeof *members);
     size_t count = 0;
-    for (size_t i = 0; i < membership->n_members; i++)
-        if (i == 0 || strcmp(membership->members[i]->host, membership->members[0]->host) != 0)
-            members[count++] =
-                (struct tree_member){membership->members[i]->host, membership->members[i]->contact};
+    for (size_t i = 0; i < membership->n_members; i++) {
+        const Wire__Member *member = membership->members[i];
+        if (i == 0 || strcmp(member->host, membership->members[0]->host) != 0)
+            members[count++] = (struct tree_member){member->host, member->contact};
+    }
     tree_set_members(members, count, membership->fanout);
     free(members);
 }
 
-static void check_later(void);
+static void free_membership(void)
+{
+    self.membership = NULL;
+    table_release(&self.by_contact);
+    arena_release(&self.arena);
+}
 
+/* Keeps a copy. `membership` has at least one member, and may be the present one. */
 static void set_membership(const Wire__Membership *membership)
 {
     struct arena arena = {0};
-    Wire__Membership *kept = membership ? check_oom(frame_copy(&membership->base, &arena)) : NULL;
-    if (kept && !self.membership)
-        node_hold();
-    if (!kept && self.membership)
-        node_release();
-    table_release(&self.by_contact);
-    arena_release(&self.arena);
-    self.arena = arena;
-    self.membership = kept;
-    for (size_t i = 0; kept && i < kept->n_members; i++)
-        check_oom_status(table_put(&self.by_contact, kept->members[i]->contact, kept->members[i]));
-    share_with_maps(membership_get());
-    steps_keep_warm(kept != NULL);
-    check_later();
-    if (!kept && self.dismissed)
-        self.dismissed();
-}
-
-void membership_lose_slurm_step(void)
-{
-    if (self.membership && self.membership->members[0]->outside_step &&
-        is_self(self.membership->members[0]))
-        set_membership(NULL);
-}
-
-static void on_checked(void *unused, const Wire__Message *reply)
-{
-    /* While a launch runs, its steps decide how long a node may be silent. */
-    self.unanswered = reply || steps_are_serving() ? 0 : self.unanswered + 1;
-    if (self.unanswered >= MAX_UNANSWERED_CHECKS || (reply && MESSAGE_IS(reply, FAILURE)))
-        set_membership(NULL);
-    check_later();
-}
-
-static void check(evutil_socket_t unused, short what, void *arg)
-{
-    if (self.membership && !is_self(self.membership->members[0]))
-        call_start(self.membership->members[0]->contact,
-                   LAUNCH_MESSAGE(IS_MEMBER, is_member, self.contact), CHECK_TIMEOUT_MS, on_checked,
-                   NULL);
-}
-
-static void check_later(void)
-{
+    Wire__Membership *copy = check_oom(frame_copy(&membership->base, &arena));
     if (!self.membership)
-        return;
-    if (!self.check)
-        self.check = timer_new(check, NULL);
-    timer_start(self.check, io_jitter_ms(SHORTEST_CHECK_MS +
-                                         (int64_t)self.membership->n_members * CHECK_MS_A_MEMBER));
+        node_hold();
+    free_membership();
+    self.membership = copy;
+    self.arena = arena;
+    for (size_t i = 0; i < copy->n_members; i++)
+        check_oom_status(table_put(&self.by_contact, copy->members[i]->contact, copy->members[i]));
+
+    update_map_tree(copy);
+    bootstrap_keep_slurm_steps(on_slurm_steps_ended);
+    steps_keep_warm(true);
+    schedule_check();
 }
 
-void membership_vouch(struct request *request, const char *contact)
+static void leave_membership(void)
 {
-    if (table_get(&self.by_contact, contact))
+    if (self.membership)
+        node_release();
+    free_membership();
+
+    update_map_tree(membership_or_empty());
+    bootstrap_keep_slurm_steps(NULL);
+    steps_keep_warm(false);
+    if (self.on_leave)
+        self.on_leave();
+}
+
+/* The step that held the other members has ended, as it does with its job. */
+static void on_slurm_steps_ended(void)
+{
+    const Wire__Member *leader = self.membership->members[0];
+    if (leader->outside_step && is_self(leader))
+        leave_membership();
+}
+
+static void reply_with(struct request *request, Wire__Membership *membership)
+{
+    request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, membership));
+}
+
+static void reply_and_leave(struct request *request, Wire__Membership *outcome)
+{
+    reply_with(request, outcome);
+    leave_membership();
+}
+
+void membership_describe(struct request *request)
+{
+    reply_with(request, membership_or_empty());
+}
+
+/* Checks with the leader */
+
+static void on_check_answered(void *unused, const Wire__Message *reply, const char *transport)
+{
+    bool has_failed = MESSAGE_IS(reply, FAILURE);
+    bool is_unanswered = has_failed && reply->failure->cause == WIRE__CAUSE__UNREACHABLE;
+    bool is_refused = has_failed && !is_unanswered;
+    /* While a launch runs, its steps decide how long a node may be silent. */
+    if (is_unanswered && !steps_are_serving())
+        self.unanswered_checks++;
+    else
+        self.unanswered_checks = 0;
+
+    if (is_refused || self.unanswered_checks >= MAX_UNANSWERED_CHECKS)
+        leave_membership();
+    else if (self.membership)
+        schedule_check();
+}
+
+static void check_with_leader(evutil_socket_t unused, short what, void *arg)
+{
+    if (!self.membership || is_self(self.membership->members[0]))
+        return;
+    upstream_send_direct(self.membership->members[0]->contact,
+                         LAUNCH_MESSAGE(IS_MEMBER, is_member, self.contact), CHECK_TIMEOUT_MS,
+                         on_check_answered, NULL);
+}
+
+static void schedule_check(void)
+{
+    int64_t interval_ms =
+        CHECK_INTERVAL_MS + (int64_t)self.membership->n_members * CHECK_INTERVAL_PER_MEMBER_MS;
+    if (!self.check_timer)
+        self.check_timer = timer_new(check_with_leader, NULL);
+    timer_start(self.check_timer, io_jitter_ms(interval_ms));
+}
+
+void membership_answer_check(struct request *request)
+{
+    if (table_get(&self.by_contact, request->message->launch->is_member))
         request_reply(request, BARE_MESSAGE(DONE, done));
     else
         request_fail(request, WIRE__CAUSE__REFUSED, "no such daemon is up");
 }
 
-static void reply_membership(void *request, Wire__Membership *membership)
+/* Changes */
+
+static bool is_order_for_self(const Wire__Broadcast *order)
 {
-    request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, membership));
+    if (order->n_targets == 0 || !is_self(order->targets[0]))
+        return false;
+    return !order->membership || order->membership->n_members > 0;
 }
 
-static void reply_and_leave(void *request, Wire__Membership *outcome)
+void membership_receive_broadcast(struct request *request)
 {
-    reply_membership(request, outcome);
-    set_membership(NULL);
-}
-
-void membership_take_broadcast(struct request *request, const Wire__Broadcast *order)
-{
-    if (!order->n_targets || !is_self(order->targets[0]) ||
-        (order->membership && !order->membership->n_members)) {
+    const Wire__Broadcast *order = request->message->launch->broadcast;
+    if (!is_order_for_self(order)) {
         request_fail(request, WIRE__CAUSE__REFUSED, "%s is not the daemon that was meant",
                      node.host);
         return;
     }
     if (order->membership)
         set_membership(order->membership);
-    broadcast_start(order, 1, order->membership ? reply_membership : reply_and_leave,
-                    request_defer(request));
+    broadcast_done *done = order->membership ? reply_with : reply_and_leave;
+    start_broadcast(order, 1, done, request_defer(request));
 }
 
-static void tell_others(Wire__Membership *news, void (*done)(void *, Wire__Membership *), void *arg)
+/* Sends the other members a new membership, or with NULL has them leave. */
+static void broadcast_to_others(Wire__Membership *update, broadcast_done *done,
+                                struct request *request)
 {
-    const Wire__Membership *membership = membership_get();
+    const Wire__Membership *membership = membership_or_empty();
+    Wire__Member **targets = xcalloc(membership->n_members, sizeof(Wire__Member *));
     Wire__Broadcast order = WIRE__BROADCAST__INIT;
-    order.targets = xcalloc(membership->n_members, sizeof(Wire__Member *));
     for (size_t i = 0; i < membership->n_members; i++)
         if (!is_self(membership->members[i]))
-            order.targets[order.n_targets++] = membership->members[i];
+            targets[order.n_targets++] = membership->members[i];
+    order.targets = targets;
     order.fanout = membership->fanout;
-    order.membership = news;
-    Wire__Member **targets = order.targets;
-    broadcast_start(&order, 0, done, arg);
+    order.membership = update;
+    start_broadcast(&order, 0, done, request);
     free(targets);
 }
 
-/* If the job ended right after rankenv down, Slurm would count a step that was left as cancelled.
- */
-static void await_step_end(evutil_socket_t unused, short what, void *arg)
+/* A `rankenv down` whose members have left, and which waits for their Slurm step to end. If the job
+ * ended first, Slurm would count that step as cancelled. */
+struct pending_shutdown {
+    struct request *request;
+    struct arena arena; /* holds the outcome */
+    Wire__Membership *outcome;
+    int64_t deadline_ms;
+    struct event *timer;
+};
+
+static void poll_slurm_steps(evutil_socket_t unused, short what, void *arg)
 {
-    struct farewell *farewell = arg;
-    if (bootstrap_holds_slurm_step() && io_now_ms() < farewell->deadline) {
-        event_base_once(node.base, -1, EV_TIMEOUT, await_step_end, farewell,
-                        &(struct timeval){.tv_usec = STEP_END_POLL_US});
+    struct pending_shutdown *pending = arg;
+    if (bootstrap_has_slurm_steps() && io_now_ms() < pending->deadline_ms) {
+        timer_start(pending->timer, SLURM_STEP_END_POLL_MS);
         return;
     }
-    reply_and_leave(farewell->request, farewell->outcome);
-    arena_release(&farewell->arena);
-    free(farewell);
+    reply_and_leave(pending->request, pending->outcome);
+    event_free(pending->timer);
+    arena_release(&pending->arena);
+    free(pending);
 }
 
-static void on_dismissed(void *request, Wire__Membership *outcome)
+static void on_shutdown_broadcast(struct request *request, Wire__Membership *outcome)
 {
-    struct farewell *farewell = xcalloc(1, sizeof *farewell);
-    farewell->request = request;
-    farewell->outcome = check_oom(frame_copy(&outcome->base, &farewell->arena));
-    farewell->deadline = io_now_ms() + STEP_END_TIMEOUT_MS;
-    await_step_end(-1, 0, farewell);
+    struct pending_shutdown *pending = xcalloc(1, sizeof *pending);
+    pending->request = request;
+    pending->outcome = check_oom(frame_copy(&outcome->base, &pending->arena));
+    pending->deadline_ms = io_now_ms() + SLURM_STEP_END_TIMEOUT_MS;
+    pending->timer = timer_new(poll_slurm_steps, pending);
+    poll_slurm_steps(-1, 0, pending);
 }
 
 void membership_shut_down(struct request *request)
 {
-    tell_others(NULL, on_dismissed, request_defer(request));
+    broadcast_to_others(NULL, on_shutdown_broadcast, request_defer(request));
 }
 
-static void drop(const Wire__Membership *outcome)
+static void remove_missing_members(const Wire__Membership *outcome)
 {
     Wire__Membership *membership = self.membership;
     for (size_t i = 0; i < outcome->n_missing; i++)
@@ -321,55 +386,63 @@ static void drop(const Wire__Membership *outcome)
     set_membership(membership);
 }
 
-/* Each round that drops somebody is followed by one that tells the rest. */
-static void on_mustered(void *request, Wire__Membership *outcome)
+/* Each round that loses a member is followed by one that tells the rest. */
+static void on_join_broadcast(struct request *request, Wire__Membership *outcome)
 {
-    size_t before = membership_get()->n_members;
-    if (self.membership && outcome->n_missing)
-        drop(outcome);
-    if (membership_get()->n_members < before)
-        tell_others(self.membership, on_mustered, request);
+    size_t count_before = membership_or_empty()->n_members;
+    if (self.membership && outcome->n_missing > 0)
+        remove_missing_members(outcome);
+    if (membership_or_empty()->n_members < count_before)
+        broadcast_to_others(self.membership, on_join_broadcast, request);
     else
-        reply_membership(request, membership_get());
+        membership_describe(request);
 }
 
-static int found(const Wire__Membership *new_members, Wire__Member *leader, struct error *error)
+/* Sets the membership to `base` with the new members at its end, and tells them all. */
+static void add_members(struct request *request, const Wire__Membership *base,
+                        const Wire__Membership *join)
 {
-    if (access_listen(new_members->access, 0, self.contact, error) < 0)
-        return -1;
-    leader->host = node.host;
-    leader->contact = self.contact;
-    leader->outside_step = new_members->by_srun;
-    return 0;
+    Wire__Member **members = xcalloc(base->n_members + join->n_members, sizeof(Wire__Member *));
+    Wire__Membership next = *base;
+    for (size_t i = 0; i < base->n_members; i++)
+        members[i] = base->members[i];
+    for (size_t i = 0; i < join->n_members; i++)
+        members[next.n_members++] = join->members[i];
+    next.members = members;
+    if (join->fanout)
+        next.fanout = join->fanout;
+    set_membership(&next);
+    free(members);
+    broadcast_to_others(self.membership, on_join_broadcast, request_defer(request));
 }
 
-void membership_join(struct request *request, const Wire__Membership *new_members)
+static void become_leader(struct request *request, const Wire__Membership *join)
 {
     struct error error;
-    Wire__Member leader = WIRE__MEMBER__INIT;
-    if (!self.membership && !new_members->access) {
-        reply_membership(request, membership_get());
-        return;
-    }
-    if (!self.membership && found(new_members, &leader, &error) < 0) {
+    if (bootstrap_listen(join->access, self.contact, &error) < 0) {
         request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
-    Wire__Membership next = *membership_get();
-    Wire__Member **members =
-        xcalloc(next.n_members + 1 + new_members->n_members, sizeof(Wire__Member *));
-    for (size_t i = 0; i < next.n_members; i++)
-        members[i] = next.members[i];
-    if (!self.membership) {
-        members[next.n_members++] = &leader;
-        next.heritage = new_members->heritage;
-    }
-    for (size_t i = 0; i < new_members->n_members; i++)
-        members[next.n_members++] = new_members->members[i];
-    next.members = members;
-    if (new_members->fanout)
-        next.fanout = new_members->fanout;
-    set_membership(&next);
-    free(members);
-    tell_others(self.membership, on_mustered, request_defer(request));
+    Wire__Member leader = WIRE__MEMBER__INIT;
+    leader.host = node.host;
+    leader.contact = self.contact;
+    leader.outside_step = join->by_srun;
+    Wire__Member *members[] = {&leader};
+
+    Wire__Membership alone = WIRE__MEMBERSHIP__INIT;
+    alone.members = members;
+    alone.n_members = 1;
+    alone.heritage = join->heritage;
+    add_members(request, &alone, join);
+}
+
+void membership_join(struct request *request)
+{
+    const Wire__Membership *join = request->message->launch->join;
+    if (self.membership)
+        add_members(request, self.membership, join);
+    else if (join->access)
+        become_leader(request, join);
+    else
+        membership_describe(request);
 }

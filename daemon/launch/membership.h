@@ -1,21 +1,23 @@
-/* The daemons that rankenv up keeps running, as this one knows them. While it is one of them it
- * stays, keeps steps warm, and takes maps by way of the others. */
+/* The daemons that `rankenv up` keeps running, as this one knows them.
+ *
+ * The first member is the leader, on the node where `up` ran, and every change is broadcast to all.
+ * While this daemon is a member it doesn't end when idle, keeps a step ready, and gets maps by way
+ * of the other members. */
 #pragma once
 
 #include "daemon/core/connection.h"
 
+/* Returns whether this daemon is a member. */
 bool membership_is_up(void);
-/* Empty while none are up. */
-Wire__Membership *membership_get(void);
 
-/* For a daemon that was started to be a member: its contact, and what to do once it no longer is.
- */
-void membership_await(const char *contact, void (*dismissed)(void));
+/* For a daemon that was started to be a member. `contact`, which is copied, is what the others will
+ * know it by. `on_leave` is called when it is a member no longer. */
+void membership_prepare(const char *contact, void (*on_leave)(void));
 
-/* The step that held the other members has ended, as it does with its job. */
-void membership_lose_slurm_step(void);
-
-void membership_join(struct request *request, const Wire__Membership *new_members);
+/* Each of these answers one request of launch.proto, at once or later. The first three are for
+ * clients, and the others for daemons. */
+void membership_describe(struct request *request);
+void membership_join(struct request *request);
 void membership_shut_down(struct request *request);
-void membership_take_broadcast(struct request *request, const Wire__Broadcast *order);
-void membership_vouch(struct request *request, const char *contact);
+void membership_receive_broadcast(struct request *request);
+void membership_answer_check(struct request *request);

@@ -1,4 +1,5 @@
-/* The step's side is no bufferevent, because libevent reads those 4 KiB at a time. */
+/* The step's side is a plain socket and no bufferevent, because libevent reads those only 4 KiB at
+ * a time. */
 #include "daemon/launch/proxy.h"
 
 #include <errno.h>
@@ -13,20 +14,22 @@
 #include "proto/wire/launch_control.h"
 
 enum {
-    BACKLOG = 128 * 1024,
-    /* The step that dials gives up sooner, unless it was told to be very patient. */
+    /* How much may wait in each direction. */
+    MAX_BUFFERED_BYTES = 128 * 1024,
+    /* The step that dials gives up sooner, unless it was given a very long timeout. */
     DIAL_TIMEOUT_MS = 60000,
 };
 
 struct proxy {
-    int fd;
+    int fd; /* the step's socket, which the two events are for */
     struct event *readable;
     struct event *writable;
     struct bufferevent *stream;
     bool stream_ended;
 };
 
-static void end(struct proxy *proxy)
+/* What the step has sent still goes out, if the stream is alive. */
+static void close_proxy(struct proxy *proxy)
 {
     event_free(proxy->readable);
     event_free(proxy->writable);
@@ -41,37 +44,41 @@ static void end(struct proxy *proxy)
     free(proxy);
 }
 
-static void feed_step(evutil_socket_t unused, short what, void *arg)
+static void write_to_step(evutil_socket_t unused, short what, void *arg)
 {
     struct proxy *proxy = arg;
     struct evbuffer *waiting = bufferevent_get_input(proxy->stream);
-    /* If the step has gone, that shows when its last words have been read. */
-    if (evbuffer_get_length(waiting) && evbuffer_write(waiting, proxy->fd) < 0 && errno != EAGAIN)
-        evbuffer_drain(waiting, evbuffer_get_length(waiting));
-    if (evbuffer_get_length(waiting))
+    if (evbuffer_get_length(waiting) > 0) {
+        int written = evbuffer_write(waiting, proxy->fd);
+        /* The step has gone. The proxy stays until it has read all that the step sent. */
+        if (written < 0 && errno != EAGAIN)
+            evbuffer_drain(waiting, evbuffer_get_length(waiting));
+    }
+    if (evbuffer_get_length(waiting) > 0)
         event_add(proxy->writable, NULL);
     else if (proxy->stream_ended)
-        end(proxy);
+        close_proxy(proxy);
 }
 
-static void read_step(evutil_socket_t unused, short what, void *arg)
+static void read_from_step(evutil_socket_t unused, short what, void *arg)
 {
     struct proxy *proxy = arg;
-    char chunk[BACKLOG];
+    char chunk[MAX_BUFFERED_BYTES];
     ssize_t got = read(proxy->fd, chunk, sizeof chunk);
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
-        end(proxy);
+    bool has_failed = got < 0 && errno != EAGAIN && errno != EINTR;
+    if (got == 0 || has_failed) {
+        close_proxy(proxy);
         return;
     }
     if (got > 0)
         check_oom_status(bufferevent_write(proxy->stream, chunk, (size_t)got));
-    if (evbuffer_get_length(bufferevent_get_output(proxy->stream)) >= BACKLOG)
+    if (evbuffer_get_length(bufferevent_get_output(proxy->stream)) >= MAX_BUFFERED_BYTES)
         event_del(proxy->readable);
 }
 
 static void on_stream_read(struct bufferevent *stream, void *proxy)
 {
-    feed_step(-1, 0, proxy);
+    write_to_step(-1, 0, proxy);
 }
 
 static void on_stream_written(struct bufferevent *stream, void *arg)
@@ -87,7 +94,8 @@ static void on_stream_event(struct bufferevent *stream, short what, void *arg)
     proxy->stream_ended = true;
     event_del(proxy->readable);
     event_add(proxy->writable, NULL);
-    /* Not now: a failed write may be reported from within read_step. */
+    /* A failed write may be reported from within read_from_step, so the proxy can't be freed
+     * here. write_to_step does that. */
     event_active(proxy->writable, EV_WRITE, 0);
 }
 
@@ -97,17 +105,18 @@ void proxy_join(int fd, struct bufferevent *stream)
     *proxy = (struct proxy){.fd = fd, .stream = stream};
     packet_tune_malloc();
     evutil_make_socket_nonblocking(fd);
-    proxy->readable = check_oom(event_new(node.base, fd, EV_READ | EV_PERSIST, read_step, proxy));
-    proxy->writable = check_oom(event_new(node.base, fd, EV_WRITE, feed_step, proxy));
+    proxy->readable =
+        check_oom(event_new(node.base, fd, EV_READ | EV_PERSIST, read_from_step, proxy));
+    proxy->writable = check_oom(event_new(node.base, fd, EV_WRITE, write_to_step, proxy));
     bufferevent_setcb(stream, on_stream_read, on_stream_written, on_stream_event, proxy);
     bufferevent_set_timeouts(stream, NULL, NULL);
-    bufferevent_setwatermark(stream, EV_READ, 0, BACKLOG);
-    bufferevent_setwatermark(stream, EV_WRITE, BACKLOG / 2, 0);
-    bufferevent_set_max_single_read(stream, BACKLOG);
-    bufferevent_set_max_single_write(stream, BACKLOG);
+    bufferevent_setwatermark(stream, EV_READ, 0, MAX_BUFFERED_BYTES);
+    bufferevent_setwatermark(stream, EV_WRITE, MAX_BUFFERED_BYTES / 2, 0);
+    bufferevent_set_max_single_read(stream, MAX_BUFFERED_BYTES);
+    bufferevent_set_max_single_write(stream, MAX_BUFFERED_BYTES);
     bufferevent_enable(stream, EV_READ | EV_WRITE);
     event_add(proxy->readable, NULL);
-    feed_step(-1, 0, proxy);
+    write_to_step(-1, 0, proxy);
 }
 
 void proxy_refuse(struct bufferevent *stream, const char *cause)
@@ -143,7 +152,7 @@ void proxy_dial(int fd, const char *contact)
         refuse_step(fd, error.text);
         return;
     }
-    int *kept = xcalloc(1, sizeof *kept);
-    *kept = fd;
-    link_dial(&parsed, DIAL_TIMEOUT_MS, on_dialled, kept);
+    int *fd_copy = xcalloc(1, sizeof *fd_copy);
+    *fd_copy = fd;
+    link_dial(&parsed, DIAL_TIMEOUT_MS, on_dialled, fd_copy);
 }

@@ -1,6 +1,7 @@
+/* The daemon has a control socket to each step, and ends a step by closing that. The process that
+ * it starts and reaps is the step's supervisor. */
 #include "daemon/launch/steps.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 #include <sys/socket.h>
@@ -9,205 +10,260 @@
 
 #include "daemon/core/child.h"
 #include "daemon/core/node.h"
+#include "daemon/core/worker.h"
 #include "daemon/launch/proxy.h"
 #include "proto/step/control_socket.h"
 #include "proto/step/session_folder.h"
-#include "proto/util/io.h"
 #include "proto/util/program.h"
 
 enum {
-    MAX_FREE = 3,
-    /* The next spare waits, so that it doesn't slow the launch that took the last. */
-    REFILL_AFTER_MS = 300,
-    PARTING_MS = 1500,
+    MAX_FREE_STEPS = 3,
+    /* The next spare step waits, so that it doesn't slow the launch that took the last. */
+    REFILL_DELAY_MS = 300,
+    END_GRACE_MS = 1500,
+    /* For a step that is killed together with its supervisor, and may die last. */
+    CLEANUP_DELAY_SECONDS = 1,
 };
 
-struct step {
-    TAILQ_ENTRY(step) order;
+enum step_state {
+    STEP_IS_FREE,
+    STEP_IS_SERVING,
+    STEP_IS_ENDING, /* steps_end_all waits for it to close its control socket */
+    STEP_STATE_COUNT,
+};
+
+struct pooled_step {
+    TAILQ_ENTRY(pooled_step) queue;
     int control_socket;
     struct event *readable;
-    bool serving;
+    enum step_state state;
 };
 
 static struct {
-    TAILQ_HEAD(step_list, step) all; /* those that served lately come first */
-    size_t serving;
-    size_t free;
-    bool warm;
-    struct event *refill;
-    void (*idle)(void);
-} pool = {.all = TAILQ_HEAD_INITIALIZER(pool.all)};
+    TAILQ_HEAD(step_list, pooled_step) steps; /* those that served lately come first */
+    size_t counts[STEP_STATE_COUNT];
+    bool is_warm;
+    struct event *refill_timer;
+    void (*on_idle)(void);
+    struct event *end_timer;
+    void (*on_all_ended)(void);
+} pool = {.steps = TAILQ_HEAD_INITIALIZER(pool.steps)};
 
-static void set_serving(struct step *step, bool serving)
+/* Session folders may be large, or on a slow file system. */
+static struct worker folder_worker = WORKER_INIT;
+
+static void set_state(struct pooled_step *step, enum step_state state)
 {
-    if (step->serving == serving)
-        return;
-    step->serving = serving;
-    if (serving) {
-        pool.serving++;
-        pool.free--;
+    if (state == STEP_IS_SERVING)
         node_hold();
-    } else {
-        pool.serving--;
-        pool.free++;
+    if (step->state == STEP_IS_SERVING)
         node_release();
-    }
+    pool.counts[step->state]--;
+    pool.counts[state]++;
+    step->state = state;
 }
 
-static void retire(struct step *step)
+/* This ends the step, if it still runs. */
+static void remove_step(struct pooled_step *step)
 {
-    set_serving(step, false);
-    pool.free--;
-    TAILQ_REMOVE(&pool.all, step, order);
+    set_state(step, STEP_IS_FREE);
+    pool.counts[STEP_IS_FREE]--;
+    TAILQ_REMOVE(&pool.steps, step, queue);
     event_free(step->readable);
     close(step->control_socket);
     free(step);
 }
 
-static void trim(void)
+/* Removes steps of this state, those that served longest ago first, until only `keep` are left. */
+static void trim_pool(enum step_state state, size_t keep)
 {
-    struct step *step = TAILQ_LAST(&pool.all, step_list);
-    while (step && pool.free > (pool.warm ? MAX_FREE : 0)) {
-        struct step *earlier = TAILQ_PREV(step, step_list, order);
-        if (!step->serving)
-            retire(step);
-        step = earlier;
+    struct pooled_step *step = TAILQ_LAST(&pool.steps, step_list);
+    while (step && pool.counts[state] > keep) {
+        struct pooled_step *previous = TAILQ_PREV(step, step_list, queue);
+        if (step->state == state)
+            remove_step(step);
+        step = previous;
     }
 }
 
-static void on_refill(evutil_socket_t unused, short what, void *arg)
+static void trim_free_steps(void)
 {
-    if (pool.warm)
+    trim_pool(STEP_IS_FREE, pool.is_warm ? MAX_FREE_STEPS : 0);
+}
+
+static void on_refill_timer(evutil_socket_t unused, short what, void *arg)
+{
+    if (pool.is_warm)
         steps_prepare();
 }
 
-static void refill_soon(void)
+static void schedule_refill(void)
 {
-    if (!pool.refill)
-        pool.refill = timer_new(on_refill, NULL);
-    if (pool.warm && !pool.free && !evtimer_pending(pool.refill, NULL))
-        timer_start(pool.refill, REFILL_AFTER_MS);
+    if (!pool.is_warm || pool.counts[STEP_IS_FREE] > 0)
+        return;
+    if (!pool.refill_timer)
+        pool.refill_timer = timer_new(on_refill_timer, NULL);
+    if (!evtimer_pending(pool.refill_timer, NULL))
+        timer_start(pool.refill_timer, REFILL_DELAY_MS);
 }
 
-static void on_control_socket(evutil_socket_t control_socket, short what, void *arg)
+/* `previous_state` is that of a step that has just ended or become free. */
+static void after_step_stopped(enum step_state previous_state)
 {
-    struct step *step = arg;
+    if (previous_state == STEP_IS_ENDING && pool.counts[STEP_IS_ENDING] == 0)
+        timer_start(pool.end_timer, 0);
+    /* A spare step that dies unused isn't replaced, since the next would only do the same. */
+    if (previous_state != STEP_IS_SERVING)
+        return;
+    schedule_refill();
+    if (!steps_are_serving() && pool.on_idle)
+        pool.on_idle();
+}
+
+static void on_control_socket_readable(evutil_socket_t control_socket, short what, void *arg)
+{
+    struct pooled_step *step = arg;
+    enum step_state state = step->state;
     struct control_socket_note note;
     int got = control_socket_receive(control_socket, &note);
-    if (got > 0 && note.kind == CONTROL_SOCKET_DIAL && note.stream >= 0)
-        proxy_dial(note.stream, note.contact);
-    if (got == 0 || (got > 0 && note.kind != CONTROL_SOCKET_FREE))
+    if (got == 0)
         return;
-
-    bool has_served = step->serving;
     if (got < 0) {
-        retire(step);
-    } else {
-        set_serving(step, false);
-        TAILQ_REMOVE(&pool.all, step, order);
-        TAILQ_INSERT_HEAD(&pool.all, step, order);
-        trim();
+        remove_step(step);
+        after_step_stopped(state);
+    } else if (state == STEP_IS_ENDING) {
+        if (note.stream >= 0)
+            close(note.stream);
+    } else if (note.kind == CONTROL_SOCKET_DIAL && note.stream >= 0) {
+        proxy_dial(note.stream, note.contact);
+    } else if (note.kind == CONTROL_SOCKET_FREE) {
+        set_state(step, STEP_IS_FREE);
+        TAILQ_REMOVE(&pool.steps, step, queue);
+        TAILQ_INSERT_HEAD(&pool.steps, step, queue);
+        trim_free_steps();
+        after_step_stopped(state);
     }
-    /* A spare that dies unused would only do so again. */
-    if (has_served)
-        refill_soon();
-    if (has_served && !pool.serving && pool.idle)
-        pool.idle();
 }
 
-static void remove_folders(evutil_socket_t unused, short what, void *arg)
+static void remove_folders_on_worker(void *unused)
 {
     session_folder_remove_abandoned();
 }
 
-/* A step removes its folder, or else its keeper does. If both were killed, the step may die last.
- */
-static void on_keeper_ended(void *unused, int status)
+static void release_daemon(void *unused)
 {
-    if (WIFSIGNALED(status))
-        event_base_once(node.base, -1, EV_TIMEOUT, remove_folders, NULL,
-                        &(struct timeval){.tv_sec = 1});
+    node_release();
 }
 
-static struct step *start(struct error *error)
+static void on_cleanup_timer(evutil_socket_t unused, short what, void *arg)
+{
+    node_hold();
+    worker_submit(&folder_worker, remove_folders_on_worker, release_daemon, NULL);
+}
+
+/* A step removes its session folder, or else its supervisor does. Both may have been killed. */
+static void on_supervisor_end(void *unused, int status)
+{
+    if (WIFSIGNALED(status))
+        event_base_once(node.base, -1, EV_TIMEOUT, on_cleanup_timer, NULL,
+                        &(struct timeval){.tv_sec = CLEANUP_DELAY_SECONDS});
+}
+
+static struct pooled_step *start_step(struct error *error)
 {
     pid_t pid;
     int control_socket = control_socket_start_step(environ, &pid, error);
     if (control_socket < 0)
         return NULL;
-    child_adopt(pid, on_keeper_ended, NULL);
-    struct step *step = xcalloc(1, sizeof *step);
+    child_adopt(pid, on_supervisor_end, NULL);
+
+    struct pooled_step *step = xcalloc(1, sizeof *step);
     step->control_socket = control_socket;
-    step->readable = check_oom(
-        event_new(node.base, control_socket, EV_READ | EV_PERSIST, on_control_socket, step));
+    step->readable = check_oom(event_new(node.base, control_socket, EV_READ | EV_PERSIST,
+                                         on_control_socket_readable, step));
     event_add(step->readable, NULL);
-    TAILQ_INSERT_TAIL(&pool.all, step, order);
-    pool.free++;
+    step->state = STEP_IS_FREE;
+    pool.counts[STEP_IS_FREE]++;
+    TAILQ_INSERT_TAIL(&pool.steps, step, queue);
     return step;
 }
 
 void steps_prepare(void)
 {
-    struct error met_again_at_launch;
-    if (!pool.free)
-        start(&met_again_at_launch);
+    struct error ignored; /* a launch will meet it again, and report it */
+    if (pool.counts[STEP_IS_FREE] == 0)
+        start_step(&ignored);
 }
 
-static bool hand_over(struct step *step, int stream)
+/* Returns false if the step isn't free, or has died. */
+static bool try_to_serve(struct pooled_step *step, int stream)
 {
-    if (step->serving ||
-        control_socket_send(step->control_socket, CONTROL_SOCKET_SERVE, stream, NULL) < 0)
+    if (step->state != STEP_IS_FREE)
         return false;
-    set_serving(step, true);
-    refill_soon();
+    if (control_socket_send(step->control_socket, CONTROL_SOCKET_SERVE, stream, NULL) < 0)
+        return false;
+    set_state(step, STEP_IS_SERVING);
+    schedule_refill();
     return true;
 }
 
 int steps_serve(int stream, struct error *error)
 {
-    struct step *step;
-    TAILQ_FOREACH(step, &pool.all, order)
+    struct pooled_step *step;
+    TAILQ_FOREACH(step, &pool.steps, queue)
     {
-        if (hand_over(step, stream))
+        if (try_to_serve(step, stream))
             return 0;
     }
-    if (!(step = start(error)))
+    step = start_step(error);
+    if (!step)
         return -1;
-    return hand_over(step, stream) ? 0 : error_set(error, "rankenv-step ended as it started");
+    if (!try_to_serve(step, stream))
+        return error_set(error, "rankenv-step ended as it started");
+    return 0;
 }
 
 void steps_keep_warm(bool warm)
 {
-    pool.warm = warm;
-    trim();
-    refill_soon();
+    pool.is_warm = warm;
+    trim_free_steps();
+    schedule_refill();
 }
 
 bool steps_are_serving(void)
 {
-    return pool.serving > 0;
+    return pool.counts[STEP_IS_SERVING] > 0;
 }
 
-void steps_when_idle(void (*idle)(void))
+void steps_when_idle(void (*on_idle)(void))
 {
-    pool.idle = idle;
+    pool.on_idle = on_idle;
 }
 
-void steps_end_all(void)
+static void finish_ending(void *unused)
 {
-    struct step *step;
-    TAILQ_FOREACH(step, &pool.all, order)
+    node_release();
+    pool.on_all_ended();
+}
+
+/* The steps have ended, or their time is up. */
+static void on_end_timer(evutil_socket_t unused, short what, void *arg)
+{
+    trim_pool(STEP_IS_ENDING, 0);
+    worker_submit(&folder_worker, remove_folders_on_worker, finish_ending, NULL);
+}
+
+void steps_end_all(void (*on_done)(void))
+{
+    node_hold();
+    pool.on_all_ended = on_done;
+    struct pooled_step *step;
+    TAILQ_FOREACH(step, &pool.steps, queue)
     {
         shutdown(step->control_socket, SHUT_WR);
+        set_state(step, STEP_IS_ENDING);
     }
-    int64_t deadline = io_now_ms() + PARTING_MS;
-    step = TAILQ_FIRST(&pool.all);
-    for (struct step *next; step; step = next) {
-        next = TAILQ_NEXT(step, order);
-        int64_t left = deadline - io_now_ms();
-        struct pollfd closed = {.fd = step->control_socket};
-        TEMP_FAILURE_RETRY(poll(&closed, 1, left > 0 ? (int)left : 0));
-        retire(step);
-    }
-    session_folder_remove_abandoned();
+    if (!pool.end_timer)
+        pool.end_timer = timer_new(on_end_timer, NULL);
+    timer_start(pool.end_timer, pool.counts[STEP_IS_ENDING] > 0 ? END_GRACE_MS : 0);
 }

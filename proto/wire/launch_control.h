@@ -1,9 +1,10 @@
-/* A short way to write what launch, up and down ask of a daemon. */
+/* Short ways to write and read the messages of launch.proto, which travel inside a wire.Message. */
 #pragma once
 
 #include "proto/wire/message.h"
 
-/* LAUNCH_MESSAGE(BOOT, boot, &boot) is a pointer to a Wire__Message, good until the block ends. */
+/* LAUNCH_MESSAGE(BOOTSTRAP, bootstrap, &order) is a pointer to a Wire__Message, which is valid
+ * until the end of the block. */
 #define LAUNCH_MESSAGE(KIND, field, body)                                                          \
     MESSAGE(LAUNCH, launch,                                                                        \
             (&(Wire__LaunchControl){                                                               \
@@ -11,11 +12,12 @@
                 .body_case = WIRE__LAUNCH_CONTROL__BODY_##KIND,                                    \
                 .field = (body)}))
 
-/* NULL if the message holds none. */
+/* Returns the membership, which is part of the message, or NULL if it holds none. */
 static inline Wire__Membership *launch_membership_in(const Wire__Message *message)
 {
-    return MESSAGE_IS(message, LAUNCH) &&
-                   message->launch->body_case == WIRE__LAUNCH_CONTROL__BODY_MEMBERSHIP
-               ? message->launch->membership
-               : NULL;
+    if (!MESSAGE_IS(message, LAUNCH))
+        return NULL;
+    if (message->launch->body_case != WIRE__LAUNCH_CONTROL__BODY_MEMBERSHIP)
+        return NULL;
+    return message->launch->membership;
 }
