@@ -1,3 +1,5 @@
+/* Names are resolved by running getent, because a static program can't load the modules of the name
+ * service. */
 #include "proto/hosts/addresses.h"
 
 #include <arpa/inet.h>
@@ -10,11 +12,14 @@
 #include "proto/util/capture.h"
 #include "proto/util/text.h"
 
+#define BLANKS " \t\n"
+
 enum {
     MAX_GETENT_BYTES = 64 * 1024,
     /* The hostname only puts the addresses in order, so a slow name service isn't waited for. */
     HOSTNAME_LOOKUP_MS = 1000,
-    DISCARD_PORT = 9,
+    DISCARD_PORT = 9,        /* any would do, as nothing is sent to it */
+    MAPPED_IPV4_OFFSET = 12, /* within an IPv6 address */
 };
 
 socklen_t address_parse(const char *address, uint16_t port, struct sockaddr_storage *parsed)
@@ -34,15 +39,18 @@ socklen_t address_parse(const char *address, uint16_t port, struct sockaddr_stor
 
 bool address_format(const struct sockaddr *parsed, char address[ADDRESS_SIZE])
 {
-    if (parsed && parsed->sa_family == AF_INET) {
+    if (!parsed)
+        return false;
+    if (parsed->sa_family == AF_INET) {
         const struct sockaddr_in *v4 = (const void *)parsed;
         return inet_ntop(AF_INET, &v4->sin_addr, address, ADDRESS_SIZE);
     }
-    if (!parsed || parsed->sa_family != AF_INET6)
+    if (parsed->sa_family != AF_INET6)
         return false;
     const struct sockaddr_in6 *v6 = (const void *)parsed;
     if (IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr))
-        return inet_ntop(AF_INET, &v6->sin6_addr.s6_addr[12], address, ADDRESS_SIZE);
+        return inet_ntop(AF_INET, &v6->sin6_addr.s6_addr[MAPPED_IPV4_OFFSET], address,
+                         ADDRESS_SIZE);
     return inet_ntop(AF_INET6, &v6->sin6_addr, address, ADDRESS_SIZE);
 }
 
@@ -65,24 +73,34 @@ static void add_address(struct addresses *addresses, const char *address)
         text_copy(addresses->items[addresses->count++], ADDRESS_SIZE, address);
 }
 
+/* Adds the word as inet_ntop spells it, if it is an address. */
+static void add_word(struct addresses *addresses, const char *word, size_t length)
+{
+    char address[ADDRESS_SIZE];
+    struct sockaddr_storage parsed;
+    if (length >= sizeof address)
+        return;
+    snprintf(address, sizeof address, "%.*s", (int)length, word);
+    if (!address_parse(address, 0, &parsed))
+        return;
+    if (address_format((struct sockaddr *)&parsed, address))
+        add_address(addresses, address);
+}
+
 void addresses_add_words(struct addresses *addresses, const char *text)
 {
     while (*text) {
-        char word[ADDRESS_SIZE];
-        struct sockaddr_storage parsed;
-        size_t length = strcspn(text, " \t\n");
-        snprintf(word, sizeof word, "%.*s", (int)length, text);
-        if (length < sizeof word && address_parse(word, 0, &parsed) &&
-            address_format((struct sockaddr *)&parsed, word))
-            add_address(addresses, word);
-        text += length + (text[length] != '\0');
+        size_t length = strcspn(text, BLANKS);
+        add_word(addresses, text, length);
+        text += length;
+        text += strspn(text, BLANKS);
     }
 }
 
-void addresses_add_resolved(struct addresses *addresses, const char *name, int64_t limit_ms)
+void addresses_add_resolved(struct addresses *addresses, const char *name, int64_t timeout_ms)
 {
     struct buffer lines = {.cap = MAX_GETENT_BYTES};
-    capture_output((char *[]){"getent", "--", "ahosts", (char *)name, NULL}, limit_ms, &lines);
+    capture_output((char *[]){"getent", "--", "ahosts", (char *)name, NULL}, timeout_ms, &lines);
     addresses_add_words(addresses, buffer_text(&lines));
     buffer_release(&lines);
 }
@@ -129,12 +147,15 @@ void addresses_by_preference(struct addresses *addresses)
         add_address(addresses, "127.0.0.1");
 }
 
-/* To connect a UDP socket sends nothing, but makes the kernel choose a route. */
-static bool find_source(const char *address, char source[ADDRESS_SIZE])
+/* Gives the address from which this node would send. Connecting a UDP socket sends nothing, but
+ * makes the kernel choose a route. */
+static bool find_source_address(const char *address, char source[ADDRESS_SIZE])
 {
     struct sockaddr_storage parsed;
     socklen_t size = address_parse(address, DISCARD_PORT, &parsed);
-    int fd = size ? socket(parsed.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+    if (size == 0)
+        return false;
+    int fd = socket(parsed.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return false;
     bool routed = connect(fd, (struct sockaddr *)&parsed, size) == 0 &&
@@ -157,12 +178,15 @@ void address_find_interface(const char *address, char name[IF_NAMESIZE])
     char source[ADDRESS_SIZE];
     struct ifaddrs *interfaces;
     *name = '\0';
-    if (!find_source(address, source) || getifaddrs(&interfaces) < 0)
+    if (!find_source_address(address, source))
+        return;
+    if (getifaddrs(&interfaces) < 0)
         return;
     for (const struct ifaddrs *each = interfaces; each && !*name; each = each->ifa_next) {
         char own[ADDRESS_SIZE];
-        if (address_format(each->ifa_addr, own) && strcmp(own, source) == 0 &&
-            is_first_address(interfaces, each))
+        if (!address_format(each->ifa_addr, own) || strcmp(own, source) != 0)
+            continue;
+        if (is_first_address(interfaces, each))
             text_copy(name, IF_NAMESIZE, each->ifa_name);
     }
     freeifaddrs(interfaces);

@@ -1,3 +1,5 @@
+/* For ssh's aliases we read its configuration ourselves, because ssh -G answers for only one name
+ * at a time and can't list them. */
 #include "proto/hosts/node_names.h"
 
 #include <dirent.h>
@@ -14,34 +16,38 @@
 #include "proto/util/table.h"
 #include "proto/util/text.h"
 
+/* ssh's aliases */
+
 /* No host name has a quote or an equals sign, so they can count as blanks. */
-#define SEPARATORS " \t\r\n\"="
+#define SSH_SEPARATORS " \t\r\n\"="
 
 enum {
-    MAX_FILES = 1024, /* ends an Include that leads back to itself */
-    MAX_DEPTH = 16,   /* as in ssh */
+    MAX_SSH_FILES = 1024,   /* ends an Include that leads back to itself */
+    MAX_INCLUDE_DEPTH = 16, /* as in ssh */
 };
 
-struct search {
+struct alias_search {
     const char *home;
     const char *names;
     struct buffer *aliases;
     char folder[PATH_MAX]; /* where a relative Include starts */
-    struct table settled;  /* the aliases that have had a HostName, of which the first counts */
+    struct table decided;  /* the aliases that have had a HostName; only the first counts */
     struct arena arena;
-    int files;
+    int files_read;
     int depth;
 };
 
-static void read_file(struct search *search, const char *path);
+static void read_ssh_config(struct alias_search *search, const char *path);
 
+/* Returns NULL at the end of the line, or at a comment. */
 static char *next_word(char **rest)
 {
-    char *word = strtok_r(NULL, SEPARATORS, rest);
+    char *word = strtok_r(NULL, SSH_SEPARATORS, rest);
     return word && *word != '#' ? word : NULL;
 }
 
-static bool leads_here(const struct search *search, const char *alias, const char *host_name)
+static bool alias_leads_here(const struct alias_search *search, const char *alias,
+                             const char *host_name)
 {
     char target[HOSTS_MAX_NAME_LENGTH + 1];
     const char *token = strstr(host_name, "%h");
@@ -53,28 +59,28 @@ static bool leads_here(const struct search *search, const char *alias, const cha
     if (hosts_name_is_valid(target))
         return hosts_match_any(target, search->names);
 
-    /* An IPv6 address is no host expression. The list starts with the hostname, so never with it.
-     */
+    /* An IPv6 address is no host expression, so it is looked for as a word. A space always comes
+     * before it, since the list starts with the hostname. */
     char word[sizeof target + 2];
     snprintf(word, sizeof word, " %s ", target);
-    return strcasestr(search->names, word);
+    return strcasestr(search->names, word) != NULL;
 }
 
 /* `patterns` is what followed "Host", and is cut up. */
-static void take_host_name(struct search *search, char *patterns, const char *host_name)
+static void add_aliases_of_block(struct alias_search *search, char *patterns, const char *host_name)
 {
-    for (char *alias; (alias = next_word(&patterns));) {
-        if (!hosts_name_is_valid(alias) || table_get(&search->settled, alias))
+    for (char *alias = next_word(&patterns); alias; alias = next_word(&patterns)) {
+        if (!hosts_name_is_valid(alias) || table_get(&search->decided, alias))
             continue;
-        search->aliases->failed |= table_put(&search->settled, alias, alias) < 0;
-        if (leads_here(search, alias, host_name))
+        if (table_put(&search->decided, alias, alias) < 0)
+            search->aliases->failed = true;
+        if (alias_leads_here(search, alias, host_name))
             buffer_format(search->aliases, "%s ", alias);
     }
 }
 
-/* Not by glob(), which a static program can't have. So only the file's name may be a pattern. */
-// NOLINTNEXTLINE(misc-no-recursion)
-static void include_files(struct search *search, const char *pattern)
+/* A static program can't use glob(), so only the last part of the path may be a pattern. */
+static void include_files(struct alias_search *search, const char *pattern)
 {
     struct buffer path = {0};
     if (search->home && text_after(pattern, "~/"))
@@ -83,28 +89,29 @@ static void include_files(struct search *search, const char *pattern)
         buffer_add_text(&path, pattern);
     else
         buffer_format(&path, "%s/%s", search->folder, pattern);
-    buffer_truncate(&path, (size_t)(text_basename(buffer_text(&path)) - buffer_text(&path)));
+    size_t folder_length = (size_t)(text_basename(buffer_text(&path)) - buffer_text(&path));
+    buffer_truncate(&path, folder_length);
 
-    size_t folder_length = path.size;
     struct dirent **entries = NULL;
     int count = scandir(buffer_text(&path), &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
         buffer_truncate(&path, folder_length);
-        if (fnmatch(text_basename(pattern), entries[i]->d_name, FNM_PERIOD) == 0 &&
-            buffer_add_text(&path, entries[i]->d_name) == 0)
-            read_file(search, path.data);
+        buffer_add_text(&path, entries[i]->d_name);
+        if (!path.failed && fnmatch(text_basename(pattern), entries[i]->d_name, FNM_PERIOD) == 0)
+            read_ssh_config(search, path.data);
         free(entries[i]);
     }
     free(entries);
-    search->aliases->failed |= path.failed;
+    if (path.failed)
+        search->aliases->failed = true;
     buffer_release(&path);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
-static void read_file(struct search *search, const char *path)
+static void read_ssh_config(struct alias_search *search, const char *path)
 {
-    if (search->depth == MAX_DEPTH || search->files++ >= MAX_FILES)
+    if (search->depth == MAX_INCLUDE_DEPTH || search->files_read == MAX_SSH_FILES)
         return;
+    search->files_read++;
     FILE *file = fopen(path, "re");
     if (!file)
         return;
@@ -114,22 +121,23 @@ static void read_file(struct search *search, const char *path)
     size_t size = 0;
     while (getline(&line, &size, file) > 0) {
         char *rest;
-        const char *keyword = strtok_r(line, SEPARATORS, &rest);
+        const char *keyword = strtok_r(line, SSH_SEPARATORS, &rest);
         if (!keyword)
             continue;
         if (strcasecmp(keyword, "Host") == 0) {
             patterns = arena_strdup(&search->arena, rest);
-            search->aliases->failed |= !patterns;
+            if (!patterns)
+                search->aliases->failed = true;
         } else if (strcasecmp(keyword, "Match") == 0) {
             patterns = NULL;
         } else if (strcasecmp(keyword, "HostName") == 0) {
             const char *host_name = next_word(&rest);
             if (patterns && host_name)
-                take_host_name(search, patterns, host_name);
+                add_aliases_of_block(search, patterns, host_name);
             patterns = NULL;
         } else if (strcasecmp(keyword, "Include") == 0) {
-            for (const char *pattern; (pattern = next_word(&rest));)
-                include_files(search, pattern);
+            for (const char *word = next_word(&rest); word; word = next_word(&rest))
+                include_files(search, word);
         }
     }
     search->depth--;
@@ -137,18 +145,20 @@ static void read_file(struct search *search, const char *path)
     fclose(file);
 }
 
-void ssh_aliases_find(const char *home, const char *names, struct buffer *aliases)
+void node_names_find_ssh_aliases(const char *home, const char *names, struct buffer *aliases)
 {
-    struct search search = {.home = home, .names = names, .aliases = aliases};
+    struct alias_search search = {.home = home, .names = names, .aliases = aliases};
     if (home) {
         snprintf(search.folder, sizeof search.folder, "%s/.ssh", home);
         include_files(&search, "config");
     }
     text_copy(search.folder, sizeof search.folder, "/etc/ssh");
-    read_file(&search, "/etc/ssh/ssh_config");
-    table_release(&search.settled);
+    read_ssh_config(&search, "/etc/ssh/ssh_config");
+    table_release(&search.decided);
     arena_release(&search.arena);
 }
+
+/* The other names */
 
 #define BLANKS " \t\r\n"
 
@@ -156,7 +166,7 @@ enum {
     MAX_SCONTROL_BYTES = 64 * 1024
 };
 
-/* Cuts `text` up. */
+/* Appends each word with a space after it. `text` is cut up. */
 static void add_words(struct buffer *names, char *text)
 {
     char *rest;
@@ -164,15 +174,16 @@ static void add_words(struct buffer *names, char *text)
         buffer_format(names, "%s ", word);
 }
 
-static bool is_one_of(const struct addresses *addresses, const char *word)
+static bool is_among_addresses(const struct addresses *addresses, const char *word)
 {
     struct sockaddr_storage parsed;
     char address[ADDRESS_SIZE];
-    return address_parse(word, 0, &parsed) && address_format((struct sockaddr *)&parsed, address) &&
-           addresses_find(addresses, address) >= 0;
+    if (!address_parse(word, 0, &parsed) || !address_format((struct sockaddr *)&parsed, address))
+        return false;
+    return addresses_find(addresses, address) >= 0;
 }
 
-/* Not by getent, which gives only the first line that has an address. */
+/* getent won't do, because it gives only the first line that has an address. */
 static void add_from_hosts_file(struct buffer *names, const struct addresses *own)
 {
     FILE *file = fopen("/etc/hosts", "re");
@@ -184,7 +195,7 @@ static void add_from_hosts_file(struct buffer *names, const struct addresses *ow
         *strchrnul(line, '#') = '\0';
         char *rest = line + strspn(line, BLANKS);
         const char *address = strsep(&rest, BLANKS);
-        if (rest && is_one_of(own, address))
+        if (rest && is_among_addresses(own, address))
             add_words(names, rest);
     }
     free(line);
@@ -197,11 +208,11 @@ static void add_from_slurm_conf(struct buffer *names)
     const char *path = getenv("SLURM_CONF");
     if (access(path ? path : "/etc/slurm/slurm.conf", R_OK) < 0)
         return;
-    struct buffer said = {.cap = MAX_SCONTROL_BYTES};
-    capture_output((char *[]){"scontrol", "show", "aliases", NULL}, SUBPROCESS_NO_TIMEOUT, &said);
-    if (said.data)
-        add_words(names, said.data);
-    buffer_release(&said);
+    struct buffer output = {.cap = MAX_SCONTROL_BYTES};
+    capture_output((char *[]){"scontrol", "show", "aliases", NULL}, SUBPROCESS_NO_TIMEOUT, &output);
+    if (output.data)
+        add_words(names, output.data);
+    buffer_release(&output);
 }
 
 char *node_names_gather(const char *slurm_name, struct arena *arena)
@@ -223,13 +234,13 @@ char *node_names_gather(const char *slurm_name, struct arena *arena)
         add_from_slurm_conf(&names);
 
     struct buffer aliases = {0};
-    ssh_aliases_find(getenv("HOME"), buffer_text(&names), &aliases);
+    node_names_find_ssh_aliases(getenv("HOME"), buffer_text(&names), &aliases);
     buffer_add_text(&names, buffer_text(&aliases));
 
-    char *kept = NULL;
+    char *copy = NULL;
     if (!names.failed && !aliases.failed)
-        kept = arena_strdup(arena, buffer_text(&names));
+        copy = arena_strdup(arena, buffer_text(&names));
     buffer_release(&aliases);
     buffer_release(&names);
-    return kept;
+    return copy;
 }

@@ -1,3 +1,5 @@
+/* The listener has one socket for all addresses of both families, or for IPv4 alone on a node that
+ * lacks IPv6. */
 #include "proto/hosts/probe.h"
 
 #include <errno.h>
@@ -12,15 +14,16 @@
 enum {
     BACKLOG = 65535, /* the kernel cuts it to net.core.somaxconn */
     /* Once all nodes have reached some address, a more preferred one gets this long to catch up, so
-     * that the choice doesn't hang on which connection was faster. */
+     * that the choice doesn't depend on which connection was faster. */
     GRACE_MS = 200,
     MAX_ADDRESSES_SHOWN = 6,
 };
 
-/* On a port of the kernel's choosing. Gloo and NCCL listen on such ports too, so a firewall that
- * lets them work lets this through. */
+/* Returns the socket, or -1 with errno set. The kernel chooses the port. Gloo and NCCL listen on
+ * such ports too, so a firewall that lets them work lets this through. */
 static int listen_on_all(const char *wildcard, uint16_t *port)
 {
+    int cause;
     struct sockaddr_storage address;
     socklen_t size = address_parse(wildcard, 0, &address);
     int fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -28,18 +31,23 @@ static int listen_on_all(const char *wildcard, uint16_t *port)
         return -1;
     if (address.ss_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    if (bind(fd, (struct sockaddr *)&address, size) < 0 || listen(fd, BACKLOG) < 0 ||
-        getsockname(fd, (struct sockaddr *)&address, &size) < 0) {
-        int cause = errno;
-        close(fd);
-        errno = cause;
-        return -1;
-    }
-    /* The port is at the same place in both families. */
+    if (bind(fd, (struct sockaddr *)&address, size) < 0)
+        goto fail;
+    if (listen(fd, BACKLOG) < 0)
+        goto fail;
+    if (getsockname(fd, (struct sockaddr *)&address, &size) < 0)
+        goto fail;
+
+    /* The port is at the same offset in both families. */
     struct sockaddr_in bound;
     memcpy(&bound, &address, sizeof bound);
     *port = ntohs(bound.sin_port);
     return fd;
+fail:
+    cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
 }
 
 struct probe_listener *probe_listen(struct error *error)
@@ -98,9 +106,9 @@ static int count_arrivals(struct probe_listener *listener, struct error *error)
         if (getsockname(fd, (struct sockaddr *)&own, &size) == 0)
             address_format((struct sockaddr *)&own, address);
         close(fd);
-        int place = addresses_find(&listener->addresses, address);
-        if (place >= 0)
-            listener->arrivals[place]++;
+        int index = addresses_find(&listener->addresses, address);
+        if (index >= 0)
+            listener->arrivals[index]++;
     }
 }
 
@@ -116,10 +124,10 @@ static int explain_failure(const struct probe_listener *listener, struct error *
         buffer_add_text(&counts, ", ...");
     error_set(error,
               "the map needs RANKENV_ROOT_ADDR, but no address of %s is reached by all other nodes "
-              "(%s, TCP port %u); check their routes and its firewall",
+              "(%s, TCP port %u)",
               hostname, buffer_text(&counts), listener->port);
     buffer_release(&counts);
-    return -1;
+    return error_set_hint(error, "check their routes and its firewall");
 }
 
 int probe_choose(struct probe_listener *listener, const char **address, struct error *error)

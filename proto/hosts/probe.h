@@ -6,8 +6,8 @@
  * sent, and a prober need not look at its sockets, since the kernel completes the connections by
  * itself.
  *
- * The offer and the choice travel by other means: client/inject/rendezvous.c under hooks, and
- * daemon/step/root_address.c in a native launch. */
+ * The offer and the choice travel by other means: through the rendezvous under hooks, and between
+ * the steps in a native launch. */
 #pragma once
 
 #include "proto/hosts/addresses.h"
@@ -22,27 +22,30 @@ struct probe_listener {
     uint16_t port;
     char offer[PROBE_OFFER_SIZE]; /* the addresses, with spaces between */
 
-    struct addresses addresses; /* the most preferred first */
-    uint32_t arrivals[MAX_ADDRESSES];
-    uint32_t probers;
+    struct addresses addresses;       /* the most preferred first */
+    uint32_t arrivals[MAX_ADDRESSES]; /* the connections to each of them */
+    uint32_t probers;                 /* how many other nodes there are */
     int64_t deadline_ms; /* on the clock of io_now_ms: call probe_choose then at the latest */
 };
 
-/* Returns NULL on failure. */
+/* Returns a listener that the caller destroys, or NULL. It may block as addresses_by_preference
+ * does. */
 struct probe_listener *probe_listen(struct error *error);
 /* Says how many other nodes will connect, and how long they may take. */
 void probe_expect(struct probe_listener *listener, uint32_t probers, int64_t timeout_ms);
 /* Counts the connections that have come, without blocking. Returns 1 with an address that lives as
  * long as the listener, 0 while it is too early to tell, or -1 if no address will do. */
 int probe_choose(struct probe_listener *listener, const char **address, struct error *error);
+/* `listener` may be NULL. */
 void probe_listener_destroy(struct probe_listener *listener);
 
-/* One node's connections. A zeroed probe has none. */
+/* The connections of one of the other nodes. A zeroed probe has none. */
 struct probe {
     size_t count;
     int fds[MAX_ADDRESSES];
 };
 
-/* Starts to connect, and returns at once. Keep the probe until the choice has been made. */
+/* Closes any earlier connections, starts new ones, and returns at once. Keep the probe until the
+ * choice has been made. */
 void probe_start(struct probe *probe, const char *offer, uint16_t port);
 void probe_release(struct probe *probe);

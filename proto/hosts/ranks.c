@@ -1,15 +1,26 @@
+/* A list stays text, and is read anew for each question, so nothing is allocated. */
 #include "proto/hosts/ranks.h"
 
 #include <stdlib.h>
 
-#include "proto/hosts/name.h"
+enum {
+    MAX_RANK_DIGITS = 9 /* as many as always fit in an int32_t */
+};
 
+/* Moves *text past the number, if there is one that isn't too long. */
 static bool read_rank(const char **text, int32_t *rank)
 {
-    size_t length = host_digit_span(*text);
-    if (!length || length > 9)
+    const char *digits = *text;
+    int32_t number = 0;
+    size_t length = 0;
+    for (; digits[length] >= '0' && digits[length] <= '9'; length++) {
+        if (length == MAX_RANK_DIGITS)
+            return false;
+        number = number * 10 + (digits[length] - '0');
+    }
+    if (length == 0)
         return false;
-    *rank = (int32_t)host_number(*text, length);
+    *rank = number;
     *text += length;
     return true;
 }
@@ -25,19 +36,23 @@ bool ranks_next(const char **list, struct rank_range *range)
         if (!read_rank(&text, &range->last))
             range->last = RANKS_OPEN_END;
     }
-    if (*text && (*text != ',' || !text[1]))
+    bool has_more = *text == ',' && text[1] != '\0';
+    if (*text && !has_more)
         return false;
-    *list = *text ? text + 1 : text;
+    *list = has_more ? text + 1 : text;
     return true;
 }
 
 int ranks_check(const char *list, struct error *error)
 {
     const char *rest = list;
-    for (struct rank_range range; ranks_next(&rest, &range);)
-        if (range.last < range.first)
-            return error_set(error, "the range %d-%d runs backwards; put the lower number first",
-                             range.first, range.last);
+    struct rank_range range;
+    while (ranks_next(&rest, &range)) {
+        if (range.last < range.first) {
+            error_set(error, "the range %d-%d runs backwards", range.first, range.last);
+            return error_set_hint(error, "put the lower number first");
+        }
+    }
     if (*rest || !*list)
         return error_set(error, "'%.60s' is not a list of numbers such as 0-3,8 or 2-", list);
     return 0;
@@ -45,7 +60,8 @@ int ranks_check(const char *list, struct error *error)
 
 bool ranks_contain(const char *list, int32_t rank)
 {
-    for (struct rank_range range; ranks_next(&list, &range);)
+    struct rank_range range;
+    while (ranks_next(&list, &range))
         if (rank >= range.first && rank <= range.last)
             return true;
     return false;
@@ -62,12 +78,15 @@ int ranks_fold(uint32_t *ranks, size_t count, struct buffer *out)
 {
     if (count > 0)
         qsort(ranks, count, sizeof *ranks, ranks_compare);
-    for (size_t first = 0, last = 0; first < count; first = ++last) {
+    size_t first = 0;
+    while (first < count) {
+        size_t last = first;
         while (last + 1 < count && ranks[last + 1] - ranks[last] <= 1)
             last++;
-        buffer_format(out, "%s%u", first ? "," : "", ranks[first]);
+        buffer_format(out, "%s%u", first > 0 ? "," : "", ranks[first]);
         if (ranks[last] != ranks[first])
             buffer_format(out, "-%u", ranks[last]);
+        first = last + 1;
     }
     return out->failed ? -1 : 0;
 }

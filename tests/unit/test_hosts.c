@@ -7,7 +7,7 @@
 #include "proto/util/io.h"
 #include "tests/unit/map_testing.h"
 
-/* Releases the list. */
+/* `expected` has each host with its slots, as in "n1:4,n2". The list is released. */
 static void assert_hosts(struct hosts *hosts, const char *expected)
 {
     struct buffer text = {0};
@@ -26,7 +26,9 @@ static void the_table_of_cases(void **state)
     struct buffer table = {0};
     assert_int_equal(io_read_file(TESTS_FOLDER "/cases/hostlists.tsv", &table), 0);
     int count = 0;
-    for (char *rest = table.data, *answer; (answer = strsep(&rest, "\n"));) {
+    char *rest = table.data;
+    while (rest) {
+        char *answer = strsep(&rest, "\n");
         const char *expression = strsep(&answer, "\t");
         if (*expression == '#' || !answer)
             continue;
@@ -80,31 +82,42 @@ static void matching_needs_the_same_spelling_but_no_domain(void **state)
 
     char own[HOSTS_MAX_NAME_LENGTH + 1] = "";
     gethostname(own, sizeof own - 1);
-    assert_true(hosts_is_this_machine(own) && hosts_is_this_machine("localhost") &&
-                hosts_is_this_machine("127.0.0.2"));
+    assert_true(hosts_is_this_machine(own));
+    assert_true(hosts_is_this_machine("localhost"));
+    assert_true(hosts_is_this_machine("127.0.0.2"));
     assert_false(hosts_is_this_machine("elsewhere.invalid"));
+}
+
+static void assert_folds(int (*fold)(const struct hosts *, struct buffer *), const char *list,
+                         const char *expected)
+{
+    struct hosts hosts = {0};
+    struct buffer folded = {0};
+    struct error error;
+    assert_int_equal(hosts_expand(&hosts, list, &error), 0);
+    assert_int_equal(fold(&hosts, &folded), 0);
+    assert_string_equal(buffer_text(&folded), expected);
+    buffer_release(&folded);
+    hosts_release(&hosts);
 }
 
 static void folds_are_short(void **state)
 {
-    static const char *const cases[][2] = {
-        {"n1,n2,n3,n7,login", "n[1-3,7],login"},
-        {"n08,n09,n10,n9", "n[08-10,9]"},
-        {"n3,n1,n2,n2", "n[3,1-2,2]"},
-        {"n1-ib0,n2-ib0", "n[1-2]-ib0"},
-        {"r1n1,r1n2,r2n1,r2n2", "r1n[1-2],r2n[1-2]"},
-        {"n1", "n1"},
-    };
-    for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct hosts hosts = {0};
-        struct buffer folded = {0};
-        struct error error;
-        assert_int_equal(hosts_expand(&hosts, cases[i][0], &error), 0);
-        assert_int_equal(hosts_fold(&hosts, &folded), 0);
-        assert_string_equal(folded.data, cases[i][1]);
-        buffer_release(&folded);
-        hosts_release(&hosts);
-    }
+    assert_folds(hosts_fold, "n1,n2,n3,n7,login", "n[1-3,7],login");
+    assert_folds(hosts_fold, "n08,n09,n10,n9", "n[08-10,9]");
+    assert_folds(hosts_fold, "n3,n1,n2,n2", "n[3,1-2,2]");
+    assert_folds(hosts_fold, "n1-ib0,n2-ib0", "n[1-2]-ib0");
+    assert_folds(hosts_fold, "r1n1,r1n2,r2n1,r2n2", "r1n[1-2],r2n[1-2]");
+    assert_folds(hosts_fold, "n1", "n1");
+}
+
+static void folds_for_slurm_have_no_text_after_a_bracket(void **state)
+{
+    assert_folds(hosts_fold_for_slurm, "n1,n2,n3,n7,login", "n[1-3,7],login");
+    assert_folds(hosts_fold_for_slurm, "n1-ib,n2-ib,n3,n4", "n1-ib,n2-ib,n[3-4]");
+    assert_folds(hosts_fold_for_slurm, "n1.org,n2.org", "n1.org,n2.org");
+    assert_folds(hosts_fold_for_slurm, "r1n1,r2n1,r2n2", "r1n1,r2n[1-2]");
+    assert_folds(hosts_fold_for_slurm, "", "");
 }
 
 static void folding_then_expanding_gives_the_same_list(void **state)
@@ -135,6 +148,7 @@ static void folding_then_expanding_gives_the_same_list(void **state)
     }
 }
 
+/* A case gives the hosts, or after a "!" a part of the error. */
 static void host_files_in_every_spelling(void **state)
 {
     static const char *const cases[][2] = {
@@ -185,6 +199,7 @@ int main(void)
         cmocka_unit_test(bad_lists_are_refused_before_memory_is_spent),
         cmocka_unit_test(matching_needs_the_same_spelling_but_no_domain),
         cmocka_unit_test(folds_are_short),
+        cmocka_unit_test(folds_for_slurm_have_no_text_after_a_bracket),
         cmocka_unit_test(folding_then_expanding_gives_the_same_list),
         cmocka_unit_test(host_files_in_every_spelling),
         cmocka_unit_test(ranks_fold_in_order),

@@ -1,4 +1,5 @@
-/* Which aliases of an ssh configuration lead to a node. */
+/* Which aliases of an ssh configuration lead to a node. Each case is a ~/.ssh/config in a temporary
+ * home, and the aliases that it must give. */
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
@@ -49,7 +50,7 @@ static void aliases_are_those_whose_first_host_name_is_ours(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct buffer aliases = {0};
         write_file(home, "config", cases[i][0]);
-        ssh_aliases_find(home, NAMES, &aliases);
+        node_names_find_ssh_aliases(home, NAMES, &aliases);
         assert_string_equal(buffer_text(&aliases), cases[i][1]);
         buffer_release(&aliases);
     }
