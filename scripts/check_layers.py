@@ -19,7 +19,8 @@ TREES = {
                ["cli"]],
     "daemon": [["core"], ["net"], ["maps"], ["site", "launch"], [""]],
     "daemon/attach": [[""]],
-    "daemon/step": [["job"], ["overlay"], ["stdio", "kvs"], ["pmix", "pmi"], ["ranks"], [""]],
+    "daemon/step": [["base"], ["overlay"], ["job"], ["stdio", "kvs"], ["pmix", "pmi"], ["ranks"],
+                    [""]],
 }
 
 

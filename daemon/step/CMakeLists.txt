@@ -1,4 +1,4 @@
-rankenv_sources(sources .)
+rankenv_sources(sources . base overlay job stdio kvs pmix pmi ranks)
 add_executable(rankenv-step ${sources})
 target_link_libraries(rankenv-step
   rankenv_proto PkgConfig::UV PkgConfig::PMIX PkgConfig::HWLOC Threads::Threads)

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/step/sweep.h"
+#include "daemon/step/base/reaper.h"
 #include "proto/step/control_socket.h"
 #include "proto/step/session_folder.h"
 

@@ -10,15 +10,15 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "daemon/step/environment.h"
-#include "daemon/step/job.h"
+#include "daemon/step/base/loop.h"
+#include "daemon/step/base/reaper.h"
+#include "daemon/step/job/job.h"
 #include "daemon/step/keeper.h"
 #include "daemon/step/leaks.h"
-#include "daemon/step/pmix_host.h"
-#include "daemon/step/pulse.h"
-#include "daemon/step/root_address.h"
-#include "daemon/step/sweep.h"
-#include "daemon/step/watch.h"
+#include "daemon/step/overlay/heartbeat.h"
+#include "daemon/step/overlay/root_address.h"
+#include "daemon/step/pmix/pmix_host.h"
+#include "daemon/step/ranks/rank_env.h"
 #include "daemon/step/wiring.h"
 #include "proto/step/control_socket.h"
 #include "proto/step/session_folder.h"

@@ -3,9 +3,9 @@
 #include <pmix_server.h>
 #include <stdlib.h>
 
-#include "daemon/step/exchange.h"
+#include "daemon/step/kvs/collectives.h"
 #include "daemon/step/mailbox.h"
-#include "daemon/step/pmix_keys.h"
+#include "daemon/step/pmix/pmix_keys.h"
 #include "proto/util/program.h"
 
 struct modex {

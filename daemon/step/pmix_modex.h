@@ -1,7 +1,7 @@
 /* Answers other nodes that ask for the data which a rank of this node has committed. */
 #pragma once
 
-#include "daemon/step/job.h"
+#include "daemon/step/job/job.h"
 
 /* libpmix holds the question until the rank commits. */
 void pmix_modex_serve(struct job *job, const Step__Routed *question);

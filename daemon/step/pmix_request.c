@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/step/blame.h"
-#include "daemon/step/exchange.h"
-#include "daemon/step/relay.h"
+#include "daemon/step/job/first_error.h"
+#include "daemon/step/kvs/collectives.h"
+#include "daemon/step/stdio/output_relay.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 

@@ -4,7 +4,7 @@
 
 #include <pmix_common.h>
 
-#include "daemon/step/job.h"
+#include "daemon/step/job/job.h"
 
 enum request_kind {
     REQUEST_CONNECTED,

@@ -1,7 +1,7 @@
 /* What a step does so that its ranks find Slurm as they would under srun. */
 #pragma once
 
-#include "daemon/step/job.h"
+#include "daemon/step/job/job.h"
 #include "proto/util/env.h"
 
 /* Set SLURM_NTASKS and the rest to describe this launch: what the node's ranks share, and then each

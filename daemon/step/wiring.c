@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/step/pulse.h"
+#include "daemon/step/overlay/heartbeat.h"
 #include "proto/step/validate.h"
 #include "proto/util/port.h"
 #include "proto/util/program.h"

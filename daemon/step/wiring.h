@@ -3,7 +3,7 @@
  * is answered without asking anybody. */
 #pragma once
 
-#include "daemon/step/tree.h"
+#include "daemon/step/overlay/overlay.h"
 
 void overlay_take(struct tree *tree, const struct arrival *arrival);
 void overlay_take_answer(struct tree_child *child, const Step__Wired *wired);

@@ -1,0 +1,17 @@
+/* What ranks can read of their job and of each other with PMIx_Get. rankenv(1) lists it. */
+#pragma once
+
+#include <pmix_common.h>
+
+#include "daemon/step/job/job.h"
+
+#define PMIX_KEY_MAP_ID "rankenv.map.id"
+#define PMIX_KEY_MAP_VERSION "rankenv.map.version"
+
+/* The name that PMIx knows a rank by. */
+pmix_proc_t pmix_keys_proc_of(const struct rank *rank);
+
+/* An array of pmix_info_t. `own_name` is what the server calls this node. */
+pmix_data_array_t pmix_keys_describe(const struct job *job, const char *step_folder,
+                                     const char *own_name);
+void pmix_keys_release(pmix_data_array_t *keys);

@@ -1,0 +1,54 @@
+#include "daemon/step/ranks/claims.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "proto/util/program.h"
+#include "proto/wire/local.h"
+
+/* Anyone may bind any abstract name, and another user's socket must not stop a launch. */
+static bool is_held_by_this_user(const struct local_address *name)
+{
+    struct ucred holder;
+    bool is_ours = false;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return false;
+    /* A holder that doesn't listen yet, or whose queue is full, can't be asked. */
+    if (connect(fd, (const struct sockaddr *)&name->address, name->size) < 0)
+        is_ours = true;
+    else if (local_peer(fd, &holder) == 0)
+        is_ours = holder.uid == geteuid();
+    close(fd);
+    return is_ours;
+}
+
+bool claims_take(struct job *job, const char *kind, uint32_t number)
+{
+    struct local_address name = {.address.sun_family = AF_UNIX};
+    int length =
+        snprintf(name.address.sun_path + 1, sizeof name.address.sun_path - 1,
+                 "rankenv-claim/%u/%.20s/%s/%u", geteuid(), job->spec->slurm_job, kind, number);
+    name.size = offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length;
+
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return true;
+    if (bind(fd, (const struct sockaddr *)&name.address, name.size) < 0) {
+        bool is_held = errno == EADDRINUSE && is_held_by_this_user(&name);
+        close(fd);
+        return !is_held;
+    }
+    listen(fd, SOMAXCONN);
+    check_oom_status(buffer_append(&job->claims, &fd, sizeof fd));
+    return true;
+}
+
+void claims_release(struct job *job)
+{
+    const int *fds = (const void *)job->claims.data;
+    for (size_t i = 0; i < job->claims.size / sizeof *fds; i++)
+        close(fds[i]);
+    buffer_release(&job->claims);
+}
