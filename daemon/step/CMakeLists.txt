@@ -1,7 +1,14 @@
-rankenv_sources(sources . base overlay job stdio kvs pmix pmi ranks)
-add_executable(rankenv-step ${sources})
-target_link_libraries(rankenv-step
+# Nothing refers to the gate's accept(), so the linker would never take it from a library.
+set(gate ${CMAKE_CURRENT_SOURCE_DIR}/pmix/pmix_gate.c)
+
+rankenv_sources(sources base overlay job stdio kvs pmix pmi ranks)
+list(REMOVE_ITEM sources ${gate})
+add_library(rankenv_step STATIC ${sources} driver.c)
+target_link_libraries(rankenv_step PUBLIC
   rankenv_proto PkgConfig::UV PkgConfig::PMIX PkgConfig::HWLOC Threads::Threads)
+
+add_executable(rankenv-step main.c ${gate})
+target_link_libraries(rankenv-step rankenv_step)
 # Where libpmix was found is recorded as a RUNPATH, which LD_LIBRARY_PATH overrides.
 set_target_properties(rankenv-step PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 rankenv_program(rankenv-step libexec/rankenv)

@@ -1,190 +1,222 @@
-/* rankenv-step: starts and supervises one node's ranks of a native launch, and serves them PMIx and
- * PMI-1. A daemon or the CLI starts it with a leash (proto/step/control_socket.h), and hands it a
- * stream to its parent. It serves one launch at a time, and stays for the next unless a rank has
- * talked to its PMIx server, which can't be trusted to forget. */
+/* rankenv-step starts and looks after one node's ranks of a native launch, and serves them PMIx and
+ * PMI-1. A daemon or the CLI starts it with a control socket (proto/step/control_socket.h), and
+ * hands it a stream to its parent. It serves one launch at a time. It stays for the next unless a
+ * rank has talked to its PMIx server, which can't be trusted to forget.
+ *
+ * It is two processes, so that killing either one leaves the other to end the ranks. The first is
+ * the supervisor, which does nothing but wait for its child, the step. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "daemon/step/base/loop.h"
 #include "daemon/step/base/reaper.h"
-#include "daemon/step/job/job.h"
-#include "daemon/step/keeper.h"
-#include "daemon/step/leaks.h"
+#include "daemon/step/driver.h"
 #include "daemon/step/overlay/heartbeat.h"
 #include "daemon/step/overlay/root_address.h"
 #include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/rank_env.h"
-#include "daemon/step/wiring.h"
 #include "proto/step/control_socket.h"
 #include "proto/step/session_folder.h"
 #include "proto/util/process.h"
 #include "proto/util/program.h"
-#include "proto/util/text.h"
 #include "proto/wire/local.h"
 
+/* It has no "rankenv" in it, so that "pkill -9 rankenv" leaves somebody to clean up. */
+#define SUPERVISOR_NAME "rank-keeper"
+
 enum {
-    /* libpmix keeps a few kilobytes of each job. */
+    /* A step ends after this many jobs, since libpmix keeps a few kilobytes of each. */
     MAX_JOBS = 500
 };
 
-struct step {
+struct step_process {
     char *folder;
-    struct tree tree;
+    struct overlay overlay;
     struct root_address *root_address;
-    struct job *job;
-    unsigned jobs;
-    int signals;
+    struct job *job; /* NULL between jobs */
+    unsigned job_count;
+    int signal_fd;
 };
 
-/* By _exit, since libpmix's destructors would run under its live thread. */
-static _Noreturn void quit(struct step *step)
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
+#pragma GCC visibility push(default)
+/* It exists only in a sanitized build. */
+void __lsan_do_leak_check(void) __attribute__((weak));
+const char *__lsan_default_suppressions(void);
+#pragma GCC visibility pop
+
+/* libpmix loses some memory as it starts, and more with each client. */
+const char *__lsan_default_suppressions(void)
 {
-    sweep_kill_all();
+    return "leak:libpmix.so\n";
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
+
+/* It ends by _exit, since libpmix's destructors would run under its live thread. That skips the
+ * leak check of a sanitized build too, so the check is called by hand. */
+static _Noreturn void exit_step(struct step_process *step)
+{
+    reaper_kill_all();
     pmix_host_stop();
     session_folder_remove(step->folder);
-    leaks_check();
+    if (__lsan_do_leak_check)
+        __lsan_do_leak_check();
     _exit(0);
 }
 
-static _Noreturn void give_up(struct step *step, const char *cause)
+static _Noreturn void fail_step(struct step_process *step, const char *cause)
 {
     char host[HOST_SIZE];
     struct error error;
     local_host(host);
     error_set(&error, "lost %s: %s", host, cause);
-    tree_send_failure(&step->tree, EXIT_OWN_FAILURE, error.text);
-    quit(step);
+    overlay_send_failure(&step->overlay, error.text);
+    exit_step(step);
 }
 
-static bool can_go_on(const struct step *step)
+static bool can_serve_again(const struct step_process *step)
 {
     return !step->job || (step->job->done && !step->job->spent);
 }
 
-static void finish(struct step *step)
+static void finish_launch(struct step_process *step)
 {
     root_address_stop(step->root_address);
-    tree_finish(&step->tree);
-    if (!can_go_on(step))
-        quit(step);
-    job_destroy(step->job);
+    overlay_finish(&step->overlay);
+    if (!can_serve_again(step))
+        exit_step(step);
+    driver_destroy_job(step->job);
     step->job = NULL;
 }
 
-static void begin_job(struct step *step, const struct arrival *arrival)
+static bool is_ready_for_job(const struct step_process *step)
+{
+    return !step->job && step->overlay.fanout > 0;
+}
+
+static void begin_job(struct step_process *step, const struct arrival *arrival)
 {
     struct error error;
-    if (step->job || !step->tree.fanout)
-        give_up(step, "a job came out of turn");
-    step->job = job_create(&step->tree, arrival, step->folder, &error);
+    if (!is_ready_for_job(step))
+        fail_step(step, "a job came out of turn");
+    step->job = driver_create_job(&step->overlay, arrival, step->folder, &error);
     if (!step->job)
-        give_up(step, error.text);
-    step->job->spent = ++step->jobs >= MAX_JOBS;
+        fail_step(step, error.text);
+    step->job_count++;
+    step->job->spent = step->job_count >= MAX_JOBS;
     root_address_stop(step->root_address);
-    heartbeat_set_timeout(&step->tree, step->job->spec->idle_timeout_ms);
-    tree_engage(&step->tree, arrival);
-    job_start(step->job);
+    overlay_set_timeout(&step->overlay, step->job->spec->idle_timeout_ms);
+    overlay_engage_children(&step->overlay, arrival);
+    driver_start_job(step->job);
 }
 
-static void find_root_address(struct step *step, const struct arrival *arrival)
+static void handle_parent_message(struct step_process *step, const struct arrival *arrival)
 {
-    if (step->job || !step->tree.fanout)
-        give_up(step, "a probe came out of turn");
-    root_address_take(step->root_address, arrival);
-}
-
-static void from_parent(struct step *step, const struct arrival *arrival)
-{
-    Step__Message__BodyCase kind = arrival->message->body_case;
-    if (kind == STEP__MESSAGE__BODY_OVERLAY)
-        overlay_take(&step->tree, arrival);
-    else if (kind == STEP__MESSAGE__BODY_LISTEN || kind == STEP__MESSAGE__BODY_OFFER)
-        find_root_address(step, arrival);
-    else if (kind == STEP__MESSAGE__BODY_JOB)
+    switch (arrival->message->body_case) {
+    case STEP__MESSAGE__BODY_OVERLAY:
+        overlay_build(&step->overlay, arrival);
+        break;
+    case STEP__MESSAGE__BODY_LISTEN:
+    case STEP__MESSAGE__BODY_OFFER:
+        if (!is_ready_for_job(step))
+            fail_step(step, "a probe came out of turn");
+        root_address_handle(step->root_address, arrival);
+        break;
+    case STEP__MESSAGE__BODY_JOB:
         begin_job(step, arrival);
-    else if (kind == STEP__MESSAGE__BODY_FINISH)
-        finish(step);
-    else if (step->job)
-        job_receive(step->job, ROUTE_UP, arrival);
+        break;
+    case STEP__MESSAGE__BODY_FINISH:
+        finish_launch(step);
+        break;
+    default:
+        if (step->job)
+            driver_handle_message(step->job, ROUTE_UP, arrival);
+        break;
+    }
 }
 
-static void from_child(struct step *step, int child, const struct arrival *arrival)
+static void handle_child_message(struct step_process *step, int child,
+                                 const struct arrival *arrival)
 {
     const Step__Message *message = arrival->message;
-    if (message->body_case == STEP__MESSAGE__BODY_WIRED)
-        overlay_take_answer(&step->tree.children[child], message->wired);
-    else if (message->body_case == STEP__MESSAGE__BODY_HEARTBEAT)
-        heartbeat_take(&step->tree.children[child], message->heartbeat);
+    Step__Message__BodyCase kind = message->body_case;
+    if (kind == STEP__MESSAGE__BODY_WIRED)
+        overlay_handle_wired(&step->overlay.children[child], message->wired);
+    else if (kind == STEP__MESSAGE__BODY_HEARTBEAT)
+        heartbeat_handle(&step->overlay.children[child], message->heartbeat);
     else if (step->job)
-        job_receive(step->job, child, arrival);
-    else if (message->body_case == STEP__MESSAGE__BODY_FAILURE ||
-             message->body_case == STEP__MESSAGE__BODY_OFFER ||
-             message->body_case == STEP__MESSAGE__BODY_ROOT_ADDR)
-        tree_send_up(&step->tree, message);
+        driver_handle_message(step->job, child, arrival);
+    else if (kind == STEP__MESSAGE__BODY_FAILURE || kind == STEP__MESSAGE__BODY_OFFER ||
+             kind == STEP__MESSAGE__BODY_ROOT_ADDR)
+        overlay_send_up(&step->overlay, message);
 }
 
-static void on_arrival(void *step, int from, const struct arrival *arrival)
+static void on_message(void *step, int from, const struct arrival *arrival)
 {
     if (from == ROUTE_UP)
-        from_parent(step, arrival);
+        handle_parent_message(step, arrival);
     else
-        from_child(step, from, arrival);
+        handle_child_message(step, from, arrival);
 }
 
 static void on_child_lost(void *arg, uint32_t child)
 {
-    struct step *step = arg;
+    struct step_process *step = arg;
     if (step->job)
-        job_lose_child(step->job, child);
+        driver_handle_lost_child(step->job, child);
 }
 
 static void on_parent_lost(void *arg)
 {
-    struct step *step = arg;
-    /* First, so that a launch right after this one finds the tree as it stands. */
-    if (can_go_on(step))
+    struct step_process *step = arg;
+    /* This comes first, so that a launch right after this one finds the tree as it stands. */
+    if (can_serve_again(step))
         control_socket_send(CONTROL_SOCKET_FD, CONTROL_SOCKET_FREE, -1, NULL);
-    finish(step);
+    finish_launch(step);
 }
 
 static void on_tick(void *arg)
 {
-    struct step *step = arg;
-    heartbeat_tick(&step->tree, step->job ? step->job->spec->slurm_job : "");
+    struct step_process *step = arg;
+    heartbeat_tick(&step->overlay, step->job ? step->job->spec->slurm_job : "");
     if (step->job)
-        job_tick(step->job);
+        driver_tick(step->job);
 }
 
 static void on_control_socket(void *arg, int events)
 {
-    struct step *step = arg;
+    struct step_process *step = arg;
     struct control_socket_note note;
     int got = control_socket_receive(CONTROL_SOCKET_FD, &note);
     if (got < 0)
-        give_up(step, "its rankenvd has gone");
-    if (got > 0 && note.kind == CONTROL_SOCKET_SERVE && note.stream >= 0 && !step->tree.parent)
-        tree_take_parent(&step->tree, note.stream);
+        fail_step(step, "its rankenvd has gone");
+    if (got == 0 || note.kind != CONTROL_SOCKET_SERVE)
+        return;
+    if (note.stream >= 0 && !step->overlay.parent)
+        overlay_attach_parent(&step->overlay, note.stream);
 }
 
 static void on_signal(void *arg, int events)
 {
-    struct step *step = arg;
+    struct step_process *step = arg;
     struct signalfd_siginfo signal;
-    if (read(step->signals, &signal, sizeof signal) != sizeof signal)
+    if (read(step->signal_fd, &signal, sizeof signal) != sizeof signal)
         return;
     if (signal.ssi_signo != SIGCHLD)
-        give_up(step, "its rankenv-step was told to end");
+        fail_step(step, "its rankenv-step was told to end");
     if (step->job)
-        job_reap(step->job);
+        driver_advance(step->job);
 }
 
-/* No signal has a handler, and all are blocked before any thread exists, so ranks need only have
- * them unblocked. What whoever started us ignored is forgotten. */
+/* No signal has a handler, and all but those of a crash are blocked before any thread exists, so a
+ * rank need only have them unblocked. Signals that our starter ignored are reset. */
 static void block_signals(void)
 {
     sigset_t all;
@@ -198,7 +230,7 @@ static void block_signals(void)
             signal(number, SIG_DFL);
 }
 
-static int open_signals(void)
+static int open_signal_fd(void)
 {
     sigset_t wanted;
     sigemptyset(&wanted);
@@ -209,6 +241,36 @@ static int open_signals(void)
     return signalfd(-1, &wanted, SFD_CLOEXEC);
 }
 
+static _Noreturn void supervise_step(pid_t step, const char *folder, char *argv0)
+{
+    close(CONTROL_SOCKET_FD);
+    prctl(PR_SET_NAME, SUPERVISOR_NAME);
+    strncpy(argv0, SUPERVISOR_NAME, strlen(argv0));
+    session_folder_remove_abandoned();
+    waitpid(step, NULL, 0);
+    reaper_kill_all();
+    session_folder_remove(folder);
+    _exit(0);
+}
+
+/* Returns 0 in the child, which gets SIGTERM if the supervisor dies, or -1 if it can't fork. */
+static int fork_from_supervisor(const char *folder, char *argv0)
+{
+    pid_t supervisor = getpid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    pid_t step = fork();
+    if (step < 0)
+        return -1;
+    if (step > 0)
+        supervise_step(step, folder, argv0);
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    /* The supervisor may have died before that took effect. */
+    if (getppid() != supervisor)
+        raise(SIGTERM);
+    return 0;
+}
+
 static bool has_control_socket(void)
 {
     int type = 0;
@@ -217,29 +279,39 @@ static bool has_control_socket(void)
            type == SOCK_SEQPACKET;
 }
 
+static _Noreturn void run_step(struct step_process *step)
+{
+    rank_env_save_own();
+    packet_tune_malloc();
+    struct overlay_handler handler = {on_message, on_child_lost, on_parent_lost, on_tick, step};
+    overlay_init(&step->overlay, CONTROL_SOCKET_FD, &handler);
+    step->root_address = root_address_create(&step->overlay);
+    loop_watch_set(loop_watch_create(CONTROL_SOCKET_FD, on_control_socket, step), UV_READABLE);
+    loop_watch_set(loop_watch_create(step->signal_fd, on_signal, step), UV_READABLE);
+    pmix_host_start(step->folder);
+    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    exit_step(step);
+}
+
 int main(int argc, char **argv)
 {
-    static struct step step;
+    static struct step_process step;
     if (argc != 1 || !has_control_socket())
         return log_error("rankenv-step is started by rankenv launch, not by hand");
     process_close_from(CONTROL_SOCKET_FD + 1);
     block_signals();
     process_allow_many_descriptors();
-    if (chdir("/") < 0 || !(step.folder = session_folder_create()))
+    if (chdir("/") == 0)
+        step.folder = session_folder_create();
+    if (!step.folder)
         return log_error("can't make a folder in $TMPDIR, /tmp or /dev/shm: %s", strerror(errno));
-    if (keeper_start(step.folder, argv[0]) < 0 || (step.signals = open_signals()) < 0) {
-        rmdir(step.folder);
-        return log_error("can't start a step: %s", strerror(errno));
-    }
-
-    environment_remember_own();
-    packet_tune_malloc();
-    tree_init(&step.tree,
-              &(struct tree_handler){on_arrival, on_child_lost, on_parent_lost, on_tick, &step});
-    step.root_address = root_address_create(&step.tree);
-    watch_for(watch_create(CONTROL_SOCKET_FD, on_control_socket, &step), UV_READABLE);
-    watch_for(watch_create(step.signals, on_signal, &step), UV_READABLE);
-    pmix_host_start(step.folder);
-    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
-    quit(&step);
+    if (fork_from_supervisor(step.folder, argv[0]) < 0)
+        goto fail;
+    step.signal_fd = open_signal_fd();
+    if (step.signal_fd < 0)
+        goto fail;
+    run_step(&step);
+fail:
+    rmdir(step.folder);
+    return log_error("can't start a step: %s", strerror(errno));
 }

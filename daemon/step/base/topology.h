@@ -1,4 +1,5 @@
-/* This node's processors, as hwloc sees them. */
+/* This node's processors, as hwloc sees them. They are loaded at the first call, and kept for the
+ * life of the process. */
 #pragma once
 
 #include <hwloc.h>
@@ -8,16 +9,17 @@
 
 #include "proto/util/arena.h"
 
-/* Loaded at the first call. NULL if hwloc fails. */
+/* Returns NULL if hwloc fails. */
 hwloc_topology_t topology_get(void);
 
-/* The CPUs that the step may run on, and how many they are. */
+/* The CPUs that the step may run on. The set is empty if hwloc fails. */
 hwloc_const_bitmap_t topology_usable(void);
-uint32_t topology_usable_cpus(void);
+/* How many those are, but at least 1. */
+uint32_t topology_usable_count(void);
 /* Whether every CPU is as near to a device as any other. */
 bool topology_is_uniform(void);
 
-/* As "0-3,8". NULL stands for all that are usable. */
+/* Returns a list such as "0-3,8", in the arena. NULL stands for all usable CPUs. */
 char *topology_describe(hwloc_const_bitmap_t cpus, struct arena *arena);
-/* For CPU_FREE. */
+/* Returns a mask for sched_setaffinity, which the caller frees with CPU_FREE. */
 cpu_set_t *topology_to_mask(hwloc_const_bitmap_t cpus, size_t *size);

@@ -1,125 +1,155 @@
+/* The status poll is `roll_call` down and `roll_answer` up. A step answers once its children have,
+ * and none of its own ranks is in the middle of dying. */
 #include "daemon/step/job/first_error.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "daemon/step/base/loop.h"
-#include "daemon/step/ranks/rank_monitor.h"
 #include "proto/util/program.h"
 
 enum {
-    LOOK_AGAIN_MS = 10,
-    MAX_LOOKS = 100,
+    /* A dying rank is waited for, but only for about a second. */
+    RECHECK_MS = 10,
+    MAX_CHECKS = 100,
 };
 
-enum roll {
-    ROLL_NOT_CALLED,
-    ROLL_CALLED,
-    ROLL_CLOSED,
+enum poll_state {
+    POLL_NOT_STARTED,
+    POLL_RUNNING,
+    POLL_ENDED,
 };
 
-struct blame {
+struct abort_waiter {
+    void (*acknowledge)(void *arg);
+    void *arg;
+};
+
+struct first_error {
     struct job *job;
-    bool is_final; /* a failure has been sent up that nothing replaces */
+    bool is_final; /* a failure has been sent up that no death replaces */
+
+    /* The abort that the root holds back. */
     int abort_status;
     struct error abort_text;
-    struct buffer askers; /* of struct asker */
+    struct buffer abort_waiters; /* of struct abort_waiter */
 
-    enum roll roll;
-    /* To look at our own ranks from the top of the loop: an abort may come while one is reaped. */
-    struct alarm *look;
-    unsigned looks;
-    bool *answered; /* each child, then this step */
+    enum poll_state poll_state;
+    /* Our own ranks are checked from a timer, since an abort may come while one is being reaped. */
+    struct loop_timer *check_timer;
+    unsigned checks;
+    bool *answered; /* for each child, and then for this step */
     uint32_t unanswered;
 };
 
-static bool is_root(const struct blame *blame)
+static void send_failure_up(struct first_error *first, const Step__Failure *failure)
 {
-    return blame->job->tree->range.first == 0;
+    overlay_send_up(first->job->overlay, STEP_MESSAGE(FAILURE, failure, (Step__Failure *)failure));
 }
 
-static void send_up(struct blame *blame, Step__Failure *failure)
+void first_error_end_poll(struct first_error *first)
 {
-    tree_send_up(blame->job->tree, STEP_MESSAGE(FAILURE, failure, failure));
-}
-
-void blame_close_roll(struct blame *blame)
-{
-    bool was_called = blame->roll == ROLL_CALLED;
-    blame->roll = ROLL_CLOSED;
-    if (!was_called)
+    struct overlay *overlay = first->job->overlay;
+    bool was_running = first->poll_state == POLL_RUNNING;
+    first->poll_state = POLL_ENDED;
+    if (!was_running)
         return;
-    if (!is_root(blame)) {
-        tree_send_up(blame->job->tree, STEP_MESSAGE(ROLL_ANSWER, roll_answer, true));
-    } else if (!blame->is_final) {
-        Step__Failure kept = tree_failure(blame->job->tree, STEP__FAULT__FAULT_ABORT,
-                                          blame->abort_status, blame->abort_text.text);
-        blame->is_final = true;
-        send_up(blame, &kept);
+    if (!overlay_is_root(overlay)) {
+        overlay_send_up(overlay, STEP_MESSAGE(ROLL_ANSWER, roll_answer, true));
+        return;
     }
-}
-
-void blame_take_answer(struct blame *blame, uint32_t child)
-{
-    if (blame->answered[child])
+    if (first->is_final)
         return;
-    blame->answered[child] = true;
-    if (--blame->unanswered == 0)
-        blame_close_roll(blame);
+    Step__Failure held = overlay_make_failure(overlay, STEP__FAULT__FAULT_ABORT,
+                                              first->abort_status, first->abort_text.text);
+    first->is_final = true;
+    send_failure_up(first, &held);
 }
 
-static void look_at_own_ranks(void *arg)
+void first_error_handle_poll_answer(struct first_error *first, uint32_t child)
 {
-    struct blame *blame = arg;
-    job_reap(blame->job);
-    if (ranks_any_is_dying(blame->job) && ++blame->looks < MAX_LOOKS)
-        alarm_set(blame->look, LOOK_AGAIN_MS);
+    if (first->answered[child])
+        return;
+    first->answered[child] = true;
+    first->unanswered--;
+    if (first->unanswered == 0)
+        first_error_end_poll(first);
+}
+
+/* A dying process loses its /proc/PID/exe first, then its sockets, and only then can be reaped. */
+static bool any_rank_is_dying(const struct job *job)
+{
+    for (uint32_t i = 0; i < job->rank_count; i++) {
+        const struct rank *rank = &job->ranks[i];
+        if (!rank->pid || rank->ended)
+            continue;
+        char path[32];
+        char target;
+        snprintf(path, sizeof path, "/proc/%d/exe", (int)rank->pid);
+        if (readlink(path, &target, 1) < 0 && errno == ENOENT)
+            return true;
+    }
+    return false;
+}
+
+static void check_own_ranks(void *arg)
+{
+    struct first_error *first = arg;
+    struct job *job = first->job;
+    job->advance(job);
+    first->checks++;
+    if (first->checks < MAX_CHECKS && any_rank_is_dying(job))
+        loop_timer_start(first->check_timer, RECHECK_MS);
     else
-        blame_take_answer(blame, blame->job->tree->child_count);
+        first_error_handle_poll_answer(first, job->overlay->child_count);
 }
 
-void blame_call_roll(struct blame *blame)
+void first_error_start_poll(struct first_error *first)
 {
-    if (blame->roll != ROLL_NOT_CALLED)
+    if (first->poll_state != POLL_NOT_STARTED)
         return;
-    blame->roll = ROLL_CALLED;
-    tree_send_down(blame->job->tree, STEP_MESSAGE(ROLL_CALL, roll_call, true));
-    alarm_set(blame->look, 0);
+    first->poll_state = POLL_RUNNING;
+    overlay_send_down(first->job->overlay, STEP_MESSAGE(ROLL_CALL, roll_call, true));
+    loop_timer_start(first->check_timer, 0);
 }
 
-void blame_take_failure(struct blame *blame, const Step__Failure *failure)
+void first_error_handle_failure(struct first_error *first, const Step__Failure *failure)
 {
-    bool is_first = !blame->job->failed;
-    bool replaces_abort = !blame->is_final && failure->fault == STEP__FAULT__FAULT_DEATH;
-    blame->job->failed = true;
+    bool is_first = !first->job->failed;
+    bool replaces_abort = !first->is_final && failure->fault == STEP__FAULT__FAULT_DEATH;
+    first->job->failed = true;
     if (!is_first && !replaces_abort && !failure->lost)
         return;
-    blame->is_final = failure->fault != STEP__FAULT__FAULT_ABORT;
-    if (blame->is_final || !is_root(blame)) {
-        send_up(blame, (Step__Failure *)failure);
+    first->is_final = failure->fault != STEP__FAULT__FAULT_ABORT;
+    if (first->is_final || !overlay_is_root(first->job->overlay)) {
+        send_failure_up(first, failure);
         return;
     }
-    blame->abort_status = (int)failure->status;
-    error_set(&blame->abort_text, "%s", failure->text);
-    blame_call_roll(blame);
+    first->abort_status = (int)failure->status;
+    error_set(&first->abort_text, "%s", failure->text);
+    first_error_start_poll(first);
 }
 
-static void take_own(struct job *job, Step__Fault fault, int status, struct error *error)
+static void handle_own_failure(struct job *job, Step__Fault fault, int status,
+                               const struct error *error)
 {
-    Step__Failure failure = tree_failure(job->tree, fault, status, error->text);
-    blame_take_failure(job->blame, &failure);
+    Step__Failure failure = overlay_make_failure(job->overlay, fault, status, error->text);
+    first_error_handle_failure(job->first_error, &failure);
 }
 
-void blame_failure(struct job *job, int status, const char *format, ...)
+void first_error_report(struct job *job, int status, const char *format, ...)
 {
     struct error error;
     va_list args;
     va_start(args, format);
     error_vset(&error, format, args);
     va_end(args);
-    take_own(job, STEP__FAULT__FAULT_OTHER, status, &error);
+    handle_own_failure(job, STEP__FAULT__FAULT_OTHER, status, &error);
 }
 
-void blame_death(const struct rank *rank, int status, const char *format, ...)
+void first_error_report_death(const struct rank *rank, int status, const char *format, ...)
 {
     if (rank->aborted)
         return;
@@ -128,46 +158,55 @@ void blame_death(const struct rank *rank, int status, const char *format, ...)
     va_start(args, format);
     error_vset(&error, format, args);
     va_end(args);
-    take_own(rank->job, STEP__FAULT__FAULT_DEATH, status, &error);
+    handle_own_failure(rank->job, STEP__FAULT__FAULT_DEATH, status, &error);
 }
 
-void blame_answer_aborts(struct blame *blame)
+void first_error_acknowledge_aborts(struct first_error *first)
 {
-    const struct asker *askers = (const void *)blame->askers.data;
-    for (size_t i = 0; i < blame->askers.size / sizeof *askers; i++)
-        askers[i].answered(askers[i].arg, &(Step__Answer)STEP__ANSWER__INIT);
-    buffer_release(&blame->askers);
+    const struct abort_waiter *waiters = (const void *)first->abort_waiters.data;
+    for (size_t i = 0; i < first->abort_waiters.size / sizeof *waiters; i++)
+        waiters[i].acknowledge(waiters[i].arg);
+    buffer_release(&first->abort_waiters);
 }
 
-void blame_abort(struct rank *rank, int code, const char *reason, const struct asker *asker)
+/* An exit status has eight bits, and a code such as 256 must not look like success. */
+static int status_of_abort(int code)
+{
+    int status = code & 0xff;
+    return code != 0 && status == 0 ? 1 : status;
+}
+
+void first_error_report_abort(struct rank *rank, int code, const char *reason,
+                              void (*acknowledge)(void *arg), void *arg)
 {
     struct job *job = rank->job;
     struct error error;
     error_set(&error, "rank %u on %s aborted the job with code %d%s%.300s", rank->number, job->host,
               code, *reason ? ": " : "", reason);
     rank->aborted = true;
-    /* A code such as 256 must not look like success. */
-    take_own(job, STEP__FAULT__FAULT_ABORT, code && !(code & 0xff) ? 1 : code & 0xff, &error);
-    if (asker)
-        check_oom_status(buffer_append(&job->blame->askers, asker, sizeof *asker));
+    handle_own_failure(job, STEP__FAULT__FAULT_ABORT, status_of_abort(code), &error);
+    if (acknowledge) {
+        struct abort_waiter waiter = {acknowledge, arg};
+        check_oom_status(buffer_append(&job->first_error->abort_waiters, &waiter, sizeof waiter));
+    }
     if (job->ending)
-        blame_answer_aborts(job->blame);
+        first_error_acknowledge_aborts(job->first_error);
 }
 
-struct blame *blame_create(struct job *job)
+struct first_error *first_error_create(struct job *job)
 {
-    struct blame *blame = xcalloc(1, sizeof *blame);
-    blame->job = job;
-    blame->look = alarm_create(look_at_own_ranks, blame);
-    blame->unanswered = job->tree->child_count + 1;
-    blame->answered = xcalloc(blame->unanswered, sizeof *blame->answered);
-    return blame;
+    struct first_error *first = xcalloc(1, sizeof *first);
+    first->job = job;
+    first->check_timer = loop_timer_create(check_own_ranks, first);
+    first->unanswered = job->overlay->child_count + 1;
+    first->answered = xcalloc(first->unanswered, sizeof *first->answered);
+    return first;
 }
 
-void blame_destroy(struct blame *blame)
+void first_error_destroy(struct first_error *first)
 {
-    alarm_destroy(blame->look);
-    buffer_release(&blame->askers);
-    free(blame->answered);
-    free(blame);
+    loop_timer_destroy(first->check_timer);
+    buffer_release(&first->abort_waiters);
+    free(first->answered);
+    free(first);
 }

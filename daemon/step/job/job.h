@@ -1,5 +1,6 @@
-/* One launch, as one step sees it. job.c leads it from start to done; the modules that serve it
- * share this structure. */
+/* One launch, as one step sees it: what the CLI asked for, the ranks that run here, and how far
+ * they have come. This is only the data that the modules share. driver.h makes those modules, and
+ * leads the job from start to done. */
 #pragma once
 
 #include <hwloc.h>
@@ -7,74 +8,77 @@
 #include <sys/types.h>
 
 #include "daemon/step/overlay/overlay.h"
-#include "proto/step/fence.h"
 
+enum {
+    JOB_PMI_FD = 3 /* where a rank finds its PMI-1 socket; it inherits no higher descriptor */
+};
+
+/* A rank of this node. */
 struct rank {
     struct job *job;
     uint32_t number;
-    uint32_t local;
+    uint32_t local; /* its index in job->ranks */
     uint32_t app;
-    uint32_t cross_rank; /* of its node, among those that have this local rank */
-    uint32_t cross_size;
-    hwloc_bitmap_t cpus; /* NULL if it is unbound */
-    uint64_t gpus;       /* bit N: the Nth of the node's; 0 for all of them */
+    uint32_t cross_rank; /* its node's place among the nodes that have this local rank */
+    uint32_t cross_size; /* how many those nodes are */
+    hwloc_bitmap_t cpus; /* NULL if it is unbound; the job owns it */
+    uint64_t gpus;       /* bit N is the Nth of the node's GPUs; 0 stands for all of them */
     pid_t pid;           /* 0 if it never started */
     bool ended;
-    bool signalled;
-    bool joined; /* it spoke PMIx or PMI-1 */
+    bool told_to_end; /* its process group was signalled while the job was ending */
+    bool initialized; /* it has connected by PMIx or PMI-1, as MPI_Init does */
     bool finalized;
     bool aborted;
 };
 
 struct job {
-    struct tree *tree;
-    struct arena arena;
+    struct overlay *overlay;
+    struct arena arena; /* for `spec`, and whatever else lives as long as the job */
     const Step__Job *spec;
     struct layout layout;
     uint32_t node; /* layout.nodes if no rank runs here */
     const char *host;
-    char interface[IF_NAMESIZE]; /* toward the root address */
+    char interface[IF_NAMESIZE]; /* the one toward the root address, or "" */
     char *folder;                /* for the ranks' session files */
 
-    struct rank *ranks; /* rising */
+    struct rank *ranks; /* by rising number */
     uint32_t rank_count;
     uint32_t running;
-    struct buffer claims; /* of int: see claims.h */
+    struct buffer claim_fds; /* of int; see ranks/claims.h */
 
-    struct blame *blame;
-    struct environment *environment;
-    struct relay *relay;
-    struct input *input;
-    struct exchange *exchange;
+    bool *child_done;            /* for each child: it has sent Done, or is lost */
+    uint32_t unstarted_children; /* those that have yet to send Started */
+    bool is_held;                /* the ranks are not to start before the CLI's `go` */
+    bool failed;                 /* something has failed in this subtree */
+    bool ending;                 /* the CLI has told the ranks to end */
+    bool done;                   /* Done has been sent up */
+    bool spent;                  /* this step, or one below, must not serve another job */
+
+    /* The driver's one callback. It reaps the ranks that have ended, and sends Done if nothing is
+     * left to wait for. A module calls it from its own timer, which the driver doesn't see. */
+    void (*advance)(struct job *job);
+
+    /* Each module's state, which the driver creates and destroys. */
+    struct first_error *first_error;
+    struct output_relay *output;
+    struct rank_stdio *stdio;
+    struct collectives *collectives;
     struct pmi1_server *pmi1;
-
-    bool *child_done;
-    uint32_t unstarted; /* children */
-    struct alarm *killer;
-    int64_t stranded_since; /* since when a rank has waited for one that will never come */
-    size_t output_at_end;   /* when the last rank ended */
-    bool is_held;           /* the ranks wait for the word to go */
-    bool failed;
-    bool ending;
-    bool lingering;
-    bool swept;
-    bool done;
-    bool spent; /* this step, or one below, must not serve another job */
+    struct rank_env *env;
+    struct rank_monitor *monitor;
 };
 
-struct job *job_create(struct tree *tree, const struct arrival *arrival, const char *step_folder,
-                       struct error *error);
-void job_start(struct job *job);
+/* Checks the Job message in `arrival`, and keeps a copy of it. Returns NULL if it is invalid. The
+ * modules and `advance` are left NULL. */
+struct job *job_create(struct overlay *overlay, const struct arrival *arrival,
+                       const char *step_folder, struct error *error);
 void job_destroy(struct job *job);
 
-void job_receive(struct job *job, int from, const struct arrival *arrival);
-void job_lose_child(struct job *job, uint32_t child);
-void job_reap(struct job *job);
-void job_tick(struct job *job);
-
-/* Reports to the parent if nothing is left to wait for. */
-void job_check_done(struct job *job);
-
-/* NULL if it runs elsewhere. */
+/* Returns NULL if that rank runs elsewhere. */
 struct rank *job_find_rank(const struct job *job, uint32_t number);
-const char *job_host_of(const struct job *job, uint32_t rank);
+const char *job_host_of_rank(const struct job *job, uint32_t number);
+const Step__App *job_app_of(const struct rank *rank);
+
+/* Splits words that each end with a NUL, such as the spec's environment. The list ends with NULL,
+ * points into `words`, and lives as long as the job. */
+char **job_split_words(struct job *job, ProtobufCBinaryData words);

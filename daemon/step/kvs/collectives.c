@@ -1,221 +1,251 @@
+/* proto/step/fence.c does the merging. This file does the sending, and remembers who waits for
+ * which answer. */
 #include "daemon/step/kvs/collectives.h"
 
 #include <stdlib.h>
 
 #include "daemon/step/job/first_error.h"
 #include "daemon/step/kvs/kvs.h"
-#include "daemon/step/pmix_modex.h"
-#include "daemon/step/stdio/rank_stdio.h"
+#include "proto/step/fence.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 
-/* Its id is its place in the list, from 1. */
-struct question {
-    struct asker asker; /* `answered` is NULL once it has been called */
-    int64_t deadline;
-    uint32_t next_free;
-    bool open;
+enum {
+    NO_REQUEST = 0
 };
 
-struct exchange {
+/* A request's id is its slot's place in the list, counted from 1. A request that has timed out
+ * keeps its slot, so that its late answer can't be taken for another's. */
+struct request_slot {
+    struct collectives_callback callback; /* `on_answer` is NULL once it has been called */
+    int64_t deadline_ms;
+    bool in_use;
+    uint32_t next_free;
+};
+
+struct collectives {
     struct job *job;
+    void (*deliver)(struct job *job, const Step__Routed *routed);
     struct fences fences;
-    struct names *names; /* at the root */
-    struct buffer questions;
+    struct kvs *kvs;     /* only the root's is used */
+    struct buffer slots; /* of struct request_slot */
     uint32_t first_free;
 };
 
-struct exchange *exchange_create(struct job *job)
+static void send_kvs_reply(void *collectives, const Step__Routed *request, Step__Answer *answer)
 {
-    struct exchange *exchange = xcalloc(1, sizeof *exchange);
-    exchange->job = job;
-    exchange->fences = (struct fences){
-        .layout = &job->layout, .tree = job->tree->range, .fanout = job->tree->fanout};
-    exchange->names = names_create(exchange);
-    return exchange;
+    collectives_answer(collectives, request->from, request->id, answer);
 }
 
-void exchange_destroy(struct exchange *exchange)
+struct collectives *collectives_create(struct job *job,
+                                       void (*deliver)(struct job *job, const Step__Routed *routed))
 {
-    fences_release(&exchange->fences);
-    names_destroy(exchange->names);
-    buffer_release(&exchange->questions);
-    free(exchange);
+    struct collectives *collectives = xcalloc(1, sizeof *collectives);
+    collectives->job = job;
+    collectives->deliver = deliver;
+    collectives->fences = (struct fences){
+        .layout = &job->layout, .tree = job->overlay->range, .fanout = job->overlay->fanout};
+    collectives->kvs = kvs_create(send_kvs_reply, collectives);
+    return collectives;
 }
 
-static struct question *find_question(const struct exchange *exchange, uint32_t id)
+void collectives_destroy(struct collectives *collectives)
 {
-    if (id == 0 || id > exchange->questions.size / sizeof(struct question))
-        return NULL;
-    return (struct question *)(void *)exchange->questions.data + (id - 1);
+    fences_release(&collectives->fences);
+    kvs_destroy(collectives->kvs);
+    buffer_release(&collectives->slots);
+    free(collectives);
 }
 
-static uint32_t open_question(struct exchange *exchange, struct asker asker)
+static uint32_t count_slots(const struct collectives *collectives)
 {
-    uint32_t id = exchange->first_free;
-    struct question *question = find_question(exchange, id);
-    if (question) {
-        exchange->first_free = question->next_free;
+    return (uint32_t)(collectives->slots.size / sizeof(struct request_slot));
+}
+
+static struct request_slot *slot_of(const struct collectives *collectives, uint32_t id)
+{
+    return (struct request_slot *)(void *)collectives->slots.data + (id - 1);
+}
+
+/* Returns the new request's id. */
+static uint32_t open_request(struct collectives *collectives, struct collectives_callback callback)
+{
+    uint32_t id = collectives->first_free;
+    if (id != NO_REQUEST) {
+        collectives->first_free = slot_of(collectives, id)->next_free;
     } else {
-        question = check_oom(buffer_extend(&exchange->questions, sizeof *question));
-        id = (uint32_t)(exchange->questions.size / sizeof *question);
+        check_oom(buffer_extend(&collectives->slots, sizeof(struct request_slot)));
+        id = count_slots(collectives);
     }
-    int64_t deadline = asker.timeout_s ? io_now_ms() + (int64_t)asker.timeout_s * 1000 : INT64_MAX;
-    *question = (struct question){.asker = asker, .deadline = deadline, .open = true};
+    struct request_slot *slot = slot_of(collectives, id);
+    *slot = (struct request_slot){.callback = callback, .deadline_ms = INT64_MAX, .in_use = true};
+    if (callback.timeout_s)
+        slot->deadline_ms = io_now_ms() + (int64_t)callback.timeout_s * 1000;
     return id;
 }
 
-static void tell_asker(struct question *question, const Step__Answer *answer)
+static void call_back_once(struct request_slot *slot, const Step__Answer *answer)
 {
-    struct asker asker = question->asker;
-    question->asker.answered = NULL;
-    if (asker.answered)
-        asker.answered(asker.arg, answer);
+    struct collectives_callback callback = slot->callback;
+    slot->callback.on_answer = NULL;
+    if (callback.on_answer)
+        callback.on_answer(callback.arg, answer);
 }
 
-static void close_question(struct exchange *exchange, uint32_t id, const Step__Answer *answer)
+static void close_request(struct collectives *collectives, uint32_t id, const Step__Answer *answer)
 {
-    struct question *question = find_question(exchange, id);
-    if (!question || !question->open)
+    if (id == NO_REQUEST || id > count_slots(collectives))
         return;
-    question->open = false;
-    question->next_free = exchange->first_free;
-    exchange->first_free = id;
-    tell_asker(question, answer);
+    struct request_slot *slot = slot_of(collectives, id);
+    if (!slot->in_use)
+        return;
+    slot->in_use = false;
+    slot->next_free = collectives->first_free;
+    collectives->first_free = id;
+    call_back_once(slot, answer);
 }
 
-/* A question that has timed out keeps its id, so that a late answer can't be taken for another's.
- */
-void exchange_tick(struct exchange *exchange)
+void collectives_tick(struct collectives *collectives)
 {
-    Step__Answer late = STEP__ANSWER__INIT;
-    late.result = STEP__RESULT__TIMED_OUT;
-    int64_t now = io_now_ms();
-    struct question *question;
-    for (uint32_t id = 1; (question = find_question(exchange, id)); id++)
-        if (question->deadline <= now)
-            tell_asker(question, &late);
-}
-
-static void pass_release(struct exchange *exchange, const struct fence *fence, Step__Fence *release)
-{
-    const struct tree *tree = exchange->job->tree;
-    if (tree->child_count) {
-        struct packet *packet = check_oom(packet_pack(STEP_MESSAGE(RELEASE, release, release)));
-        for (uint32_t child = 0; child < tree->child_count; child++)
-            if (fence->sources[child].takes_part)
-                link_send_packet(tree->children[child].link, packet);
-        packet_release(packet);
+    Step__Answer timed_out = STEP__ANSWER__INIT;
+    timed_out.result = STEP__RESULT__TIMED_OUT;
+    int64_t now_ms = io_now_ms();
+    for (uint32_t id = 1; id <= count_slots(collectives); id++) {
+        struct request_slot *slot = slot_of(collectives, id);
+        if (slot->deadline_ms <= now_ms)
+            call_back_once(slot, &timed_out);
     }
+}
+
+static void release_children(const struct overlay *overlay, const struct fence *fence,
+                             Step__Fence *release)
+{
+    if (!overlay->child_count)
+        return;
+    struct packet *packet = check_oom(packet_pack(STEP_MESSAGE(RELEASE, release, release)));
+    for (uint32_t child = 0; child < overlay->child_count; child++)
+        if (fence->sources[child].takes_part)
+            peer_send_packet(overlay->children[child].peer, packet);
+    packet_release(packet);
+}
+
+void collectives_handle_release(struct collectives *collectives, Step__Fence *release)
+{
+    struct fence *fence = fences_take(&collectives->fences, release);
+    if (!fence)
+        return;
+    release_children(collectives->job->overlay, fence, release);
     Step__Answer answer = STEP__ANSWER__INIT;
     answer.data = release->data;
-    close_question(exchange, fence->request, &answer);
-}
-
-void exchange_release(struct exchange *exchange, Step__Fence *release)
-{
-    struct fence *fence = fences_take(&exchange->fences, release);
-    if (fence)
-        pass_release(exchange, fence, release);
+    close_request(collectives, fence->request, &answer);
     fence_destroy(fence);
 }
 
-static void arrive(struct exchange *exchange, uint32_t source, const Step__Fence *part,
-                   uint32_t request)
+/* `source` is a child's index, or the number of children for this node's own ranks. Only those have
+ * a `request`. */
+static void add_to_fence(struct collectives *collectives, uint32_t source, const Step__Fence *part,
+                         uint32_t request)
 {
+    struct job *job = collectives->job;
     struct error error;
-    struct tree *tree = exchange->job->tree;
-    struct fence *fence = fences_arrive(&exchange->fences, source, part, &error);
+    struct fence *fence = fences_arrive(&collectives->fences, source, part, &error);
     if (!fence) {
-        blame_failure(exchange->job, EXIT_OWN_FAILURE, "%s: %s", exchange->job->host, error.text);
+        first_error_report(job, EXIT_OWN_FAILURE, "%s: %s", job->host, error.text);
         return;
     }
-    if (request)
+    if (request != NO_REQUEST)
         fence->request = request;
-    Step__Fence whole = fence_contribution(fence);
     if (fence->missing) {
-        exchange_check_fences(exchange);
-    } else if (tree->range.first == 0) {
-        exchange_release(exchange, &whole);
-    } else {
-        tree_send_up(tree, STEP_MESSAGE(FENCE, fence, &whole));
-        buffer_release(&fence->data);
+        collectives_check_fences(collectives);
+        return;
     }
+    Step__Fence merged = fence_contribution(fence);
+    if (overlay_is_root(job->overlay)) {
+        collectives_handle_release(collectives, &merged);
+        return;
+    }
+    overlay_send_up(job->overlay, STEP_MESSAGE(FENCE, fence, &merged));
+    buffer_release(&fence->data);
 }
 
-void exchange_take_fence(struct exchange *exchange, uint32_t child, const Step__Fence *part)
+void collectives_handle_fence(struct collectives *collectives, uint32_t child,
+                              const Step__Fence *part)
 {
-    arrive(exchange, child, part, 0);
+    add_to_fence(collectives, child, part, NO_REQUEST);
 }
 
-void exchange_fence(struct exchange *exchange, const Step__Fence *part, struct asker asker)
+void collectives_fence(struct collectives *collectives, const Step__Fence *part,
+                       struct collectives_callback callback)
 {
-    arrive(exchange, exchange->job->tree->child_count, part, open_question(exchange, asker));
+    uint32_t request = open_request(collectives, callback);
+    add_to_fence(collectives, collectives->job->overlay->child_count, part, request);
 }
 
-void exchange_check_fences(struct exchange *exchange)
+void collectives_check_fences(struct collectives *collectives)
 {
-    struct job *job = exchange->job;
-    uint32_t own = job->tree->child_count;
-    for (uint32_t source = 0; exchange->fences.open && !job->ending && source <= own; source++) {
+    struct job *job = collectives->job;
+    if (!collectives->fences.open || job->ending)
+        return;
+    uint32_t own = job->overlay->child_count;
+    for (uint32_t source = 0; source <= own; source++) {
         bool has_ended = source == own ? job->running == 0 : job->child_done[source];
-        int64_t rank = has_ended ? fences_awaited_rank(&exchange->fences, source) : -1;
-        if (rank >= 0)
-            blame_failure(
-                job, 1,
-                "rank %u on %s has ended, but other ranks wait for it; did it call MPI_Init?",
-                (uint32_t)rank, job_host_of(job, (uint32_t)rank));
+        if (!has_ended)
+            continue;
+        int64_t rank = fences_awaited_rank(&collectives->fences, source);
+        if (rank < 0)
+            continue;
+        first_error_report(
+            job, 1, "rank %u on %s has ended, but other ranks wait for it; did it call MPI_Init?",
+            (uint32_t)rank, job_host_of_rank(job, (uint32_t)rank));
     }
 }
 
-static void deliver(struct exchange *exchange, const Step__Routed *routed)
+static void deliver_here(struct collectives *collectives, const Step__Routed *routed)
 {
     switch (routed->body_case) {
-    case STEP__ROUTED__BODY_INPUT:
-        input_add(exchange->job->input, routed->input);
-        break;
-    case STEP__ROUTED__BODY_RESIZE:
-        input_resize(exchange->job->input, routed->resize);
-        break;
-    case STEP__ROUTED__BODY_MODEX_OF:
-        pmix_modex_serve(exchange->job, routed);
-        break;
     case STEP__ROUTED__BODY_ANSWER:
-        close_question(exchange, routed->id, routed->answer);
+        close_request(collectives, routed->id, routed->answer);
+        break;
+    case STEP__ROUTED__BODY_PUBLISH:
+    case STEP__ROUTED__BODY_LOOKUP:
+    case STEP__ROUTED__BODY_UNPUBLISH:
+        kvs_serve(collectives->kvs, routed);
         break;
     default:
-        names_serve(exchange->names, routed);
+        collectives->deliver(collectives->job, routed);
+        break;
     }
 }
 
-void exchange_route(struct exchange *exchange, Step__Routed *routed)
+void collectives_route(struct collectives *collectives, Step__Routed *routed)
 {
-    const struct tree *tree = exchange->job->tree;
-    int way = subtree_route(tree->range, tree->fanout, routed->to);
-    if (way == ROUTE_HERE)
-        deliver(exchange, routed);
+    struct overlay *overlay = collectives->job->overlay;
+    int next_hop = subtree_route(overlay->range, overlay->fanout, routed->to);
+    if (next_hop == ROUTE_HERE)
+        deliver_here(collectives, routed);
     else
-        link_send(tree_link(tree, way), STEP_MESSAGE(ROUTED, routed, routed));
+        overlay_send(overlay, next_hop, STEP_MESSAGE(ROUTED, routed, routed));
 }
 
-void exchange_ask(struct exchange *exchange, Step__Routed *question, struct asker asker)
+void collectives_request(struct collectives *collectives, Step__Routed *request,
+                         struct collectives_callback callback)
 {
-    const struct job *job = exchange->job;
-    question->to = question->body_case == STEP__ROUTED__BODY_MODEX_OF
-                       ? layout_tree_node_of_rank(&job->layout, question->modex_of)
-                       : 0;
-    question->from = job->tree->range.first;
-    question->id = open_question(exchange, asker);
-    exchange_route(exchange, question);
+    const struct job *job = collectives->job;
+    request->to = 0; /* the root, which has the kvs */
+    if (request->body_case == STEP__ROUTED__BODY_MODEX_OF)
+        request->to = layout_tree_node_of_rank(&job->layout, request->modex_of);
+    request->from = job->overlay->range.first;
+    request->id = open_request(collectives, callback);
+    collectives_route(collectives, request);
 }
 
-void exchange_answer(struct exchange *exchange, uint32_t tree_node, uint32_t id,
-                     Step__Answer *answer)
+void collectives_answer(struct collectives *collectives, uint32_t from, uint32_t id,
+                        Step__Answer *answer)
 {
     Step__Routed routed = STEP__ROUTED__INIT;
-    routed.to = tree_node;
+    routed.to = from;
     routed.id = id;
     routed.body_case = STEP__ROUTED__BODY_ANSWER;
     routed.answer = answer;
-    exchange_route(exchange, &routed);
+    collectives_route(collectives, &routed);
 }

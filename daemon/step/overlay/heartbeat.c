@@ -1,121 +1,146 @@
+/* Silence is counted in our own ticks and not by the clock, so the time for which this step itself
+ * was stopped is held against nobody. */
 #include "daemon/step/overlay/heartbeat.h"
 
-#include "daemon/step/slurm.h"
+#include <string.h>
+
+#include "proto/util/capture.h"
 #include "proto/util/io.h"
 
 enum {
-    FEWEST_TICKS = 8, /* in the time that a link may stay silent */
-    MAX_TICK_MS_LENGTH = 1000,
+    SQUEUE_TIMEOUT_MS = 5000
 };
 
-void heartbeat_set_timeout(struct tree *tree, uint32_t idle_timeout_ms)
+static void list_late_nodes(const struct overlay *overlay, struct buffer *late)
 {
-    uint32_t tick_ms = idle_timeout_ms / FEWEST_TICKS;
-    tree->idle_timeout_ms = idle_timeout_ms;
-    tree->tick_ms = tick_ms < MAX_TICK_MS_LENGTH ? tick_ms : MAX_TICK_MS_LENGTH;
+    if (overlay->awaits_own_ranks)
+        buffer_append(late, &overlay->range.first, sizeof(uint32_t));
+    for (uint32_t i = 0; i < overlay->child_count; i++) {
+        const struct overlay_child *child = &overlay->children[i];
+        if (!child->is_awaited)
+            continue;
+        if (child->late_nodes.size)
+            buffer_append(late, child->late_nodes.data, child->late_nodes.size);
+        else
+            buffer_append(late, &child->range.first, sizeof(uint32_t));
+    }
 }
 
-static void heartbeat(struct tree *tree)
+static void send_heartbeats(struct overlay *overlay)
 {
-    Step__Heartbeat beat = STEP__HEARTBEAT__INIT;
-    if (tree->children_busy)
-        tree_send_down(tree, STEP_MESSAGE(HEARTBEAT, heartbeat, &beat));
+    Step__Heartbeat heartbeat = STEP__HEARTBEAT__INIT;
+    if (overlay->children_in_launch)
+        overlay_send_down(overlay, STEP_MESSAGE(HEARTBEAT, heartbeat, &heartbeat));
 
     struct buffer late = {0};
-    if (tree->awaited)
-        buffer_append(&late, &tree->range.first, sizeof(uint32_t));
-    for (uint32_t i = 0; i < tree->child_count; i++) {
-        const struct tree_child *child = &tree->children[i];
-        if (child->awaited && child->late.size)
-            buffer_append(&late, child->late.data, child->late.size);
-        else if (child->awaited)
-            buffer_append(&late, &child->range.first, sizeof(uint32_t));
-    }
-    beat.awaited = (uint32_t *)(void *)late.data;
-    beat.n_awaited = late.size / sizeof(uint32_t);
-    /* The CLI doesn't time us, and may be stopped for days. */
-    if (tree->range.first != 0 || beat.n_awaited)
-        tree_send_up(tree, STEP_MESSAGE(HEARTBEAT, heartbeat, &beat));
+    list_late_nodes(overlay, &late);
+    heartbeat.awaited = (uint32_t *)(void *)late.data;
+    heartbeat.n_awaited = late.size / sizeof(uint32_t);
+    /* The CLI doesn't time us, and may be stopped for days, so it gets no empty heartbeats. */
+    if (!overlay_is_root(overlay) || heartbeat.n_awaited)
+        overlay_send_up(overlay, STEP_MESSAGE(HEARTBEAT, heartbeat, &heartbeat));
     buffer_release(&late);
-    tree->pulsed_at = io_now_ms();
+    overlay->heartbeat_sent_ms = io_now_ms();
 }
 
-void heartbeat_if_due(struct tree *tree)
+void heartbeat_send_if_due(struct overlay *overlay)
 {
-    if (io_now_ms() - tree->pulsed_at >= tree->tick_ms)
-        heartbeat(tree);
+    if (io_now_ms() - overlay->heartbeat_sent_ms >= overlay->tick_ms)
+        send_heartbeats(overlay);
 }
 
-/* Silence is counted in ticks, so the time that this step itself stood still is held against
- * nobody. */
-static uint64_t count_silence_ms(const struct tree *tree, struct link *link)
+/* Counts one more tick, and returns for how long the peer has been silent. */
+static uint64_t count_idle_ms(const struct overlay *overlay, struct peer *peer)
 {
-    return link ? (uint64_t)link_count_silence(link) * tree->tick_ms : 0;
+    return peer ? (uint64_t)peer_count_idle_tick(peer) * overlay->tick_ms : 0;
 }
 
-/* Under salloc the root step is outside the job, and runs on while all others are stopped. A job
- * that has just been resumed gets the whole time once more. */
-static bool excuse_silence(struct tree *tree, const char *slurm_job)
+static bool slurm_job_is_suspended(const char *job_id)
 {
-    if (tree->range.first != 0 || !*slurm_job)
+    char *argv[] = {"squeue", "--noheader", "--format=%T", "--jobs", (char *)job_id, NULL};
+    struct buffer state = {0};
+    capture_output(argv, SQUEUE_TIMEOUT_MS, &state);
+    bool is_suspended =
+        strstr(buffer_text(&state), "SUSPENDED") || strstr(buffer_text(&state), "STOPPED");
+    buffer_release(&state);
+    return is_suspended;
+}
+
+/* Under salloc the root step is outside the job, and runs on while Slurm has stopped all the
+ * others. A job that has just been resumed gets the whole timeout once more. Returns whether the
+ * children's silence was excused. */
+static bool excuse_suspended_children(struct overlay *overlay, const char *slurm_job)
+{
+    if (!overlay_is_root(overlay) || !*slurm_job)
         return false;
-    bool was_suspended = tree->was_suspended;
-    tree->was_suspended = slurm_is_suspended(slurm_job);
-    if (!was_suspended && !tree->was_suspended)
+    bool was_suspended = overlay->was_suspended;
+    overlay->was_suspended = slurm_job_is_suspended(slurm_job);
+    if (!was_suspended && !overlay->was_suspended)
         return false;
-    for (uint32_t i = 0; i < tree->child_count; i++)
-        if (tree->children[i].link)
-            link_forgive_silence(tree->children[i].link);
+    for (uint32_t i = 0; i < overlay->child_count; i++)
+        peer_reset_idle(overlay->children[i].peer);
     return true;
 }
 
-static void tell_of_silence(struct tree_child *child, bool is_over)
+static void report_overdue(struct overlay_child *child, bool is_overdue)
 {
     Step__Silence silence = STEP__SILENCE__INIT;
     silence.host = child->host;
-    silence.is_over = is_over;
-    child->is_overdue = !is_over;
-    tree_send_up(child->tree, STEP_MESSAGE(SILENCE, silence, &silence));
+    silence.is_over = !is_overdue;
+    child->is_overdue = is_overdue;
+    overlay_send_up(child->overlay, STEP_MESSAGE(SILENCE, silence, &silence));
 }
 
-static void watch_children(struct tree *tree, const char *slurm_job)
+static void time_out_child(struct overlay_child *child)
 {
-    bool has_asked = false;
-    for (uint32_t i = 0; i < tree->child_count; i++) {
-        struct tree_child *child = &tree->children[i];
-        uint64_t silent_ms = count_silence_ms(tree, child->link);
-        bool is_lost = silent_ms > tree->idle_timeout_ms;
-        if (!is_lost && (silent_ms <= STEP_OVERDUE_MS || child->is_overdue))
+    struct error cause;
+    error_set(&cause, "no answer for %.3g s; if it is only slow, raise --node-timeout",
+              child->overlay->idle_timeout_ms / 1000.0);
+    overlay_lose_child(child, cause.text);
+}
+
+static void check_children(struct overlay *overlay, const char *slurm_job)
+{
+    bool has_asked_slurm = false;
+    for (uint32_t i = 0; i < overlay->child_count; i++) {
+        struct overlay_child *child = &overlay->children[i];
+        uint64_t idle_ms = count_idle_ms(overlay, child->peer);
+        bool is_lost = idle_ms > overlay->idle_timeout_ms;
+        bool is_newly_overdue = idle_ms > STEP_OVERDUE_MS && !child->is_overdue;
+        if (!is_lost && !is_newly_overdue)
             continue;
-        if (!has_asked && excuse_silence(tree, slurm_job))
-            return;
-        has_asked = true;
-        struct error cause;
-        error_set(&cause, "no answer for %.3g s; if it is only slow, raise --node-timeout",
-                  tree->idle_timeout_ms / 1000.0);
+        if (!has_asked_slurm) {
+            has_asked_slurm = true;
+            if (excuse_suspended_children(overlay, slurm_job))
+                return;
+        }
         if (is_lost)
-            tree_lose_child(child, cause.text);
+            time_out_child(child);
         else
-            tell_of_silence(child, false);
+            report_overdue(child, true);
     }
 }
 
-void heartbeat_tick(struct tree *tree, const char *slurm_job)
+void heartbeat_tick(struct overlay *overlay, const char *slurm_job)
 {
-    if (tree->range.first != 0 && count_silence_ms(tree, tree->parent) > tree->idle_timeout_ms) {
-        tree_lose_parent(tree);
-        return;
+    if (!overlay_is_root(overlay)) {
+        uint64_t idle_ms = count_idle_ms(overlay, overlay->parent);
+        if (idle_ms > overlay->idle_timeout_ms) {
+            overlay_lose_parent(overlay);
+            return;
+        }
     }
-    if (tree->children_busy)
-        watch_children(tree, slurm_job);
-    heartbeat(tree);
+    if (overlay->children_in_launch)
+        check_children(overlay, slurm_job);
+    send_heartbeats(overlay);
 }
 
-void heartbeat_take(struct tree_child *child, const Step__Heartbeat *beat)
+void heartbeat_handle(struct overlay_child *child, const Step__Heartbeat *heartbeat)
 {
     if (child->is_overdue)
-        tell_of_silence(child, true);
-    buffer_release(&child->late);
-    if (child->awaited)
-        buffer_append(&child->late, beat->awaited, beat->n_awaited * sizeof(uint32_t));
+        report_overdue(child, false);
+    buffer_release(&child->late_nodes);
+    if (child->is_awaited)
+        buffer_append(&child->late_nodes, heartbeat->awaited,
+                      heartbeat->n_awaited * sizeof(uint32_t));
 }

@@ -1,220 +1,385 @@
+/* A step never dials by itself. For each child it hands one end of a socket pair to its daemon,
+ * which joins that to a step on the child's host. */
 #include "daemon/step/overlay/overlay.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "daemon/step/base/loop.h"
 #include "proto/step/control_socket.h"
+#include "proto/step/validate.h"
 #include "proto/util/io.h"
+#include "proto/util/port.h"
 #include "proto/util/program.h"
 
-struct link *tree_link(const struct tree *tree, int way)
+enum {
+    /* Bytes of output that may be waiting here: from all children together, and from any one. */
+    MAX_CHILDREN_WINDOW = 2 * 1024 * 1024,
+    MAX_CHILD_WINDOW = 512 * 1024,
+
+    MIN_TICKS_PER_TIMEOUT = 8,
+    MAX_TICK_MS = 1000,
+};
+
+bool overlay_is_root(const struct overlay *overlay)
 {
-    return way == ROUTE_UP ? tree->parent : tree->children[way].link;
+    return overlay->range.first == 0;
 }
 
-void tree_send_up(struct tree *tree, const Step__Message *message)
+void overlay_send_up(struct overlay *overlay, const Step__Message *message)
 {
-    link_send(tree->parent, message);
+    peer_send(overlay->parent, message);
 }
 
-static void send_to_children(struct tree *tree, struct packet *packet)
+void overlay_send(struct overlay *overlay, int to, const Step__Message *message)
 {
-    for (uint32_t i = 0; i < tree->child_count; i++)
-        link_send_packet(tree->children[i].link, packet);
+    peer_send(to == ROUTE_UP ? overlay->parent : overlay->children[to].peer, message);
+}
+
+/* Takes the packet. */
+static void send_to_children(struct overlay *overlay, struct packet *packet)
+{
+    for (uint32_t i = 0; i < overlay->child_count; i++)
+        peer_send_packet(overlay->children[i].peer, packet);
     packet_release(packet);
 }
 
-void tree_send_down(struct tree *tree, const Step__Message *message)
+void overlay_send_down(struct overlay *overlay, const Step__Message *message)
 {
-    send_to_children(tree, check_oom(packet_pack(message)));
+    send_to_children(overlay, check_oom(packet_pack(message)));
 }
 
-void tree_pass_down(struct tree *tree, const struct arrival *arrival)
+void overlay_pass_down(struct overlay *overlay, const struct arrival *arrival)
 {
-    if (tree->child_count)
-        send_to_children(tree, check_oom(packet_copy(arrival->frame, arrival->frame_size)));
+    if (overlay->child_count)
+        send_to_children(overlay, check_oom(packet_copy(arrival->frame, arrival->frame_size)));
 }
 
-Step__Failure tree_failure(const struct tree *tree, Step__Fault fault, int status, const char *text)
+Step__Failure overlay_make_failure(const struct overlay *overlay, Step__Fault fault, int status,
+                                   const char *text)
 {
     Step__Failure failure = STEP__FAILURE__INIT;
     failure.fault = fault;
     failure.status = (uint32_t)status;
     failure.text = (char *)text;
-    failure.tree_node = tree->range.first;
+    failure.tree_node = overlay->range.first;
     return failure;
 }
 
-static void report(struct tree *tree, int status, const char *text, const struct tree_child *lost)
+void overlay_send_failure(struct overlay *overlay, const char *text)
 {
-    Step__Failure failure = tree_failure(tree, STEP__FAULT__FAULT_OTHER, status, text);
-    if (lost) {
-        failure.lost = true;
-        failure.tree_node = lost->range.first;
-    }
-    tree_send_up(tree, STEP_MESSAGE(FAILURE, failure, &failure));
+    Step__Failure failure =
+        overlay_make_failure(overlay, STEP__FAULT__FAULT_OTHER, EXIT_OWN_FAILURE, text);
+    overlay_send_up(overlay, STEP_MESSAGE(FAILURE, failure, &failure));
 }
 
-void tree_send_failure(struct tree *tree, int status, const char *text)
+static void forget_shape(struct overlay *overlay)
 {
-    report(tree, status, text, NULL);
+    packet_release(overlay->built_for);
+    overlay->built_for = NULL;
 }
 
-static void forget_overlay(struct tree *tree)
+static void release_child(struct overlay_child *child)
 {
-    packet_release(tree->overlay);
-    tree->overlay = NULL;
-}
-
-void tree_release_child(struct tree_child *child)
-{
-    link_close(child->link);
+    peer_close(child->peer);
     free(child->host);
     free(child->contact);
-    buffer_release(&child->late);
-    *child = (struct tree_child){0};
+    buffer_release(&child->late_nodes);
+    *child = (struct overlay_child){0};
 }
 
-void tree_drop_children(struct tree *tree)
+static void drop_children(struct overlay *overlay)
 {
-    for (uint32_t i = 0; i < tree->child_count; i++)
-        tree_release_child(&tree->children[i]);
-    free(tree->children);
-    tree->children = NULL;
-    tree->child_count = 0;
-    forget_overlay(tree);
+    for (uint32_t i = 0; i < overlay->child_count; i++)
+        release_child(&overlay->children[i]);
+    free(overlay->children);
+    overlay->children = NULL;
+    overlay->child_count = 0;
+    forget_shape(overlay);
 }
 
-void tree_lose_parent(struct tree *tree)
+void overlay_lose_parent(struct overlay *overlay)
 {
-    link_close(tree->parent);
-    tree->parent = NULL;
-    /* The root's parent is the CLI, which comes and goes. */
-    if (tree->range.first != 0 || tree->unwired)
-        tree_drop_children(tree);
-    tree->unwired = 0;
-    tree->handler.parent_lost(tree->handler.arg);
+    peer_close(overlay->parent);
+    overlay->parent = NULL;
+    /* The root's parent is the CLI, which comes and goes, so the root keeps a finished tree. */
+    if (!overlay_is_root(overlay) || overlay->unwired)
+        drop_children(overlay);
+    overlay->unwired = 0;
+    overlay->handler.on_parent_lost(overlay->handler.arg);
 }
 
-void tree_lose_child(struct tree_child *child, const char *cause)
+static void report_lost_child(const struct overlay_child *child, const char *cause)
 {
-    struct tree *tree = child->tree;
-    if (!tree->busy) {
-        /* Between launches the whole tree comes apart, and the next launch builds it anew. */
-        tree_drop_children(tree);
-        if (tree->range.first != 0 && tree->parent)
-            tree_lose_parent(tree);
-        return;
-    }
     struct error error;
     error_set(&error, "lost %s: %s", child->host, cause);
-    link_close(child->link);
-    child->link = NULL;
-    child->awaited = false;
-    forget_overlay(tree);
-    report(tree, EXIT_OWN_FAILURE, error.text, child);
-    tree->handler.child_lost(tree->handler.arg, (uint32_t)(child - tree->children));
+    Step__Failure failure = overlay_make_failure(child->overlay, STEP__FAULT__FAULT_OTHER,
+                                                 EXIT_OWN_FAILURE, error.text);
+    failure.lost = true;
+    failure.tree_node = child->range.first;
+    overlay_send_up(child->overlay, STEP_MESSAGE(FAILURE, failure, &failure));
 }
 
-static void on_tick(void *arg)
+void overlay_lose_child(struct overlay_child *child, const char *cause)
 {
-    struct tree *tree = arg;
-    alarm_set(tree->ticker, tree->tick_ms);
-    tree->handler.ticked(tree->handler.arg);
-}
-
-void tree_become_busy(struct tree *tree)
-{
-    if (tree->busy)
+    struct overlay *overlay = child->overlay;
+    if (!overlay->in_launch) {
+        /* Between launches the whole tree comes apart, and the next launch builds it anew. */
+        drop_children(overlay);
+        if (!overlay_is_root(overlay) && overlay->parent)
+            overlay_lose_parent(overlay);
         return;
-    tree->busy = true;
-    tree->pulsed_at = io_now_ms();
-    alarm_set(tree->ticker, tree->tick_ms);
-}
-
-void tree_make_children_busy(struct tree *tree)
-{
-    for (uint32_t i = 0; !tree->children_busy && i < tree->child_count; i++)
-        if (tree->children[i].link)
-            link_forgive_silence(tree->children[i].link);
-    tree->children_busy = true;
-}
-
-void tree_engage(struct tree *tree, const struct arrival *arrival)
-{
-    tree_become_busy(tree);
-    tree_make_children_busy(tree);
-    tree_pass_down(tree, arrival);
-}
-
-void tree_finish(struct tree *tree)
-{
-    if (tree->children_busy)
-        tree_send_down(tree, STEP_MESSAGE(FINISH, finish, true));
-    for (uint32_t i = 0; i < tree->child_count; i++) {
-        tree->children[i].awaited = tree->children[i].is_overdue = false;
-        buffer_release(&tree->children[i].late);
     }
-    if (tree->port_lock >= 0)
-        close(tree->port_lock);
-    tree->port_lock = -1;
-    tree->port = 0;
-    tree->busy = tree->children_busy = tree->awaited = tree->was_suspended = false;
-    alarm_cancel(tree->ticker);
+    peer_close(child->peer);
+    child->peer = NULL;
+    child->is_awaited = false;
+    forget_shape(overlay);
+    report_lost_child(child, cause);
+    overlay->handler.on_child_lost(overlay->handler.arg, (uint32_t)(child - overlay->children));
 }
 
-static void from_child(void *arg, const struct arrival *arrival)
+static void on_child_message(void *arg, const struct arrival *arrival)
 {
-    struct tree_child *child = arg;
-    struct tree *tree = child->tree;
-    if (arrival->message->body_case == STEP__MESSAGE__BODY_REFUSED)
-        tree_lose_child(child, arrival->message->refused);
-    else
-        tree->handler.arrived(tree->handler.arg, (int)(child - tree->children), arrival);
+    struct overlay_child *child = arg;
+    struct overlay *overlay = child->overlay;
+    if (arrival->message->body_case == STEP__MESSAGE__BODY_REFUSED) {
+        overlay_lose_child(child, arrival->message->refused);
+        return;
+    }
+    overlay->handler.on_message(overlay->handler.arg, (int)(child - overlay->children), arrival);
 }
 
-static void on_child_broke(void *arg, const char *cause)
+static void on_child_broken(void *child, const char *cause)
 {
-    tree_lose_child(arg, cause ? cause : "its rankenvd or rankenv-step has gone");
+    overlay_lose_child(child, cause ? cause : "its rankenvd or rankenv-step has gone");
 }
 
-void tree_dial(struct tree_child *child, const Step__TreeNode *tree_node)
+static void connect_child(struct overlay_child *child, const Step__TreeNode *node)
 {
-    static const struct link_handler handler = {from_child, on_child_broke};
-    child->host = xstrdup(tree_node->host);
-    child->contact = xstrdup(tree_node->contact);
+    static const struct peer_handler handler = {on_child_message, on_child_broken};
+    child->host = xstrdup(node->host);
+    child->contact = xstrdup(node->contact);
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        tree_lose_child(child, "its parent is out of descriptors; lower --fanout");
+        overlay_lose_child(child, "its parent is out of descriptors; lower --fanout");
         return;
     }
-    /* If this fails the link is found broken. */
-    control_socket_send(CONTROL_SOCKET_FD, CONTROL_SOCKET_DIAL, ends[1], tree_node->contact);
+    /* If this fails, nobody holds the other end, and the peer is found broken. */
+    control_socket_send(child->overlay->control_socket, CONTROL_SOCKET_DIAL, ends[1],
+                        node->contact);
     close(ends[1]);
-    child->link = link_open(ends[0], &handler, child);
+    child->peer = peer_open(ends[0], &handler, child);
 }
 
-static void from_parent(void *arg, const struct arrival *arrival)
+static void on_parent_message(void *arg, const struct arrival *arrival)
 {
-    struct tree *tree = arg;
-    tree->handler.arrived(tree->handler.arg, ROUTE_UP, arrival);
+    struct overlay *overlay = arg;
+    overlay->handler.on_message(overlay->handler.arg, ROUTE_UP, arrival);
 }
 
-static void on_parent_broke(void *arg, const char *cause)
+static void on_parent_broken(void *overlay, const char *cause)
 {
-    tree_lose_parent(arg);
+    overlay_lose_parent(overlay);
 }
 
-void tree_take_parent(struct tree *tree, int stream)
+void overlay_attach_parent(struct overlay *overlay, int stream)
 {
-    static const struct link_handler handler = {from_parent, on_parent_broke};
-    tree->parent = link_open(stream, &handler, tree);
+    static const struct peer_handler handler = {on_parent_message, on_parent_broken};
+    overlay->parent = peer_open(stream, &handler, overlay);
 }
 
-void tree_init(struct tree *tree, const struct tree_handler *handler)
+void overlay_set_timeout(struct overlay *overlay, uint32_t idle_timeout_ms)
 {
-    *tree = (struct tree){.handler = *handler, .port_lock = -1};
-    tree->ticker = alarm_create(on_tick, tree);
+    uint32_t tick_ms = idle_timeout_ms / MIN_TICKS_PER_TIMEOUT;
+    overlay->idle_timeout_ms = idle_timeout_ms;
+    overlay->tick_ms = tick_ms < MAX_TICK_MS ? tick_ms : MAX_TICK_MS;
+}
+
+static void on_tick_timer(void *arg)
+{
+    struct overlay *overlay = arg;
+    loop_timer_start(overlay->tick_timer, overlay->tick_ms);
+    overlay->handler.on_tick(overlay->handler.arg);
+}
+
+static void enter_launch(struct overlay *overlay)
+{
+    if (overlay->in_launch)
+        return;
+    overlay->in_launch = true;
+    overlay->heartbeat_sent_ms = io_now_ms();
+    loop_timer_start(overlay->tick_timer, overlay->tick_ms);
+}
+
+static void start_watching_children(struct overlay *overlay)
+{
+    if (overlay->children_in_launch)
+        return;
+    overlay->children_in_launch = true;
+    for (uint32_t i = 0; i < overlay->child_count; i++)
+        peer_reset_idle(overlay->children[i].peer);
+}
+
+void overlay_engage_children(struct overlay *overlay, const struct arrival *arrival)
+{
+    enter_launch(overlay);
+    start_watching_children(overlay);
+    overlay_pass_down(overlay, arrival);
+}
+
+static void release_port(struct overlay *overlay)
+{
+    if (overlay->port_lock >= 0)
+        close(overlay->port_lock);
+    overlay->port_lock = -1;
+    overlay->port = 0;
+}
+
+void overlay_finish(struct overlay *overlay)
+{
+    if (overlay->children_in_launch)
+        overlay_send_down(overlay, STEP_MESSAGE(FINISH, finish, true));
+    for (uint32_t i = 0; i < overlay->child_count; i++) {
+        struct overlay_child *child = &overlay->children[i];
+        child->is_awaited = false;
+        child->is_overdue = false;
+        buffer_release(&child->late_nodes);
+    }
+    release_port(overlay);
+    overlay->in_launch = false;
+    overlay->children_in_launch = false;
+    overlay->awaits_own_ranks = false;
+    overlay->was_suspended = false;
+    loop_timer_stop(overlay->tick_timer);
+}
+
+static void answer_if_wired(struct overlay *overlay)
+{
+    if (overlay->unwired)
+        return;
+    Step__Wired wired = STEP__WIRED__INIT;
+    wired.port = overlay->port;
+    overlay_send_up(overlay, STEP_MESSAGE(WIRED, wired, &wired));
+}
+
+void overlay_handle_wired(struct overlay_child *child, const Step__Wired *wired)
+{
+    struct overlay *overlay = child->overlay;
+    if (!child->is_awaited || !overlay->unwired)
+        return;
+    child->is_awaited = false;
+    buffer_release(&child->late_nodes);
+    if (wired->port)
+        overlay->port = wired->port;
+    overlay->unwired--;
+    answer_if_wired(overlay);
+}
+
+static bool child_leads_to(const struct overlay_child *child, const Step__TreeNode *node)
+{
+    return child->peer && strcmp(child->contact, node->contact) == 0 &&
+           strcmp(child->host, node->host) == 0;
+}
+
+/* Sends the child its part of `shape`, over a new connection unless the old one will do. */
+static void build_child(struct overlay *overlay, uint32_t index, const Step__Overlay *shape)
+{
+    struct overlay_child *child = &overlay->children[index];
+    struct subtree range = subtree_child(overlay->range, overlay->fanout, index);
+    Step__Overlay part = *shape;
+    part.first = range.first;
+    part.tree_nodes += range.first - overlay->range.first;
+    part.n_tree_nodes = range.count;
+    part.window = overlay->child_window;
+
+    if (!child_leads_to(child, part.tree_nodes[0]))
+        release_child(child);
+    child->overlay = overlay;
+    child->range = range;
+    child->is_awaited = true;
+    if (!child->peer)
+        connect_child(child, part.tree_nodes[0]);
+    peer_send(child->peer, STEP_MESSAGE(OVERLAY, overlay, &part));
+}
+
+static void build_children(struct overlay *overlay, const Step__Overlay *shape)
+{
+    uint32_t count = subtree_children(overlay->range, overlay->fanout);
+    if (count != overlay->child_count) {
+        drop_children(overlay);
+        overlay->children = xcalloc(count, sizeof *overlay->children);
+        overlay->child_count = count;
+    }
+    overlay->child_window = MAX_CHILD_WINDOW;
+    if (count > MAX_CHILDREN_WINDOW / MAX_CHILD_WINDOW)
+        overlay->child_window = MAX_CHILDREN_WINDOW / count;
+    overlay->unwired = count;
+    start_watching_children(overlay);
+    for (uint32_t i = 0; i < count; i++)
+        build_child(overlay, i, shape);
+}
+
+static bool can_reuse_children(const struct overlay *overlay, const struct arrival *arrival)
+{
+    /* A port is reserved afresh for each launch, so a step below that is to do so must be asked. */
+    const Step__Overlay *shape = arrival->message->overlay;
+    uint32_t port_offset = shape->port_tree_node - shape->first;
+    if (shape->wants_port && port_offset > 0 && port_offset < shape->n_tree_nodes)
+        return false;
+    const struct packet *last = overlay->built_for;
+    return last && last->size == arrival->frame_size &&
+           memcmp(last->data, arrival->frame, last->size) == 0;
+}
+
+static int build_subtree(struct overlay *overlay, const struct arrival *arrival,
+                         struct error *error)
+{
+    const Step__Overlay *shape = arrival->message->overlay;
+    if (overlay->in_launch)
+        return error_set(error, "a step was asked for a second launch during its first");
+    if (validate_overlay(shape, error) < 0)
+        return -1;
+    overlay->range = (struct subtree){shape->first, (uint32_t)shape->n_tree_nodes};
+    overlay->fanout = shape->fanout;
+    overlay->window = shape->window;
+    overlay_set_timeout(overlay, shape->idle_timeout_ms);
+    enter_launch(overlay);
+    if (shape->wants_port && shape->port_tree_node == shape->first) {
+        int port = port_reserve(&overlay->port_lock, error);
+        if (port < 0)
+            return error_prefix(error, "%s: ", shape->tree_nodes[0]->host);
+        overlay->port = (uint32_t)port;
+    }
+    if (!can_reuse_children(overlay, arrival)) {
+        build_children(overlay, shape);
+        forget_shape(overlay);
+        overlay->built_for = check_oom(packet_copy(arrival->frame, arrival->frame_size));
+    }
+    answer_if_wired(overlay);
+    return 0;
+}
+
+void overlay_build(struct overlay *overlay, const struct arrival *arrival)
+{
+    struct error error;
+    if (build_subtree(overlay, arrival, &error) < 0)
+        overlay_send_failure(overlay, error.text);
+}
+
+void overlay_init(struct overlay *overlay, int control_socket,
+                  const struct overlay_handler *handler)
+{
+    *overlay =
+        (struct overlay){.handler = *handler, .control_socket = control_socket, .port_lock = -1};
+    overlay->tick_timer = loop_timer_create(on_tick_timer, overlay);
+}
+
+void overlay_release(struct overlay *overlay)
+{
+    peer_close(overlay->parent);
+    drop_children(overlay);
+    release_port(overlay);
+    loop_timer_destroy(overlay->tick_timer);
 }

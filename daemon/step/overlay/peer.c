@@ -1,3 +1,5 @@
+/* Puts a channel on the loop. A peer that is closed by its own handler is freed only when that
+ * handler has returned. */
 #include "daemon/step/overlay/peer.h"
 
 #include <stdlib.h>
@@ -5,97 +7,100 @@
 #include "daemon/step/base/loop.h"
 #include "proto/util/program.h"
 
-struct link {
+struct peer {
     struct channel channel;
-    struct watch *watch;
-    const struct link_handler *handler;
+    struct loop_watch *watch;
+    const struct peer_handler *handler;
     void *arg;
-    unsigned silence;
-    bool delivering;
+    unsigned idle_ticks;
+    bool in_handler;
     bool closed;
 };
 
-static void flush(struct link *link)
+static void flush_queue(struct peer *peer)
 {
-    watch_for(link->watch, UV_READABLE | (channel_flush(&link->channel) ? UV_WRITABLE : 0));
+    bool has_more = channel_flush(&peer->channel);
+    loop_watch_set(peer->watch, has_more ? UV_READABLE | UV_WRITABLE : UV_READABLE);
 }
 
-static void deliver(struct link *link)
+static void read_messages(struct peer *peer)
 {
-    if (channel_read(&link->channel) < 0) {
-        link->handler->broke(link->arg, NULL);
+    if (channel_read(&peer->channel) < 0) {
+        peer->handler->on_broken(peer->arg, NULL);
         return;
     }
-    link->silence = 0;
-    for (int found = 1; found > 0 && !link->closed;) {
+    peer->idle_ticks = 0;
+    int found = 1;
+    while (found > 0 && !peer->closed) {
         struct arena arena = {0};
         struct arrival arrival;
         struct error error;
-        found = channel_next(&link->channel, &arena, &arrival, &error);
+        found = channel_next(&peer->channel, &arena, &arrival, &error);
         if (found > 0)
-            link->handler->arrived(link->arg, &arrival);
+            peer->handler->on_message(peer->arg, &arrival);
         else if (found < 0)
-            link->handler->broke(link->arg, error.text);
+            peer->handler->on_broken(peer->arg, error.text);
         arena_release(&arena);
     }
 }
 
-static void on_ready(void *arg, int events)
+static void on_socket_ready(void *arg, int events)
 {
-    struct link *link = arg;
+    struct peer *peer = arg;
     if (events & UV_WRITABLE)
-        flush(link);
+        flush_queue(peer);
     if (!(events & UV_READABLE))
         return;
-    link->delivering = true;
-    deliver(link);
-    link->delivering = false;
-    if (link->closed)
-        link_close(link);
+    peer->in_handler = true;
+    read_messages(peer);
+    peer->in_handler = false;
+    if (peer->closed)
+        peer_close(peer);
 }
 
-struct link *link_open(int fd, const struct link_handler *handler, void *arg)
+struct peer *peer_open(int fd, const struct peer_handler *handler, void *arg)
 {
-    struct link *link = xcalloc(1, sizeof *link);
-    *link = (struct link){.channel.fd = fd, .handler = handler, .arg = arg};
-    link->watch = watch_create(fd, on_ready, link);
-    watch_for(link->watch, UV_READABLE);
-    return link;
+    struct peer *peer = xcalloc(1, sizeof *peer);
+    *peer = (struct peer){.channel.fd = fd, .handler = handler, .arg = arg};
+    peer->watch = loop_watch_create(fd, on_socket_ready, peer);
+    loop_watch_set(peer->watch, UV_READABLE);
+    return peer;
 }
 
-void link_close(struct link *link)
+void peer_close(struct peer *peer)
 {
-    if (!link)
+    if (!peer)
         return;
-    link->closed = true;
-    if (link->delivering)
+    peer->closed = true;
+    if (peer->in_handler)
         return;
-    watch_destroy(link->watch);
-    channel_release(&link->channel);
-    free(link);
+    loop_watch_destroy(peer->watch);
+    channel_release(&peer->channel);
+    free(peer);
 }
 
-void link_send_packet(struct link *link, struct packet *packet)
+void peer_send_packet(struct peer *peer, struct packet *packet)
 {
-    if (!link)
+    if (!peer)
         return;
-    check_oom_status(channel_queue(&link->channel, packet));
-    flush(link);
+    check_oom_status(channel_queue(&peer->channel, packet));
+    flush_queue(peer);
 }
 
-void link_send(struct link *link, const Step__Message *message)
+void peer_send(struct peer *peer, const Step__Message *message)
 {
     struct packet *packet = check_oom(packet_pack(message));
-    link_send_packet(link, packet);
+    peer_send_packet(peer, packet);
     packet_release(packet);
 }
 
-unsigned link_count_silence(struct link *link)
+void peer_reset_idle(struct peer *peer)
 {
-    return ++link->silence;
+    if (peer)
+        peer->idle_ticks = 0;
 }
 
-void link_forgive_silence(struct link *link)
+unsigned peer_count_idle_tick(struct peer *peer)
 {
-    link->silence = 0;
+    return ++peer->idle_ticks;
 }

@@ -1,25 +1,30 @@
-/* A stream of messages to a parent or a child. It is always read, so that a signal or a failure is
- * never stuck behind output; senders keep to their credit instead. */
+/* The connection to the step's parent or to one of its children.
+ *
+ * It is always read, so that a signal or a failure is never stuck behind output. Senders of output
+ * keep to their credit instead (stdio/output_relay.h). */
 #pragma once
 
 #include "proto/step/channel.h"
 
-struct link;
+struct peer;
 
-/* Either may close the link. Neither is called from inside link_send. */
-struct link_handler {
-    void (*arrived)(void *arg, const struct arrival *arrival);
-    /* `cause` is NULL if the other end just went. */
-    void (*broke)(void *arg, const char *cause);
+/* Either callback may close the peer. Neither is called from inside peer_send. */
+struct peer_handler {
+    /* The message lives only for the call. */
+    void (*on_message)(void *arg, const struct arrival *arrival);
+    /* `cause` is NULL if the other end simply closed. */
+    void (*on_broken)(void *arg, const char *cause);
 };
 
-struct link *link_open(int fd, const struct link_handler *handler, void *arg);
-void link_close(struct link *link);
+/* Takes `fd`, and borrows `handler`. */
+struct peer *peer_open(int fd, const struct peer_handler *handler, void *arg);
 
-/* These do nothing for a NULL link. */
-void link_send(struct link *link, const Step__Message *message);
-void link_send_packet(struct link *link, struct packet *packet);
+/* These four do nothing for a NULL peer, which is what a lost one becomes. */
+void peer_close(struct peer *peer);
+void peer_send(struct peer *peer, const Step__Message *message);
+/* The caller keeps its reference to the packet. */
+void peer_send_packet(struct peer *peer, struct packet *packet);
+void peer_reset_idle(struct peer *peer);
 
-/* How many calls in a row, this one included, found that nothing had come since the last. */
-unsigned link_count_silence(struct link *link);
-void link_forgive_silence(struct link *link);
+/* Call it once a tick. Returns the number of ticks since anything was read, this one included. */
+unsigned peer_count_idle_tick(struct peer *peer);

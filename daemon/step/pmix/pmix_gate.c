@@ -1,6 +1,10 @@
 /* Keeps other users from the PMIx server. libpmix listens on loopback TCP, believes the uid that a
  * client states, and can hang over one that it refuses. It has no hook for a new connection, so
- * this file stands in for accept(2), which only libpmix calls here. */
+ * this file stands in for accept(2), which only libpmix calls here. It asks the kernel who made the
+ * socket at the other end, and closes the connection unless that is our own user.
+ *
+ * None of our code refers to this file, so it must be linked as an object, and not by way of a
+ * static library. */
 #include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
@@ -13,30 +17,36 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum owner {
+enum socket_owner {
     OWNER_UNKNOWN,
-    OWNER_OURSELVES,
+    OWNER_THIS_USER,
     OWNER_STRANGER,
 };
 
-/* A socket that has been closed has no inode, and counts as root's. */
-static enum owner judge(unsigned long uid, unsigned long inode)
+union socket_address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+/* A socket that has been closed has no inode, and the kernel shows it as root's. */
+static enum socket_owner classify_owner(unsigned long uid, unsigned long inode)
 {
-    return uid == geteuid() && inode != 0 ? OWNER_OURSELVES : OWNER_STRANGER;
+    return uid == geteuid() && inode != 0 ? OWNER_THIS_USER : OWNER_STRANGER;
 }
 
-static void describe_end(const struct sockaddr_storage *end, __be32 address[4], __be16 *port)
+static void copy_endpoint(const union socket_address *end, __be32 address[4], __be16 *port)
 {
-    const struct sockaddr_in *v4 = (const void *)end;
-    const struct sockaddr_in6 *v6 = (const void *)end;
-    *port = end->ss_family == AF_INET ? v4->sin_port : v6->sin6_port;
-    if (end->ss_family == AF_INET)
-        address[0] = v4->sin_addr.s_addr;
-    else
-        memcpy(address, &v6->sin6_addr, sizeof v6->sin6_addr);
+    if (end->any.sa_family == AF_INET) {
+        *port = end->v4.sin_port;
+        address[0] = end->v4.sin_addr.s_addr;
+    } else {
+        *port = end->v6.sin6_port;
+        memcpy(address, &end->v6.sin6_addr, sizeof end->v6.sin6_addr);
+    }
 }
 
-static enum owner ask_by_netlink(const struct inet_diag_req_v2 *wanted)
+static enum socket_owner find_owner_by_netlink(const struct inet_diag_req_v2 *wanted)
 {
     struct {
         struct nlmsghdr header;
@@ -46,20 +56,27 @@ static enum owner ask_by_netlink(const struct inet_diag_req_v2 *wanted)
         struct nlmsghdr header;
         struct inet_diag_msg body;
     } reply = {0};
+    enum socket_owner owner = OWNER_UNKNOWN;
     int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     if (fd < 0)
         return OWNER_UNKNOWN;
-    bool answered = send(fd, &request, sizeof request, 0) == sizeof request &&
-                    recv(fd, &reply, sizeof reply, MSG_DONTWAIT) == sizeof reply &&
-                    reply.header.nlmsg_type == SOCK_DIAG_BY_FAMILY;
+    if (send(fd, &request, sizeof request, 0) != sizeof request)
+        goto out;
+    if (recv(fd, &reply, sizeof reply, MSG_DONTWAIT) != sizeof reply)
+        goto out;
+    if (reply.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
+        goto out;
+    /* Where no connection fits, the kernel describes a listener on that port instead. */
+    if (reply.body.id.idiag_dport != wanted->id.idiag_dport)
+        goto out;
+    owner = classify_owner(reply.body.idiag_uid, reply.body.idiag_inode);
+out:
     close(fd);
-    /* Where no connection fits, the kernel gives a listener on that port. */
-    if (!answered || reply.body.id.idiag_dport != wanted->id.idiag_dport)
-        return OWNER_UNKNOWN;
-    return judge(reply.body.idiag_uid, reply.body.idiag_inode);
+    return owner;
 }
 
-static int print_end(char *text, const __be32 *address, int words, __be16 port)
+/* Writes an endpoint as /proc/net/tcp does, and returns its length. */
+static int format_endpoint(char *text, const __be32 *address, int words, __be16 port)
 {
     int length = 0;
     for (int i = 0; i < words; i++)
@@ -67,63 +84,85 @@ static int print_end(char *text, const __be32 *address, int words, __be16 port)
     return length + snprintf(text + length, sizeof ":0123 ", ":%04X ", ntohs(port));
 }
 
-/* Slower, for kernels that may not load the module tcp_diag. */
-static enum owner ask_by_proc(const struct inet_diag_req_v2 *wanted)
+/* `fields` is what follows the two endpoints in a line of /proc/net/tcp. */
+static enum socket_owner parse_owner(char *fields)
 {
     enum {
-        UID_FIELD = 4, /* after the two ends */
+        UID_FIELD = 4,
         INODE_FIELD = 6
     };
-    char ends[96];
-    char line[256];
-    int words = wanted->sdiag_family == AF_INET ? 1 : 4;
-    int length = print_end(ends, wanted->id.idiag_src, words, wanted->id.idiag_sport);
-    length += print_end(ends + length, wanted->id.idiag_dst, words, wanted->id.idiag_dport);
-    FILE *table = fopen(words == 1 ? "/proc/net/tcp" : "/proc/net/tcp6", "re");
-    char *found = NULL;
-    while (table && !found && fgets(line, sizeof line, table))
-        found = strstr(line, ends);
-    if (table)
-        fclose(table);
-    unsigned long fields[INODE_FIELD + 1] = {0};
+    unsigned long numbers[INODE_FIELD + 1] = {0};
     char *rest = NULL;
-    for (int i = 0; found && i <= INODE_FIELD; i++) {
-        const char *word = strtok_r(i ? NULL : found + length, " ", &rest);
-        fields[i] = word ? strtoul(word, NULL, 10) : 0;
+    const char *word = strtok_r(fields, " ", &rest);
+    for (int i = 0; word && i <= INODE_FIELD; i++) {
+        numbers[i] = strtoul(word, NULL, 10);
+        word = strtok_r(NULL, " ", &rest);
     }
-    return judge(fields[UID_FIELD], fields[INODE_FIELD]);
+    return classify_owner(numbers[UID_FIELD], numbers[INODE_FIELD]);
 }
 
-/* The kernel knows who made the socket at the other end, since that is on this node. */
-static bool is_our_own(int fd)
+/* This is slower, and is for kernels that may not load the module tcp_diag. */
+static enum socket_owner find_owner_in_proc(const struct inet_diag_req_v2 *wanted)
 {
-    struct sockaddr_storage near = {0};
-    struct sockaddr_storage far = {0};
+    bool is_v4 = wanted->sdiag_family == AF_INET;
+    int words = is_v4 ? 1 : 4;
+    char ends[96];
+    int length = format_endpoint(ends, wanted->id.idiag_src, words, wanted->id.idiag_sport);
+    length += format_endpoint(ends + length, wanted->id.idiag_dst, words, wanted->id.idiag_dport);
+
+    FILE *table = fopen(is_v4 ? "/proc/net/tcp" : "/proc/net/tcp6", "re");
+    if (!table)
+        return OWNER_UNKNOWN;
+    char line[256];
+    char *found = NULL;
+    while (!found && fgets(line, sizeof line, table))
+        found = strstr(line, ends);
+    fclose(table);
+    return found ? parse_owner(found + length) : OWNER_UNKNOWN;
+}
+
+static bool unix_peer_is_this_user(int fd)
+{
     struct ucred peer;
-    if (getsockname(fd, (struct sockaddr *)&near, &(socklen_t){sizeof near}) < 0 ||
-        getpeername(fd, (struct sockaddr *)&far, &(socklen_t){sizeof far}) < 0)
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) < 0)
         return false;
-    if (near.ss_family == AF_UNIX)
-        return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-               peer.uid == geteuid();
-    struct inet_diag_req_v2 wanted = {.sdiag_family = (__u8)far.ss_family,
+    return peer.uid == geteuid();
+}
+
+static bool peer_is_this_user(int fd)
+{
+    union socket_address near;
+    union socket_address far;
+    memset(&near, 0, sizeof near);
+    memset(&far, 0, sizeof far);
+    if (getsockname(fd, &near.any, &(socklen_t){sizeof near}) < 0)
+        return false;
+    if (getpeername(fd, &far.any, &(socklen_t){sizeof far}) < 0)
+        return false;
+    if (near.any.sa_family == AF_UNIX)
+        return unix_peer_is_this_user(fd);
+
+    /* The socket that we look for is the client's, so its source is our far end. */
+    struct inet_diag_req_v2 wanted = {.sdiag_family = (__u8)far.any.sa_family,
                                       .sdiag_protocol = IPPROTO_TCP,
                                       .idiag_states = ~0U,
                                       .id.idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}};
-    describe_end(&far, wanted.id.idiag_src, &wanted.id.idiag_sport);
-    describe_end(&near, wanted.id.idiag_dst, &wanted.id.idiag_dport);
-    enum owner owner = ask_by_netlink(&wanted);
-    return (owner == OWNER_UNKNOWN ? ask_by_proc(&wanted) : owner) == OWNER_OURSELVES;
+    copy_endpoint(&far, wanted.id.idiag_src, &wanted.id.idiag_sport);
+    copy_endpoint(&near, wanted.id.idiag_dst, &wanted.id.idiag_dport);
+    enum socket_owner owner = find_owner_by_netlink(&wanted);
+    if (owner == OWNER_UNKNOWN)
+        owner = find_owner_in_proc(&wanted);
+    return owner == OWNER_THIS_USER;
 }
 
-/* libpmix takes EAGAIN for a connection that has gone again, and listens on. */
 __attribute__((visibility("default"))) int accept(int fd, __SOCKADDR_ARG addr,
                                                   socklen_t *restrict addr_len)
 {
     int connection = accept4(fd, addr, addr_len, SOCK_CLOEXEC);
-    if (connection < 0 || is_our_own(connection))
+    if (connection < 0 || peer_is_this_user(connection))
         return connection;
     close(connection);
+    /* libpmix takes EAGAIN for a connection that has gone again, and listens on. */
     errno = EAGAIN;
     return -1;
 }

@@ -5,13 +5,11 @@
 
 #include "daemon/step/job/job.h"
 
-#define PMIX_KEY_MAP_ID "rankenv.map.id"
-#define PMIX_KEY_MAP_VERSION "rankenv.map.version"
-
-/* The name that PMIx knows a rank by. */
+/* Returns the name that PMIx knows a rank by. */
 pmix_proc_t pmix_keys_proc_of(const struct rank *rank);
 
-/* An array of pmix_info_t. `own_name` is what the server calls this node. */
-pmix_data_array_t pmix_keys_describe(const struct job *job, const char *step_folder,
-                                     const char *own_name);
+/* Returns an array of pmix_info_t for PMIx_server_register_nspace, which the caller releases. The
+ * job must have ranks here. `own_name` is what the server calls this node. */
+pmix_data_array_t pmix_keys_create(const struct job *job, const char *step_folder,
+                                   const char *own_name);
 void pmix_keys_release(pmix_data_array_t *keys);

@@ -1,5 +1,6 @@
-/* Ranks take the next free units in their order, whichever program they run, among the CPUs that
- * the step may use. Threads and cores run out; NUMA domains and sockets are shared. */
+/* A unit is a hardware thread, a core, a NUMA domain or a socket. Ranks take the next free units in
+ * their order, whichever program they run, among the CPUs that the step may use. Threads and cores
+ * run out, but NUMA domains and sockets are shared. */
 #include "daemon/step/ranks/binding.h"
 
 #include <stdlib.h>
@@ -9,49 +10,69 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
-struct demand {
+/* What one rank is to be bound to. */
+struct cpu_request {
     Step__Binding unit;
-    uint32_t width;
-    Step__Binding spread;
+    uint32_t width;       /* how many units */
+    Step__Binding spread; /* successive ranks go to successive units of this kind, unless NONE */
 };
 
-struct pool {
+struct cpu_pool {
     hwloc_bitmap_t taken;
-    uint32_t turn; /* among the units that ranks are spread over */
+    uint32_t next_domain; /* among the units that ranks are spread over */
 };
 
-/* The next that has a CPU in `within`, or NULL. */
-static hwloc_obj_t next_unit(Step__Binding kind, hwloc_const_bitmap_t within, hwloc_obj_t unit)
+static bool is_shared_unit(Step__Binding kind)
+{
+    return kind > STEP__BINDING__BIND_CORE;
+}
+
+static int depth_of_unit(Step__Binding kind)
 {
     static const hwloc_obj_type_t types[] = {
         [STEP__BINDING__BIND_THREAD] = HWLOC_OBJ_PU,
         [STEP__BINDING__BIND_NUMA] = HWLOC_OBJ_NUMANODE,
         [STEP__BINDING__BIND_SOCKET] = HWLOC_OBJ_PACKAGE,
     };
-    int depth = kind == STEP__BINDING__BIND_CORE
-                    ? hwloc_get_type_or_below_depth(topology_get(), HWLOC_OBJ_CORE)
-                    : hwloc_get_type_or_above_depth(topology_get(), types[kind]);
-    while ((unit = hwloc_get_next_obj_by_depth(topology_get(), depth, unit)))
-        if (hwloc_bitmap_intersects(unit->cpuset, within))
-            break;
+    /* Where hwloc knows no cores, threads stand in for them. */
+    if (kind == STEP__BINDING__BIND_CORE)
+        return hwloc_get_type_or_below_depth(topology_get(), HWLOC_OBJ_CORE);
+    return hwloc_get_type_or_above_depth(topology_get(), types[kind]);
+}
+
+/* Returns the next unit that has a usable CPU, or NULL. The first comes after NULL. */
+static hwloc_obj_t next_unit(Step__Binding kind, hwloc_obj_t unit)
+{
+    int depth = depth_of_unit(kind);
+    do
+        unit = hwloc_get_next_obj_by_depth(topology_get(), depth, unit);
+    while (unit && !hwloc_bitmap_intersects(unit->cpuset, topology_usable()));
     return unit;
 }
 
 static uint32_t count_units(Step__Binding kind)
 {
     uint32_t count = 0;
-    for (hwloc_obj_t unit = NULL; (unit = next_unit(kind, topology_usable(), unit));)
+    for (hwloc_obj_t unit = next_unit(kind, NULL); unit; unit = next_unit(kind, unit))
         count++;
     return count;
 }
 
-/* Adds free units of `domain` to `cpus`, up to `wanted`, and returns how many. */
-static uint32_t gather(const struct pool *pool, Step__Binding kind, hwloc_const_bitmap_t domain,
-                       uint32_t wanted, hwloc_bitmap_t cpus)
+static hwloc_obj_t unit_at(Step__Binding kind, uint32_t index)
+{
+    hwloc_obj_t unit = next_unit(kind, NULL);
+    for (uint32_t i = 0; i < index; i++)
+        unit = next_unit(kind, unit);
+    return unit;
+}
+
+/* Adds up to `wanted` free units of `domain` to `cpus`, and returns how many it added. */
+static uint32_t gather_units(const struct cpu_pool *pool, Step__Binding kind,
+                             hwloc_const_bitmap_t domain, uint32_t wanted, hwloc_bitmap_t cpus)
 {
     uint32_t count = 0;
-    for (hwloc_obj_t unit = NULL;
-         count < wanted && (unit = next_unit(kind, topology_usable(), unit));) {
+    for (hwloc_obj_t unit = next_unit(kind, NULL); unit && count < wanted;
+         unit = next_unit(kind, unit)) {
         if (hwloc_bitmap_intersects(unit->cpuset, pool->taken) ||
             hwloc_bitmap_intersects(unit->cpuset, cpus) ||
             !hwloc_bitmap_intersects(unit->cpuset, domain))
@@ -62,90 +83,99 @@ static uint32_t gather(const struct pool *pool, Step__Binding kind, hwloc_const_
     return count;
 }
 
-/* From the first socket or NUMA domain with room, beginning with the one whose turn it is. */
-static bool gather_in_turn(struct pool *pool, struct demand demand, hwloc_bitmap_t cpus)
+/* Gathers from the first socket or NUMA domain with room, beginning with the one whose turn it is.
+ * Returns false, and leaves `cpus` empty, if none has. */
+static bool gather_from_next_domain(struct cpu_pool *pool, struct cpu_request request,
+                                    hwloc_bitmap_t cpus)
 {
-    uint32_t domains = count_units(demand.spread);
+    uint32_t domains = count_units(request.spread);
     for (uint32_t tried = 0; tried < domains; tried++) {
-        hwloc_obj_t domain = NULL;
-        for (uint32_t left = pool->turn++ % domains + 1; left; left--)
-            domain = next_unit(demand.spread, topology_usable(), domain);
-        if (domain && gather(pool, demand.unit, domain->cpuset, demand.width, cpus) == demand.width)
+        hwloc_obj_t domain = unit_at(request.spread, pool->next_domain % domains);
+        pool->next_domain++;
+        if (!domain)
+            continue;
+        if (gather_units(pool, request.unit, domain->cpuset, request.width, cpus) == request.width)
             return true;
         hwloc_bitmap_zero(cpus);
     }
     return false;
 }
 
-/* False if too few are free, and some of `cpus` are another rank's as well. */
-static bool take(struct pool *pool, struct demand demand, hwloc_bitmap_t cpus)
+/* Returns false if too few units are free, so that some of `cpus` are another rank's as well. */
+static bool take_units(struct cpu_pool *pool, struct cpu_request request, hwloc_bitmap_t cpus)
 {
-    uint32_t got = demand.width;
-    if (!demand.spread || !gather_in_turn(pool, demand, cpus))
-        got = gather(pool, demand.unit, topology_usable(), demand.width, cpus);
-    if (got == demand.width) {
+    uint32_t got = 0;
+    if (request.spread != STEP__BINDING__BIND_NONE && gather_from_next_domain(pool, request, cpus))
+        got = request.width;
+    else
+        got = gather_units(pool, request.unit, topology_usable(), request.width, cpus);
+    if (got == request.width) {
         hwloc_bitmap_or(pool->taken, pool->taken, cpus);
         return true;
     }
-    hwloc_bitmap_t last = check_oom(hwloc_bitmap_dup(cpus));
+    /* The pool starts a new round, in which only the rest of this rank's units are taken. */
+    hwloc_bitmap_t from_last_round = check_oom(hwloc_bitmap_dup(cpus));
     hwloc_bitmap_zero(pool->taken);
-    gather(pool, demand.unit, topology_usable(), demand.width - got, cpus);
-    hwloc_bitmap_andnot(pool->taken, cpus, last);
-    hwloc_bitmap_free(last);
+    gather_units(pool, request.unit, topology_usable(), request.width - got, cpus);
+    hwloc_bitmap_andnot(pool->taken, cpus, from_last_round);
+    hwloc_bitmap_free(from_last_round);
     return false;
 }
 
-/* What Slurm calls a CPU here, if it has confined the step to the job's and the ranks fit in them.
- * Otherwise the CPUs that we would choose might be another job's. */
-static Step__Binding unit_of_slurm(const struct job *job)
+static int bind_rank(struct rank *rank, struct cpu_request request, struct cpu_pool *pool,
+                     struct error *error)
 {
-    int64_t held = text_number(getenv("SLURM_CPUS_ON_NODE"), UINT32_MAX);
-    int64_t needed = 0;
-    for (uint32_t i = 0; i < job->rank_count; i++)
-        needed += job->spec->apps[job->ranks[i].app]->cpus_per_rank;
-    if (needed == 0 || needed > held || !topology_get())
-        return STEP__BINDING__BIND_NONE;
-    if (held == topology_usable_cpus())
-        return STEP__BINDING__BIND_THREAD;
-    return held == count_units(STEP__BINDING__BIND_CORE) ? STEP__BINDING__BIND_CORE
-                                                         : STEP__BINDING__BIND_NONE;
-}
-
-static int refuse(const struct rank *rank, struct demand demand, struct error *error)
-{
-    static const char *const names[] = {"", "CPU", "core", "NUMA domain", "socket"};
+    static const char *const unit_names[] = {
+        [STEP__BINDING__BIND_THREAD] = "CPU",
+        [STEP__BINDING__BIND_CORE] = "core",
+        [STEP__BINDING__BIND_NUMA] = "NUMA domain",
+        [STEP__BINDING__BIND_SOCKET] = "socket",
+    };
+    if (!topology_get())
+        return error_set(error, "hwloc can't find its CPUs, so ranks can't be bound");
+    rank->cpus = check_oom(hwloc_bitmap_alloc());
+    bool fits = take_units(pool, request, rank->cpus);
+    hwloc_bitmap_and(rank->cpus, rank->cpus, topology_usable());
+    if (is_shared_unit(request.unit))
+        fits = request.width <= count_units(request.unit);
+    if (fits || rank->job->spec->may_oversubscribe)
+        return 0;
     return error_set(
         error,
         "rank %u is to be bound to %u %s%s, but the %u there don't reach; bind to fewer, or "
         "add --oversubscribe",
-        rank->number, demand.width, names[demand.unit], demand.width == 1 ? "" : "s",
-        count_units(demand.unit));
+        rank->number, request.width, unit_names[request.unit], request.width == 1 ? "" : "s",
+        count_units(request.unit));
 }
 
-static int bind_rank(struct rank *rank, struct demand demand, struct pool *pool,
-                     struct error *error)
+/* Returns what Slurm calls a CPU here, if it has confined the step to the job's CPUs and the ranks
+ * fit in them. Otherwise the CPUs that we would choose might be another job's, so it is NONE. */
+static Step__Binding find_slurm_unit(const struct job *job)
 {
-    if (!topology_get())
-        return error_set(error, "hwloc can't find its CPUs, so ranks can't be bound");
-    rank->cpus = check_oom(hwloc_bitmap_alloc());
-    bool fits = take(pool, demand, rank->cpus);
-    hwloc_bitmap_and(rank->cpus, rank->cpus, topology_usable());
-    if (demand.unit > STEP__BINDING__BIND_CORE)
-        fits = demand.width <= count_units(demand.unit);
-    return fits || rank->job->spec->may_oversubscribe ? 0 : refuse(rank, demand, error);
+    int64_t held = text_number(getenv("SLURM_CPUS_ON_NODE"), UINT32_MAX);
+    int64_t needed = 0;
+    for (uint32_t i = 0; i < job->rank_count; i++)
+        needed += job_app_of(&job->ranks[i])->cpus_per_rank;
+    if (needed == 0 || needed > held || !topology_get())
+        return STEP__BINDING__BIND_NONE;
+    if (held == topology_usable_count())
+        return STEP__BINDING__BIND_THREAD;
+    if (held == count_units(STEP__BINDING__BIND_CORE))
+        return STEP__BINDING__BIND_CORE;
+    return STEP__BINDING__BIND_NONE;
 }
 
-/* Marks as taken the blocks of the job's CPUs that its other launches are using. If the rest are
- * too few it returns false, and the ranks are better left unbound. */
-static bool skip_busy_blocks(struct job *job, struct pool *pool, Step__Binding unit)
+/* Claims a block of the Slurm job's CPUs for each rank, and marks as taken the blocks that the
+ * job's other launches are using. Returns false if too few are left. */
+static bool claim_blocks(struct job *job, struct cpu_pool *pool, Step__Binding unit)
 {
-    uint32_t width = job->spec->apps[job->ranks[0].app]->cpus_per_rank;
-    struct pool seen = {.taken = check_oom(hwloc_bitmap_alloc())};
+    uint32_t width = job_app_of(&job->ranks[0])->cpus_per_rank;
+    struct cpu_pool seen = {.taken = check_oom(hwloc_bitmap_alloc())};
     hwloc_bitmap_t block = check_oom(hwloc_bitmap_alloc());
     uint32_t claimed = 0;
     for (uint32_t number = 0; claimed < job->rank_count; number++) {
         hwloc_bitmap_zero(block);
-        if (gather(&seen, unit, topology_usable(), width, block) < width)
+        if (gather_units(&seen, unit, topology_usable(), width, block) < width)
             break;
         hwloc_bitmap_or(seen.taken, seen.taken, block);
         if (claims_take(job, "cpus", number))
@@ -161,28 +191,35 @@ static bool skip_busy_blocks(struct job *job, struct pool *pool, Step__Binding u
 static bool all_bind_as_slurm(const struct job *job)
 {
     for (uint32_t i = 0; i < job->rank_count; i++)
-        if (!job->spec->apps[job->ranks[i].app]->binds_as_slurm)
+        if (!job_app_of(&job->ranks[i])->binds_as_slurm)
             return false;
     return true;
 }
 
 int binding_assign(struct job *job, struct error *error)
 {
-    struct pool exclusive = {.taken = check_oom(hwloc_bitmap_alloc())};
-    struct pool shared = {.taken = check_oom(hwloc_bitmap_alloc())};
-    Step__Binding by_slurm = unit_of_slurm(job);
-    if (by_slurm && all_bind_as_slurm(job) && !skip_busy_blocks(job, &exclusive, by_slurm))
-        by_slurm = STEP__BINDING__BIND_NONE;
+    struct cpu_pool exclusive = {.taken = check_oom(hwloc_bitmap_alloc())};
+    struct cpu_pool shared = {.taken = check_oom(hwloc_bitmap_alloc())};
     int result = 0;
-    for (struct rank *rank = job->ranks; result == 0 && rank < job->ranks + job->rank_count;
-         rank++) {
-        const Step__App *app = job->spec->apps[rank->app];
-        struct demand demand = {app->binding, app->binding_width, app->spread};
+
+    Step__Binding slurm_unit = find_slurm_unit(job);
+    if (slurm_unit != STEP__BINDING__BIND_NONE && all_bind_as_slurm(job)) {
+        /* Ranks are better left unbound than bound to another launch's CPUs. */
+        if (!claim_blocks(job, &exclusive, slurm_unit))
+            slurm_unit = STEP__BINDING__BIND_NONE;
+    }
+    for (uint32_t i = 0; i < job->rank_count; i++) {
+        struct rank *rank = &job->ranks[i];
+        const Step__App *app = job_app_of(rank);
+        struct cpu_request request = {app->binding, app->binding_width, app->spread};
         if (app->binds_as_slurm)
-            demand = (struct demand){by_slurm, app->cpus_per_rank, app->spread};
-        if (demand.unit != STEP__BINDING__BIND_NONE)
-            result = bind_rank(
-                rank, demand, demand.unit > STEP__BINDING__BIND_CORE ? &shared : &exclusive, error);
+            request = (struct cpu_request){slurm_unit, app->cpus_per_rank, app->spread};
+        if (request.unit == STEP__BINDING__BIND_NONE)
+            continue;
+        struct cpu_pool *pool = is_shared_unit(request.unit) ? &shared : &exclusive;
+        result = bind_rank(rank, request, pool, error);
+        if (result < 0)
+            break;
     }
     hwloc_bitmap_free(exclusive.taken);
     hwloc_bitmap_free(shared.taken);

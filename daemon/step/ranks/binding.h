@@ -3,5 +3,6 @@
 
 #include "daemon/step/job/job.h"
 
-/* Sets `cpus` in each rank that is to be bound. */
+/* Sets `cpus` in each rank that is to be bound. Returns -1 if hwloc has failed, or if they don't
+ * fit and the job may not oversubscribe. */
 int binding_assign(struct job *job, struct error *error);

@@ -1,3 +1,5 @@
+/* A claim is an abstract Unix socket. Only one process can bind its name, and the name is free
+ * again when that process ends, however it does. */
 #include "daemon/step/ranks/claims.h"
 
 #include <errno.h>
@@ -15,7 +17,7 @@ static bool is_held_by_this_user(const struct local_address *name)
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return false;
-    /* A holder that doesn't listen yet, or whose queue is full, can't be asked. */
+    /* A holder that doesn't listen yet, or whose queue is full, can't be asked who it is. */
     if (connect(fd, (const struct sockaddr *)&name->address, name->size) < 0)
         is_ours = true;
     else if (local_peer(fd, &holder) == 0)
@@ -40,15 +42,16 @@ bool claims_take(struct job *job, const char *kind, uint32_t number)
         close(fd);
         return !is_held;
     }
+    /* Nothing is ever accepted, but others must be able to connect, to learn our uid. */
     listen(fd, SOMAXCONN);
-    check_oom_status(buffer_append(&job->claims, &fd, sizeof fd));
+    check_oom_status(buffer_append(&job->claim_fds, &fd, sizeof fd));
     return true;
 }
 
 void claims_release(struct job *job)
 {
-    const int *fds = (const void *)job->claims.data;
-    for (size_t i = 0; i < job->claims.size / sizeof *fds; i++)
+    const int *fds = (const void *)job->claim_fds.data;
+    for (size_t i = 0; i < job->claim_fds.size / sizeof *fds; i++)
         close(fds[i]);
-    buffer_release(&job->claims);
+    buffer_release(&job->claim_fds);
 }

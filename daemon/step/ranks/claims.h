@@ -1,12 +1,10 @@
 /* Keeps launches that run side by side in one Slurm job from giving their ranks the same GPUs or
- * CPUs. Slurm can't, because the daemons' steps overlap and each holds the whole node.
- *
- * A claim is an abstract socket, which only one process can bind and which ends with it. */
+ * CPUs. Slurm can't, because the daemons' steps overlap and each holds the whole node. */
 #pragma once
 
 #include "daemon/step/job/job.h"
 
-/* Claims the node's GPU or block of CPUs with this number until claims_release. `kind` tells the
- * two apart. False only if another launch of this job has it. */
+/* Claims the node's GPU or block of CPUs with this number, until claims_release. `kind` tells the
+ * two apart. Returns false only if another launch of the same Slurm job has it. */
 bool claims_take(struct job *job, const char *kind, uint32_t number);
 void claims_release(struct job *job);

@@ -4,9 +4,10 @@
 #include "daemon/step/job/job.h"
 #include "proto/util/env.h"
 
-/* Sets `gpus` in each rank. `env` has the lists of all that the node holds. */
+/* Sets `gpus` in each rank. In `env`, CUDA_VISIBLE_DEVICES and its like list all the GPUs that the
+ * step holds. Returns -1 if the job's binding can't be met. */
 int gpus_assign(struct job *job, const struct env *env, struct error *error);
-/* Cuts each list in `env` down to the rank's share. */
+/* Cuts each of those lists in `env` down to the rank's share. */
 void gpus_narrow(const struct rank *rank, struct env *env);
-/* The first of the lists, or NULL. */
+/* Returns the first of those lists that is set, or NULL. */
 const char *gpus_visible(const struct env *env);

@@ -1,6 +1,7 @@
+/* Each stage of a rank's environment borrows the strings of the one before, so all of them are kept
+ * until the next rank's turn. */
 #include "daemon/step/ranks/rank_env.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,8 +9,7 @@
 #include "daemon/step/base/topology.h"
 #include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/gpus.h"
-#include "daemon/step/slurm.h"
-#include "daemon/step/spawn.h"
+#include "proto/hosts/hosts.h"
 #include "proto/hosts/node_names.h"
 #include "proto/map/apply.h"
 #include "proto/map/undo.h"
@@ -19,23 +19,25 @@
 #include "proto/util/text.h"
 #include "proto/wire/receipts.h"
 
-struct stacked_map {
-    struct buffer matched;
-    struct env *result; /* for the latest rank */
+struct map_result {
+    struct buffer matched_scopes; /* by all ranks so far */
+    struct env *env;              /* of the latest rank */
 };
 
-struct environment {
+struct rank_env {
     struct job *job;
     struct env *shared;
-    struct env *unmapped; /* of the latest rank */
+    struct env *before_maps; /* of the latest rank */
     const struct map **maps;
-    struct stacked_map *layers;
+    struct map_result *results; /* for each map */
     uint32_t *app_sizes;
-    const char *host_names;
+    const char *host_names; /* NULL unless a map needs them */
 };
 
-/* A star stands only at the start or the end. */
-static const char *const of_a_launcher[] = {
+/* In these patterns a star stands only at the start or at the end. */
+
+/* What a launcher sets to describe its own launch. */
+static const char *const launcher_variables[] = {
     "PMIX_*",
     "PMI_*",
     "OMPI_COMM_WORLD_*",
@@ -58,7 +60,8 @@ static const char *const of_a_launcher[] = {
     NULL,
 };
 
-static const char *const of_a_node[] = {
+/* What is true only on the node where it was set. */
+static const char *const node_variables[] = {
     "HOSTNAME",      "HOST",
     "SLURMD_*",      "SLURM_NODEID",
     "SLURM_STEP*",   "SLURM_TOPOLOGY_*",
@@ -68,11 +71,11 @@ static const char *const of_a_node[] = {
     "KRB5CCNAME",    NULL,
 };
 
-static const char *const of_devices[] = {"*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
-                                         "ZE_AFFINITY_MASK", NULL};
+static const char *const device_variables[] = {"*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
+                                               "ZE_AFFINITY_MASK", NULL};
 
 /* What Slurm's step has only because of how the daemons were started. */
-static const char *const of_the_daemons[] = {
+static const char *const bootstrap_variables[] = {
     "SLURM_JOB_NAME",
     "SLURM_OVERLAP",
     "SLURM_WHOLE",
@@ -94,80 +97,155 @@ static const char *const of_the_daemons[] = {
     NULL,
 };
 
-static struct env *own;
+static struct env *own_env;
 
-/* Building a set of globs would add a tenth of a millisecond to every launch. */
-static bool fits(const char *name, const char *pattern)
+void rank_env_save_own(void)
 {
-    if (*pattern != '*') {
-        while (*name && *name == *pattern)
-            name++, pattern++;
-        return *pattern == '*' || *name == *pattern;
-    }
-    size_t length = strlen(name);
-    size_t tail = strlen(pattern + 1);
-    return length >= tail && strcmp(name + length - tail, pattern + 1) == 0;
+    own_env = check_oom(env_create(environ));
 }
 
-static bool fits_any(const char *name, const char *const *patterns)
+/* Every variable meets some fifty patterns before the first rank can start. fnmatch takes four
+ * times as long as this, which would add a tenth of a millisecond to every launch. */
+static bool matches_pattern(const char *name, const char *pattern)
+{
+    if (*pattern == '*') {
+        size_t length = strlen(name);
+        size_t suffix_length = strlen(pattern + 1);
+        return length >= suffix_length && strcmp(name + length - suffix_length, pattern + 1) == 0;
+    }
+    size_t same = 0;
+    while (name[same] && name[same] == pattern[same])
+        same++;
+    return pattern[same] == '*' || name[same] == pattern[same];
+}
+
+static bool matches_any(const char *name, const char *const *patterns)
 {
     for (; *patterns; patterns++)
-        if (fits(name, *patterns))
+        if (matches_pattern(name, *patterns))
             return true;
     return false;
 }
 
-char **environment_split_words(ProtobufCBinaryData words, struct arena *arena)
+/* PMIX_MCA_* are the user's settings for PMIx, and describe no launch. */
+static bool is_launcher_variable(const char *name)
 {
-    char *text = (char *)words.data;
-    size_t count = 0;
-    for (size_t at = 0; at < words.len; at += strlen(text + at) + 1)
-        count++;
-    char **list = check_oom(arena_alloc(arena, (count + 1) * sizeof *list));
-    count = 0;
-    for (size_t at = 0; at < words.len; at += strlen(text + at) + 1)
-        list[count++] = text + at;
-    list[count] = NULL;
-    return list;
+    return matches_any(name, launcher_variables) && !text_after(name, "PMIX_MCA_");
 }
 
-void environment_remember_own(void)
+static bool is_meant_for_ranks(const char *name)
 {
-    own = check_oom(env_create(environ));
+    return !is_launcher_variable(name) && !matches_any(name, bootstrap_variables);
 }
 
-static void drop_launchers(struct env *env)
+static void unset_launcher_variables(struct env *env)
 {
     struct env_variable variable;
-    for (size_t cursor = 0; env_next(env, &cursor, &variable);)
-        if (fits_any(variable.name, of_a_launcher) && !text_after(variable.name, "PMIX_MCA_"))
+    size_t cursor = 0;
+    while (env_next(env, &cursor, &variable))
+        if (is_launcher_variable(variable.name))
             env_unset(env, variable.name);
 }
 
-static bool is_for_ranks(const char *name)
-{
-    return text_after(name, "PMIX_MCA_") ||
-           (!fits_any(name, of_a_launcher) && !fits_any(name, of_the_daemons));
-}
-
-static void move_to_this_node(struct env *env, bool forwards_devices)
+static void unset_head_variables(struct env *env, bool keeps_devices)
 {
     struct env_variable variable;
-    for (size_t cursor = 0; env_next(env, &cursor, &variable);)
-        if (fits_any(variable.name, of_a_node) ||
-            (!forwards_devices && fits_any(variable.name, of_devices)))
+    size_t cursor = 0;
+    while (env_next(env, &cursor, &variable)) {
+        if (matches_any(variable.name, node_variables) ||
+            (!keeps_devices && matches_any(variable.name, device_variables)))
             env_unset(env, variable.name);
-    if (slurm_changes_are_known(own))
-        slurm_changes_repeat(own, env, is_for_ranks);
-    for (size_t cursor = 0; env_next(own, &cursor, &variable);)
-        if (fits_any(variable.name, of_a_node) ||
-            (fits_any(variable.name, of_devices) && !env_get(env, variable.name)))
+    }
+}
+
+static void set_node_variables(struct env *env)
+{
+    if (slurm_changes_are_known(own_env))
+        slurm_changes_repeat(own_env, env, is_meant_for_ranks);
+    struct env_variable variable;
+    size_t cursor = 0;
+    while (env_next(own_env, &cursor, &variable)) {
+        if (matches_any(variable.name, node_variables) ||
+            (matches_any(variable.name, device_variables) && !env_get(env, variable.name)))
             env_set(env, variable.name, variable.value);
+    }
 }
 
-static void add_for_mpi(struct env *env, const struct job *job)
+/* In Slurm's form, such as "2(x3),1". */
+static void set_tasks_per_node(struct env *env, const char *name, const Step__Job *spec)
 {
-    env_set_number(env, "PMI_FD", SPAWN_PMI_FD);
+    struct buffer text = {0};
+    size_t first = 0;
+    while (first < spec->n_counts) {
+        size_t end = first + 1;
+        while (end < spec->n_counts && spec->counts[end] == spec->counts[first])
+            end++;
+        buffer_format(&text, "%s%u", first ? "," : "", spec->counts[first]);
+        if (end - first > 1)
+            buffer_format(&text, "(x%zu)", end - first);
+        first = end;
+    }
+    env_set_buffer(env, name, &text);
+}
+
+static bool has_even_counts(const Step__Job *spec)
+{
+    for (size_t node = 1; node < spec->n_counts; node++)
+        if (spec->counts[node] != spec->counts[0])
+            return false;
+    return true;
+}
+
+static void set_step_nodelist(struct env *env, const Step__Job *spec)
+{
+    struct buffer text = {0};
+    struct hosts hosts = {.items = xcalloc(spec->n_hosts, sizeof *hosts.items),
+                          .count = spec->n_hosts};
+    for (size_t i = 0; i < spec->n_hosts; i++)
+        hosts.items[i].name = spec->hosts[i];
+    hosts_fold_for_slurm(&hosts, &text);
+    env_set_buffer(env, "SLURM_STEP_NODELIST", &text);
+    hosts_release(&hosts);
+}
+
+/* Makes Slurm's variables describe this launch, and not the step that holds the daemons. */
+static void set_slurm_launch_variables(struct env *env, const struct job *job)
+{
+    const Step__Job *spec = job->spec;
+    env_set_number(env, "SLURM_NTASKS", job->layout.size);
+    env_set_number(env, "SLURM_NPROCS", job->layout.size);
+    env_set_number(env, "SLURM_STEP_NUM_TASKS", job->layout.size);
+    env_set_number(env, "SLURM_NNODES", job->layout.nodes);
+    env_set_number(env, "SLURM_STEP_NUM_NODES", job->layout.nodes);
+    env_set_number(env, "SLURM_NODEID", job->node);
+    set_tasks_per_node(env, "SLURM_TASKS_PER_NODE", spec);
+    set_tasks_per_node(env, "SLURM_STEP_TASKS_PER_NODE", spec);
+    set_step_nodelist(env, spec);
+    /* Lightning takes it for the number of ranks on each node. */
+    if (env_get(env, "SLURM_NTASKS_PER_NODE") && has_even_counts(spec))
+        env_set_number(env, "SLURM_NTASKS_PER_NODE", job->rank_count);
+    else
+        env_unset(env, "SLURM_NTASKS_PER_NODE");
+    struct buffer ranks = {0};
+    for (uint32_t i = 0; i < job->rank_count; i++)
+        buffer_format(&ranks, "%s%u", i ? "," : "", job->ranks[i].number);
+    env_set_buffer(env, "SLURM_GTIDS", &ranks);
+}
+
+static void set_slurm_rank_variables(struct env *env, const struct rank *rank)
+{
+    const Step__App *app = job_app_of(rank);
+    env_set_number(env, "SLURM_PROCID", rank->number);
+    env_set_number(env, "SLURM_LOCALID", rank->local);
+    if (rank->cpus && app->binding != STEP__BINDING__BIND_NONE)
+        env_set_number(env, "SLURM_CPUS_PER_TASK", (unsigned long)hwloc_bitmap_weight(rank->cpus));
+    else if (app->cpus_per_rank)
+        env_set_number(env, "SLURM_CPUS_PER_TASK", app->cpus_per_rank);
+}
+
+static void set_mpi_launch_variables(struct env *env, const struct job *job)
+{
+    env_set_number(env, "PMI_FD", JOB_PMI_FD);
     env_set_number(env, "PMI_SIZE", job->layout.size);
     env_set_number(env, "MPI_LOCALNRANKS", job->rank_count);
     env_set_number(env, "OMPI_COMM_WORLD_SIZE", job->layout.size);
@@ -176,81 +254,102 @@ static void add_for_mpi(struct env *env, const struct job *job)
     env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
     /* Without this Open MPI 4 ignores a PMIx server that it doesn't know, and runs alone. */
     env_set(env, "OMPI_MCA_schizo", "ompi");
-    /* Makes Open MPI yield while it waits, as its own mpirun does. */
-    if (job->rank_count > topology_usable_cpus() && !env_get(env, "OMPI_MCA_mpi_oversubscribe"))
+    /* This makes Open MPI yield while it waits, as its own mpirun does. */
+    if (job->rank_count > topology_usable_count() && !env_get(env, "OMPI_MCA_mpi_oversubscribe"))
         env_set(env, "OMPI_MCA_mpi_oversubscribe", "1");
 }
 
-struct environment *environment_create(struct job *job)
+static void set_mpi_rank_variables(struct env *env, const struct rank *rank)
 {
-    struct environment *environment = xcalloc(1, sizeof *environment);
-    environment->job = job;
-    environment->layers = xcalloc(job->spec->n_maps, sizeof *environment->layers);
-    environment->maps = xcalloc(job->spec->n_maps, sizeof(struct map *));
-    environment->app_sizes = xcalloc(job->spec->n_apps, sizeof *environment->app_sizes);
-    for (size_t i = 0; i < job->spec->n_apps; i++)
-        environment->app_sizes[i] = job->spec->apps[i]->size;
-    return environment;
+    env_set_number(env, "PMI_RANK", rank->number);
+    env_set_number(env, "MPI_LOCALRANKID", rank->local);
+    env_set_number(env, "OMPI_COMM_WORLD_RANK", rank->number);
+    env_set_number(env, "OMPI_COMM_WORLD_LOCAL_RANK", rank->local);
+    env_set_number(env, "OMPI_COMM_WORLD_NODE_RANK", rank->local);
 }
 
-static void forget_rank(struct environment *environment)
+struct rank_env *rank_env_create(struct job *job)
 {
-    for (size_t i = environment->job->spec->n_maps; i-- > 0;) {
-        env_destroy(environment->layers[i].result);
-        environment->layers[i].result = NULL;
+    const Step__Job *spec = job->spec;
+    struct rank_env *builder = xcalloc(1, sizeof *builder);
+    builder->job = job;
+    builder->results = xcalloc(spec->n_maps, sizeof *builder->results);
+    builder->maps = xcalloc(spec->n_maps, sizeof(struct map *));
+    builder->app_sizes = xcalloc(spec->n_apps, sizeof *builder->app_sizes);
+    for (size_t i = 0; i < spec->n_apps; i++)
+        builder->app_sizes[i] = spec->apps[i]->size;
+    return builder;
+}
+
+static void free_latest_rank(struct rank_env *builder)
+{
+    for (size_t count = builder->job->spec->n_maps; count > 0; count--) {
+        env_destroy(builder->results[count - 1].env);
+        builder->results[count - 1].env = NULL;
     }
-    env_destroy(environment->unmapped);
-    environment->unmapped = NULL;
+    env_destroy(builder->before_maps);
+    builder->before_maps = NULL;
 }
 
-void environment_destroy(struct environment *environment)
+void rank_env_destroy(struct rank_env *builder)
 {
-    forget_rank(environment);
-    for (size_t i = 0; i < environment->job->spec->n_maps; i++) {
-        map_destroy((struct map *)environment->maps[i]);
-        buffer_release(&environment->layers[i].matched);
+    free_latest_rank(builder);
+    for (size_t i = 0; i < builder->job->spec->n_maps; i++) {
+        map_destroy((struct map *)builder->maps[i]);
+        buffer_release(&builder->results[i].matched_scopes);
     }
-    env_destroy(environment->shared);
-    free(environment->app_sizes);
-    free(environment->maps);
-    free(environment->layers);
-    free(environment);
+    env_destroy(builder->shared);
+    free(builder->app_sizes);
+    free(builder->maps);
+    free(builder->results);
+    free(builder);
 }
 
-int environment_prepare(struct environment *environment, struct error *error)
+static int decode_maps(struct rank_env *builder, struct error *error)
 {
-    struct job *job = environment->job;
+    struct job *job = builder->job;
     for (size_t i = 0; i < job->spec->n_maps; i++) {
         ProtobufCBinaryData rules = job->spec->maps[i]->rules;
-        if (!(environment->maps[i] = map_decode(rules.data, rules.len, error)))
+        builder->maps[i] = map_decode(rules.data, rules.len, error);
+        if (!builder->maps[i])
             return -1;
-        if (!environment->host_names && map_needs(environment->maps[i]) & MAP_NEEDS_HOST_NAMES)
-            environment->host_names =
+        if (!builder->host_names && (map_needs(builder->maps[i]) & MAP_NEEDS_HOST_NAMES))
+            builder->host_names =
                 check_oom(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
     }
-    bool is_head = job->tree->range.first == 0;
-    environment->shared =
-        check_oom(env_create(environment_split_words(job->spec->environment, &job->arena)));
-    drop_launchers(environment->shared);
-    if (!is_head)
-        move_to_this_node(environment->shared, job->spec->forwards_devices);
-    slurm_describe_launch(job, environment->shared);
-    add_for_mpi(environment->shared, job);
     return 0;
 }
 
-const struct env *environment_shared(const struct environment *environment)
+int rank_env_prepare(struct rank_env *builder, struct error *error)
 {
-    return environment->shared;
+    struct job *job = builder->job;
+    if (decode_maps(builder, error) < 0)
+        return -1;
+    struct env *env = check_oom(env_create(job_split_words(job, job->spec->environment)));
+    builder->shared = env;
+    unset_launcher_variables(env);
+    if (!overlay_is_root(job->overlay)) {
+        unset_head_variables(env, job->spec->forwards_devices);
+        set_node_variables(env);
+    }
+    if (*job->spec->slurm_job)
+        set_slurm_launch_variables(env, job);
+    set_mpi_launch_variables(env, job);
+    return 0;
 }
 
-static struct facts facts_of(const struct environment *environment, const struct rank *rank)
+const struct env *rank_env_shared(const struct rank_env *builder)
+{
+    return builder->shared;
+}
+
+static struct facts facts_of_rank(const struct rank_env *builder, const struct rank *rank)
 {
     const struct job *job = rank->job;
     return (struct facts){
         .launcher = NATIVE_LAUNCHER,
         .host = job->host,
-        .host_names = environment->host_names,
+        .host_names = builder->host_names,
         .rank = (int32_t)rank->number,
         .size = (int32_t)job->layout.size,
         .local_rank = (int32_t)rank->local,
@@ -264,53 +363,61 @@ static struct facts facts_of(const struct environment *environment, const struct
         .nodes = (int32_t)job->layout.nodes,
         .cross_rank = (int32_t)rank->cross_rank,
         .cross_size = (int32_t)rank->cross_size,
-        .app_sizes = environment->app_sizes,
+        .app_sizes = builder->app_sizes,
         .app_count = job->spec->n_apps,
     };
 }
 
-struct env *environment_for_rank(struct environment *environment, const struct rank *rank,
-                                 struct error *error)
+static struct env *apply_maps(struct rank_env *builder, const struct rank *rank, struct env *env,
+                              struct error *error)
 {
-    const Step__Job *spec = environment->job->spec;
-    forget_rank(environment);
-    struct env *env = environment->unmapped = check_oom(env_copy(environment->shared));
-    env_set(env, "PWD", spec->apps[rank->app]->folder);
-    env_set_number(env, "PMI_RANK", rank->number);
-    env_set_number(env, "MPI_LOCALRANKID", rank->local);
-    env_set_number(env, "OMPI_COMM_WORLD_RANK", rank->number);
-    env_set_number(env, "OMPI_COMM_WORLD_LOCAL_RANK", rank->local);
-    env_set_number(env, "OMPI_COMM_WORLD_NODE_RANK", rank->local);
-    slurm_describe_rank(rank, env);
-    gpus_narrow(rank, env);
-    if (pmix_host_add_variables(rank, env, error) < 0)
-        return NULL;
-
-    struct facts facts = facts_of(environment, rank);
-    for (size_t i = 0; env && i < spec->n_maps; i++) {
-        struct stacked_map *layer = &environment->layers[i];
+    const Step__Job *spec = builder->job->spec;
+    struct facts facts = facts_of_rank(builder, rank);
+    for (size_t i = 0; i < spec->n_maps; i++) {
+        struct map_result *result = &builder->results[i];
         const char *id = *spec->maps[i]->id ? spec->maps[i]->id : UNDO_SITE_ID;
-        struct application application = {environment->maps, spec->n_maps, i, id, &layer->matched};
-        env = layer->result = map_apply(&application, &facts, env, error);
+        struct application application = {builder->maps, spec->n_maps, i, id,
+                                          &result->matched_scopes};
+        result->env = map_apply(&application, &facts, env, error);
+        if (!result->env)
+            return NULL;
+        env = result->env;
         facts.follows_outer_map = true;
     }
     return env;
 }
 
-ProtobufCBinaryData *environment_matched_scopes(struct environment *environment)
+struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error)
 {
-    size_t count = environment->job->spec->n_maps;
-    ProtobufCBinaryData *list =
-        check_oom(arena_alloc(&environment->job->arena, (count + 1) * sizeof *list));
-    for (size_t i = 0; i < count; i++)
-        list[i] = BYTES(environment->layers[i].matched.data, environment->layers[i].matched.size);
-    return list;
+    free_latest_rank(builder);
+    struct env *env = check_oom(env_copy(builder->shared));
+    builder->before_maps = env;
+    env_set(env, "PWD", job_app_of(rank)->folder);
+    set_mpi_rank_variables(env, rank);
+    if (*builder->job->spec->slurm_job)
+        set_slurm_rank_variables(env, rank);
+    gpus_narrow(rank, env);
+    if (pmix_host_add_variables(rank, env, error) < 0)
+        return NULL;
+    return apply_maps(builder, rank, env, error);
 }
 
-void environment_merge_scopes(struct environment *environment, const Step__Started *started)
+ProtobufCBinaryData *rank_env_matched_scopes(struct rank_env *builder)
 {
-    for (size_t i = 0; i < environment->job->spec->n_maps && i < started->n_matched_scopes; i++)
-        check_oom_status(bitset_merge(&environment->layers[i].matched,
-                                      started->matched_scopes[i].data,
-                                      started->matched_scopes[i].len));
+    size_t count = builder->job->spec->n_maps;
+    ProtobufCBinaryData *sets =
+        check_oom(arena_alloc(&builder->job->arena, (count + 1) * sizeof *sets));
+    for (size_t i = 0; i < count; i++) {
+        const struct buffer *matched = &builder->results[i].matched_scopes;
+        sets[i] = BYTES(matched->data, matched->size);
+    }
+    return sets;
+}
+
+void rank_env_merge_scopes(struct rank_env *builder, const Step__Started *started)
+{
+    for (size_t i = 0; i < builder->job->spec->n_maps && i < started->n_matched_scopes; i++) {
+        ProtobufCBinaryData set = started->matched_scopes[i];
+        check_oom_status(bitset_merge(&builder->results[i].matched_scopes, set.data, set.len));
+    }
 }

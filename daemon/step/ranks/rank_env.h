@@ -1,28 +1,30 @@
-/* A rank's environment, in this order: the head's; less what another launcher left in it; with this
- * node's own values for what belongs to a node, and what Slurm has given its step; what PMIx and
- * PMI-1 need; and then each map. */
+/* Builds each rank's environment, in this order:
+ *
+ * 1. The head's environment, less what another launcher left in it.
+ * 2. On any other node, that node's own values for what belongs to a node, and what Slurm has given
+ *    the step.
+ * 3. What srun would have set, in a Slurm job, and what PMIx and PMI-1 need.
+ * 4. Each map, from the outermost in. */
 #pragma once
 
 #include "daemon/step/job/job.h"
 #include "proto/util/env.h"
 
-/* Call it before anything changes the step's own environment. */
-void environment_remember_own(void);
+/* Call it once, before anything changes the step's own environment. */
+void rank_env_save_own(void);
 
-struct environment *environment_create(struct job *job);
-void environment_destroy(struct environment *environment);
+struct rank_env *rank_env_create(struct job *job);
+void rank_env_destroy(struct rank_env *builder);
 
-/* The work that all ranks of the node share. */
-int environment_prepare(struct environment *environment, struct error *error);
-/* What came of that. */
-const struct env *environment_shared(const struct environment *environment);
-/* Good until the next call. */
-struct env *environment_for_rank(struct environment *environment, const struct rank *rank,
-                                 struct error *error);
+/* Does the work that all ranks of the node share. Returns -1 if a map can't be decoded. */
+int rank_env_prepare(struct rank_env *builder, struct error *error);
+/* The environment that rank_env_prepare made. */
+const struct env *rank_env_shared(const struct rank_env *builder);
+/* Returns NULL on failure. The caller may change the result, which is good until the next call. */
+struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error);
 
-/* For each map, the scopes that some rank of this subtree is in. */
-ProtobufCBinaryData *environment_matched_scopes(struct environment *environment);
-void environment_merge_scopes(struct environment *environment, const Step__Started *started);
-
-/* Words that each end with a NUL, as a list that points into them. */
-char **environment_split_words(ProtobufCBinaryData words, struct arena *arena);
+/* Returns for each map the set of its scopes that some rank of this subtree is in. It is good until
+ * the next rank_env_build or rank_env_merge_scopes. */
+ProtobufCBinaryData *rank_env_matched_scopes(struct rank_env *builder);
+/* Adds the scopes of a child's ranks. */
+void rank_env_merge_scopes(struct rank_env *builder, const Step__Started *started);

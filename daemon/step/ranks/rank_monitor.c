@@ -1,8 +1,10 @@
+/* When the last rank has ended, the processes that the ranks left behind are killed. They may
+ * linger first: for a moment if they can still write output, or for the rest of the grace period if
+ * the job is being ended. */
 #include "daemon/step/ranks/rank_monitor.h"
 
-#include <errno.h>
 #include <signal.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,36 +12,39 @@
 #include "daemon/step/base/loop.h"
 #include "daemon/step/base/reaper.h"
 #include "daemon/step/job/first_error.h"
-#include "daemon/step/mailbox.h"
 #include "daemon/step/pmi/pmi1_server.h"
 #include "daemon/step/ranks/claims.h"
 #include "daemon/step/stdio/output_relay.h"
 #include "proto/util/io.h"
+#include "proto/util/program.h"
+#include "proto/util/subprocess.h"
 
 enum {
     /* For the likes of "exec > >(tee log)" to finish writing after their rank has ended. */
     LINGER_MS = 500,
-    /* A slow reader makes that longer, but not for one that would write for ever. */
-    LINGER_BYTES_A_RANK = 1024 * 1024,
-    STRANDED_MS = 3000,
+    /* A slow reader makes that longer, but not for a process that would write for ever. */
+    MAX_LINGER_BYTES_PER_RANK = 1024 * 1024,
+    /* Between a SIGKILL to the ranks and the next look at what is left. */
+    KILL_RECHECK_MS = 10,
+    /* How long a rank may wait in MPI for one that has ended, before that fails the job. */
+    STRANDED_TIMEOUT_MS = 3000,
 };
 
-static void judge(struct rank *rank, int status)
+struct rank_monitor {
+    struct job *job;
+    struct loop_timer *kill_timer;
+    int64_t stranded_since_ms; /* 0 unless a rank waits for one that will never come */
+    size_t output_at_end;      /* output_relay_own_total when the last rank ended */
+    bool is_lingering;
+    bool is_finished;
+};
+
+bool rank_monitor_is_finished(const struct rank_monitor *monitor)
 {
-    struct job *job = rank->job;
-    if (WIFSIGNALED(status))
-        blame_death(rank, 128 + WTERMSIG(status), "rank %u on %s was killed by signal %d (%s)%s",
-                    rank->number, job->host, WTERMSIG(status), strsignal(WTERMSIG(status)),
-                    WCOREDUMP(status) ? ", and dumped core" : "");
-    else if (WEXITSTATUS(status))
-        blame_death(rank, WEXITSTATUS(status), "rank %u on %s exited with status %d", rank->number,
-                    job->host, WEXITSTATUS(status));
-    else if (rank->joined && !rank->finalized && !job->ending)
-        blame_death(rank, 1, "rank %u on %s exited without calling MPI_Finalize or PMIx_Finalize",
-                    rank->number, job->host);
+    return monitor->is_finished;
 }
 
-static struct rank *find_by_pid(const struct job *job, pid_t pid)
+static struct rank *find_rank_by_pid(const struct job *job, pid_t pid)
 {
     for (uint32_t i = 0; i < job->rank_count; i++)
         if (job->ranks[i].pid == pid)
@@ -47,129 +52,171 @@ static struct rank *find_by_pid(const struct job *job, pid_t pid)
     return NULL;
 }
 
-static void end_rank(struct rank *rank, int status)
+static void report_bad_exit(const struct rank *rank, int wait_status)
 {
-    /* What it said last, such as "abort" or "finalize", counts first. */
-    mailbox_catch_up();
-    pmi1_server_catch_up(rank->job->pmi1, rank);
+    const struct job *job = rank->job;
+    int status = subprocess_shell_status(wait_status);
+    if (WIFSIGNALED(wait_status)) {
+        int number = WTERMSIG(wait_status);
+        first_error_report_death(rank, status, "rank %u on %s was killed by signal %d (%s)%s",
+                                 rank->number, job->host, number, strsignal(number),
+                                 WCOREDUMP(wait_status) ? ", and dumped core" : "");
+    } else if (status != 0) {
+        first_error_report_death(rank, status, "rank %u on %s exited with status %d", rank->number,
+                                 job->host, status);
+    } else if (rank->initialized && !rank->finalized && !job->ending) {
+        first_error_report_death(
+            rank, 1, "rank %u on %s exited without calling MPI_Finalize or PMIx_Finalize",
+            rank->number, job->host);
+    }
+}
+
+static void handle_rank_exit(struct rank *rank, int wait_status)
+{
+    /* The rank's last words, such as an abort or a finalize, decide what its exit means. */
+    loop_run_posted();
+    pmi1_server_read_client(rank->job->pmi1, rank);
     rank->ended = true;
     rank->job->running--;
-    judge(rank, status);
+    report_bad_exit(rank, wait_status);
 }
 
-static void sweep(struct job *job)
+static void kill_leftovers(struct rank_monitor *monitor)
 {
-    alarm_cancel(job->killer);
-    sweep_kill_all();
-    job->swept = true;
-    claims_release(job);
-    relay_drain(job->relay);
+    loop_timer_stop(monitor->kill_timer);
+    reaper_kill_all();
+    monitor->is_finished = true;
+    claims_release(monitor->job);
+    output_relay_drain(monitor->job->output);
 }
 
-/* Those in a rank's group were told with it. */
-static void ask_to_end(void *job, pid_t child)
+/* A process in a rank's group has had the signal already, along with that rank. */
+static void terminate_leftover(void *job, pid_t child)
 {
     pid_t group = getpgid(child);
-    const struct rank *rank = find_by_pid(job, group);
-    if (group > 1 && !(rank && rank->signalled))
+    const struct rank *leader = find_rank_by_pid(job, group);
+    if (group > 1 && !(leader && leader->told_to_end))
         kill(-group, SIGTERM);
 }
 
-static void wait_for_leftovers(struct job *job)
+static void handle_leftovers(struct rank_monitor *monitor)
 {
-    if (!sweep_has_children() || (!job->ending && !relay_has_writers(job->relay))) {
-        sweep(job);
-    } else if (!job->lingering) {
-        job->lingering = true;
-        job->output_at_end = relay_own_total(job->relay);
-        if (job->ending)
-            sweep_visit_children(ask_to_end, job);
-        else
-            alarm_set(job->killer, LINGER_MS);
+    struct job *job = monitor->job;
+    bool may_linger =
+        reaper_has_children() && (job->ending || output_relay_has_writers(job->output));
+    if (!may_linger) {
+        kill_leftovers(monitor);
+        return;
     }
+    if (monitor->is_lingering)
+        return;
+    monitor->is_lingering = true;
+    monitor->output_at_end = output_relay_own_total(job->output);
+    if (job->ending)
+        reaper_visit_children(terminate_leftover, job);
+    else
+        loop_timer_start(monitor->kill_timer, LINGER_MS);
 }
 
-void ranks_reap(struct job *job)
+void rank_monitor_reap(struct rank_monitor *monitor)
 {
-    int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        struct rank *rank = find_by_pid(job, pid);
+    int wait_status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &wait_status, WNOHANG | __WALL)) > 0) {
+        struct rank *rank = find_rank_by_pid(monitor->job, pid);
         if (rank && !rank->ended)
-            end_rank(rank, status);
+            handle_rank_exit(rank, wait_status);
     }
-    if (!job->running && !job->swept)
-        wait_for_leftovers(job);
+    if (!monitor->job->running && !monitor->is_finished)
+        handle_leftovers(monitor);
 }
 
-/* A process loses its program first, then its sockets, and only then can it be reaped. */
-bool ranks_any_is_dying(const struct job *job)
-{
-    for (const struct rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
-        char path[32];
-        char first;
-        snprintf(path, sizeof path, "/proc/%d/exe", (int)rank->pid);
-        if (rank->pid && !rank->ended && readlink(path, &first, 1) < 0 && errno == ENOENT)
-            return true;
-    }
-    return false;
-}
-
-static void signal_all(struct job *job, int number)
+static void signal_ranks(struct job *job, int number)
 {
     for (uint32_t i = 0; i < job->rank_count; i++) {
         struct rank *rank = &job->ranks[i];
         if (!rank->pid || rank->ended)
             continue;
         kill(-rank->pid, number);
-        rank->signalled = job->ending;
+        rank->told_to_end = job->ending;
     }
 }
 
-void ranks_signal(struct job *job, const Step__Signal *signal)
+void rank_monitor_signal(struct rank_monitor *monitor, const Step__Signal *signal)
 {
-    if (signal->ends_job && !job->swept && !job->lingering && (!job->ending || !signal->grace_ms))
-        alarm_set(job->killer, signal->grace_ms);
-    job->ending |= signal->ends_job;
-    signal_all(job, (int)signal->number);
+    struct job *job = monitor->job;
+    if (signal->ends_job) {
+        /* A second signal can cut the grace period to nothing, but can't make it longer. */
+        bool sets_deadline = !job->ending || signal->grace_ms == 0;
+        if (sets_deadline && !monitor->is_finished && !monitor->is_lingering)
+            loop_timer_start(monitor->kill_timer, signal->grace_ms);
+        job->ending = true;
+    }
+    signal_ranks(job, (int)signal->number);
+    /* A stopped rank could not act on it. */
     if (signal->ends_job)
-        signal_all(job, SIGCONT);
-    if (signal->number == SIGKILL && job->lingering && !job->swept)
-        sweep(job);
+        signal_ranks(job, SIGCONT);
+    if (signal->number == SIGKILL && monitor->is_lingering && !monitor->is_finished)
+        kill_leftovers(monitor);
 }
 
-void ranks_on_alarm(void *arg)
+static bool leftovers_wait_for_reader(const struct rank_monitor *monitor)
 {
-    struct job *job = arg;
+    const struct job *job = monitor->job;
+    if (job->ending || !output_relay_is_throttled(job->output))
+        return false;
+    size_t written = output_relay_own_total(job->output) - monitor->output_at_end;
+    return written < (size_t)job->rank_count * MAX_LINGER_BYTES_PER_RANK;
+}
+
+static void on_kill_timer(void *arg)
+{
+    struct rank_monitor *monitor = arg;
+    struct job *job = monitor->job;
     if (job->running) {
-        /* They are reaped and judged as usual; what they leave gets no more time. */
-        signal_all(job, SIGKILL);
-        alarm_set(job->killer, 10);
-    } else if (!job->ending && relay_is_held_up(job->relay) &&
-               relay_own_total(job->relay) - job->output_at_end <
-                   (size_t)job->rank_count * LINGER_BYTES_A_RANK) {
-        alarm_set(job->killer, LINGER_MS);
+        /* They are reaped and reported as usual, and what they leave gets no more time. */
+        signal_ranks(job, SIGKILL);
+        loop_timer_start(monitor->kill_timer, KILL_RECHECK_MS);
+    } else if (leftovers_wait_for_reader(monitor)) {
+        loop_timer_start(monitor->kill_timer, LINGER_MS);
     } else {
-        sweep(job);
-        job_check_done(job);
+        kill_leftovers(monitor);
+        job->advance(job);
     }
 }
 
-void ranks_check_stranded(struct job *job)
+void rank_monitor_tick(struct rank_monitor *monitor)
 {
+    struct job *job = monitor->job;
     const struct rank *waiting = NULL;
     const struct rank *absent = NULL;
-    for (const struct rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
-        if (!waiting && rank->joined && !rank->finalized && !rank->ended)
+    for (uint32_t i = 0; i < job->rank_count; i++) {
+        const struct rank *rank = &job->ranks[i];
+        if (!waiting && rank->initialized && !rank->finalized && !rank->ended)
             waiting = rank;
-        if (!absent && rank->ended && !rank->joined)
+        if (!absent && rank->ended && !rank->initialized)
             absent = rank;
     }
     if (!waiting || !absent || job->ending)
-        job->stranded_since = 0;
-    else if (!job->stranded_since)
-        job->stranded_since = io_now_ms();
-    else if (io_now_ms() - job->stranded_since >= STRANDED_MS)
-        blame_failure(job, 1,
-                      "rank %u on %s ended without calling MPI_Init, which rank %u has called",
-                      absent->number, job->host, waiting->number);
+        monitor->stranded_since_ms = 0;
+    else if (!monitor->stranded_since_ms)
+        monitor->stranded_since_ms = io_now_ms();
+    else if (io_now_ms() - monitor->stranded_since_ms >= STRANDED_TIMEOUT_MS)
+        first_error_report(job, 1,
+                           "rank %u on %s ended without calling MPI_Init, which rank %u has called",
+                           absent->number, job->host, waiting->number);
+}
+
+struct rank_monitor *rank_monitor_create(struct job *job)
+{
+    struct rank_monitor *monitor = xcalloc(1, sizeof *monitor);
+    monitor->job = job;
+    monitor->kill_timer = loop_timer_create(on_kill_timer, monitor);
+    return monitor;
+}
+
+void rank_monitor_destroy(struct rank_monitor *monitor)
+{
+    loop_timer_destroy(monitor->kill_timer);
+    free(monitor);
 }

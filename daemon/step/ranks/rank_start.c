@@ -1,11 +1,21 @@
+/* A rank is started by vfork, because copying the step's page tables would cost more than the exec,
+ * and posix_spawn can neither bind nor limit a child. The step has no signal handlers that could
+ * run in the child.
+ *
+ * A rank also gets the shim, as it would from a hook, so that the launchers which it starts are
+ * hooked in their turn. */
 #include "daemon/step/ranks/rank_start.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
+#include <signal.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "daemon/step/base/topology.h"
@@ -16,158 +26,264 @@
 #include "daemon/step/ranks/binding.h"
 #include "daemon/step/ranks/gpus.h"
 #include "daemon/step/ranks/rank_env.h"
-#include "daemon/step/shim.h"
-#include "daemon/step/spawn.h"
-#include "daemon/step/stdio/output_relay.h"
 #include "daemon/step/stdio/rank_stdio.h"
-#include "daemon/step/terminal.h"
-#include "proto/step/output_pattern.h"
+#include "proto/step/shim.h"
+#include "proto/util/argv.h"
 #include "proto/util/exec.h"
+#include "proto/util/install.h"
+#include "proto/util/preload.h"
+#include "proto/util/process.h"
 #include "proto/util/program.h"
+#include "proto/util/text.h"
 
-static int out_of_descriptors(struct error *error)
+/* A rank's pid is known only in the child, which writes it over the placeholder. */
+#define PID_VARIABLE "SLURM_TASK_PID"
+#define PID_PLACEHOLDER "not-yet-known"
+
+/* All that the child needs, since it may not allocate. */
+struct rank_exec {
+    const struct rank *rank;
+    const char *path;
+    char *const *argv;
+    char *const *envp;
+    int fds[JOB_PMI_FD + 1]; /* each is above JOB_PMI_FD, or 0 for the step's own /dev/null */
+    cpu_set_t *cpus;         /* NULL to stay unbound */
+    size_t cpus_size;
+    struct argv helper_argv; /* holds `path` and `argv`, if they are rankenv-exec's */
+    struct arena arena;      /* holds `envp`, if the shim was added */
+};
+
+/* Sets the user's soft limits, as far as this node's hard limits allow. */
+static void apply_limits(const Step__Job *spec)
 {
-    return error_set(error, "can't make a pipe (%s); raise ulimit -Hn", strerror(errno));
+    for (size_t i = 0; i < spec->n_limits; i++) {
+        struct rlimit limit;
+        if (getrlimit(spec->limits[i]->resource, &limit) < 0)
+            continue;
+        rlim_t soft = spec->limits[i]->soft;
+        if (soft == limit.rlim_cur)
+            continue;
+        limit.rlim_cur = soft < limit.rlim_max ? soft : limit.rlim_max;
+        setrlimit(spec->limits[i]->resource, &limit);
+    }
 }
 
-/* These return the rank's end, or -1. */
-
-static int open_input(struct rank *rank, struct error *error)
+static void fill_in_pid(char *const *envp)
 {
-    int ends[2];
-    if (rank->number != 0 || !rank->job->spec->has_input)
-        return STDIN_FILENO;
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return out_of_descriptors(error);
-    rank->job->input = input_create(rank, ends[1], false);
-    return ends[0];
+    for (; *envp; envp++)
+        if (strcmp(*envp, PID_VARIABLE "=" PID_PLACEHOLDER) == 0)
+            snprintf(*envp + strlen(PID_VARIABLE "="), sizeof PID_PLACEHOLDER, "%d", (int)getpid());
 }
 
-static int open_output(struct rank *rank, bool is_error, struct error *error)
+/* It runs in the child, and returns only on failure, with an exit status. */
+static int become_rank(const struct rank_exec *exec, struct error *error)
 {
-    const struct job *job = rank->job;
-    const Step__App *app = job->spec->apps[rank->app];
-    const char *pattern = is_error ? app->error_pattern : app->output_pattern;
-    int file = *pattern ? output_pattern_open(pattern, rank->number, job->host, error) : -1;
-    int ends[2];
-    if (*pattern && file < 0)
+    setsid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (int fd = 0; fd <= JOB_PMI_FD; fd++)
+        dup2(exec->fds[fd], fd);
+    process_close_from(JOB_PMI_FD + 1);
+    if (rank_stdio_is_interactive(exec->rank))
+        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+    fill_in_pid(exec->envp);
+    if (exec->cpus && sched_setaffinity(0, exec->cpus_size, exec->cpus) < 0) {
+        error_set(error, "can't bind it to its CPUs: %s", strerror(errno));
+        return EXIT_OWN_FAILURE;
+    }
+    apply_limits(exec->rank->job->spec);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    return exec_file(exec->path, exec->argv, exec->envp, error);
+}
+
+/* Returns 0 once the program runs, or the exit status that says why it doesn't. */
+// NOLINTBEGIN(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
+static __attribute__((noinline)) int fork_and_exec(const struct rank_exec *exec, pid_t *pid,
+                                                   struct error *error)
+{
+    /* The child shares our memory until its exec, and leaves here why that failed. This function is
+     * never inlined, so that the child can't overwrite its caller's variables. */
+    volatile int status = 0;
+    pid_t child = vfork();
+    if (child == 0) {
+        status = become_rank(exec, error);
+        _exit(status);
+    }
+    if (child < 0) {
+        error_set(error, "can't start a process (%s); see ulimit -u", strerror(errno));
+        return EXIT_OWN_FAILURE;
+    }
+    if (status)
+        waitpid(child, NULL, 0);
+    else
+        *pid = child;
+    return status;
+}
+// NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
+
+/* Tells the shim that these values are this rank's own, and no sign that another is starting. */
+static void mark_variables_seen(const Step__Shim *shim, struct env *env)
+{
+    struct buffer seen = {0};
+    char digest[SHIM_DIGEST_SIZE];
+    for (size_t i = 0; i < shim->n_watched; i++) {
+        const char *value = env_get(env, shim->watched[i]);
+        if (!value)
+            continue;
+        shim_digest(shim->watched[i], value, digest);
+        buffer_add_text(&seen, digest);
+    }
+    if (seen.size)
+        env_set_buffer(env, SHIM_SEEN_VARIABLE, &seen);
+}
+
+static bool is_launcher(const Step__Shim *shim, const struct preload_target *target)
+{
+    for (size_t i = 0; i < shim->n_programs; i++)
+        if (strcmp(shim->programs[i], text_basename(target->path)) == 0 ||
+            strcmp(shim->programs[i], target->name) == 0)
+            return true;
+    return false;
+}
+
+/* Sends the exec through rankenv-exec, as the shim would have. */
+static int exec_through_helper(struct rank_exec *exec, struct error *error)
+{
+    char helper[PATH_MAX];
+    if (install_path(INSTALL_HELPERS "/" SHIM_HELPER, helper, error) < 0)
         return -1;
-    /* A node has only some thousand terminals, and a rank can do without. */
-    bool on_terminal =
-        !is_error && app->has_terminal && terminal_open(ends, false, job->spec->size) == 0;
-    if (!on_terminal && file >= 0)
-        return file;
-    if (!on_terminal && pipe2(ends, O_CLOEXEC) < 0)
-        return out_of_descriptors(error);
-    relay_add_pipe(job->relay, ends[0], rank->number, is_error, file);
-    return ends[1];
-}
-
-static int open_terminal(struct rank *rank, int *fds, struct error *error)
-{
-    struct job *job = rank->job;
-    int ends[2];
-    if (terminal_open(ends, true, job->spec->size) < 0)
-        return error_set(error, "can't open a terminal for it: %s", strerror(errno));
-    relay_add_pipe(job->relay, ends[0], rank->number, false, -1);
-    fds[STDIN_FILENO] = ends[1];
-    fds[STDOUT_FILENO] = fcntl(ends[1], F_DUPFD_CLOEXEC, SPAWN_PMI_FD + 1);
-    fds[STDERR_FILENO] = fcntl(ends[1], F_DUPFD_CLOEXEC, SPAWN_PMI_FD + 1);
-    int keys = fcntl(ends[0], F_DUPFD_CLOEXEC, SPAWN_PMI_FD + 1);
-    if (keys < 0)
-        return out_of_descriptors(error);
-    job->input = input_create(rank, keys, true);
+    struct argv *argv = &exec->helper_argv;
+    argv_add_all(argv, (char *[]){helper, SHIM_EXEC_FLAG, "rankenv-step", "--", NULL});
+    argv_add(argv, exec->path);
+    argv_add_all(argv, exec->argv);
+    if (argv->failed)
+        return error_no_memory(error);
+    exec->path = argv->words[0];
+    exec->argv = argv->words;
     return 0;
 }
 
-static int open_pmi(struct rank *rank, struct error *error)
+/* Sets `envp` from `env`, which it changes. */
+static int add_shim(struct rank_exec *exec, struct env *env, struct error *error)
+{
+    const Step__Shim *shim = exec->rank->job->spec->shim;
+    env_set(env, SHIM_TICKET_VARIABLE, shim->ticket);
+    mark_variables_seen(shim, env);
+    exec->envp = check_oom(env_array(env));
+    if (!shim_is_wanted(env_get(env, SHIM_NESTED_VARIABLE)))
+        return 0;
+
+    char shim_path[PATH_MAX];
+    if (install_path(INSTALL_HELPERS "/" PRELOAD_SHIM, shim_path, error) < 0)
+        return -1;
+    struct preload_target target;
+    preload_inspect(&target, exec->path, shim_path);
+    if (is_launcher(shim, &target)) {
+        target = (struct preload_target){.path = "", .way = PRELOAD_AUDIT};
+        if (exec_through_helper(exec, error) < 0)
+            return -1;
+    }
+    struct preload preload = {&target, shim_path, exec->envp, NULL};
+    void *memory = check_oom(arena_alloc(&exec->arena, preload_size(&preload)));
+    exec->envp = preload_environment(&preload, memory);
+    return 0;
+}
+
+/* Returns the rank's end, or -1. */
+static int open_pmi_socket(struct rank *rank, struct error *error)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return out_of_descriptors(error);
-    pmi1_server_add(rank->job->pmi1, rank, ends[0]);
+        return error_set(error, "can't make a pipe (%s); raise ulimit -Hn", strerror(errno));
+    pmi1_server_add_client(rank->job->pmi1, rank, ends[0]);
     return ends[1];
 }
 
-static int open_descriptors(struct rank *rank, struct spawn *spawn, struct error *error)
+/* Returns 0, or the exit status that says why the rank doesn't run. */
+static int start_rank(struct rank *rank, char **argv, struct error *error)
 {
-    int *fds = spawn->fds;
-    if (spawn->takes_terminal) {
-        if (open_terminal(rank, fds, error) < 0)
-            return -1;
-    } else if ((fds[STDIN_FILENO] = open_input(rank, error)) < 0 ||
-               (fds[STDOUT_FILENO] = open_output(rank, false, error)) < 0 ||
-               (fds[STDERR_FILENO] = open_output(rank, true, error)) < 0) {
-        return -1;
-    }
-    fds[SPAWN_PMI_FD] = open_pmi(rank, error);
-    return fds[SPAWN_PMI_FD] < 0 ? -1 : 0;
-}
+    struct env *env = rank_env_build(rank->job->env, rank, error);
+    if (!env)
+        return EXIT_OWN_FAILURE;
+    char path[PATH_MAX];
+    int status = exec_find(argv[0], env_get(env, "PATH"), path, error);
+    if (status)
+        return status;
+    /* This comes after the maps, which mustn't see the placeholder. */
+    if (*rank->job->spec->slurm_job && env_get(env, "SLURM_PROCID"))
+        env_set(env, PID_VARIABLE, PID_PLACEHOLDER);
 
-static int run(struct rank *rank, const char *path, char **argv, struct env *env,
-               struct error *error)
-{
-    const Step__Job *spec = rank->job->spec;
-    struct spawn spawn = {
-        .path = path,
-        .argv = argv,
-        .limits = spec->limits,
-        .limit_count = spec->n_limits,
-        .takes_terminal = spec->is_interactive && rank->number == 0,
-    };
-    /* After the maps, which mustn't see it before it has its value. */
-    if (*spec->slurm_job && env_get(env, "SLURM_PROCID"))
-        env_set(env, SPAWN_PID_VARIABLE, SPAWN_PID_SPACE);
-    cpu_set_t *mask = rank->cpus ? topology_to_mask(rank->cpus, &spawn.cpus_size) : NULL;
-    spawn.cpus = mask;
-    struct arena arena = {0};
-    int status = shim_prepare(&spawn, spec->shim, env, &arena, error) < 0 ||
-                         open_descriptors(rank, &spawn, error) < 0
-                     ? EXIT_OWN_FAILURE
-                     : spawn_run(&spawn, &rank->pid, error);
-    for (int i = 0; i <= SPAWN_PMI_FD; i++)
-        if (spawn.fds[i] > 0)
-            close(spawn.fds[i]);
-    arena_release(&arena);
-    CPU_FREE(mask);
+    struct rank_exec exec = {.rank = rank, .path = path, .argv = argv};
+    status = EXIT_OWN_FAILURE;
+    if (rank->cpus)
+        exec.cpus = topology_to_mask(rank->cpus, &exec.cpus_size);
+    if (add_shim(&exec, env, error) < 0)
+        goto out;
+    if (rank_stdio_open(rank, exec.fds, error) < 0)
+        goto out;
+    exec.fds[JOB_PMI_FD] = open_pmi_socket(rank, error);
+    if (exec.fds[JOB_PMI_FD] < 0)
+        goto out;
+    status = fork_and_exec(&exec, &rank->pid, error);
+out:
+    for (int i = 0; i <= JOB_PMI_FD; i++)
+        if (exec.fds[i] > 0)
+            close(exec.fds[i]);
+    argv_release(&exec.helper_argv);
+    arena_release(&exec.arena);
+    CPU_FREE(exec.cpus);
     return status;
 }
 
-static int start_rank(struct rank *rank, char **argv, struct error *error)
+static void report_rank_failure(const struct rank *rank, int status, const struct error *error)
 {
-    char path[PATH_MAX];
-    struct env *env = environment_for_rank(rank->job->environment, rank, error);
-    if (!env)
-        return EXIT_OWN_FAILURE;
-    int status = exec_find(argv[0], env_get(env, "PATH"), path, error);
-    return status ? status : run(rank, path, argv, env, error);
+    first_error_report(rank->job, status, "rank %u on %s: %s", rank->number, rank->job->host,
+                       error->text);
 }
 
-/* Starts the ranks from *next on that belong to one app. */
-static int start_app(struct job *job, uint32_t *next, struct error *error)
+/* The step itself enters each program's folder, since the search for the program and the output
+ * files are relative to it. Returns the program's words, or NULL. */
+static char **enter_app(const struct rank *rank, struct error *error)
 {
-    uint32_t number = job->ranks[*next].app;
-    const Step__App *app = job->spec->apps[number];
+    const Step__App *app = job_app_of(rank);
     if (chdir(app->folder) < 0) {
         error_set(error, "can't enter %s (%s); choose a folder with --chdir", app->folder,
                   strerror(errno));
-        return EXIT_OWN_FAILURE;
+        return NULL;
     }
-    char **argv = environment_split_words(app->argv, &job->arena);
-    for (; *next < job->rank_count && job->ranks[*next].app == number; ++*next) {
-        int status = start_rank(&job->ranks[*next], argv, error);
-        if (status)
-            return status;
-        job->running++;
-        heartbeat_if_due(job->tree);
-    }
-    return 0;
+    return job_split_words(rank->job, app->argv);
 }
 
-static int describe(const struct rank *rank, Step__Resources *resources, struct error *error)
+void rank_start_all(struct job *job)
+{
+    mode_t own_umask = umask(job->spec->umask);
+    char **argv = NULL;
+    for (uint32_t i = 0; i < job->rank_count; i++) {
+        struct rank *rank = &job->ranks[i];
+        struct error error;
+        if (i == 0 || rank->app != job->ranks[i - 1].app)
+            argv = enter_app(rank, &error);
+        int status = argv ? start_rank(rank, argv, &error) : EXIT_OWN_FAILURE;
+        if (status) {
+            report_rank_failure(rank, status, &error);
+            break;
+        }
+        job->running++;
+        heartbeat_send_if_due(job->overlay);
+    }
+    umask(own_umask);
+    /* A step that stays must not keep a file system busy. */
+    if (chdir("/") < 0)
+        job->spent = true;
+}
+
+/* The GPUs are those that the rank will see, after the maps. */
+static int describe_resources(const struct rank *rank, Step__Resources *resources,
+                              struct error *error)
 {
     struct job *job = rank->job;
-    const struct env *env = environment_for_rank(job->environment, rank, error);
+    const struct env *env = rank_env_build(job->env, rank, error);
     if (!env)
         return -1;
     const char *gpus = gpus_visible(env);
@@ -176,49 +292,45 @@ static int describe(const struct rank *rank, Step__Resources *resources, struct 
     return 0;
 }
 
-static void report_placed(struct job *job)
+static void send_placed(struct job *job)
 {
-    struct error error;
     Step__Placed placed = STEP__PLACED__INIT;
     placed.ranks = check_oom(arena_alloc(&job->arena, job->rank_count * sizeof(Step__Resources *)));
-    for (const struct rank *rank = job->ranks; rank < job->ranks + job->rank_count; rank++) {
+    for (uint32_t i = 0; i < job->rank_count; i++) {
+        const struct rank *rank = &job->ranks[i];
         Step__Resources *resources = check_oom(arena_alloc(&job->arena, sizeof *resources));
         step__resources__init(resources);
         resources->rank = rank->number;
         placed.ranks[placed.n_ranks++] = resources;
-        if (job->spec->describes && describe(rank, resources, &error) < 0) {
-            blame_failure(job, EXIT_OWN_FAILURE, "rank %u on %s: %s", rank->number, job->host,
-                          error.text);
+        if (!job->spec->describes)
+            continue;
+        struct error error;
+        if (describe_resources(rank, resources, &error) < 0) {
+            report_rank_failure(rank, EXIT_OWN_FAILURE, &error);
             return;
         }
     }
-    tree_send_up(job->tree, STEP_MESSAGE(PLACED, placed, &placed));
+    overlay_send_up(job->overlay, STEP_MESSAGE(PLACED, placed, &placed));
 }
 
-void start_prepare(struct job *job)
+static int prepare_node(struct job *job, struct error *error)
 {
-    struct error error;
-    if (environment_prepare(job->environment, &error) < 0 || binding_assign(job, &error) < 0 ||
-        gpus_assign(job, environment_shared(job->environment), &error) < 0 ||
-        pmix_host_begin_job(job, &error) < 0)
-        blame_failure(job, EXIT_OWN_FAILURE, "%s: %s", job->host, error.text);
-    else if (job->spec->holds)
-        report_placed(job);
+    if (rank_env_prepare(job->env, error) < 0)
+        return -1;
+    if (binding_assign(job, error) < 0)
+        return -1;
+    if (gpus_assign(job, rank_env_shared(job->env), error) < 0)
+        return -1;
+    return pmix_host_begin_job(job, error);
 }
 
-void start_ranks(struct job *job)
+void rank_start_prepare(struct job *job)
 {
     struct error error;
-    uint32_t next = 0;
-    int status = 0;
-    mode_t own_mask = umask(job->spec->umask);
-    while (!status && next < job->rank_count)
-        status = start_app(job, &next, &error);
-    umask(own_mask);
-    /* A step that stays must not keep a file system busy. */
-    if (chdir("/") < 0)
-        job->spent = true;
-    if (status)
-        blame_failure(job, status, "rank %u on %s: %s", job->ranks[next].number, job->host,
-                      error.text);
+    if (prepare_node(job, &error) < 0) {
+        first_error_report(job, EXIT_OWN_FAILURE, "%s: %s", job->host, error.text);
+        return;
+    }
+    if (job->spec->holds)
+        send_placed(job);
 }

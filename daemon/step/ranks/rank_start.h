@@ -1,8 +1,11 @@
-/* Starts this node's ranks, one after the other, and stops at the first that fails. */
+/* Starts this node's ranks. Each gets a session of its own and four descriptors, and dies with the
+ * step. Call these only if the node has ranks. They report a failure through job/first_error.h. */
 #pragma once
 
 #include "daemon/step/job/job.h"
 
-/* Gives each its CPUs and GPUs, and reports that if the job holds. A failure is blamed. */
-void start_prepare(struct job *job);
-void start_ranks(struct job *job);
+/* Gives each rank its CPUs and GPUs, and registers the job with the PMIx server. If the job is to
+ * be held, it then sends Placed up. */
+void rank_start_prepare(struct job *job);
+/* Starts one rank after the other, and stops at the first that fails. */
+void rank_start_all(struct job *job);

@@ -1,3 +1,4 @@
+/* Output waits in one queue, already packed. Credit is counted in the bytes of whole frames. */
 #include "daemon/step/stdio/output_relay.h"
 
 #include <errno.h>
@@ -13,197 +14,217 @@
 #include "proto/util/program.h"
 
 enum {
-    OWN_BACKLOG = 2 * STEP_CHUNK, /* of this node's output, waiting for credit */
-    OWN = -1,
+    /* No pipe is read while this much of this node's output waits for credit. */
+    MAX_OWN_QUEUED = 2 * STEP_CHUNK,
 };
 
-struct parcel {
-    STAILQ_ENTRY(parcel) next;
+struct queued_output {
+    STAILQ_ENTRY(queued_output) next;
     struct packet *packet;
-    int from; /* a child, or OWN */
+    int from; /* a child's index, or ROUTE_HERE */
 };
 
-struct source {
-    LIST_ENTRY(source) all;
-    STAILQ_ENTRY(source) next_paused;
-    struct relay *relay;
-    struct watch *watch;
+struct output_pipe {
+    LIST_ENTRY(output_pipe) all;
+    STAILQ_ENTRY(output_pipe) next_paused;
+    struct output_relay *relay;
+    struct loop_watch *watch;
     int fd;
-    int file;
+    int file; /* or -1 */
     uint32_t rank;
     bool is_error;
-    bool paused;
+    bool is_paused;
 };
 
-struct relay {
+struct output_relay {
     struct job *job;
-    STAILQ_HEAD(, parcel) parcels;
-    LIST_HEAD(, source) sources;
-    STAILQ_HEAD(, source) paused; /* each gets its turn */
-    size_t own_waiting;
+    STAILQ_HEAD(, queued_output) queue;
+    LIST_HEAD(, output_pipe) pipes;
+    STAILQ_HEAD(, output_pipe) paused; /* they are resumed in turn, so that no rank starves */
+    size_t own_queued;
     size_t own_total;
-    size_t in_flight;
-    size_t *owed; /* credit, to each child */
-    bool draining;
+    size_t in_flight;    /* sent to the parent, and not yet credited */
+    size_t *credit_owed; /* to each child */
+    bool is_draining;
 };
 
-struct relay *relay_create(struct job *job)
+struct output_relay *output_relay_create(struct job *job)
 {
-    struct relay *relay = xcalloc(1, sizeof *relay);
+    struct output_relay *relay = xcalloc(1, sizeof *relay);
     relay->job = job;
-    relay->owed = xcalloc(job->tree->child_count, sizeof *relay->owed);
-    STAILQ_INIT(&relay->parcels);
+    relay->credit_owed = xcalloc(job->overlay->child_count, sizeof *relay->credit_owed);
+    STAILQ_INIT(&relay->queue);
     STAILQ_INIT(&relay->paused);
     return relay;
 }
 
-static void free_source(struct source *source)
+static void free_pipe(struct output_pipe *source)
 {
-    watch_destroy(source->watch);
+    loop_watch_destroy(source->watch);
     close(source->fd);
     if (source->file >= 0)
         close(source->file);
     free(source);
 }
 
-void relay_destroy(struct relay *relay)
+static void drop_first_queued(struct output_relay *relay)
 {
-    for (struct source *source = LIST_FIRST(&relay->sources), *next; source; source = next) {
-        next = LIST_NEXT(source, all);
-        free_source(source);
+    struct queued_output *queued = STAILQ_FIRST(&relay->queue);
+    STAILQ_REMOVE_HEAD(&relay->queue, next);
+    packet_release(queued->packet);
+    free(queued);
+}
+
+void output_relay_destroy(struct output_relay *relay)
+{
+    struct output_pipe *source = LIST_FIRST(&relay->pipes);
+    while (source) {
+        struct output_pipe *next = LIST_NEXT(source, all);
+        free_pipe(source);
+        source = next;
     }
-    for (struct parcel *parcel; (parcel = STAILQ_FIRST(&relay->parcels));) {
-        STAILQ_REMOVE_HEAD(&relay->parcels, next);
-        packet_release(parcel->packet);
-        free(parcel);
-    }
-    free(relay->owed);
+    while (!STAILQ_EMPTY(&relay->queue))
+        drop_first_queued(relay);
+    free(relay->credit_owed);
     free(relay);
 }
 
-static void repay(struct relay *relay, int child, size_t bytes)
+/* Credit is given half a window at a time, to save messages. */
+static void credit_child(struct output_relay *relay, int child, size_t bytes)
 {
-    const struct tree *tree = relay->job->tree;
-    relay->owed[child] += bytes;
-    if (relay->owed[child] < tree->child_window / 2)
+    struct overlay *overlay = relay->job->overlay;
+    size_t *owed = &relay->credit_owed[child];
+    *owed += bytes;
+    if (*owed < overlay->child_window / 2)
         return;
-    link_send(tree_link(tree, child), STEP_MESSAGE(CREDIT, credit, (uint32_t)relay->owed[child]));
-    relay->owed[child] = 0;
+    overlay_send(overlay, child, STEP_MESSAGE(CREDIT, credit, (uint32_t)*owed));
+    *owed = 0;
 }
 
-static void send_parcels(struct relay *relay)
+static void send_queued(struct output_relay *relay)
 {
-    const struct tree *tree = relay->job->tree;
-    struct parcel *parcel;
-    while (relay->in_flight < tree->window && (parcel = STAILQ_FIRST(&relay->parcels))) {
-        STAILQ_REMOVE_HEAD(&relay->parcels, next);
-        link_send_packet(tree->parent, parcel->packet);
-        relay->in_flight += parcel->packet->size;
-        if (parcel->from == OWN)
-            relay->own_waiting -= parcel->packet->size;
+    const struct overlay *overlay = relay->job->overlay;
+    while (relay->in_flight < overlay->window && !STAILQ_EMPTY(&relay->queue)) {
+        const struct queued_output *queued = STAILQ_FIRST(&relay->queue);
+        size_t size = queued->packet->size;
+        peer_send_packet(overlay->parent, queued->packet);
+        relay->in_flight += size;
+        if (queued->from == ROUTE_HERE)
+            relay->own_queued -= size;
         else
-            repay(relay, parcel->from, parcel->packet->size);
-        packet_release(parcel->packet);
-        free(parcel);
+            credit_child(relay, queued->from, size);
+        drop_first_queued(relay);
     }
 }
 
-static void enqueue(struct relay *relay, struct packet *packet, int from)
+/* Takes the packet. */
+static void enqueue_packet(struct output_relay *relay, struct packet *packet, int from)
 {
-    struct parcel *parcel = xcalloc(1, sizeof *parcel);
-    *parcel = (struct parcel){.packet = check_oom(packet), .from = from};
-    STAILQ_INSERT_TAIL(&relay->parcels, parcel, next);
-    if (from == OWN) {
-        relay->own_waiting += packet->size;
-        relay->own_total += packet->size;
-    }
-    send_parcels(relay);
+    struct queued_output *queued = xcalloc(1, sizeof *queued);
+    *queued = (struct queued_output){.packet = packet, .from = from};
+    STAILQ_INSERT_TAIL(&relay->queue, queued, next);
+    send_queued(relay);
 }
 
-void relay_add_output(struct relay *relay, Step__Output *output)
+void output_relay_send(struct output_relay *relay, Step__Output *output)
 {
-    enqueue(relay, packet_pack(STEP_MESSAGE(OUTPUT, output, output)), OWN);
+    struct packet *packet = check_oom(packet_pack(STEP_MESSAGE(OUTPUT, output, output)));
+    relay->own_queued += packet->size;
+    relay->own_total += packet->size;
+    enqueue_packet(relay, packet, ROUTE_HERE);
 }
 
-void relay_take_output(struct relay *relay, uint32_t child, const struct arrival *arrival)
+void output_relay_handle_output(struct output_relay *relay, uint32_t child,
+                                const struct arrival *arrival)
 {
-    enqueue(relay, packet_copy(arrival->frame, arrival->frame_size), (int)child);
+    enqueue_packet(relay, check_oom(packet_copy(arrival->frame, arrival->frame_size)), (int)child);
 }
 
-static void pause_source(struct source *source)
+static void pause_pipe(struct output_pipe *source)
 {
-    watch_for(source->watch, 0);
-    source->paused = true;
+    loop_watch_set(source->watch, 0);
+    source->is_paused = true;
     STAILQ_INSERT_TAIL(&source->relay->paused, source, next_paused);
 }
 
-static void read_source(struct source *source)
+static void forward_chunk(const struct output_pipe *source, uint8_t *chunk, size_t size)
 {
-    uint8_t chunk[STEP_CHUNK];
-    ssize_t got = read(source->fd, chunk, sizeof chunk);
-    if (got == 0 || (got < 0 && (errno != EAGAIN || source->relay->draining))) {
-        LIST_REMOVE(source, all);
-        free_source(source);
+    if (source->file >= 0) {
+        if (io_write_all(source->file, chunk, size) < 0)
+            first_error_report(source->relay->job, EXIT_OWN_FAILURE,
+                               "can't write the output of rank %u: %s", source->rank,
+                               strerror(errno));
         return;
     }
-    if (got > 0 && source->file >= 0) {
-        if (io_write_all(source->file, chunk, (size_t)got) < 0)
-            blame_failure(source->relay->job, EXIT_OWN_FAILURE,
-                          "can't write the output of rank %u: %s", source->rank, strerror(errno));
-    } else if (got > 0) {
-        Step__Output output = STEP__OUTPUT__INIT;
-        output.rank = source->rank;
-        output.is_error = source->is_error;
-        output.data = BYTES(chunk, (size_t)got);
-        relay_add_output(source->relay, &output);
-    }
-    if (source->relay->draining)
-        pause_source(source);
-    else
-        watch_for(source->watch, UV_READABLE);
+    Step__Output output = STEP__OUTPUT__INIT;
+    output.rank = source->rank;
+    output.is_error = source->is_error;
+    output.data = BYTES(chunk, size);
+    output_relay_send(source->relay, &output);
 }
 
-static void resume_sources(struct relay *relay)
+/* Reads once, and frees the pipe if that was its end. */
+static void read_pipe(struct output_pipe *source)
 {
-    struct source *source;
-    while (relay->own_waiting < OWN_BACKLOG && (source = STAILQ_FIRST(&relay->paused))) {
+    bool is_draining = source->relay->is_draining;
+    uint8_t chunk[STEP_CHUNK];
+    ssize_t got = read(source->fd, chunk, sizeof chunk);
+    bool may_get_more = got < 0 && errno == EAGAIN && !is_draining;
+    if (got <= 0 && !may_get_more) {
+        LIST_REMOVE(source, all);
+        free_pipe(source);
+        return;
+    }
+    if (got > 0)
+        forward_chunk(source, chunk, (size_t)got);
+    /* An empty pipe may never become readable, so while draining they are all read in turn. */
+    if (is_draining)
+        pause_pipe(source);
+    else
+        loop_watch_set(source->watch, UV_READABLE);
+}
+
+static void resume_pipes(struct output_relay *relay)
+{
+    while (relay->own_queued < MAX_OWN_QUEUED && !STAILQ_EMPTY(&relay->paused)) {
+        struct output_pipe *source = STAILQ_FIRST(&relay->paused);
         STAILQ_REMOVE_HEAD(&relay->paused, next_paused);
-        source->paused = false;
-        read_source(source);
+        source->is_paused = false;
+        read_pipe(source);
     }
 }
 
-static void on_readable(void *arg, int events)
+static void on_pipe_readable(void *arg, int events)
 {
-    struct source *source = arg;
-    if (source->relay->own_waiting >= OWN_BACKLOG)
-        pause_source(source);
+    struct output_pipe *source = arg;
+    if (source->relay->own_queued >= MAX_OWN_QUEUED)
+        pause_pipe(source);
     else
-        read_source(source);
+        read_pipe(source);
 }
 
-void relay_add_pipe(struct relay *relay, int fd, uint32_t rank, bool is_error, int file)
+void output_relay_add_pipe(struct output_relay *relay, int fd, uint32_t rank, bool is_error,
+                           int file)
 {
-    struct source *source = xcalloc(1, sizeof *source);
-    *source =
-        (struct source){.relay = relay, .fd = fd, .file = file, .rank = rank, .is_error = is_error};
-    source->watch = watch_create(fd, on_readable, source);
-    watch_for(source->watch, UV_READABLE);
-    LIST_INSERT_HEAD(&relay->sources, source, all);
+    struct output_pipe *source = xcalloc(1, sizeof *source);
+    *source = (struct output_pipe){
+        .relay = relay, .fd = fd, .file = file, .rank = rank, .is_error = is_error};
+    source->watch = loop_watch_create(fd, on_pipe_readable, source);
+    loop_watch_set(source->watch, UV_READABLE);
+    LIST_INSERT_HEAD(&relay->pipes, source, all);
 }
 
-void relay_take_credit(struct relay *relay, uint32_t bytes)
+void output_relay_handle_credit(struct output_relay *relay, uint32_t bytes)
 {
     relay->in_flight -= bytes < relay->in_flight ? bytes : relay->in_flight;
-    send_parcels(relay);
-    resume_sources(relay);
-    job_check_done(relay->job);
+    send_queued(relay);
+    resume_pipes(relay);
 }
 
-bool relay_has_writers(const struct relay *relay)
+bool output_relay_has_writers(const struct output_relay *relay)
 {
-    const struct source *source;
-    LIST_FOREACH(source, &relay->sources, all)
+    const struct output_pipe *source;
+    LIST_FOREACH(source, &relay->pipes, all)
     {
         struct pollfd state = {.fd = source->fd};
         if (poll(&state, 1, 0) <= 0 || !(state.revents & POLLHUP))
@@ -212,29 +233,29 @@ bool relay_has_writers(const struct relay *relay)
     return false;
 }
 
-bool relay_is_held_up(const struct relay *relay)
+bool output_relay_is_throttled(const struct output_relay *relay)
 {
     return !STAILQ_EMPTY(&relay->paused);
 }
 
-size_t relay_own_total(const struct relay *relay)
+size_t output_relay_own_total(const struct output_relay *relay)
 {
     return relay->own_total;
 }
 
-void relay_drain(struct relay *relay)
+void output_relay_drain(struct output_relay *relay)
 {
-    relay->draining = true;
-    struct source *source;
-    LIST_FOREACH(source, &relay->sources, all)
+    relay->is_draining = true;
+    struct output_pipe *source;
+    LIST_FOREACH(source, &relay->pipes, all)
     {
-        if (!source->paused)
-            pause_source(source);
+        if (!source->is_paused)
+            pause_pipe(source);
     }
-    resume_sources(relay);
+    resume_pipes(relay);
 }
 
-bool relay_is_empty(const struct relay *relay)
+bool output_relay_is_empty(const struct output_relay *relay)
 {
-    return STAILQ_EMPTY(&relay->parcels) && LIST_EMPTY(&relay->sources);
+    return STAILQ_EMPTY(&relay->queue) && LIST_EMPTY(&relay->pipes);
 }
