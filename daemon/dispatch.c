@@ -37,7 +37,7 @@ static const struct request_handler {
     /* For a request that names no map. */
     void (*without_map)(struct request *request);
     /* For one that names a map which is published here. */
-    void (*local_map)(struct request *request, struct published *map);
+    void (*local_map)(struct request *request, struct published_map *map);
     /* For one whose ticket points to another daemon. NULL if it is never passed on. */
     void (*remote_map)(struct request *request, const struct ticket *ticket);
 } handlers[] = {
@@ -54,7 +54,7 @@ static const struct request_handler {
     {WIRE__MESSAGE__BODY_LIST, 0, owner_list, NULL, NULL},
     {WIRE__MESSAGE__BODY_SITE_RULES, 0, owner_site_rules, NULL, NULL},
     {WIRE__MESSAGE__BODY_CHECK_HEALTH, 0, health_check, NULL, NULL},
-    {WIRE__MESSAGE__BODY_OFFER, PRIVATE_ONLY, pmix_offered, NULL, NULL},
+    {WIRE__MESSAGE__BODY_OFFER, PRIVATE_ONLY, pmix_handle_offer, NULL, NULL},
     {WIRE__MESSAGE__BODY_LAUNCH, FROM_PEERS | PRIVATE_ONLY, launch_control, NULL, NULL},
 };
 
@@ -83,7 +83,7 @@ static int authorise_sender(struct request *request, const struct request_handle
 }
 
 static bool may_use_map(const struct request *request, const struct request_handler *handler,
-                        const struct published *map)
+                        const struct published_map *map)
 {
     if (map->owner == request->user)
         return true;
@@ -127,7 +127,7 @@ static const char *named_map(const Wire__Message *message)
 static void route_by_name(struct request *request, const struct request_handler *handler,
                           const char *name)
 {
-    struct published *map = store_find_named(request->user, name);
+    struct published_map *map = store_find_named(request->user, name);
     if (map && may_use_map(request, handler, map)) {
         handler->local_map(request, map);
         return;
@@ -147,7 +147,7 @@ static void route_by_ticket(struct request *request, const struct request_handle
         request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
-    struct published *map = store_find(ticket.id);
+    struct published_map *map = store_find(ticket.id);
     if (map && may_use_map(request, handler, map)) {
         handler->local_map(request, map);
         return;
@@ -193,7 +193,7 @@ static void route_request(struct request *request)
     }
 
     const char *name = named_map(request->message);
-    if (ticket_like(name))
+    if (ticket_has_prefix(name))
         route_by_ticket(request, handler, name);
     else
         route_by_name(request, handler, name);

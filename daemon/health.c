@@ -50,7 +50,7 @@ void health_check(struct request *request)
               (uint64_t)(io_now_ms() - node.started_ms) / 1000),
         GAUGE("resident_bytes", "Memory in use", resident_bytes()),
         GAUGE("maps", "Maps published here", quota_total(RESOURCE_MAPS)),
-        GAUGE("cached_maps", "Copies of maps published elsewhere", cache_map_count()),
+        GAUGE("cached_maps", "Copies of maps published elsewhere", relay_map_count()),
         GAUGE("user_bytes", "Maps, copies and receipts held", quota_total(RESOURCE_BYTES)),
         GAUGE("users", "Users with a map or a connection", quota_users()),
         GAUGE("connections", "Open connections", quota_total(RESOURCE_CONNECTIONS)),

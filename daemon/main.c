@@ -7,7 +7,7 @@
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
 #include "daemon/dispatch.h"
-#include "daemon/launch/control.h"
+#include "daemon/launch/remote_daemon.h"
 #include "daemon/site/service.h"
 #include "proto/util/install.h"
 #include "proto/util/rlimits.h"
@@ -53,7 +53,7 @@ static int run_private_daemon(enum daemon_kind kind, char **args, struct error *
 
 static int run_launch_daemon(char **args, struct error *error)
 {
-    int result = launch_node_setup(args, error);
+    int result = remote_daemon_setup(args, error);
     if (result == 0)
         node_run();
     return result;

@@ -23,12 +23,11 @@
 #include "proto/hosts/addresses.h"
 #include "proto/hosts/hosts.h"
 #include "proto/map/eval.h"
-#include "proto/map/fact_names.h"
 #include "proto/map/facts.h"
-#include "proto/map/quoting.h"
-#include "proto/map/rule.h"
+#include "proto/map/map.h"
 #include "proto/map/secrets.h"
 #include "proto/map/undo.h"
+#include "proto/map/writer.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
@@ -394,7 +393,7 @@ static enum secrecy secrecy_of_contents(struct explanation *explanation, const c
     for (size_t cursor = 0; env_next(explanation->start, &cursor, &own);) {
         if (strlen(own.value) < MIN_SECRET_LENGTH || !strstr(value, own.value))
             continue;
-        enum secrecy secrecy = secrets_judge(&explanation->secrets, own.name, own.value);
+        enum secrecy secrecy = secrets_classify(&explanation->secrets, own.name, own.value);
         greatest = MAX(greatest, secrecy);
     }
     return greatest;
@@ -403,7 +402,7 @@ static enum secrecy secrecy_of_contents(struct explanation *explanation, const c
 static enum secrecy secrecy_of_variable(struct explanation *explanation,
                                         const struct shown_variable *shown)
 {
-    enum secrecy secrecy = secrets_judge(&explanation->secrets, shown->name, shown->value);
+    enum secrecy secrecy = secrets_classify(&explanation->secrets, shown->name, shown->value);
     /* A --source script may have built the value from a secret of this shell. */
     bool from_script = shown->rule && shown->rule->origin.file && !shown->rule->origin.line;
     if (from_script && secrecy != SECRECY_DECLARED) {
@@ -438,10 +437,10 @@ static void print_variable(const struct shown_variable *shown)
     struct buffer line = {0};
     if (!shown->value && !shown->secret)
         buffer_add_text(&line, "unset ");
-    quoting_write_name(&line, shown->name);
+    writer_quote_name(&line, shown->name);
     if (shown->value) {
         buffer_add_char(&line, '=');
-        quoting_write_value(&line, shown->value);
+        writer_quote_value(&line, shown->value);
     } else if (shown->secret) {
         buffer_add_text(&line, "=<secret>");
     }
@@ -460,7 +459,7 @@ static void print_variable(const struct shown_variable *shown)
         error_set(&reason, "%s%s on %s", origin, shown->reason, rule->scope->text);
     else
         error_set(&reason, "%s%s", origin, shown->reason);
-    map_blame(rule->origin, &reason);
+    map_prefix_origin(rule->origin, &reason);
     if (shown->map_label)
         printf("%s: ", shown->map_label);
     puts(reason.text);
@@ -535,7 +534,7 @@ static void show_variables(struct explanation *explanation, json_t *array)
 
     struct env_variable variable;
     for (size_t cursor = 0; env_next(result, &cursor, &variable);) {
-        enum fact fact = fact_named(variable.name);
+        enum fact fact = fact_from_name(variable.name);
         if (fact == FACT_NONE)
             continue;
         bool assumed = example_rank_assumes(explanation->rank, fact);
@@ -545,7 +544,7 @@ static void show_variables(struct explanation *explanation, json_t *array)
     if (!explanation->style.all)
         return;
     for (size_t cursor = 0; env_next(result, &cursor, &variable);) {
-        if (fact_named(variable.name) != FACT_NONE)
+        if (fact_from_name(variable.name) != FACT_NONE)
             continue;
         if (!table_get(&explanation->decisions_by_name, variable.name))
             show_variable(explanation, array, variable.name, "inherited", NULL);

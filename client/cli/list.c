@@ -114,7 +114,7 @@ int verb_list(char **args)
     if (*args)
         return log_error("list takes no '%s'; for one map, use rankenv status", *args);
     if (!names)
-        queued_sweep(head_env(), true);
+        queued_reap(head_env(), true);
     const Wire__Listing *listing = maps_list(&arena, &error);
     int status = 0;
     if (!listing)

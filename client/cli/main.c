@@ -13,7 +13,6 @@
 #include "proto/util/argv.h"
 #include "proto/util/exec.h"
 #include "proto/util/program.h"
-#include "proto/util/suggest.h"
 #include "proto/util/text.h"
 
 static int run_default_verb(char **args);
@@ -92,7 +91,7 @@ static int run_or_suggest(char **args)
 
     struct suggestion nearest = {.typed = args[0]};
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
-        suggest_offer(&nearest, verbs[i].name);
+        text_suggest(&nearest, verbs[i].name);
     const char *hint = options_file_hint(args[0]);
     if (strcmp(args[0], "version") == 0)
         hint = "; did you mean --version?";

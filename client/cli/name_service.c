@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/util/capture.h"
 #include "proto/util/program.h"
+#include "proto/util/subprocess.h"
 
 enum {
     MAX_OUTPUT_BYTES = 64 * 1024,
@@ -15,7 +15,7 @@ static char *getent_field(const char *database, const char *key, const char *sep
 {
     struct buffer output = {.cap = MAX_OUTPUT_BYTES};
     char *argv[] = {"getent", "--", (char *)database, (char *)key, NULL};
-    capture_output(argv, SUBPROCESS_NO_TIMEOUT, &output);
+    subprocess_tool_output(argv, SUBPROCESS_NO_TIMEOUT, &output);
     char *rest = output.data;
     char *word = strsep(&rest, separators);
     for (int i = 0; i < field; i++)

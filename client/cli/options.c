@@ -14,12 +14,11 @@
 #include "client/cli/head.h"
 #include "client/rpc/maps.h"
 #include "client/rules/source.h"
-#include "client/rules/user_presets.h"
-#include "proto/map/fact_names.h"
+#include "proto/map/facts.h"
 #include "proto/map/globs.h"
+#include "proto/map/presets.h"
 #include "proto/map/scope.h"
 #include "proto/util/program.h"
-#include "proto/util/suggest.h"
 #include "proto/util/text.h"
 
 enum {
@@ -100,7 +99,7 @@ struct map_reader_options options_for_reader(void)
     return (struct map_reader_options){.head = head_plain_env(),
                                        .unmapped = head_unmapped_env(),
                                        .ticket = env_get(head_env(), TICKET_VARIABLE),
-                                       .find_preset = user_presets_find,
+                                       .find_preset = presets_find_for_user,
                                        .run_script = source_run,
                                        .text_is_own = true,
                                        .warn = options_warn};
@@ -270,7 +269,7 @@ static int read_rule(struct parser *parser, const struct map_word *word)
     if (read_value(parser, word->argument, &value) < 0)
         return -1;
     if (map_reader_word(parser->reader, word->name, value, &parser->error) < 0) {
-        if (parser->command->respell && option_is(parser, "-f"))
+        if (parser->command->translate_option && option_is(parser, "-f"))
             error_set(&parser->error, "%s; for Hydra's -f, use --hostfile", parser->error.text);
         return -1;
     }
@@ -295,10 +294,10 @@ static int refuse_unknown_option(struct parser *parser)
     for (const struct option_spec *option = parser->command->options; option && option->name;
          option++)
         if (text_after(option->name, "--"))
-            suggest_offer(&nearest, option->name + 2);
+            text_suggest(&nearest, option->name + 2);
     for (const struct map_word *word = map_words; parser->reader && word->name; word++)
-        suggest_offer(&nearest, word->name);
-    suggest_offer(&nearest, "help");
+        text_suggest(&nearest, word->name);
+    text_suggest(&nearest, "help");
     /* For another tool's option, suggest only our equivalent, which this verb may not have. */
     if (*nearest.word && (!ours || nearest.distance == 0))
         return error_set(&parser->error, "unknown option %s; did you mean --%s?", parser->name,
@@ -342,11 +341,11 @@ static int translate_foreign_option(struct parser *parser)
 {
     const struct command_spec *command = parser->command;
     const char *word = *parser->next;
-    if (!command->respell || !looks_like_option(word) || strcmp(word, "--") == 0)
+    if (!command->translate_option || !looks_like_option(word) || strcmp(word, "--") == 0)
         return 0;
     if (is_our_option(parser, "", word))
         return 0;
-    char **words = command->respell(command->arg, parser->next, &parser->error);
+    char **words = command->translate_option(command->arg, parser->next, &parser->error);
     if (words) {
         parser->next = words;
         return 0;

@@ -29,7 +29,7 @@ struct command_spec {
     const struct option_spec *options; /* may be NULL */
     /* Optional: translates another launcher's option at words[0]. Returns the words with our option
      * in its place, or `words` itself if it doesn't know it, or NULL to refuse it. */
-    char **(*respell)(void *arg, char **words, struct error *error);
+    char **(*translate_option)(void *arg, char **words, struct error *error);
     void *arg;
 };
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "proto/hosts/hosts.h"
-#include "proto/hosts/ranks.h"
+#include "proto/hosts/rank_list.h"
 #include "proto/map/facts.h"
 #include "proto/util/program.h"
 #include "proto/wire/receipts.h"
@@ -36,7 +36,7 @@ static void fold_ranks(struct buffer *ranks, struct rank_set *set)
 {
     set->rank_count = ranks->size / sizeof(uint32_t);
     if (set->rank_count)
-        check_oom_status(ranks_fold((void *)ranks->data, set->rank_count, &set->ranks));
+        check_oom_status(rank_list_fold((void *)ranks->data, set->rank_count, &set->ranks));
     buffer_release(ranks);
 }
 
@@ -86,11 +86,11 @@ static struct rank_set find_silent_hosts(const Wire__LaunchStatus *launch)
     for (size_t i = 0; i < launch->n_receipts; i++)
         if (rank_set_receipt_is_final(launch->receipts[i]))
             answered[count++] = launch->receipts[i]->host_index;
-    qsort(answered, count, sizeof *answered, ranks_compare);
+    qsort(answered, count, sizeof *answered, rank_list_compare);
     silent.receipts = xcalloc(launch->n_receipts, sizeof(Wire__Receipt *));
     for (size_t i = 0; i < launch->n_receipts; i++)
         if (!bsearch(&launch->receipts[i]->host_index, answered, count, sizeof *answered,
-                     ranks_compare))
+                     rank_list_compare))
             silent.receipts[silent.n_receipts++] = launch->receipts[i];
     struct rank_set set = rank_set_with_outcome(&silent, WIRE__OUTCOME__AWAITED, NULL);
     free(silent.receipts);

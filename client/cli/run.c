@@ -141,7 +141,7 @@ static void map_watch_start(struct map_watch *watch, uv_loop_t *loop, struct map
     /* No other daemon would know the map, so none is started or tried. */
     map->daemon.choice.start = false;
     map->daemon.choice.site = map->daemon.kind == DAEMON_SITE;
-    map->daemon.noticed = on_notice;
+    map->daemon.on_notice = on_notice;
     map->daemon.arg = watch;
     watch->reconnect.data = watch;
     uv_timer_init(loop, &watch->reconnect);

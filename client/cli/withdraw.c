@@ -70,7 +70,7 @@ static int withdraw_map(const char *name, const struct shell *shell, struct erro
     const char *carried = env_get(head_env(), TICKET_VARIABLE);
     bool is_carried = carried && !name;
     head_warn_if_unhooked();
-    queued_sweep(head_env(), false);
+    queued_reap(head_env(), false);
 
     int result = maps_open(&map, name, head_env(), error);
     if (result == 0) {

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "client/inject/rendezvous.h"
-#include "proto/map/apply.h"
+#include "proto/map/eval.h"
 #include "proto/util/exec.h"
 
 static Wire__Launch describe_launch(const struct injection *injection)
@@ -68,8 +68,8 @@ struct env *inject_apply_again(struct injection *injection, const struct env *be
     injection->facts.follows_outer_map = injection->taken;
     struct env *env = revert_earlier_hooks(injection, before, error);
     for (size_t i = 0; env && i < stack->count; i++) {
-        struct application application = {maps, stack->count, i, stack->maps[i].id,
-                                          &stack->maps[i].matched_scopes};
+        struct map_application application = {maps, stack->count, i, stack->maps[i].id,
+                                              &stack->maps[i].matched_scopes};
         env = add_stage(injection, map_apply(&application, &injection->facts, env, error));
         injection->facts.follows_outer_map = true;
     }

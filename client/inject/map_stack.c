@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/rpc/dvm.h"
-#include "proto/map/apply.h"
+#include "proto/map/eval.h"
 #include "proto/map/undo.h"
 #include "proto/util/text.h"
 
@@ -250,7 +250,7 @@ static int apply_common_rules(const struct map_stack *stack, size_t which, struc
     const struct map *maps[MAP_STACK_MAX_MAPS + 1];
     struct env_variable change;
     map_stack_list_maps(stack, maps);
-    struct application application = {maps, stack->count, which, stack->maps[which].id, NULL};
+    struct map_application application = {maps, stack->count, which, stack->maps[which].id, NULL};
     struct env *before = env_copy(env);
     if (!before)
         return error_no_memory(error);

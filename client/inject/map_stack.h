@@ -40,7 +40,7 @@ int map_stack_pull(struct map_stack *stack, const char *ticket, const Wire__Laun
                    const struct env *env, struct error *error);
 void map_stack_release(struct map_stack *stack);
 
-/* Fills in the stack's maps as the array that proto/map/apply.h takes. */
+/* Fills in the stack's maps as the array that proto/map/eval.h takes. */
 void map_stack_list_maps(const struct map_stack *stack,
                          const struct map *maps[MAP_STACK_MAX_MAPS + 1]);
 

@@ -17,11 +17,11 @@
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/node_names.h"
 #include "proto/hosts/probe.h"
-#include "proto/util/capture.h"
 #include "proto/util/io.h"
-#include "proto/util/port.h"
 #include "proto/util/process.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
+#include "proto/wire/local.h"
 
 /* A connection's state in /proc/net/tcp. */
 #define PROC_TCP_ESTABLISHED "01"
@@ -162,7 +162,7 @@ static int fill_in_single_rank(unsigned needs, struct facts *facts, struct arena
     if (!(needs & MAP_NEEDS_PORT))
         return 0;
     int lock;
-    facts->port = port_reserve(&lock, error);
+    facts->port = local_reserve_port(&lock, error);
     if (facts->port < 0)
         return -1;
     return close(lock);

@@ -194,7 +194,7 @@ static void add_needed_wrappers(struct env *env, const struct hook *hook)
             if (exec_find(*name, env_get(env, "PATH"), path, &ignored) != 0)
                 continue;
             preload_inspect(&target, path, hook->helper);
-            if (target.way != PRELOAD_DIRECT)
+            if (target.method != PRELOAD_DIRECT)
                 hooks_add_wrapper(env, hook, *name);
         }
     }

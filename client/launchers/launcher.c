@@ -9,7 +9,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/rpc/daemon_start.h"
 #include "proto/step/shim.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
@@ -236,7 +235,7 @@ int launcher_cancel(const struct launcher *launcher, const char *launch, const s
     }
     if (exec_find(command.words[0], env_get(env, "PATH"), path, error) != 0)
         goto out;
-    int side = fork_detached();
+    int side = process_fork_detached();
     if (side == 0)
         exec_cancel_once(path, command.words, launch, delay_ms);
     if (side < 0) {

@@ -17,7 +17,7 @@
 #include "client/rpc/maps.h"
 #include "client/rpc/settings.h"
 #include "client/rules/source.h"
-#include "client/rules/user_presets.h"
+#include "proto/map/presets.h"
 #include "proto/map/reader.h"
 #include "proto/util/exec.h"
 #include "proto/util/install.h"
@@ -155,7 +155,7 @@ static int init_map(struct rankenv_map *map, char *const *envp)
     if (!map->head || !map->rules)
         return error_no_memory(&last_error);
     struct map_reader_options options = {.head = map->head,
-                                         .find_preset = user_presets_find,
+                                         .find_preset = presets_find_for_user,
                                          .run_script = source_run,
                                          .warn = add_warning,
                                          .arg = map};

@@ -63,8 +63,8 @@ static _Noreturn void spawn_and_exit(struct daemon_exec *start)
     _exit(0);
 }
 
-/* Like fork_detached, but with vfork, since a cold launch waits for this and the caller may be
- * large. */
+/* Like process_fork_detached, but with vfork, since a cold launch waits for this and the caller may
+ * be large. */
 // NOLINTBEGIN(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
 static void start_detached(struct daemon_exec *start)
 {

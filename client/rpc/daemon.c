@@ -188,8 +188,8 @@ static Wire__Message *ask_once(struct daemon *daemon, const struct buffer *frame
             daemon_close(daemon);
             return reply;
         }
-        if (daemon->noticed)
-            daemon->noticed(daemon->arg, reply);
+        if (daemon->on_notice)
+            daemon->on_notice(daemon->arg, reply);
     }
 }
 

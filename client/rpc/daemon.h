@@ -29,7 +29,7 @@ struct daemon {
     Wire__Cause cause;     /* of a failed request; UNREACHABLE if no answer came */
     bool resent; /* the last request was sent again, so it may have been carried out twice */
     /* Gets the notices that come while an answer is awaited. May be NULL. */
-    void (*noticed)(void *arg, const Wire__Message *notice);
+    void (*on_notice)(void *arg, const Wire__Message *notice);
     void *arg;
 };
 

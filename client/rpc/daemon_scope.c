@@ -86,7 +86,7 @@ enum daemon_distance daemon_scope_distance(uint64_t scope, const struct env *env
     if ((scope & STEP_BITS) == (id.step & STEP_BITS))
         return scope == daemon_scope_home(env) ? DAEMON_OWN : DAEMON_SAME_STEP;
     if ((scope & STEP_BITS) == (id.job & STEP_BITS))
-        return DAEMON_AROUND;
+        return DAEMON_SAME_JOB;
     return DAEMON_FOREIGN;
 }
 

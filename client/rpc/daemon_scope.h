@@ -21,7 +21,7 @@ uint64_t daemon_scope_cache(const struct env *env);
 enum daemon_distance {
     DAEMON_OWN,
     DAEMON_SAME_STEP, /* or, like this process, outside any step of the job, or outside any job */
-    DAEMON_AROUND,    /* in this job but in no step, while this process is in one */
+    DAEMON_SAME_JOB,  /* in this job but in no step, while this process is in one */
     DAEMON_FOREIGN,
 };
 

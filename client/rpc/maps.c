@@ -161,7 +161,7 @@ int maps_open(struct map_handle *handle, const char *name, const struct env *env
     handle->daemon.fd = -1;
     if (!name)
         return open_ticket(handle, env_get(env, TICKET_VARIABLE), env, error);
-    if (!*name || ticket_like(name))
+    if (!*name || ticket_has_prefix(name))
         return open_ticket(handle, name, env, error);
 
     char ticket[TICKET_TEXT_SIZE] = "";

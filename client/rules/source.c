@@ -125,7 +125,7 @@ static bool stays_on_head(const char *name, bool changed)
                                         "PS4",      "BASH_XTRACEFD", NULL};
     if (text_is_one_of(name, names) || text_after(name, "_rankenv_"))
         return true;
-    if (fact_named(name) != FACT_NONE)
+    if (fact_from_name(name) != FACT_NONE)
         return true;
     return !changed && (strcmp(name, "LD_AUDIT") == 0 || text_after(name, OWN_PREFIX));
 }

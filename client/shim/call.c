@@ -122,7 +122,7 @@ static int start_target(const struct shim_call *call, struct preload_target *tar
     bool by_helper = !is_checked && needs_helper(&preload);
     size_t words = by_helper ? HELPER_WORDS + count_watched() + shim_count_words(call->argv) : 0;
     if (by_helper)
-        *target = (struct preload_target){.path = shim.helper, .way = PRELOAD_AUDIT};
+        *target = (struct preload_target){.path = shim.helper, .method = PRELOAD_AUDIT};
 
     size_t size = words * sizeof(char *) + preload_size(&preload);
     char **room = size <= MAX_STACK_BYTES ? alloca(size)
@@ -170,7 +170,7 @@ int shim_call(const struct shim_call *call)
         return call->start(call, call->file, call->argv, call->envp);
     bool by_name = call->searches && !strchr(call->file, '/');
     if (by_name && !search_path(call->file, found))
-        target = (struct preload_target){.path = call->file, .way = PRELOAD_AUDIT};
+        target = (struct preload_target){.path = call->file, .method = PRELOAD_AUDIT};
     else
         preload_inspect(&target, by_name ? found : call->file, shim.path);
     return start_target(call, &target, false);
@@ -181,6 +181,6 @@ int shim_call_direct(const struct shim_call *call)
     struct preload_target target;
     const char *mark = preload_get(call->envp, PRELOAD_MARK);
     preload_inspect(&target, call->file, shim.path);
-    target.way = PRELOAD_DIRECT;
+    target.method = PRELOAD_DIRECT;
     return start_target(call, &target, mark && strcmp(mark, call->file) == 0);
 }

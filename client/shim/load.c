@@ -215,7 +215,7 @@ EXPORTED unsigned la_version(unsigned version)
         return 1;
     preload_inspect(&target, path, shim.path);
     bool is_ours =
-        target.is_elf && target.way != PRELOAD_DIRECT && starts_with(target.name, "rankenv");
+        target.is_elf && target.method != PRELOAD_DIRECT && starts_with(target.name, "rankenv");
     char **argv = target.is_elf || !*target.name ? own_argv : without_interpreter(own_argv, path);
     if (argv && !is_ours)
         shim_call_direct(&(struct shim_call){

@@ -343,7 +343,7 @@ void request_fail_with(struct request *request, Wire__Cause cause, const struct 
     request_reply(request, reply);
 }
 
-void requests_reply(struct requests *requests, const Wire__Message *reply)
+void request_reply_all(struct requests *requests, const Wire__Message *reply)
 {
     struct request *request = TAILQ_FIRST(requests);
     TAILQ_INIT(requests);

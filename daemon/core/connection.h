@@ -25,7 +25,7 @@ struct request {
     uid_t user;                   /* whom it is for: the peer, or whom a site daemon vouches for */
     size_t size;                  /* charged to the user while it is deferred */
     const Wire__Message *message; /* NULL once deferred */
-    uint32_t note;                /* for a deferred pull: the version that the asker has */
+    uint32_t have_version;        /* of a deferred pull, whose message is gone */
     TAILQ_ENTRY(request) queue;
 };
 
@@ -58,4 +58,4 @@ void request_fail(struct request *request, Wire__Cause cause, const char *format
 /* The client can tell this error's hint from its cause. */
 void request_fail_with(struct request *request, Wire__Cause cause, const struct error *error);
 /* Gives every deferred request in the queue the same reply, and empties the queue. */
-void requests_reply(struct requests *requests, const Wire__Message *reply);
+void request_reply_all(struct requests *requests, const Wire__Message *reply);

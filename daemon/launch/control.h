@@ -3,7 +3,6 @@
 #pragma once
 
 #include "daemon/core/connection.h"
-#include "daemon/launch/remote_daemon.h"
 
 /* Takes a request whose message is a LaunchControl. Some of them take over the connection. */
 void launch_control(struct request *request);

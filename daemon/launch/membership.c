@@ -432,7 +432,7 @@ static void become_leader(struct request *request, const Wire__Membership *join)
     Wire__Membership alone = WIRE__MEMBERSHIP__INIT;
     alone.members = members;
     alone.n_members = 1;
-    alone.heritage = join->heritage;
+    alone.inherited_state = join->inherited_state;
     add_members(request, &alone, join);
 }
 

@@ -207,7 +207,7 @@ static struct bufferevent *take_standard_fd(int fd)
     return check_oom(bufferevent_socket_new(node.base, moved, BEV_OPT_CLOSE_ON_FREE));
 }
 
-int launch_node_setup(char **args, struct error *error)
+int remote_daemon_setup(char **args, struct error *error)
 {
     bool input_is_stream = !isatty(STDIN_FILENO) && lseek(STDIN_FILENO, 0, SEEK_CUR) < 0;
     if (args[0] || !input_is_stream || chdir("/") < 0) {

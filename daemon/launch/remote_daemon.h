@@ -9,4 +9,4 @@
 
 /* Sets the daemon up, which includes node_init. `args` is what follows --node. Returns 0, after
  * which the caller runs the loop, or -1 if it seems to have been started by hand. */
-int launch_node_setup(char **args, struct error *error);
+int remote_daemon_setup(char **args, struct error *error);

@@ -52,7 +52,7 @@ struct launch *ledger_open(struct ledger *ledger, const Wire__Launch *wire, uint
     return launch;
 }
 
-bool launch_is_complete(const struct launch *launch)
+bool ledger_launch_is_complete(const struct launch *launch)
 {
     return receipts_are_complete(launch->wire.size, launch->count[WIRE__OUTCOME__AWAITED],
                                  launch->count[WIRE__OUTCOME__TOOK],
@@ -133,7 +133,7 @@ int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Repo
                          launch->wire.id, report->launch->size, launch->wire.size);
 
     /* A launch with no size can also go from complete to incomplete. */
-    if (!launch_is_complete(launch))
+    if (!ledger_launch_is_complete(launch))
         ledger->incomplete--;
     for (size_t i = 0; i < report->n_receipts; i++) {
         const Wire__Receipt *receipt = report->receipts[i];
@@ -144,7 +144,7 @@ int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Repo
         if (receipt->outcome == WIRE__OUTCOME__LEADS)
             launch->ranks_in_groups += (uint64_t)added * receipt->group_size;
     }
-    if (!launch_is_complete(launch))
+    if (!ledger_launch_is_complete(launch))
         ledger->incomplete++;
 
     add_matched_scopes(ledger, launch, &report->matched_scopes);
@@ -179,7 +179,7 @@ static bool should_forget(const struct ledger *ledger, const struct launch *laun
     if (ledger->by_id.count > MAX_LAUNCHES)
         return true;
     bool needs_memory = all_finished || ledger->bytes > MAX_BYTES;
-    if (launch_is_complete(launch))
+    if (ledger_launch_is_complete(launch))
         return needs_memory || complete_count > MAX_COMPLETE_LAUNCHES;
     /* A failed launch outstays a complete one, because its other ranks may still be reporting. */
     return needs_memory && has_failed(launch);
@@ -193,7 +193,7 @@ void ledger_trim(struct ledger *ledger, bool all_finished)
     size_t complete_count = 0;
     struct launch *launch;
     for (launch = TAILQ_FIRST(&ledger->launches); launch; launch = TAILQ_NEXT(launch, queue))
-        if (launch_is_complete(launch))
+        if (ledger_launch_is_complete(launch))
             complete_count++;
 
     struct launch *next;
@@ -201,7 +201,7 @@ void ledger_trim(struct ledger *ledger, bool all_finished)
         next = TAILQ_NEXT(launch, queue);
         if (!should_forget(ledger, launch, complete_count, all_finished))
             continue;
-        if (launch_is_complete(launch))
+        if (ledger_launch_is_complete(launch))
             complete_count--;
         forget_launch(ledger, launch);
     }
@@ -212,7 +212,7 @@ void ledger_unpin(struct ledger *ledger)
     struct launch *launch;
     for (launch = TAILQ_FIRST(&ledger->launches); launch; launch = TAILQ_NEXT(launch, queue)) {
         /* A launch with no size may look complete, and yet have more ranks to come. */
-        bool all_ranks_started = launch->wire.size > 0 && launch_is_complete(launch);
+        bool all_ranks_started = launch->wire.size > 0 && ledger_launch_is_complete(launch);
         if (all_ranks_started || has_failed(launch))
             blob_replace(&launch->rules, NULL);
     }

@@ -52,7 +52,7 @@ int ledger_record(struct ledger *ledger, struct launch *launch, const Wire__Repo
                   struct error *error);
 
 /* Whether every rank has taken the map. */
-bool launch_is_complete(const struct launch *launch);
+bool ledger_launch_is_complete(const struct launch *launch);
 /* Returns NULL if the launch has no receipt with this outcome. */
 const Wire__Receipt *ledger_first_receipt(const struct launch *launch, Wire__Outcome outcome);
 

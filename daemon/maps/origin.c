@@ -9,7 +9,7 @@
 #include "daemon/maps/rendezvous.h"
 
 /* Forgets old launches. Returns -1 if the map's owner is over the quota even so. */
-static int make_room(struct published *map, struct error *error)
+static int make_room(struct published_map *map, struct error *error)
 {
     ledger_trim(&map->ledger, false);
     store_charge(map);
@@ -20,7 +20,8 @@ static int make_room(struct published *map, struct error *error)
     return quota_check(map->owner, RESOURCE_BYTES, 0, error);
 }
 
-static struct launch *open_launch(struct published *map, const Wire__Launch *wire, uint32_t version)
+static struct launch *open_launch(struct published_map *map, const Wire__Launch *wire,
+                                  uint32_t version)
 {
     if (version == 0)
         version = map->rules->version;
@@ -34,7 +35,7 @@ static struct launch *open_launch(struct published *map, const Wire__Launch *wir
 
 /* Finds or opens the launch, or else fails the request and returns NULL. `version` is 0 unless the
  * launch's ranks already have one. */
-static struct launch *use_launch(struct request *request, struct published *map,
+static struct launch *use_launch(struct request *request, struct published_map *map,
                                  const Wire__Launch *wire, uint32_t version)
 {
     struct error error;
@@ -69,7 +70,7 @@ void origin_grant(struct request *request, uint32_t have_version, struct blob *r
     request_reply_sharing(request, MESSAGE(GRANT, grant, &grant), rules);
 }
 
-void origin_pull(struct request *request, struct published *map)
+void origin_pull(struct request *request, struct published_map *map)
 {
     const Wire__Pull *pull = request->message->pull;
     struct launch *launch = use_launch(request, map, pull->launch, 0);
@@ -87,7 +88,7 @@ void origin_pull(struct request *request, struct published *map)
 }
 
 /* Tells the map's watchers of the launch's first failed rank, if it has one. */
-static void raise_alarm(struct published *map, struct launch *launch)
+static void raise_alarm(struct published_map *map, struct launch *launch)
 {
     Wire__Alarm alarm = WIRE__ALARM__INIT;
     alarm.launch = &launch->wire;
@@ -96,7 +97,7 @@ static void raise_alarm(struct published *map, struct launch *launch)
         store_send_alarm(map, &alarm);
 }
 
-void origin_report(struct request *request, struct published *map)
+void origin_report(struct request *request, struct published_map *map)
 {
     const Wire__Report *report = request->message->report;
     struct error error;
@@ -119,7 +120,7 @@ void origin_report(struct request *request, struct published *map)
     rendezvous_serve_waiters(launch);
 }
 
-void origin_await(struct request *request, struct published *map)
+void origin_await(struct request *request, struct published_map *map)
 {
     struct launch *launch = use_launch(request, map, request->message->await->launch, 0);
     if (!launch)

@@ -6,9 +6,9 @@
 
 /* Each of these answers the request, at once or later. The caller has checked who asks, and that
  * the message is well formed. */
-void origin_pull(struct request *request, struct published *map);
-void origin_report(struct request *request, struct published *map);
-void origin_await(struct request *request, struct published *map);
+void origin_pull(struct request *request, struct published_map *map);
+void origin_report(struct request *request, struct published_map *map);
+void origin_await(struct request *request, struct published_map *map);
 
 /* Answers a Pull with a Grant, which leaves out the rules if `have_version` is theirs. `site_rules`
  * may be NULL. The caller keeps its references to both. */

@@ -22,7 +22,7 @@ enum {
 
 struct pending_publish {
     struct request *request;
-    struct published *map;
+    struct published_map *map;
 };
 
 struct pending_update {
@@ -47,7 +47,7 @@ static struct request *defer_uncharged(struct request *request)
     return request_defer(request);
 }
 
-static void reply_summary(struct request *request, const struct published *map)
+static void reply_summary(struct request *request, const struct published_map *map)
 {
     Wire__Summary summary;
     store_fill_summary(map, &summary);
@@ -63,7 +63,7 @@ static int check_name(uid_t user, const char *name, struct error *error)
     for (const char *next = name; *next; next++)
         if ((unsigned char)*next <= ' ' || *next == ASCII_DELETE)
             return error_set(error, "a map's name has no spaces or control characters");
-    if (*name == '-' || ticket_like(name)) {
+    if (*name == '-' || ticket_has_prefix(name)) {
         error_set(error, "'%s' would be taken for %s", name,
                   *name == '-' ? "an option" : "a ticket");
         return error_set_hint(error, "choose another name");
@@ -96,7 +96,7 @@ static int check_publish(const struct request *request, struct error *error)
 }
 
 /* Returns NULL if the request is refused, or the daemon can't be made reachable. */
-static struct published *create_map(const struct request *request, struct error *error)
+static struct published_map *create_map(const struct request *request, struct error *error)
 {
     const Wire__Publish *publish = request->message->publish;
     const Wire__Reach *reach = node.kind == DAEMON_SITE ? NULL : publish->reach;
@@ -110,7 +110,7 @@ static struct published *create_map(const struct request *request, struct error 
         return NULL;
     ticket_format(&ticket, text);
 
-    struct published *map =
+    struct published_map *map =
         store_create(ticket.id, request->user, text, publish->name, publish->outer);
     map->rules = blob_create(map->owner, 1, &publish->rules);
     map->site_rules = blob_create(map->owner, 0, &publish->site_rules);
@@ -130,7 +130,7 @@ static void on_publish_saved(void *arg, const struct error *error)
 {
     struct pending_publish *pending = arg;
     struct request *request = pending->request;
-    struct published *map = pending->map;
+    struct published_map *map = pending->map;
     free(pending);
 
     if (error) {
@@ -148,7 +148,7 @@ static void on_publish_saved(void *arg, const struct error *error)
 void owner_publish(struct request *request)
 {
     struct error error;
-    struct published *map = create_map(request, &error);
+    struct published_map *map = create_map(request, &error);
     if (!map) {
         request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
@@ -169,14 +169,14 @@ void owner_publish(struct request *request)
 static store_saved_fn on_update_saved;
 
 static void fail_as_stale(struct request *request, uint32_t base_version,
-                          const struct published *map)
+                          const struct published_map *map)
 {
     request_fail(request, WIRE__CAUSE__STALE, "the map went from version %u to %u meanwhile",
                  base_version, map->rules->version);
 }
 
 /* Frees the map's first update, and returns its request for the caller to answer. */
-static struct request *remove_first_update(struct published *map)
+static struct request *remove_first_update(struct published_map *map)
 {
     struct pending_update *update = STAILQ_FIRST(&map->updates);
     struct request *request = update->request;
@@ -187,7 +187,7 @@ static struct request *remove_first_update(struct published *map)
 }
 
 /* Starts to save the first update that can still succeed, and fails those before it. */
-static void save_next_update(struct published *map)
+static void save_next_update(struct published_map *map)
 {
     while (!STAILQ_EMPTY(&map->updates)) {
         struct blob *rules = STAILQ_FIRST(&map->updates)->rules;
@@ -206,7 +206,7 @@ static void save_next_update(struct published *map)
     }
 }
 
-static void switch_to_version(struct published *map, struct blob *rules)
+static void switch_to_version(struct published_map *map, struct blob *rules)
 {
     blob_replace(&map->rules, rules);
     ledger_unpin(&map->ledger);
@@ -219,7 +219,7 @@ static void switch_to_version(struct published *map, struct blob *rules)
 
 static void on_update_saved(void *arg, const struct error *error)
 {
-    struct published *map = arg;
+    struct published_map *map = arg;
     if (error) {
         request_fail_with(remove_first_update(map), WIRE__CAUSE__REFUSED, error);
     } else {
@@ -229,7 +229,7 @@ static void on_update_saved(void *arg, const struct error *error)
     save_next_update(map);
 }
 
-void owner_update(struct request *request, struct published *map)
+void owner_update(struct request *request, struct published_map *map)
 {
     const Wire__Update *update = request->message->update;
     struct error error;
@@ -254,7 +254,7 @@ void owner_update(struct request *request, struct published *map)
 
 /* The other requests */
 
-void owner_fetch(struct request *request, struct published *map)
+void owner_fetch(struct request *request, struct published_map *map)
 {
     Wire__Summary summary;
     Wire__Contents contents = WIRE__CONTENTS__INIT;
@@ -272,18 +272,18 @@ void owner_site_rules(struct request *request)
     request_reply(request, MESSAGE(CONTENTS, contents, &contents));
 }
 
-void owner_inspect(struct request *request, struct published *map)
+void owner_inspect(struct request *request, struct published_map *map)
 {
     store_reply_status(request, map);
 }
 
-void owner_withdraw(struct request *request, struct published *map)
+void owner_withdraw(struct request *request, struct published_map *map)
 {
     const char *why = request->user == map->owner ? "it was withdrawn" : "root withdrew it";
     store_withdraw(map, request, why);
 }
 
-void owner_watch(struct request *request, struct published *map)
+void owner_watch(struct request *request, struct published_map *map)
 {
     if (connection_is_kept(request->connection)) {
         request_fail(request, WIRE__CAUSE__REFUSED, ALREADY_WATCHING);
@@ -301,7 +301,7 @@ void owner_list(struct request *request)
     listing.maps = check_oom(arena_alloc(&arena, max_count * sizeof(Wire__Summary *)));
 
     size_t cursor = 0;
-    const struct published *map;
+    const struct published_map *map;
     while ((map = store_next(&cursor))) {
         if (map->owner != request->user && request->user != 0)
             continue;

@@ -188,7 +188,7 @@ static struct cached_launch *use_launch(struct request *request, const struct ti
     return launch;
 }
 
-size_t cache_map_count(void)
+size_t relay_map_count(void)
 {
     return cached_maps.count;
 }
@@ -248,7 +248,8 @@ static void grant_queued_pulls(struct cached_launch *launch)
     while (!TAILQ_EMPTY(&launch->pulls)) {
         struct request *request = TAILQ_FIRST(&launch->pulls);
         TAILQ_REMOVE(&launch->pulls, request, queue);
-        origin_grant(request, request->note, launch->rules, launch->site_rules, launch->outer);
+        origin_grant(request, request->have_version, launch->rules, launch->site_rules,
+                     launch->outer);
     }
 }
 
@@ -282,7 +283,7 @@ static void end_first_pull(struct cached_map *map, const Wire__Message *failure)
     map->first_pull_under_way = false;
     while ((launch = table_next(&map->launches, &cursor))) {
         if (failure)
-            requests_reply(&launch->pulls, failure);
+            request_reply_all(&launch->pulls, failure);
         else
             pull_if_needed(launch);
     }
@@ -304,7 +305,7 @@ static void on_pull_reply(void *arg, const Wire__Message *reply, const char *tra
         grant_queued_pulls(launch);
     } else {
         const Wire__Message *failure = as_failure(reply);
-        requests_reply(&launch->pulls, failure);
+        request_reply_all(&launch->pulls, failure);
         /* A refusal may concern this launch alone. Any other failure would meet each launch in
          * turn. */
         if (failure->failure->cause != WIRE__CAUSE__REFUSED)
@@ -321,7 +322,7 @@ void relay_pull(struct request *request, const struct ticket *ticket)
     if (!launch)
         return;
     struct request *deferred = request_defer(request);
-    deferred->note = pull->have_version;
+    deferred->have_version = pull->have_version;
     TAILQ_INSERT_TAIL(&launch->pulls, deferred, queue);
     if (launch->rules)
         grant_queued_pulls(launch);
@@ -336,7 +337,7 @@ static void on_report_reply(void *arg, const Wire__Message *reply, const char *t
     struct cached_launch *launch = arg;
     if (!MESSAGE_IS(reply, REPORTED))
         reply = as_failure(reply);
-    requests_reply(&launch->sent_reports, reply);
+    request_reply_all(&launch->sent_reports, reply);
     if (!TAILQ_EMPTY(&launch->unsent_reports))
         timer_start(launch->report_timer, 0);
 }

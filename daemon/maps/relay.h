@@ -6,7 +6,7 @@
  * between users, since only the publisher can say who may have a map. */
 #pragma once
 
-#include "daemon/core/request.h"
+#include "daemon/core/connection.h"
 #include "proto/wire/ticket.h"
 
 /* Each of these answers the request, at once or later. `ticket` is the one in the request, parsed,
@@ -18,4 +18,4 @@ void relay_await(struct request *request, const struct ticket *ticket);
 void relay_forward(struct request *request, const struct ticket *ticket);
 
 /* How many maps the relay has an entry for. A map counts once for each user who asked for it. */
-size_t cache_map_count(void);
+size_t relay_map_count(void);

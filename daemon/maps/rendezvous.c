@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "proto/util/bitset.h"
-#include "proto/util/port.h"
 #include "proto/util/program.h"
+#include "proto/wire/local.h"
 
 enum {
     /* A port stays reserved until this many more have been. */
@@ -229,7 +229,7 @@ void rendezvous_reserve_port(struct request *request)
 {
     struct error error;
     int lock;
-    int number = port_reserve(&lock, &error);
+    int number = local_reserve_port(&lock, &error);
     if (number < 0) {
         request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;

@@ -26,14 +26,14 @@ enum {
 };
 
 struct map_watcher {
-    struct published *map;
+    struct published_map *map;
     struct connection *connection;
     bool holds;
     LIST_ENTRY(map_watcher) list;
 };
 
 struct map_removal {
-    struct published *map;
+    struct published_map *map;
     struct request *withdrawal; /* deferred; NULL if the map ended by itself */
 };
 
@@ -56,12 +56,12 @@ bool store_job_runs(const Wire__Process *job)
     return kill(pid, 0) < 0 && errno == EPERM;
 }
 
-static int64_t expiry_time(const struct published *map)
+static int64_t expiry_time(const struct published_map *map)
 {
     return map->expires_at ? map->expires_at : map->used_at + MAX_UNUSED_SECONDS;
 }
 
-static void start_expiry_timer(struct published *map)
+static void start_expiry_timer(struct published_map *map)
 {
     int64_t seconds = map->held ? MAX_UNHELD_SECONDS : expiry_time(map) - time(NULL);
     bool must_poll_job = map->job.pid && !map->job_end;
@@ -72,7 +72,7 @@ static void start_expiry_timer(struct published *map)
 
 static void check_expiry(evutil_socket_t unused, short what, void *arg)
 {
-    struct published *map = arg;
+    struct published_map *map = arg;
     /* While a connection holds the map, store_watch has stopped this timer. */
     if (map->held)
         store_end(map, "its rankenv run did not come back");
@@ -92,7 +92,7 @@ static void on_job_end(evutil_socket_t fd, short what, void *map)
 }
 
 /* If this sets up no event, the expiry timer polls the job. */
-static void watch_job(struct published *map)
+static void watch_job(struct published_map *map)
 {
     int fd = (int)syscall(SYS_pidfd_open, map->job.pid, 0);
     if (fd < 0)
@@ -106,7 +106,7 @@ static void watch_job(struct published *map)
     event_add(map->job_end, NULL);
 }
 
-static void stop_expiry(struct published *map)
+static void stop_expiry(struct published_map *map)
 {
     event_free(map->expiry_timer);
     if (!map->job_end)
@@ -127,7 +127,7 @@ static void on_watcher_closed(void *arg)
     free(watcher);
 }
 
-void store_watch(struct published *map, struct connection *connection, bool holds)
+void store_watch(struct published_map *map, struct connection *connection, bool holds)
 {
     struct map_watcher *watcher = xcalloc(1, sizeof *watcher);
     *watcher = (struct map_watcher){.map = map, .connection = connection, .holds = holds};
@@ -137,19 +137,19 @@ void store_watch(struct published *map, struct connection *connection, bool hold
         evtimer_del(map->expiry_timer);
 }
 
-bool store_is_watched(const struct published *map)
+bool store_is_watched(const struct published_map *map)
 {
     return !LIST_EMPTY(&map->watchers);
 }
 
-void store_send_alarm(const struct published *map, Wire__Alarm *alarm)
+void store_send_alarm(const struct published_map *map, Wire__Alarm *alarm)
 {
     const struct map_watcher *watcher;
     for (watcher = LIST_FIRST(&map->watchers); watcher; watcher = LIST_NEXT(watcher, list))
         connection_notify(watcher->connection, MESSAGE(ALARM, alarm, alarm));
 }
 
-static void drop_watchers(struct published *map)
+static void drop_watchers(struct published_map *map)
 {
     struct map_watcher *next;
     for (struct map_watcher *watcher = LIST_FIRST(&map->watchers); watcher; watcher = next) {
@@ -167,10 +167,10 @@ static char *make_name_key(uid_t user, const char *name)
     return xasprintf("%u %s", user, name);
 }
 
-struct published *store_create(const char *id, uid_t owner, const char *ticket, const char *name,
-                               const char *outer)
+struct published_map *store_create(const char *id, uid_t owner, const char *ticket,
+                                   const char *name, const char *outer)
 {
-    struct published *map = xcalloc(1, sizeof *map);
+    struct published_map *map = xcalloc(1, sizeof *map);
     text_copy(map->id, sizeof map->id, id);
     map->owner = owner;
     map->ticket = xstrdup(ticket);
@@ -184,7 +184,7 @@ struct published *store_create(const char *id, uid_t owner, const char *ticket, 
     return map;
 }
 
-void store_discard(struct published *map)
+void store_discard(struct published_map *map)
 {
     ledger_release(&map->ledger);
     store_charge(map);
@@ -197,7 +197,7 @@ void store_discard(struct published *map)
     free(map);
 }
 
-void store_add(struct published *map)
+void store_add(struct published_map *map)
 {
     check_oom_status(table_put(&maps_by_id, map->id, map));
     if (map->name_key)
@@ -216,7 +216,7 @@ void store_set_backend(const struct store_backend *new_backend)
     backend = new_backend;
 }
 
-void store_save(const struct published *map, struct blob *new_rules, store_saved_fn *done,
+void store_save(const struct published_map *map, struct blob *new_rules, store_saved_fn *done,
                 void *arg)
 {
     if (backend)
@@ -225,7 +225,8 @@ void store_save(const struct published *map, struct blob *new_rules, store_saved
         done(arg, NULL);
 }
 
-void store_journal(struct published *map, const struct launch *launch, const Wire__Report *report)
+void store_journal(struct published_map *map, const struct launch *launch,
+                   const Wire__Report *report)
 {
     if (backend)
         backend->journal(map, launch, report);
@@ -234,7 +235,7 @@ void store_journal(struct published *map, const struct launch *launch, const Wir
 static void on_map_removed(void *arg)
 {
     struct map_removal *removal = arg;
-    struct published *map = removal->map;
+    struct published_map *map = removal->map;
     if (removal->withdrawal)
         store_reply_status(removal->withdrawal, map);
     if (!map->unsaved)
@@ -245,7 +246,7 @@ static void on_map_removed(void *arg)
     node_release();
 }
 
-static void end_map(struct published *map, struct request *withdrawal, const char *why)
+static void end_map(struct published_map *map, struct request *withdrawal, const char *why)
 {
     map->end_reason = why;
     drop_watchers(map);
@@ -264,37 +265,37 @@ static void end_map(struct published *map, struct request *withdrawal, const cha
         on_map_removed(removal);
 }
 
-void store_end(struct published *map, const char *why)
+void store_end(struct published_map *map, const char *why)
 {
     end_map(map, NULL, why);
 }
 
-void store_withdraw(struct published *map, struct request *request, const char *why)
+void store_withdraw(struct published_map *map, struct request *request, const char *why)
 {
     end_map(map, request_defer(request), why);
 }
 
 /* Finding and describing maps */
 
-static struct published *only_if_saved(struct published *map)
+static struct published_map *only_if_saved(struct published_map *map)
 {
     return map && !map->unsaved ? map : NULL;
 }
 
-static struct published *find_by_name_or_id(uid_t user, const char *name)
+static struct published_map *find_by_name_or_id(uid_t user, const char *name)
 {
     char *key = make_name_key(user, name);
-    struct published *map = table_get(&maps_by_name, key);
+    struct published_map *map = table_get(&maps_by_name, key);
     free(key);
     return map ? map : table_get(&maps_by_id, name);
 }
 
-struct published *store_find(const char *id)
+struct published_map *store_find(const char *id)
 {
     return only_if_saved(table_get(&maps_by_id, id));
 }
 
-struct published *store_find_named(uid_t user, const char *name)
+struct published_map *store_find_named(uid_t user, const char *name)
 {
     return only_if_saved(find_by_name_or_id(user, name));
 }
@@ -304,22 +305,22 @@ bool store_name_is_taken(uid_t user, const char *name)
     return find_by_name_or_id(user, name) != NULL;
 }
 
-struct published *store_next(size_t *cursor)
+struct published_map *store_next(size_t *cursor)
 {
-    struct published *map = table_next(&maps_by_id, cursor);
+    struct published_map *map = table_next(&maps_by_id, cursor);
     while (map && map->unsaved)
         map = table_next(&maps_by_id, cursor);
     return map;
 }
 
-void store_charge(struct published *map)
+void store_charge(struct published_map *map)
 {
     int64_t change = (int64_t)map->ledger.bytes - (int64_t)map->charged_bytes;
     quota_charge(map->owner, RESOURCE_BYTES, change);
     map->charged_bytes = map->ledger.bytes;
 }
 
-void store_fill_summary(const struct published *map, Wire__Summary *summary)
+void store_fill_summary(const struct published_map *map, Wire__Summary *summary)
 {
     wire__summary__init(summary);
     summary->ticket = map->ticket;
@@ -335,7 +336,7 @@ void store_fill_summary(const struct published *map, Wire__Summary *summary)
     summary->launches = map->ledger.total;
 }
 
-void store_reply_status(struct request *request, const struct published *map)
+void store_reply_status(struct request *request, const struct published_map *map)
 {
     struct arena arena = {0};
     Wire__Summary summary;
@@ -347,7 +348,7 @@ void store_reply_status(struct request *request, const struct published *map)
     arena_release(&arena);
 }
 
-struct blob *store_site_rules(const struct published *map)
+struct blob *store_site_rules(const struct published_map *map)
 {
     return map && map->site_rules ? map->site_rules : site_rules;
 }

@@ -13,7 +13,7 @@ enum {
     SITE_RULES_MAX_BYTES = 1024 * 1024
 };
 
-struct published {
+struct published_map {
     char id[MAP_ID_LENGTH + 1];
     uid_t owner;
     char *ticket;
@@ -55,10 +55,11 @@ typedef void store_saved_fn(void *arg, const struct error *error);
  * calls each `done` once, from the loop and in that order. It reads the map only during the call.
  */
 struct store_backend {
-    void (*save)(const struct published *map, struct blob *new_rules, store_saved_fn *done,
+    void (*save)(const struct published_map *map, struct blob *new_rules, store_saved_fn *done,
                  void *arg);
-    void (*remove)(const struct published *map, void (*done)(void *arg), void *arg);
-    void (*journal)(struct published *map, const struct launch *launch, const Wire__Report *report);
+    void (*remove)(const struct published_map *map, void (*done)(void *arg), void *arg);
+    void (*journal)(struct published_map *map, const struct launch *launch,
+                    const Wire__Report *report);
 };
 
 /* The backend is not copied. */
@@ -66,32 +67,33 @@ void store_set_backend(const struct store_backend *backend);
 
 /* Returns a map that is in no index yet, with copies of these texts. The caller fills in the rest,
  * and then passes it to store_add, after which the store owns it, or to store_discard. */
-struct published *store_create(const char *id, uid_t owner, const char *ticket, const char *name,
-                               const char *outer);
-void store_add(struct published *map);
-void store_discard(struct published *map);
+struct published_map *store_create(const char *id, uid_t owner, const char *ticket,
+                                   const char *name, const char *outer);
+void store_add(struct published_map *map);
+void store_discard(struct published_map *map);
 
 /* Saves a map that has not ended, as it will be with `new_rules`, or as it is if they are NULL.
  * `done`, which may be NULL, learns of success only when that would survive a crash. After a
  * failure, what was stored before is intact. The map may end meanwhile, but is not freed before
  * `done` has returned. */
-void store_save(const struct published *map, struct blob *new_rules, store_saved_fn *done,
+void store_save(const struct published_map *map, struct blob *new_rules, store_saved_fn *done,
                 void *arg);
 /* Records a report, or with NULL that the launch has begun. It is done when this returns. */
-void store_journal(struct published *map, const struct launch *launch, const Wire__Report *report);
+void store_journal(struct published_map *map, const struct launch *launch,
+                   const Wire__Report *report);
 
 /* Takes the map out of the store at once, and frees it when it has left the disk. `why` is a string
  * literal, for the log. */
-void store_end(struct published *map, const char *why);
+void store_end(struct published_map *map, const char *why);
 /* The same, and answers the request with the map's last Status when no crash can bring it back. */
-void store_withdraw(struct published *map, struct request *request, const char *why);
+void store_withdraw(struct published_map *map, struct request *request, const char *why);
 
 /* These return NULL if there is no such map. */
-struct published *store_find(const char *id);
+struct published_map *store_find(const char *id);
 /* By the user's name for it, or else by id, in which case it may be another user's. */
-struct published *store_find_named(uid_t user, const char *name);
+struct published_map *store_find_named(uid_t user, const char *name);
 /* Each map, then NULL. Start *cursor at 0. */
-struct published *store_next(size_t *cursor);
+struct published_map *store_next(size_t *cursor);
 /* Whether store_find_named finds a map, or will once it is saved. */
 bool store_name_is_taken(uid_t user, const char *name);
 
@@ -99,18 +101,18 @@ bool store_name_is_taken(uid_t user, const char *name);
 bool store_job_runs(const Wire__Process *job);
 
 /* Brings the owner's quota up to date with the size of the ledger. */
-void store_charge(struct published *map);
+void store_charge(struct published_map *map);
 /* The summary points into the map. */
-void store_fill_summary(const struct published *map, Wire__Summary *summary);
-void store_reply_status(struct request *request, const struct published *map);
+void store_fill_summary(const struct published_map *map, Wire__Summary *summary);
+void store_reply_status(struct request *request, const struct published_map *map);
 
 /* Sends alarms to this connection while it lasts. If it `holds` the map, the map ends with it. */
-void store_watch(struct published *map, struct connection *connection, bool holds);
-bool store_is_watched(const struct published *map);
-void store_send_alarm(const struct published *map, Wire__Alarm *alarm);
+void store_watch(struct published_map *map, struct connection *connection, bool holds);
+bool store_is_watched(const struct published_map *map);
+void store_send_alarm(const struct published_map *map, Wire__Alarm *alarm);
 
 /* The admin's rules, which come before a map's own, or NULL for none. With a NULL map, this
  * daemon's. The caller gets no reference. */
-struct blob *store_site_rules(const struct published *map);
+struct blob *store_site_rules(const struct published_map *map);
 /* Copies the rules. Launches that have begun keep the old ones. */
 void store_set_site_rules(const ProtobufCBinaryData *rules);

@@ -3,7 +3,7 @@
  * can take a longer silence for a failure. */
 #pragma once
 
-#include "daemon/core/request.h"
+#include "daemon/core/connection.h"
 
 enum {
     WAITERS_ALL_PARTS = 2 * WIRE__PART__ROOT_ADDR - 1

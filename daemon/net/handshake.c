@@ -73,17 +73,17 @@ static void finish_handshake(struct handshake *handshake, const struct link_resu
     done(arg, result, peer);
 }
 
-static void fail_with_error(struct handshake *handshake, enum link_trouble trouble,
+static void fail_with_error(struct handshake *handshake, enum link_failure failure,
                             const struct error *error)
 {
-    finish_handshake(handshake, &(struct link_result){.trouble = trouble, .error = *error});
+    finish_handshake(handshake, &(struct link_result){.failure = failure, .error = *error});
 }
 
-static void fail_with_text(struct handshake *handshake, enum link_trouble trouble, const char *text)
+static void fail_with_text(struct handshake *handshake, enum link_failure failure, const char *text)
 {
     struct error error;
     error_set(&error, "%s", text);
-    fail_with_error(handshake, trouble, &error);
+    fail_with_error(handshake, failure, &error);
 }
 
 static void on_tls_event(struct bufferevent *stream, short what, void *arg)
@@ -255,7 +255,7 @@ static void on_credential_made(void *arg, const struct credential *credential,
     handshake->is_delayed = false;
     if (!credential) {
         struct link_result failure = {
-            .trouble = error->code == ERROR_NOT_YET ? LINK_SILENT : LINK_DENIED, .error = *error};
+            .failure = error->code == ERROR_NOT_YET ? LINK_SILENT : LINK_DENIED, .error = *error};
         error_set_code(&failure.error, ERROR_AUTHENTICATION);
         finish_handshake(handshake, &failure);
         return;

@@ -20,7 +20,7 @@
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
-#include "proto/wire/key_path.h"
+#include "proto/wire/local.h"
 
 enum {
     KEY_DIGITS = 2 * KEY_SIZE,
@@ -50,7 +50,7 @@ static void find_own_path(void)
     struct passwd entry;
     struct passwd *found = NULL;
     getpwuid_r(node.uid, &entry, buffer, sizeof buffer, &found);
-    key_path_in(found ? found->pw_dir : NULL, own_path);
+    local_key_path(found ? found->pw_dir : NULL, own_path);
 }
 
 static void format_hex(const uint8_t *bytes, size_t size, char *text)
@@ -237,21 +237,14 @@ int keyfile_ensure(struct key *key, struct error *error)
     return take_key(worker_query_fresh(&query, &question, timeout_ms), NULL, key, error);
 }
 
-int keyfile_read_matching(const char *expected, struct key *key, struct error *error)
+int keyfile_read(struct key *key, struct error *error)
 {
     struct key_access access;
     init_access(&access);
     run_access(&access);
-    int result = take_key(&access, expected, key, error);
+    int result = take_key(&access, NULL, key, error);
     OPENSSL_cleanse(&access.key, sizeof access.key);
-    if (result < 0)
-        errno = error->code == ERROR_NOT_YET ? ENOENT : EINVAL;
     return result;
-}
-
-int keyfile_read(struct key *key, struct error *error)
-{
-    return keyfile_read_matching(NULL, key, error);
 }
 
 void keyfile_fingerprint(const struct key *key, char text[KEY_FINGERPRINT_LENGTH + 1])

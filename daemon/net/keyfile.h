@@ -28,10 +28,9 @@ int keyfile_get_matching(const char *expected, struct key *key, struct error *er
  * daemon does this. */
 int keyfile_ensure(struct key *key, struct error *error);
 
-/* These two read on the calling thread, for as long as that takes, so they are for a daemon that is
- * being configured. They also set errno, to ENOENT if the file is missing. */
+/* Reads on the calling thread, for as long as that takes, so it is for a daemon that is being
+ * configured. A missing file is ERROR_NOT_YET. */
 int keyfile_read(struct key *key, struct error *error);
-int keyfile_read_matching(const char *expected, struct key *key, struct error *error);
 
 /* Gives the start of the key's SHA-256 in hex, which is no secret. */
 void keyfile_fingerprint(const struct key *key, char text[KEY_FINGERPRINT_LENGTH + 1]);

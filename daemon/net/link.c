@@ -34,7 +34,7 @@ struct link_dial {
     int64_t deadline_ms;
     struct event *next_timer;
     struct link_result failure; /* of the transport that was started last */
-    link_dialled *done;         /* NULL once it has been called */
+    link_dial_callback *done;   /* NULL once it has been called */
     void *arg;
 };
 
@@ -138,7 +138,8 @@ static void on_next_timer(evutil_socket_t unused, short what, void *arg)
         report_result(dial, &dial->failure);
 }
 
-void link_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg)
+void link_dial(const struct contact *contact, int64_t timeout_ms, link_dial_callback *done,
+               void *arg)
 {
     struct link_dial *dial = xcalloc(1, sizeof *dial);
     *dial = (struct link_dial){.contact = *contact,
@@ -150,7 +151,7 @@ void link_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *
         start_next_transport(dial);
         return;
     }
-    dial->failure.trouble = LINK_DENIED;
+    dial->failure.failure = LINK_DENIED;
     error_set(&dial->failure.error, "the daemon on %s offers no transport that this one has",
               contact->host);
     timer_start(dial->next_timer, 0);

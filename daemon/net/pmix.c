@@ -113,7 +113,7 @@ struct pmix_dial {
     struct event *retry_timer;
     struct event *deadline;
     struct link_result result;
-    link_dialled *done;
+    link_dial_callback *done;
     void *arg;
 };
 
@@ -122,7 +122,7 @@ static void explain_no_answer(struct pmix_dial *dial)
     const struct dvm_server *server = dvm_server_first();
     struct error *error = &dial->result.error;
     if (!server) {
-        dial->result.trouble = LINK_DENIED;
+        dial->result.failure = LINK_DENIED;
         error_set(error, "can't reach %s through PMIx: no PRRTE of yours runs on %s", dial->host,
                   node.host);
         error_set_hint(error,
@@ -225,12 +225,12 @@ static void start_dial(struct pmix_dial *dial, const struct contact *contact)
 {
     struct link_result *result = &dial->result;
     if (node.kind == DAEMON_SITE || strlen(contact->hint) < MAP_ID_LENGTH) {
-        result->trouble = LINK_DENIED;
+        result->failure = LINK_DENIED;
         error_set(&result->error, "the daemon on %s can't be reached through PMIx", dial->host);
         return;
     }
     if (keyfile_get_matching(contact->key, &dial->key, &result->error) < 0) {
-        result->trouble = result->error.code == ERROR_NOT_YET ? LINK_SILENT : LINK_DENIED;
+        result->failure = result->error.code == ERROR_NOT_YET ? LINK_SILENT : LINK_DENIED;
         return;
     }
     format_listen_key(contact->hint, dial->listen_key);
@@ -239,10 +239,11 @@ static void start_dial(struct pmix_dial *dial, const struct contact *contact)
         prrte_server_search("/tmp", add_server_of_dvm, (char *)contact->hint + MAP_ID_LENGTH);
     connect_through_all_servers(dial);
     if (dial->running == 0)
-        result->trouble = LINK_DENIED;
+        result->failure = LINK_DENIED;
 }
 
-void pmix_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg)
+void pmix_dial(const struct contact *contact, int64_t timeout_ms, link_dial_callback *done,
+               void *arg)
 {
     struct pmix_dial *dial = xcalloc(1, sizeof *dial);
     *dial = (struct pmix_dial){.retry_ms = FIRST_CONNECT_RETRY_MS,
@@ -339,7 +340,7 @@ static void add_server_with_uri(void *uri, const struct prrte_server *server)
         dvm_server_add(server);
 }
 
-void pmix_offered(struct request *request)
+void pmix_handle_offer(struct request *request)
 {
     const Wire__Offer *offer = request->message->offer;
     if (*offer->uri) {

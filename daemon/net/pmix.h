@@ -9,8 +9,9 @@
 
 /* These two are as struct transport describes. */
 int pmix_listen(const Wire__Reach *reach, struct contact *contact, struct error *error);
-void pmix_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg);
+void pmix_dial(const struct contact *contact, int64_t timeout_ms, link_dial_callback *done,
+               void *arg);
 
 /* Handles an Offer, in which a process of this node says where a PMIx server is, or soon will be.
  */
-void pmix_offered(struct request *request);
+void pmix_handle_offer(struct request *request);

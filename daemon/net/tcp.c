@@ -220,7 +220,7 @@ struct tcp_dial {
     struct event *stagger_timer;
     struct event *deadline;
     struct link_result result; /* the most informative failure so far */
-    link_dialled *done;
+    link_dial_callback *done;
     void *arg;
 };
 
@@ -333,7 +333,7 @@ static bool is_lookup_due(const struct tcp_dial *dial)
         return false;
     if (!contact_has_room(&dial->contact))
         return true;
-    return !dial->running && dial->result.trouble == LINK_SILENT;
+    return !dial->running && dial->result.failure == LINK_SILENT;
 }
 
 /* Turns the failure that was recorded into a message that names the other node and a remedy. */
@@ -345,11 +345,11 @@ static void explain_failure(struct tcp_dial *dial)
         error_set(error, "can't look up %s: the name service doesn't answer on %s", contact->host,
                   node.host);
         error_set_hint(error, "check DNS on that node");
-    } else if (dial->result.trouble == LINK_CLOSED && !contact->site) {
+    } else if (dial->result.failure == LINK_CLOSED && !contact->site) {
         error_set(error, "the daemon at %s:%u is gone, and its maps with it (%s)", contact->host,
                   contact->port, error->text);
         error_set_hint(error, "publish again, or check for a firewall");
-    } else if (dial->result.trouble == LINK_DENIED || error->code == ERROR_AUTHENTICATION) {
+    } else if (dial->result.failure == LINK_DENIED || error->code == ERROR_AUTHENTICATION) {
         error_prefix(error, "can't authenticate to %s: ", contact->host);
     } else {
         error_set(error, "can't reach %s:%u (%s)", contact->host, contact->port, error->text);
@@ -379,18 +379,18 @@ static void on_dial_deadline(evutil_socket_t unused, short what, void *arg)
     struct tcp_dial *dial = arg;
     for (size_t i = 0; i < dial->started; i++) {
         const struct error *delay = handshake_delay(dial->attempts[i].handshake);
-        if (delay && dial->result.trouble != LINK_DENIED)
-            dial->result = (struct link_result){.trouble = LINK_SILENT, .error = *delay};
+        if (delay && dial->result.failure != LINK_DENIED)
+            dial->result = (struct link_result){.failure = LINK_SILENT, .error = *delay};
     }
     finish_dial(dial);
 }
 
 static void record_failure(struct tcp_dial *dial, const struct link_result *failure)
 {
-    if (failure->trouble < dial->result.trouble)
+    if (failure->failure < dial->result.failure)
         return;
     /* One address has led to the daemon, so the silence of another explains nothing. */
-    if (failure->trouble == LINK_SILENT && dial->result.error.code == ERROR_AUTHENTICATION)
+    if (failure->failure == LINK_SILENT && dial->result.error.code == ERROR_AUTHENTICATION)
         return;
     dial->result = *failure;
 }
@@ -443,7 +443,7 @@ static void on_attempt_done(void *arg, const struct link_result *result, uid_t p
         return;
     }
     record_failure(dial, result);
-    if (result->trouble == LINK_DENIED && dial->contact.munge && *dial->contact.key) {
+    if (result->failure == LINK_DENIED && dial->contact.munge && *dial->contact.key) {
         attempt->key_file_only = true;
         start_attempt(attempt);
         return;
@@ -451,7 +451,8 @@ static void on_attempt_done(void *arg, const struct link_result *result, uid_t p
     start_next_attempt(dial);
 }
 
-void tcp_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg)
+void tcp_dial(const struct contact *contact, int64_t timeout_ms, link_dial_callback *done,
+              void *arg)
 {
     struct tcp_dial *dial = xcalloc(1, sizeof *dial);
     dial->contact = *contact;

@@ -5,7 +5,8 @@
 
 /* These two are as struct transport describes. */
 int tcp_listen(const Wire__Reach *reach, struct contact *contact, struct error *error);
-void tcp_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg);
+void tcp_dial(const struct contact *contact, int64_t timeout_ms, link_dial_callback *done,
+              void *arg);
 
 /* Listens on the first free port of the range, or on any port if `first` is 0. Returns 0 or -1. */
 int tcp_open(uint32_t first, uint32_t last, struct error *error);

@@ -6,7 +6,7 @@
 #include "proto/wire/ticket.h"
 
 /* Why a dial failed, from the least to the most informative reason. */
-enum link_trouble {
+enum link_failure {
     LINK_SILENT, /* there was no answer, and another try may get one */
     LINK_CLOSED, /* the host is up, and no daemon is there */
     LINK_DENIED, /* trying again won't help */
@@ -15,12 +15,12 @@ enum link_trouble {
 struct link_result {
     struct bufferevent *stream; /* the callee owns it; NULL if the dial failed */
     const char *transport;      /* its name, for receipts */
-    enum link_trouble trouble;  /* this and `error` are for a failure */
+    enum link_failure failure;  /* this and `error` are for a failure */
     struct error error;
 };
 
 /* Is called exactly once, from the loop, and within the dial's timeout. */
-typedef void link_dialled(void *arg, const struct link_result *result);
+typedef void link_dial_callback(void *arg, const struct link_result *result);
 
 struct transport {
     char letter; /* stands for it in a contact */
@@ -29,5 +29,6 @@ struct transport {
      * Returns 0 or -1. */
     int (*listen)(const Wire__Reach *reach, struct contact *contact, struct error *error);
     /* Copies the contact. A dial can't be cancelled. */
-    void (*dial)(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg);
+    void (*dial)(const struct contact *contact, int64_t timeout_ms, link_dial_callback *done,
+                 void *arg);
 };

@@ -1,4 +1,5 @@
-/* A member's place in the list is its number, from which route_parent works out its ancestors. */
+/* A member's place in the list is its number, from which wire_tree_parent works out its ancestors.
+ */
 #include "daemon/net/tree.h"
 
 #include <ctype.h>
@@ -11,7 +12,7 @@
 #include "proto/util/program.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
-#include "proto/wire/route.h"
+#include "proto/wire/message.h"
 
 enum {
     MARK_DOWN_MS = 30000,
@@ -104,7 +105,7 @@ static const struct member *nearest_ancestor(const struct member *self, const st
     size_t root_index = (size_t)(root - tree.members);
     size_t index = (size_t)(self - tree.members);
     do
-        index = route_parent(index, root_index, tree.count, tree.fanout);
+        index = wire_tree_parent(index, root_index, tree.count, tree.fanout);
     while (index != root_index && tree.members[index].down_until_ms > io_now_ms());
     return &tree.members[index];
 }

@@ -106,7 +106,7 @@ static void pass_over_ancestor(struct call *call)
 }
 
 /* Takes the call off its link, where its attempt has failed. It may free the call. */
-static void retry_or_fail(struct call *call, enum link_trouble trouble, const struct error *why)
+static void retry_or_fail(struct call *call, enum link_failure failure, const struct error *why)
 {
     call->error = *why;
     if (call->is_direct) {
@@ -118,14 +118,14 @@ static void retry_or_fail(struct call *call, enum link_trouble trouble, const st
         return;
     }
     /* A private daemon doesn't come back, and its maps end with it. */
-    if (trouble == LINK_CLOSED && !call->origin.site) {
+    if (failure == LINK_CLOSED && !call->origin.site) {
         fail_call(call, WIRE__CAUSE__NO_SUCH_MAP);
         return;
     }
     bool was_sent = call->link->stream != NULL;
     int64_t delay_ms = io_jitter_ms(call->retry_ms);
     bool is_too_late = io_now_ms() + delay_ms >= call->deadline_ms;
-    if (trouble == LINK_DENIED || (was_sent && call->options.once) || is_too_late) {
+    if (failure == LINK_DENIED || (was_sent && call->options.once) || is_too_late) {
         fail_call(call, WIRE__CAUSE__UNREACHABLE);
         return;
     }
@@ -138,7 +138,7 @@ static void retry_or_fail(struct call *call, enum link_trouble trouble, const st
 /* Links */
 
 /* Fails the attempts of all calls on the link, and frees it. */
-static void close_link(struct upstream_link *link, enum link_trouble trouble,
+static void close_link(struct upstream_link *link, enum link_failure failure,
                        const struct error *why)
 {
     if (link->key)
@@ -146,7 +146,7 @@ static void close_link(struct upstream_link *link, enum link_trouble trouble,
     struct call *call = TAILQ_FIRST(&link->calls);
     while (call) {
         struct call *next = TAILQ_NEXT(call, queue);
-        retry_or_fail(call, trouble, why);
+        retry_or_fail(call, failure, why);
         call = next;
     }
     if (link->stream)
@@ -255,7 +255,7 @@ static void on_link_dialled(void *arg, const struct link_result *result)
 {
     struct upstream_link *link = arg;
     if (!result->stream) {
-        close_link(link, result->trouble, &result->error);
+        close_link(link, result->failure, &result->error);
         return;
     }
     link->stream = result->stream;

@@ -27,7 +27,7 @@ struct upstream_call {
 void upstream_send(const struct upstream_call *options, const Wire__Message *message);
 
 /* Asks the daemon at `contact`, with one dial of a few seconds and no retry. The timeout counts
- * from when the link is made, and all trouble is UNREACHABLE. The call has a link of its own, so
+ * from when the link is made, and every failure is UNREACHABLE. The call has a link of its own, so
  * that it doesn't fail when some map's call times out. Copies all that it is given. */
 void upstream_send_direct(const char *contact, const Wire__Message *message, int64_t timeout_ms,
                           upstream_answered *answered, void *arg);

@@ -17,7 +17,7 @@
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
-#include "proto/wire/route.h"
+#include "proto/wire/message.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -216,7 +216,7 @@ int config_parse(struct config *config, const char *path, const struct buffer *t
 {
     *config = (struct config){.state_dir = "/var/lib/rankenv",
                               .port = DEFAULT_PORT,
-                              .fanout = ROUTE_DEFAULT_FANOUT,
+                              .fanout = WIRE_DEFAULT_FANOUT,
                               .quotas = {[RESOURCE_MAPS] = DEFAULT_MAPS_PER_USER,
                                          [RESOURCE_BYTES] = DEFAULT_BYTES_PER_USER,
                                          [RESOURCE_CONNECTIONS] = DEFAULT_CONNECTIONS_PER_USER}};

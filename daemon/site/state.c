@@ -71,7 +71,7 @@ static char *damage_problem;
 
 /* Receipts come in bursts for one map, so the journal that was last written to stays open. */
 static struct {
-    const struct published *map; /* NULL if none is open */
+    const struct published_map *map; /* NULL if none is open */
     int fd;
 } open_journal;
 
@@ -153,7 +153,7 @@ static void close_journal(void)
 }
 
 /* Returns 0 or an errno. */
-static int append_to_journal(struct published *map, const struct buffer *bytes)
+static int append_to_journal(struct published_map *map, const struct buffer *bytes)
 {
     if (open_journal.map != map) {
         struct file_name name = make_name(map->id, JOURNAL_SUFFIX);
@@ -168,7 +168,7 @@ static int append_to_journal(struct published *map, const struct buffer *bytes)
 }
 
 /* Returns 0 or an errno. */
-static int replace_journal(struct published *map, const struct buffer *bytes)
+static int replace_journal(struct published_map *map, const struct buffer *bytes)
 {
     struct file_name name = make_name(map->id, JOURNAL_SUFFIX);
     struct file_name temporary = make_name(map->id, JOURNAL_TEMPORARY_SUFFIX);
@@ -179,7 +179,7 @@ static int replace_journal(struct published *map, const struct buffer *bytes)
 }
 
 /* A failure, such as a full disk, is only logged. The launch goes on without its record. */
-static void journal_report(struct published *map, const struct launch *launch,
+static void journal_report(struct published_map *map, const struct launch *launch,
                            const Wire__Report *report)
 {
     struct buffer bytes = {0};
@@ -203,7 +203,7 @@ static void journal_report(struct published *map, const struct launch *launch,
 /* Saving and removing maps */
 
 /* A held map need not outlast a power cut, because its rankenv run doesn't. */
-static bool needs_fsync(const struct published *map)
+static bool needs_fsync(const struct published_map *map)
 {
     return !map->held;
 }
@@ -236,8 +236,8 @@ static void finish_save(void *arg)
     free(task);
 }
 
-static void start_save(const struct published *map, struct blob *new_rules, store_saved_fn *done,
-                       void *arg)
+static void start_save(const struct published_map *map, struct blob *new_rules,
+                       store_saved_fn *done, void *arg)
 {
     struct save_task *task = xcalloc(1, sizeof *task);
     *task = (struct save_task){.durable = needs_fsync(map), .done = done, .arg = arg};
@@ -270,7 +270,7 @@ static void finish_removal(void *arg)
     free(task);
 }
 
-static void start_removal(const struct published *map, void (*done)(void *arg), void *arg)
+static void start_removal(const struct published_map *map, void (*done)(void *arg), void *arg)
 {
     struct remove_task *task = xcalloc(1, sizeof *task);
     *task = (struct remove_task){.durable = needs_fsync(map), .done = done, .arg = arg};
@@ -296,7 +296,7 @@ void state_flush(void)
 static void load_journal(const struct stored_map *stored, int64_t *modified)
 {
     struct buffer bytes = {0};
-    struct published *map = stored->map;
+    struct published_map *map = stored->map;
     struct file_name journal = make_name(map->id, JOURNAL_SUFFIX);
     /* A map that has had no launch has no journal. */
     read_file(journal.text, &bytes, modified);

@@ -44,7 +44,8 @@ static void add_version(State__Map *message, struct blob *rules, struct arena *a
     message->versions[message->n_versions++] = version;
 }
 
-void statefile_encode_map(const struct published *map, struct blob *new_rules, struct buffer *out)
+void statefile_encode_map(const struct published_map *map, struct blob *new_rules,
+                          struct buffer *out)
 {
     struct arena arena = {0};
     Wire__Summary summary;
@@ -83,7 +84,7 @@ static int restore_map(const State__Map *message, struct stored_map *stored, str
     if (!summary || !has_rules || ticket_parse(summary->ticket, &ticket, error) < 0)
         return error_set(error, "it holds no map");
 
-    struct published *map =
+    struct published_map *map =
         store_create(ticket.id, summary->owner, summary->ticket, summary->name, summary->outer);
     map->published_at = summary->published_at;
     map->expires_at = summary->expires_at;
@@ -221,7 +222,7 @@ static void move_old_host_indexes(Wire__Report *report)
 static int replay_report(const struct stored_map *stored, Wire__Report *report, int64_t when)
 {
     struct error ignored;
-    struct published *map = stored->map;
+    struct published_map *map = stored->map;
     if (receipts_check_report(report, &ignored) < 0)
         return -1;
     move_old_host_indexes(report);

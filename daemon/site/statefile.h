@@ -14,14 +14,15 @@ enum {
 
 /* What a map file holds. */
 struct stored_map {
-    struct published *map; /* the caller's, to pass to store_add or store_discard */
-    struct blob **older;   /* the versions that launches may be pinned to */
+    struct published_map *map; /* the caller's, to pass to store_add or store_discard */
+    struct blob **older;       /* the versions that launches may be pinned to */
     size_t older_count;
 };
 
 /* Appends a map file, with the map's rules and those that its launches are pinned to. If
  * `new_rules` is not NULL, they become the file's current version, and the map's an older one. */
-void statefile_encode_map(const struct published *map, struct blob *new_rules, struct buffer *out);
+void statefile_encode_map(const struct published_map *map, struct blob *new_rules,
+                          struct buffer *out);
 /* Returns 0 and fills in `stored`, or -1 if the file is damaged, or STATEFILE_TOO_NEW. */
 int statefile_decode_map(const void *data, size_t size, struct stored_map *stored,
                          struct error *error);

@@ -30,10 +30,10 @@ static void deliver_to_rank(struct job *job, const Step__Routed *routed)
     }
 }
 
-struct job *driver_create_job(struct overlay *overlay, const struct arrival *arrival,
+struct job *driver_create_job(struct overlay *overlay, const struct channel_message *received,
                               const char *step_folder, struct error *error)
 {
-    struct job *job = job_create(overlay, arrival, step_folder, error);
+    struct job *job = job_create(overlay, received, step_folder, error);
     if (!job)
         return NULL;
     job->advance = driver_advance;
@@ -92,7 +92,7 @@ static void send_done_if_due(struct job *job)
     job->done = true;
     first_error_end_poll(job->first_error);
     Step__Done done = STEP__DONE__INIT;
-    done.spent = job->spent;
+    done.must_restart = job->spent;
     overlay_send_up(job->overlay, STEP_MESSAGE(DONE, done, &done));
 }
 
@@ -146,7 +146,7 @@ void driver_start_job(struct job *job)
     }
     if (job->rank_count && !job->failed)
         rank_start_prepare(job);
-    job->is_held = job->spec->holds;
+    job->is_held = job->spec->starts_held;
     if (!job->is_held)
         release_hold(job);
 }
@@ -171,17 +171,17 @@ static void handle_signal(struct job *job, const Step__Signal *signal)
     send_done_if_due(job);
 }
 
-static void handle_parent_message(struct job *job, const struct arrival *arrival)
+static void handle_parent_message(struct job *job, const struct channel_message *received)
 {
-    Step__Message *message = arrival->message;
+    Step__Message *message = received->message;
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_GO:
-        overlay_pass_down(job->overlay, arrival);
+        overlay_pass_down(job->overlay, received);
         if (job->is_held)
             release_hold(job);
         break;
     case STEP__MESSAGE__BODY_SIGNAL:
-        overlay_pass_down(job->overlay, arrival);
+        overlay_pass_down(job->overlay, received);
         handle_signal(job, message->signal);
         break;
     case STEP__MESSAGE__BODY_CREDIT:
@@ -194,7 +194,7 @@ static void handle_parent_message(struct job *job, const struct arrival *arrival
     case STEP__MESSAGE__BODY_ROUTED:
         collectives_route(job->collectives, message->routed);
         break;
-    case STEP__MESSAGE__BODY_ROLL_CALL:
+    case STEP__MESSAGE__BODY_STATUS_POLL:
         first_error_start_poll(job->first_error);
         break;
     default:
@@ -202,9 +202,10 @@ static void handle_parent_message(struct job *job, const struct arrival *arrival
     }
 }
 
-static void handle_child_message(struct job *job, uint32_t child, const struct arrival *arrival)
+static void handle_child_message(struct job *job, uint32_t child,
+                                 const struct channel_message *received)
 {
-    Step__Message *message = arrival->message;
+    Step__Message *message = received->message;
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_STARTED:
         rank_env_merge_scopes(job->env, message->started);
@@ -212,7 +213,7 @@ static void handle_child_message(struct job *job, uint32_t child, const struct a
         send_started_if_due(job);
         break;
     case STEP__MESSAGE__BODY_OUTPUT:
-        output_relay_handle_output(job->output, child, arrival);
+        output_relay_handle_output(job->output, child, received);
         break;
     case STEP__MESSAGE__BODY_FENCE:
         collectives_handle_fence(job->collectives, child, message->fence);
@@ -223,11 +224,11 @@ static void handle_child_message(struct job *job, uint32_t child, const struct a
     case STEP__MESSAGE__BODY_FAILURE:
         first_error_handle_failure(job->first_error, message->failure);
         break;
-    case STEP__MESSAGE__BODY_ROLL_ANSWER:
+    case STEP__MESSAGE__BODY_STATUS_REPLY:
         first_error_handle_poll_answer(job->first_error, child);
         break;
     case STEP__MESSAGE__BODY_DONE:
-        handle_child_done(job, child, message->done->spent);
+        handle_child_done(job, child, message->done->must_restart);
         break;
     case STEP__MESSAGE__BODY_INPUT_TAKEN:
     case STEP__MESSAGE__BODY_PLACED:
@@ -240,10 +241,10 @@ static void handle_child_message(struct job *job, uint32_t child, const struct a
     }
 }
 
-void driver_handle_message(struct job *job, int from, const struct arrival *arrival)
+void driver_handle_message(struct job *job, int from, const struct channel_message *received)
 {
     if (from == ROUTE_UP)
-        handle_parent_message(job, arrival);
+        handle_parent_message(job, received);
     else
-        handle_child_message(job, (uint32_t)from, arrival);
+        handle_child_message(job, (uint32_t)from, received);
 }

@@ -101,69 +101,69 @@ static bool is_ready_for_job(const struct step_process *step)
     return !step->job && step->overlay.fanout > 0;
 }
 
-static void begin_job(struct step_process *step, const struct arrival *arrival)
+static void begin_job(struct step_process *step, const struct channel_message *received)
 {
     struct error error;
     if (!is_ready_for_job(step))
         fail_step(step, "a job came out of turn");
-    step->job = driver_create_job(&step->overlay, arrival, step->folder, &error);
+    step->job = driver_create_job(&step->overlay, received, step->folder, &error);
     if (!step->job)
         fail_step(step, error.text);
     step->job_count++;
     step->job->spent = step->job_count >= MAX_JOBS;
     root_address_stop(step->root_address);
     overlay_set_timeout(&step->overlay, step->job->spec->idle_timeout_ms);
-    overlay_engage_children(&step->overlay, arrival);
+    overlay_engage_children(&step->overlay, received);
     driver_start_job(step->job);
 }
 
-static void handle_parent_message(struct step_process *step, const struct arrival *arrival)
+static void handle_parent_message(struct step_process *step, const struct channel_message *received)
 {
-    switch (arrival->message->body_case) {
+    switch (received->message->body_case) {
     case STEP__MESSAGE__BODY_OVERLAY:
-        overlay_build(&step->overlay, arrival);
+        overlay_build(&step->overlay, received);
         break;
     case STEP__MESSAGE__BODY_LISTEN:
     case STEP__MESSAGE__BODY_OFFER:
         if (!is_ready_for_job(step))
             fail_step(step, "a probe came out of turn");
-        root_address_handle(step->root_address, arrival);
+        root_address_handle(step->root_address, received);
         break;
     case STEP__MESSAGE__BODY_JOB:
-        begin_job(step, arrival);
+        begin_job(step, received);
         break;
     case STEP__MESSAGE__BODY_FINISH:
         finish_launch(step);
         break;
     default:
         if (step->job)
-            driver_handle_message(step->job, ROUTE_UP, arrival);
+            driver_handle_message(step->job, ROUTE_UP, received);
         break;
     }
 }
 
 static void handle_child_message(struct step_process *step, int child,
-                                 const struct arrival *arrival)
+                                 const struct channel_message *received)
 {
-    const Step__Message *message = arrival->message;
+    const Step__Message *message = received->message;
     Step__Message__BodyCase kind = message->body_case;
-    if (kind == STEP__MESSAGE__BODY_WIRED)
-        overlay_handle_wired(&step->overlay.children[child], message->wired);
+    if (kind == STEP__MESSAGE__BODY_OVERLAY_READY)
+        overlay_handle_ready(&step->overlay.children[child], message->overlay_ready);
     else if (kind == STEP__MESSAGE__BODY_HEARTBEAT)
         heartbeat_handle(&step->overlay.children[child], message->heartbeat);
     else if (step->job)
-        driver_handle_message(step->job, child, arrival);
+        driver_handle_message(step->job, child, received);
     else if (kind == STEP__MESSAGE__BODY_FAILURE || kind == STEP__MESSAGE__BODY_OFFER ||
              kind == STEP__MESSAGE__BODY_ROOT_ADDR)
         overlay_send_up(&step->overlay, message);
 }
 
-static void on_message(void *step, int from, const struct arrival *arrival)
+static void on_message(void *step, int from, const struct channel_message *received)
 {
     if (from == ROUTE_UP)
-        handle_parent_message(step, arrival);
+        handle_parent_message(step, received);
     else
-        handle_child_message(step, from, arrival);
+        handle_child_message(step, from, received);
 }
 
 static void on_child_lost(void *arg, uint32_t child)

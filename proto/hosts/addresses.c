@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "proto/hosts/hosts.h"
-#include "proto/util/capture.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
 #define BLANKS " \t\n"
@@ -100,7 +100,8 @@ void addresses_add_words(struct addresses *addresses, const char *text)
 void addresses_add_resolved(struct addresses *addresses, const char *name, int64_t timeout_ms)
 {
     struct buffer lines = {.cap = MAX_GETENT_BYTES};
-    capture_output((char *[]){"getent", "--", "ahosts", (char *)name, NULL}, timeout_ms, &lines);
+    subprocess_tool_output((char *[]){"getent", "--", "ahosts", (char *)name, NULL}, timeout_ms,
+                           &lines);
     addresses_add_words(addresses, buffer_text(&lines));
     buffer_release(&lines);
 }

@@ -5,8 +5,7 @@
 #include <strings.h>
 
 #include "proto/hosts/hosts.h"
-#include "proto/util/capture.h"
-#include "proto/util/suggest.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
 
@@ -108,7 +107,7 @@ static int read_setting(const char *name, const char *value, struct host_details
 
     struct suggestion nearest = {.typed = name};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
-        suggest_offer(&nearest, settings[i].name);
+        text_suggest(&nearest, settings[i].name);
     return error_set(error, "unknown setting '%.40s'%s", name, nearest.hint);
 }
 
@@ -167,14 +166,14 @@ static int record_user(struct hosts *hosts, const char *user, const char *host,
                        struct buffer *own_user, struct error *error)
 {
     if (own_user->size == 0)
-        capture_account(NULL, ACCOUNT_NAME, own_user);
-    if (hosts->stranger || strcmp(user, buffer_text(own_user)) == 0)
+        subprocess_account_field(NULL, ACCOUNT_NAME, own_user);
+    if (hosts->other_account || strcmp(user, buffer_text(own_user)) == 0)
         return 0;
     struct buffer login = {0};
     if (buffer_format(&login, "%s@%s", user, host) == 0)
-        hosts->stranger = arena_strdup(&hosts->names, login.data);
+        hosts->other_account = arena_strdup(&hosts->names, login.data);
     buffer_release(&login);
-    return hosts->stranger ? 0 : error_no_memory(error);
+    return hosts->other_account ? 0 : error_no_memory(error);
 }
 
 /* Counts the last host as one more slot of the one before, if it merely repeats that. A line for

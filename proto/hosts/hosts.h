@@ -33,7 +33,7 @@ struct hosts {
     size_t count;
     size_t allocated;
     struct arena names;
-    const char *stranger; /* "USER@HOST", if a file names another account than ours; or NULL */
+    const char *other_account; /* "USER@HOST", if a file names another account than ours; or NULL */
 };
 
 /* Returns whether hosts_add would take the name. */

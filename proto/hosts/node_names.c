@@ -12,7 +12,7 @@
 
 #include "proto/hosts/addresses.h"
 #include "proto/hosts/hosts.h"
-#include "proto/util/capture.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
 
@@ -209,7 +209,8 @@ static void add_from_slurm_conf(struct buffer *names)
     if (access(path ? path : "/etc/slurm/slurm.conf", R_OK) < 0)
         return;
     struct buffer output = {.cap = MAX_SCONTROL_BYTES};
-    capture_output((char *[]){"scontrol", "show", "aliases", NULL}, SUBPROCESS_NO_TIMEOUT, &output);
+    subprocess_tool_output((char *[]){"scontrol", "show", "aliases", NULL}, SUBPROCESS_NO_TIMEOUT,
+                           &output);
     if (output.data)
         add_words(names, output.data);
     buffer_release(&output);

@@ -8,7 +8,7 @@
 #include "proto/map/builtin.h"
 #include "proto/map/map.private.h"
 #include "proto/map/template.h"
-#include "proto/util/suggest.h"
+#include "proto/util/text.h"
 
 void builder_release(struct builder *builder)
 {
@@ -82,7 +82,7 @@ static int refuse_unset_forward(const struct env *head, const char *name, struct
     struct suggestion nearest = {.typed = name};
     size_t cursor = 0;
     for (struct env_variable variable; env_next(head, &cursor, &variable);)
-        suggest_offer(&nearest, variable.name);
+        text_suggest(&nearest, variable.name);
     const char *remedy = "; export it first";
     if (strpbrk(name, ", "))
         remedy = "; forward each name by itself";
@@ -158,7 +158,7 @@ void builder_warn(struct builder *builder, const char *format, ...)
     va_start(args, format);
     error_vset(&warning, format, args);
     va_end(args);
-    map_blame(builder->context.origin, &warning);
+    map_prefix_origin(builder->context.origin, &warning);
     builder->warn(builder->arg, warning.text);
 }
 

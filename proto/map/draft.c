@@ -229,7 +229,7 @@ static int join_list(struct draft *draft, struct draft_variable *variable, struc
     if (size <= MAP_MAX_VARIABLE_LENGTH)
         return 0;
     error_set(error, MAP_TOO_LONG, variable->name, size);
-    return map_blame(variable->rule->origin, error);
+    return map_prefix_origin(variable->rule->origin, error);
 }
 
 bool draft_look_up(struct draft *draft, const char *name, const char **value)

@@ -69,7 +69,7 @@ static int match_scope(struct evaluation *eval, const struct map_scope *scope)
     if (result == SCOPE_UNDECIDED) {
         view_explain_fact(&eval->view, missing, eval->error);
         error_prefix(eval->error, "the scope %.200s ", scope->text);
-        return map_blame(scope->origin, eval->error);
+        return map_prefix_origin(scope->origin, eval->error);
     }
     eval->scope_holds[scope->number] = result == SCOPE_HOLDS;
     if (result == SCOPE_HOLDS && eval->observer && eval->observer->scope_matched)
@@ -101,7 +101,7 @@ static const char *look_up_variable(void *arg, const char *name)
 {
     struct evaluation *eval = arg;
     const char *value;
-    if (fact_named(name) != FACT_NONE) {
+    if (fact_from_name(name) != FACT_NONE) {
         eval->reads_per_rank = true;
         return env_get(eval->view.env, name);
     }
@@ -139,7 +139,7 @@ static int explain_unset(struct evaluation *eval, const struct expansion *expans
 {
     const struct map_rule *rule = eval->rule;
     const char *name = expansion->unset;
-    bool is_fact = fact_named(name) != FACT_NONE;
+    bool is_fact = fact_from_name(name) != FACT_NONE;
     const char *dollar =
         rule->expands ? "put the value in single quotes to keep a $" : "write $$ for a dollar sign";
     if (expansion->remark && !is_fact)
@@ -165,7 +165,7 @@ static int prefix_with_rule(struct evaluation *eval)
 {
     const struct map_rule *rule = eval->rule;
     error_prefix(eval->error, "%s%.80s ", rule->expands ? "" : "template ", rule->name);
-    return map_blame(rule->origin, eval->error);
+    return map_prefix_origin(rule->origin, eval->error);
 }
 
 /* Leaves a rule out on the head, and notes that its variable is the ranks' to decide. */
@@ -279,7 +279,7 @@ static int apply_rule(struct evaluation *eval, const struct map_rule *rule)
         return 0;
     }
     if (rule->kind == MAP_UNSET) {
-        if (fact_named(rule->name) == FACT_NONE)
+        if (fact_from_name(rule->name) == FACT_NONE)
             draft_unset(&eval->draft, rule);
         return 0;
     }
@@ -330,11 +330,11 @@ static void report_facts(const struct evaluation *eval, const struct env *before
         return;
     struct env_variable variable;
     for (size_t cursor = 0; env_next(eval->view.env, &cursor, &variable);)
-        if (fact_named(variable.name) != FACT_NONE)
+        if (fact_from_name(variable.name) != FACT_NONE)
             observer->changed(observer->arg,
                               &(struct map_change){.name = variable.name, .value = variable.value});
     for (size_t cursor = 0; env_next(before, &cursor, &variable);)
-        if (fact_named(variable.name) != FACT_NONE && !env_get(eval->view.env, variable.name))
+        if (fact_from_name(variable.name) != FACT_NONE && !env_get(eval->view.env, variable.name))
             observer->changed(observer->arg, &(struct map_change){.name = variable.name});
 }
 
@@ -421,7 +421,7 @@ int map_check_names(const struct map *map, const struct env *head, struct error 
 
 /* The observer that writes an undo record. */
 struct undo_recorder {
-    const struct application *application;
+    const struct map_application *application;
     const struct env *before;
     struct buffer record;
     struct secrets secrets; /* collected when they are first needed */
@@ -431,7 +431,7 @@ struct undo_recorder {
     bool for_command;
 };
 
-static bool is_read_by_any_map(const struct application *application, const char *name)
+static bool is_read_by_any_map(const struct map_application *application, const char *name)
 {
     for (size_t i = 0; i < application->count; i++)
         if (map_reads(application->maps[i], name))
@@ -441,14 +441,15 @@ static bool is_read_by_any_map(const struct application *application, const char
 
 static bool is_secret(struct undo_recorder *recorder, const char *name)
 {
-    const struct application *application = recorder->application;
+    const struct map_application *application = recorder->application;
     if (!recorder->knows_secrets) {
         for (int pass = 0; pass < 2; pass++) /* as secrets_collect asks */
             for (size_t i = 0; i < application->count; i++)
                 secrets_collect(&recorder->secrets, application->maps[i]);
         recorder->knows_secrets = true;
     }
-    enum secrecy secrecy = secrets_judge(&recorder->secrets, name, env_get(recorder->before, name));
+    enum secrecy secrecy =
+        secrets_classify(&recorder->secrets, name, env_get(recorder->before, name));
     return secrecy >= (recorder->for_command ? SECRECY_GUESSED : SECRECY_DECLARED);
 }
 
@@ -497,7 +498,7 @@ static struct env *store_undo_record(struct undo_recorder *recorder, struct env 
     return after;
 }
 
-struct env *map_apply(const struct application *application, const struct facts *facts,
+struct env *map_apply(const struct map_application *application, const struct facts *facts,
                       const struct env *before, struct error *error)
 {
     struct undo_recorder recorder = {.application = application, .before = before};
@@ -506,7 +507,7 @@ struct env *map_apply(const struct application *application, const struct facts 
     return store_undo_record(&recorder, map_eval(map, facts, before, &observer, error), error);
 }
 
-struct env *map_apply_common(const struct application *application, const struct env *before,
+struct env *map_apply_common(const struct map_application *application, const struct env *before,
                              bool *left_out, struct error *error)
 {
     struct undo_recorder recorder = {

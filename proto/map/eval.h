@@ -35,7 +35,7 @@ int map_check_names(const struct map *map, const struct env *head, struct error 
 
 /* One of the maps that hold for a rank. The others decide what its undo record may and must hold.
  */
-struct application {
+struct map_application {
     const struct map *const *maps; /* all that hold together, outermost first */
     size_t count;
     size_t which;                  /* the index of the one to apply */
@@ -45,7 +45,7 @@ struct application {
 
 /* These are map_eval and map_eval_common, but leave an undo record in the new environment, by which
  * an inner launcher's hook can take the map back. The second doesn't use matched_scopes. */
-struct env *map_apply(const struct application *application, const struct facts *facts,
+struct env *map_apply(const struct map_application *application, const struct facts *facts,
                       const struct env *before, struct error *error);
-struct env *map_apply_common(const struct application *application, const struct env *before,
+struct env *map_apply_common(const struct map_application *application, const struct env *before,
                              bool *left_out, struct error *error);

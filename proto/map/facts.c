@@ -32,7 +32,7 @@ const char *fact_name(enum fact fact)
     return variable_names[fact];
 }
 
-enum fact fact_named(const char *name)
+enum fact fact_from_name(const char *name)
 {
     if (*name != *OWN_PREFIX || !text_after(name, OWN_PREFIX))
         return FACT_NONE;

@@ -87,6 +87,6 @@ enum fact {
 /* The name of the fact's variable. `fact` is neither FACT_ROLE_SIZE nor FACT_NONE. */
 const char *fact_name(enum fact fact);
 /* The fact that a variable of this name shows, or FACT_NONE. */
-enum fact fact_named(const char *name);
+enum fact fact_from_name(const char *name);
 /* Whether the fact follows from a map's roles, and comes from no launcher. */
 bool fact_is_of_roles(enum fact fact);

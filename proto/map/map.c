@@ -74,7 +74,7 @@ void map_destroy(struct map *map)
     free(map);
 }
 
-int map_blame(struct map_origin origin, struct error *error)
+int map_prefix_origin(struct map_origin origin, struct error *error)
 {
     if (!origin.file)
         return -1;
@@ -157,7 +157,7 @@ static int check_variable(const struct map_rule *rule, struct error *error)
                          (int)MIN(length, MAX_NAME_SHOWN), rule->name);
     if (!length)
         return error_set(error, "a variable needs a name before the =");
-    if (fact_named(rule->name) != FACT_NONE)
+    if (fact_from_name(rule->name) != FACT_NONE)
         return error_set(error, "%.80s is a fact, which no rule can change; use another name",
                          rule->name);
     size_t size = map_variable_size(length, strlen(rule->value));
@@ -217,7 +217,7 @@ static int record_read_name(void *arg, const char *name, struct error *error)
     char *copy = arena_strdup(&map->arena, name);
     if (!copy || table_put(&map->reads, copy, copy) < 0)
         return error_no_memory(error);
-    enum fact fact = fact_named(name);
+    enum fact fact = fact_from_name(name);
     map->counts_roles |= fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
     return 0;
 }

@@ -104,7 +104,7 @@ bool map_kind_has_value(enum map_kind kind);
 bool map_kind_is_global(enum map_kind kind);
 
 /* Puts "FILE:LINE: " before the error's text if the origin has a file. Returns -1. */
-int map_blame(struct map_origin origin, struct error *error);
+int map_prefix_origin(struct map_origin origin, struct error *error);
 
 /* Building a map. */
 

@@ -16,7 +16,6 @@
 #include "proto/map/formats.h"
 #include "proto/map/template.h"
 #include "proto/map/value.h"
-#include "proto/util/suggest.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
 
@@ -470,8 +469,8 @@ static int refuse_line(struct mapfile_parser *parser, const char *first)
 {
     struct suggestion nearest = {.typed = first};
     for (const struct map_word *word = map_words; word->name; word++)
-        suggest_offer(&nearest, word->name);
-    suggest_offer(&nearest, "export");
+        text_suggest(&nearest, word->name);
+    text_suggest(&nearest, "export");
     if (*nearest.hint)
         return error_set(parser->error, "unknown rule '%s'%s", first, nearest.hint);
     const char *remedy = "write NAME=VALUE, or start a comment with #; " SOURCE_REMEDY;

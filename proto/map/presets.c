@@ -9,7 +9,7 @@
 
 #include "proto/util/buffer.h"
 #include "proto/util/install.h"
-#include "proto/util/suggest.h"
+#include "proto/util/text.h"
 
 #define EXTENSION ".env"
 
@@ -32,7 +32,7 @@ static void offer_folder(const char *folder, struct suggestion *nearest, struct 
     for (int i = 0; i < count; i++) {
         char *name = entries[i]->d_name;
         name[strlen(name) - strlen(EXTENSION)] = '\0';
-        suggest_offer(nearest, name);
+        text_suggest(nearest, name);
         buffer_format(all, "%s%s", all->size ? ", " : "", name);
         free(entries[i]);
     }
@@ -83,7 +83,7 @@ int presets_find_shared(const char *name, char path[PATH_MAX], struct error *err
     return search_folders(NULL, name, path, error);
 }
 
-int user_presets_find(const char *name, char path[PATH_MAX], struct error *error)
+int presets_find_for_user(const char *name, char path[PATH_MAX], struct error *error)
 {
     const char *config = getenv("XDG_CONFIG_HOME");
     const char *home = getenv("HOME");

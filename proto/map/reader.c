@@ -9,12 +9,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/hosts/ranks.h"
+#include "proto/hosts/rank_list.h"
 #include "proto/map/builder.h"
 #include "proto/map/formats.h"
 #include "proto/map/map.private.h"
 #include "proto/map/scope.h"
-#include "proto/util/suggest.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
 
@@ -98,7 +97,7 @@ static int set_format(struct map_reader *reader, const char *name, struct error 
             reader->file.format = (enum file_format)i;
             return 0;
         }
-        suggest_offer(&nearest, format_names[i]);
+        text_suggest(&nearest, format_names[i]);
     }
     return error_set(error, "unknown format '%.40s'%s", name,
                      *nearest.hint ? nearest.hint : "; use map, docker, json or env0");
@@ -166,7 +165,7 @@ static int read_text(struct map_reader *reader, const char *file, const struct b
                                          .is_foreign = parent.is_foreign || is_foreign};
     result = parse_text(reader, parent.format, &text, error);
     if (result < 0 && !reader->error_has_origin)
-        map_blame(builder->context.origin, error);
+        map_prefix_origin(builder->context.origin, error);
     builder->context = saved_context;
     reader->file = parent;
 out:
@@ -412,7 +411,7 @@ static int refuse_word(const char *name, struct error *error)
 {
     struct suggestion nearest = {.typed = name};
     for (const struct map_word *word = map_words; word->name; word++)
-        suggest_offer(&nearest, word->name);
+        text_suggest(&nearest, word->name);
     return error_set(error, "unknown rule '%.40s'%s", name, nearest.hint);
 }
 
@@ -481,7 +480,7 @@ struct linter {
 
 static void warn_at(const struct linter *lint, struct map_origin origin, struct error *warning)
 {
-    map_blame(origin, warning);
+    map_prefix_origin(origin, warning);
     lint->warn(lint->arg, warning->text);
 }
 
@@ -496,7 +495,7 @@ static void lint_role_name(const struct linter *lint, const struct map_scope *sc
         const struct map_rule *role = table_next(&lint->roles, &cursor);
         if (!role)
             break;
-        suggest_offer(&nearest, role->name);
+        text_suggest(&nearest, role->name);
     }
     struct error warning;
     error_set(&warning, "the map has no role %.80s%s", name, nearest.hint);
@@ -536,7 +535,7 @@ void map_lint(const struct map *map, size_t first_rule, map_warner *warn, void *
 
 static bool starts_below(const char *list, int32_t size)
 {
-    for (struct rank_range range; ranks_next(&list, &range);)
+    for (struct rank_range range; rank_list_next(&list, &range);)
         if (range.first < size)
             return true;
     return false;

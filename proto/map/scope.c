@@ -5,8 +5,7 @@
 #include <string.h>
 
 #include "proto/hosts/hosts.h"
-#include "proto/hosts/ranks.h"
-#include "proto/util/suggest.h"
+#include "proto/hosts/rank_list.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
 
@@ -38,7 +37,7 @@ int scope_check_role(const char *name, const char *members, struct error *error)
     if (!length || name[length] || length > MAX_ROLE_NAME_LENGTH)
         return error_set(error, "role '%.80s': a name has up to 64 letters, digits, _ and -", name);
     const char *apps = scope_role_apps(members);
-    if (ranks_check(apps ? apps : members, error) < 0)
+    if (rank_list_check(apps ? apps : members, error) < 0)
         return error_prefix(error, "role %s: ", name);
     return 0;
 }
@@ -71,8 +70,8 @@ static int refuse_term(const char *term, struct error *error)
     *strchrnul(typed, '=') = '\0';
     struct suggestion nearest = {.typed = typed};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        suggest_offer(&nearest, keys[i].name);
-    suggest_offer(&nearest, "all");
+        text_suggest(&nearest, keys[i].name);
+    text_suggest(&nearest, "all");
     if (strcmp(nearest.word, typed) == 0 && *typed)
         return error_set(error, "a scope is KEY=VALUE, as in rank=0-3, or all by itself");
     return error_set(error, "unknown scope '%s'%s", typed,
@@ -116,7 +115,7 @@ static int check_term(const char *term, struct error *error)
     else if (key->fact == FACT_ROLE)
         result = check_role_list(list, error);
     else
-        result = ranks_check(list, error);
+        result = rank_list_check(list, error);
     if (result < 0)
         return error_prefix(error, "scope %s=: ", key->name);
     return 0;
@@ -158,7 +157,7 @@ static enum scope_result match_number(const char *list, int32_t number)
 {
     if (number == FACT_UNKNOWN)
         return SCOPE_UNDECIDED;
-    return ranks_contain(list, number) ? SCOPE_HOLDS : SCOPE_FAILS;
+    return rank_list_contains(list, number) ? SCOPE_HOLDS : SCOPE_FAILS;
 }
 
 static enum scope_result match_role(char *list, const char *role)

@@ -99,7 +99,7 @@ bool secrets_guess(const char *name, const char *value)
     return is_secret_name(name) || (value && has_url_with_password(value));
 }
 
-enum secrecy secrets_judge(struct secrets *secrets, const char *name, const char *value)
+enum secrecy secrets_classify(struct secrets *secrets, const char *name, const char *value)
 {
     bool declared = globs_match(&secrets->declared, name);
     bool guessed = globs_match(&secrets->guessed, name) || secrets_guess(name, value);
@@ -117,7 +117,7 @@ struct template_sources {
 static int classify_source(void *arg, const char *name, struct error *error)
 {
     struct template_sources *sources = arg;
-    enum secrecy secrecy = secrets_judge(sources->secrets, name, NULL);
+    enum secrecy secrecy = secrets_classify(sources->secrets, name, NULL);
     if (secrecy > sources->greatest)
         sources->greatest = secrecy;
     return 0;

@@ -27,5 +27,5 @@ struct secrets {
 void secrets_collect(struct secrets *secrets, const struct map *map);
 /* Returns how secret the variable is. `value` may be NULL. If memory ever ran out, everything
  * counts as declared. */
-enum secrecy secrets_judge(struct secrets *secrets, const char *name, const char *value);
+enum secrecy secrets_classify(struct secrets *secrets, const char *name, const char *value);
 void secrets_release(struct secrets *secrets);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "proto/map/template.h"
-#include "proto/util/capture.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
 
@@ -190,7 +190,7 @@ static bool append_home_of(struct value_parser *parser, const char *name, size_t
     char user[MAX_USER_LENGTH + 1];
     struct buffer home = {0};
     *(char *)mempcpy(user, name, length) = '\0';
-    capture_account(user, ACCOUNT_HOME, &home);
+    subprocess_account_field(user, ACCOUNT_HOME, &home);
     for (const char *byte = buffer_text(&home); *byte; byte++)
         append_literal(parser, *byte);
     bool found = home.size > 0;

@@ -7,10 +7,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "proto/hosts/ranks.h"
+#include "proto/hosts/rank_list.h"
 #include "proto/map/map.private.h"
 #include "proto/map/scope.h"
-#include "proto/util/suggest.h"
 #include "proto/util/text.h"
 
 struct role {
@@ -31,7 +30,7 @@ static void find_own_role(struct roles *roles, const struct facts *facts)
             roles->missing = apps ? FACT_APP : FACT_RANK;
             return;
         }
-        if (ranks_contain(apps ? apps : role->members, number)) {
+        if (rank_list_contains(apps ? apps : role->members, number)) {
             roles->own = role;
             return;
         }
@@ -83,7 +82,7 @@ static int32_t *find_app_starts(struct roles *roles, const struct facts *facts)
         return NULL;
     starts[0] = 0;
     for (size_t i = 0; i < facts->app_count; i++)
-        starts[i + 1] = (int32_t)MIN((int64_t)starts[i] + facts->app_sizes[i], RANKS_OPEN_END);
+        starts[i + 1] = (int32_t)MIN((int64_t)starts[i] + facts->app_sizes[i], RANK_LIST_OPEN_END);
     return starts;
 }
 
@@ -93,11 +92,11 @@ static int list_claims(struct roles *roles, const struct facts *facts, struct bu
     const int32_t *app_starts = find_app_starts(roles, facts);
     if (!app_starts)
         return -1;
-    int32_t size = facts->size == FACT_UNKNOWN ? RANKS_OPEN_END : facts->size;
+    int32_t size = facts->size == FACT_UNKNOWN ? RANK_LIST_OPEN_END : facts->size;
     for (struct role *role = roles->latest; role; role = role->earlier) {
         const char *apps = scope_role_apps(role->members);
         const char *list = apps ? apps : role->members;
-        for (struct rank_range range; ranks_next(&list, &range);) {
+        for (struct rank_range range; rank_list_next(&list, &range);) {
             int64_t start = range.first;
             int64_t end = (int64_t)range.last + 1;
             if (apps) {
@@ -211,7 +210,7 @@ static void drop_stale_facts(struct view *view)
     bool own_roles = map_has_kind(view->map, MAP_ROLE);
     size_t cursor = 0;
     for (struct env_variable variable; env_next(view->env, &cursor, &variable);) {
-        enum fact fact = fact_named(variable.name);
+        enum fact fact = fact_from_name(variable.name);
         if (fact != FACT_NONE &&
             (!view->facts->follows_outer_map || (own_roles && fact_is_of_roles(fact))))
             env_unset(view->env, variable.name);
@@ -356,14 +355,14 @@ static int explain_role_size(const struct view *view, const char *name, struct e
         return view_explain_fact(view, FACT_ROLE_SIZE, error);
     struct suggestion nearest = {.typed = wanted};
     for (const struct role *role = view->roles.latest; role; role = role->earlier)
-        suggest_offer(&nearest, role->name);
+        text_suggest(&nearest, role->name);
     return error_set(error, "needs %s, but the map has no role %s%s", name, wanted,
                      *nearest.hint ? nearest.hint : "; add --role NAME=RANKS");
 }
 
 bool view_explain_variable(const struct view *view, const char *name, struct error *error)
 {
-    enum fact fact = fact_named(name);
+    enum fact fact = fact_from_name(name);
     if (fact == FACT_ROLE_SIZE) {
         explain_role_size(view, name, error);
         return true;
@@ -379,7 +378,7 @@ bool view_explain_variable(const struct view *view, const char *name, struct err
             return true;
         }
         if (text_after(name, OWN_PREFIX))
-            suggest_offer(&nearest, fact_name(fact));
+            text_suggest(&nearest, fact_name(fact));
     }
     if (!*nearest.hint)
         return false;

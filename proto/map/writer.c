@@ -103,7 +103,7 @@ static void write_quoted(struct buffer *out, const char *text, enum dollars doll
         write_escaped(out, text, dollars);
 }
 
-void quoting_write_name(struct buffer *out, const char *name)
+void writer_quote_name(struct buffer *out, const char *name)
 {
     if (*name && strchr(TEXT_LETTERS "_*", *name) && !name[strspn(name, TEXT_NAME_BYTES "*.%")])
         buffer_add_text(out, name);
@@ -123,7 +123,7 @@ static bool is_plain(const char *value, const char *also_plain)
     }
 }
 
-void quoting_write_value(struct buffer *out, const char *value)
+void writer_quote_value(struct buffer *out, const char *value)
 {
     if (is_plain(value, ""))
         buffer_add_text(out, value);
@@ -162,7 +162,7 @@ static void use_separator(struct map_writer *writer, const char *separator)
         return;
     writer->separator = separator;
     buffer_add_text(writer->out, "separator ");
-    quoting_write_name(writer->out, separator);
+    writer_quote_name(writer->out, separator);
     buffer_add_char(writer->out, '\n');
 }
 
@@ -178,7 +178,7 @@ static void write_rule(struct map_writer *writer, const struct map_rule *rule)
     if (rule->kind != MAP_SET && rule->kind != MAP_FORWARD)
         buffer_format(out, "%s%s", map_kind_name(rule->kind), *rule->name ? " " : "");
     if (*rule->name)
-        quoting_write_name(out, rule->name);
+        writer_quote_name(out, rule->name);
     if (map_kind_has_value(rule->kind)) {
         buffer_add_char(out, '=');
         if (rule->kind == MAP_TEMPLATE)
@@ -186,7 +186,7 @@ static void write_rule(struct map_writer *writer, const struct map_rule *rule)
         else if (rule->expands)
             write_escaped(out, rule->value, DOLLARS_EXPAND);
         else
-            quoting_write_value(out, rule->value);
+            writer_quote_value(out, rule->value);
     }
     buffer_add_text(out, rule->kind == MAP_FORWARD ? "  # forwarded\n" : "\n");
 }

@@ -5,5 +5,5 @@
 
 #include "proto/util/buffer.h"
 
-void quoting_write_name(struct buffer *out, const char *name);
-void quoting_write_value(struct buffer *out, const char *value);
+void writer_quote_name(struct buffer *out, const char *name);
+void writer_quote_value(struct buffer *out, const char *value);

@@ -31,7 +31,7 @@ int channel_read(struct channel *channel)
     return buffer_append(&channel->in, chunk, (size_t)got);
 }
 
-int channel_next(struct channel *channel, struct arena *arena, struct arrival *arrival,
+int channel_next(struct channel *channel, struct arena *arena, struct channel_message *received,
                  struct error *error)
 {
     const uint8_t *frame = (const uint8_t *)buffer_text(&channel->in) + channel->in_taken;
@@ -44,14 +44,14 @@ int channel_next(struct channel *channel, struct arena *arena, struct arrival *a
         return found;
     if (have - FRAME_HEADER_SIZE < size)
         return 0;
-    *arrival = (struct arrival){
+    *received = (struct channel_message){
         .message =
             frame_unpack(&step__message__descriptor, frame + FRAME_HEADER_SIZE, size, arena, error),
         .frame = frame,
         .frame_size = FRAME_HEADER_SIZE + size,
     };
-    channel->in_taken += arrival->frame_size;
-    return arrival->message ? 1 : -1;
+    channel->in_taken += received->frame_size;
+    return received->message ? 1 : -1;
 }
 
 int channel_queue(struct channel *channel, struct packet *packet)

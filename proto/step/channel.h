@@ -19,7 +19,7 @@ struct channel {
 };
 
 /* A message, and the frame that it came in. The frame is good until the next channel_read. */
-struct arrival {
+struct channel_message {
     Step__Message *message;
     const void *frame;
     size_t frame_size;
@@ -28,7 +28,7 @@ struct arrival {
 /* Reads once. Returns 0, also if nothing has come, or -1 when the other end is gone. */
 int channel_read(struct channel *channel);
 /* Returns 1 and a message that lives in the arena, 0 until more is read, or -1. */
-int channel_next(struct channel *channel, struct arena *arena, struct arrival *arrival,
+int channel_next(struct channel *channel, struct arena *arena, struct channel_message *received,
                  struct error *error);
 
 /* Takes a reference of its own. Returns 0, or -1 when memory runs out. */

@@ -86,7 +86,7 @@ static bool names_glibc_loader(int fd, const ElfW(Phdr) * segment)
     return strstr(path, "/ld-linux") || strstr(path, "/ld64.so") || strstr(path, "/ld.so");
 }
 
-static enum preload_way method_for_elf(int fd, const union head *head, size_t size)
+static enum preload_method method_for_elf(int fd, const union head *head, size_t size)
 {
     if (head->elf.e_ident[EI_CLASS] != __ehdr_start.e_ident[EI_CLASS] ||
         head->elf.e_machine != __ehdr_start.e_machine)
@@ -122,12 +122,12 @@ static void inspect_name(struct preload_target *target, int fd)
     const char *slash = strrchr(real, '/');
     snprintf(target->name, sizeof target->name, "%.*s", NAME_MAX, slash ? slash + 1 : real);
     if (ends_with(real, (size_t)length, "/bin/rankenvd"))
-        target->way = PRELOAD_NONE;
+        target->method = PRELOAD_NONE;
     else if (ends_with(real, (size_t)length, "/bin/rankenv") || strstr(real, "/libexec/rankenv/"))
-        target->way = PRELOAD_AUDIT;
-    else if (target->way == PRELOAD_AUDIT && strstr(real, "/valgrind/") &&
+        target->method = PRELOAD_AUDIT;
+    else if (target->method == PRELOAD_AUDIT && strstr(real, "/valgrind/") &&
              ends_with(real, (size_t)length, "-linux"))
-        target->way = PRELOAD_DIRECT;
+        target->method = PRELOAD_DIRECT;
 }
 
 /* Returns the interpreter, in `head`, if the file is a script. */
@@ -136,7 +136,7 @@ static const char *inspect_file(struct preload_target *target, int fd, union hea
     ssize_t size = pread(fd, head->text, HEAD_BYTES, 0);
     head->text[size > 0 ? size : 0] = '\0';
     if (size >= (ssize_t)sizeof head->elf && memcmp(head->text, ELFMAG, SELFMAG) == 0)
-        target->way = method_for_elf(fd, head, (size_t)size);
+        target->method = method_for_elf(fd, head, (size_t)size);
     if (size < 2 || memcmp(head->text, "#!", 2) != 0)
         return NULL;
     char *interpreter = head->text + 2 + strspn(head->text + 2, " \t");
@@ -148,7 +148,7 @@ void preload_inspect(struct preload_target *target, const char *path, const char
 {
     union head head;
     int cause = errno;
-    *target = (struct preload_target){.path = path, .way = PRELOAD_AUDIT};
+    *target = (struct preload_target){.path = path, .method = PRELOAD_AUDIT};
     for (int depth = 0; path && depth <= MAX_INTERPRETERS; depth++) {
         int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
         if (fd < 0)
@@ -163,7 +163,7 @@ void preload_inspect(struct preload_target *target, const char *path, const char
     /* The shim may be missing, as in a container. The loader would then complain in every program.
      */
     if (access(shim, R_OK) < 0)
-        target->way = PRELOAD_NONE;
+        target->method = PRELOAD_NONE;
     errno = cause;
 }
 
@@ -228,7 +228,7 @@ static const char *copy_without_shim(struct builder *out, const char *list)
 }
 
 /* Whether an entry of the old environment goes into the new one as it is. */
-static bool is_passed_on(const char *entry, enum preload_way method)
+static bool is_passed_on(const char *entry, enum preload_method method)
 {
     if (entry_has_name(entry, "LD_AUDIT") || entry_has_name(entry, PRELOAD_MARK) ||
         entry_has_name(entry, PRELOAD_VISIBLE))
@@ -240,7 +240,7 @@ static bool is_passed_on(const char *entry, enum preload_way method)
 char **preload_environment(const struct preload *preload, void *room)
 {
     struct builder out = {room, (char *)room + list_size(preload)};
-    enum preload_way method = preload->target->way;
+    enum preload_method method = preload->target->method;
     const char *user_audit = preload_get(preload->envp, "LD_AUDIT");
     bool stays_visible = false;
     if (user_audit && preload_is_on(preload->envp)) {

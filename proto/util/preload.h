@@ -25,7 +25,7 @@
 #define PRELOAD_VISIBLE PRELOAD_HIDDEN "LD_AUDIT"
 
 /* How a program gets the shim. */
-enum preload_way {
+enum preload_method {
     PRELOAD_NONE,   /* not at all: it is set-id, of another architecture, or our own daemon */
     PRELOAD_DIRECT, /* by LD_PRELOAD */
     PRELOAD_AUDIT,  /* by LD_AUDIT, which it only passes on */
@@ -33,7 +33,7 @@ enum preload_way {
 
 struct preload_target {
     const char *path;
-    enum preload_way way;
+    enum preload_method method;
     bool is_elf;             /* and so no script */
     char name[NAME_MAX + 1]; /* of the file that `path` leads to; empty if it can't be read */
 };

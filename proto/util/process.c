@@ -150,7 +150,7 @@ void process_reset_signals_and_cpus(void)
     sched_setaffinity(0, sizeof all, &all);
 }
 
-int fork_detached(void)
+int process_fork_detached(void)
 {
     pid_t intermediate = fork();
     if (intermediate < 0)

@@ -29,4 +29,4 @@ void process_allow_many_descriptors(void);
 void process_reset_signals_and_cpus(void);
 /* Forks a child that nobody has to reap, in a session of its own, with its signals and CPUs reset.
  * Returns 0 in that child, and 1 or -1 in the caller. */
-int fork_detached(void);
+int process_fork_detached(void);

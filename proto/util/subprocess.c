@@ -169,7 +169,7 @@ int subprocess_capture(const struct subprocess *subprocess, int64_t timeout_ms, 
     return status;
 }
 
-void capture_output(char *const *argv, int64_t timeout_ms, struct buffer *out)
+void subprocess_tool_output(char *const *argv, int64_t timeout_ms, struct buffer *out)
 {
     struct error error;
     char path[PATH_MAX];
@@ -183,13 +183,13 @@ void capture_output(char *const *argv, int64_t timeout_ms, struct buffer *out)
     subprocess_capture(&program, timeout_ms, out, &error);
 }
 
-void capture_account(const char *user, enum account_field field, struct buffer *out)
+void subprocess_account_field(const char *user, enum account_field field, struct buffer *out)
 {
     char uid[sizeof "4294967295"];
     struct buffer entry = {0};
     snprintf(uid, sizeof uid, "%u", geteuid());
-    capture_output((char *[]){"getent", "passwd", user ? (char *)user : uid, NULL},
-                   GETENT_TIMEOUT_MS, &entry);
+    subprocess_tool_output((char *[]){"getent", "passwd", user ? (char *)user : uid, NULL},
+                           GETENT_TIMEOUT_MS, &entry);
     char *rest = entry.data;
     for (unsigned skipped = 0; skipped < field; skipped++)
         strsep(&rest, ":");

@@ -58,7 +58,7 @@ int subprocess_capture(const struct subprocess *subprocess, int64_t timeout_ms, 
 /* subprocess_capture for a system tool such as getent or scontrol, which is looked for in /usr/bin
  * and then along PATH. Its stdin and stderr are /dev/null. Nothing is appended if it can't start.
  */
-void capture_output(char *const *argv, int64_t timeout_ms, struct buffer *out);
+void subprocess_tool_output(char *const *argv, int64_t timeout_ms, struct buffer *out);
 
 /* The positions of fields in a passwd entry. */
 enum account_field {
@@ -68,4 +68,4 @@ enum account_field {
 
 /* Appends a field of the user's passwd entry, or nothing if there is none. `user` is NULL for this
  * process's user. It runs getent, since a static program can't load the name service's modules. */
-void capture_account(const char *user, enum account_field field, struct buffer *out);
+void subprocess_account_field(const char *user, enum account_field field, struct buffer *out);

@@ -201,7 +201,7 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
     return cost[a_length][b_length];
 }
 
-void suggest_offer(struct suggestion *suggestion, const char *candidate)
+void text_suggest(struct suggestion *suggestion, const char *candidate)
 {
     size_t typed_length = strnlen(suggestion->typed, MAX_SUGGESTION_LENGTH + 1);
     size_t length = strnlen(candidate, MAX_SUGGESTION_LENGTH + 1);

@@ -52,4 +52,4 @@ struct suggestion {
 };
 
 /* Copies the candidate into the suggestion if it is near, and nearer than all earlier ones. */
-void suggest_offer(struct suggestion *suggestion, const char *candidate);
+void text_suggest(struct suggestion *suggestion, const char *candidate);

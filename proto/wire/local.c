@@ -73,7 +73,7 @@ void local_host(char host[HOST_SIZE])
     host[HOST_SIZE - 1] = '\0';
 }
 
-void key_path_in(const char *home, char path[PATH_MAX])
+void local_key_path(const char *home, char path[PATH_MAX])
 {
     if (!home)
         home = getenv("HOME");
@@ -118,7 +118,7 @@ static bool is_port_free(uint16_t port)
     return true;
 }
 
-int port_reserve(int *lock, struct error *error)
+int local_reserve_port(int *lock, struct error *error)
 {
     long end = first_ephemeral_port();
     *lock = -1;

@@ -54,9 +54,9 @@ void local_host(char host[HOST_SIZE]);
 /* Gives the path of the key file that a user's daemons share. `home` is the home folder in the
  * user's passwd entry, or NULL if there is no entry. It is preferred to $HOME, which a launcher may
  * set differently on each node. */
-void key_path_in(const char *home, char path[PATH_MAX]);
+void local_key_path(const char *home, char path[PATH_MAX]);
 
 /* Returns a TCP port that nothing on this node uses, or -1. The port is left unbound, and lies
  * outside the range that the kernel gives to connections. *lock gets a descriptor for the caller to
  * close. Until then no other call on this node returns the same port, whichever user makes it. */
-int port_reserve(int *lock, struct error *error);
+int local_reserve_port(int *lock, struct error *error);

@@ -32,7 +32,7 @@ enum {
     WIRE_BASE_TIMEOUT_MS = 6000,
     WIRE_TIMEOUT_PER_RANK_MS = 10,
     WIRE_MAX_EXTRA_TIMEOUT_MS = 240000,
-    ROUTE_DEFAULT_FANOUT = 32,
+    WIRE_DEFAULT_FANOUT = 32,
 };
 
 /* How long to wait for a map's daemon before it counts as unreachable. A large launch gets longer,
@@ -54,7 +54,7 @@ static inline ProtobufCBinaryData message_bytes(const struct buffer *buffer)
 /* Returns the member that `self` pulls a map from, in the tree that daemons form for it. Members
  * are numbered alike on every node, and `root` is the one that published the map, so building the
  * tree takes no messages. The root is its own parent. `fanout` is at least 2. */
-static inline size_t route_parent(size_t self, size_t root, size_t members, size_t fanout)
+static inline size_t wire_tree_parent(size_t self, size_t root, size_t members, size_t fanout)
 {
     size_t position = (self + members - root) % members;
     if (position == 0)

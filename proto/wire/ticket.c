@@ -162,7 +162,7 @@ int contact_parse(const char *text, struct contact *contact, struct error *error
     return 0;
 }
 
-bool ticket_like(const char *text)
+bool ticket_has_prefix(const char *text)
 {
     const char *version = text_after(text, "rk");
     if (!version)
@@ -200,7 +200,7 @@ static bool parse_ticket_fields(const char *fields, struct ticket *ticket)
 int ticket_parse(const char *text, struct ticket *ticket, struct error *error)
 {
     const char *fields = text_after(text, TICKET_MARK);
-    if (!fields && ticket_like(text)) {
+    if (!fields && ticket_has_prefix(text)) {
         error_set(error, "the ticket is from a newer rankenv");
         return error_set_hint(error, "install the same version on every node");
     }

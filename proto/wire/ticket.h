@@ -53,7 +53,7 @@ void contact_format(const struct contact *contact, char text[TICKET_TEXT_SIZE]);
 int contact_parse(const char *text, struct contact *contact, struct error *error);
 
 /* Whether the word is meant as a ticket, well-formed or not. */
-bool ticket_like(const char *text);
+bool ticket_has_prefix(const char *text);
 /* Makes a random id for a map. */
 int ticket_new_id(char id[MAP_ID_LENGTH + 1], struct error *error);
 void ticket_format(const struct ticket *ticket, char text[TICKET_TEXT_SIZE]);

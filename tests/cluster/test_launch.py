@@ -164,7 +164,7 @@ def test_ranks_stay_inside_a_slurm_step(lab, warm):
 
 def test_a_host_outside_the_allocation(lab):
     result = lab.run("salloc", "-Q", "-w", "n1", *LAUNCH, "-H", "n3", "true")
-    assert result.status == 125 and "on n3: srun: error" in result.messages()[0]
+    assert result.status == 125 and "n3 is not one of this job's nodes" in result.messages()[0]
 
 
 def test_daemons_that_are_up_end_with_their_slurm_job(lab):

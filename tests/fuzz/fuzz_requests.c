@@ -9,7 +9,7 @@
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
 #include "daemon/dispatch.h"
-#include "daemon/maps/cache.h"
+#include "daemon/maps/relay.h"
 #include "daemon/maps/store.h"
 #include "daemon/net/tcp.h"
 #include "proto/util/program.h"
@@ -38,7 +38,7 @@ static void start_daemon(void)
 static void add_map(const char *id, uid_t owner, const char *rules)
 {
     char *ticket = xasprintf("rk1+%s+0+st+m++n1+7417", id);
-    struct published *map = store_create(id, owner, ticket, "m", "");
+    struct published_map *map = store_create(id, owner, ticket, "m", "");
     map->rules = blob_create(owner, 1, &(ProtobufCBinaryData){strlen(rules), (uint8_t *)rules});
     store_add(map);
     free(ticket);
@@ -73,12 +73,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     add_map("0000000000000002", OTHER, SECRET);
     serve_input(data, size);
 
-    const struct published *others = store_find("0000000000000002");
+    const struct published_map *others = store_find("0000000000000002");
     if (!others || others->rules->version != 1 || others->ledger.total != 0)
         abort();
-    for (struct published *map; (map = store_next(&(size_t){0}));)
+    for (struct published_map *map; (map = store_next(&(size_t){0}));)
         store_end(map, "the input is done");
-    if (quota_total(RESOURCE_MAPS) || (!cache_map_count() && quota_total(RESOURCE_BYTES)))
+    if (quota_total(RESOURCE_MAPS) || (!relay_map_count() && quota_total(RESOURCE_BYTES)))
         abort();
     return 0;
 }

@@ -69,16 +69,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct fuzzed_step step = {.fences.layout = &step.layout};
     struct channel channel = {.fd = -1};
     struct arena arena = {0};
-    struct arrival arrival;
+    struct channel_message received;
     struct error error;
     buffer_append(&channel.in, data, size);
-    while (channel_next(&channel, &arena, &arrival, &error) > 0) {
-        if (arrival.message->body_case == STEP__MESSAGE__BODY_OVERLAY)
-            handle_overlay(&step, arrival.message->overlay);
-        else if (arrival.message->body_case == STEP__MESSAGE__BODY_JOB)
-            handle_job(&step, arrival.message->job);
-        else if (arrival.message->body_case == STEP__MESSAGE__BODY_FENCE)
-            handle_fence(&step, arrival.message->fence);
+    while (channel_next(&channel, &arena, &received, &error) > 0) {
+        if (received.message->body_case == STEP__MESSAGE__BODY_OVERLAY)
+            handle_overlay(&step, received.message->overlay);
+        else if (received.message->body_case == STEP__MESSAGE__BODY_JOB)
+            handle_job(&step, received.message->job);
+        else if (received.message->body_case == STEP__MESSAGE__BODY_FENCE)
+            handle_fence(&step, received.message->fence);
     }
     forget_job(&step);
     arena_release(&arena);

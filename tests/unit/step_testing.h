@@ -70,13 +70,13 @@ static inline void send_message(struct channel *channel, const Step__Message *me
 /* Returns NULL if the step has sent nothing more. */
 static inline Step__Message *next_message(struct fixture *f, struct channel *channel)
 {
-    struct arrival arrival;
+    struct channel_message received;
     struct error error;
     for (int i = 0; i < LOOP_TURNS; i++) {
-        int found = channel_next(channel, &f->arena, &arrival, &error);
+        int found = channel_next(channel, &f->arena, &received, &error);
         assert_true(found >= 0);
         if (found)
-            return arrival.message;
+            return received.message;
         turn_loop();
         channel_read(channel);
     }
@@ -117,28 +117,28 @@ static inline void hang_up(struct channel *channel)
 }
 
 /* Routes messages as the step's main.c does. */
-static inline void on_step_message(void *arg, int from, const struct arrival *arrival)
+static inline void on_step_message(void *arg, int from, const struct channel_message *received)
 {
     struct fixture *f = arg;
     struct error error;
-    switch (arrival->message->body_case) {
+    switch (received->message->body_case) {
     case STEP__MESSAGE__BODY_OVERLAY:
-        overlay_build(&f->overlay, arrival);
+        overlay_build(&f->overlay, received);
         break;
-    case STEP__MESSAGE__BODY_WIRED:
-        overlay_handle_wired(&f->overlay.children[from], arrival->message->wired);
+    case STEP__MESSAGE__BODY_OVERLAY_READY:
+        overlay_handle_ready(&f->overlay.children[from], received->message->overlay_ready);
         break;
     case STEP__MESSAGE__BODY_HEARTBEAT:
         if (from != ROUTE_UP)
-            heartbeat_handle(&f->overlay.children[from], arrival->message->heartbeat);
+            heartbeat_handle(&f->overlay.children[from], received->message->heartbeat);
         break;
     case STEP__MESSAGE__BODY_JOB:
-        f->job = driver_create_job(&f->overlay, arrival, "/nonexistent", &error);
+        f->job = driver_create_job(&f->overlay, received, "/nonexistent", &error);
         assert_non_null(f->job);
-        overlay_engage_children(&f->overlay, arrival);
+        overlay_engage_children(&f->overlay, received);
         break;
     default:
-        driver_handle_message(f->job, from, arrival);
+        driver_handle_message(f->job, from, received);
         break;
     }
 }
@@ -240,11 +240,11 @@ static inline unsigned send_overlay(struct fixture *f)
     return accept_dials(f);
 }
 
-static inline void send_wired(struct channel *child, uint32_t port)
+static inline void send_overlay_ready(struct channel *child, uint32_t port)
 {
-    Step__Wired wired = STEP__WIRED__INIT;
-    wired.port = port;
-    send_message(child, STEP_MESSAGE(WIRED, wired, &wired));
+    Step__OverlayReady ready = STEP__OVERLAY_READY__INIT;
+    ready.port = port;
+    send_message(child, STEP_MESSAGE(OVERLAY_READY, overlay_ready, &ready));
 }
 
 static inline void build_overlay(struct fixture *f)
@@ -252,9 +252,9 @@ static inline void build_overlay(struct fixture *f)
     send_overlay(f);
     for (uint32_t i = 0; i < f->overlay.child_count; i++) {
         EXPECT(f, &f->children[i], OVERLAY);
-        send_wired(&f->children[i], 0);
+        send_overlay_ready(&f->children[i], 0);
     }
-    EXPECT(f, &f->parent, WIRED);
+    EXPECT(f, &f->parent, OVERLAY_READY);
 }
 
 /* Gives the step its job, but doesn't start it. */
@@ -276,7 +276,7 @@ static inline void create_running_job(struct fixture *f)
 static inline void send_done(struct channel *child, bool is_spent)
 {
     Step__Done done = STEP__DONE__INIT;
-    done.spent = is_spent;
+    done.must_restart = is_spent;
     send_message(child, STEP_MESSAGE(DONE, done, &done));
 }
 

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "proto/hosts/hosts.h"
-#include "proto/hosts/ranks.h"
+#include "proto/hosts/rank_list.h"
 #include "proto/util/io.h"
 #include "tests/unit/map_testing.h"
 
@@ -185,10 +185,10 @@ static void ranks_fold_in_order(void **state)
 {
     uint32_t ranks[] = {8, 2, 0, 1, 3, 3, 11, 10};
     struct buffer text = {0};
-    assert_int_equal(ranks_fold(ranks, COUNT_OF(ranks), &text), 0);
+    assert_int_equal(rank_list_fold(ranks, COUNT_OF(ranks), &text), 0);
     assert_string_equal(text.data, "0-3,8,10-11");
-    assert_true(ranks_contain(text.data, 10));
-    assert_false(ranks_contain(text.data, 9));
+    assert_true(rank_list_contains(text.data, 10));
+    assert_false(rank_list_contains(text.data, 9));
     buffer_release(&text);
 }
 

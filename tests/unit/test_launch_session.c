@@ -422,7 +422,7 @@ static void a_full_disk_is_our_own_failure(void **state)
 
 static void held_ranks_go_when_every_node_is_ready(void **state)
 {
-    fixture.job.holds = true;
+    fixture.job.starts_held = true;
     fixture.job.has_input = true;
     start_job();
     receive_node_ready(1, "", "");
@@ -436,7 +436,7 @@ static void held_ranks_go_when_every_node_is_ready(void **state)
 
 static void held_ranks_never_go_once_the_job_is_ending(void **state)
 {
-    fixture.job.holds = true;
+    fixture.job.starts_held = true;
     start_job();
     receive_node_ready(0, "", "");
     session_on_signal(&fixture.session, SIGINT);
@@ -447,8 +447,8 @@ static void held_ranks_never_go_once_the_job_is_ending(void **state)
 static void a_dry_run_lists_the_ranks_and_starts_none(void **state)
 {
     fixture.plan.dry_run = true;
-    fixture.job.holds = true;
-    fixture.job.describes = true;
+    fixture.job.starts_held = true;
+    fixture.job.lists_resources = true;
     start_job();
     receive_node_ready(1, "4-7", "1");
     receive_node_ready(0, "0-3", "");

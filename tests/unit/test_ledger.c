@@ -62,7 +62,7 @@ static void a_rank_counts_once_and_only_within_its_launch(void **state)
     report_took(&ledger, launch, 1);
     report_took(&ledger, launch, 1);
     assert_int_equal(report_took(&ledger, launch, 2), -1);
-    assert_false(launch_is_complete(launch));
+    assert_false(ledger_launch_is_complete(launch));
     assert_int_equal(ledger.incomplete, 1);
     report_took(&ledger, launch, 0);
     assert_int_equal(ledger.incomplete, 0);
@@ -141,9 +141,9 @@ static void nodes_probe_once_every_rank_is_in_a_group(void **state)
     ledger_release(&ledger);
 }
 
-static struct published *sample_map(void)
+static struct published_map *sample_map(void)
 {
-    struct published *map = store_create("0123456789abcdef", 1000, TICKET, "train", "");
+    struct published_map *map = store_create("0123456789abcdef", 1000, TICKET, "train", "");
     map->rules = blob_create(1000, 2, &(ProtobufCBinaryData){3, (uint8_t *)"new"});
     struct launch *launch = open_launch(&map->ledger, "1.0", 2, 1);
     launch->rules = blob_create(1000, 1, &(ProtobufCBinaryData){3, (uint8_t *)"old"});
@@ -157,7 +157,7 @@ static void a_map_comes_back_with_its_pinned_launches_from_any_torn_journal(void
     struct buffer file = {0};
     struct buffer journal = {0};
     struct error error;
-    struct published *map = sample_map();
+    struct published_map *map = sample_map();
     statefile_encode_map(map, NULL, &file);
     statefile_encode_ledger(&map->ledger, &journal);
     store_discard(map);
@@ -183,7 +183,7 @@ static void any_changed_bit_of_a_state_file_is_noticed(void **state)
     struct buffer file = {0};
     struct error error;
     struct stored_map stored;
-    struct published *map = sample_map();
+    struct published_map *map = sample_map();
     statefile_encode_map(map, NULL, &file);
     for (size_t bit = 0; bit < 8 * file.size; bit++) {
         uint8_t *byte = (uint8_t *)file.data + bit / 8;

@@ -275,7 +275,7 @@ static void a_user_at_the_quota_gets_no_new_entry(void **state)
     take_failure(pull_for("1.0"), WIRE__CAUSE__REFUSED);
     quota_set(RESOURCE_BYTES, 0);
     assert_int_equal(call_count, 0);
-    assert_int_equal(cache_map_count(), 0);
+    assert_int_equal(relay_map_count(), 0);
 }
 
 static void reports_are_merged_while_one_is_under_way(void **state)
@@ -370,7 +370,7 @@ static void a_waiter_is_told_to_ask_again_while_upstream_is_silent(void **state)
     fire_all_timers();
     assert_true(take_agreement(rank)->pending);
     fire_all_timers();
-    assert_int_equal(cache_map_count(), 1);
+    assert_int_equal(relay_map_count(), 1);
     answer_call(0, FAILURE_MESSAGE(WIRE__CAUSE__BUSY, "late"));
 }
 
@@ -411,7 +411,7 @@ static int expire_and_check_for_leaks(void **state)
     fire_all_timers();
     call_count = 0;
     arena_release(&test_arena);
-    assert_int_equal(cache_map_count(), 0);
+    assert_int_equal(relay_map_count(), 0);
     assert_int_equal(quota_users(), 0);
     return 0;
 }

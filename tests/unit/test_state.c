@@ -341,7 +341,7 @@ static int connect_clients(void **state)
 
 static int end_maps_and_check_for_leaks(void **state)
 {
-    struct published *map = store_find_named(USER, NAME);
+    struct published_map *map = store_find_named(USER, NAME);
     if (map)
         store_end(map, "the test is done");
     state_flush();

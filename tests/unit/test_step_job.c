@@ -42,7 +42,7 @@ static void started_and_done_each_wait_for_every_child(void **state)
     send_done(&f->children[1], false);
     expect_nothing(f, &f->parent);
     send_done(&f->children[0], false);
-    assert_false(EXPECT(f, &f->parent, DONE)->done->spent);
+    assert_false(EXPECT(f, &f->parent, DONE)->done->must_restart);
     driver_advance(f->job);
     expect_nothing(f, &f->parent);
 }
@@ -55,7 +55,7 @@ static void a_spent_child_spends_its_parent(void **state)
     driver_start_job(f->job);
     send_done(&f->children[0], true);
     send_done(&f->children[1], false);
-    assert_true(EXPECT(f, &f->parent, DONE)->done->spent);
+    assert_true(EXPECT(f, &f->parent, DONE)->done->must_restart);
 }
 
 static void a_lost_child_counts_as_done_and_never_as_started(void **state)
@@ -68,14 +68,14 @@ static void a_lost_child_counts_as_done_and_never_as_started(void **state)
     expect_failure(f, "lost n1: its rankenvd or rankenv-step has gone");
     send_started(&f->children[1]);
     send_done(&f->children[1], false);
-    assert_true(EXPECT(f, &f->parent, DONE)->done->spent);
+    assert_true(EXPECT(f, &f->parent, DONE)->done->must_restart);
 }
 
 static void a_held_job_waits_for_go(void **state)
 {
     struct fixture *f = *state;
     describe_bare_root(f);
-    f->spec.holds = true;
+    f->spec.starts_held = true;
     create_job(f);
     driver_start_job(f->job);
     Step__Placed placed = STEP__PLACED__INIT;
@@ -95,7 +95,7 @@ static void a_held_job_that_is_ended_is_done_without_starting(void **state)
 {
     struct fixture *f = *state;
     describe_bare_root(f);
-    f->spec.holds = true;
+    f->spec.starts_held = true;
     create_job(f);
     driver_start_job(f->job);
     end_job(f);
@@ -137,7 +137,7 @@ static void only_the_first_failure_goes_up_but_every_lost_node_does(void **state
 
 static void answer_poll(struct channel *child)
 {
-    send_message(child, STEP_MESSAGE(ROLL_ANSWER, roll_answer, true));
+    send_message(child, STEP_MESSAGE(STATUS_REPLY, status_reply, true));
 }
 
 static void the_root_holds_an_abort_until_all_have_been_polled(void **state)
@@ -146,8 +146,8 @@ static void the_root_holds_an_abort_until_all_have_been_polled(void **state)
     describe_launch(f, 0, 3);
     create_running_job(f);
     send_failure(&f->children[0], STEP__FAULT__FAULT_ABORT, "abort");
-    EXPECT(f, &f->children[0], ROLL_CALL);
-    EXPECT(f, &f->children[1], ROLL_CALL);
+    EXPECT(f, &f->children[0], STATUS_POLL);
+    EXPECT(f, &f->children[1], STATUS_POLL);
     answer_poll(&f->children[0]);
     answer_poll(&f->children[0]);
     expect_nothing(f, &f->parent);
@@ -182,13 +182,13 @@ static void an_inner_step_sends_an_abort_at_once_and_then_a_death(void **state)
         expect_failure(f, "rank 1 on n1 aborted the job with code 7: bad input")->status, 7);
     first_error_report_death(&f->job->ranks[0], 7, "the aborting rank's own exit");
 
-    send_message(&f->parent, STEP_MESSAGE(ROLL_CALL, roll_call, true));
-    EXPECT(f, &f->children[0], ROLL_CALL);
+    send_message(&f->parent, STEP_MESSAGE(STATUS_POLL, status_poll, true));
+    EXPECT(f, &f->children[0], STATUS_POLL);
     expect_nothing(f, &f->parent);
     send_failure(&f->children[0], STEP__FAULT__FAULT_DEATH, "death");
     answer_poll(&f->children[0]);
     expect_failure(f, "death");
-    EXPECT(f, &f->parent, ROLL_ANSWER);
+    EXPECT(f, &f->parent, STATUS_REPLY);
 }
 
 static void count_call(void *count)

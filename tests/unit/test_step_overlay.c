@@ -8,7 +8,7 @@
 
 #include "tests/unit/step_testing.h"
 
-static void wired_goes_up_once_every_child_has_answered(void **state)
+static void overlay_ready_goes_up_once_every_child_has_answered(void **state)
 {
     struct fixture *f = *state;
     describe_launch(f, 0, 3);
@@ -19,11 +19,11 @@ static void wired_goes_up_once_every_child_has_answered(void **state)
         assert_int_equal(part->n_tree_nodes, 1);
         assert_string_equal(part->tree_nodes[0]->host, f->hosts[i + 1]);
     }
-    send_wired(&f->children[1], 4321);
-    send_wired(&f->children[1], 0);
+    send_overlay_ready(&f->children[1], 4321);
+    send_overlay_ready(&f->children[1], 0);
     expect_nothing(f, &f->parent);
-    send_wired(&f->children[0], 0);
-    assert_int_equal(EXPECT(f, &f->parent, WIRED)->wired->port, 4321);
+    send_overlay_ready(&f->children[0], 0);
+    assert_int_equal(EXPECT(f, &f->parent, OVERLAY_READY)->overlay_ready->port, 4321);
 }
 
 static void a_lost_child_is_named_and_dialled_again_next_time(void **state)
@@ -65,7 +65,7 @@ static void the_root_reuses_an_unchanged_overlay_for_the_next_cli(void **state)
 
     connect_parent(f);
     assert_int_equal(send_overlay(f), 0);
-    EXPECT(f, &f->parent, WIRED);
+    EXPECT(f, &f->parent, OVERLAY_READY);
     expect_nothing(f, &f->children[0]);
 }
 
@@ -173,7 +173,7 @@ static void a_heartbeat_names_the_nodes_that_are_late(void **state)
     struct fixture *f = *state;
     describe_launch(f, 0, 3);
     send_overlay(f);
-    send_wired(&f->children[0], 0);
+    send_overlay_ready(&f->children[0], 0);
     tick_heartbeat(f, 1);
     const Step__Heartbeat *heartbeat = EXPECT(f, &f->parent, HEARTBEAT)->heartbeat;
     assert_int_equal(heartbeat->n_awaited, 1);
@@ -183,7 +183,7 @@ static void a_heartbeat_names_the_nodes_that_are_late(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        STEP_TEST(wired_goes_up_once_every_child_has_answered),
+        STEP_TEST(overlay_ready_goes_up_once_every_child_has_answered),
         STEP_TEST(a_lost_child_is_named_and_dialled_again_next_time),
         STEP_TEST(a_daemons_refusal_is_passed_on_as_the_cause),
         STEP_TEST(the_root_reuses_an_unchanged_overlay_for_the_next_cli),

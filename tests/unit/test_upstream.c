@@ -27,7 +27,7 @@ enum {
 
 static struct dial {
     char host[HOST_SIZE];
-    link_dialled *done; /* NULL once the dial has ended */
+    link_dial_callback *done; /* NULL once the dial has ended */
     void *arg;
     struct bufferevent *near; /* upstream's end, which it frees */
     struct bufferevent *far;
@@ -43,7 +43,8 @@ static size_t call_count;
 
 static struct arena arena;
 
-void link_dial(const struct contact *contact, int64_t timeout_ms, link_dialled *done, void *arg)
+void link_dial(const struct contact *contact, int64_t timeout_ms, link_dial_callback *done,
+               void *arg)
 {
     assert_true(dial_count < MAX_DIALS);
     struct dial *dial = &dials[dial_count++];
@@ -149,15 +150,15 @@ static struct outcome *call_directly(const char *contact, int64_t timeout_ms)
 
 static void end_dial(struct dial *dial, const struct link_result *result)
 {
-    link_dialled *done = dial->done;
+    link_dial_callback *done = dial->done;
     dial->done = NULL;
     done(dial->arg, result);
     run_loop();
 }
 
-static void fail_dial(struct dial *dial, enum link_trouble trouble)
+static void fail_dial(struct dial *dial, enum link_failure failure)
 {
-    struct link_result result = {.trouble = trouble};
+    struct link_result result = {.failure = failure};
     error_set(&result.error, "no luck");
     error_set_hint(&result.error, "try later");
     end_dial(dial, &result);

@@ -475,7 +475,7 @@ static void reserved_ports_differ(void **state)
     int locks[COUNT];
     struct error error;
     for (int i = 0; i < COUNT; i++) {
-        int port = port_reserve(&locks[i], &error);
+        int port = local_reserve_port(&locks[i], &error);
         assert_in_range(port, 1024, UINT16_MAX);
         assert_false(given[port]);
         given[port] = true;

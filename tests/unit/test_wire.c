@@ -156,10 +156,10 @@ static void every_member_reaches_the_root_and_none_has_too_many_children(void **
         for (size_t member = 0; member < MEMBERS; member++) {
             size_t at = member;
             for (int depth = 0; depth < 4; depth++)
-                at = route_parent(at, root, MEMBERS, FANOUT);
+                at = wire_tree_parent(at, root, MEMBERS, FANOUT);
             assert_int_equal(at, root);
             if (member != root)
-                assert_true(++children[route_parent(member, root, MEMBERS, FANOUT)] <= FANOUT);
+                assert_true(++children[wire_tree_parent(member, root, MEMBERS, FANOUT)] <= FANOUT);
         }
     }
 }

@@ -1,7 +1,7 @@
 /* The command line of rankenv-adapt, which does what a launcher has no flag for:
  *
  *     rankenv-adapt [--chdir=FOLDER] [--output=PATTERN] [--error=PATTERN] -- PROGRAM...
- *     rankenv-adapt --armoured=+WORD+WORD...
+ *     rankenv-adapt --escaped=+WORD+WORD...
  *
  * The second form runs a command that had to pass through a file with no quoting. Each of its words
  * is encoded by text_escape. */
@@ -13,5 +13,5 @@
 #define ADAPT_CHDIR "--chdir="
 #define ADAPT_OUTPUT "--output="
 #define ADAPT_ERROR "--error="
-#define ADAPT_ESCAPED "--armoured="
+#define ADAPT_ESCAPED "--escaped="
 #define ADAPT_WORD_START '+'

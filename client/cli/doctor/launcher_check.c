@@ -20,10 +20,10 @@
 #include "proto/map/reader.h"
 #include "proto/util/exec.h"
 #include "proto/util/install.h"
-#include "proto/util/port.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
+#include "proto/wire/local.h"
 
 #define TRIAL_VARIABLE "DOCTOR_SAYS"
 #define TRIAL_VALUE "the map came"
@@ -99,7 +99,7 @@ static void add_torchrun_arguments(struct trial *trial, struct argv *argv)
     int lock;
     trial->ranks = 1;
     /* Its usual port may belong to a running job. */
-    int port = port_reserve(&lock, &unused);
+    int port = local_reserve_port(&lock, &unused);
     if (port > 0) {
         argv_add(argv, "--master_port");
         argv_addf(argv, "%d", port);

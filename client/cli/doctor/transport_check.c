@@ -20,7 +20,7 @@
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
-#include "proto/wire/key_path.h"
+#include "proto/wire/local.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 3000,                /* long enough for a lost SYN to be sent again */
@@ -110,7 +110,7 @@ static void check_munge(struct doctor *doctor, Wire__Auth wanted)
 static void find_key_file(char path[PATH_MAX])
 {
     char *home = name_service_home(geteuid());
-    key_path_in(home, path);
+    local_key_path(home, path);
     free(home);
 }
 
@@ -332,7 +332,7 @@ static bool fetch_trial_map(struct doctor *doctor, char **tickets, enum trial_tr
     struct arena arena = {0};
     struct map_handle handle;
     const char *check = transports[transport].check;
-    if (!ticket_like(tickets[transport]))
+    if (!ticket_has_prefix(tickets[transport]))
         return false;
     bool fetched = false;
     if (maps_open(&handle, tickets[transport], doctor->env, &error) == 0)
@@ -352,7 +352,7 @@ static void fetch_from_private_daemon(struct doctor *doctor, char **tickets)
     struct error unused;
     struct ticket ticket;
     const char *either =
-        ticket_like(tickets[TRIAL_MUNGE]) ? tickets[TRIAL_MUNGE] : tickets[TRIAL_KEY];
+        ticket_has_prefix(tickets[TRIAL_MUNGE]) ? tickets[TRIAL_MUNGE] : tickets[TRIAL_KEY];
     if (ticket_parse(either, &ticket, &unused) < 0)
         return;
     struct daemon daemon = daemon_for_ticket(&ticket, doctor->env);
@@ -369,7 +369,7 @@ out:
 void transport_check_fetch(struct doctor *doctor, char **tickets)
 {
     fetch_from_private_daemon(doctor, tickets);
-    if (!ticket_like(tickets[TRIAL_SITE]))
+    if (!ticket_has_prefix(tickets[TRIAL_SITE]))
         return;
     if (checks_has_site_service() && !checks_site_daemon(doctor))
         return;

@@ -61,18 +61,18 @@ int daemons_list_missing(const struct daemons *daemons, const struct hosts *host
 /* Choosing this node's daemon. */
 
 /* Says what ranks would inherit from this process if it ran rankenv up. `limits` is the storage. */
-static void describe_this_process(Wire__Heritage *inherited, uint64_t limits[RLIMITS_COUNT])
+static void describe_this_process(Wire__InheritedState *inherited, uint64_t limits[RLIMITS_COUNT])
 {
-    wire__heritage__init(inherited);
+    wire__inherited_state__init(inherited);
     rlimits_read_inherited(limits);
     inherited->limits = limits;
     inherited->n_limits = RLIMITS_COUNT;
     inherited->unnamed_job = daemon_scope_unnamed_job(head_env());
 }
 
-static bool suits_this_process(const Wire__Heritage *leader)
+static bool suits_this_process(const Wire__InheritedState *leader)
 {
-    Wire__Heritage own;
+    Wire__InheritedState own;
     uint64_t limits[RLIMITS_COUNT];
     describe_this_process(&own, limits);
     if (!leader || leader->unnamed_job != own.unnamed_job)
@@ -95,7 +95,7 @@ static bool scope_is_up(uint64_t scope, bool must_suit)
     const Wire__Membership *membership = reply ? launch_membership_in(reply) : NULL;
     bool is_up = membership && membership->n_members > 0;
     if (is_up && must_suit)
-        is_up = suits_this_process(membership->heritage);
+        is_up = suits_this_process(membership->inherited_state);
     arena_release(&arena);
     return is_up;
 }
@@ -120,7 +120,7 @@ void daemons_list_up(struct buffer *scopes)
     select_up(&running, DAEMON_OWN, false, scopes);
     select_up(&running, DAEMON_SAME_STEP, false, scopes);
     if (scopes->size == 0)
-        select_up(&running, DAEMON_AROUND, false, scopes);
+        select_up(&running, DAEMON_SAME_JOB, false, scopes);
     buffer_release(&running);
 }
 
@@ -135,7 +135,7 @@ static bool search_suitable_scope(uint64_t *scope)
     struct buffer suitable = {0};
     daemon_scope_list(&running);
     select_up(&running, DAEMON_SAME_STEP, true, &suitable);
-    select_up(&running, DAEMON_AROUND, true, &suitable);
+    select_up(&running, DAEMON_SAME_JOB, true, &suitable);
     bool found = suitable.size > 0;
     if (found)
         memcpy(scope, suitable.data, sizeof *scope);
@@ -254,7 +254,7 @@ int daemons_join(struct daemons *daemons, const struct hosts *hosts,
     Wire__Access access;
     if (read_access(&access, error) < 0)
         return -1;
-    Wire__Heritage inherited;
+    Wire__InheritedState inherited;
     uint64_t limits[RLIMITS_COUNT];
     describe_this_process(&inherited, limits);
 
@@ -272,7 +272,7 @@ int daemons_join(struct daemons *daemons, const struct hosts *hosts,
     new_members.n_members = hosts->count;
     new_members.fanout = node_options_fanout(node_options, daemons->fanout);
     new_members.access = &access;
-    new_members.heritage = &inherited;
+    new_members.inherited_state = &inherited;
     new_members.by_srun = node_options_uses_srun(node_options);
     int result = send_join(daemons, &new_members, error);
     free(pointers);

@@ -296,7 +296,7 @@ static void read_apps(struct plan_reader *reader, char **args)
         .usage = "[OPTIONS] RULES [--] PROGRAM... [: [OPTIONS] RULES [--] PROGRAM...]...",
         .about = about,
         .options = options,
-        .respell = translate_option,
+        .translate_option = translate_option,
         .arg = reader,
     };
     args = read_app(reader, &command, args);

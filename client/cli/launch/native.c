@@ -15,7 +15,7 @@
 #include "client/cli/launch/node_options.h"
 #include "client/cli/launch/session_loop.h"
 #include "client/cli/launch/slurm_job.h"
-#include "proto/hosts/ranks.h"
+#include "proto/hosts/rank_list.h"
 #include "proto/step/output_pattern.h"
 #include "proto/util/program.h"
 #include "proto/util/rlimits.h"
@@ -92,12 +92,12 @@ static void describe_resources(Step__Job *job, const struct plan *plan, struct a
         job->gpus_per_node = slurm_job_gpus_per_node();
     }
     job->forwards_devices = forwards_devices();
-    job->describes = plan->dry_run || plan->verbose;
+    job->lists_resources = plan->dry_run || plan->verbose;
     /* Any node may find that it can't bind its ranks, and then none should have run. */
-    job->holds = job->describes || *job->gpu_binding;
+    job->starts_held = job->lists_resources || *job->gpu_binding;
     for (size_t i = 0; i < plan->app_count; i++)
         if (plan->apps[i].binding != PLAN_BIND_NONE)
-            job->holds = true;
+            job->starts_held = true;
 }
 
 /* What the ranks inherit from this process, as if they were its children. */
@@ -247,7 +247,7 @@ static void print_hosts(const struct plan *plan)
     for (size_t i = 0; i < plan->hosts.count; i++) {
         const struct host *host = &plan->hosts.items[i];
         struct buffer folded = {0};
-        ranks_fold(ranks + first, host->slots, &folded);
+        rank_list_fold(ranks + first, host->slots, &folded);
         printf("# %s: rank%s %s\n", host->name, host->slots > 1 ? "s" : "", buffer_text(&folded));
         buffer_release(&folded);
         first += host->slots;

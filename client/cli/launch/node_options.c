@@ -11,7 +11,7 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/local.h"
-#include "proto/wire/route.h"
+#include "proto/wire/message.h"
 
 enum {
     DEFAULT_NODE_TIMEOUT_S = 15, /* until the ranks start */
@@ -80,8 +80,8 @@ static int parse_host_file(void *arg, const char *value, struct error *error)
         goto out;
     if (append_hosts(&node_options->listed, &file, error) < 0)
         goto out;
-    if (file.stranger)
-        named->stranger = check_oom(arena_strdup(&named->names, file.stranger));
+    if (file.other_account)
+        named->other_account = check_oom(arena_strdup(&named->names, file.other_account));
     if (named->count == 0) {
         error_set(error, "%s is empty", value);
         goto out;
@@ -208,7 +208,7 @@ struct hosts node_options_take_named(struct node_options *node_options)
 {
     /* As under mpirun, -H picks from the host file. If it names others, it adds to the file. */
     struct hosts *chosen = &node_options->named;
-    if (!chosen->stranger && selects_from_file(&node_options->picked, &node_options->listed))
+    if (!chosen->other_account && selects_from_file(&node_options->picked, &node_options->listed))
         chosen = &node_options->picked;
     struct hosts taken = *chosen;
     *chosen = (struct hosts){0};
@@ -225,11 +225,11 @@ int node_options_take_hosts(struct node_options *node_options, struct hosts *nam
     local_host(here);
     *hosts = *named;
     *named = (struct hosts){0};
-    if (hosts->stranger)
+    if (hosts->other_account)
         return error_set(error,
                          "the host file has %s, but a map serves only the account that publishes "
                          "it; run rankenv as that user, or take the name out",
-                         hosts->stranger);
+                         hosts->other_account);
     int is_allocation = 0;
     if (hosts->count == 0)
         is_allocation = hosts_allocation(hosts, NULL, error);
@@ -271,7 +271,7 @@ uint32_t node_options_fanout(const struct node_options *node_options, uint32_t u
 {
     if (node_options->fanout)
         return node_options->fanout;
-    return up_fanout ? up_fanout : ROUTE_DEFAULT_FANOUT;
+    return up_fanout ? up_fanout : WIRE_DEFAULT_FANOUT;
 }
 
 static uint32_t share_of_node_timeout_ms(const struct node_options *node_options, uint32_t percent)

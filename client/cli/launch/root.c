@@ -197,8 +197,8 @@ static enum setup_result handle_setup_message(struct root *root, const Step__Mes
                                               struct error *error)
 {
     switch (message->body_case) {
-    case STEP__MESSAGE__BODY_WIRED:
-        root->port = message->wired->port;
+    case STEP__MESSAGE__BODY_OVERLAY_READY:
+        root->port = message->overlay_ready->port;
         return SETUP_DONE;
     case STEP__MESSAGE__BODY_OFFER:
         broadcast_offer(root, message->offer);
@@ -221,11 +221,11 @@ static enum setup_result handle_setup_message(struct root *root, const Step__Mes
 }
 
 /* Blocks until a message has come, and meanwhile writes what is queued. Returns 0 or -1. */
-static int receive_message(struct channel *channel, struct arena *arena, struct arrival *arrival,
-                           struct error *error)
+static int receive_message(struct channel *channel, struct arena *arena,
+                           struct channel_message *received, struct error *error)
 {
     for (;;) {
-        int found = channel_next(channel, arena, arrival, error);
+        int found = channel_next(channel, arena, received, error);
         if (found != 0)
             return found < 0 ? -1 : 0;
         struct pollfd ready = {.fd = channel->fd, .events = POLLIN};
@@ -245,11 +245,11 @@ static enum setup_result await_answer(struct root *root, struct error *error)
     enum setup_result result = SETUP_PENDING;
     while (result == SETUP_PENDING) {
         struct arena arena = {0};
-        struct arrival arrival;
-        if (receive_message(&root->channel, &arena, &arrival, error) < 0)
+        struct channel_message received;
+        if (receive_message(&root->channel, &arena, &received, error) < 0)
             result = SETUP_FAILED;
         else
-            result = handle_setup_message(root, arrival.message, error);
+            result = handle_setup_message(root, received.message, error);
         arena_release(&arena);
     }
     console_hide_progress();

@@ -84,12 +84,12 @@ static void mark_over(struct session *session)
 void session_start(struct session *session)
 {
     const struct plan *plan = session->plan;
-    session->ranks_held = session->job->holds;
+    session->ranks_held = session->job->starts_held;
     session->input_open = session->job->has_input;
     if (plan->time_limit_s)
         session->time_limit_at = session->ops->now_ms() + (int64_t)plan->time_limit_s * 1000;
     send_message(session, STEP_MESSAGE(JOB, job, session->job));
-    if (session->job->describes)
+    if (session->job->lists_resources)
         session->rank_resources = xcalloc(plan->size, sizeof(char *));
 }
 

@@ -142,10 +142,10 @@ static void on_signal_ready(uv_poll_t *handle, int status, int events)
     read_signal(handle->loop->data);
 }
 
-static void dispatch_message(struct session_loop *loop, const struct arrival *arrival)
+static void dispatch_message(struct session_loop *loop, const struct channel_message *received)
 {
     const struct session_loop_options *options = loop->options;
-    const Step__Message *message = arrival->message;
+    const Step__Message *message = received->message;
     int64_t ending_since = loop->session.ending_since;
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_STARTED:
@@ -163,10 +163,10 @@ static void dispatch_message(struct session_loop *loop, const struct arrival *ar
         /* A scheduler may signal us and the ranks at once. The signal then explains the failure,
          * so the session must hear of it first, in whichever order libuv reports the two. */
         read_signal(loop);
-        session_on_message(&loop->session, message, arrival->frame_size);
+        session_on_message(&loop->session, message, received->frame_size);
         break;
     default:
-        session_on_message(&loop->session, message, arrival->frame_size);
+        session_on_message(&loop->session, message, received->frame_size);
         break;
     }
 }
@@ -179,10 +179,10 @@ static int read_root(struct session_loop *loop, struct error *error)
         return root_explain_loss(error);
     while (!loop->session.is_over) {
         struct arena arena = {0};
-        struct arrival arrival;
-        int found = channel_next(channel, &arena, &arrival, error);
+        struct channel_message received;
+        int found = channel_next(channel, &arena, &received, error);
         if (found > 0)
-            dispatch_message(loop, &arrival);
+            dispatch_message(loop, &received);
         arena_release(&arena);
         if (found <= 0)
             return found;

@@ -9,8 +9,8 @@
 #include "proto/hosts/hosts.h"
 #include "proto/map/facts.h"
 #include "proto/step/slurm_changes.h"
-#include "proto/util/capture.h"
 #include "proto/util/program.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
 enum {
@@ -199,8 +199,9 @@ static int64_t query_gpu_counts(const Wire__Bootstrap *bootstrap, uint32_t *gpu_
     char heading[64];
     int64_t fewest = -1;
     snprintf(heading, sizeof heading, "JobId=%s ", slurm_job_id());
-    capture_output((char *[]){"scontrol", "--details", "show", "job", (char *)slurm_job_id(), NULL},
-                   SCONTROL_TIMEOUT_MS, &text);
+    subprocess_tool_output(
+        (char *[]){"scontrol", "--details", "show", "job", (char *)slurm_job_id(), NULL},
+        SCONTROL_TIMEOUT_MS, &text);
     /* The last element of a job array has the id of the whole array, so scontrol shows them all. */
     bool is_ours = false;
     char *rest = text.data;

@@ -10,7 +10,7 @@
 #include "client/launchers/hooks.h"
 #include "client/launchers/start.h"
 #include "client/rpc/maps.h"
-#include "proto/map/rule.h"
+#include "proto/map/map.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"

@@ -9,7 +9,7 @@
 #include <sys/utsname.h>
 
 #include "client/launchers/hooks.h"
-#include "proto/map/rule.h"
+#include "proto/map/map.h"
 #include "proto/util/io.h"
 #include "proto/util/text.h"
 

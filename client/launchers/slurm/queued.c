@@ -14,8 +14,8 @@
 #include "client/launchers/hooks.h"
 #include "client/rpc/maps.h"
 #include "proto/map/map.pb-c.h"
-#include "proto/util/capture.h"
 #include "proto/util/io.h"
+#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
 #define JOB_SUFFIX ".job"
@@ -43,7 +43,7 @@ static bool find_state_folder(const struct env *env, char path[PATH_MAX])
         if (home && *home == '/')
             buffer_add_text(&found, home);
         else
-            capture_account(NULL, ACCOUNT_HOME, &found);
+            subprocess_account_field(NULL, ACCOUNT_HOME, &found);
         buffer_add_text(&found, found.size ? "/.local/state" : "");
     }
     bool fits =
@@ -156,7 +156,8 @@ static void find_cluster(char name[WORD_SIZE])
     text_copy(name, WORD_SIZE, own ? own : "");
     if (*name)
         return;
-    capture_output((char *[]){"scontrol", "show", "config", NULL}, SLURM_TIMEOUT_MS, &settings);
+    subprocess_tool_output((char *[]){"scontrol", "show", "config", NULL}, SLURM_TIMEOUT_MS,
+                           &settings);
     const char *line = strstr(buffer_text(&settings), "\nClusterName ");
     if (line)
         sscanf(line, " ClusterName = %127s", name);
@@ -288,7 +289,7 @@ static bool list_jobs(struct buffer *jobs)
         "SQUEUE_USERS SLURM_CLUSTERS; "
         "squeue --all --noheader --states=all --user=\"$(id -u)\" --format=%F && echo end";
     buffer_add_char(jobs, '\n');
-    capture_output((char *[]){"sh", "-c", code, NULL}, SLURM_TIMEOUT_MS, jobs);
+    subprocess_tool_output((char *[]){"sh", "-c", code, NULL}, SLURM_TIMEOUT_MS, jobs);
     return !jobs->failed && strstr(jobs->data, "\nend\n");
 }
 
@@ -360,7 +361,7 @@ out:
     buffer_release(&listed);
 }
 
-void queued_sweep(const struct env *env, bool now)
+void queued_reap(const struct env *env, bool now)
 {
     char state[PATH_MAX];
     char folder[PATH_MAX + sizeof "/queued"];

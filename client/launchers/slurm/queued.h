@@ -29,4 +29,4 @@ void queued_record_job(const char *path, const char *cluster, const char *job);
 int queued_resume(struct env *env, pid_t script, struct error *error);
 
 /* Deletes the files of jobs that are gone. Unless `now`, it asks Slurm once a minute at most. */
-void queued_sweep(const struct env *env, bool now);
+void queued_reap(const struct env *env, bool now);

@@ -13,7 +13,7 @@
 #include "client/launchers/slurm/queued.h"
 #include "client/rpc/maps.h"
 #include "proto/map/eval.h"
-#include "proto/map/fact_names.h"
+#include "proto/map/facts.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
@@ -265,7 +265,7 @@ static int remove_rank_state(const struct map_stack *stack, struct env *env, str
     struct env_variable variable;
     hooks_disarm(env);
     for (size_t cursor = 0; env_next(env, &cursor, &variable);)
-        if (fact_named(variable.name) != FACT_NONE)
+        if (fact_from_name(variable.name) != FACT_NONE)
             env_unset(env, variable.name);
     env_unset(env, TAKEN_VARIABLE);
     env_unset(env, LAUNCH_VARIABLE);
@@ -380,7 +380,7 @@ static int supervise_sbatch(const char *path, const struct env *env, struct erro
     TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
     if (!is_recorded && WIFEXITED(status) && WEXITSTATUS(status) != 0)
         unlink(path);
-    queued_sweep(env, false);
+    queued_reap(env, false);
     _exit(subprocess_shell_status(status));
 }
 

@@ -151,7 +151,8 @@ static struct dvm_blob *create_blob(struct dvm_kvs *kvs, const struct buffer *fr
     return blob;
 }
 
-int dvm_blob_publish(struct dvm_kvs *kvs, const struct buffer *frame, Wire__Parcel *reference)
+int dvm_blob_publish(struct dvm_kvs *kvs, const struct buffer *frame,
+                     Wire__BlobReference *reference)
 {
     struct dvm_blob *blob = find_blob(kvs, frame);
     if (blob)

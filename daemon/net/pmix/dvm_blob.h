@@ -11,7 +11,8 @@
 
 /* Publishes the frame unless the store holds the same already. Returns 0 or -1. `reference` then
  * points into memory that is valid until the next call. */
-int dvm_blob_publish(struct dvm_kvs *kvs, const struct buffer *frame, Wire__Parcel *reference);
+int dvm_blob_publish(struct dvm_kvs *kvs, const struct buffer *frame,
+                     Wire__BlobReference *reference);
 /* Frees our records of the blobs in a store that has closed, or is about to. */
 void dvm_blob_forget_all(const struct dvm_kvs *kvs);
 

@@ -110,8 +110,8 @@ static int pack_message(struct dvm_session *session, Wire__Message *message, str
     if (wire__message__get_packed_size(message) <= MAX_INLINE_BYTES)
         return frame_pack(&message->base, frame, &ignored);
 
-    Wire__Parcel reference = WIRE__PARCEL__INIT;
-    Wire__Message *stand_in = MESSAGE(PARCEL, parcel, &reference);
+    Wire__BlobReference reference = WIRE__BLOB_REFERENCE__INIT;
+    Wire__Message *stand_in = MESSAGE(BLOB_REFERENCE, blob_reference, &reference);
     stand_in->id = message->id;
     message->id = 0;
     if (frame_pack(&message->base, frame, &ignored) < 0)
@@ -246,7 +246,7 @@ static void on_blob(void *session, const uint8_t *encrypted, size_t size)
 
 static int fetch_blob(struct dvm_session *session, const Wire__Message *stand_in)
 {
-    const Wire__Parcel *reference = stand_in->parcel;
+    const Wire__BlobReference *reference = stand_in->blob_reference;
     if (reference->key.len != KEY_SIZE)
         return -1;
     if (!text_copy(session->lookup.key, DVM_KVS_KEY_SIZE, reference->name))
@@ -271,7 +271,7 @@ static int receive_frame(struct dvm_session *session)
     struct arena arena = {0};
     const Wire__Message *message = unpack_frame(frame, (size_t)size, &arena);
     int result = -1;
-    if (message && MESSAGE_IS(message, PARCEL)) {
+    if (message && MESSAGE_IS(message, BLOB_REFERENCE)) {
         result = fetch_blob(session, message);
     } else if (message) {
         check_oom_status(bufferevent_write(session->stream, frame, (size_t)size));

@@ -1,5 +1,5 @@
-/* The status poll is `roll_call` down and `roll_answer` up. A step answers once its children have,
- * and none of its own ranks is in the middle of dying. */
+/* The status poll is `status_poll` down and `status_reply` up. A step answers once its children
+ * have, and none of its own ranks is in the middle of dying. */
 #include "daemon/step/job/first_error.h"
 
 #include <errno.h>
@@ -57,7 +57,7 @@ void first_error_end_poll(struct first_error *first)
     if (!was_running)
         return;
     if (!overlay_is_root(overlay)) {
-        overlay_send_up(overlay, STEP_MESSAGE(ROLL_ANSWER, roll_answer, true));
+        overlay_send_up(overlay, STEP_MESSAGE(STATUS_REPLY, status_reply, true));
         return;
     }
     if (first->is_final)
@@ -111,7 +111,7 @@ void first_error_start_poll(struct first_error *first)
     if (first->poll_state != POLL_NOT_STARTED)
         return;
     first->poll_state = POLL_RUNNING;
-    overlay_send_down(first->job->overlay, STEP_MESSAGE(ROLL_CALL, roll_call, true));
+    overlay_send_down(first->job->overlay, STEP_MESSAGE(STATUS_POLL, status_poll, true));
     loop_timer_start(first->check_timer, 0);
 }
 

@@ -40,15 +40,15 @@ static void set_cross_ranks(struct job *job)
     }
 }
 
-struct job *job_create(struct overlay *overlay, const struct arrival *arrival,
+struct job *job_create(struct overlay *overlay, const struct channel_message *received,
                        const char *step_folder, struct error *error)
 {
-    if (validate_job(arrival->message->job, overlay->range, error) < 0)
+    if (validate_job(received->message->job, overlay->range, error) < 0)
         return NULL;
     struct job *job = xcalloc(1, sizeof *job);
     const Step__Message *copy = check_oom(
-        frame_unpack(&step__message__descriptor, (const char *)arrival->frame + FRAME_HEADER_SIZE,
-                     arrival->frame_size - FRAME_HEADER_SIZE, &job->arena, error));
+        frame_unpack(&step__message__descriptor, (const char *)received->frame + FRAME_HEADER_SIZE,
+                     received->frame_size - FRAME_HEADER_SIZE, &job->arena, error));
     const Step__Job *spec = copy->job;
     job->spec = spec;
     job->overlay = overlay;

@@ -70,7 +70,7 @@ struct job {
 
 /* Checks the Job message in `arrival`, and keeps a copy of it. Returns NULL if it is invalid. The
  * modules and `advance` are left NULL. */
-struct job *job_create(struct overlay *overlay, const struct arrival *arrival,
+struct job *job_create(struct overlay *overlay, const struct channel_message *received,
                        const char *step_folder, struct error *error);
 void job_destroy(struct job *job);
 

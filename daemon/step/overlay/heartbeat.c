@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "proto/util/capture.h"
 #include "proto/util/io.h"
+#include "proto/util/subprocess.h"
 
 enum {
     SQUEUE_TIMEOUT_MS = 5000
@@ -59,7 +59,7 @@ static bool slurm_job_is_suspended(const char *job_id)
 {
     char *argv[] = {"squeue", "--noheader", "--format=%T", "--jobs", (char *)job_id, NULL};
     struct buffer state = {0};
-    capture_output(argv, SQUEUE_TIMEOUT_MS, &state);
+    subprocess_tool_output(argv, SQUEUE_TIMEOUT_MS, &state);
     bool is_suspended =
         strstr(buffer_text(&state), "SUSPENDED") || strstr(buffer_text(&state), "STOPPED");
     buffer_release(&state);

@@ -11,8 +11,8 @@
 #include "proto/step/control_socket.h"
 #include "proto/step/validate.h"
 #include "proto/util/io.h"
-#include "proto/util/port.h"
 #include "proto/util/program.h"
+#include "proto/wire/local.h"
 
 enum {
     /* Bytes of output that may be waiting here: from all children together, and from any one. */
@@ -51,10 +51,10 @@ void overlay_send_down(struct overlay *overlay, const Step__Message *message)
     send_to_children(overlay, check_oom(packet_pack(message)));
 }
 
-void overlay_pass_down(struct overlay *overlay, const struct arrival *arrival)
+void overlay_pass_down(struct overlay *overlay, const struct channel_message *received)
 {
     if (overlay->child_count)
-        send_to_children(overlay, check_oom(packet_copy(arrival->frame, arrival->frame_size)));
+        send_to_children(overlay, check_oom(packet_copy(received->frame, received->frame_size)));
 }
 
 Step__Failure overlay_make_failure(const struct overlay *overlay, Step__Fault fault, int status,
@@ -105,9 +105,9 @@ void overlay_lose_parent(struct overlay *overlay)
     peer_close(overlay->parent);
     overlay->parent = NULL;
     /* The root's parent is the CLI, which comes and goes, so the root keeps a finished tree. */
-    if (!overlay_is_root(overlay) || overlay->unwired)
+    if (!overlay_is_root(overlay) || overlay->unready)
         drop_children(overlay);
-    overlay->unwired = 0;
+    overlay->unready = 0;
     overlay->handler.on_parent_lost(overlay->handler.arg);
 }
 
@@ -140,15 +140,15 @@ void overlay_lose_child(struct overlay_child *child, const char *cause)
     overlay->handler.on_child_lost(overlay->handler.arg, (uint32_t)(child - overlay->children));
 }
 
-static void on_child_message(void *arg, const struct arrival *arrival)
+static void on_child_message(void *arg, const struct channel_message *received)
 {
     struct overlay_child *child = arg;
     struct overlay *overlay = child->overlay;
-    if (arrival->message->body_case == STEP__MESSAGE__BODY_REFUSED) {
-        overlay_lose_child(child, arrival->message->refused);
+    if (received->message->body_case == STEP__MESSAGE__BODY_REFUSED) {
+        overlay_lose_child(child, received->message->refused);
         return;
     }
-    overlay->handler.on_message(overlay->handler.arg, (int)(child - overlay->children), arrival);
+    overlay->handler.on_message(overlay->handler.arg, (int)(child - overlay->children), received);
 }
 
 static void on_child_broken(void *child, const char *cause)
@@ -173,10 +173,10 @@ static void connect_child(struct overlay_child *child, const Step__TreeNode *nod
     child->peer = peer_open(ends[0], &handler, child);
 }
 
-static void on_parent_message(void *arg, const struct arrival *arrival)
+static void on_parent_message(void *arg, const struct channel_message *received)
 {
     struct overlay *overlay = arg;
-    overlay->handler.on_message(overlay->handler.arg, ROUTE_UP, arrival);
+    overlay->handler.on_message(overlay->handler.arg, ROUTE_UP, received);
 }
 
 static void on_parent_broken(void *overlay, const char *cause)
@@ -222,11 +222,11 @@ static void start_watching_children(struct overlay *overlay)
         peer_reset_idle(overlay->children[i].peer);
 }
 
-void overlay_engage_children(struct overlay *overlay, const struct arrival *arrival)
+void overlay_engage_children(struct overlay *overlay, const struct channel_message *received)
 {
     enter_launch(overlay);
     start_watching_children(overlay);
-    overlay_pass_down(overlay, arrival);
+    overlay_pass_down(overlay, received);
 }
 
 static void release_port(struct overlay *overlay)
@@ -255,26 +255,26 @@ void overlay_finish(struct overlay *overlay)
     loop_timer_stop(overlay->tick_timer);
 }
 
-static void answer_if_wired(struct overlay *overlay)
+static void answer_if_ready(struct overlay *overlay)
 {
-    if (overlay->unwired)
+    if (overlay->unready)
         return;
-    Step__Wired wired = STEP__WIRED__INIT;
-    wired.port = overlay->port;
-    overlay_send_up(overlay, STEP_MESSAGE(WIRED, wired, &wired));
+    Step__OverlayReady overlay_ready = STEP__OVERLAY_READY__INIT;
+    overlay_ready.port = overlay->port;
+    overlay_send_up(overlay, STEP_MESSAGE(OVERLAY_READY, overlay_ready, &overlay_ready));
 }
 
-void overlay_handle_wired(struct overlay_child *child, const Step__Wired *wired)
+void overlay_handle_ready(struct overlay_child *child, const Step__OverlayReady *overlay_ready)
 {
     struct overlay *overlay = child->overlay;
-    if (!child->is_awaited || !overlay->unwired)
+    if (!child->is_awaited || !overlay->unready)
         return;
     child->is_awaited = false;
     buffer_release(&child->late_nodes);
-    if (wired->port)
-        overlay->port = wired->port;
-    overlay->unwired--;
-    answer_if_wired(overlay);
+    if (overlay_ready->port)
+        overlay->port = overlay_ready->port;
+    overlay->unready--;
+    answer_if_ready(overlay);
 }
 
 static bool child_leads_to(const struct overlay_child *child, const Step__TreeNode *node)
@@ -315,28 +315,29 @@ static void build_children(struct overlay *overlay, const Step__Overlay *shape)
     overlay->child_window = MAX_CHILD_WINDOW;
     if (count > MAX_CHILDREN_WINDOW / MAX_CHILD_WINDOW)
         overlay->child_window = MAX_CHILDREN_WINDOW / count;
-    overlay->unwired = count;
+    overlay->unready = count;
     start_watching_children(overlay);
     for (uint32_t i = 0; i < count; i++)
         build_child(overlay, i, shape);
 }
 
-static bool can_reuse_children(const struct overlay *overlay, const struct arrival *arrival)
+static bool can_reuse_children(const struct overlay *overlay,
+                               const struct channel_message *received)
 {
     /* A port is reserved afresh for each launch, so a step below that is to do so must be asked. */
-    const Step__Overlay *shape = arrival->message->overlay;
+    const Step__Overlay *shape = received->message->overlay;
     uint32_t port_offset = shape->port_tree_node - shape->first;
     if (shape->wants_port && port_offset > 0 && port_offset < shape->n_tree_nodes)
         return false;
     const struct packet *last = overlay->built_for;
-    return last && last->size == arrival->frame_size &&
-           memcmp(last->data, arrival->frame, last->size) == 0;
+    return last && last->size == received->frame_size &&
+           memcmp(last->data, received->frame, last->size) == 0;
 }
 
-static int build_subtree(struct overlay *overlay, const struct arrival *arrival,
+static int build_subtree(struct overlay *overlay, const struct channel_message *received,
                          struct error *error)
 {
-    const Step__Overlay *shape = arrival->message->overlay;
+    const Step__Overlay *shape = received->message->overlay;
     if (overlay->in_launch)
         return error_set(error, "a step was asked for a second launch during its first");
     if (validate_overlay(shape, error) < 0)
@@ -347,24 +348,24 @@ static int build_subtree(struct overlay *overlay, const struct arrival *arrival,
     overlay_set_timeout(overlay, shape->idle_timeout_ms);
     enter_launch(overlay);
     if (shape->wants_port && shape->port_tree_node == shape->first) {
-        int port = port_reserve(&overlay->port_lock, error);
+        int port = local_reserve_port(&overlay->port_lock, error);
         if (port < 0)
             return error_prefix(error, "%s: ", shape->tree_nodes[0]->host);
         overlay->port = (uint32_t)port;
     }
-    if (!can_reuse_children(overlay, arrival)) {
+    if (!can_reuse_children(overlay, received)) {
         build_children(overlay, shape);
         forget_shape(overlay);
-        overlay->built_for = check_oom(packet_copy(arrival->frame, arrival->frame_size));
+        overlay->built_for = check_oom(packet_copy(received->frame, received->frame_size));
     }
-    answer_if_wired(overlay);
+    answer_if_ready(overlay);
     return 0;
 }
 
-void overlay_build(struct overlay *overlay, const struct arrival *arrival)
+void overlay_build(struct overlay *overlay, const struct channel_message *received)
 {
     struct error error;
-    if (build_subtree(overlay, arrival, &error) < 0)
+    if (build_subtree(overlay, received, &error) < 0)
         overlay_send_failure(overlay, error.text);
 }
 

@@ -2,9 +2,9 @@
  * made, and what follows when one is lost. The root step's parent is the CLI.
  *
  * An Overlay message from the parent describes this step's subtree. The step connects to each
- * child, sends it its part, and answers Wired once they all have. The connections outlast a launch:
- * those that already lead to the right daemons are kept, and an Overlay that is the same as the
- * last is answered without asking anybody. */
+ * child, sends it its part, and answers OverlayReady once they all have. The connections outlast a
+ * launch: those that already lead to the right daemons are kept, and an Overlay that is the same as
+ * the last is answered without asking anybody. */
 #pragma once
 
 #include "daemon/step/overlay/peer.h"
@@ -12,7 +12,7 @@
 
 struct overlay_handler {
     /* `from` is a child's index or ROUTE_UP. */
-    void (*on_message)(void *arg, int from, const struct arrival *arrival);
+    void (*on_message)(void *arg, int from, const struct channel_message *received);
     /* Only during a launch. The failure has already been sent up. */
     void (*on_child_lost)(void *arg, uint32_t child);
     void (*on_parent_lost)(void *arg);
@@ -27,7 +27,7 @@ struct overlay_child {
     struct peer *peer; /* NULL once it is lost */
     char *host;
     char *contact;            /* of its daemon */
-    bool is_awaited;          /* we are waiting for its Wired, or for it to end */
+    bool is_awaited;          /* we are waiting for its OverlayReady, or for it to end */
     bool is_overdue;          /* the CLI has been told of its silence */
     struct buffer late_nodes; /* of uint32_t: the tree nodes that it says it is waiting for */
 };
@@ -45,7 +45,7 @@ struct overlay {
     bool awaits_own_ranks; /* they were told to end, and have not yet */
 
     struct packet *built_for; /* the Overlay that the connections match, or NULL */
-    uint32_t unwired;         /* children that have yet to answer it */
+    uint32_t unready;         /* children that have yet to answer it */
     uint32_t port;            /* reserved for the launch somewhere in this subtree, or 0 */
     int port_lock;            /* holds the port, if this step reserved it; otherwise -1 */
 
@@ -68,12 +68,12 @@ void overlay_attach_parent(struct overlay *overlay, int stream);
 bool overlay_is_root(const struct overlay *overlay);
 
 /* Acts on an Overlay from the parent. If that fails, a Failure is sent up. */
-void overlay_build(struct overlay *overlay, const struct arrival *arrival);
-void overlay_handle_wired(struct overlay_child *child, const Step__Wired *wired);
+void overlay_build(struct overlay *overlay, const struct channel_message *received);
+void overlay_handle_ready(struct overlay_child *child, const Step__OverlayReady *overlay_ready);
 /* Sets how long a peer may stay silent, and with that how often the overlay ticks. */
 void overlay_set_timeout(struct overlay *overlay, uint32_t idle_timeout_ms);
 /* Passes a message down that makes the children part of the launch, if they weren't already. */
-void overlay_engage_children(struct overlay *overlay, const struct arrival *arrival);
+void overlay_engage_children(struct overlay *overlay, const struct channel_message *received);
 /* Tells the children that the launch is over, and stops the ticks. */
 void overlay_finish(struct overlay *overlay);
 
@@ -85,7 +85,7 @@ void overlay_lose_parent(struct overlay *overlay);
 /* What is sent to a lost peer is dropped. */
 void overlay_send_up(struct overlay *overlay, const Step__Message *message);
 void overlay_send_down(struct overlay *overlay, const Step__Message *message);
-void overlay_pass_down(struct overlay *overlay, const struct arrival *arrival);
+void overlay_pass_down(struct overlay *overlay, const struct channel_message *received);
 /* `to` is a child's index or ROUTE_UP. */
 void overlay_send(struct overlay *overlay, int to, const Step__Message *message);
 

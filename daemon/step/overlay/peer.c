@@ -33,11 +33,11 @@ static void read_messages(struct peer *peer)
     int found = 1;
     while (found > 0 && !peer->closed) {
         struct arena arena = {0};
-        struct arrival arrival;
+        struct channel_message received;
         struct error error;
-        found = channel_next(&peer->channel, &arena, &arrival, &error);
+        found = channel_next(&peer->channel, &arena, &received, &error);
         if (found > 0)
-            peer->handler->on_message(peer->arg, &arrival);
+            peer->handler->on_message(peer->arg, &received);
         else if (found < 0)
             peer->handler->on_broken(peer->arg, error.text);
         arena_release(&arena);

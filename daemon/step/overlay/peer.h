@@ -11,7 +11,7 @@ struct peer;
 /* Either callback may close the peer. Neither is called from inside peer_send. */
 struct peer_handler {
     /* The message lives only for the call. */
-    void (*on_message)(void *arg, const struct arrival *arrival);
+    void (*on_message)(void *arg, const struct channel_message *received);
     /* `cause` is NULL if the other end simply closed. */
     void (*on_broken)(void *arg, const char *cause);
 };

@@ -88,10 +88,10 @@ static void handle_offer(struct root_address *search, const Step__Offer *offer)
         probe_start(&search->probe, offer->addresses, (uint16_t)offer->port);
 }
 
-void root_address_handle(struct root_address *search, const struct arrival *arrival)
+void root_address_handle(struct root_address *search, const struct channel_message *received)
 {
-    const Step__Message *message = arrival->message;
-    overlay_engage_children(search->overlay, arrival);
+    const Step__Message *message = received->message;
+    overlay_engage_children(search->overlay, received);
     if (message->body_case == STEP__MESSAGE__BODY_OFFER) {
         handle_offer(search, message->offer);
         return;

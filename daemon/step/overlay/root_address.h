@@ -13,6 +13,6 @@ struct root_address;
 /* It serves every launch of the step, and is never freed. */
 struct root_address *root_address_create(struct overlay *overlay);
 /* Acts on a `listen` or an `offer` from the parent. */
-void root_address_handle(struct root_address *search, const struct arrival *arrival);
+void root_address_handle(struct root_address *search, const struct channel_message *received);
 /* Closes its sockets, when the job begins or the launch is given up. */
 void root_address_stop(struct root_address *search);

@@ -13,7 +13,7 @@
 #include "daemon/step/job/first_error.h"
 #include "daemon/step/kvs/collectives.h"
 #include "daemon/step/stdio/output_relay.h"
-#include "proto/hosts/ranks.h"
+#include "proto/hosts/rank_list.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 
@@ -297,7 +297,7 @@ static struct upcall *create_fence(const pmix_proc_t *procs, size_t count, const
     upcall->fence.n_ranks = count;
     for (size_t i = 0; i < count; i++)
         upcall->fence.ranks[i] = procs[i].rank;
-    qsort(upcall->fence.ranks, count, sizeof(uint32_t), ranks_compare);
+    qsort(upcall->fence.ranks, count, sizeof(uint32_t), rank_list_compare);
     return upcall;
 }
 

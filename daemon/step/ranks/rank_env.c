@@ -11,7 +11,7 @@
 #include "daemon/step/ranks/gpus.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/node_names.h"
-#include "proto/map/apply.h"
+#include "proto/map/eval.h"
 #include "proto/map/undo.h"
 #include "proto/step/slurm_changes.h"
 #include "proto/util/bitset.h"
@@ -376,8 +376,8 @@ static struct env *apply_maps(struct rank_env *builder, const struct rank *rank,
     for (size_t i = 0; i < spec->n_maps; i++) {
         struct map_result *result = &builder->results[i];
         const char *id = *spec->maps[i]->id ? spec->maps[i]->id : UNDO_SITE_ID;
-        struct application application = {builder->maps, spec->n_maps, i, id,
-                                          &result->matched_scopes};
+        struct map_application application = {builder->maps, spec->n_maps, i, id,
+                                              &result->matched_scopes};
         result->env = map_apply(&application, &facts, env, error);
         if (!result->env)
             return NULL;

@@ -180,7 +180,7 @@ static int add_shim(struct rank_exec *exec, struct env *env, struct error *error
     struct preload_target target;
     preload_inspect(&target, exec->path, shim_path);
     if (is_launcher(shim, &target)) {
-        target = (struct preload_target){.path = "", .way = PRELOAD_AUDIT};
+        target = (struct preload_target){.path = "", .method = PRELOAD_AUDIT};
         if (exec_through_helper(exec, error) < 0)
             return -1;
     }
@@ -302,7 +302,7 @@ static void send_placed(struct job *job)
         step__resources__init(resources);
         resources->rank = rank->number;
         placed.ranks[placed.n_ranks++] = resources;
-        if (!job->spec->describes)
+        if (!job->spec->lists_resources)
             continue;
         struct error error;
         if (describe_resources(rank, resources, &error) < 0) {
@@ -331,6 +331,6 @@ void rank_start_prepare(struct job *job)
         first_error_report(job, EXIT_OWN_FAILURE, "%s: %s", job->host, error.text);
         return;
     }
-    if (job->spec->holds)
+    if (job->spec->starts_held)
         send_placed(job);
 }

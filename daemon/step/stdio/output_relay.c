@@ -135,9 +135,10 @@ void output_relay_send(struct output_relay *relay, Step__Output *output)
 }
 
 void output_relay_handle_output(struct output_relay *relay, uint32_t child,
-                                const struct arrival *arrival)
+                                const struct channel_message *received)
 {
-    enqueue_packet(relay, check_oom(packet_copy(arrival->frame, arrival->frame_size)), (int)child);
+    enqueue_packet(relay, check_oom(packet_copy(received->frame, received->frame_size)),
+                   (int)child);
 }
 
 static void pause_pipe(struct output_pipe *source)

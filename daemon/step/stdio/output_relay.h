@@ -17,7 +17,7 @@ void output_relay_add_pipe(struct output_relay *relay, int fd, uint32_t rank, bo
 /* Sends a copy of output of this node that came by no pipe. */
 void output_relay_send(struct output_relay *relay, Step__Output *output);
 void output_relay_handle_output(struct output_relay *relay, uint32_t child,
-                                const struct arrival *arrival);
+                                const struct channel_message *received);
 void output_relay_handle_credit(struct output_relay *relay, uint32_t bytes);
 
 /* Whether some process still has a pipe open. */

@@ -9,7 +9,7 @@
 #include "daemon/maps/ledger.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
-#include "proto/wire/route.h"
+#include "proto/wire/message.h"
 #include "tests/bench/simulation/events.h"
 
 enum {
@@ -92,7 +92,7 @@ static void answer_all(struct world *world, size_t node, struct buffer *children
 
 static size_t parent_of(const struct world *world, size_t node)
 {
-    return route_parent(node, 0, NODES, world->fanout);
+    return wire_tree_parent(node, 0, NODES, world->fanout);
 }
 
 static Wire__Report report_of(const struct world *world, const struct receipts *batch)
@@ -232,7 +232,7 @@ static bool simulate(size_t fanout)
     for (struct future future; events_next(&future);)
         happen(&world, &future);
 
-    bool complete = launch_is_complete(world.launch);
+    bool complete = ledger_launch_is_complete(world.launch);
     char name[16];
     snprintf(name, sizeof name, fanout < NODES ? "%zu" : "no tree", fanout);
     printf("| %s | %.2f | %zu | %zu | %.1f | %.2f | %.1f |\n", name, world.last_answer,

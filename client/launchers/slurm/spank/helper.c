@@ -15,7 +15,7 @@
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/slurm/task.h"
 #include "client/rpc/maps.h"
-#include "client/rules/user_presets.h"
+#include "proto/map/presets.h"
 #include "proto/map/reader.h"
 #include "proto/util/io.h"
 #include "proto/util/process.h"
@@ -77,7 +77,7 @@ static int read_map(struct map *map, const char *file, const struct env *env, ma
     hooks_disarm(plain);
     struct map_reader *reader = check_oom(map_reader_create(
         map, &(struct map_reader_options){
-                 .head = plain, .find_preset = user_presets_find, .warn = warner}));
+                 .head = plain, .find_preset = presets_find_for_user, .warn = warner}));
     int result = map_reader_word(reader, "file", file, error);
     if (result == 0)
         map_reader_finish(reader);

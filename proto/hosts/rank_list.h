@@ -9,22 +9,22 @@
 #include "proto/util/error.h"
 
 enum {
-    RANKS_OPEN_END = INT32_MAX
+    RANK_LIST_OPEN_END = INT32_MAX
 };
 
 struct rank_range {
     int32_t first;
-    int32_t last; /* RANKS_OPEN_END for "12-" */
+    int32_t last; /* RANK_LIST_OPEN_END for "12-" */
 };
 
 /* Returns 0 if the list is well formed and not empty, or else -1. */
-int ranks_check(const char *list, struct error *error);
+int rank_list_check(const char *list, struct error *error);
 /* Reads the next range of a checked list and moves *list past it. Returns false at the end. */
-bool ranks_next(const char **list, struct rank_range *range);
-bool ranks_contain(const char *list, int32_t rank);
+bool rank_list_next(const char **list, struct rank_range *range);
+bool rank_list_contains(const char *list, int32_t rank);
 
 /* Sorts `ranks` in place, and appends them as a list in which repeats count once. Returns -1 if the
  * buffer has failed. */
-int ranks_fold(uint32_t *ranks, size_t count, struct buffer *out);
+int rank_list_fold(uint32_t *ranks, size_t count, struct buffer *out);
 /* Orders two uint32_t, for qsort and bsearch. */
-int ranks_compare(const void *a, const void *b);
+int rank_list_compare(const void *a, const void *b);

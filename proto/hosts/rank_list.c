@@ -1,5 +1,5 @@
 /* A list stays text, and is read anew for each question, so nothing is allocated. */
-#include "proto/hosts/ranks.h"
+#include "proto/hosts/rank_list.h"
 
 #include <stdlib.h>
 
@@ -25,7 +25,7 @@ static bool read_rank(const char **text, int32_t *rank)
     return true;
 }
 
-bool ranks_next(const char **list, struct rank_range *range)
+bool rank_list_next(const char **list, struct rank_range *range)
 {
     const char *text = *list;
     if (!read_rank(&text, &range->first))
@@ -34,7 +34,7 @@ bool ranks_next(const char **list, struct rank_range *range)
     if (*text == '-') {
         text++;
         if (!read_rank(&text, &range->last))
-            range->last = RANKS_OPEN_END;
+            range->last = RANK_LIST_OPEN_END;
     }
     bool has_more = *text == ',' && text[1] != '\0';
     if (*text && !has_more)
@@ -43,11 +43,11 @@ bool ranks_next(const char **list, struct rank_range *range)
     return true;
 }
 
-int ranks_check(const char *list, struct error *error)
+int rank_list_check(const char *list, struct error *error)
 {
     const char *rest = list;
     struct rank_range range;
-    while (ranks_next(&rest, &range)) {
+    while (rank_list_next(&rest, &range)) {
         if (range.last < range.first) {
             error_set(error, "the range %d-%d runs backwards", range.first, range.last);
             return error_set_hint(error, "put the lower number first");
@@ -58,26 +58,26 @@ int ranks_check(const char *list, struct error *error)
     return 0;
 }
 
-bool ranks_contain(const char *list, int32_t rank)
+bool rank_list_contains(const char *list, int32_t rank)
 {
     struct rank_range range;
-    while (ranks_next(&list, &range))
+    while (rank_list_next(&list, &range))
         if (rank >= range.first && rank <= range.last)
             return true;
     return false;
 }
 
-int ranks_compare(const void *a, const void *b)
+int rank_list_compare(const void *a, const void *b)
 {
     uint32_t left = *(const uint32_t *)a;
     uint32_t right = *(const uint32_t *)b;
     return (left > right) - (left < right);
 }
 
-int ranks_fold(uint32_t *ranks, size_t count, struct buffer *out)
+int rank_list_fold(uint32_t *ranks, size_t count, struct buffer *out)
 {
     if (count > 0)
-        qsort(ranks, count, sizeof *ranks, ranks_compare);
+        qsort(ranks, count, sizeof *ranks, rank_list_compare);
     size_t first = 0;
     while (first < count) {
         size_t last = first;

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "daemon/maps/relay.h"

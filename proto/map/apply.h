@@ -1,3 +1,0 @@
-#pragma once
-
-#include "proto/map/eval.h"
