@@ -49,13 +49,23 @@ struct step_process {
 #pragma GCC visibility push(default)
 /* It exists only in a sanitized build. */
 void __lsan_do_leak_check(void) __attribute__((weak));
+const char *__lsan_default_options(void);
 const char *__lsan_default_suppressions(void);
 #pragma GCC visibility pop
 
-/* libpmix loses some memory as it starts, and more with each client. */
+/* libpmix loses memory as it starts, and with each get, fence and log. Some of the functions that
+ * do so have no symbol, and they also allocate a fence's data, so the library is named whole. */
 const char *__lsan_default_suppressions(void)
 {
     return "leak:libpmix.so\n";
+}
+
+/* A suppression matches any frame of the allocation's stack, and libpmix is the caller of every
+ * upcall. With stacks this short, what our upcalls allocate is still checked. To debug with longer
+ * ones, set malloc_context_size in LSAN_OPTIONS. */
+const char *__lsan_default_options(void)
+{
+    return "malloc_context_size=4";
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl*,readability-identifier-naming)
 
