@@ -108,12 +108,12 @@ def has_unread_input(lab, node):
 def test_a_rank_starts_only_once_the_head_has_its_receipt(lab, node, launch):
     """Otherwise a launcher could end, and run count the receipts, while one is still under way.
 
-    A rank looks for its program after it has pulled the map and before it sends its receipt, so
-    strace stops it there. The hooks are off, or they would send a receipt ahead of strace.
+    A rank sends two requests, its pull and its receipt, so strace stops it before the second.
+    The hooks are off, or they would send a receipt ahead of strace.
     """
     program = lab.script("program", "touch ran")
-    rank = lab.script("rank", f"""exec strace -D -o trace -P {program} \\
-        -e inject=%%stat:signal=STOP:when=1 rankenv exec --ticket "$1" {program}""")
+    rank = lab.script("rank", f"""exec strace -D -o trace -e trace=sendto \\
+        -e inject=sendto:error=EINTR:signal=STOP:when=2 rankenv exec --ticket "$1" {program}""")
     job = lab.start("rankenv", "A=1", "sh", "-c", "env -i RANKENV_TICKET= "
                     f'PATH=/usr/local/bin:/usr/bin {launch} {rank} "$RANKENV_TICKET"')
     wait_for(lambda: lab.path("trace").exists() and "stopped by SIGSTOP" in lab.read("trace"),
@@ -127,6 +127,7 @@ def test_a_rank_starts_only_once_the_head_has_its_receipt(lab, node, launch):
     lab.kill(head, signal.SIGCONT)
     assert job.wait().ok().messages() == []
     assert lab.path("ran").exists()
+    assert lab.read("trace").count("sendto(") == 3, "the pull, and two tries at the receipt"
 
 
 def repeat(lab, count, command, *around, env={}):
