@@ -215,7 +215,8 @@ def test_cpus(new_lab):
     assert in_job(lab, "salloc", "-N1 -n1", "rankenv launch nproc") == "1\n"
     lab.script("/var/tmp/side", f"{SHOW_CPUS}; touch on.$$\n"
                "until [ $(ls | grep -c ^on) = 2 ]; do sleep 0.05; done")
-    sides = in_job(lab, "salloc", "-N1 -n2 -c1", "rankenv launch -n 1 /var/tmp/side & " * 2 + "wait")
+    script = "rankenv launch -n 1 /var/tmp/side & " * 2 + "wait"
+    sides = in_job(lab, "salloc", "-N1 -n2 -c1", script)
     assert len({line.split()[-1] for line in sides.splitlines()}) == 2
     assert in_job(lab, "salloc", "-N1 -n2 -c1",
                   "rankenv launch -n 1 --bind thread:2 printenv SLURM_CPUS_PER_TASK") == "2\n"

@@ -133,20 +133,23 @@ out:
 
 int main(int argc, char **argv)
 {
-    static struct env *given;
-    static struct env *env;
     bool is_task = argc >= 2 && strcmp(argv[1], "task") == 0;
     bool is_batch = argc == 3 && strcmp(argv[1], "batch") == 0;
     bool is_check = argc == 3 && strcmp(argv[1], "check") == 0;
     if (!is_task && !is_batch && !is_check)
         return log_error("rankenv-slurm is for the SPANK plugin to call");
     process_close_from(STDERR_FILENO + 1);
-    given = read_environment();
+    struct env *given = read_environment();
     hooks_leave_process();
-    env = check_oom(env_copy(given));
+    struct env *env = check_oom(env_copy(given));
+    int status;
     if (is_task)
-        return task_main(given, env, argv + 2);
-    if (is_batch)
-        return batch_main(given, env, argv[2]);
-    return check_main(env, argv[2]);
+        status = task_main(given, env, argv + 2);
+    else if (is_batch)
+        status = batch_main(given, env, argv[2]);
+    else
+        status = check_main(env, argv[2]);
+    env_destroy(env);
+    env_destroy(given);
+    return status;
 }
