@@ -507,7 +507,8 @@ A check of *doctor* passes under these conditions.
 	missing key is only a warning if MUNGE works.
 
 *transport*
-	Always passes, and says how maps travel.
+	Always passes, and says how maps travel. It comes last, and says pmix only if
+	a launcher's trial map has reached a node that way.
 
 *shell*
 	The map in $RANKENV_TICKET, if any, still exists.

@@ -154,6 +154,20 @@ def test_under_a_dvm_maps_travel_over_pmix(cluster, get_launcher):
     assert "n2 over pmix" in detail
 
 
+def test_a_dvm_that_carries_no_map_isnt_called_pmix(cluster, get_launcher):
+    prun = get_launcher("prun")
+    prun.prepare(cluster.lab)
+    cluster.lab.sh(f"mkdir bin; ln -s {prun.program} bin").ok()
+    env = {"PATH": f"{cluster.lab.folder}/bin:/usr/local/bin"}
+    untried = cluster.run_doctor("--no-launchers", env=env)
+    cluster.replace("n2", "/usr/local/libexec/rankenv/rankenv-pmix", "exit 1")
+    broken = cluster.run_doctor(env=env)
+    assert "n2 over tcp" in broken.launchers("ok")[0]
+    for report in untried, broken:
+        assert "no map was seen" in report.passed("transport")["n1"]
+        assert "over pmix" not in repr(report)
+
+
 @pytest.mark.parametrize("node", ["n1", "n2"])
 def test_munge_is_stopped(cluster, node):
     cluster.stop_munge(node)

@@ -24,6 +24,7 @@ struct doctor {
     struct node_options node_options;
     struct hosts nodes;         /* those named or allocated; may be empty */
     struct hosts healthy_nodes; /* those of them that can be given a map */
+    bool used_pmix;             /* a rank's receipt has said that its map came through PMIx */
 };
 
 /* Returns whether this node has all of rankenv's files, in one version. */

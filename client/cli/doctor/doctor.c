@@ -64,6 +64,15 @@ out:
     return can_publish;
 }
 
+static void check_launchers(struct doctor *doctor)
+{
+    if (doctor->nodes.count && !doctor->healthy_nodes.count)
+        findings_add(&doctor->findings, FINDING_SKIPPED, "launcher",
+                     "no node is fit to try one on");
+    else
+        launcher_check_all(doctor);
+}
+
 static void check_all(struct doctor *doctor, bool with_launchers)
 {
     struct findings *findings = &doctor->findings;
@@ -77,12 +86,9 @@ static void check_all(struct doctor *doctor, bool with_launchers)
     else
         findings_add(findings, FINDING_SKIPPED, "node",
                      "no other is known; run this in a job, or name some with -H");
-    if (!with_launchers)
-        return;
-    if (doctor->nodes.count && !doctor->healthy_nodes.count)
-        findings_add(findings, FINDING_SKIPPED, "launcher", "no node is fit to try one on");
-    else
-        launcher_check_all(doctor);
+    if (with_launchers)
+        check_launchers(doctor);
+    transport_check_report(doctor);
 }
 
 static int parse_timeout(void *limit_ms, const char *value, struct error *error)

@@ -355,9 +355,11 @@ static void report_success(const struct trial *trial, const Wire__Status *status
     for (size_t i = 0; i < status->n_launches; i++) {
         for (size_t j = 0; j < status->launches[i]->n_receipts; j++) {
             const Wire__Receipt *receipt = status->launches[i]->receipts[j];
-            if (receipt->outcome == WIRE__OUTCOME__TOOK)
-                buffer_format(&routes, "%s%s %s%s", routes.size ? " and " : "", receipt->host,
-                              *receipt->transport ? "over " : "locally", receipt->transport);
+            if (receipt->outcome != WIRE__OUTCOME__TOOK)
+                continue;
+            buffer_format(&routes, "%s%s %s%s", routes.size ? " and " : "", receipt->host,
+                          *receipt->transport ? "over " : "locally", receipt->transport);
+            trial->doctor->used_pmix |= strcmp(receipt->transport, "pmix") == 0;
         }
     }
     if (needed_exec)

@@ -143,16 +143,6 @@ static void check_key(struct doctor *doctor, Wire__Auth wanted)
     findings_add(findings, FINDING_OK, "key", "%s can be made when it is needed", path);
 }
 
-static const char *describe_usual_transport(const struct doctor *doctor)
-{
-    Wire__Transport usual = dvm_transport(WIRE__TRANSPORT__TRANSPORT_AUTO, doctor->env);
-    if (usual == WIRE__TRANSPORT__TRANSPORT_PMIX)
-        return "pmix, as a PRRTE DVM of yours runs, and over tcp to nodes outside it";
-    if (is_published(doctor, TRIAL_SITE))
-        return "tcp, between site daemons";
-    return "tcp, between private daemons";
-}
-
 bool transport_check_publish(struct doctor *doctor, bool use_site)
 {
     struct error error;
@@ -167,11 +157,27 @@ bool transport_check_publish(struct doctor *doctor, bool use_site)
         env_set(doctor->env, "RANKENV_AUTH", "key");
     if (use_site && publish_trial_map(doctor, TRIAL_SITE, &error) < 0)
         findings_add(&doctor->findings, FINDING_FAILED, "site", "%s", error.text);
-    if (!has_munge && !has_key && !is_published(doctor, TRIAL_SITE))
-        return false;
+    return has_munge || has_key || is_published(doctor, TRIAL_SITE);
+}
+
+/* That a DVM runs doesn't show that a map can go through it. Only a receipt does. */
+static const char *describe_usual_transport(const struct doctor *doctor)
+{
+    if (doctor->used_pmix)
+        return "pmix, as a PRRTE DVM of yours runs, and over tcp to nodes outside it";
+    if (dvm_transport(WIRE__TRANSPORT__TRANSPORT_AUTO, doctor->env) !=
+        WIRE__TRANSPORT__TRANSPORT_TCP)
+        return "tcp, between private daemons; a PRRTE DVM of yours runs, but no map was seen to go "
+               "through it";
+    if (is_published(doctor, TRIAL_SITE))
+        return "tcp, between site daemons";
+    return "tcp, between private daemons";
+}
+
+void transport_check_report(struct doctor *doctor)
+{
     findings_add(&doctor->findings, FINDING_OK, "transport", "maps travel over %s",
                  describe_usual_transport(doctor));
-    return true;
 }
 
 /* Another rankenv may have begun to use the new key meanwhile. In doubt, it is in use. */

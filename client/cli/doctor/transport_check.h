@@ -9,5 +9,7 @@
 bool transport_check_publish(struct doctor *doctor, bool use_site);
 /* On another node. `tickets` has a word for each trial_transport, "-" where there is no map. */
 void transport_check_fetch(struct doctor *doctor, char **tickets);
+/* On the head, once the launchers have been tried: says which transport maps take. */
+void transport_check_report(struct doctor *doctor);
 /* On the head: withdraws the maps, and removes a key file that was made for them. */
 void transport_check_clean_up(struct doctor *doctor);
