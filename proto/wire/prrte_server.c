@@ -101,7 +101,8 @@ static bool read_prrte_process(struct process *process)
         return false;
     if (!process_read(process->pid, process))
         return false;
-    return text_is_one_of(process->name, (const char *[]){"prte", "prted", "prterun", NULL});
+    return text_is_one_of(process->name,
+                          (const char *[]){"prte", "prted", "ompi-prted", "prterun", NULL});
 }
 
 /* Returns whether the file is that of a running server of this user. */
