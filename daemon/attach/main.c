@@ -5,7 +5,7 @@
  * or the server ends. It never sees a key or an unencrypted value. Any failure is sent to the
  * daemon and ends the process.
  *
- * It uses only calls that OpenPMIx 4.2, 5 and 6 all export, since any of them may be loaded.
+ * It uses only calls that OpenPMIx 4.2 to 7 all export, since any of them may be loaded.
  * Callbacks come on libpmix's thread. It listens to no event, because the server replays "lost
  * connection" for every earlier tool; the server's own end shows as a call that fails. */
 #include <errno.h>
@@ -16,9 +16,11 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "proto/util/io.h"
@@ -28,12 +30,11 @@
 #include "proto/wire/dvm_kvs.pb-c.h"
 #include "proto/wire/frame.h"
 #include "proto/wire/prrte_server.h"
-#include "proto/wire/ticket.h"
 
 enum {
     /* A value for one reader is removed after one to two of these intervals. */
     EXPIRY_INTERVAL_MS = 15000,
-    /* The pauses between flushes after the last command, until one would reach the interval. */
+    /* The pauses between flushes after the last activity, until one would reach the interval. */
     FIRST_FLUSH_MS = 25,
     FLUSH_BACKOFF = 4,
     DETACH_TIMEOUT_SECONDS = 5,
@@ -51,9 +52,10 @@ static const pmix_data_range_t range = PMIX_RANGE_GLOBAL;
 static struct table kept_keys;
 static struct table keys_sent_lately;
 static struct table keys_sent_earlier;
-static struct table awaited_keys;
-static pthread_mutex_t awaited_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct table promised_keys; /* a reader awaits these next */
+static struct table token_keys;
 
+static int activity_fd; /* an eventfd, by which libpmix's thread tells of an answer */
 static int server_socket = -1;
 static int daemon_fd;
 static pthread_mutex_t daemon_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -181,7 +183,7 @@ static void on_published(pmix_status_t status, void *unused)
 }
 
 static void publish_value(const char *key, ProtobufCBinaryData value,
-                          pmix_persistence_t persistence, bool wait)
+                          pmix_persistence_t persistence)
 {
     pmix_info_t info[3] = {0};
     text_copy(info[0].key, sizeof info[0].key, key);
@@ -189,62 +191,46 @@ static void publish_value(const char *key, ProtobufCBinaryData value,
     info[0].value.data.bo = (pmix_byte_object_t){.bytes = (char *)value.data, .size = value.len};
     PMIx_Info_load(&info[1], PMIX_RANGE, &range, PMIX_DATA_RANGE);
     PMIx_Info_load(&info[2], PMIX_PERSISTENCE, &persistence, PMIX_PERSIST);
-    if (wait) {
-        on_published(PMIx_Publish(info, COUNT_OF(info)), NULL);
-        return;
-    }
     pmix_status_t status = PMIx_Publish_nb(info, COUNT_OF(info), on_published, NULL);
     check_status(status, "it has ended, or takes no data");
 }
 
 static void publish_for_one_reader(const char *key, ProtobufCBinaryData value)
 {
-    free(table_remove(&keys_sent_earlier, key));
+    free(table_remove(&promised_keys, key));
     add_key(&keys_sent_lately, key);
-    publish_value(key, value, PMIX_PERSIST_FIRST_READ, false);
+    publish_value(key, value, PMIX_PERSIST_FIRST_READ);
+}
+
+/* Returns what a lookup has found, which may be nothing. */
+static pmix_byte_object_t read_answer(pmix_status_t status, const pmix_pdata_t *found, size_t count)
+{
+    acknowledge_reply();
+    if (status != PMIX_ERR_NOT_FOUND)
+        check_status(status, "it has ended, or gives no data");
+    if (found && count == 1 && found->value.type == PMIX_BYTE_OBJECT)
+        return found->value.data.bo;
+    return (pmix_byte_object_t){0};
 }
 
 static void on_looked_up(pmix_status_t status, pmix_pdata_t *found, size_t count, void *key)
 {
-    acknowledge_reply();
-    pthread_mutex_lock(&awaited_lock);
-    free(table_remove(&awaited_keys, key));
-    pthread_mutex_unlock(&awaited_lock);
-    if (status != PMIX_ERR_NOT_FOUND)
-        check_status(status, "it has ended, or gives no data");
-    pmix_byte_object_t value = {0};
-    if (found && count == 1 && found->value.type == PMIX_BYTE_OBJECT)
-        value = found->value.data.bo;
+    pmix_byte_object_t value = read_answer(status, found, count);
     tell_daemon(WIRE__KVS_MESSAGE__KIND__FOUND, key, value.bytes, value.size);
     free(key);
+    eventfd_write(activity_fd, 1);
 }
 
 /* With `await_value`, the server answers only once the key has a value. */
-static void start_lookup(const char *key, bool await_value)
+static void start_lookup(const char *key, bool await_value, pmix_lookup_cbfunc_t done, void *arg)
 {
     pmix_info_t info[2] = {0};
     size_t count = 0;
     PMIx_Info_load(&info[count++], PMIX_RANGE, &range, PMIX_DATA_RANGE);
-    if (await_value) {
+    if (await_value)
         PMIx_Info_load(&info[count++], PMIX_WAIT, &(int){0}, PMIX_INT);
-        pthread_mutex_lock(&awaited_lock);
-        add_key(&awaited_keys, key);
-        pthread_mutex_unlock(&awaited_lock);
-    }
     char *keys[] = {(char *)key, NULL};
-    pmix_status_t status = PMIx_Lookup_nb(keys, info, count, on_looked_up, xstrdup(key));
-    check_status(status, "it has ended, or gives no data");
-}
-
-/* PMIx can't cancel a lookup, which would wait in the server for good. An empty value ends it. */
-static void cancel_lookup(const char *key)
-{
-    pthread_mutex_lock(&awaited_lock);
-    char *waiting = table_remove(&awaited_keys, key);
-    pthread_mutex_unlock(&awaited_lock);
-    if (waiting)
-        publish_for_one_reader(waiting, (ProtobufCBinaryData){0});
-    free(waiting);
+    check_status(PMIx_Lookup_nb(keys, info, count, done, arg), "it has ended, or gives no data");
 }
 
 static void on_unpublished(pmix_status_t status, void *unused)
@@ -286,6 +272,14 @@ static void flush_server_replies(void)
     pmix_info_t info = {0};
     PMIx_Info_load(&info, PMIX_RANGE, &(pmix_data_range_t){PMIX_RANGE_LOCAL}, PMIX_DATA_RANGE);
     PMIx_Unpublish_nb((char *[]){"rankenv.nudge", NULL}, &info, 1, on_unpublished, NULL);
+}
+
+/* Returns whether a lookup has been answered since the last call, or is within the time. */
+static bool await_activity(int timeout_ms)
+{
+    eventfd_t count;
+    poll(&(struct pollfd){.fd = activity_fd, .events = POLLIN}, 1, timeout_ms);
+    return eventfd_read(activity_fd, &count) == 0;
 }
 
 /* Attaching and detaching. */
@@ -354,46 +348,53 @@ static void attach_to_server(const struct prrte_server *server)
     find_server_socket();
 }
 
-/* Takes all our lookups and values out of the server first. */
+struct token {
+    pmix_key_t awaited_key; /* empty if somebody else has taken the token */
+    atomic_bool answered;
+};
+
+static void on_token_taken_back(pmix_status_t status, pmix_pdata_t *found, size_t count, void *arg)
+{
+    struct token *token = arg;
+    pmix_byte_object_t value = read_answer(status, found, count);
+    if (value.size > 0 && value.size < sizeof token->awaited_key)
+        memcpy(token->awaited_key, value.bytes, value.size);
+    token->answered = true;
+    eventfd_write(activity_fd, 1);
+}
+
+/* Only the holder of a token may publish under the key that it names. */
+static void take_back_tokens(void)
+{
+    size_t count = token_keys.count;
+    char **keys = take_keys(&token_keys);
+    struct token *tokens = xcalloc(count + 1, sizeof *tokens);
+    for (size_t i = 0; i < count; i++)
+        start_lookup(keys[i], false, on_token_taken_back, &tokens[i]);
+    for (size_t i = 0; i < count; i++) {
+        while (!tokens[i].answered)
+            if (!await_activity(FIRST_FLUSH_MS))
+                flush_server_replies();
+        if (*tokens[i].awaited_key)
+            add_key(&promised_keys, tokens[i].awaited_key);
+    }
+    free(tokens);
+    free_keys(keys);
+}
+
+/* PMIx can't cancel a lookup, which would wait in the server for good. So each that waits for us is
+ * given an empty value, and our peers then do the same for ours. */
 static void detach_from_server(void)
 {
-    pthread_mutex_lock(&awaited_lock);
-    char **waiting = take_keys(&awaited_keys);
-    pthread_mutex_unlock(&awaited_lock);
-    for (char **key = waiting; *key; key++)
+    take_back_tokens();
+    char **promised = take_keys(&promised_keys);
+    for (char **key = promised; *key; key++)
         publish_for_one_reader(*key, (ProtobufCBinaryData){0});
-    free_keys(waiting);
+    free_keys(promised);
     unpublish_set(&kept_keys, true);
     unpublish_set(&keys_sent_earlier, true);
     unpublish_set(&keys_sent_lately, true);
     PMIx_tool_finalize();
-}
-
-/* PRRTE before 3.0.9 never forgets a waiting lookup, and answers it again, to whichever request has
- * its number by then. Such a server can be recognised without harm: it gives all the values of a
- * key at once, so the lookup of a key that has two fails. */
-static void refuse_faulty_store(void)
-{
-    struct error error;
-    char id[MAP_ID_LENGTH + 1];
-    pmix_pdata_t found = {0};
-    pmix_info_t info = {0};
-    if (ticket_new_id(id, &error) < 0)
-        exit_with_error("%s", error.text);
-    snprintf(found.key, sizeof found.key, "rankenv.probe.%s", id);
-    ProtobufCBinaryData byte = {.len = 1, .data = (uint8_t *)"?"};
-    publish_for_one_reader(found.key, byte);
-    /* We wait for this one, because nobody would flush the server's replies during the lookup. */
-    publish_value(found.key, byte, PMIX_PERSIST_FIRST_READ, true);
-    PMIx_Info_load(&info, PMIX_RANGE, &range, PMIX_DATA_RANGE);
-    pmix_status_t status = PMIx_Lookup(&found, 1, &info, 1);
-    acknowledge_reply();
-    if (status == PMIX_SUCCESS)
-        return;
-    if (status == PMIX_ERR_UNREACH || status == PMIX_ERR_LOST_CONNECTION)
-        check_status(status, "it has ended");
-    detach_from_server();
-    exit_with_error("its data store is unfit; PRRTE 3.0.9 or later is needed");
 }
 
 /* The main loop. */
@@ -404,26 +405,29 @@ static void run_command(const Wire__KvsMessage *command)
     switch (command->kind) {
     case WIRE__KVS_MESSAGE__KIND__SEND:
         publish_for_one_reader(command->key, command->value);
+        if (*command->next_key)
+            add_key(&promised_keys, command->next_key);
+        break;
+    case WIRE__KVS_MESSAGE__KIND__OFFER:
+        add_key(&token_keys, command->key);
+        publish_value(command->key, command->value, PMIX_PERSIST_FIRST_READ);
         break;
     case WIRE__KVS_MESSAGE__KIND__KEEP:
         add_key(&kept_keys, command->key);
-        publish_value(command->key, command->value, PMIX_PERSIST_SESSION, false);
+        publish_value(command->key, command->value, PMIX_PERSIST_SESSION);
         break;
     case WIRE__KVS_MESSAGE__KIND__REMOVE:
         free(table_remove(&kept_keys, command->key));
         unpublish_keys((char *[]){command->key, NULL}, false);
         break;
     case WIRE__KVS_MESSAGE__KIND__AWAIT:
-        start_lookup(command->key, true);
+        start_lookup(command->key, true, on_looked_up, xstrdup(command->key));
         break;
     case WIRE__KVS_MESSAGE__KIND__FETCH:
-        start_lookup(command->key, false);
-        break;
-    case WIRE__KVS_MESSAGE__KIND__CANCEL:
-        cancel_lookup(command->key);
+        start_lookup(command->key, false, on_looked_up, xstrdup(command->key));
         break;
     default:
-        exit_with_error("rankenv-pmix is older than rankenvd");
+        exit_with_error("rankenv-pmix and rankenvd are of different versions");
     }
 }
 
@@ -443,10 +447,13 @@ static void serve_daemon(void)
     int64_t next_expiry_ms = io_now_ms() + EXPIRY_INTERVAL_MS;
     int pause_ms = EXPIRY_INTERVAL_MS;
     for (;;) {
-        struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-        if (poll(&input, 1, pause_ms) > 0) {
-            if (run_next_command() < 0)
+        struct pollfd inputs[] = {{.fd = STDIN_FILENO, .events = POLLIN},
+                                  {.fd = activity_fd, .events = POLLIN}};
+        if (poll(inputs, COUNT_OF(inputs), pause_ms) > 0) {
+            if (inputs[0].revents && run_next_command() < 0)
                 return;
+            if (inputs[1].revents)
+                await_activity(0);
             pause_ms = FIRST_FLUSH_MS;
         } else if (pause_ms < EXPIRY_INTERVAL_MS) {
             flush_server_replies();
@@ -469,8 +476,10 @@ int main(int argc, char **argv)
     server.version = (uint32_t)text_number(argv[2], INT32_MAX);
     signal(SIGPIPE, SIG_IGN);
     take_over_stdout();
+    activity_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (activity_fd < 0)
+        exit_with_error("rankenv-pmix can't make an eventfd: %m");
     attach_to_server(&server);
-    refuse_faulty_store();
     tell_daemon(WIRE__KVS_MESSAGE__KIND__ATTACHED, "", NULL, 0);
     serve_daemon();
     alarm(DETACH_TIMEOUT_SECONDS);

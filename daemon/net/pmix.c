@@ -28,12 +28,6 @@ enum {
     SEARCH_TIMEOUT_MS = 60000,
 };
 
-/* The key under which a daemon awaits connect requests. A hint begins with the daemon's id. */
-static void format_listen_key(const char *hint, char key[DVM_KVS_KEY_SIZE])
-{
-    snprintf(key, DVM_KVS_KEY_SIZE, "rankenv.door.%.*s", MAP_ID_LENGTH, hint);
-}
-
 /* Listening. */
 
 static char own_id[MAP_ID_LENGTH + 1]; /* empty until this daemon listens */
@@ -63,11 +57,9 @@ static void answer_connect_request(struct dvm_kvs *kvs, const uint8_t *request, 
 
 static int start_listening(struct error *error)
 {
-    static char listen_key[DVM_KVS_KEY_SIZE];
     if (ticket_new_id(own_id, error) < 0)
         return -1;
-    format_listen_key(own_id, listen_key);
-    dvm_server_listen(listen_key, answer_connect_request);
+    dvm_server_listen(own_id, answer_connect_request);
     return tls_prepare_soon();
 }
 
@@ -100,11 +92,12 @@ int pmix_listen(const Wire__Reach *reach, struct contact *contact, struct error 
 struct pmix_attempt {
     struct pmix_dial *dial;
     struct dvm_session *session; /* while it waits for an answer */
+    const struct dvm_kvs *kvs;   /* the session's */
 };
 
 struct pmix_dial {
     char host[HOST_SIZE];
-    char listen_key[DVM_KVS_KEY_SIZE];
+    char listener_id[MAP_ID_LENGTH + 1];
     struct key key;
     struct pmix_attempt attempts[MAX_CONNECT_ATTEMPTS];
     size_t started;
@@ -179,32 +172,42 @@ static void on_session_dialled(void *arg, struct bufferevent *stream)
         timer_start(dial->deadline, 0); /* by then a store that is closing has said why */
 }
 
+static bool awaits_token_in(const struct pmix_dial *dial, const struct dvm_kvs *kvs)
+{
+    for (size_t i = 0; i < dial->started; i++) {
+        const struct pmix_attempt *attempt = &dial->attempts[i];
+        if (attempt->session && attempt->kvs == kvs && dvm_session_awaits_token(attempt->session))
+            return true;
+    }
+    return false;
+}
+
 static void connect_through_server(struct pmix_dial *dial, struct dvm_server *server)
 {
     struct dvm_kvs *kvs = dvm_server_attach(server);
-    if (!kvs)
+    if (!kvs || awaits_token_in(dial, kvs))
         return;
     struct pmix_attempt *attempt = &dial->attempts[dial->started];
     attempt->dial = dial;
+    attempt->kvs = kvs;
     attempt->session =
-        dvm_session_dial(kvs, dial->listen_key, &dial->key, on_session_dialled, attempt);
+        dvm_session_dial(kvs, dial->listener_id, &dial->key, on_session_dialled, attempt);
     if (!attempt->session)
         return;
     dial->started++;
     dial->running++;
 }
 
-/* This is repeated, each time after twice as long. The lookup of a helper that died on the other
- * side still waits in the server, and may swallow a connect request. */
+/* This is repeated, each time after twice as long. A helper that died on the other side has left
+ * its tokens, and a connect request that is sent with one of those is lost. */
 static void connect_through_all_servers(struct pmix_dial *dial)
 {
-    size_t started_before = dial->started;
     struct dvm_server *server = dvm_server_first();
     while (server && dial->started < MAX_CONNECT_ATTEMPTS) {
         connect_through_server(dial, server);
         server = dvm_server_next(server);
     }
-    if (dial->started > started_before)
+    if (dial->running > 0)
         timer_start(dial->retry_timer, dial->retry_ms);
     dial->retry_ms *= 2;
 }
@@ -233,7 +236,7 @@ static void start_dial(struct pmix_dial *dial, const struct contact *contact)
         result->failure = result->error.code == ERROR_NOT_YET ? LINK_SILENT : LINK_DENIED;
         return;
     }
-    format_listen_key(contact->hint, dial->listen_key);
+    memcpy(dial->listener_id, contact->hint, MAP_ID_LENGTH);
     /* A command that PRRTE didn't start has offered us no server. */
     if (!dvm_server_first() && !strchr(contact->transports, TRANSPORT_LETTER_TCP))
         prrte_server_search("/tmp", add_server_of_dvm, (char *)contact->hint + MAP_ID_LENGTH);

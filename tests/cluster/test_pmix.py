@@ -58,6 +58,19 @@ def test_earlier_helpers_dont_confuse_later_ones(lab, launcher):
         lab.assert_nothing_left()
 
 
+@under("prun")
+def test_many_daemons_dial_at_once(lab, launcher):
+    """More than there are tokens. Each job id gives its caller a daemon of its own."""
+    published = Published(lab, launcher, "pmix", "A=1")
+    crowd = f"""for job in $(seq 10); do
+        LSB_JOBID=$job rankenv exec --ticket {published.ticket} printenv A &
+    done; wait"""
+    jobs = [lab.start("bash", "-c", crowd, node=node) for node in REMOTE]
+    assert [job.wait().ok().stdout for job in jobs] == ["1\n" * 10] * 2
+    assert published.transfers() == 20
+    assert_dvm_works(lab, launcher)
+
+
 @under("prterun")
 def test_a_launcher_is_found_wherever_its_files_are(lab, launcher):
     probe = lab.probe(linger=launcher.linger)
@@ -131,7 +144,7 @@ def test_the_daemons_outlive_helpers_and_the_dvm(lab, launcher):
 
 
 @under("prun")
-def test_a_knock_that_a_dead_helpers_lookup_takes_is_made_again(lab, launcher):
+def test_a_request_sent_with_a_dead_helpers_token_is_made_again(lab, launcher):
     published = Published(lab, launcher, "pmix", "A=1")
     assert published.print_on("n3", "A").ok().stdout == "1\n"
     head = lab.processes("rankenvd", "n1")
@@ -140,7 +153,7 @@ def test_a_knock_that_a_dead_helpers_lookup_takes_is_made_again(lab, launcher):
     log = lab.write("log", "", 0o666)
     job = lab.start("rankenv", "exec", "--ticket", published.ticket, "printenv", "A", node="n2",
                     env={"RANKENV_LOG": log})
-    wait_for(lambda: "attached" in lab.read(log), "n2's knock")
+    wait_for(lambda: "attached" in lab.read(log), "n2's request")
     lab.kill(head, signal.SIGCONT)
     assert job.wait().ok().stdout == "1\n"
 
@@ -209,10 +222,13 @@ def start_stand_in(lab, **env):
     return server
 
 
-def test_an_old_prrte_is_refused(lab, get_launcher):
-    start_stand_in(lab, STORE_IS_OLD="1")
+def test_tokens_that_dead_diallers_took_are_replaced_for_the_next_launch(lab, get_launcher):
+    server = start_stand_in(lab, STORE_LOSES="8")
     published = Published(lab, get_launcher("srun"), "pmix", "A=1")
-    assert_one_line(published.print_on("n2", "A"), "PRRTE 3.0.9", "--transport tcp")
+    lab.start("rankenv", "exec", "--ticket", published.ticket, "true", node="n2")
+    wait_for(lambda: "\n0 left to lose" in server.stdout, "all tokens to be lost")
+    Published(lab, get_launcher("srun"), "pmix", "B=1")
+    assert published.print_on("n2", "A").ok().stdout == "1\n"
 
 
 def test_an_answer_that_the_server_leaves_queued_is_fetched(lab, get_launcher):

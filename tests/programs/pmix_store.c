@@ -1,65 +1,86 @@
 /* pmix_store FOLDER: a PMIx server that stands in for prte where no PRRTE is packaged for a
  * libpmix. It takes tools from any node, keeps what they publish, and prints its counts at each
- * change. With STORE_IS_OLD set, it answers the first lookup as PRRTE before 3.0.9 does. With
- * STORE_DOZES, a waiting lookup is answered only at the next unpublish, as when libpmix leaves an
- * answer queued. */
+ * change. It aborts if a key is published that has a value or has been awaited, which some PRRTE
+ * can't bear. With STORE_DOZES set, a waiting lookup is answered only at the next unpublish, as
+ * when libpmix leaves an answer queued. With STORE_LOSES=N, the first N values that are there when
+ * they are looked up reach nobody, as when their reader dies. */
 #include <pmix_server.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 /* A published value, or with `answer` a lookup that waits. Only libpmix's thread touches these. */
-struct entry {
+struct item {
     pmix_pdata_t data;
     bool once;
     pmix_lookup_cbfunc_t answer;
     void *arg;
-    struct entry *next;
+    struct item *next;
 };
 
-static struct entry *entries;
+static struct item *items;
+static void *published_keys; /* a tsearch tree */
+static void *awaited_keys;
+static long values_to_lose;
 
-static struct entry *add(const char *key)
+static int compare_keys(const void *first, const void *second)
 {
-    struct entry *entry = calloc(1, sizeof *entry);
-    if (!entry)
+    return strcmp(first, second);
+}
+
+static bool has_key(void **tree, const char *key)
+{
+    return tfind(key, tree, compare_keys) != NULL;
+}
+
+static void add_key(void **tree, const char *key)
+{
+    if (!has_key(tree, key))
+        tsearch(strdup(key), tree, compare_keys);
+}
+
+static struct item *add(const char *key)
+{
+    struct item *item = calloc(1, sizeof *item);
+    if (!item)
         abort();
-    snprintf(entry->data.key, sizeof entry->data.key, "%s", key);
-    entry->next = entries;
-    return entries = entry;
+    snprintf(item->data.key, sizeof item->data.key, "%s", key);
+    item->next = items;
+    return items = item;
 }
 
-static struct entry *find(const char *key, bool lookup)
+static struct item *find(const char *key, bool lookup)
 {
-    struct entry *entry = entries;
-    while (entry && (strcmp(entry->data.key, key) != 0 || (entry->answer != NULL) != lookup))
-        entry = entry->next;
-    return entry;
+    struct item *item = items;
+    while (item && (strcmp(item->data.key, key) != 0 || (item->answer != NULL) != lookup))
+        item = item->next;
+    return item;
 }
 
-static void drop(struct entry *entry)
+static void drop(struct item *item)
 {
-    struct entry **place = &entries;
-    while (*place && *place != entry)
+    struct item **place = &items;
+    while (*place && *place != item)
         place = &(*place)->next;
-    *place = entry->next;
-    free(entry->data.value.data.bo.bytes);
-    free(entry);
+    *place = item->next;
+    free(item->data.value.data.bo.bytes);
+    free(item);
 }
 
 static void print_counts(void)
 {
     int counts[2] = {0};
-    for (struct entry *entry = entries; entry; entry = entry->next)
-        counts[entry->answer != NULL]++;
+    for (struct item *item = items; item; item = item->next)
+        counts[item->answer != NULL]++;
     dprintf(STDOUT_FILENO, "%d values, %d lookups\n", counts[0], counts[1]);
 }
 
 static void match(const char *key)
 {
-    struct entry *value = find(key, false);
-    struct entry *lookup = find(key, true);
+    struct item *value = find(key, false);
+    struct item *lookup = find(key, true);
     if (value && lookup) {
         lookup->answer(PMIX_SUCCESS, &value->data, 1, lookup->arg);
         drop(lookup);
@@ -81,12 +102,16 @@ static pmix_status_t publish(const pmix_proc_t *tool, const pmix_info_t info[], 
                              pmix_op_cbfunc_t done, void *arg)
 {
     const pmix_value_t *persistence = directive(info, count, PMIX_PERSISTENCE);
-    struct entry *entry = add(info[0].key);
-    entry->data.proc = *tool;
-    entry->once = persistence && persistence->data.persist == PMIX_PERSIST_FIRST_READ;
-    PMIx_Value_xfer(&entry->data.value, &info[0].value);
+    const char *key = info[0].key;
+    if (find(key, false) || (has_key(&published_keys, key) && has_key(&awaited_keys, key)))
+        abort();
+    add_key(&published_keys, key);
+    struct item *item = add(key);
+    item->data.proc = *tool;
+    item->once = persistence && persistence->data.persist == PMIX_PERSIST_FIRST_READ;
+    PMIx_Value_xfer(&item->data.value, &info[0].value);
     if (!getenv("STORE_DOZES"))
-        match(info[0].key);
+        match(key);
     done(PMIX_SUCCESS, arg);
     return PMIX_SUCCESS;
 }
@@ -94,25 +119,31 @@ static pmix_status_t publish(const pmix_proc_t *tool, const pmix_info_t info[], 
 static pmix_status_t look_up(const pmix_proc_t *tool, char **keys, const pmix_info_t info[],
                              size_t count, pmix_lookup_cbfunc_t answer, void *arg)
 {
-    if (getenv("STORE_IS_OLD"))
-        return PMIX_ERR_PARTIAL_SUCCESS;
-    if (!find(keys[0], false) && !directive(info, count, PMIX_WAIT))
+    struct item *value = find(keys[0], false);
+    if (directive(info, count, PMIX_WAIT)) {
+        add_key(&awaited_keys, keys[0]);
+    } else if (!value) {
         return PMIX_ERR_NOT_FOUND;
-    struct entry *entry = add(keys[0]);
-    entry->answer = answer;
-    entry->arg = arg;
+    } else if (values_to_lose > 0) {
+        drop(value);
+        dprintf(STDOUT_FILENO, "%ld left to lose\n", --values_to_lose);
+        return PMIX_ERR_NOT_FOUND;
+    }
+    struct item *item = add(keys[0]);
+    item->answer = answer;
+    item->arg = arg;
     match(keys[0]);
     return PMIX_SUCCESS;
 }
 
 static void wake(void)
 {
-    for (struct entry *entry = entries; entry;) {
-        if (entry->answer && find(entry->data.key, false)) {
-            match(entry->data.key);
-            entry = entries;
+    for (struct item *item = items; item;) {
+        if (item->answer && find(item->data.key, false)) {
+            match(item->data.key);
+            item = items;
         } else {
-            entry = entry->next;
+            item = item->next;
         }
     }
 }
@@ -122,8 +153,8 @@ static pmix_status_t unpublish(const pmix_proc_t *tool, char **keys, const pmix_
 {
     wake();
     for (; keys && *keys; keys++)
-        for (struct entry *entry; (entry = find(*keys, false));)
-            drop(entry);
+        for (struct item *item; (item = find(*keys, false));)
+            drop(item);
     print_counts();
     done(PMIX_SUCCESS, arg);
     return PMIX_SUCCESS;
@@ -149,6 +180,8 @@ int main(int argc, char **argv)
     pmix_info_t info[5] = {0};
     if (argc != 2)
         return 2;
+    const char *loses = getenv("STORE_LOSES");
+    values_to_lose = loses ? strtol(loses, NULL, 10) : 0;
     setenv("PMIX_MCA_gds", "hash", 1);
     setenv("PMIX_MCA_psec", "native", 1);
     PMIx_Info_load(&info[0], PMIX_SERVER_TMPDIR, argv[1], PMIX_STRING);

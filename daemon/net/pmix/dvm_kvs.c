@@ -94,6 +94,13 @@ static void on_helper_end(struct bufferevent *helper, short what, void *arg)
     timer_start(kvs->failure_timer, 0);
 }
 
+static void stop_timer(struct dvm_kvs_lookup *lookup)
+{
+    if (lookup->timer)
+        event_free(lookup->timer);
+    lookup->timer = NULL;
+}
+
 /* Gives the value to one of the key's lookups. */
 static void complete_lookup(struct dvm_kvs *kvs, const char *key, const uint8_t *value, size_t size)
 {
@@ -102,6 +109,7 @@ static void complete_lookup(struct dvm_kvs *kvs, const char *key, const uint8_t 
         return;
     if (lookup->next)
         check_oom_status(table_put(&kvs->lookups, lookup->next->key, lookup->next));
+    stop_timer(lookup);
     lookup->on_value(lookup->arg, value, size);
 }
 
@@ -207,11 +215,12 @@ bool dvm_kvs_has_lookups(const struct dvm_kvs *kvs)
 }
 
 static void send_command(struct dvm_kvs *kvs, Wire__KvsMessage__Kind kind, const char *key,
-                         const void *value, size_t size)
+                         const void *value, size_t size, const char *next_key)
 {
     Wire__KvsMessage command = WIRE__KVS_MESSAGE__INIT;
     command.kind = kind;
     command.key = (char *)key;
+    command.next_key = next_key ? (char *)next_key : "";
     command.value = (ProtobufCBinaryData){.len = size, .data = (uint8_t *)value};
 
     struct evbuffer *output = kvs->held_commands;
@@ -224,29 +233,43 @@ static void send_command(struct dvm_kvs *kvs, Wire__KvsMessage__Kind kind, const
     buffer_release(&frame);
 }
 
-void dvm_kvs_send(struct dvm_kvs *kvs, const char *key, const void *value, size_t size)
+void dvm_kvs_send(struct dvm_kvs *kvs, const char *key, const void *value, size_t size,
+                  const char *next_key)
 {
-    send_command(kvs, WIRE__KVS_MESSAGE__KIND__SEND, key, value, size);
+    send_command(kvs, WIRE__KVS_MESSAGE__KIND__SEND, key, value, size, next_key);
+}
+
+void dvm_kvs_offer(struct dvm_kvs *kvs, const char *key, const char *awaited_key)
+{
+    send_command(kvs, WIRE__KVS_MESSAGE__KIND__OFFER, key, awaited_key, strlen(awaited_key), NULL);
 }
 
 void dvm_kvs_keep(struct dvm_kvs *kvs, const char *key, const void *value, size_t size)
 {
-    send_command(kvs, WIRE__KVS_MESSAGE__KIND__KEEP, key, value, size);
+    send_command(kvs, WIRE__KVS_MESSAGE__KIND__KEEP, key, value, size, NULL);
 }
 
 void dvm_kvs_remove(struct dvm_kvs *kvs, const char *key)
 {
-    send_command(kvs, WIRE__KVS_MESSAGE__KIND__REMOVE, key, NULL, 0);
+    send_command(kvs, WIRE__KVS_MESSAGE__KIND__REMOVE, key, NULL, 0, NULL);
+}
+
+static int add_lookup(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup)
+{
+    if (kvs->closing)
+        return -1;
+    lookup->kvs = kvs;
+    lookup->next = table_remove(&kvs->lookups, lookup->key);
+    check_oom_status(table_put(&kvs->lookups, lookup->key, lookup));
+    return 0;
 }
 
 static int start_lookup(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup,
                         Wire__KvsMessage__Kind kind)
 {
-    if (kvs->closing)
+    if (add_lookup(kvs, lookup) < 0)
         return -1;
-    lookup->next = table_remove(&kvs->lookups, lookup->key);
-    check_oom_status(table_put(&kvs->lookups, lookup->key, lookup));
-    send_command(kvs, kind, lookup->key, NULL, 0);
+    send_command(kvs, kind, lookup->key, NULL, 0, NULL);
     return 0;
 }
 
@@ -260,6 +283,21 @@ int dvm_kvs_fetch(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup)
     return start_lookup(kvs, lookup, WIRE__KVS_MESSAGE__KIND__FETCH);
 }
 
+static void on_sleep_over(evutil_socket_t unused, short what, void *arg)
+{
+    struct dvm_kvs_lookup *lookup = arg;
+    complete_lookup(lookup->kvs, lookup->key, NULL, 0);
+}
+
+int dvm_kvs_sleep(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup, int64_t milliseconds)
+{
+    if (add_lookup(kvs, lookup) < 0)
+        return -1;
+    lookup->timer = timer_new(on_sleep_over, lookup);
+    timer_start(lookup->timer, milliseconds);
+    return 0;
+}
+
 void dvm_kvs_cancel(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup)
 {
     /* The table borrows its key from the first lookup, so the list is taken out and put back. */
@@ -267,10 +305,9 @@ void dvm_kvs_cancel(struct dvm_kvs *kvs, struct dvm_kvs_lookup *lookup)
     struct dvm_kvs_lookup **place = &first;
     while (*place && *place != lookup)
         place = &(*place)->next;
-    if (*place) {
+    if (*place)
         *place = lookup->next;
-        send_command(kvs, WIRE__KVS_MESSAGE__KIND__CANCEL, lookup->key, NULL, 0);
-    }
+    stop_timer(lookup);
     if (first)
         check_oom_status(table_put(&kvs->lookups, first->key, first));
 }

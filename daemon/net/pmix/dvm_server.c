@@ -8,7 +8,6 @@
 #include "daemon/net/pmix/dvm_blob.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
-#include "proto/util/text.h"
 
 enum {
     CHECK_INTERVAL_MS = 10000,
@@ -18,35 +17,22 @@ enum {
 };
 
 static LIST_HEAD(, dvm_server) servers = LIST_HEAD_INITIALIZER(servers);
-static const char *listen_key; /* NULL unless this daemon listens */
+static const char *listen_id; /* NULL unless this daemon listens */
 static dvm_connect_handler *connect_handler;
 
-static void on_connect_request(void *arg, const uint8_t *request, size_t size)
+/* For a store that has closed. */
+static void forget_store(struct dvm_server *server)
 {
-    struct dvm_server *server = arg;
-    if (dvm_kvs_await(server->kvs, &server->listen_lookup) < 0)
-        return;
-    if (size > 0)
-        connect_handler(server->kvs, request, size);
-}
-
-static void await_connect_requests(struct dvm_server *server)
-{
-    struct dvm_kvs_lookup *lookup = &server->listen_lookup;
-    *lookup = (struct dvm_kvs_lookup){.on_value = on_connect_request, .arg = server};
-    text_copy(lookup->key, sizeof lookup->key, listen_key);
-    /* The lookup of a helper that died still waits in the server, and would take the next connect
-     * request. An empty value uses it up. */
-    if (*server->error.text)
-        dvm_kvs_send(server->kvs, listen_key, NULL, 0);
-    dvm_kvs_await(server->kvs, lookup);
+    dvm_blob_forget_all(server->kvs);
+    dvm_listener_free(server->listener);
+    server->listener = NULL;
+    server->kvs = NULL;
 }
 
 static void on_kvs_failure(void *arg, const char *why)
 {
     struct dvm_server *server = arg;
-    dvm_blob_forget_all(server->kvs);
-    server->kvs = NULL;
+    forget_store(server);
     if (io_now_ms() - server->opened_ms >= CHECK_INTERVAL_MS)
         server->failures = 0;
     server->failures++;
@@ -59,9 +45,9 @@ struct dvm_kvs *dvm_server_attach(struct dvm_server *server)
     if (!server->kvs && server->failures < MAX_FAILURES) {
         server->kvs = dvm_kvs_open(&server->prrte, on_kvs_failure, server);
         server->opened_ms = io_now_ms();
-        if (listen_key)
-            await_connect_requests(server);
     }
+    if (server->kvs && listen_id && !server->listener)
+        server->listener = dvm_listener_start(server->kvs, listen_id, connect_handler);
     return server->kvs;
 }
 
@@ -76,9 +62,8 @@ static void check_server(evutil_socket_t unused, short what, void *arg)
     struct dvm_server *server = arg;
     bool running = prrte_server_is_running(&server->prrte);
     if (server->kvs && (!running || is_idle(server->kvs))) {
-        dvm_blob_forget_all(server->kvs);
         dvm_kvs_close(server->kvs);
-        server->kvs = NULL;
+        forget_store(server);
     }
     if (!running) {
         LIST_REMOVE(server, list);
@@ -86,7 +71,7 @@ static void check_server(evutil_socket_t unused, short what, void *arg)
         free(server);
         return;
     }
-    if (listen_key)
+    if (listen_id)
         dvm_server_attach(server);
     timer_start(server->check_timer, CHECK_INTERVAL_MS);
 }
@@ -104,7 +89,9 @@ struct dvm_server *dvm_server_add(const struct prrte_server *prrte)
         LIST_INSERT_HEAD(&servers, server, list);
     }
     server->failures = 0;
-    if (listen_key)
+    if (server->listener)
+        dvm_listener_check_soon(server->listener);
+    if (listen_id)
         dvm_server_attach(server);
     return server;
 }
@@ -140,19 +127,15 @@ struct dvm_server *dvm_server_next(const struct dvm_server *server)
     return skip_ended_servers(LIST_NEXT(server, list));
 }
 
-void dvm_server_listen(const char *key, dvm_connect_handler *handler)
+void dvm_server_listen(const char *id, dvm_connect_handler *handler)
 {
-    listen_key = key;
+    listen_id = id;
     connect_handler = handler;
-    for (struct dvm_server *server = dvm_server_first(); server; server = dvm_server_next(server)) {
-        if (server->kvs)
-            await_connect_requests(server);
-        else
-            dvm_server_attach(server);
-    }
+    for (struct dvm_server *server = dvm_server_first(); server; server = dvm_server_next(server))
+        dvm_server_attach(server);
 }
 
 bool dvm_server_is_listening(void)
 {
-    return listen_key != NULL;
+    return listen_id != NULL;
 }

@@ -6,7 +6,7 @@
 
 #include <sys/queue.h>
 
-#include "daemon/net/pmix/dvm_kvs.h"
+#include "daemon/net/pmix/dvm_listener.h"
 #include "proto/util/error.h"
 
 struct dvm_server {
@@ -15,7 +15,7 @@ struct dvm_server {
     struct error error;  /* why the last helper ended; empty if none has */
     int failures;
     int64_t opened_ms;
-    struct dvm_kvs_lookup listen_lookup;
+    struct dvm_listener *listener; /* while it has a store and this daemon listens */
     struct event *check_timer;
     LIST_ENTRY(dvm_server) list;
 };
@@ -30,9 +30,7 @@ struct dvm_server *dvm_server_next(const struct dvm_server *server);
 /* Attaches if need be. Returns the server's store, or NULL if attaching has failed too often. */
 struct dvm_kvs *dvm_server_attach(struct dvm_server *server);
 
-typedef void dvm_connect_handler(struct dvm_kvs *kvs, const uint8_t *request, size_t size);
-
-/* From now on, whatever is sent to `key` through any server goes to `handler`. The key is borrowed
- * for good. */
-void dvm_server_listen(const char *key, dvm_connect_handler *handler);
+/* From now on, a connect request for the daemon `id` through any server goes to `handler`. The id
+ * is borrowed for good. */
+void dvm_server_listen(const char *id, dvm_connect_handler *handler);
 bool dvm_server_is_listening(void);

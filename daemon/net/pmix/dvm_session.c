@@ -12,7 +12,9 @@
 #include "daemon/core/node.h"
 #include "daemon/core/stream.h"
 #include "daemon/net/pmix/dvm_blob.h"
+#include "daemon/net/pmix/dvm_listener.h"
 #include "daemon/net/tls.h"
+#include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"
 #include "proto/util/text.h"
@@ -23,6 +25,10 @@ enum {
     MAX_RECORD_BYTES = 2 * MAX_INLINE_BYTES,
     HANDSHAKE_TIMEOUT_MS = 10000,
     MAX_ACCEPTED_SESSIONS = 8192,
+    /* The pause between two tries for a token is random, and grows with the time spent. */
+    FIRST_TOKEN_PAUSE_MS = 2,
+    TOKEN_PAUSE_DIVISOR = 2,
+    MAX_TOKEN_PAUSE_MS = 2000,
 };
 
 struct dvm_session {
@@ -31,8 +37,11 @@ struct dvm_session {
     bool accepting;
     uint32_t records_sent;
     uint32_t records_awaited;
-    bool peer_is_reading;         /* so it must be told of the end */
-    struct dvm_kvs_lookup lookup; /* of the next record, or of the blob that the last one named */
+    bool has_peer;                /* a connect request has been sent or received */
+    struct dvm_kvs_lookup lookup; /* of a token, the next record, or a blob that the last named */
+    char listener_id[MAP_ID_LENGTH + 1];
+    uint32_t slot; /* of the listener, which was tried last */
+    int64_t dialled_ms;
     uint32_t blob_message_id;
     struct key blob_key;
 
@@ -53,17 +62,20 @@ static void format_record_key(const struct dvm_session *session, bool from_liste
              from_listener ? "down" : "up", number);
 }
 
+/* An empty record is the last. */
 static void send_record(struct dvm_session *session, const void *bytes, size_t size)
 {
     char key[DVM_KVS_KEY_SIZE];
+    char next_key[DVM_KVS_KEY_SIZE];
     format_record_key(session, session->accepting, session->records_sent++, key);
-    dvm_kvs_send(session->kvs, key, bytes, size);
+    format_record_key(session, session->accepting, session->records_sent, next_key);
+    dvm_kvs_send(session->kvs, key, bytes, size, size > 0 ? next_key : NULL);
 }
 
 void dvm_session_close(struct dvm_session *session)
 {
     dvm_kvs_cancel(session->kvs, &session->lookup);
-    if (session->peer_is_reading)
+    if (session->has_peer)
         send_record(session, NULL, 0);
     if (session->accepting)
         table_remove(&accepted_sessions, session->id);
@@ -300,7 +312,6 @@ static int receive_record(struct dvm_session *session, const uint8_t *record, si
 static void on_record(void *arg, const uint8_t *record, size_t size)
 {
     struct dvm_session *session = arg;
-    session->peer_is_reading = size > 0;
     if (receive_record(session, record, size) < 0)
         end_session(session);
 }
@@ -325,26 +336,91 @@ static struct dvm_session *create_session(struct dvm_kvs *kvs, bool accepting,
     return session;
 }
 
-struct dvm_session *dvm_session_dial(struct dvm_kvs *kvs, const char *listen_key,
+static int send_connect_request(struct dvm_session *session, const char *request_key)
+{
+    char first_key[DVM_KVS_KEY_SIZE];
+    struct buffer request = {0};
+    if (await_record(session) < 0)
+        return -1;
+    check_oom_status(buffer_append(&request, session->id, MAP_ID_LENGTH));
+    take_tls_output(session, &request);
+    format_record_key(session, false, 0, first_key);
+    dvm_kvs_send(session->kvs, request_key, request.data, request.size, first_key);
+    buffer_release(&request);
+    session->has_peer = true;
+    return 0;
+}
+
+static uint32_t random_below(uint32_t limit)
+{
+    uint32_t number = 0;
+    io_random(&number, sizeof number);
+    return number % limit;
+}
+
+static void on_token(void *arg, const uint8_t *token, size_t size);
+
+static int fetch_token(struct dvm_session *session)
+{
+    session->slot = (session->slot + 1) % DVM_LISTENER_SLOTS;
+    dvm_listener_token_key(session->listener_id, session->slot, session->lookup.key);
+    session->lookup.on_value = on_token;
+    return dvm_kvs_fetch(session->kvs, &session->lookup);
+}
+
+static void on_pause_over(void *session, const uint8_t *unused, size_t size)
+{
+    if (fetch_token(session) < 0)
+        end_session(session);
+}
+
+static int pause_before_next_token(struct dvm_session *session)
+{
+    int64_t spent_ms = io_now_ms() - session->dialled_ms;
+    int64_t limit_ms = FIRST_TOKEN_PAUSE_MS + spent_ms / TOKEN_PAUSE_DIVISOR;
+    if (limit_ms > MAX_TOKEN_PAUSE_MS)
+        limit_ms = MAX_TOKEN_PAUSE_MS;
+    text_copy(session->lookup.key, DVM_KVS_KEY_SIZE, session->id);
+    session->lookup.on_value = on_pause_over;
+    return dvm_kvs_sleep(session->kvs, &session->lookup, random_below((uint32_t)limit_ms));
+}
+
+static void on_token(void *arg, const uint8_t *token, size_t size)
+{
+    struct dvm_session *session = arg;
+    char request_key[DVM_KVS_KEY_SIZE];
+    int result;
+    if (dvm_listener_read_token(token, size, request_key))
+        result = send_connect_request(session, request_key);
+    else
+        result = pause_before_next_token(session);
+    if (result < 0)
+        end_session(session);
+}
+
+struct dvm_session *dvm_session_dial(struct dvm_kvs *kvs, const char *listener_id,
                                      const struct key *key, dvm_session_opened *on_open, void *arg)
 {
     struct error ignored;
-    struct buffer request = {0};
     struct dvm_session *session = create_session(kvs, false, key, on_open, arg);
+    text_copy(session->listener_id, sizeof session->listener_id, listener_id);
+    session->slot = random_below(DVM_LISTENER_SLOTS);
+    session->dialled_ms = io_now_ms();
     if (ticket_new_id(session->id, &ignored) < 0)
         goto fail;
     if (advance_handshake(session) < 0)
         goto fail;
-    if (await_record(session) < 0)
+    if (fetch_token(session) < 0)
         goto fail;
-    check_oom_status(buffer_append(&request, session->id, MAP_ID_LENGTH));
-    take_tls_output(session, &request);
-    dvm_kvs_send(kvs, listen_key, request.data, request.size);
-    buffer_release(&request);
     return session;
 fail:
     dvm_session_close(session);
     return NULL;
+}
+
+bool dvm_session_awaits_token(const struct dvm_session *session)
+{
+    return !session->has_peer;
 }
 
 static void on_handshake_timeout(evutil_socket_t unused, short what, void *session)
@@ -384,7 +460,7 @@ void dvm_session_accept(struct dvm_kvs *kvs, const uint8_t *request, size_t size
     struct dvm_session *session = create_session(kvs, true, key, on_open, NULL);
     text_copy(session->id, sizeof session->id, id);
     check_oom_status(table_put(&accepted_sessions, session->id, session));
-    session->peer_is_reading = true;
+    session->has_peer = true;
     session->handshake_timer = timer_new(on_handshake_timeout, session);
     timer_start(session->handshake_timer, HANDSHAKE_TIMEOUT_MS);
     if (answer_first_flight(session, request + MAP_ID_LENGTH, size - MAP_ID_LENGTH) < 0)

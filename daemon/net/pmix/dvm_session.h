@@ -1,8 +1,8 @@
 /* A TLS session between two daemons, whose records travel through a DVM's key-value store.
  *
- * The dialler sends a connect request to the other daemon's listen key: the session's id and TLS's
- * first flight. After that each side numbers its records, puts one frame in each, and ends with an
- * empty one. */
+ * The dialler takes a token of the other daemon's listener, and sends a connect request: the
+ * session's id and TLS's first flight. After that each side numbers its records, puts one frame in
+ * each, and ends with an empty one. That also ends the lookup which the other side has waiting. */
 #pragma once
 
 #include <event2/bufferevent.h>
@@ -18,8 +18,10 @@ typedef void dvm_session_opened(void *arg, struct bufferevent *stream);
 
 /* Returns a handle that is valid until `on_open` is called. Returns NULL if the store is closing or
  * the system is out of something. */
-struct dvm_session *dvm_session_dial(struct dvm_kvs *kvs, const char *listen_key,
+struct dvm_session *dvm_session_dial(struct dvm_kvs *kvs, const char *listener_id,
                                      const struct key *key, dvm_session_opened *on_open, void *arg);
+/* Whether a dialled session has yet to get a token. */
+bool dvm_session_awaits_token(const struct dvm_session *session);
 /* Frees the session without calling `on_open`. */
 void dvm_session_close(struct dvm_session *session);
 
