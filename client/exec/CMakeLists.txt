@@ -6,13 +6,17 @@ if(NOT RANKENV_SANITIZE)
 endif()
 rankenv_program(rankenv-exec libexec/rankenv)
 rankenv_symlink(libexec/rankenv/rankenv-prolog rankenv-exec)
+rankenv_symlink(libexec/rankenv/rankenv-enter rankenv-exec)
+# Containers mount the helpers here; see client/launchers/containers/container.c.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/libexec/rankenv/empty-prefix/libexec/rankenv)
+install(DIRECTORY DESTINATION libexec/rankenv/empty-prefix/libexec/rankenv)
 # A folder each, so that PATH shows only those that are needed.
 foreach(name pdsh ssh)
   rankenv_symlink(libexec/rankenv/wrappers/${name}/${name} ../../rankenv-exec)
 endforeach()
 configure_file(../launchers/slurm/rankenv-scancel ${PROJECT_BINARY_DIR}/libexec/rankenv COPYONLY)
 install(PROGRAMS ../launchers/slurm/rankenv-scancel DESTINATION libexec/rankenv)
-rankenv_data(libexec/rankenv ../rules/source.bash)
+rankenv_data(libexec/rankenv ../rules/source.bash ../launchers/containers/enroot-rc)
 rankenv_data(libexec/rankenv/flux ../launchers/flux/rankenv.lua
              ../launchers/flux/rankenv_env.py)
 

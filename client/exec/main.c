@@ -11,7 +11,8 @@
  *     rankenv-exec --exec ... and --in-process         from the shim
  *     rankenv-exec --hold                              from the Python package
  *
- * Through its links it is also Slurm's task prolog, and the wrappers in PATH. */
+ * Through its links it is also Slurm's task prolog, the first program in a container, and the
+ * wrappers in PATH. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,6 +20,8 @@
 #include <unistd.h>
 
 #include "client/exec/intercept.h"
+#include "client/launchers/containers/container.h"
+#include "client/launchers/containers/entry.h"
 #include "client/launchers/flux/flux.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/hydra/hydra.h"
@@ -137,6 +140,8 @@ static int run_mode(int argc, char **argv, struct env *env)
         return wrapper_main(called, argv, env);
     if (called && strcmp(text_basename(called), SRUN_PROLOG) == 0)
         return srun_prolog_main(env);
+    if (called && argc > 0 && strcmp(text_basename(called), CONTAINER_ENTRY) == 0)
+        return container_entry_main(argv + 1, env);
     if (argc > 4 && strcmp(argv[1], "--hook") == 0)
         return hook_main(argv[2], argv[3], agent_strip_defer_flag(argv + 4, env), env);
     if (argc > 2 && strcmp(argv[1], SRUN_TASK_FLAG) == 0)

@@ -5,10 +5,13 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "client/inject/rendezvous.h"
 #include "proto/map/eval.h"
 #include "proto/util/exec.h"
+#include "proto/util/text.h"
 
 static Wire__Launch describe_launch(const struct injection *injection)
 {
@@ -85,13 +88,19 @@ static int load_maps(struct injection *injection, const char *ticket, const stru
     return map_stack_pull(&injection->stack, ticket, &launch, env, error);
 }
 
+static unsigned needs_of(const struct map_stack *stack)
+{
+    unsigned needs = 0;
+    for (size_t i = 0; i < stack->count; i++)
+        needs |= map_needs(stack->maps[i].map);
+    return needs;
+}
+
 static int learn_shared_facts(struct injection *injection, const struct map *own,
                               struct error *error)
 {
     struct map_stack *stack = &injection->stack;
-    unsigned needs = own ? map_needs(own) : 0;
-    for (size_t i = 0; i < stack->count; i++)
-        needs |= map_needs(stack->maps[i].map);
+    unsigned needs = needs_of(stack) | (own ? map_needs(own) : 0);
     if (injection->partial)
         return rendezvous_derive_facts(needs, &injection->facts, &stack->arena, error);
 
@@ -122,6 +131,8 @@ struct env *inject_apply(struct injection *injection, const char *ticket, const 
     if (env && ticket) {
         env_set(env, TAKEN_VARIABLE, injection->stack.maps[injection->stack.count - 1].id);
         env_set(env, LAUNCH_VARIABLE, injection->launch);
+        if (injection->partial)
+            env_set(env, PARTIAL_LAUNCH_VARIABLE, injection->launch);
     }
     return env;
 }
@@ -149,6 +160,48 @@ struct env *inject_map(struct injection *injection, const struct inject_request 
     if (inject_confirm(injection, error) < 0)
         return NULL;
     return env;
+}
+
+static int32_t recall_number(const struct env *env, enum fact fact)
+{
+    return (int32_t)text_number(env_get(env, fact_name(fact)), FACTS_MAX_RANKS);
+}
+
+static int recall_app_sizes(struct facts *facts, const char *list, struct arena *arena)
+{
+    uint32_t *sizes = arena_alloc(arena, (strlen(list) + 1) * sizeof *sizes);
+    if (!sizes)
+        return -1;
+    facts->app_sizes = sizes;
+    for (const char *comma; (comma = strchr(list, ',')); list = comma + 1)
+        sizes[facts->app_count++] = (uint32_t)strtoul(list, NULL, 10);
+    return 0;
+}
+
+int inject_recall(struct injection *injection, const char *ticket, const struct env *env,
+                  struct error *error)
+{
+    struct facts *facts = &injection->facts;
+    struct map_stack *stack = &injection->stack;
+    const char *partial = env_get(env, PARTIAL_LAUNCH_VARIABLE);
+    const char *app_sizes = env_get(env, FACTS_APP_SIZES_VARIABLE);
+    injection->partial = partial && strcmp(partial, injection->launch) == 0;
+    local_host(injection->host);
+    facts->host = env_get(env, fact_name(FACT_HOST));
+    if (!facts->host)
+        facts->host = injection->host;
+    facts->root_host = env_get(env, fact_name(FACT_ROOT_HOST));
+    facts->root_addr = env_get(env, fact_name(FACT_ROOT_ADDR));
+    facts->port = recall_number(env, FACT_PORT);
+    facts->node_rank = recall_number(env, FACT_NODE_RANK);
+    facts->nodes = recall_number(env, FACT_NODES);
+    facts->cross_rank = recall_number(env, FACT_CROSS_RANK);
+    facts->cross_size = recall_number(env, FACT_CROSS_SIZE);
+    if (app_sizes && recall_app_sizes(facts, app_sizes, &stack->arena) < 0)
+        return error_no_memory(error);
+    if (load_maps(injection, ticket, env, error) < 0)
+        return -1;
+    return rendezvous_derive_facts(needs_of(stack), facts, &stack->arena, error);
 }
 
 int inject_pull_only(struct injection *injection, const char *ticket, const struct env *env,

@@ -10,6 +10,8 @@
 
 /* In a rank: the id of its launch. */
 #define LAUNCH_VARIABLE "RANKENV_LAUNCH"
+/* The same id again, if that launch is `partial`. */
+#define PARTIAL_LAUNCH_VARIABLE "RANKENV_PARTIAL_LAUNCH"
 /* From rankenv launch to its ranks' hooks: the size of each app, for a launcher that gives none. */
 #define APP_SIZES_VARIABLE "SLURM_RANKENV_APP_SIZES"
 
@@ -67,6 +69,10 @@ struct env *inject_apply(struct injection *injection, const char *ticket, const 
 /* Evaluates the same maps after the caller has changed `facts`. Earlier results are freed. */
 struct env *inject_apply_again(struct injection *injection, const struct env *before,
                                struct error *error);
+/* In a rank that has its map: loads that version again, for inject_apply_again, and reads the facts
+ * that the ranks agreed on from `env`. The caller has set the launcher's own facts and `launch`. */
+int inject_recall(struct injection *injection, const char *ticket, const struct env *env,
+                  struct error *error);
 /* Loads the maps into `stack` without applying them, to keep them for ranks that start later. */
 int inject_pull_only(struct injection *injection, const char *ticket, const struct env *env,
                      struct error *error);

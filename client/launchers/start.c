@@ -36,7 +36,7 @@ int start_refuse(const struct launcher *launcher, struct injection *injection,
     if (!start_report_failure(injection, error)) {
         log_error("%s", error->text);
         /* A launcher that ends its launch drops the output that it hasn't passed on yet. */
-        io_sleep_ms(START_MESSAGE_GRACE_MS);
+        io_sleep_ms(LAUNCHER_MESSAGE_GRACE_MS);
     }
     if (launcher->abort)
         launcher->abort(env);

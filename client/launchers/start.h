@@ -10,11 +10,6 @@
 
 #include "client/launchers/launcher.h"
 
-enum {
-    /* The time that a launcher gets to pass a rank's message on, before its launch is ended. */
-    START_MESSAGE_GRACE_MS = 1000
-};
-
 struct start {
     const struct launcher *launcher; /* NULL for a process that is on its own */
     const char *ticket;              /* may be NULL */

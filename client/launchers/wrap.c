@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/launchers/containers/container.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/queued.h"
 #include "client/rpc/maps.h"
@@ -28,6 +29,13 @@ static const char *find_launcher_name(const struct preload_target *target)
             if (has_program(*each, names[i]))
                 return names[i];
     return NULL;
+}
+
+static const char *find_runtime_name(const struct preload_target *target)
+{
+    if (container_runtime_named(text_basename(target->path)))
+        return text_basename(target->path);
+    return container_runtime_named(target->name) ? target->name : NULL;
 }
 
 bool wrap_is_launcher(const char *path)
@@ -89,6 +97,31 @@ static int prepare_launcher(const char *name, const char *path, struct argv *com
     return command->failed ? error_no_memory(error) : 0;
 }
 
+static int prepare_runtime(const char *name, struct argv *command, struct env *env,
+                           struct error *error)
+{
+    hooks_reveal(env);
+    const char *ticket = env_get(env, TICKET_VARIABLE);
+    if (!ticket || !*ticket)
+        return 0;
+    /* Pyxis starts the job's container before its script could publish the maps. */
+    if (env_get(env, QUEUED_VARIABLE)) {
+        error_set(error, "a batch script that runs in a container can't be given sbatch's map");
+        return error_set_hint(error, "give --container-image to srun inside the script");
+    }
+    return container_prepare(name, command, env, error);
+}
+
+static int prepare_program(const struct preload_target *target, struct argv *command,
+                           struct env *env, struct error *error)
+{
+    const char *name = find_launcher_name(target);
+    if (name)
+        return prepare_launcher(name, target->path, command, env, error);
+    name = find_runtime_name(target);
+    return name ? prepare_runtime(name, command, env, error) : 0;
+}
+
 static int exec_with_shim(const struct preload_target *target, const char *shim, char *const *argv,
                           struct env *env, struct error *error)
 {
@@ -116,10 +149,9 @@ int wrap_exec(const char *path, char *const *argv, struct env *env, struct error
         path = wrapped;
     }
     preload_inspect(&target, path, shim);
-    const char *name = find_launcher_name(&target);
     argv_init(&command, argv);
     int status = EXIT_OWN_FAILURE;
-    if (!name || prepare_launcher(name, path, &command, env, error) == 0)
+    if (prepare_program(&target, &command, env, error) == 0)
         status = exec_with_shim(&target, shim, check_oom(command.words), env, error);
     argv_release(&command);
     return status;

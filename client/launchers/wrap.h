@@ -1,5 +1,6 @@
 /* The exec by which our programs start anything under a map. If the program is a launcher, whatever
- * would let its ranks bypass their hook is changed first. */
+ * would let its ranks bypass their hook is changed first. If it is a container runtime, it is made
+ * to take the map inside. */
 #pragma once
 
 #include "client/launchers/command_line.h"

@@ -3,14 +3,18 @@
 #include "client/rpc/daemon.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "client/rpc/broker.h"
 #include "client/rpc/connect.h"
 #include "client/rpc/daemon_scope.h"
+#include "proto/util/install.h"
 #include "proto/util/io.h"
+#include "proto/util/text.h"
 #include "proto/wire/frame.h"
 
 enum {
@@ -39,14 +43,41 @@ struct daemon daemon_private(const struct env *env)
 struct daemon daemon_for_ticket(const struct ticket *ticket, const struct env *env)
 {
     bool site = ticket->origin.site;
-    return (struct daemon){.choice = {.site = site,
-                                      .await_site = site,
-                                      .home = !site,
-                                      .home_scope = ticket->scope,
-                                      .start = true,
-                                      .start_kind = DAEMON_CACHE,
-                                      .start_scope = daemon_scope_cache(env)},
-                           .fd = -1};
+    const char *broker = env_get(env, BROKER_VARIABLE);
+    struct daemon daemon = {.choice = {.site = site,
+                                       .await_site = site,
+                                       .home = !site,
+                                       .home_scope = ticket->scope,
+                                       .start = true,
+                                       .start_kind = DAEMON_CACHE,
+                                       .start_scope = daemon_scope_cache(env)},
+                            .fd = -1};
+    text_copy(daemon.choice.broker, sizeof daemon.choice.broker, broker ? broker : "");
+    return daemon;
+}
+
+/* Returns -1 on failure, and 0 with or without a connection. A launcher may have copied the
+ * broker's name out of its container, so where a daemon can be started, a missing broker is no
+ * fault. */
+static int connect_through_broker(struct daemon *daemon, struct error *error)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    struct argv request = {0};
+    struct broker_message reply = {0};
+    argv_add(&request, BROKER_CONNECT);
+    argv_addf(&request, "%" PRIu64, daemon->choice.site ? 0 : daemon->choice.home_scope);
+    int status = broker_ask(daemon->choice.broker, &request, &reply, error);
+    argv_release(&request);
+    argv_release(&reply.words);
+    daemon->kind = DAEMON_CACHE;
+    daemon->fd = reply.fd;
+    if (status == BROKER_DONE)
+        return 0;
+    if (status < 0 && install_path(INSTALL_DAEMON, path, &ignored) == 0 && access(path, X_OK) == 0)
+        return 0;
+    daemon->cause = WIRE__CAUSE__UNREACHABLE;
+    return -1;
 }
 
 static int connect_site(bool wait)
@@ -70,6 +101,8 @@ static int connect_site(bool wait)
 int daemon_open(struct daemon *daemon, struct error *error)
 {
     const struct daemon_choice *choice = &daemon->choice;
+    if (daemon->fd < 0 && *choice->broker && connect_through_broker(daemon, error) < 0)
+        return -1;
     if (daemon->fd < 0 && choice->site) {
         daemon->kind = DAEMON_SITE;
         daemon->fd = connect_site(choice->await_site);

@@ -12,6 +12,7 @@
 
 /* Which daemons to try, in this order. */
 struct daemon_choice {
+    char broker[32]; /* in a container, the one that this broker finds; else empty */
     bool site;       /* the site daemon, if one answers */
     bool await_site; /* and wait for one that seems to be restarting */
     bool home;       /* or else the private daemon of home_scope, if it runs */

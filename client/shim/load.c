@@ -121,12 +121,10 @@ static char *find_own_preload(char *const *envp)
 }
 
 /* Go makes its system calls itself, so the shim never sees its execs, and must stay in LD_AUDIT
- * for them to inherit, as in a static program. Apptainer would hand that on to a container that
- * lacks the file. */
+ * for them to inherit, as in a static program. */
 static bool must_stay_visible(void)
 {
-    static const char *const containers[] = {"apptainer", "singularity", "starter", NULL};
-    return _cgo_topofstack && !shim_is_one_of(program_invocation_short_name, containers);
+    return _cgo_topofstack != NULL;
 }
 
 /* Drops the entry `preload`, or replaces it by `audit` if that isn't NULL. The array is edited in

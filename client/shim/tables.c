@@ -2,7 +2,7 @@
  * their structs, which would bring all of the client with them. */
 #include <stdio.h>
 
-#include "client/launchers/launcher.h"
+#include "client/launchers/containers/container.h"
 
 static void print_names(const char *const *names)
 {
@@ -22,6 +22,8 @@ int main(void)
     puts("#include \"client/launchers/shim.h\"\nconst char *const shim_programs[] = {");
     for (each = launchers; *each; each++)
         print_names((*each)->programs);
+    for (const struct container_runtime *const *runtime = container_runtimes; *runtime; runtime++)
+        print_names((*runtime)->programs);
     puts("    NULL};\nconst struct shim_watched shim_watched[] = {");
     for (each = launchers; *each; each++)
         if ((*each)->exec.classify)

@@ -60,6 +60,8 @@ struct facts {
 
 #define OWN_PREFIX "RANKENV_"
 #define FACT_ROLE_SIZE_PREFIX "RANKENV_SIZE_"
+/* No fact for users: `app_sizes`, each with a comma after it, where a map has needed them. */
+#define FACTS_APP_SIZES_VARIABLE "RANKENV_APP_SIZES"
 
 enum fact {
     FACT_RANK,

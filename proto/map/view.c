@@ -2,6 +2,7 @@
  * the size of the launch. */
 #include "proto/map/view.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -231,6 +232,14 @@ static void set_root_endpoint(struct view *view)
     env_set(view->env, fact_name(FACT_ROOT_ENDPOINT), endpoint);
 }
 
+static void set_app_sizes(struct view *view)
+{
+    struct buffer sizes = {0};
+    for (size_t i = 0; i < view->facts->app_count; i++)
+        buffer_format(&sizes, "%" PRIu32 ",", view->facts->app_sizes[i]);
+    env_set_buffer(view->env, FACTS_APP_SIZES_VARIABLE, &sizes);
+}
+
 static void set_launcher_facts(struct view *view)
 {
     const struct facts *facts = view->facts;
@@ -263,6 +272,8 @@ static void set_launcher_facts(struct view *view)
         set_number(view, fact_name(FACT_NODE_RANK), facts->node_rank);
         set_number(view, fact_name(FACT_NODES), facts->nodes);
     }
+    if (needs & MAP_NEEDS_APP_SIZES)
+        set_app_sizes(view);
 }
 
 static int set_role_facts(struct view *view)

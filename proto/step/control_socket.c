@@ -9,12 +9,9 @@
 #include <unistd.h>
 
 #include "proto/util/install.h"
+#include "proto/util/io.h"
 #include "proto/util/subprocess.h"
-
-union rights {
-    struct cmsghdr header;
-    char room[CMSG_SPACE(sizeof(int))];
-};
+#include "proto/util/text.h"
 
 int control_socket_start_step(char *const *envp, pid_t *pid, struct error *error)
 {
@@ -44,20 +41,10 @@ int control_socket_start_step(char *const *envp, pid_t *pid, struct error *error
 int control_socket_send(int control_socket, enum control_socket_kind kind, int stream,
                         const char *contact)
 {
-    char kind_byte = (char)kind;
-    struct iovec parts[] = {{&kind_byte, 1}, {(char *)contact, contact ? strlen(contact) : 0}};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
-    union rights rights = {0};
-    if (stream >= 0) {
-        message.msg_control = &rights;
-        message.msg_controllen = sizeof rights;
-        rights.header.cmsg_len = CMSG_LEN(sizeof stream);
-        rights.header.cmsg_level = SOL_SOCKET;
-        rights.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&rights.header), &stream, sizeof stream);
-    }
+    char packet[1 + TICKET_TEXT_SIZE] = {(char)kind};
+    text_copy(packet + 1, sizeof packet - 1, contact ? contact : "");
     /* The other end always reads, so a full socket soon has room. */
-    while (sendmsg(control_socket, &message, MSG_NOSIGNAL) < 0) {
+    while (io_send_with_descriptor(control_socket, packet, 1 + strlen(packet + 1), stream) < 0) {
         if (errno != EAGAIN && errno != EINTR)
             return -1;
         poll(&(struct pollfd){.fd = control_socket, .events = POLLOUT}, 1, -1);
@@ -67,20 +54,15 @@ int control_socket_send(int control_socket, enum control_socket_kind kind, int s
 
 int control_socket_receive(int control_socket, struct control_socket_note *note)
 {
-    unsigned char kind_byte;
-    union rights rights;
-    struct iovec parts[] = {{&kind_byte, 1}, {note->contact, sizeof note->contact - 1}};
-    struct msghdr message = {
-        .msg_iov = parts, .msg_iovlen = 2, .msg_control = &rights, .msg_controllen = sizeof rights};
-    ssize_t got = recvmsg(control_socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    unsigned char packet[sizeof note->contact];
+    ssize_t got = io_receive_with_descriptor(control_socket, packet, sizeof packet, MSG_DONTWAIT,
+                                             &note->stream);
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return 0;
     if (got <= 0)
         return -1;
-    note->kind = kind_byte;
+    note->kind = packet[0];
+    memcpy(note->contact, packet + 1, (size_t)got - 1);
     note->contact[got - 1] = '\0';
-    note->stream = -1;
-    if (CMSG_FIRSTHDR(&message))
-        memcpy(&note->stream, CMSG_DATA(&rights.header), sizeof note->stream);
     return 1;
 }

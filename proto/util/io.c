@@ -4,7 +4,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -48,6 +50,40 @@ int io_read_file(const char *path, struct buffer *into)
 int io_random(void *data, size_t size)
 {
     return TEMP_FAILURE_RETRY(getrandom(data, size, 0)) == (ssize_t)size ? 0 : -1;
+}
+
+union rights {
+    struct cmsghdr header;
+    char room[CMSG_SPACE(sizeof(int))];
+};
+
+ssize_t io_send_with_descriptor(int socket, const void *data, size_t size, int descriptor)
+{
+    union rights rights = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, size}, .msg_iovlen = 1};
+    if (descriptor >= 0) {
+        message.msg_control = &rights;
+        message.msg_controllen = sizeof rights;
+        rights.header.cmsg_len = CMSG_LEN(sizeof descriptor);
+        rights.header.cmsg_level = SOL_SOCKET;
+        rights.header.cmsg_type = SCM_RIGHTS;
+        memcpy(CMSG_DATA(&rights.header), &descriptor, sizeof descriptor);
+    }
+    return sendmsg(socket, &message, MSG_NOSIGNAL);
+}
+
+ssize_t io_receive_with_descriptor(int socket, void *data, size_t size, int flags, int *descriptor)
+{
+    union rights rights;
+    struct msghdr message = {.msg_iov = &(struct iovec){data, size},
+                             .msg_iovlen = 1,
+                             .msg_control = &rights,
+                             .msg_controllen = sizeof rights};
+    *descriptor = -1;
+    ssize_t got = recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
+    if (got > 0 && CMSG_FIRSTHDR(&message))
+        memcpy(descriptor, CMSG_DATA(&rights.header), sizeof *descriptor);
+    return got;
 }
 
 int64_t io_now_ms(void)

@@ -17,6 +17,12 @@ int io_read_file(const char *path, struct buffer *into);
 /* Fills `data` from the kernel's generator, which is fit for keys. */
 int io_random(void *data, size_t size);
 
+/* One sendmsg on a Unix socket, with a copy of the descriptor unless that is -1. It raises no
+ * SIGPIPE. Returns as sendmsg. */
+ssize_t io_send_with_descriptor(int socket, const void *data, size_t size, int descriptor);
+/* One recvmsg. *descriptor gets one that is close-on-exec, or -1. Returns as recvmsg. */
+ssize_t io_receive_with_descriptor(int socket, void *data, size_t size, int flags, int *descriptor);
+
 /* Milliseconds on the monotonic clock. */
 int64_t io_now_ms(void);
 void io_sleep_ms(int64_t duration);

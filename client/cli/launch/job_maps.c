@@ -10,6 +10,7 @@
 #include "client/cli/delivery_check.h"
 #include "client/cli/head.h"
 #include "client/inject/publish.h"
+#include "client/launchers/containers/container.h"
 #include "client/launchers/launcher.h"
 #include "proto/util/bitset.h"
 #include "proto/util/program.h"
@@ -140,6 +141,8 @@ static Step__Shim *describe_shim(struct job_maps *maps)
         append_names(&watched, (*each)->exec.variables);
         append_names(&programs, (*each)->programs);
     }
+    for (const struct container_runtime *const *each = container_runtimes; *each; each++)
+        append_names(&programs, (*each)->programs);
     Step__Shim *shim = check_oom(arena_alloc(&maps->arena, sizeof *shim));
     step__shim__init(shim);
     shim->ticket = (char *)maps->ticket;

@@ -38,8 +38,8 @@ static bool can_replace_prolog(const slurm_step_launch_params_t *request)
     /* Our prolog must stay to run the user's. */
     if (getenv(SRUN_OWN_PROLOG_VARIABLE))
         return false;
-    /* Slurm hands the program to a container runtime or a debugger. */
-    return !request->container && !request->parallel_debug;
+    /* Slurm hands the program to a debugger. */
+    return !request->parallel_debug;
 }
 
 /* This and prefix_each_program return what is to be freed afterwards, or NULL if they have changed
@@ -60,12 +60,15 @@ static void *prefix_program(slurm_step_launch_params_t *request)
     char **env = argv + max_words;
     size_t count = 0;
     size_t kept = 0;
+    /* Pyxis gives this environment to Enroot, where the shim needs the ticket. */
+    bool keeps_ticket = getenv(SRUN_CONTAINER_VARIABLE) != NULL;
     argv[count++] = shim.helper;
     argv[count++] = SRUN_TASK_FLAG;
     for (char **entry = request->env; *entry; entry++) {
         if (shim_sets(*entry, SRUN_TICKET_VARIABLE) || shim_sets(*entry, SRUN_APPS_VARIABLE))
             argv[count++] = *entry;
-        else if (!shim_sets(*entry, SRUN_PROLOG_VARIABLE) && !shim_sets(*entry, "RANKENV_TICKET"))
+        else if (!shim_sets(*entry, SRUN_PROLOG_VARIABLE) &&
+                 (keeps_ticket || !shim_sets(*entry, "RANKENV_TICKET")))
             env[kept++] = *entry;
     }
     argv[count++] = "--";

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "client/launchers/hooks.h"
+#include "client/rpc/maps.h"
 #include "client/rpc/settings.h"
 #include "proto/map/eval.h"
 #include "proto/map/undo.h"
@@ -45,6 +46,7 @@ static void srun_disarm(struct env *env)
     env_unset(env, SRUN_OWN_PROLOG_VARIABLE);
     env_unset(env, SRUN_TICKET_VARIABLE);
     env_unset(env, SRUN_APPS_VARIABLE);
+    env_unset(env, SRUN_CONTAINER_VARIABLE);
 }
 
 const struct command_options srun_options = {
@@ -117,14 +119,21 @@ static bool has_flag(const struct argv *command, const struct command_app *app, 
     return false;
 }
 
+static bool has_any_flag(const struct argv *command, const char *start)
+{
+    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);)
+        if (has_flag(command, &app, start))
+            return true;
+    return false;
+}
+
 /* srun doesn't tell a task which component of a heterogeneous step it is in, so the hook works
  * that out from the sizes. With --multi-prog the command line doesn't have them. */
 static void export_app_sizes(const struct argv *command, struct env *env)
 {
     struct buffer sizes = {0};
-    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);)
-        if (has_flag(command, &app, "--mu"))
-            return;
+    if (has_any_flag(command, "--mu"))
+        return;
     launcher_list_app_sizes(command, srun_syntax, srun_option_size, &sizes);
     env_set_buffer(env, SRUN_APPS_VARIABLE, &sizes);
 }
@@ -281,7 +290,9 @@ static void widen_export(struct argv *command, struct command_app *app, size_t h
     buffer_release(&wider);
 }
 
-static void export_values(struct argv *command, struct env *env, const struct env *values)
+/* Adds the names of `values` to each app's --export. Returns the last app's list as it was. */
+static const char *widen_exports(struct argv *command, const struct env *env,
+                                 const struct env *values)
 {
     const char *list = env_get(env, "SRUN_EXPORT_ENV");
     if (!list)
@@ -291,6 +302,12 @@ static void export_values(struct argv *command, struct env *env, const struct en
         list = find_export(command, &app, list, &holder);
         widen_export(command, &app, holder, list, values);
     }
+    return list;
+}
+
+static void export_values(struct argv *command, struct env *env, const struct env *values)
+{
+    const char *list = widen_exports(command, env, values);
     struct buffer record = {0};
     struct env_variable variable;
     for (size_t cursor = 0; env_next(values, &cursor, &variable);) {
@@ -318,6 +335,43 @@ static int pre_export_values(struct argv *command, struct env *env, const char *
     return result;
 }
 
+/* Slurm's own --container, which sbatch and salloc pass on in a variable. */
+static bool uses_oci_container(const struct argv *command, const struct env *env)
+{
+    const char *inherited = env_get(env, "SLURM_CONTAINER");
+    for (struct command_app app = {0}; command_next_app(command, srun_syntax, &app);)
+        for (size_t i = app.first; i < app.program; i += srun_syntax(command->words + i))
+            if (command_is_option(command->words[i], "container"))
+                return true;
+    return inherited && *inherited;
+}
+
+static bool uses_pyxis(const struct argv *command, const struct env *env)
+{
+    static const char *const variables[] = {"PYXIS_CONTAINER_IMAGE",
+                                            "PYXIS_CONTAINER_NAME",
+                                            "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_image",
+                                            "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_name",
+                                            "_SLURM_SPANK_OPTION_pyxis_container_image",
+                                            "_SLURM_SPANK_OPTION_pyxis_container_name"};
+    for (size_t i = 0; i < COUNT_OF(variables); i++)
+        if (env_get(env, variables[i]))
+            return true;
+    return has_any_flag(command, "--container-im") || has_any_flag(command, "--container-n");
+}
+
+/* The shim must see Pyxis call Enroot on each node, so it goes into the job's environment. */
+static void arm_for_pyxis(struct argv *command, struct env *env, const struct hook *hook)
+{
+    struct env *needed = env_create((char *[]){"LD_AUDIT=", TICKET_VARIABLE "=", NULL});
+    command->failed |= !needed;
+    hooks_arm(env, hook, HOOKS_VISIBLE);
+    env_set(env, SRUN_CONTAINER_VARIABLE, "1");
+    if (needed)
+        widen_exports(command, env, needed);
+    env_destroy(needed);
+}
+
 static int srun_rewrite_argv(struct argv *command, struct env *env, const struct hook *hook,
                              struct error *error)
 {
@@ -340,8 +394,14 @@ static int srun_rewrite_argv(struct argv *command, struct env *env, const struct
         srun_disarm(env);
         return 0;
     }
+    if (uses_oci_container(command, env)) {
+        error_set(error, "srun --container fixes a task's environment before any hook can run");
+        return error_set_hint(error, "start the container with Pyxis, Apptainer or Charliecloud");
+    }
     /* Without the shim, the prolog stays. */
-    if (setting == SRUN_SETTING_PROLOG)
+    if (uses_pyxis(command, env))
+        arm_for_pyxis(command, env, hook);
+    else if (setting == SRUN_SETTING_PROLOG)
         hooks_arm(env, hook, HOOKS_VARIABLES);
     /* Slurm spends time on each variable, and the hook arms them again in the task. */
     for (const struct launcher *const *other = launchers; *other; other++)

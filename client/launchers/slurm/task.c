@@ -8,9 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/launchers/containers/entry.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/srun.h"
 #include "client/launchers/wrap.h"
+#include "client/rpc/broker.h"
 #include "proto/map/undo.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
@@ -36,10 +38,30 @@ int srun_task_begin(struct srun_task *task, struct env *env, struct error *error
         return -1;
     if (!word)
         return error_set(error, SRUN_TICKET_VARIABLE " was lost on the way; leave it set");
+    if (env_get(env, SRUN_CONTAINER_VARIABLE))
+        container_check_shim(env);
     hooks_disarm(env);
     undo_revert(env, SRUN_PRE_EXPORT_VARIABLE);
     task->start.ticket = hook_read_word(word, env);
     return 0;
+}
+
+/* An image has no scancel. Returns whether its broker will run one. */
+static bool cancel_through_broker(const char *launch, const struct env *env)
+{
+    struct error ignored;
+    struct argv request = {0};
+    struct broker_message reply = {0};
+    const char *broker = env_get(env, BROKER_VARIABLE);
+    const char *notice = getenv(SRUN_NOTICE_VARIABLE);
+    if (!broker)
+        return false;
+    argv_add_all(&request, (char *[]){BROKER_CANCEL, "srun", (char *)launch, NULL});
+    argv_add(&request, notice ? notice : "");
+    int status = broker_ask(broker, &request, &reply, &ignored);
+    argv_release(&request);
+    argv_release(&reply.words);
+    return status == BROKER_DONE;
 }
 
 /* Has the step cancelled, and waits to be killed with it. Returns if there is no need or no way. */
@@ -49,10 +71,11 @@ static void cancel_step(const struct srun_task *task, const struct env *env)
     if (!*task->injection.launch || task->injection.facts.size == 1)
         return;
     int32_t node = launcher_fact(env, "SLURM_NODEID");
-    int64_t delay_ms = START_MESSAGE_GRACE_MS;
+    int64_t delay_ms = LAUNCHER_MESSAGE_GRACE_MS;
     if (node > 0)
         delay_ms += node % CANCEL_SLOTS * CANCEL_SLOT_MS;
-    if (launcher_cancel(&launcher_srun, task->injection.launch, env, delay_ms, &ignored) < 0)
+    if (!cancel_through_broker(task->injection.launch, env) &&
+        launcher_cancel(&launcher_srun, task->injection.launch, env, delay_ms, &ignored) < 0)
         return;
     /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
     io_sleep_ms(AWAIT_CANCEL_MS);

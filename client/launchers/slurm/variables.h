@@ -10,5 +10,7 @@
     "SLURM_RANKENV_PROLOG"                      /* the user's prolog, which ours runs first */
 #define SRUN_APPS_VARIABLE "SLURM_RANKENV_APPS" /* the size of each component */
 #define SRUN_PRE_EXPORT_VARIABLE "SLURM_RANKENV_SEEDS" /* how to undo the pre-exported values */
+/* Pyxis starts the tasks in a container. */
+#define SRUN_CONTAINER_VARIABLE "SLURM_RANKENV_CONTAINER"
 /* For rankenv-scancel: a reason for srun to show. */
 #define SRUN_NOTICE_VARIABLE "RANKENV_NOTICE"

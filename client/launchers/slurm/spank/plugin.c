@@ -167,9 +167,10 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
         "rankenv", "FILE", "give the environment map in FILE to every rank", 1, 0, store_option};
     const char *prolog = getenv(SRUN_PROLOG_VARIABLE);
     const char *name = prolog ? strrchr(prolog, '/') : NULL;
-    /* The plugin takes the place of our prolog, unless that has the user's own to run first. */
+    /* The plugin takes the place of our prolog, unless that has the user's own to run first,
+     * or must wait for Pyxis to set the image's variables. */
     if (spank_context() == S_CTX_LOCAL && name && strcmp(name + 1, SRUN_PROLOG) == 0 &&
-        !getenv(SRUN_OWN_PROLOG_VARIABLE))
+        !getenv(SRUN_OWN_PROLOG_VARIABLE) && !getenv(SRUN_CONTAINER_VARIABLE))
         unsetenv(SRUN_PROLOG_VARIABLE);
     if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_REMOTE ||
         (spank_context() == S_CTX_ALLOCATOR &&
@@ -212,9 +213,14 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
     return 0;
 }
 
-int slurm_spank_task_init(spank_t spank, int count, char **arguments)
+static bool task_has(spank_t spank, const char *name)
 {
     char unused[1];
+    return spank_getenv(spank, name, unused, sizeof unused) != ESPANK_ENV_NOEXIST;
+}
+
+int slurm_spank_task_init(spank_t spank, int count, char **arguments)
+{
     uint32_t step = FIRST_SPECIAL_STEP;
     int argc = 0;
     char **argv = NULL;
@@ -225,8 +231,8 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments)
     }
     if (step == BATCH_STEP && map_file)
         change_task_environment(spank, "batch", (char *[]){map_file, NULL});
-    if (step >= FIRST_SPECIAL_STEP ||
-        spank_getenv(spank, SRUN_TICKET_VARIABLE, unused, sizeof unused) == ESPANK_ENV_NOEXIST)
+    if (step >= FIRST_SPECIAL_STEP || !task_has(spank, SRUN_TICKET_VARIABLE) ||
+        task_has(spank, SRUN_CONTAINER_VARIABLE))
         return 0;
     spank_get_item(spank, S_JOB_ARGV, &argc, &argv);
     change_task_environment(spank, "task", argv ? argv : (char *[]){NULL});
