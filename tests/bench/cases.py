@@ -60,7 +60,7 @@ def own_job(cluster: Cluster, seconds: float) -> Section:
 def with_spank(cluster: Cluster, seconds: float) -> Section:
     everyone = cluster.contenders(TRUE)
     plugins = cluster.lab.write("/etc/slurm/plugstack.conf",
-                                "required /usr/local/libexec/rankenv/rankenv-spank.so\n")
+                                "optional /usr/local/libexec/rankenv/rankenv-spank.so\n")
     chosen = [everyone[name] for name in (names.SRUN, names.SRUN_COLD, names.SRUN_WARM)]
     result = race(cluster, chosen, seconds)
     cluster.lab.path(plugins).unlink()

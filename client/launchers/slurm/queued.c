@@ -257,6 +257,11 @@ int queued_resume(struct env *env, pid_t script, struct error *error)
     const char *job = env_get(env, "SLURM_ARRAY_JOB_ID");
     if (!job)
         job = env_get(env, "SLURM_JOB_ID");
+    if (env_get(env, SPANK_PENDING_VARIABLE)) {
+        error_set(error,
+                  "this job needs the SPANK plugin for --rankenv, and its node hasn't loaded it");
+        return error_set_hint(error, "submit it with rankenv -f FILE sbatch");
+    }
     Stored__Queued *queued = load_maps(path, error);
     if (!queued)
         return -1;

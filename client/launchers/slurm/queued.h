@@ -9,9 +9,8 @@
 #include <sys/types.h>
 
 #include "client/inject/map_stack.h"
+#include "client/launchers/slurm/variables.h"
 
-/* From sbatch to the job's first program: the file's path. */
-#define QUEUED_VARIABLE "RANKENV_QUEUED"
 /* In place of a ticket meanwhile, so that no rank starts if the maps were never published. */
 #define QUEUED_TICKET "queued-by-sbatch"
 /* What is put at the front of a list for --export, so that the job gets those two and the shim. */

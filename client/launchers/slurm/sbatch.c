@@ -243,6 +243,13 @@ static int pass_on_our_variables(struct argv *command, struct submission *submis
 
     if (!submission->wraps && read_script(command, submission->script, env, &script, error) < 0)
         goto out;
+    /* The SPANK plugin has started sbatch again, and the first had emptied the pipe. */
+    if (!submission->wraps && script.size == 0 && env_get(env, SPANK_RUN_VARIABLE)) {
+        error_set(error,
+                  "with --export, --rankenv needs a script that is named on the command line");
+        error_set_hint(error, "use rankenv -f FILE sbatch");
+        goto out;
+    }
     if (!submission->ignores_pbs && !strstr(buffer_text(&script), "--ignore-pbs"))
         buffer_append(&pbs_script, script.data, script.size);
     read_pbs_directives(pbs_script.data, &directives);

@@ -1,5 +1,5 @@
-/* What srun's wrapper leaves for the shim, the SPANK plugin and the tasks. Variables that start
- * with SLURM_ reach a task whatever --export says. */
+/* What the wrappers of srun and sbatch leave for the shim, the SPANK plugin and the tasks.
+ * Variables that start with SLURM_ reach a task whatever --export says. */
 #pragma once
 
 #define SRUN_PROLOG "rankenv-prolog"
@@ -14,3 +14,10 @@
 #define SRUN_CONTAINER_VARIABLE "SLURM_RANKENV_CONTAINER"
 /* For rankenv-scancel: a reason for srun to show. */
 #define SRUN_NOTICE_VARIABLE "RANKENV_NOTICE"
+/* From sbatch to the job's first program: the path of the job's maps, or empty if it has none but
+ * that of --rankenv. */
+#define QUEUED_VARIABLE "RANKENV_QUEUED"
+/* The file of sbatch --rankenv, until the plugin on the node has published it. */
+#define SPANK_PENDING_VARIABLE "SLURM_RANKENV_PENDING"
+/* The pid of the rankenv run that the plugin has turned an srun or sbatch into. */
+#define SPANK_RUN_VARIABLE "RANKENV_SPANK_RUN"

@@ -2,7 +2,7 @@
  *
  *     rankenv-slurm task ARGV...   applies the map for a task
  *     rankenv-slurm batch FILE     publishes FILE for a batch script, until that ends
- *     rankenv-slurm check FILE     only reads FILE
+ *     rankenv-slurm submit FILE    checks FILE for sbatch, and marks the job as needing it
  *
  * plugin.c describes what comes in and goes out. */
 #include <stdlib.h>
@@ -99,13 +99,45 @@ static int publish_for_script(const struct map *map, struct env *env, struct err
     return result;
 }
 
-static int check_main(const struct env *env, const char *file)
+/* Until batch_main has removed the mark, the shim refuses to start the job's script. */
+static int mark_job(struct env *env, const char *file, struct error *error)
+{
+    env_set(env, SPANK_PENDING_VARIABLE, file);
+    if (env_get(env, QUEUED_VARIABLE))
+        return 0;
+    if (hooks_turn_on(env, QUEUED_TICKET, error) < 0)
+        return -1;
+    /* This is set after the hooks have recorded what they saw, so that the shim finds it new. */
+    env_set(env, QUEUED_VARIABLE, "");
+    return 0;
+}
+
+/* Maps that were in force at the submission go outside the file's. */
+static int resume_outer_maps(struct env *env, struct error *error)
+{
+    const char *queued = env_get(env, QUEUED_VARIABLE);
+    env_unset(env, SPANK_PENDING_VARIABLE);
+    if (!queued)
+        return 0;
+    if (*queued)
+        return queued_resume(env, getppid(), error);
+    env_unset(env, QUEUED_VARIABLE);
+    hooks_disarm(env);
+    return 0;
+}
+
+static int submit_main(const struct env *given, struct env *env, const char *file)
 {
     struct error error;
+    struct buffer changes = {0};
     struct map *map = check_oom(map_create());
     int result = read_map(map, file, env, print_warning, &error);
     map_destroy(map);
-    return result < 0 ? log_error("%s", error.text) : 0;
+    if (result == 0 && mark_job(env, file, &error) == 0 &&
+        start_write_changes(given, env, &changes, &error) == 0)
+        return send_changes(&changes);
+    buffer_release(&changes);
+    return log_error("%s", error.text);
 }
 
 static int batch_main(const struct env *given, struct env *env, const char *file)
@@ -117,8 +149,7 @@ static int batch_main(const struct env *given, struct env *env, const char *file
 
     if (read_map(map, file, env, NULL, &error) < 0)
         goto out;
-    /* Maps that were in force at the submission go outside the file's. */
-    if (env_get(env, QUEUED_VARIABLE) && queued_resume(env, getppid(), &error) < 0)
+    if (resume_outer_maps(env, &error) < 0)
         goto out;
     if (publish_for_script(map, env, &error) < 0)
         goto out;
@@ -135,8 +166,8 @@ int main(int argc, char **argv)
 {
     bool is_task = argc >= 2 && strcmp(argv[1], "task") == 0;
     bool is_batch = argc == 3 && strcmp(argv[1], "batch") == 0;
-    bool is_check = argc == 3 && strcmp(argv[1], "check") == 0;
-    if (!is_task && !is_batch && !is_check)
+    bool is_submit = argc == 3 && strcmp(argv[1], "submit") == 0;
+    if (!is_task && !is_batch && !is_submit)
         return log_error("rankenv-slurm is for the SPANK plugin to call");
     process_close_from(STDERR_FILENO + 1);
     struct env *given = read_environment();
@@ -148,7 +179,7 @@ int main(int argc, char **argv)
     else if (is_batch)
         status = batch_main(given, env, argv[2]);
     else
-        status = check_main(env, argv[2]);
+        status = submit_main(given, env, argv[2]);
     env_destroy(env);
     env_destroy(given);
     return status;

@@ -1,5 +1,8 @@
-/* rankenv-spank.so, a SPANK plugin: Slurm delivers maps with no task prolog, and srun and sbatch
- * take --rankenv=FILE.
+/* rankenv-spank.so, a SPANK plugin: srun and sbatch take --rankenv=FILE, and Slurm delivers a map
+ * whose ticket is in a task's environment.
+ *
+ * Slurm loads only a plugin that was built for its release, so a node may lack the plugin that srun
+ * or sbatch had. Nothing here may therefore take a hook out of a job.
  *
  * It is loaded into root's slurmstepd, so it links nothing of ours and parses nothing. It acts only
  * in task_init, where the process is already the user's, by running rankenv-slurm: the task's
@@ -26,8 +29,6 @@ SPANK_PLUGIN(rankenv, 1)
 
 #define HELPER "rankenv-slurm"
 #define CLI "../../bin/rankenv"
-/* The pid of the rankenv run that an srun has turned itself into. */
-#define RUN_VARIABLE "RANKENV_SPANK_RUN"
 /* Slurm passes an option on in these, and the next srun would take it as its own. */
 #define OPTION_VARIABLE "_SLURM_SPANK_OPTION_rankenv_rankenv"
 
@@ -165,13 +166,6 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
 {
     static struct spank_option option = {
         "rankenv", "FILE", "give the environment map in FILE to every rank", 1, 0, store_option};
-    const char *prolog = getenv(SRUN_PROLOG_VARIABLE);
-    const char *name = prolog ? strrchr(prolog, '/') : NULL;
-    /* The plugin takes the place of our prolog, unless that has the user's own to run first,
-     * or must wait for Pyxis to set the image's variables. */
-    if (spank_context() == S_CTX_LOCAL && name && strcmp(name + 1, SRUN_PROLOG) == 0 &&
-        !getenv(SRUN_OWN_PROLOG_VARIABLE) && !getenv(SRUN_CONTAINER_VARIABLE))
-        unsetenv(SRUN_PROLOG_VARIABLE);
     if (spank_context() == S_CTX_LOCAL || spank_context() == S_CTX_REMOTE ||
         (spank_context() == S_CTX_ALLOCATOR &&
          strcmp(program_invocation_short_name, "sbatch") == 0))
@@ -179,37 +173,61 @@ int slurm_spank_init(spank_t spank, int count, char **arguments)
     return 0;
 }
 
-/* Turns srun --rankenv=FILE into rankenv -f FILE srun. The srun that this starts has the option
+/* Turns this command into rankenv run OPTION COMMAND. The command that this starts has --rankenv
  * too, and there this function returns. */
-static void exec_rankenv_run(void)
+static void exec_rankenv_run(char *option)
 {
     char cli[PATH_MAX];
-    char srun[PATH_MAX];
+    char command[PATH_MAX];
     char pid[16];
-    const char *runner = getenv(RUN_VARIABLE);
+    const char *runner = getenv(SPANK_RUN_VARIABLE);
     if (runner && strtol(runner, NULL, 10) == getppid()) {
-        unsetenv(RUN_VARIABLE);
+        unsetenv(SPANK_RUN_VARIABLE);
         return;
     }
-    char *prefix[] = {cli, "run", "--file", map_file, "--", srun};
+    char *prefix[] = {cli, "run", option, "--", command};
     size_t count = sizeof prefix / sizeof *prefix;
     char **argv = read_words(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC), count - 1);
     find_beside_plugin(CLI, cli);
     snprintf(pid, sizeof pid, "%d", (int)getpid());
-    if (!argv[count - 1] || !realpath("/proc/self/exe", srun) || setenv(RUN_VARIABLE, pid, 1) < 0)
-        exit_with_error("find srun");
+    if (!argv[count - 1] || !realpath("/proc/self/exe", command) ||
+        setenv(SPANK_RUN_VARIABLE, pid, 1) < 0)
+        exit_with_error("find its command");
     memcpy(argv, prefix, sizeof prefix);
     execv(cli, argv);
     exit_with_error("run rankenv");
 }
 
+/* Checks the file now, and not when the job leaves the queue. The job also gets the shim, to stop
+ * it on a node without the plugin. Only sbatch's wrapper can get the shim past --export, or keep
+ * a map that is already in force, and an empty map is enough to bring that wrapper in. */
+static void prepare_submission(void)
+{
+    const char *ticket = getenv("RANKENV_TICKET");
+    if (!getenv(QUEUED_VARIABLE) && (getenv("SLURM_EXPORT_ENV") || (ticket && *ticket)))
+        exec_rankenv_run("--allow-missing"); /* --test-only queues nothing */
+    unsetenv(SPANK_RUN_VARIABLE);
+    char **changes = run_helper("submit", (char *[]){map_file, NULL}, environ);
+    for (char **change = changes; *change; change++) {
+        char *value = *change;
+        const char *name = strsep(&value, "=");
+        if ((value ? setenv(name, value, 1) : unsetenv(name)) < 0)
+            exit_with_error("set a variable");
+    }
+    free_words(changes);
+}
+
 int slurm_spank_init_post_opt(spank_t spank, int count, char **arguments)
 {
-    if (map_file && spank_context() == S_CTX_LOCAL)
-        exec_rankenv_run();
-    /* A mistake is better found now than when the job leaves the queue. */
+    if (map_file && spank_context() == S_CTX_LOCAL) {
+        char *option;
+        if (asprintf(&option, "--file=%s", map_file) < 0)
+            exit_with_error("run rankenv");
+        exec_rankenv_run(option);
+        free(option);
+    }
     if (map_file && spank_context() == S_CTX_ALLOCATOR)
-        free_words(run_helper("check", (char *[]){map_file, NULL}, environ));
+        prepare_submission();
     return 0;
 }
 
@@ -221,6 +239,7 @@ static bool task_has(spank_t spank, const char *name)
 
 int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 {
+    char pending[PATH_MAX];
     uint32_t step = FIRST_SPECIAL_STEP;
     int argc = 0;
     char **argv = NULL;
@@ -229,8 +248,11 @@ int slurm_spank_task_init(spank_t spank, int count, char **arguments)
         spank_unsetenv(spank, OPTION_VARIABLE);
         spank_unsetenv(spank, "SLURM_SPANK_" OPTION_VARIABLE);
     }
-    if (step == BATCH_STEP && map_file)
-        change_task_environment(spank, "batch", (char *[]){map_file, NULL});
+    /* With --export, Slurm 22.05 doesn't pass the option on to the node. */
+    bool is_pending =
+        spank_getenv(spank, SPANK_PENDING_VARIABLE, pending, sizeof pending) == ESPANK_SUCCESS;
+    if (step == BATCH_STEP && (is_pending || map_file))
+        change_task_environment(spank, "batch", (char *[]){is_pending ? pending : map_file, NULL});
     if (step >= FIRST_SPECIAL_STEP || !task_has(spank, SRUN_TICKET_VARIABLE) ||
         task_has(spank, SRUN_CONTAINER_VARIABLE))
         return 0;
