@@ -3,6 +3,7 @@
 #include "client/inject/publish.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #include "client/inject/map_stack.h"
 #include "client/rpc/batch_job.h"
@@ -101,6 +102,7 @@ const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
         job.pid = (uint32_t)leader.pid;
         job.start_ticks = leader.start_ticks;
         publish.job = &job;
+        publish.sender = (uint32_t)getpid();
     }
 
     struct buffer encoded = {0};

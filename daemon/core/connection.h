@@ -15,6 +15,7 @@ struct connection;
 /* Who is at the other end, according to the kernel, MUNGE or the key file. */
 struct peer {
     uid_t uid;
+    pid_t pid; /* as this daemon counts; 0 if it is remote or out of sight */
     bool remote;
 };
 

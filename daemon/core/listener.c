@@ -75,7 +75,7 @@ static void serve_local_peer(int fd)
         return;
     }
     connection_serve(check_oom(bufferevent_socket_new(node.base, fd, BEV_OPT_CLOSE_ON_FREE)),
-                     &(struct peer){.uid = credentials.uid});
+                     &(struct peer){.uid = credentials.uid, .pid = credentials.pid});
 }
 
 void listener_start_local(int fd)

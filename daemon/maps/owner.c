@@ -12,6 +12,7 @@
 #include "daemon/core/quota.h"
 #include "daemon/net/link.h"
 #include "proto/map/map.h"
+#include "proto/util/process.h"
 #include "proto/util/program.h"
 
 #define ALREADY_WATCHING "this connection already watches a map"
@@ -95,6 +96,28 @@ static int check_publish(const struct request *request, struct error *error)
     return quota_check(request->user, RESOURCE_MAPS, 1, error);
 }
 
+/* A publisher in a PID namespace of its own counts pids differently, so its job is looked for among
+ * itself and its ancestors. Where hidepid hides those, `job` is left empty: the same number would
+ * be a stranger here, whose end would end the map. */
+static void find_job(const struct request *request, Wire__Process *job)
+{
+    const Wire__Publish *publish = request->message->publish;
+    struct process process = {.parent = request->peer.pid};
+    while (process_read(process.parent, &process)) {
+        if (process.start_ticks == publish->job->start_ticks &&
+            process_own_pid(process.pid) == (pid_t)publish->job->pid) {
+            job->pid = (uint32_t)process.pid;
+            job->start_ticks = process.start_ticks;
+            return;
+        }
+    }
+    bool counts_as_we_do = !publish->sender || (pid_t)publish->sender == request->peer.pid;
+    if (counts_as_we_do && store_job_runs(publish->job)) {
+        job->pid = publish->job->pid;
+        job->start_ticks = publish->job->start_ticks;
+    }
+}
+
 /* Returns NULL if the request is refused, or the daemon can't be made reachable. */
 static struct published_map *create_map(const struct request *request, struct error *error)
 {
@@ -118,11 +141,8 @@ static struct published_map *create_map(const struct request *request, struct er
     /* Rounded up: the clock counts whole seconds, and a map must last its full time. */
     if (publish->ttl_seconds)
         map->expires_at = map->published_at + publish->ttl_seconds + 1;
-    /* A publisher in a container may count pids differently. Its job is then not followed. */
-    if (publish->job && store_job_runs(publish->job)) {
-        map->job.pid = publish->job->pid;
-        map->job.start_ticks = publish->job->start_ticks;
-    }
+    if (publish->job)
+        find_job(request, &map->job);
     return map;
 }
 

@@ -3,6 +3,7 @@
 #include "daemon/site/service.h"
 
 #include <inttypes.h>
+#include <pwd.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,16 +109,6 @@ static int read_config_folder(const char *path, struct config *config, struct bu
     return config_read_site_rules(path, site_rules, error);
 }
 
-int service_check(const char *config_path, struct error *error)
-{
-    struct config config;
-    struct buffer site_rules = {0};
-    int result = read_config_folder(config_path, &config, &site_rules, error);
-    config_release(&config);
-    buffer_release(&site_rules);
-    return result;
-}
-
 static int check_key_file(const struct config *config, struct error *error)
 {
     if (!*config->key_file)
@@ -129,6 +120,22 @@ static int check_key_file(const struct config *config, struct error *error)
     int result = keyfile_read(&key, error);
     node.key_file = in_use;
     explicit_bzero(&key, sizeof key);
+    return result;
+}
+
+/* The key file is checked too, for the two users who can read it. */
+int service_check(const char *config_path, struct error *error)
+{
+    struct config config;
+    struct buffer site_rules = {0};
+    const struct passwd *account = getpwnam(SITE_USER);
+    int result = read_config_folder(config_path, &config, &site_rules, error);
+    if (result == 0 && account && (geteuid() == 0 || geteuid() == account->pw_uid)) {
+        node.uid = account->pw_uid;
+        result = check_key_file(&config, error);
+    }
+    config_release(&config);
+    buffer_release(&site_rules);
     return result;
 }
 

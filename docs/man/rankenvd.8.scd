@@ -29,7 +29,8 @@ says how to set it up and watch it.
 	never logs a value.
 
 *--check-config*
-	Checks the configuration and the site maps, and exits.
+	Checks the configuration and the site maps, and exits. Run by root or the
+	user rankenv, it checks the key file too.
 
 *--config* _FILE_
 	In place of _/etc/rankenv/rankenvd.conf_. Site maps are read from its folder.

@@ -66,6 +66,21 @@ bool process_read(pid_t pid, struct process *process)
     return found;
 }
 
+/* The line NSpid has a pid for each namespace, with the innermost last. */
+pid_t process_own_pid(pid_t pid)
+{
+    struct buffer status = {0};
+    pid_t own = -1;
+    read_proc_file(pid, "status", &status);
+    for (char *rest = status.data; rest;) {
+        const char *line = strsep(&rest, "\n");
+        if (text_after(line, "NSpid:\t"))
+            own = (pid_t)text_number(strrchr(line, '\t') + 1, INT32_MAX);
+    }
+    buffer_release(&status);
+    return own;
+}
+
 bool process_has_variable(pid_t pid, const char *name, const char *value)
 {
     struct buffer block = {0};

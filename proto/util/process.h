@@ -15,6 +15,8 @@ struct process {
 
 /* Returns false if there is no such process, or if it is a zombie. */
 bool process_read(pid_t pid, struct process *process);
+/* The pid that it has in its own PID namespace, or -1. */
+pid_t process_own_pid(pid_t pid);
 /* Whether it was started with exactly this NAME=VALUE. False if we may not look. */
 bool process_has_variable(pid_t pid, const char *name, const char *value);
 /* Whether this is a word of its command line. */

@@ -21,10 +21,10 @@
 #define NAME_START "rankenv/%d/%s/%u/"
 
 enum {
-    /* Ports are picked at random from here up to the kernel's first ephemeral port. */
-    MIN_PORT = 10000,
-    /* If that leaves fewer ports than this, Linux's default first ephemeral port is assumed. */
-    MIN_PORT_COUNT = 2000,
+    /* Services gather below this port, so those are picked only where nothing else is left. */
+    MIN_USUAL_PORT = 10000,
+    MIN_UNPRIVILEGED_PORT = 1024,
+    MIN_PORT_COUNT = 500,
     DEFAULT_FIRST_EPHEMERAL_PORT = 32768,
     MAX_PORT_ATTEMPTS = 200,
 };
@@ -80,15 +80,27 @@ void local_key_path(const char *home, char path[PATH_MAX])
     snprintf(path, PATH_MAX, "%s/.rankenv.key", home ? home : "");
 }
 
-static long first_ephemeral_port(void)
+struct port_range {
+    long first;
+    long last;
+};
+
+/* Any connection may be given an ephemeral port before the job binds it, so these are others. */
+static struct port_range ports_to_pick_from(void)
 {
-    struct buffer range = {.cap = 64};
-    io_read_file("/proc/sys/net/ipv4/ip_local_port_range", &range);
-    long first = strtol(buffer_text(&range), NULL, 10);
-    buffer_release(&range);
-    if (first < MIN_PORT + MIN_PORT_COUNT || first > UINT16_MAX)
-        return DEFAULT_FIRST_EPHEMERAL_PORT;
-    return first;
+    struct buffer text = {.cap = 64};
+    char *rest;
+    io_read_file("/proc/sys/net/ipv4/ip_local_port_range", &text);
+    long first = strtol(buffer_text(&text), &rest, 10);
+    long last = strtol(rest, NULL, 10);
+    buffer_release(&text);
+    const struct port_range choices[] = {
+        {MIN_USUAL_PORT, first - 1}, {last + 1, UINT16_MAX}, {MIN_UNPRIVILEGED_PORT, first - 1}};
+    for (size_t i = 0; first > 0 && i < COUNT_OF(choices); i++)
+        if (choices[i].last - choices[i].first >= MIN_PORT_COUNT)
+            return choices[i];
+    /* The range is hidden, or takes in nearly all ports. */
+    return (struct port_range){MIN_USUAL_PORT, DEFAULT_FIRST_EPHEMERAL_PORT - 1};
 }
 
 static int bound_socket(int family, const void *address, socklen_t size)
@@ -120,13 +132,13 @@ static bool is_port_free(uint16_t port)
 
 int local_reserve_port(int *lock, struct error *error)
 {
-    long end = first_ephemeral_port();
+    struct port_range range = ports_to_pick_from();
     *lock = -1;
     for (int attempt = 0; attempt < MAX_PORT_ATTEMPTS; attempt++) {
         uint32_t random_bits;
         if (io_random(&random_bits, sizeof random_bits) < 0)
             break;
-        uint16_t port = (uint16_t)(MIN_PORT + random_bits % (end - MIN_PORT));
+        uint16_t port = (uint16_t)(range.first + random_bits % (range.last - range.first + 1));
         struct sockaddr_un name = {.sun_family = AF_UNIX};
         snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "rankenv-port/%u", port);
         if (!is_port_free(port))
@@ -135,6 +147,6 @@ int local_reserve_port(int *lock, struct error *error)
         if (*lock >= 0)
             return port;
     }
-    return error_set(error, "found no free TCP port between %d and %ld (%s)", MIN_PORT, end - 1,
-                     strerror(errno));
+    return error_set(error, "found no free TCP port between %ld and %ld (%s)", range.first,
+                     range.last, strerror(errno));
 }
