@@ -10,6 +10,7 @@
 #include "client/cli/doctor/timed_command.h"
 #include "client/cli/head.h"
 #include "client/inject/map_stack.h"
+#include "client/launchers/containers/container.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/slurm/srun.h"
 #include "proto/util/install.h"
@@ -34,6 +35,8 @@ static const struct installed_file {
     {INSTALL_DAEMON, X_OK, true},
     {HELPER(HOOKS_HELPER), X_OK, true},
     {HELPER(SRUN_PROLOG), X_OK, false},
+    {HELPER(CONTAINER_ENTRY), X_OK, false},
+    {HELPER("enroot-rc"), R_OK, false},
     {HELPER(HOOKS_SHIM), R_OK, false},
     {HELPER("rankenv-step"), X_OK, false},
     {HELPER("rankenv-pmix"), X_OK, false},
