@@ -101,6 +101,11 @@ int intercept_exec(char **words, struct env *env)
     revealed = check_oom(env_copy(env));
     hooks_reveal(revealed);
 
+    const char *ticket = env_get(env, TICKET_VARIABLE);
+    if (ticket && !*ticket) {
+        hooks_turn_off(revealed);
+        return exec_plain_program(path, command.words, revealed);
+    }
     enum exec_kind kind = classify_exec(&call, revealed, &launcher, &error);
     if (kind == EXEC_RANK_IF_ABLE)
         kind = can_be_rank(launcher, revealed) ? EXEC_RANK : EXEC_UNRELATED;

@@ -143,6 +143,12 @@ void hooks_disarm(struct env *env)
     env_unset(env, TICKET_VARIABLE);
 }
 
+void hooks_turn_off(struct env *env)
+{
+    hooks_disarm(env);
+    env_set(env, TICKET_VARIABLE, "");
+}
+
 void hooks_mark_seen(struct env *env)
 {
     struct buffer seen = {0};

@@ -34,6 +34,8 @@ int hooks_arm_rank(struct env *env, const char *ticket, struct error *error);
 /* hook_init, hook_check and hooks_arm with HOOKS_VISIBLE. */
 int hooks_turn_on(struct env *env, const char *ticket, struct error *error);
 void hooks_disarm(struct env *env);
+/* Disarms, and leaves the empty ticket by which the user asked for that. */
+void hooks_turn_off(struct env *env);
 
 /* Puts the wrapper of one of `in_path` at the front of PATH. */
 void hooks_add_wrapper(struct env *env, const struct hook *hook, const char *program);

@@ -48,6 +48,8 @@ bool shim_is_one_of(const char *word, const char *const *list);
 
 /* Whether a map is in force for a program that gets this environment. */
 bool shim_is_on(char *const *envp);
+/* Whether this environment has an empty ticket, by which the user turns the map off. */
+bool shim_is_turned_off(char *const *envp);
 
 /* One request to start a program, by whichever function of libc. */
 struct shim_call {

@@ -65,6 +65,8 @@ static int prepare_launcher(const char *name, const char *path, struct argv *com
     struct ticket parsed;
     hooks_reveal(env);
     const char *ticket = env_get(env, TICKET_VARIABLE);
+    if (ticket && !*ticket)
+        hooks_turn_off(env);
     if (!ticket || !*ticket)
         return 0;
     if (env_get(env, QUEUED_VARIABLE)) {

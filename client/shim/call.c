@@ -34,6 +34,12 @@ bool shim_is_on(char *const *envp)
     return ticket && *ticket && *shim.path;
 }
 
+bool shim_is_turned_off(char *const *envp)
+{
+    const char *ticket = preload_get(envp, SHIM_TICKET_VARIABLE);
+    return ticket && !*ticket && *shim.path;
+}
+
 /* Whether an exec goes through rankenv-exec. */
 enum route {
     ROUTE_DIRECT,
@@ -44,6 +50,9 @@ enum route {
 /* Looks for a watched variable with a value that the last hook didn't see. */
 static enum route route_by_variables(char *const *envp, char *const *hidden)
 {
+    /* The launchers' own hooks are still set, and only the helper knows how to remove them. */
+    if (shim_is_turned_off(envp))
+        return ROUTE_HELPER_IF_FOUND;
     enum route found = ROUTE_DIRECT;
     const char *seen = preload_get(envp, SHIM_SEEN_VARIABLE);
     if (!seen)
@@ -112,14 +121,28 @@ static bool failed_with_e2big(int result)
     return result == E2BIG || (result < 0 && errno == E2BIG);
 }
 
-/* `is_checked` says that this exec has been routed before, and must not go to the helper again. */
+/* To the helper, /proc/self/exe would mean the helper. Returns `path`, or the file that it names.
+ */
+static const char *path_for_helper(const char *path, char real[PATH_MAX])
+{
+    ssize_t length = strcmp(path, "/proc/self/exe") == 0 ? readlink(path, real, PATH_MAX - 1) : -1;
+    if (length < 0)
+        return path;
+    real[length] = '\0';
+    return real;
+}
+
+/* `is_checked` says that this exec must not go to the helper, as when it has come from there. */
 static int start_target(const struct shim_call *call, struct preload_target *target,
                         bool is_checked)
 {
     const char *path = target->path;
+    char real[PATH_MAX];
     struct preload preload = {target, shim.path, call->envp,
                               ticket_in(call->envp) ? NULL : shim.variables};
     bool by_helper = !is_checked && needs_helper(&preload);
+    if (!by_helper && shim_is_turned_off(call->envp))
+        return call->start(call, call->file, call->argv, call->envp);
     size_t words = by_helper ? HELPER_WORDS + count_watched() + shim_count_words(call->argv) : 0;
     if (by_helper)
         *target = (struct preload_target){.path = shim.helper, .method = PRELOAD_AUDIT};
@@ -130,7 +153,8 @@ static int start_target(const struct shim_call *call, struct preload_target *tar
                                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
         return call->start(call, NULL, NULL, NULL);
-    char *const *argv = by_helper ? helper_command(call, path, room) : call->argv;
+    char *const *argv =
+        by_helper ? helper_command(call, path_for_helper(path, real), room) : call->argv;
     int result = call->start(call, target->path, argv, preload_environment(&preload, room + words));
     int cause = errno;
     if (size > MAX_STACK_BYTES)
@@ -166,14 +190,16 @@ int shim_call(const struct shim_call *call)
     char found[PATH_MAX];
     struct preload_target target;
     shim_start();
-    if (!call->file || shim_count_words(call->argv) == 0 || !shim_is_on(call->envp))
+    if (!call->file || shim_count_words(call->argv) == 0 ||
+        !(shim_is_on(call->envp) || shim_is_turned_off(call->envp)))
         return call->start(call, call->file, call->argv, call->envp);
     bool by_name = call->searches && !strchr(call->file, '/');
-    if (by_name && !search_path(call->file, found))
+    bool is_missing = by_name && !search_path(call->file, found);
+    if (is_missing)
         target = (struct preload_target){.path = call->file, .method = PRELOAD_AUDIT};
     else
         preload_inspect(&target, by_name ? found : call->file, shim.path);
-    return start_target(call, &target, false);
+    return start_target(call, &target, is_missing);
 }
 
 int shim_call_direct(const struct shim_call *call)
@@ -182,5 +208,10 @@ int shim_call_direct(const struct shim_call *call)
     const char *mark = preload_get(call->envp, PRELOAD_MARK);
     preload_inspect(&target, call->file, shim.path);
     target.method = PRELOAD_DIRECT;
+    /* With no helper to take the shim out, the program would start again without end. */
+    if (shim_is_turned_off(call->envp))
+        return access(shim.helper, X_OK) == 0 && access(call->file, X_OK) == 0
+                   ? start_target(call, &target, false)
+                   : -1;
     return start_target(call, &target, mark && strcmp(mark, call->file) == 0);
 }

@@ -209,7 +209,9 @@ EXPORTED unsigned la_version(unsigned version)
 {
     struct preload_target target;
     const char *path = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
-    if (!path || !own_argv[0] || !shim_is_on(own_envp) || !is_run_by_kernel(path))
+    if (!path || !own_argv[0] || !is_run_by_kernel(path))
+        return 1;
+    if (!shim_is_on(own_envp) && !shim_is_turned_off(own_envp))
         return 1;
     preload_inspect(&target, path, shim.path);
     bool is_ours =

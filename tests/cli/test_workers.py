@@ -47,6 +47,13 @@ def test_a_loop_in_a_script(local, outer):
     assert values(probe, 3, "GPU", "P") == ["0 map", "1 map", "2 map"]
 
 
+def test_a_driver_that_starts_itself_again(local):
+    code = ("import os; os.execve('/proc/self/exe', ['/usr/bin/python3', '-c', "
+            "'import os; print(os.environ[\"GPU\"])'], {**os.environ, 'LOCAL_RANK': '1'})")
+    result = local.run("rankenv", *GPU, "rankenv", "exec", "/usr/bin/python3", "-c", code)
+    assert result.ok().stdout == "1\n"
+
+
 def test_by_rank_alone(local):
     probe = local.probe()
     local.run("rankenv", "--on", "rank=1", "A=1", "rankenv", "exec",

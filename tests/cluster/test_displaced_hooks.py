@@ -112,6 +112,44 @@ def test_a_batch_script_that_a_rank_submits(lab):
     assert_once(probe.ranks())
 
 
+@pytest.mark.parametrize("outer", ["run", "publish", "rank"])
+def test_an_empty_ticket_turns_the_map_off(lab, launcher, outer):
+    probe = lab.probe(linger=launcher.linger)
+    rules = ["--on", "rank=0-", "A=1"]
+    code = "RANKENV_TICKET= " + shlex.join([*launcher.command(), *probe.command])
+    words = {"run": ["rankenv", "--allow-missing", *rules, "sh", "-c"],
+             "publish": [*published(*rules), "eval"],
+             "rank": ["rankenv", "--on", "rank=1-", "A=1", "--on", "all", "rankenv", "exec", "sh",
+                      "-c"]}[outer]
+    lab.run(*words, code, env=launcher.env).ok()
+    assert {rank.env.get(name) for rank in probe.ranks() for name in ("A", "LD_AUDIT")} == {None}
+
+
+def test_an_empty_ticket_keeps_the_map_from_a_job(lab):
+    probe = lab.probe()
+    lab.run(*published("A=1"), "eval", "RANKENV_TICKET= sbatch --wait --wrap "
+            + shlex.quote(shlex.join(["srun", *probe.command]))).ok()
+    assert "A" not in probe.ranks(1)[0].env
+
+
+@pytest.mark.parametrize("launcher, hosts", [
+    ("hydra4", "-hosts n2,n3,n2,n3"), ("hydra5", "-f hosts"), ("hydra4", "-f <(cat hosts)"),
+    ("intel", "-ppn 1 -hosts n2,n3,n2,n3"), ("intel", "-machinefile hosts"),
+    ("hydra4", "-hosts n2,n2,n3,n3"), ("hydra5", "-f <(sort hosts)")], indirect=["launcher"])
+def test_hydra_with_a_repeated_host_gives_no_local_rank_twice(lab, launcher, hosts):
+    lab.write("hosts", "n2:1\nn3\nn2\nn3\n")
+
+    def run(fact):
+        return lab.sh(f"rankenv --template 'V=$RANKENV_{fact}' {launcher.program} {hosts} -n 4 "
+                      "sh -c 'echo $(hostname) $V'", env=launcher.env)
+    assert len(set(run("RANK").ok().stdout.splitlines())) == 4
+    result = run("LOCAL_RANK")
+    if launcher.name == "intel" or "n2,n2" in hosts or "sort" in hosts:
+        assert sorted(result.ok().stdout.splitlines()) == ["n2 0", "n2 1", "n3 0", "n3 1"]
+    else:
+        assert result.status == 125 and "RANKENV_LOCAL_RANK" in result.stderr
+
+
 def test_a_set_id_pdsh(new_lab):
     lab = new_lab(2, slurm=False)
     probe = lab.probe()
