@@ -52,6 +52,7 @@ void driver_destroy_job(struct job *job)
     if (!job)
         return;
     claims_release(job);
+    claims_release_node(job);
     pmix_host_end_job();
     rank_monitor_destroy(job->monitor);
     rank_env_destroy(job->env);

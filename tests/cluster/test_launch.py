@@ -71,6 +71,12 @@ def test_a_host_that_cannot_be_reached_starts_nothing(lab):
     wait_for(lambda: not daemons(lab), "the daemon on n2 to end")
 
 
+@pytest.mark.parametrize("hosts", ["n2,10.77.0.3", "n1,127.0.0.1"])
+def test_one_node_under_two_names_is_refused(lab, hosts):
+    result = lab.run(*LAUNCH, "-H", hosts, "true")
+    assert result.status == 125 and "this node under two names; give it one" in result.stderr
+
+
 def test_a_chatty_login_does_no_harm(lab):
     lab.write("/home/alice/.bashrc", "echo Welcome; printf 'no newline'; echo oops >&2\n")
     result = lab.run(*LAUNCH, "-H", "n2", *WHERE)

@@ -44,7 +44,8 @@ struct job {
     struct rank *ranks; /* by rising number */
     uint32_t rank_count;
     uint32_t running;
-    struct buffer claim_fds; /* of int; see ranks/claims.h */
+    struct buffer claim_fds;      /* of int; see ranks/claims.h */
+    struct buffer node_claim_fds; /* the same, but kept after the ranks have ended */
 
     bool *child_done;            /* for each child: it has sent Done, or is lost */
     uint32_t unstarted_children; /* those that have yet to send Started */

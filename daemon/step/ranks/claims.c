@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "proto/util/program.h"
+#include "proto/util/table.h"
 #include "proto/wire/local.h"
 
 /* Anyone may bind any abstract name, and another user's socket must not stop a launch. */
@@ -26,12 +27,12 @@ static bool is_held_by_this_user(const struct local_address *name)
     return is_ours;
 }
 
-bool claims_take(struct job *job, const char *kind, uint32_t number)
+/* Adds the claim's socket to `fds`. */
+static bool take(struct buffer *fds, const char *scope, const char *kind, uint32_t number)
 {
     struct local_address name = {.address.sun_family = AF_UNIX};
-    int length =
-        snprintf(name.address.sun_path + 1, sizeof name.address.sun_path - 1,
-                 "rankenv-claim/%u/%.20s/%s/%u", geteuid(), job->spec->slurm_job, kind, number);
+    int length = snprintf(name.address.sun_path + 1, sizeof name.address.sun_path - 1,
+                          "rankenv-claim/%u/%.32s/%s/%u", geteuid(), scope, kind, number);
     name.size = offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length;
 
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -44,14 +45,37 @@ bool claims_take(struct job *job, const char *kind, uint32_t number)
     }
     /* Nothing is ever accepted, but others must be able to connect, to learn our uid. */
     listen(fd, SOMAXCONN);
-    check_oom_status(buffer_append(&job->claim_fds, &fd, sizeof fd));
+    check_oom_status(buffer_append(fds, &fd, sizeof fd));
     return true;
+}
+
+static void close_all(struct buffer *claims)
+{
+    const int *fds = (const void *)claims->data;
+    for (size_t i = 0; i < claims->size / sizeof *fds; i++)
+        close(fds[i]);
+    buffer_release(claims);
+}
+
+bool claims_take(struct job *job, const char *kind, uint32_t number)
+{
+    return take(&job->claim_fds, job->spec->slurm_job, kind, number);
 }
 
 void claims_release(struct job *job)
 {
-    const int *fds = (const void *)job->claim_fds.data;
-    for (size_t i = 0; i < job->claim_fds.size / sizeof *fds; i++)
-        close(fds[i]);
-    buffer_release(&job->claim_fds);
+    close_all(&job->claim_fds);
+}
+
+/* Containers that share the machine's network are separate nodes if their host names differ. */
+bool claims_take_node(struct job *job)
+{
+    char host[HOST_SIZE];
+    local_host(host);
+    return take(&job->node_claim_fds, job->spec->name, "node", (uint32_t)table_hash(host));
+}
+
+void claims_release_node(struct job *job)
+{
+    close_all(&job->node_claim_fds);
 }

@@ -24,6 +24,7 @@
 #include "daemon/step/pmi/pmi1_server.h"
 #include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/binding.h"
+#include "daemon/step/ranks/claims.h"
 #include "daemon/step/ranks/gpus.h"
 #include "daemon/step/ranks/rank_env.h"
 #include "daemon/step/stdio/rank_stdio.h"
@@ -315,6 +316,11 @@ static void send_placed(struct job *job)
 
 static int prepare_node(struct job *job, struct error *error)
 {
+    /* Both names would get a local rank 0. Slurm's nodes may rightly share a machine. */
+    if (job->rank_count && !*job->spec->slurm_job && !claims_take_node(job)) {
+        error_set(error, "the host list has this node under two names");
+        return error_set_hint(error, "give it one, with all its slots");
+    }
     if (rank_env_prepare(job->env, error) < 0)
         return -1;
     if (binding_assign(job, error) < 0)
