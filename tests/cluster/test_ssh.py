@@ -100,7 +100,8 @@ def test_transfers_logins_and_tunnels_are_left_alone(lab):
         scp file n2:/tmp/a; scp -O n2:/tmp/a b; rsync b n2:/tmp/c
         echo 'get /tmp/c d' | sftp -q -b - n2 >/dev/null
         git init -q --bare repository; git clone -q "n2:$PWD/repository" clone 2>/dev/null
-        echo 'echo "login ${A-none}"' | ssh -T n2 | tail -n 1
+        script -qc 'ssh n2' /dev/null <<<'echo "login ${A-none}" >login; exit' >/dev/null
+        cat ~/login; rm ~/login
         ssh -W n3:22 n2 </dev/null | head -c 4; echo
         RANKENV_TICKET= ssh n2 'echo "off ${A-none}"'
         cat d
@@ -109,6 +110,16 @@ def test_transfers_logins_and_tunnels_are_left_alone(lab):
     result = lab.run(*published("A=1"), "./transfers").ok()
     assert result.stdout == "login none\nSSH-\noff none\ndata\njump 1\n"
     assert json.loads(lab.read("status"))["launches"] == []
+
+
+def test_commands_on_standard_input_get_the_map_or_do_not_run(lab):
+    def run(ssh):
+        return lab.run(*published("A=1"), "eval", ssh + " <<'END'\necho ${A-none}\nEND")
+    refused = run("ssh n2")
+    assert (refused.status, refused.stdout) == (125, "")
+    assert "ssh HOST bash -s, or RANKENV_TICKET= ssh HOST" in refused.stderr
+    assert run("ssh n2 bash -s").ok().stdout == "1\n"
+    assert run("RANKENV_TICKET= ssh n2").ok().stdout.endswith("none\n")
 
 
 def test_a_remote_command_never_runs_without_its_map(lab):

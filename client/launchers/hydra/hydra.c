@@ -3,7 +3,8 @@
  *
  * The proxy could tell a rank its app and launch on PMI_FD, but would then take it for an MPI
  * program, and kill the job when it exits without MPI_Finalize. So the wrapper leaves a note: an id
- * for the launch, then the size of each app that the command line gives, joined by dashes. */
+ * for the launch, SPLIT_NODE_MARK if that applies, and then the size of each app that the command
+ * line gives, joined by dashes. */
 #include "client/launchers/hydra/hydra.h"
 
 #include <netinet/in.h>
@@ -12,6 +13,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "client/launchers/hydra/host_list.h"
 #include "proto/map/undo.h"
 #include "proto/util/io.h"
 #include "proto/util/process.h"
@@ -19,6 +21,7 @@
 
 #define PROXY "hydra_pmi_proxy"
 #define INVALID_PROXY_ID "2000000000"
+#define SPLIT_NODE_MARK '+' /* a node may have several proxies; see host_list.h */
 
 enum {
     VALUE_SIZE = 100, /* of an option of the proxy, or a value in its answer */
@@ -94,6 +97,8 @@ static int hydra_rewrite_argv(struct argv *command, struct env *env, const struc
     if (ticket_new_id(id, error) < 0)
         return -1;
     buffer_add_text(&note, id);
+    if (hydra_repeats_a_host(command, env))
+        buffer_add_char(&note, SPLIT_NODE_MARK);
     launcher_list_app_sizes(command, hydra_syntax, hydra_option_size, &note);
     forward_undo_records(command, env);
     /* If an enclosing launch has left these, they would be taken for this one's. */
@@ -214,8 +219,11 @@ static int hydra_identify(const struct env *env, struct injection *injection, st
         return -1;
     if (by_port)
         injection->facts.size = launcher_total_size(sizes);
-    injection->facts.local_rank = launcher_fact(env, "MPI_LOCALRANKID");
-    injection->facts.local_size = launcher_fact(env, "MPI_LOCALNRANKS");
+    /* Intel's mpiexec merges a host's entries. */
+    if (!note || !strchr(note, SPLIT_NODE_MARK) || strcmp(name, "intel") == 0) {
+        injection->facts.local_rank = launcher_fact(env, "MPI_LOCALRANKID");
+        injection->facts.local_size = launcher_fact(env, "MPI_LOCALNRANKS");
+    }
     if (spawned)
         return identify_spawned(env, injection, error);
     injection->facts.app = launcher_app_of_rank(sizes, injection->facts.rank);

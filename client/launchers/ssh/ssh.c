@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/launchers/hooks.h"
@@ -31,6 +32,7 @@ _Static_assert(MAP_ID_LENGTH == 16, "a format below spells it out");
 struct ssh_parser {
     struct ssh_line line;
     bool runs_no_command;
+    bool ignores_stdin;
 };
 
 static void set_user(struct ssh_line *line, const char *user, size_t length)
@@ -69,6 +71,7 @@ static size_t read_option(struct ssh_parser *parser, char *const *words)
     for (const char *letter = words[0] + 1; *letter; letter++) {
         parser->runs_no_command |=
             !isalnum((unsigned char)*letter) || strchr(RUNS_NOTHING, *letter);
+        parser->ignores_stdin |= *letter == 'n' || *letter == 'f';
         if (!strchr(WITH_VALUE, *letter))
             continue;
         const char *value = letter[1] ? letter + 1 : words[1];
@@ -195,6 +198,8 @@ struct ssh_line ssh_read_line(const struct argv *command)
     bool option_is_none = parser.line.option && strcasecmp(parser.line.option_value, "none") == 0;
     if (has_command || parser.runs_no_command || option_is_none)
         parser.line.option = 0;
+    parser.line.is_login = has_destination && !has_command && !parser.line.option &&
+                           !parser.runs_no_command && !parser.ignores_stdin;
     return parser.line;
 }
 
@@ -217,6 +222,14 @@ static bool is_called_to_copy(void)
     static const char *const copiers[] = {"rsync", "scp", "sftp", "pdcp", "rpdcp", "unison", NULL};
     struct process parent;
     return process_read(getppid(), &parent) && text_is_one_of(parent.name, copiers);
+}
+
+/* A pipe or a here-document, as opposed to a terminal or /dev/null. */
+static bool stdin_is_a_script(void)
+{
+    struct stat status;
+    return fstat(STDIN_FILENO, &status) == 0 &&
+           (S_ISFIFO(status.st_mode) || S_ISREG(status.st_mode));
 }
 
 static void read_note(const char *launcher, const char *note, struct injection *injection)
@@ -276,9 +289,15 @@ static int ssh_rewrite_argv(struct argv *command, struct env *env, const struct 
         hydra_guard_remote(command, hook);
         return 0;
     }
-    if (!line.command && !line.option)
-        return 0;
     if (is_someone_else(&line, env) || is_called_to_copy())
+        return 0;
+    /* A login shell would read its profile after the map, and so undo it. */
+    if (line.is_login && stdin_is_a_script()) {
+        error_set(error,
+                  "a login shell that reads commands from ssh's input can't be given the map");
+        return error_set_hint(error, "write ssh HOST bash -s, or RANKENV_TICKET= ssh HOST");
+    }
+    if (!line.command && !line.option)
         return 0;
     if (line.option && strchr(line.option_value, '%'))
         return error_set(

@@ -21,6 +21,7 @@ struct ssh_line {
     size_t command; /* the first word of the remote command; 0 if there is none to hook */
     size_t option;  /* or else the word that ends with the value of -o RemoteCommand; or 0 */
     const char *option_value;
+    bool is_login;    /* the remote shell is to read its commands from ssh's stdin */
     const char *user; /* the login name, up to user_length; NULL if it names none */
     size_t user_length;
     const char *host;
