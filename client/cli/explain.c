@@ -676,7 +676,7 @@ static int fetch_maps(struct explain_request *request, struct error *error)
     if (request->stack.count == 0 && !has_rules(request))
         return error_set(error, "there are no rules to explain; give some, or name a map from "
                                 "rankenv list");
-    return 0;
+    return map_stack_reconcile(&request->stack, request->rules, error);
 }
 
 static int apply_maps(const struct explain_request *request, struct explanation *explanation,

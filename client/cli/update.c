@@ -46,7 +46,7 @@ int verb_update(char **args)
     int result;
     if (maps_open(&handle, name, head_env(), &error) < 0)
         result = error_set(&error, "%s%s", error.text, options_file_hint(name));
-    else if (map_rule_count(rules) == 0)
+    else if (map_rule_count(rules) == 0 && !map_has_files(rules))
         result = error_set(&error, "update was given no rules; see rankenv update --help");
     else if (replace)
         result = replace_rules(&handle, rules, &arena, &error);

@@ -110,7 +110,18 @@ static int learn_shared_facts(struct injection *injection, const struct map *own
                                   error);
 }
 
-struct env *inject_apply(struct injection *injection, const char *ticket, const struct map *own,
+static int reconcile_with_taken_maps(const char *ticket, struct map *own, const struct env *env,
+                                     struct error *error)
+{
+    struct map_stack taken = {.taken_id = env_get(env, TAKEN_VARIABLE)};
+    int result = map_stack_fetch(&taken, ticket, env, error);
+    if (result == 0)
+        result = map_stack_reconcile(&taken, own, error);
+    map_stack_release(&taken);
+    return result;
+}
+
+struct env *inject_apply(struct injection *injection, const char *ticket, struct map *own,
                          const struct env *before, struct error *error)
 {
     local_host(injection->host);
@@ -118,9 +129,14 @@ struct env *inject_apply(struct injection *injection, const char *ticket, const 
         injection->facts.host = injection->host;
     /* A map that is in force is pulled again only if `own` needs a rendezvous, which goes through
      * the map's publisher. Applying the map a second time is harmless. */
-    if (injection->taken && !(own && map_needs(own)))
+    if (injection->taken && !(own && map_needs(own))) {
+        if (own && map_has_files(own) && reconcile_with_taken_maps(ticket, own, before, error) < 0)
+            return NULL;
         ticket = NULL;
+    }
     if (ticket && load_maps(injection, ticket, before, error) < 0)
+        return NULL;
+    if (own && map_stack_reconcile(&injection->stack, own, error) < 0)
         return NULL;
     if (learn_shared_facts(injection, own, error) < 0)
         return NULL;

@@ -39,9 +39,9 @@ struct injection {
 /* What differs between hooks. Any pointer may be NULL. */
 struct inject_request {
     const char *ticket;
-    const struct map *own; /* unpublished rules of this process, which apply last */
-    char *const *argv;     /* the rank's command, which counts towards ARG_MAX */
-    bool in_process;       /* the result is not passed to an exec, so ARG_MAX is not checked */
+    struct map *own;   /* unpublished rules of this process, which apply last */
+    char *const *argv; /* the rank's command, which counts towards ARG_MAX */
+    bool in_process;   /* the result is not passed to an exec, so ARG_MAX is not checked */
     /* Turns the hooks on in the result, for what the rank starts. Called if there is a ticket. */
     int (*arm)(struct env *env, const char *ticket, struct error *error);
     /* Gets the finished environment. This is the last chance to fail before the receipt. If it
@@ -64,7 +64,7 @@ int inject_init_alone(struct injection *injection, struct error *error);
 
 /* The first step of inject_map, for callers that only compare environments. It sends no receipt.
  * `ticket` or `own` may be NULL. Returns an environment that the injection owns, or NULL. */
-struct env *inject_apply(struct injection *injection, const char *ticket, const struct map *own,
+struct env *inject_apply(struct injection *injection, const char *ticket, struct map *own,
                          const struct env *before, struct error *error);
 /* Evaluates the same maps after the caller has changed `facts`. Earlier results are freed. */
 struct env *inject_apply_again(struct injection *injection, const struct env *before,

@@ -95,27 +95,62 @@ void map_stack_list_maps(const struct map_stack *stack,
         maps[i] = stack->maps[i].map;
 }
 
-/* Drops the outer rules that an inner map supersedes, and the inner rules that only repeat outer
- * ones. `encoded` is kept in step, since a native launch sends it on. */
+/* Skips the site's rules, which are only for ranks, and the maps that a rank already has. */
+static size_t first_map_to_apply(const struct map_stack *stack)
+{
+    size_t first = 0;
+    for (size_t i = 0; i < stack->count; i++)
+        if (!stack->maps[i].ticket ||
+            (stack->taken_id && strcmp(stack->maps[i].id, stack->taken_id) == 0))
+            first = i + 1;
+    return first;
+}
+
+/* Changes one of the first `count` maps for `inner`, which follows those. */
+static int supersede_map(struct map_stack *stack, size_t which, size_t count,
+                         const struct map *inner, struct error *error)
+{
+    const struct map *maps[MAP_STACK_MAX_MAPS + 1];
+    struct stacked_map *outer = &stack->maps[which];
+    map_stack_list_maps(stack, maps);
+    int refreshed = map_refresh_files(outer->map, inner, error);
+    if (refreshed < 0)
+        return -1;
+    int dropped = map_supersede(outer->map, inner, maps + which + 1, count - which - 1, error);
+    if (dropped < 0)
+        return -1;
+    return refreshed || dropped ? reencode_rules(stack, outer, error) : 0;
+}
+
+/* Drops the rules of the first `count` maps that `inner` supersedes, and those of `inner` that only
+ * repeat theirs. Returns 1 if `inner` has changed, 0 or -1. */
+static int reconcile(struct map_stack *stack, size_t count, struct map *inner, struct error *error)
+{
+    for (size_t i = first_map_to_apply(stack); i < count; i++)
+        if (supersede_map(stack, i, count, inner, error) < 0)
+            return -1;
+    int changed = 0;
+    for (size_t i = 0; i < count; i++) {
+        int dropped = map_drop_repeats(stack->maps[i].map, inner, error);
+        if (dropped < 0)
+            return -1;
+        changed |= dropped;
+    }
+    return changed;
+}
+
+int map_stack_reconcile(struct map_stack *stack, struct map *own, struct error *error)
+{
+    return reconcile(stack, stack->count, own, error) < 0 ? -1 : 0;
+}
+
+/* `encoded` is kept in step, since a native launch sends it on. */
 static int drop_redundant_rules(struct map_stack *stack, struct error *error)
 {
-    struct stacked_map *stacked = stack->maps;
-    const struct map *maps[MAP_STACK_MAX_MAPS + 1];
-    map_stack_list_maps(stack, maps);
-    for (size_t inner = 1; inner < stack->count; inner++) {
-        for (size_t outer = 0; outer < inner; outer++) {
-            int dropped = map_supersede(stacked[outer].map, maps[inner], maps + outer + 1,
-                                        inner - outer - 1, error);
-            if (dropped < 0)
-                return -1;
-            if (dropped && reencode_rules(stack, &stacked[outer], error) < 0)
-                return -1;
-            dropped = map_drop_repeats(maps[outer], stacked[inner].map, error);
-            if (dropped < 0)
-                return -1;
-            if (dropped && reencode_rules(stack, &stacked[inner], error) < 0)
-                return -1;
-        }
+    for (size_t i = 1; i < stack->count; i++) {
+        int changed = reconcile(stack, i, stack->maps[i].map, error);
+        if (changed < 0 || (changed && reencode_rules(stack, &stack->maps[i], error) < 0))
+            return -1;
     }
     return 0;
 }
@@ -263,27 +298,16 @@ static int apply_common_rules(const struct map_stack *stack, size_t which, struc
     return result;
 }
 
-/* Skips the site's rules, which are only for ranks, and the maps that a rank already has. */
-static size_t first_map_to_apply(const struct map_stack *stack, const char *taken_id)
-{
-    size_t first = 0;
-    for (size_t i = 0; i < stack->count; i++)
-        if (!stack->maps[i].ticket || (taken_id && strcmp(stack->maps[i].id, taken_id) == 0))
-            first = i + 1;
-    return first;
-}
-
 int map_stack_apply_common(const char *ticket, struct env *env, bool *left_out, struct error *error)
 {
-    struct map_stack stack = {0};
-    const char *taken_id = env_get(env, TAKEN_VARIABLE);
+    struct map_stack stack = {.taken_id = env_get(env, TAKEN_VARIABLE)};
     int result = -1;
 
     if (map_stack_fetch(&stack, ticket, env, error) < 0)
         goto out;
     if (undo_revert_command(env, error) < 0)
         goto out;
-    for (size_t i = first_map_to_apply(&stack, taken_id); i < stack.count; i++)
+    for (size_t i = first_map_to_apply(&stack); i < stack.count; i++)
         if (apply_common_rules(&stack, i, env, left_out, error) < 0)
             goto out;
     result = 0;

@@ -29,6 +29,9 @@ struct map_stack {
     struct stacked_map maps[MAP_STACK_MAX_MAPS + 1];
     size_t count;
     struct arena arena;
+    /* May be set before loading, and is borrowed: the innermost map that has been applied already.
+     * It is too late to take rules out of that one, or of those outside it. */
+    const char *taken_id;
 };
 
 /* Loads the current versions, and starts no launch. With no ticket it loads only the site's rules,
@@ -39,6 +42,9 @@ int map_stack_fetch(struct map_stack *stack, const char *ticket, const struct en
 int map_stack_pull(struct map_stack *stack, const char *ticket, const Wire__Launch *launch,
                    const struct env *env, struct error *error);
 void map_stack_release(struct map_stack *stack);
+/* For rules that apply after the stack's maps and aren't published: changes both, so that what they
+ * share applies once. Loading has done the same among the stack's own maps. */
+int map_stack_reconcile(struct map_stack *stack, struct map *own, struct error *error);
 
 /* Fills in the stack's maps as the array that proto/map/eval.h takes. */
 void map_stack_list_maps(const struct map_stack *stack,

@@ -13,7 +13,7 @@
 struct start {
     const struct launcher *launcher; /* NULL for a process that is on its own */
     const char *ticket;              /* may be NULL */
-    const struct map *own;           /* may be NULL */
+    struct map *own;                 /* may be NULL */
     const char *path; /* the program, where its caller named it apart from argv[0]; or NULL */
     char **argv;
 };

@@ -277,9 +277,7 @@ static const Wire__Summary *extend_once(struct map_handle *handle, const struct 
     whole = map_decode(contents->rules.data, contents->rules.len, error);
     if (!whole)
         goto out;
-    if (map_supersede(whole, more, NULL, 0, error) < 0)
-        goto out;
-    if (map_extend(whole, more, error) < 0)
+    if (map_merge(whole, more, error) < 0)
         goto out;
     summary = maps_replace(handle, whole, contents->summary->version, arena, error);
     if (summary && result) {

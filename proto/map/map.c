@@ -222,15 +222,29 @@ static int record_read_name(void *arg, const char *name, struct error *error)
     return 0;
 }
 
+static size_t rule_text_bytes(const struct map_rule *rule)
+{
+    return strlen(rule->name) + strlen(rule->value) + strlen(rule->separator) + strlen(rule->glob);
+}
+
+struct map_rule *map_take_rules(struct map *map, size_t *count)
+{
+    struct map_rule *rules = map->rules;
+    for (size_t i = 0; i < map->rule_count; i++)
+        map->text_bytes -= rule_text_bytes(&rules[i]);
+    *count = map->rule_count;
+    map->rules = NULL;
+    map->rule_count = map->rules_allocated = 0;
+    return rules;
+}
+
 int map_adopt_rule(struct map *map, const struct map_rule *rule, struct error *error)
 {
     if (map->rule_count == MAP_MAX_RULES)
         return error_set(error, "the map is over the limit of 100,000 rules");
-    size_t bytes =
-        strlen(rule->name) + strlen(rule->value) + strlen(rule->separator) + strlen(rule->glob);
     if (check_rule(rule, error) < 0)
         return -1;
-    if (count_text_bytes(map, bytes, error) < 0)
+    if (count_text_bytes(map, rule_text_bytes(rule), error) < 0)
         return -1;
     struct map_rule *rules =
         array_with_room(map->rules, map->rule_count, &map->rules_allocated, sizeof *rules);

@@ -164,13 +164,19 @@ int map_to_text(const struct map *map, struct buffer *out, struct error *error);
 
 /* Maps that apply in turn, `outer` before `inner`, in supersede.c. */
 
-/* Removes the rules of `outer` that `inner` gives again: those from a file that both have read, and
- * if `outer` is inherited, those that `inner` repeats or overwrites. A rule stays if a later one of
- * `outer`, or of the maps `between`, reads its variable. Returns 1 if it removed any, 0 or -1. */
+/* Replaces the rules that `outer` has from a file with those that `inner` has from it, so that
+ * later rules build on what the file says now. Returns 1 if it has changed `outer`, 0 or -1. */
+int map_refresh_files(struct map *outer, const struct map *inner, struct error *error);
+/* To be called after that: removes the rules of `outer` that `inner` gives again. They are those
+ * from a file that both have read, and if `outer` is inherited, those that `inner` repeats or
+ * overwrites. A rule stays if a later one of `outer`, or of the maps `between`, reads or extends
+ * its variable. Returns the same. */
 int map_supersede(struct map *outer, const struct map *inner, const struct map *const *between,
                   size_t between_count, struct error *error);
 /* To be called after that: removes the rules of `inner` that would extend a value once more, as
  * `outer` has done. Returns the same. */
 int map_drop_repeats(const struct map *outer, struct map *inner, struct error *error);
+/* Adds the rules of `more` after the map's own, with all three steps above. */
+int map_merge(struct map *map, const struct map *more, struct error *error);
 /* Whether the rules of both in one map would do what the two do in turn. */
 bool map_can_join(const struct map *outer, const struct map *inner);

@@ -59,6 +59,9 @@ static inline size_t map_variable_size(size_t name_length, size_t value_length)
 
 /* map_add for a rule with no NULL text, all of which is in the map's arena already. */
 int map_adopt_rule(struct map *map, const struct map_rule *rule, struct error *error);
+/* Leaves the map with no rules, but with its scopes, files and text. Returns the rules that it had,
+ * as an array to free. */
+struct map_rule *map_take_rules(struct map *map, size_t *count);
 /* Gives a scope its number, if it has none. */
 int map_number_scope(struct map *map, struct map_scope *scope, struct error *error);
 /* Adds *file to the map's files, and replaces it with the map's own copy of the name. It does

@@ -1,7 +1,8 @@
 /* Keeps a map from applying twice where it is given twice: by a shell and by a script that it
- * runs, or by each job that submits the next. The outer copy goes, since the inner may be the
- * newer. Files and rules are compared by their hashes, so the cost grows in proportion to the
- * maps. */
+ * runs, or by each job that submits the next. The inner copy may be the newer, so the outer one is
+ * brought up to date, and then goes unless later rules build on it. Where it stays, the inner copy
+ * extends no list a second time. Files and rules are compared by their hashes, so the cost grows in
+ * proportion to the maps. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,10 +17,9 @@ enum {
 
 struct map_comparison {
     const struct map *inner;
-    const struct map *const *between;
-    size_t between_count;
     struct table hashes;     /* of the other map's files and rules, in hex */
-    struct table read_names; /* by the outer rules that stay */
+    struct table read_names; /* read or extended by the outer rules that stay */
+    struct table changed;    /* names to which the inner map has given values of its own */
     struct arena arena;
     bool failed; /* memory ran out */
 };
@@ -50,6 +50,34 @@ static int record_read_name(void *arg, const char *name, struct error *error)
     struct map_comparison *comparison = arg;
     add_key(comparison, &comparison->read_names, name);
     return 0;
+}
+
+static void record_reads(struct map_comparison *comparison, const struct map_rule *rule)
+{
+    struct error unused;
+    if (map_kind_extends_list(rule->kind))
+        add_key(comparison, &comparison->read_names, rule->name);
+    if (map_rule_expands(rule))
+        template_scan(rule->value, record_read_name, comparison, &unused);
+}
+
+/* Returns `result`, or -1 if memory ran out. */
+static int end_comparison(struct map_comparison *comparison, int result, struct error *error)
+{
+    table_release(&comparison->hashes);
+    table_release(&comparison->read_names);
+    table_release(&comparison->changed);
+    arena_release(&comparison->arena);
+    return comparison->failed ? error_no_memory(error) : result;
+}
+
+static void add_file_hashes(struct map_comparison *comparison, const struct map *map)
+{
+    size_t cursor = 0;
+    const struct map_file *file;
+    while ((file = table_next(&map->files, &cursor)))
+        if (file->identity)
+            add_hash(comparison, file->identity);
 }
 
 /* Equal for two rules of which the later leaves nothing of the earlier, or repeats it. */
@@ -86,27 +114,18 @@ static bool serves_others(const struct map_rule *rule)
     return map_kind_is_global(rule->kind) || rule->kind == MAP_FALLBACK;
 }
 
-static bool is_read_later(const struct map_comparison *comparison, const char *name)
-{
-    for (size_t i = 0; i < comparison->between_count; i++)
-        if (map_reads(comparison->between[i], name))
-            return true;
-    return table_get(&comparison->read_names, name);
-}
-
 /* Returns how many rules it removed. It decides from the last rule back, since one that stays
  * keeps the earlier rules that it reads. `superseded` is scratch space, with room for each rule. */
 static size_t drop_rules(struct map_comparison *comparison, struct map *outer, bool *superseded)
 {
-    struct error unused;
     bool any_stays = false;
     for (size_t i = outer->rule_count; i-- > 0;) {
         const struct map_rule *rule = &outer->rules[i];
-        superseded[i] =
-            is_given_again(comparison, outer, rule) && !is_read_later(comparison, rule->name);
+        superseded[i] = is_given_again(comparison, outer, rule) &&
+                        !table_get(&comparison->read_names, rule->name);
         any_stays |= !superseded[i] && !serves_others(rule);
-        if (!superseded[i] && map_rule_expands(rule))
-            template_scan(rule->value, record_read_name, comparison, &unused);
+        if (!superseded[i])
+            record_reads(comparison, rule);
     }
     size_t count = outer->rule_count;
     outer->rule_count = 0;
@@ -119,29 +138,22 @@ static size_t drop_rules(struct map_comparison *comparison, struct map *outer, b
 int map_supersede(struct map *outer, const struct map *inner, const struct map *const *between,
                   size_t between_count, struct error *error)
 {
-    struct map_comparison comparison = {
-        .inner = inner, .between = between, .between_count = between_count};
-    size_t cursor = 0;
-    const struct map_file *file;
-    while ((file = table_next(&inner->files, &cursor)))
-        if (file->identity)
-            add_hash(&comparison, file->identity);
+    struct map_comparison comparison = {.inner = inner};
+    add_file_hashes(&comparison, inner);
     if (outer->inherited)
         for (size_t i = 0; i < inner->rule_count; i++)
             add_hash(&comparison, hash_rule(&inner->rules[i], inner));
 
-    size_t dropped = 0;
+    if (comparison.hashes.count == 0)
+        return end_comparison(&comparison, 0, error);
+
+    for (size_t i = 0; i < between_count; i++)
+        for (size_t j = 0; j < between[i]->rule_count; j++)
+            record_reads(&comparison, &between[i]->rules[j]);
     bool *superseded = arena_alloc(&comparison.arena, outer->rule_count + 1);
-    if (!superseded)
-        comparison.failed = true;
-    else if (comparison.hashes.count > 0)
-        dropped = drop_rules(&comparison, outer, superseded);
-    table_release(&comparison.hashes);
-    table_release(&comparison.read_names);
-    arena_release(&comparison.arena);
-    if (comparison.failed)
-        return error_no_memory(error);
-    return dropped > 0;
+    comparison.failed |= !superseded;
+    size_t dropped = superseded ? drop_rules(&comparison, outer, superseded) : 0;
+    return end_comparison(&comparison, dropped > 0, error);
 }
 
 static int stop_at_name(void *name, const char *read, struct error *error)
@@ -160,43 +172,202 @@ static bool extends_value(const struct map_rule *rule)
     return template_scan(rule->value, stop_at_name, (void *)rule->name, &unused) < 0;
 }
 
-/* Equal for two rules that make the same extension, and with `by_file` are from the same file.
- * Returns 0 for a rule that is never to be dropped as a repeat. */
-static uint64_t hash_extension(const struct map *map, const struct map_rule *rule, bool by_file)
+struct change_search {
+    const struct table *changed;
+    const char *own_name;
+};
+
+static int stop_at_changed(void *arg, const char *name, struct error *error)
 {
-    if (!extends_value(rule))
-        return 0;
-    uint64_t file = by_file ? identity_of(map, rule) : 1;
-    if (!file)
-        return 0;
+    const struct change_search *search = arg;
+    return strcmp(name, search->own_name) != 0 && table_get(search->changed, name) ? -1 : 0;
+}
+
+/* Whether the rule reads another variable, to which the inner map has given a value of its own. It
+ * then means something else there than in the outer map. */
+static bool reads_changed(const struct map_comparison *comparison, const struct map_rule *rule)
+{
+    struct error unused;
+    struct change_search search = {&comparison->changed, rule->name};
+    return map_rule_expands(rule) &&
+           template_scan(rule->value, stop_at_changed, &search, &unused) < 0;
+}
+
+/* Where a file's rules stand in the inner map. */
+struct new_version {
+    size_t first;
+    size_t end;
+    bool is_copied;
+    bool needs_inner; /* it reads what the inner map sets, so it can't stand in the outer one */
+};
+
+struct refresh {
+    struct map_comparison comparison; /* with the hashes of the outer map's files */
+    struct table versions;            /* struct new_version, by the file's identity in hex */
+    struct table scopes;              /* the outer map's, by their text */
+};
+
+static struct new_version *version_of(const struct refresh *refresh, uint64_t identity)
+{
+    char key[KEY_SIZE];
+    snprintf(key, sizeof key, "%" PRIx64, identity);
+    return table_get(&refresh->versions, key);
+}
+
+/* Starts an empty version for each file that both maps have read. */
+static void add_versions(struct refresh *refresh)
+{
+    struct map_comparison *comparison = &refresh->comparison;
+    size_t cursor = 0;
+    const struct map_file *file;
+    while ((file = table_next(&comparison->inner->files, &cursor))) {
+        if (!has_hash(comparison, file->identity))
+            continue;
+        char *key = arena_alloc(&comparison->arena, KEY_SIZE);
+        struct new_version *version = arena_alloc(&comparison->arena, sizeof *version);
+        if (!key || !version) {
+            comparison->failed = true;
+            return;
+        }
+        snprintf(key, KEY_SIZE, "%" PRIx64, file->identity);
+        *version = (struct new_version){0};
+        comparison->failed |= table_put(&refresh->versions, key, version) < 0;
+    }
+}
+
+static void find_versions(struct refresh *refresh)
+{
+    struct map_comparison *comparison = &refresh->comparison;
+    const struct map *inner = comparison->inner;
+    for (size_t i = 0; i < inner->rule_count; i++) {
+        const struct map_rule *rule = &inner->rules[i];
+        struct new_version *version = version_of(refresh, identity_of(inner, rule));
+        if (version) {
+            version->first = version->end ? version->first : i;
+            version->end = i + 1;
+            version->needs_inner |= reads_changed(comparison, rule);
+        }
+        if (!version || version->needs_inner)
+            add_key(comparison, &comparison->changed, rule->name);
+    }
+}
+
+/* Scopes are reported to the publisher by number, so the outer map can't be given new ones. A rule
+ * in such a scope is left to the inner map. */
+static int copy_version(const struct refresh *refresh, struct map *outer, uint64_t identity,
+                        struct error *error)
+{
+    const struct map *inner = refresh->comparison.inner;
+    struct new_version *version = version_of(refresh, identity);
+    version->is_copied = true;
+    for (size_t i = version->first; i < version->end; i++) {
+        struct map_rule rule = inner->rules[i];
+        if (identity_of(inner, &rule) != identity || map_kind_is_global(rule.kind))
+            continue;
+        if (rule.scope && !(rule.scope = table_get(&refresh->scopes, rule.scope->text)))
+            continue;
+        if (map_add(outer, &rule, error) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int replace_old_versions(struct refresh *refresh, struct map *outer, struct error *error)
+{
+    for (size_t i = 0; i < outer->scope_count; i++)
+        if (table_put(&refresh->scopes, outer->scopes[i]->text, outer->scopes[i]) < 0)
+            return error_no_memory(error);
+    size_t count;
+    struct map_rule *old = map_take_rules(outer, &count);
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++) {
+        uint64_t identity = identity_of(outer, &old[i]);
+        const struct new_version *version = version_of(refresh, identity);
+        if (!version || version->needs_inner || serves_others(&old[i]))
+            result = map_adopt_rule(outer, &old[i], error);
+        else if (!version->is_copied)
+            result = copy_version(refresh, outer, identity, error);
+    }
+    free(old);
+    return result;
+}
+
+int map_refresh_files(struct map *outer, const struct map *inner, struct error *error)
+{
+    struct refresh refresh = {.comparison.inner = inner};
+    add_file_hashes(&refresh.comparison, outer);
+    add_versions(&refresh);
+    int result = 0;
+    if (refresh.versions.count > 0) {
+        find_versions(&refresh);
+        result = replace_old_versions(&refresh, outer, error) < 0 ? -1 : 1;
+    }
+    table_release(&refresh.versions);
+    table_release(&refresh.scopes);
+    return end_comparison(&refresh.comparison, result, error);
+}
+
+/* Equal for two rules that are the same, and with `by_file` are from the same file. */
+static uint64_t hash_whole_rule(const struct map *map, const struct map_rule *rule, bool by_file)
+{
+    uint64_t file = by_file ? identity_of(map, rule) : 0;
     return table_hash_more(hash_rule(rule, map) + file, rule->value);
+}
+
+/* Whether the rule leaves nothing of what the outer map has put into its variable. */
+static bool starts_afresh(const struct map_rule *rule)
+{
+    return !serves_others(rule) && rule->kind != MAP_DEFAULT && !rule->scope &&
+           !extends_value(rule);
 }
 
 int map_drop_repeats(const struct map *outer, struct map *inner, struct error *error)
 {
-    struct map_comparison comparison = {0};
     bool by_file = !outer->inherited;
     if (map_has_kind(inner, MAP_CLEAN))
         return 0; /* it may remove what the outer map has added */
     if (by_file && (!map_has_files(outer) || !map_has_files(inner)))
         return 0;
-    for (size_t i = 0; i < outer->rule_count; i++) {
-        uint64_t hash = hash_extension(outer, &outer->rules[i], by_file);
-        if (hash)
-            add_hash(&comparison, hash);
-    }
+    struct map_comparison comparison = {0};
+    struct table afresh = {0};
+    struct globs unset = {0};
+    for (size_t i = 0; i < outer->rule_count; i++)
+        add_hash(&comparison, hash_whole_rule(outer, &outer->rules[i], by_file));
+
     size_t count = inner->rule_count;
     inner->rule_count = 0;
     for (size_t i = 0; i < count; i++) {
-        uint64_t hash = hash_extension(inner, &inner->rules[i], by_file);
-        if (!hash || !has_hash(&comparison, hash))
-            inner->rules[inner->rule_count++] = inner->rules[i];
+        const struct map_rule *rule = &inner->rules[i];
+        bool repeats = has_hash(&comparison, hash_whole_rule(inner, rule, by_file)) &&
+                       !reads_changed(&comparison, rule);
+        if (!repeats && !serves_others(rule))
+            add_key(&comparison, &comparison.changed, rule->name);
+        if (starts_afresh(rule) && rule->kind == MAP_UNSET)
+            globs_add(&unset, rule->name, 1);
+        else if (starts_afresh(rule))
+            add_key(&comparison, &afresh, rule->name);
+        if (repeats && extends_value(rule) && (!by_file || identity_of(inner, rule)) &&
+            !table_get(&afresh, rule->name) && !globs_match(&unset, rule->name))
+            continue;
+        inner->rules[inner->rule_count++] = *rule;
     }
-    table_release(&comparison.hashes);
-    arena_release(&comparison.arena);
-    if (comparison.failed)
+    table_release(&afresh);
+    comparison.failed |= globs_release(&unset) < 0;
+    return end_comparison(&comparison, inner->rule_count < count, error);
+}
+
+int map_merge(struct map *map, const struct map *more, struct error *error)
+{
+    if (map_refresh_files(map, more, error) < 0 || map_supersede(map, more, NULL, 0, error) < 0)
+        return -1;
+    struct map *rest = map_create();
+    if (!rest)
         return error_no_memory(error);
-    return inner->rule_count < count;
+    int result = -1;
+    if (map_extend(rest, more, error) == 0 && map_drop_repeats(map, rest, error) >= 0)
+        result = map_extend(map, rest, error);
+    map_destroy(rest);
+    return result;
 }
 
 bool map_can_join(const struct map *outer, const struct map *inner)

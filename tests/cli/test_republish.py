@@ -62,3 +62,70 @@ def test_an_update_from_the_same_file_replaces_its_rules(local):
     result = local.sh(f"""eval "$(rankenv publish -f m.env B=1)"; sed -i /^A/d m.env
                           rankenv update -f m.env; {SHOW}""")
     assert result.stdout == "1\np\n"
+
+
+# Each way to give rules under the shell's map, and to run a command with the result.
+WAYS = {
+    "update": "rankenv update {rules} && rankenv exec {show}",
+    "two updates": "rankenv update -f m.env && rankenv update {rules} && rankenv exec {show}",
+    "inner": "rankenv {rules} rankenv exec {show}",
+    "plain command": "rankenv {rules} {show}",
+    "exec": "rankenv exec {rules} {show}",
+    "launch": "rankenv launch -n 1 {rules} {show}",
+    "three deep": "rankenv -f m.env rankenv {rules} rankenv exec {show}",
+}
+IN_A_RANK = {"exec": "rankenv exec rankenv exec {rules} {show}",
+             "plain command": "rankenv exec rankenv {rules} {show}"}
+
+
+def reread(local, way, old, first, new, rules, names):
+    local.write("m.env", old)
+    local.write("new", new)
+    show = "sh -c 'echo %s'" % " ".join(f"${{{name}--}}" for name in names.split())
+    result = local.sh(f'eval "$(S=shell rankenv publish {first})"; cat new >m.env\n'
+                      + way.format(rules=rules, show=show))
+    return result.ok().stdout.strip()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_rules_build_on_what_a_file_says_now(local, way):
+    first = "A=0 -f m.env --prepend P=/exp LR=9 --template 'OUT=$DATA/$S'"
+    assert reread(local, WAYS[way], "P=/v1:$P\nLR=1\nDATA=/a\nGONE=$S", first,
+                  "P=/v2:$P\nLR=2\nDATA=/b\nA=1", "-f m.env",
+                  "P LR OUT GONE A") == "/exp:/v2 2 /b/shell - 1"
+
+
+@pytest.mark.parametrize("way", IN_A_RANK)
+def test_a_rank_reads_its_file_again(local, way):
+    first = "-f m.env --prepend P=/exp LR=9 --template 'OUT=$DATA/$RANKENV_RANK'"
+    text = "P=/v1:$P\nQ=/q:$Q\nLR=1\nDATA=/a"
+    assert reread(local, IN_A_RANK[way], text, first, text, "-f m.env",
+                  "P Q LR OUT") == "/exp:/v1 /q 1 /a/0"
+
+
+@pytest.mark.parametrize("way", ["update", "inner"])
+@pytest.mark.parametrize("old, first, new, rules, expected", [
+    ("A=1\nB=1", "-f m.env B=2", "", "-f m.env", "- 2"),
+    ("", "A=0 B=0 -f m.env B=2", "A=1\nB=1", "-f m.env", "1 1"),
+    ("A=1", "-f m.env B=1", "A=1", "A=0 B=2 -f m.env", "1 2"),
+    ("A=1", "-f m.env B=1", "A=1", "--unset '[A]' --unset '[B]' -f m.env", "1 -"),
+    ("B=${A-}", "-f m.env A=old", "B=$A", "A=new -f m.env", "new new"),
+    ("A=a\nA=b:$A", "-f m.env --template 'B=$A'", "A=a\nA=b:$A", "-f m.env", "b:a b:a"),
+    ("A=a:$A", "-f m.env --template 'B=$A'", "A=a:$A", "A=x -f m.env", "a:x a"),
+    ("A=a:$A", "-f m.env --template 'B=$A'", "A=a:$A", "--unset '[A]' -f m.env", "a a"),
+    ("A=$B:$A", "B=x -f m.env --append A=z", "A=$B:$A", "B=y -f m.env", "y:x:z y"),
+    ("A=$B:$A", "B=x -f m.env --append A=z", "A=$B:$A", "B=x -f m.env", "x:z x"),
+    ("export A=1", "--source m.env --template 'B=$A'", "export A=2$A", "--source m.env", "2 2"),
+    ("A=1", "-f m.env", "A=2", "-f m.env --template 'B=$A' A=3", "3 2"),
+    ("A=1", "-f m.env B=2", "[role=r]\nA=2\nB=1", "--role r=0 -f m.env", "2 1"),
+    ("[rank=0]\nA=1", "-f m.env --on rank=1 B=1", "[rank=1]\nA=1", "-f m.env", "- -"),
+    ("export A=1", "--source m.env B=2", "export A=1$A$B", "--source m.env", "12 2"),
+])
+def test_what_stands_around_a_file(local, way, old, first, new, rules, expected):
+    assert reread(local, WAYS[way], old, first, new, rules, "A B") == expected
+
+
+def test_explain_puts_a_file_in_its_place(local):
+    shown = reread(local, "rankenv explain {rules}", "P=/v1:$P", "-f m.env --prepend P=/exp",
+                   "P=/v2:$P", "-f m.env", "")
+    assert shown.startswith("P=/exp:/v2 ")
