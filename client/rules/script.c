@@ -1,19 +1,21 @@
 /* bash tells us two things. Its report has the environment before and after the script. Its
  * trace (set -x) has each command, and so shows a variable that was given the value which it had
- * already. The descriptors and TRACE_MARK must agree with source.bash. */
+ * already. The report also has the user's own commands as they were written, which shows what they
+ * read. The descriptors and TRACE_MARK must agree with source.bash. */
 #include "client/rules/script.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/rules/script_command.h"
 #include "proto/map/map.h"
 #include "proto/map/value.h"
 #include "proto/util/install.h"
@@ -36,60 +38,24 @@ enum {
     MAX_OUTPUT_BYTES = 64 * 1024 * 1024, /* in each, so that a script without end fills no memory */
 };
 
+struct reported_command {
+    const char *file;
+    const char *line;
+    const char *text;
+};
+
 struct script_job {
     const char *path;
     int files[FILE_COUNT];
     bool is_copied; /* bash reads COPY, and not `path` */
-    /* From the report, into which the two texts point. They are NULL unless a command failed. */
-    const char *failed_file;
-    const char *failed_line;
+    struct env *per_rank;
+    /* From the report, into which they point. Their files are NULL unless there was such a command.
+     */
+    struct reported_command failed;
+    struct reported_command reads_rank;
+    char rank_variable[TEMPLATE_MAX_NAME_LENGTH + 1]; /* that `reads_rank` reads */
     bool reached_end;
 };
-
-/* Returns the first of the ranks' own variables that a line of shell code expands, or NULL. */
-static const char *find_rank_variable(const char *line)
-{
-    static const char *const names[] = {"SLURM_PROCID",     "SLURM_LOCALID", "SLURM_NODEID",
-                                        "OMPI_COMM_WORLD_", "PMI_RANK",      "PMIX_RANK",
-                                        "MPI_LOCALRANKID",  "RANKENV_RANK",  "RANKENV_LOCAL_RANK"};
-    bool quoted = false;
-    for (const char *at = line; *at; at++) {
-        if (!quoted && text_after(at, " #"))
-            break;
-        if (*at == '\'')
-            quoted = !quoted;
-        if (text_after(at, "\\$"))
-            at += strlen("\\$");
-        if (!*at)
-            break;
-        if (*at != '$' || quoted)
-            continue;
-        const char *name = at[1] == '{' ? at + 2 : at + 1;
-        for (size_t i = 0; i < COUNT_OF(names); i++)
-            if (text_after(name, names[i]))
-                return names[i];
-    }
-    return NULL;
-}
-
-/* The script runs once, so an export that reads a rank's number would be wrong in all ranks but
- * one. `text` is split in place. */
-static int refuse_rank_variables(const char *path, char *text, struct error *error)
-{
-    for (unsigned number = 1; text; number++) {
-        const char *line = strsep(&text, "\n");
-        line += textfile_blanks(line);
-        if (!text_after(line, "export "))
-            continue;
-        const char *name = find_rank_variable(line);
-        if (name)
-            return error_set(error,
-                             "%s:%u: %s differs between ranks, but the script runs once; "
-                             "move this line to a map file, which expands in each rank",
-                             path, number, name);
-    }
-    return 0;
-}
 
 /* Whether the text starts with a BOM, or its first line ends with a CR. bash would take the BOM for
  * part of a command, and the CR of each line for part of a value. */
@@ -134,7 +100,7 @@ static int prepare_script(struct script_job *job, struct error *error)
         error_set(error, "can't copy %s: %m", job->path);
         goto out;
     }
-    result = refuse_rank_variables(job->path, text->data, error);
+    result = 0;
 out:
     buffer_release(&bytes);
     buffer_release(&decoded);
@@ -232,24 +198,49 @@ static struct env *env_of_section(const struct script_effect *effect, const char
     return effect->after;
 }
 
+/* Returns the entry at *at, and moves on to the next. Past the end it returns "". */
+static char *next_entry(const struct buffer *report, size_t *at)
+{
+    char *entry = report->data + MIN(*at, report->size);
+    *at += strlen(entry) + 1;
+    return entry;
+}
+
+static struct reported_command next_command(const struct buffer *report, size_t *at)
+{
+    struct reported_command command;
+    command.file = next_entry(report, at);
+    command.line = next_entry(report, at);
+    command.text = next_entry(report, at);
+    return command;
+}
+
+static void note_command(struct script_job *job, struct reported_command command,
+                         struct script_effect *effect)
+{
+    if (!job->reads_rank.file &&
+        script_command_reads_rank(command.text, job->per_rank, job->rank_variable))
+        job->reads_rank = command;
+    script_command_note_values(command.text, job->per_rank, effect->appended);
+}
+
 /* source.bash describes the report, which is split in place. */
 static void read_report(struct script_job *job, struct buffer *report, struct script_effect *effect)
 {
     const char *section = "";
     for (size_t at = 0; at < report->size;) {
-        char *entry = report->data + at;
-        at += strlen(entry) + 1;
-        if (*entry == '=') {
+        char *entry = next_entry(report, &at);
+        if (strcmp(entry, "=command") == 0) {
+            note_command(job, next_command(report, &at), effect);
+        } else if (strcmp(entry, "=failed") == 0) {
+            job->failed = next_command(report, &at);
+        } else if (*entry == '=') {
             section = entry + 1;
             job->reached_end |= strcmp(section, "end") == 0;
             effect->has_unloaded |= strcmp(section, "unloaded") == 0;
-        } else if (strcmp(section, "failed") != 0) {
+        } else {
             const char *name = strsep(&entry, "=");
             env_set(env_of_section(effect, section), name, entry);
-        } else if (!job->failed_file) {
-            job->failed_file = entry;
-        } else {
-            job->failed_line = entry;
         }
     }
 }
@@ -328,18 +319,31 @@ static void read_trace(const char *trace, struct script_effect *effect)
     buffer_release(&word.text);
 }
 
+static const char *file_of(const struct script_job *job, const struct reported_command *command)
+{
+    const char *file = command->file;
+    const char *bare = text_after(file, "./");
+    if (strcmp(file, COPY_PATH) == 0 || (bare && strcmp(bare, job->path) == 0))
+        return job->path;
+    return file;
+}
+
 /* Returns -1 unless the script ran to its end and succeeded. `status` is that of waitpid. */
 static int check_outcome(const struct script_job *job, int status, struct error *error)
 {
     const char *path = job->path;
     if (WIFSIGNALED(status))
         return error_set(error, "%s was ended by signal %d", path, WTERMSIG(status));
-    if (job->failed_line)
+    if (job->reads_rank.file)
+        return error_set(error,
+                         "%s:%s: %s differs between ranks, but the script runs once; "
+                         "move this line to a map file, which expands in each rank",
+                         file_of(job, &job->reads_rank), job->reads_rank.line, job->rank_variable);
+    if (job->failed.file)
         return error_set(error,
                          "%s:%s: this command failed with status %d; if that is harmless, put "
                          "|| true after it",
-                         strcmp(job->failed_file, COPY_PATH) == 0 ? path : job->failed_file,
-                         job->failed_line, WEXITSTATUS(status));
+                         file_of(job, &job->failed), job->failed.line, WEXITSTATUS(status));
     if (status != 0)
         return error_set(error,
                          "%s failed with status %d; if only its last line is a test that fails, "
@@ -373,12 +377,12 @@ out:
     return result;
 }
 
-int script_run(const char *path, const struct env *env, struct script_effect *effect,
-               struct error *error)
+int script_run(const char *path, const struct env *env, struct env *per_rank,
+               struct script_effect *effect, struct error *error)
 {
-    struct script_job job = {.path = path};
-    struct env **parts[] = {&effect->before, &effect->after, &effect->unloaded, &effect->assigned,
-                            &effect->unset};
+    struct script_job job = {.path = path, .per_rank = per_rank};
+    struct env **parts[] = {&effect->before,   &effect->after, &effect->unloaded,
+                            &effect->assigned, &effect->unset, &effect->appended};
     *effect = (struct script_effect){0};
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
         *parts[i] = env_create(NULL);
@@ -409,4 +413,5 @@ void script_release(struct script_effect *effect)
     env_destroy(effect->unloaded);
     env_destroy(effect->assigned);
     env_destroy(effect->unset);
+    env_destroy(effect->appended);
 }

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2317 # traps call most of this
 # Sources the script in RANKENV_SOURCE_FILE. script.c reads what it reports on descriptor 197:
-# entries that end with NUL, in sections that "=NAME" starts. The trace goes to descriptor 198.
+# entries that end with NUL, in sections that "=NAME" starts. The sections "command" and "failed"
+# have a file, a line and a command, and the others an environment. The trace goes to descriptor 198.
 _rankenv_file=$RANKENV_SOURCE_FILE
 _rankenv_had_modules=${LOADEDMODULES-} _rankenv_had_conda=${CONDA_PREFIX-}
 _rankenv_modules='' _rankenv_conda=''
@@ -33,12 +34,14 @@ _rankenv_finish() {
 
 # Only the user's own commands count: those of the script, and of files beside it. The files of the
 # system and of other programs fail in many harmless ways.
+_rankenv_is_own() {
+  [[ -n $1 && $1 != "${BASH_SOURCE[0]}" ]] &&
+    [[ $1 == "$_rankenv_file" || $1 == ./* || (${1%/*} -ef ${0%/*} && ${1##*/} != .*) ]]
+}
+
 _rankenv_failed() {
-  local file=${BASH_SOURCE[1]-}
-  [[ $BASHPID == "$$" && -n $file && $file != "${BASH_SOURCE[0]}" ]] || return 0
-  [[ $file == "$_rankenv_file" || $file == ./* ||
-    (${file%/*} -ef ${0%/*} && ${file##*/} != .*) ]] || return 0
-  builtin printf '%s\0' =failed "$file" "$2" >&197
+  [[ $BASHPID == "$$" ]] && _rankenv_is_own "${BASH_SOURCE[1]-}" || return 0
+  builtin printf '%s\0' =failed "${BASH_SOURCE[1]}" "$2" '' >&197
   exit "$1"
 }
 
@@ -49,6 +52,9 @@ _rankenv_trace() {
     module\ * | ml\ * | *modulecmd\ *) _rankenv_modules=$_rankenv_had_modules ;;
     conda\ *) _rankenv_conda=$_rankenv_had_conda ;;
   esac
+  if [[ $BASHPID == "$$" ]] && _rankenv_is_own "${BASH_SOURCE[1]-}"; then
+    builtin printf '%s\0' =command "${BASH_SOURCE[1]}" "${BASH_LINENO[0]}" "$BASH_COMMAND" >&197
+  fi
   PS4=$'\1\2' BASH_XTRACEFD=198
   set -x
 }

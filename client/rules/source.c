@@ -38,25 +38,26 @@ static void add_elements(struct buffer *out, const char *list, const char *filte
     }
 }
 
+static const char *const search_lists[] = {"PATH",
+                                           "LD_LIBRARY_PATH",
+                                           "LIBRARY_PATH",
+                                           "LD_PRELOAD",
+                                           "CPATH",
+                                           "C_INCLUDE_PATH",
+                                           "CPLUS_INCLUDE_PATH",
+                                           "PYTHONPATH",
+                                           "PKG_CONFIG_PATH",
+                                           "CMAKE_PREFIX_PATH",
+                                           "MODULEPATH",
+                                           "CLASSPATH",
+                                           "PERL5LIB",
+                                           NULL};
+
 /* Whether the variable is a list of paths. For anything else, such as host:port, only the whole
  * value is right on every node. */
 static bool is_search_list(const char *name, const char *before, const char *after)
 {
-    static const char *const known[] = {"PATH",
-                                        "LD_LIBRARY_PATH",
-                                        "LIBRARY_PATH",
-                                        "LD_PRELOAD",
-                                        "CPATH",
-                                        "C_INCLUDE_PATH",
-                                        "CPLUS_INCLUDE_PATH",
-                                        "PYTHONPATH",
-                                        "PKG_CONFIG_PATH",
-                                        "CMAKE_PREFIX_PATH",
-                                        "MODULEPATH",
-                                        "CLASSPATH",
-                                        "PERL5LIB",
-                                        NULL};
-    if (text_is_one_of(name, known))
+    if (text_is_one_of(name, search_lists))
         return true;
     /* For man and info, an empty element stands for their own folders. */
     if (!strchr(after, ':') || strcmp(name, "MANPATH") == 0 || strcmp(name, "INFOPATH") == 0)
@@ -65,6 +66,21 @@ static bool is_search_list(const char *name, const char *before, const char *aft
         if (!strchr("/:", element[*element == ':']) || text_after(element, "://"))
             return false;
     return before || *after == ':' || after[strlen(after) - 1] == ':';
+}
+
+/* For a list that the head lacks: returns the colon in `elements` at which a node's own list
+ * belongs. `value` is the list as the script left it, and `elements` what add_elements made of it.
+ */
+static char *find_place_of_own_list(const struct script_effect *effect, const char *name,
+                                    const struct buffer *elements)
+{
+    const char *value = env_get(effect->after, name);
+    const char *appended = env_get(effect->appended, name);
+    if (*value == ':' || (appended && *appended))
+        return elements->data;
+    /* The empty value has left an empty element. */
+    const char *gap = strstr(value, "::");
+    return elements->data + (gap ? 1 + (size_t)(gap - value) : elements->size - 1);
 }
 
 /* If the list has only grown, adds the rules for its new start and end, and returns 1. Otherwise it
@@ -89,9 +105,9 @@ static int add_growth(struct map_reader *reader, const struct script_effect *eff
     if (!strstr(after.data, before.data) || strcmp(after.data, base.data) == 0)
         goto out;
 
-    /* With an empty base, all of the list is prepended. */
     char *last_colon = after.data + after.size - 1;
-    char *base_start = base.size > 1 ? strstr(after.data, base.data) : last_colon;
+    char *base_start = base.size > 1 ? strstr(after.data, base.data)
+                                     : find_place_of_own_list(effect, name, &after);
     if (!base_start)
         goto out;
     const char *appended = base_start + base.size;
@@ -197,15 +213,14 @@ static int add_rules(struct map_reader *reader, const struct script_effect *effe
     return 0;
 }
 
-/* Applies to `env` the rules that need no rank. If one of them fails here, none is applied. */
-static void apply_common_rules(struct env *env, const struct map *map)
+/* Applies to `env` the rules that need no rank, and notes in `per_rank` what the others decide. */
+static void apply_common_rules(struct env *env, struct env *per_rank, const struct map *map)
 {
     struct env *before = env_copy(env);
     if (!before)
         return;
-    bool left_out;
     struct error unused;
-    struct env *after = map_eval_common(map, before, NULL, &left_out, &unused);
+    struct env *after = map_eval_for_script(map, before, per_rank, &unused);
     if (after) {
         struct env_variable change;
         for (size_t cursor = 0; env_next_change(before, after, &cursor, &change);)
@@ -216,8 +231,8 @@ static void apply_common_rules(struct env *env, const struct map *map)
 }
 
 /* The script sees the maps in force, but not what an earlier run of its own has put into them. */
-static int apply_outer_maps(struct env *env, const char *ticket, const struct map *so_far,
-                            struct error *error)
+static int apply_outer_maps(struct env *env, struct env *per_rank, const char *ticket,
+                            const struct map *so_far, struct error *error)
 {
     struct map_stack stack = {0};
     struct error unused;
@@ -227,12 +242,14 @@ static int apply_outer_maps(struct env *env, const char *ticket, const struct ma
     if (map_stack_fetch(&stack, ticket, env, &unused) < 0)
         goto out; /* publishing will report it */
     for (size_t i = 0; i < stack.count; i++) {
-        if (map_supersede(stack.maps[i].map, so_far, NULL, 0, error) < 0) {
+        struct map *outer = stack.maps[i].map;
+        if (map_refresh_files(outer, so_far, error) < 0 ||
+            map_supersede(outer, so_far, NULL, 0, error) < 0) {
             result = -1;
             goto out;
         }
         if (stack.maps[i].ticket)
-            apply_common_rules(env, stack.maps[i].map);
+            apply_common_rules(env, per_rank, outer);
     }
 out:
     map_stack_release(&stack);
@@ -244,17 +261,24 @@ int source_run(struct map_reader *reader, const struct map_reader_options *optio
 {
     struct script_effect effect = {0};
     struct env *env = env_copy(options->unmapped ? options->unmapped : options->head);
-    if (!env)
-        return error_no_memory(error);
+    struct env *per_rank = env_create(NULL);
     int result = -1;
-    if (apply_outer_maps(env, options->ticket, so_far, error) < 0)
+    if (!env || !per_rank) {
+        error_no_memory(error);
         goto out;
-    apply_common_rules(env, so_far);
-    if (script_run(path, env, &effect, error) < 0)
+    }
+    if (apply_outer_maps(env, per_rank, options->ticket, so_far, error) < 0)
+        goto out;
+    apply_common_rules(env, per_rank, so_far);
+    /* What a script adds to these goes on top of each rank's own. */
+    for (const char *const *list = search_lists; *list; list++)
+        env_set(per_rank, *list, NULL);
+    if (script_run(path, env, per_rank, &effect, error) < 0)
         goto out;
     result = add_rules(reader, &effect, error);
 out:
     script_release(&effect);
+    env_destroy(per_rank);
     env_destroy(env);
     return result;
 }

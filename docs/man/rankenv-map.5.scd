@@ -331,8 +331,9 @@ force that are the same for all ranks. Its input is empty, and its output goes t
 What a script skips because the shell has done it already is not carried.
 
 Nothing starts if the script ends with a status other than 0, if a command of
-its own or of a file beside it fails outside a condition, or if an export in it
-reads a rank's number, such as $SLURM_PROCID.
+its own or of a file beside it fails outside a condition, or if such a command
+reads what differs between ranks: $SLURM_PROCID and its like, a fact, or a
+variable that an earlier rule sets for each rank.
 
 As a line, it works only in a file that belongs to you or root, is not writable
 by all, and is named by such files alone. Site maps, *sbatch --rankenv* and the

@@ -43,11 +43,12 @@ struct evaluation {
     const struct map_rule *rule; /* that is being expanded */
 
     /* These are for FOR_COMMAND and FOR_CHECK, where there is no rank. */
-    struct globs local_names; /* builtin_never_forwarded */
-    struct table per_rank;    /* by name, the latest rule for it if that was left out */
-    bool reads_per_rank;      /* `rule` has read something that differs between ranks */
-    bool left_out;            /* some rule was */
-    bool lacks_name;          /* FOR_CHECK has found such a name, and `error` tells of it */
+    struct globs local_names;   /* builtin_never_forwarded */
+    struct table per_rank;      /* by name, the latest rule for it if that was left out */
+    bool reads_per_rank;        /* `rule` has read something that differs between ranks */
+    bool left_out;              /* some rule was */
+    struct env *per_rank_names; /* of map_eval_for_script */
+    bool lacks_name;            /* FOR_CHECK has found such a name, and `error` tells of it */
 
     struct error *error;
 };
@@ -348,6 +349,28 @@ static int open_view(struct evaluation *eval, const struct facts *facts, const s
     return eval->view.env ? 0 : -1;
 }
 
+static int load_per_rank_names(struct evaluation *eval)
+{
+    static const struct map_rule of_outer_map;
+    struct env_variable variable;
+    for (size_t cursor = 0; env_next(eval->per_rank_names, &cursor, &variable);) {
+        char *name = arena_strdup(&eval->arena, variable.name);
+        if (!name || table_put(&eval->per_rank, name, (void *)&of_outer_map) < 0)
+            return error_no_memory(eval->error);
+    }
+    return 0;
+}
+
+static void store_per_rank_names(struct evaluation *eval)
+{
+    for (size_t i = 0; i < eval->map->rule_count; i++) {
+        const struct map_rule *rule = &eval->map->rules[i];
+        if (*rule->name)
+            env_set(eval->per_rank_names, rule->name,
+                    table_get(&eval->per_rank, rule->name) ? "" : NULL);
+    }
+}
+
 /* Leaves the new environment in the view. */
 static int evaluate_map(struct evaluation *eval, const struct facts *facts,
                         const struct env *before)
@@ -359,8 +382,12 @@ static int evaluate_map(struct evaluation *eval, const struct facts *facts,
                                  .own_variables = facts ? facts->own_variables : NULL};
     if (match_scopes(eval) < 0)
         return -1;
+    if (eval->per_rank_names && load_per_rank_names(eval) < 0)
+        return -1;
     if (apply_rules(eval) < 0)
         return -1;
+    if (eval->per_rank_names)
+        store_per_rank_names(eval);
     report_facts(eval, before);
     return 0;
 }
@@ -405,6 +432,14 @@ struct env *map_eval_common(const struct map *map, const struct env *before,
     struct env *after = evaluate_and_release(&eval, NULL, before);
     *left_out = eval.left_out;
     return after;
+}
+
+struct env *map_eval_for_script(const struct map *map, const struct env *before,
+                                struct env *per_rank, struct error *error)
+{
+    struct evaluation eval = {
+        .map = map, .purpose = FOR_CHECK, .per_rank_names = per_rank, .error = error};
+    return evaluate_and_release(&eval, NULL, before);
 }
 
 int map_check_names(const struct map *map, const struct env *head, struct error *error)

@@ -28,6 +28,10 @@ struct env *map_eval(const struct map *map, const struct facts *facts, const str
 struct env *map_eval_common(const struct map *map, const struct env *before,
                             const struct map_observer *observer, bool *left_out,
                             struct error *error);
+/* The same for a script on the head, so a rule that reads an unset variable is left out too.
+ * `per_rank` has the names whose values differ between ranks, before the map and then after it. */
+struct env *map_eval_for_script(const struct map *map, const struct env *before,
+                                struct env *per_rank, struct error *error);
 /* Looks for names that the rules of map_eval_common read and `head` lacks. Returns 0 if there is
  * none. Otherwise it sets the error, and returns -1 for a name that no rank can have, or 1 for one
  * that the ranks must have of their own. */

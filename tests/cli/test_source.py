@@ -53,12 +53,50 @@ def test_a_script_sees_earlier_rules(local):
     ("f() {\nfalse; :; }; f", "env.sh:2: this command failed"),
     ("echo 'false; :' >in.sh; . ./in.sh", "in.sh:1: this command failed"),
     ("\nexport GPU=$SLURM_LOCALID", "env.sh:2: SLURM_LOCALID differs between ranks"),
+    ("GPU=$((SLURM_LOCALID % 4))\nexport GPU", "env.sh:1: SLURM_LOCALID differs"),
+    ("export A=\"it's ${PMI_RANK:-0}\"", "env.sh:1: PMI_RANK differs"),
+    ('if [ "$SLURM_PROCID" = 0 ]; then export A=1; fi', "env.sh:1: SLURM_PROCID differs"),
+    ("case $RANKENV_HOST in n1) export A=1;; esac", "env.sh:1: RANKENV_HOST differs"),
+    ("f() { export A=$(expr $SLURM_NODEID + 1); }; f", "SLURM_NODEID differs"),
     ("set -u; echo $NO; :", "env.sh failed"), ("kill -KILL $$", "signal 9")])
 def test_a_script_that_fails_stops_the_launch(local, code, says):
     local.write("env.sh", code)
     result = local.run("rankenv", "--source", "env.sh", "touch", "ran")
     assert result.status == 125 and says in result.messages()[0], result
     assert not local.path("ran").exists()
+
+
+@pytest.mark.parametrize("earlier", ["--preset torch", "--on rank=0 LOCAL_RANK=1 --on all",
+                                     "--template 'A=$RANKENV_RANK' --template 'LOCAL_RANK=$A'"])
+@pytest.mark.parametrize("line", ["rankenv {} --source env.sh true",
+                                  'eval "$(rankenv publish {})"; rankenv --source env.sh true'])
+def test_a_script_cant_read_what_an_earlier_rule_sets_for_each_rank(local, earlier, line):
+    local.write("env.sh", "export GPU=$LOCAL_RANK")
+    result = local.sh(line.format(earlier))
+    assert result.status == 125 and "env.sh:1: LOCAL_RANK differs" in result.stderr
+
+
+def test_a_script_may_name_a_ranks_variable_without_reading_it(local):
+    local.write("env.sh", """echo "rank $SLURM_PROCID"; f() { echo $SLURM_PROCID; }
+        RANK=7; export A='$SLURM_PROCID' B=\\$PMI_RANK C=SLURM_LOCALID D=$((RANK + 1))
+        PATH=/x:$PATH""")
+    result = local.sh("rankenv exec --template 'RANK=$RANKENV_RANK' --on rank=0 --append PATH=/y "
+                      "--on all --source env.sh printenv A B C D")
+    assert result.ok().stdout.split() == ["$SLURM_PROCID", "$PMI_RANK", "SLURM_LOCALID", "8"]
+
+
+@pytest.mark.parametrize("code, expected", [
+    ("export CPATH=$CPATH:/x", "/own:/x"), ("export CPATH=/x:$CPATH", "/x:/own"),
+    ('export CPATH="${CPATH:+$CPATH:}/x"', "/own:/x"), ("export CPATH+=:/x", "/own:/x"),
+    ("export CPATH=/x${CPATH:+:$CPATH}", "/x:/own"),
+    ("export CPATH=/x:$CPATH:/y", "/x:/own:/y"),
+    ("export CPATH=$CPATH:/y; CPATH=/x:$CPATH", "/x:/own:/y"),
+    ("export CPATH=/x:$CPATH; CPATH=$CPATH:/y", "/x:/own:/y")])
+def test_a_list_that_the_head_lacks_grows_at_the_right_end(local, code, expected):
+    local.write("env.sh", code)
+    result = local.sh('eval "$(rankenv publish --source env.sh)"; '
+                      "CPATH=/own rankenv exec printenv CPATH")
+    assert result.ok().stdout == expected + "\n"
 
 
 def test_it_runs_once_and_keeps_off_the_commands_input_and_output(local):
