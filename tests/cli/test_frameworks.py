@@ -15,7 +15,8 @@ class Launcher:
     def run_command(self, job):
         return " ".join([*sys.argv[2:], *self.env_vars])
 launcher = rankenv.reframe.wrap(rankenv.reframe.wrap(Launcher()))
-job = types.SimpleNamespace(workdir="stage's dir")
+job = types.SimpleNamespace(workdir="stage's dir",
+                            scheduler=types.SimpleNamespace(registered_name="local"))
 os.mkdir(job.workdir)
 """
 
@@ -56,6 +57,18 @@ print(launcher.run_command(job))""", *launcher).stdout.splitlines()
         probe = local.probe()
         local.sh(f'cd /; {command} "$@"', *probe.command).ok()
         assert wrong_names(probe.ranks(1)[0].env, expected) == []
+
+
+def test_reframes_ssh_scheduler_runs_a_copy_of_the_stage_folder(local, python):
+    probe = local.probe()
+    command = python(LAUNCHER + f"""
+job.scheduler.registered_name = "ssh"
+launcher.env_vars.update({VALUES!a})
+print(launcher.run_command(job))""", "local").stdout.strip()
+    local.path("stage's dir").rename(local.path("a copy"))
+    local.write("a copy/job.sh", f'cd /\n{command} "$@"\n')
+    local.sh('cd "a copy" && bash job.sh "$@"', *probe.command).ok()
+    assert wrong_names(probe.ranks(1)[0].env, VALUES) == []
 
 
 @pytest.mark.parametrize("clean", [None, False])

@@ -15,7 +15,8 @@ import rankenv.reframe
 site_configuration = {{
     "systems": [{{"name": "lab", "hostnames": [".*"], "partitions": [
         {{"name": "all", "scheduler": {scheduler!r}, "launcher": {launcher},
-          "access": {access!r}, "environs": ["builtin"]}}]}}],
+          "access": {access!r}, "sched_options": {{"ssh_hosts": ["n2"]}},
+          "environs": ["builtin"]}}]}}],
 }}
 """
 
@@ -26,12 +27,13 @@ import rankenv.reframe
 
 @rfm.simple_test
 class Values(rfm.RunOnlyRegressionTest):
-    valid_systems = ["*"]
+    valid_systems = [{system!r}]
     valid_prog_environs = ["*"]
     sourcesdir = None
     num_tasks = 4
     num_tasks_per_node = 2
     executable = {command!r}
+    prerun_cmds = ["cd /"]
     postrun_cmds = ["echo status $?"]
 
     @sanity_function
@@ -49,10 +51,11 @@ class Values(rfm.RunOnlyRegressionTest):
 WRAP = "self.job.launcher = rankenv.reframe.wrap(self.job.launcher)"
 
 
-def run_check(lab, probe, scheduler, launcher, *, access=[], options=[], prepare="", env={}):
+def run_check(lab, probe, scheduler, launcher, *, access=[], options=[], prepare="", env={},
+              system="*"):
     lab.write("site.py", SITE.format(scheduler=scheduler, launcher=launcher, access=access))
     lab.write("check.py", CHECK.format(command=" ".join(probe.command), options=options,
-                                       prepare=prepare, values=VALUES))
+                                       prepare=prepare, values=VALUES, system=system))
     lab.run(os.environ["RANKENV_TEST_REFRAME"], "-C", "site.py", "-c", "check.py", "--run",
             env={**LAB_ENV, **env}, timeout=120).ok()
     assert [rank for rank in probe.ranks() if wrong_names(rank.env, VALUES)] == []
@@ -63,7 +66,8 @@ def run_check(lab, probe, scheduler, launcher, *, access=[], options=[], prepare
 def test_srun(lab, launcher, prepare):
     probe = lab.probe()
     # The lab has no accounting, which the scheduler "slurm" asks about its jobs.
-    run_check(lab, probe, "squeue", launcher, prepare=prepare)
+    run_check(lab, probe, "squeue", launcher, prepare=prepare,
+              system="%launcher=srunalloc" if "alloc" in launcher else "%launcher=srun")
     assert len({rank.host for rank in probe.ranks(4)}) == 2
 
 
@@ -89,6 +93,15 @@ def test_remote_shells(lab, backend, access):
     probe = lab.probe()
     run_check(lab, probe, "local", f"rankenv.reframe.backend({backend!r})", access=access)
     assert probe.ranks(1)[0].host == "n2"
+
+
+@pytest.mark.parametrize("backend, ranks", [("local", 1), ("srunalloc", 4)])
+def test_the_ssh_scheduler(lab, backend, ranks):
+    """It copies the stage folder to n2, where the original can't be seen."""
+    probe = lab.probe()
+    run_check(lab, probe, "ssh", f"rankenv.reframe.backend({backend!r})",
+              env={"RFM_STAGE_DIR": "/tmp/stage"}, system=f"%launcher={backend}")
+    assert "n2" in {rank.host for rank in probe.ranks(ranks)}
 
 
 def test_no_launcher(lab):

@@ -27,6 +27,15 @@ def _write_map(variables: dict[str, str], folder: str) -> str:
     return os.path.abspath(path)
 
 
+def _path_in_job(path: str, job: Any) -> str:
+    """Shell code for the path at which the job's script finds this file of its stage folder."""
+    if job.scheduler.registered_name != "ssh":
+        return shlex.quote(path)
+    # This scheduler runs a copy of the folder, whose name is not known yet. The script may have
+    # left it by then, but bash keeps the script itself open as descriptor 255.
+    return f'"$(dirname "$(readlink /proc/$$/fd/255)")"/{shlex.quote(os.path.basename(path))}'
+
+
 def _run_command(launcher: Any, job: Any, base: Any) -> str:
     variables, launcher.env_vars = launcher.env_vars, {}
     try:
@@ -35,7 +44,7 @@ def _run_command(launcher: Any, job: Any, base: Any) -> str:
         launcher.env_vars = variables
     if not variables:
         return command
-    rules = f"-f {shlex.quote(_write_map(variables, job.workdir))} --"
+    rules = f"-f {_path_in_job(_write_map(variables, job.workdir), job)} --"
     if base.is_local:
         return f"rankenv exec {rules} {command}"
     behind = " rankenv exec --" if base.registered_name in _WITHOUT_HOOK else ""
@@ -63,7 +72,10 @@ def backend(name: str) -> str:
     from reframe.core.backends import getlauncher, register_launcher  # type: ignore[import]
 
     base = getlauncher(name)
-    register_launcher(f"rankenv+{name}", local=base.is_local)(_wrapping(base))
+    launcher = _wrapping(base)
+    register_launcher(f"rankenv+{name}", local=base.is_local)(launcher)
+    # Tests select partitions by this name, as in "%launcher=srun", so the base's is to show.
+    del launcher.registered_name
     return f"rankenv+{name}"
 
 
