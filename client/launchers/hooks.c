@@ -12,10 +12,6 @@
 #include "proto/util/install.h"
 #include "proto/util/text.h"
 
-/* Before a ticket, this stands for RANKENV_NESTED=0. Not every launcher passes that variable on,
- * but each passes the ticket. */
-#define UNNESTED_PREFIX "0+"
-
 static bool wants_shim(const struct env *env)
 {
     return shim_is_wanted(env_get(env, SHIM_NESTED_VARIABLE));
@@ -24,7 +20,8 @@ static bool wants_shim(const struct env *env)
 int hook_init(struct hook *hook, const char *ticket, const struct env *env, struct error *error)
 {
     *hook = (struct hook){.ticket = ticket};
-    snprintf(hook->word, sizeof hook->word, "%s%s", wants_shim(env) ? "" : UNNESTED_PREFIX, ticket);
+    snprintf(hook->word, sizeof hook->word, "%s%s", wants_shim(env) ? "" : SHIM_UNNESTED_PREFIX,
+             ticket);
     if (install_path(INSTALL_HELPERS, hook->helpers, error) < 0)
         return -1;
     return install_path(INSTALL_HELPERS "/" HOOKS_HELPER, hook->helper, error);
@@ -32,7 +29,7 @@ int hook_init(struct hook *hook, const char *ticket, const struct env *env, stru
 
 const char *hook_read_word(const char *word, struct env *env)
 {
-    const char *ticket = text_after(word, UNNESTED_PREFIX);
+    const char *ticket = text_after(word, SHIM_UNNESTED_PREFIX);
     if (!ticket)
         return word;
     env_set(env, SHIM_NESTED_VARIABLE, "0");

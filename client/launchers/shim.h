@@ -46,6 +46,10 @@ size_t shim_count_words(char *const *words);
 bool shim_sets(const char *entry, const char *name);
 bool shim_is_one_of(const char *word, const char *const *list);
 
+/* Finds the library function that one of ours stands in for, or returns NULL. Python loads MPI, and
+ * MPI its plugins, where RTLD_NEXT doesn't look, so the libraries of `caller` are searched too. */
+void *shim_find_next(const char *name, void *caller);
+
 /* Whether a map is in force for a program that gets this environment. */
 bool shim_is_on(char *const *envp);
 /* Whether this environment has an empty ticket, by which the user turns the map off. */

@@ -3,7 +3,7 @@ target_link_libraries(shim-tables rankenv_client)
 add_custom_command(OUTPUT launchers.c COMMAND shim-tables > launchers.c DEPENDS shim-tables)
 
 add_library(rankenv-shim MODULE call.c libc.c load.c launchers.c ../launchers/openmpi/shim.c
-            ${PROJECT_SOURCE_DIR}/proto/util/preload.c)
+            ../launchers/hydra/shim.c ${PROJECT_SOURCE_DIR}/proto/util/preload.c)
 set_target_properties(rankenv-shim PROPERTIES PREFIX "")
 target_include_directories(rankenv-shim SYSTEM PRIVATE ${PMIX_INCLUDE_DIRS})
 if(SLURM_ABI)

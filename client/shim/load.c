@@ -47,6 +47,18 @@ bool shim_is_one_of(const char *word, const char *const *list)
     return *list != NULL;
 }
 
+void *shim_find_next(const char *name, void *caller)
+{
+    Dl_info place;
+    void *real = dlsym(RTLD_NEXT, name);
+    if (real)
+        return real;
+    if (!dladdr(caller, &place) || !place.dli_fname)
+        return NULL;
+    void *library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
+    return library ? dlsym(library, name) : NULL;
+}
+
 static bool starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;
@@ -204,7 +216,9 @@ static char **without_interpreter(char **argv, const char *path)
     return NULL;
 }
 
-/* The loader calls this in a library of LD_AUDIT, before it loads the program's own libraries. */
+/* The loader calls this in a library of LD_AUDIT, before it loads the program's own libraries. The
+ * restart is needed even with the map turned off: under LD_AUDIT, glibc can't load a library with
+ * much static thread-local storage, such as jemalloc. */
 EXPORTED unsigned la_version(unsigned version)
 {
     struct preload_target target;

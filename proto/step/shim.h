@@ -9,6 +9,9 @@
 #define SHIM_HELPER "rankenv-exec"
 #define SHIM_TICKET_VARIABLE "RANKENV_TICKET"
 #define SHIM_NESTED_VARIABLE "RANKENV_NESTED"
+/* Before a ticket, this stands for RANKENV_NESTED=0. Not every launcher passes that variable on,
+ * but each passes the ticket. */
+#define SHIM_UNNESTED_PREFIX "0+"
 /* rankenv-exec --exec CALLER NAME[=VALUE]... -- PATH ARGV0 ARGUMENT...: an exec that may start a
  * launcher or a rank. The entries are the caller's own watched variables, each with its value
  * unless the program gets the same. */

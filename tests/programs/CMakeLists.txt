@@ -49,3 +49,9 @@ foreach(source ${sources})
     endif()
   endif()
 endforeach()
+
+# PBS's TM library is shared at some sites, and linked into mpiexec at others.
+add_executable(tm_mpiexec-linked tm_mpiexec.c libtm.c)
+target_link_libraries(tm_mpiexec -L${CMAKE_RUNTIME_OUTPUT_DIRECTORY} -l:libtm.so)
+set_target_properties(tm_mpiexec PROPERTIES BUILD_RPATH $ORIGIN)
+add_dependencies(tm_mpiexec tm)

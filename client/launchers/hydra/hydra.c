@@ -14,19 +14,18 @@
 #include <unistd.h>
 
 #include "client/launchers/hydra/host_list.h"
+#include "client/launchers/hydra/tm.h"
 #include "proto/map/undo.h"
 #include "proto/util/io.h"
 #include "proto/util/process.h"
 #include "proto/util/text.h"
 
-#define PROXY "hydra_pmi_proxy"
 #define INVALID_PROXY_ID "2000000000"
 #define SPLIT_NODE_MARK '+' /* a node may have several proxies; see host_list.h */
 
 enum {
     VALUE_SIZE = 100, /* of an option of the proxy, or a value in its answer */
     MAX_CMDLINE_BYTES = 1024 * 1024,
-    PROXY_PREFIX_WORDS = 4, /* rankenv-exec --proxy TICKET NOTE */
 };
 
 static void hydra_disarm(struct env *env)
@@ -94,6 +93,8 @@ static int hydra_rewrite_argv(struct argv *command, struct env *env, const struc
     struct buffer note = {0};
     if (!launcher_is_at(&launcher_hydra, hook->launcher_path))
         return 0;
+    if (hydra_check_tm(command, hook->launcher_path, env, error) < 0)
+        return -1;
     if (ticket_new_id(id, error) < 0)
         return -1;
     buffer_add_text(&note, id);
@@ -112,8 +113,8 @@ static int hydra_rewrite_argv(struct argv *command, struct env *env, const struc
 static bool is_started_by_proxy(const struct exec_call *call)
 {
     struct process parent;
-    return strcmp(call->caller, PROXY) == 0 ||
-           (process_read(getppid(), &parent) && strcmp(parent.name, PROXY) == 0);
+    return strcmp(call->caller, HYDRA_PROXY) == 0 ||
+           (process_read(getppid(), &parent) && strcmp(parent.name, HYDRA_PROXY) == 0);
 }
 
 /* Whatever starts a proxy on another node has its path among its words, quoted for a remote shell.
@@ -129,9 +130,10 @@ static enum exec_kind hydra_classify_exec(const struct exec_call *call, const st
         return EXEC_RANK;
     for (size_t i = 1; i < command->count && strcmp(command->words[i], hook->helper) != 0; i++) {
         if (!text_is_one_of(text_basename(command->words[i]),
-                            (const char *[]){PROXY, PROXY "\"", NULL}))
+                            (const char *[]){HYDRA_PROXY, HYDRA_PROXY "\"", NULL}))
             continue;
-        const char *const words[PROXY_PREFIX_WORDS] = {hook->helper, "--proxy", hook->word, note};
+        const char *const words[HYDRA_PREFIX_WORDS] = {hook->helper, HYDRA_PROXY_FLAG, hook->word,
+                                                       note};
         for (size_t j = 0; j < COUNT_OF(words); j++)
             argv_insert(command, i + j, words[j]);
         break;
@@ -147,7 +149,7 @@ static const char *proxy_option(const char *name, char value[VALUE_SIZE])
     struct buffer words = {.cap = MAX_CMDLINE_BYTES};
     struct process proxy = {.parent = getppid()};
     *value = '\0';
-    while (strcmp(proxy.name, PROXY) != 0)
+    while (strcmp(proxy.name, HYDRA_PROXY) != 0)
         if (proxy.parent <= 1 || !process_read(proxy.parent, &proxy))
             return value;
     snprintf(path, sizeof path, "/proc/%d/cmdline", (int)proxy.pid);
@@ -275,10 +277,10 @@ static void add_invalid_proxy(struct buffer *line, char *const *proxy)
 
 void hydra_guard_remote(struct argv *command, const struct hook *hook)
 {
-    for (size_t at = 1; at + PROXY_PREFIX_WORDS < command->count; at++) {
+    for (size_t at = 1; at + HYDRA_PREFIX_WORDS < command->count; at++) {
         char **prefix = command->words + at;
-        char **proxy = prefix + PROXY_PREFIX_WORDS;
-        if (strcmp(prefix[0], hook->helper) != 0 || strcmp(prefix[1], "--proxy") != 0)
+        char **proxy = prefix + HYDRA_PREFIX_WORDS;
+        if (strcmp(prefix[0], hook->helper) != 0 || strcmp(prefix[1], HYDRA_PROXY_FLAG) != 0)
             continue;
         if (!proxy[1] || strcmp(proxy[1], "--control-port") != 0)
             continue;
@@ -296,8 +298,8 @@ const struct launcher launcher_hydra = {
     .name = "hydra",
     .aliases = (const char *const[]){"intel", NULL},
     .programs = (const char *const[]){"mpiexec", "mpirun", "mpiexec.hydra", NULL},
-    .parents = (const char *const[]){PROXY, NULL},
-    .daemons = (const char *const[]){PROXY, NULL},
+    .parents = (const char *const[]){HYDRA_PROXY, NULL},
+    .daemons = (const char *const[]){HYDRA_PROXY, NULL},
     .exec = {.variables = (const char *const[]){HYDRA_NOTE_VARIABLE, NULL},
              .certain = true,
              .classify = hydra_classify_exec},

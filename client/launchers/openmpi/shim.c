@@ -6,7 +6,6 @@
  * A DVM passes no agent on to what a rank spawns, so the rank's own request has to name it. */
 #include "client/launchers/shim.h"
 
-#include <dlfcn.h>
 #include <pmix.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,26 +96,12 @@ static bool complete_request(struct spawn_request *request)
     return !agent || add_info(request, PMIX_EXEC_AGENT, agent);
 }
 
-/* Python loads MPI, and so PMIx, where RTLD_NEXT doesn't look. The function is then found through
- * the library that has called us. */
-static void *find_real(const char *name, void *caller)
-{
-    Dl_info place;
-    void *real = dlsym(RTLD_NEXT, name);
-    if (real)
-        return real;
-    if (!dladdr(caller, &place) || !place.dli_fname)
-        return NULL;
-    void *library = dlopen(place.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-    return library ? dlsym(library, name) : NULL;
-}
-
 // NOLINTBEGIN(clang-analyzer-unix.Malloc)
 EXPORTED pmix_status_t PMIx_Spawn(const pmix_info_t job_info[], size_t ninfo,
                                   const pmix_app_t apps[], size_t napps, pmix_nspace_t nspace)
 {
     struct spawn_request request = {(pmix_info_t *)job_info, ninfo, (pmix_app_t *)apps, napps};
-    __typeof__(PMIx_Spawn) *spawn = find_real("PMIx_Spawn", __builtin_return_address(0));
+    __typeof__(PMIx_Spawn) *spawn = shim_find_next("PMIx_Spawn", __builtin_return_address(0));
     if (!spawn)
         return PMIX_ERR_NOT_SUPPORTED;
     if (!complete_request(&request))
@@ -129,7 +114,7 @@ EXPORTED pmix_status_t PMIx_Spawn_nb(const pmix_info_t job_info[], size_t ninfo,
                                      pmix_spawn_cbfunc_t cbfunc, void *cbdata)
 {
     struct spawn_request request = {(pmix_info_t *)job_info, ninfo, (pmix_app_t *)apps, napps};
-    __typeof__(PMIx_Spawn_nb) *spawn = find_real("PMIx_Spawn_nb", __builtin_return_address(0));
+    __typeof__(PMIx_Spawn_nb) *spawn = shim_find_next("PMIx_Spawn_nb", __builtin_return_address(0));
     if (!spawn)
         return PMIX_ERR_NOT_SUPPORTED;
     if (!complete_request(&request))
