@@ -3,6 +3,7 @@
  *     rankenv-exec --hook LAUNCHER TICKET PROGRAM...   as a rank starts
  *     rankenv-exec --task NAME=VALUE... -- PROGRAM...  as a task of srun starts
  *     rankenv-exec --remote LAUNCHER TICKET NOTE TEXT  as the remote command of ssh
+ *     rankenv-exec --qrsh TICKET '' +WORD...           as the command of qrsh
  *     rankenv-exec --flux FILE                         from Flux's job shell, for one task
  *     rankenv-exec --flux-names FILE                   before that, once for each node
  *     rankenv-exec --program PROGRAM...                behind the user's own agent
@@ -23,6 +24,7 @@
 #include "client/launchers/containers/container.h"
 #include "client/launchers/containers/entry.h"
 #include "client/launchers/flux/flux.h"
+#include "client/launchers/gridengine/qrsh.h"
 #include "client/launchers/hooks.h"
 #include "client/launchers/hydra/hydra.h"
 #include "client/launchers/openmpi/agent.h"
@@ -148,13 +150,15 @@ static int run_mode(int argc, char **argv, struct env *env)
         return srun_task_main(argv + 2, env);
     if (argc == 6 && strcmp(argv[1], SSH_REMOTE_FLAG) == 0)
         return remote_main(argv[2], argv[3], argv[4], argv[5], env);
+    if (argc > 4 && strcmp(argv[1], QRSH_TASK_FLAG) == 0)
+        return qrsh_task_main(argv + 2, env);
     if (argc == 3 && strcmp(argv[1], "--flux") == 0)
         return flux_task_main(argv[2]);
     if (argc == 3 && strcmp(argv[1], "--flux-names") == 0)
         return flux_names_main(argv[2]);
     if (argc > 2 && strcmp(argv[1], AGENT_DEFER_FLAG) == 0)
         return run_program(agent_strip_defer_flag(argv, env), env);
-    if (argc > 4 && strcmp(argv[1], "--proxy") == 0)
+    if (argc > 4 && strcmp(argv[1], HYDRA_PROXY_FLAG) == 0)
         return proxy_main(argv[2], argv[3], argv + 4, env);
     if (argc > 2 && strcmp(argv[1], SHIM_EXEC_FLAG) == 0)
         return intercept_exec(argv + 2, env);

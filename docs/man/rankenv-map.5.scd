@@ -183,7 +183,7 @@ rule that needs it fails the rank.
 
 *RANKENV_LAUNCHER*
 	What started it: srun, openmpi, prrte, hydra, intel, ssh, pdsh, clush,
-	torchrun, horovod, worker, flux, jsrun, pals, native or none.
+	qrsh, torchrun, horovod, worker, flux, jsrun, pals, native or none.
 
 The ranks must agree on the following, so each is set only when a rule
 reads it.

@@ -260,7 +260,8 @@ def test_only_the_first_word_is_a_verb(local, words):
     ("qsub job.sh", True), ("bsub ./app", True), ("qsub -sync n job.sh", True),
     ("bsub -n 4 ./app -K", True), ("flux batch job.sh --wait", True), ("flux submit ./app", True),
     ("flux -p bulksubmit ./app", True), ("srun --async ./app", True),
-    ("qsub -sync y job.sh", False), ("qsub -W block=true job.sh", False), ("bsub -K ./app", False),
+    ("qsub -sync y job.sh", False), ("qsub -V -W block=true job.sh", False),
+    ("qsub -pe mpi 4 -sync y job.sh", False), ("bsub -K ./app", False),
     ("flux submit --wait ./app", False), ("flux run ./app submit", False),
     ("srun ./app --async", False)])
 @pytest.mark.parametrize("how", ["run", "publish"])
