@@ -49,9 +49,9 @@ struct node_options {
     struct hosts named;  /* by -H and --hostfile, in their order */
     struct hosts picked; /* by -H alone */
     struct hosts listed; /* by --hostfile alone */
-    /* The ranks run inside the Slurm task that we are, with its CPUs and GPUs. */
+    /* The ranks run inside the Slurm or Flux task that we are, with its CPUs and GPUs. */
     bool stays_in_task;
-    const char *starter; /* "ssh" or "srun", or NULL to go by whether this is a Slurm job */
+    const char *starter; /* as --start names it, or NULL to go by the job that we are in */
     const char *ssh;     /* the command to use in place of ssh, or NULL */
     uint32_t fanout;     /* 0 if none was asked for */
     uint32_t node_timeout_s;

@@ -55,9 +55,10 @@ static int read_hosts(struct hosts_request *request, char **args, struct error *
     const struct command_spec command = {
         .verb = "hosts",
         .usage = "[OPTION]... [EXPRESSION]...",
-        .about = "Prints the hosts of an expression such as 'n[01-04],login', one a line and in\n"
-                 "order. With none, prints those of the current Slurm, PBS, LSF, Grid Engine or\n"
-                 "Cobalt allocation.",
+        .about =
+            "Prints the hosts of an expression such as 'n[01-04],login', one a line and in\n"
+            "order. With none, prints those of the current Slurm, Flux, PBS, LSF, Grid Engine\n"
+            "or Cobalt allocation.",
         .options = options,
     };
     args = options_read(&command, args, NULL);

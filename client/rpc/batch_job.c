@@ -2,6 +2,7 @@
  */
 #include "client/rpc/batch_job.h"
 
+#include <string.h>
 #include <unistd.h>
 
 #include "proto/util/table.h"
@@ -68,6 +69,12 @@ static bool is_in_same_step(pid_t pid, const struct env *env)
     return true;
 }
 
+/* These start a job's script or task, and end with the job. Their own variables don't name it. */
+static bool is_jobs_parent(const struct process *process)
+{
+    return text_after(process->name, "flux-broker") || strcmp(process->name, "flux-shell") == 0;
+}
+
 bool batch_job_leader(const struct env *env, struct process *leader)
 {
     if (!batch_job_identify(env).in_job)
@@ -78,8 +85,12 @@ bool batch_job_leader(const struct env *env, struct process *leader)
         struct process ancestor;
         if (!process_read(pid, &ancestor))
             break;
-        if (!is_in_same_step(pid, env))
-            break;
+        if (!is_in_same_step(pid, env)) {
+            if (found || !is_jobs_parent(&ancestor))
+                break;
+            *leader = ancestor;
+            return true;
+        }
         *leader = ancestor;
         found = true;
         pid = ancestor.parent;

@@ -14,5 +14,6 @@ struct batch_job {
 struct batch_job batch_job_identify(const struct env *env);
 
 /* Finds the oldest ancestor of this process that is in the same job and step, which is the job's
- * script or shell. Returns false outside any job, or if not even the parent is in it. */
+ * script or shell. If that is this process itself, under Flux, it gives the parent. Returns false
+ * outside any job, or if there is no such process. */
 bool batch_job_leader(const struct env *env, struct process *leader);

@@ -1,6 +1,6 @@
-/* Each ssh or srun, which we call a remote command, starts "rankenvd --node" by the path that it
- * has here. Its standard input and output are the control socket, and all else travels on that. The
- * end of its stderr is kept, to say why it failed. */
+/* Each ssh, srun or task command, which we call a remote command, starts "rankenvd --node" by the
+ * path that it has here. Its standard input and output are the control socket, and all else travels
+ * on that. The end of its stderr is kept, to say why it failed. */
 #include "daemon/launch/bootstrap.h"
 
 #include <event2/buffer.h>
@@ -32,8 +32,8 @@
 #define NO_HOST "-"
 
 enum {
-    /* For srun to end its step in good order once its tasks' input has ended. */
-    SRUN_GRACE_MS = 3000,
+    /* For a scheduler to end its step in good order once its tasks' input has ended. */
+    JOB_STEP_GRACE_MS = 3000,
     /* ssh misses a signal that comes just before it polls, so the signal is repeated. */
     SSH_SIGNAL_INTERVAL_MS = 200,
     MAX_STDERR_BYTES = BOOTSTRAP_REPORT_MAX_LENGTH,
@@ -46,10 +46,13 @@ struct remote_command {
     struct child *child;
     struct bufferevent *control_socket;
     struct event *stderr_readable;
+    struct evbuffer *stderr_lines; /* not yet searched for reports */
     struct buffer stderr_tail;
     struct event *kill_timer;
+    char name[32]; /* of its program */
     bool is_srun;
-    bool is_slurm_step_of_up;
+    bool is_job_step; /* it is no ssh, and the daemons end with it */
+    bool is_job_step_of_up;
     char host[HOSTS_MAX_NAME_LENGTH + 1]; /* for which its failure is reported */
 };
 
@@ -60,20 +63,20 @@ struct bootstrap {
     void *arg;
 };
 
-/* The sruns of `rankenv up`, in all bootstraps. */
+/* The job steps of `rankenv up`, in all bootstraps. */
 static struct {
     size_t count;
     void (*on_last_end)(void); /* NULL unless they are to be kept */
-} slurm_steps;
+} job_steps;
 
-void bootstrap_keep_slurm_steps(void (*on_last_end)(void))
+void bootstrap_keep_job_steps(void (*on_last_end)(void))
 {
-    slurm_steps.on_last_end = on_last_end;
+    job_steps.on_last_end = on_last_end;
 }
 
-bool bootstrap_has_slurm_steps(void)
+bool bootstrap_has_job_steps(void)
 {
-    return slurm_steps.count > 0;
+    return job_steps.count > 0;
 }
 
 /* Authentication */
@@ -149,6 +152,14 @@ static void compose_ssh(const Wire__Bootstrap *order, size_t host_index, const c
     argv_add_buffer(argv, &command);
 }
 
+static void compose_task(const Wire__TaskCommand *task, const char *daemon, struct argv *argv)
+{
+    for (size_t i = 0; i < task->n_words; i++)
+        argv_add(argv, task->words[i]);
+    argv_add(argv, daemon);
+    argv_add(argv, "--node");
+}
+
 static int add_node_list(struct argv *argv, char *const *names, size_t count, struct error *error)
 {
     struct hosts hosts = {0};
@@ -221,11 +232,9 @@ static void report_failure(const struct bootstrap *bootstrap, const char *host,
 }
 
 /* Other lines, such as those of a login script, are dropped. */
-static void forward_reports(struct bufferevent *control_socket, void *arg)
+static void forward_report_lines(const struct remote_command *command, struct evbuffer *input)
 {
-    const struct remote_command *command = arg;
     struct bufferevent *parent = command->bootstrap->parent;
-    struct evbuffer *input = bufferevent_get_input(control_socket);
     char *line;
     while ((line = evbuffer_readln(input, NULL, EVBUFFER_EOL_CRLF))) {
         struct bootstrap_report report;
@@ -238,20 +247,29 @@ static void forward_reports(struct bufferevent *control_socket, void *arg)
         evbuffer_drain(input, unread - BOOTSTRAP_REPORT_MAX_LENGTH);
 }
 
+static void forward_reports(struct bufferevent *control_socket, void *command)
+{
+    forward_report_lines(command, bufferevent_get_input(control_socket));
+}
+
+/* Reports may come this way too, from a command that holds its standard output back. */
 static void read_stderr(evutil_socket_t fd, short what, void *arg)
 {
     struct remote_command *command = arg;
     char chunk[MAX_STDERR_BYTES];
     ssize_t got = read(fd, chunk, sizeof chunk);
-    if (got > 0)
-        buffer_append(&command->stderr_tail, chunk, (size_t)got);
-    else if (got == 0)
+    if (got == 0)
         event_del(command->stderr_readable);
+    if (got <= 0)
+        return;
+    check_oom_status(evbuffer_add(command->stderr_lines, chunk, (size_t)got));
+    forward_report_lines(command, command->stderr_lines);
+    buffer_append(&command->stderr_tail, chunk, (size_t)got);
     if (command->stderr_tail.size > MAX_STDERR_BYTES)
         buffer_consume(&command->stderr_tail, command->stderr_tail.size - MAX_STDERR_BYTES);
 }
 
-/* Returns the line of stderr that gives the cause, or "". For srun that is its first error. For ssh
+/* Returns the line of stderr that gives the cause, or "". For srun that is its first error. Else
  * it is the last line, which follows any banner. The buffer is cut up. */
 static const char *find_cause_line(struct remote_command *command)
 {
@@ -283,7 +301,7 @@ static void report_command_end(struct remote_command *command, int status)
         if (WIFEXITED(status) && WEXITSTATUS(status) == EXIT_NOT_FOUND)
             error_set_hint(&error, "install rankenv at the same path on every node");
     } else {
-        error_set(&error, "%s ended without a word", command->is_srun ? "srun" : "ssh");
+        error_set(&error, "%s ended without a word", command->name);
     }
     report_failure(command->bootstrap, command->host, &error);
 }
@@ -306,10 +324,10 @@ static void on_command_end(void *arg, int status)
         report_command_end(command, status);
     LIST_REMOVE(command, siblings);
     free_bootstrap_if_ended(command->bootstrap);
-    if (command->is_slurm_step_of_up) {
-        slurm_steps.count--;
-        if (slurm_steps.count == 0 && slurm_steps.on_last_end)
-            slurm_steps.on_last_end();
+    if (command->is_job_step_of_up) {
+        job_steps.count--;
+        if (job_steps.count == 0 && job_steps.on_last_end)
+            job_steps.on_last_end();
     }
 
     int stderr_fd = event_get_fd(command->stderr_readable);
@@ -317,19 +335,21 @@ static void on_command_end(void *arg, int status)
     close(stderr_fd);
     event_free(command->kill_timer);
     bufferevent_free(command->control_socket);
+    evbuffer_free(command->stderr_lines);
     buffer_release(&command->stderr_tail);
     free(command);
     node_release();
 }
 
-/* Goes on until the command has ended. A Slurm step that is being kept is spared meanwhile. */
+/* Goes on until the command has ended. A job step that is being kept is spared meanwhile. */
 static void terminate_command(evutil_socket_t unused, short what, void *arg)
 {
     struct remote_command *command = arg;
-    bool is_kept = command->is_slurm_step_of_up && slurm_steps.on_last_end;
+    bool is_kept = command->is_job_step_of_up && job_steps.on_last_end;
     if (!is_kept)
         child_signal(command->child, SIGTERM);
-    timer_start(command->kill_timer, command->is_srun ? SRUN_GRACE_MS : SSH_SIGNAL_INTERVAL_MS);
+    timer_start(command->kill_timer,
+                command->is_job_step ? JOB_STEP_GRACE_MS : SSH_SIGNAL_INTERVAL_MS);
 }
 
 /* Takes both descriptors. */
@@ -348,6 +368,7 @@ static struct remote_command *adopt_command(struct bootstrap *bootstrap, pid_t p
     bufferevent_enable(command->control_socket, EV_READ | EV_WRITE);
 
     evutil_make_socket_nonblocking(stderr_fd);
+    command->stderr_lines = check_oom(evbuffer_new());
     command->stderr_readable =
         check_oom(event_new(node.base, stderr_fd, EV_READ | EV_PERSIST, read_stderr, command));
     event_add(command->stderr_readable, NULL);
@@ -379,6 +400,7 @@ static struct remote_command *spawn_command(struct bootstrap *bootstrap, char **
     if (pid < 0)
         goto out;
     command = adopt_command(bootstrap, pid, control[0], errors[0]);
+    text_copy(command->name, sizeof command->name, text_basename(argv[0]));
     control[0] = -1;
     errors[0] = -1;
 out:
@@ -387,8 +409,8 @@ out:
     return command;
 }
 
-/* Runs srun for the step's hosts, which start at `first_host`. If `step` is NULL, it runs ssh to
- * that one host. Returns NULL after it has reported a failure. */
+/* Runs srun for the step's hosts, which start at `first_host`. If `step` is NULL, it starts that
+ * one host's daemon. Returns NULL after it has reported a failure. */
 static struct remote_command *start_command(struct bootstrap *bootstrap,
                                             const Wire__Bootstrap *order, size_t first_host,
                                             const Wire__SlurmStep *step)
@@ -400,7 +422,9 @@ static struct remote_command *start_command(struct bootstrap *bootstrap,
     char daemon[PATH_MAX];
     if (install_path(INSTALL_DAEMON, daemon, &error) < 0)
         goto out;
-    if (!step)
+    if (!step && order->n_tasks)
+        compose_task(order->tasks[first_host], daemon, &argv);
+    else if (!step)
         compose_ssh(order, first_host, daemon, &argv);
     else if (compose_srun(order, first_host, step, daemon, &argv, &error) < 0)
         goto out;
@@ -427,9 +451,21 @@ static void send_order(const struct remote_command *command, const Wire__Bootstr
         part.ssh_ports += first;
         part.n_ssh_ports = count;
     }
+    if (order->n_tasks) {
+        part.tasks += first;
+        part.n_tasks = count;
+    }
     part.n_environment = 0;
     part.n_steps = 0;
     stream_send(command->control_socket, LAUNCH_MESSAGE(BOOTSTRAP, bootstrap, &part), NULL);
+}
+
+static void mark_job_step(struct remote_command *command, const Wire__Bootstrap *order)
+{
+    command->is_job_step = true;
+    command->is_job_step_of_up = order->may_stay;
+    if (order->may_stay)
+        job_steps.count++;
 }
 
 static void start_by_srun(struct bootstrap *bootstrap, const Wire__Bootstrap *order)
@@ -442,16 +478,14 @@ static void start_by_srun(struct bootstrap *bootstrap, const Wire__Bootstrap *or
         if (!command)
             continue;
         command->is_srun = true;
-        command->is_slurm_step_of_up = order->may_stay;
-        if (order->may_stay)
-            slurm_steps.count++;
+        mark_job_step(command, order);
         text_copy(command->host, sizeof command->host, NO_HOST);
         /* srun gives each task the same input. Slurm names the daemons, and they start none. */
         send_order(command, order, "", 0, 0);
     }
 }
 
-static void start_by_ssh(struct bootstrap *bootstrap, const Wire__Bootstrap *order)
+static void start_as_tree(struct bootstrap *bootstrap, const Wire__Bootstrap *order)
 {
     /* This daemon is node 0 of the tree, and the hosts follow it. */
     struct subtree tree = {.count = (uint32_t)order->n_hosts + 1};
@@ -461,6 +495,8 @@ static void start_by_ssh(struct bootstrap *bootstrap, const Wire__Bootstrap *ord
         struct remote_command *command = start_command(bootstrap, order, host_index, NULL);
         if (!command)
             continue;
+        if (order->n_tasks)
+            mark_job_step(command, order);
         text_copy(command->host, sizeof command->host, order->hosts[host_index]);
         send_order(command, order, order->hosts[host_index], host_index + 1, branch.count - 1);
     }
@@ -488,6 +524,8 @@ static int validate_order(const Wire__Bootstrap *order, struct error *error)
         return error_set(error, "the job steps don't fit the hosts");
     if (order->n_ssh_ports && order->n_ssh_ports != order->n_hosts)
         return error_set(error, "the hosts' ports are not valid");
+    if (order->n_tasks && order->n_tasks != order->n_hosts)
+        return error_set(error, "the task commands don't fit the hosts");
     if (order->fanout < 1 || order->fanout > STEP_MAX_FANOUT)
         return error_set(error, "the fan-out is not valid");
     return 0;
@@ -509,7 +547,7 @@ struct bootstrap *bootstrap_start(const Wire__Bootstrap *order, struct buffereve
     else if (order->by_srun)
         start_by_srun(bootstrap, order);
     else
-        start_by_ssh(bootstrap, order);
+        start_as_tree(bootstrap, order);
     return bootstrap;
 }
 
@@ -543,8 +581,8 @@ void bootstrap_end(struct bootstrap *bootstrap, void (*on_end)(void *arg), void 
     {
         shutdown(bufferevent_getfd(command->control_socket), SHUT_WR);
         /* Ending ssh ends the remote input too, and doesn't wait for a host that is cut off. */
-        if (command->is_srun)
-            timer_start(command->kill_timer, SRUN_GRACE_MS);
+        if (command->is_job_step)
+            timer_start(command->kill_timer, JOB_STEP_GRACE_MS);
         else
             terminate_command(-1, 0, command);
     }

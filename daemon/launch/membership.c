@@ -29,8 +29,8 @@ enum {
     CHECK_TIMEOUT_MS = 10000,
     MAX_UNANSWERED_CHECKS = 3,
 
-    SLURM_STEP_END_TIMEOUT_MS = 3000,
-    SLURM_STEP_END_POLL_MS = 5,
+    JOB_STEP_END_TIMEOUT_MS = 3000,
+    JOB_STEP_END_POLL_MS = 5,
 };
 
 static struct {
@@ -149,7 +149,7 @@ static void start_broadcast(const Wire__Broadcast *order, uint32_t skip, broadca
 /* This daemon's copy of the membership */
 
 static void schedule_check(void);
-static void on_slurm_steps_ended(void);
+static void on_job_steps_ended(void);
 
 bool membership_is_up(void)
 {
@@ -208,7 +208,7 @@ static void set_membership(const Wire__Membership *membership)
         check_oom_status(table_put(&self.by_contact, copy->members[i]->contact, copy->members[i]));
 
     update_map_tree(copy);
-    bootstrap_keep_slurm_steps(on_slurm_steps_ended);
+    bootstrap_keep_job_steps(on_job_steps_ended);
     steps_keep_warm(true);
     schedule_check();
 }
@@ -220,14 +220,14 @@ static void leave_membership(void)
     free_membership();
 
     update_map_tree(membership_or_empty());
-    bootstrap_keep_slurm_steps(NULL);
+    bootstrap_keep_job_steps(NULL);
     steps_keep_warm(false);
     if (self.on_leave)
         self.on_leave();
 }
 
 /* The step that held the other members has ended, as it does with its job. */
-static void on_slurm_steps_ended(void)
+static void on_job_steps_ended(void)
 {
     const Wire__Member *leader = self.membership->members[0];
     if (leader->outside_step && is_self(leader))
@@ -335,7 +335,7 @@ static void broadcast_to_others(Wire__Membership *update, broadcast_done *done,
     free(targets);
 }
 
-/* A `rankenv down` whose members have left, and which waits for their Slurm step to end. If the job
+/* A `rankenv down` whose members have left, and which waits for their job step to end. If the job
  * ended first, Slurm would count that step as cancelled. */
 struct pending_shutdown {
     struct request *request;
@@ -345,11 +345,11 @@ struct pending_shutdown {
     struct event *timer;
 };
 
-static void poll_slurm_steps(evutil_socket_t unused, short what, void *arg)
+static void poll_job_steps(evutil_socket_t unused, short what, void *arg)
 {
     struct pending_shutdown *pending = arg;
-    if (bootstrap_has_slurm_steps() && io_now_ms() < pending->deadline_ms) {
-        timer_start(pending->timer, SLURM_STEP_END_POLL_MS);
+    if (bootstrap_has_job_steps() && io_now_ms() < pending->deadline_ms) {
+        timer_start(pending->timer, JOB_STEP_END_POLL_MS);
         return;
     }
     reply_and_leave(pending->request, pending->outcome);
@@ -363,9 +363,9 @@ static void on_shutdown_broadcast(struct request *request, Wire__Membership *out
     struct pending_shutdown *pending = xcalloc(1, sizeof *pending);
     pending->request = request;
     pending->outcome = check_oom(frame_copy(&outcome->base, &pending->arena));
-    pending->deadline_ms = io_now_ms() + SLURM_STEP_END_TIMEOUT_MS;
-    pending->timer = timer_new(poll_slurm_steps, pending);
-    poll_slurm_steps(-1, 0, pending);
+    pending->deadline_ms = io_now_ms() + JOB_STEP_END_TIMEOUT_MS;
+    pending->timer = timer_new(poll_job_steps, pending);
+    poll_job_steps(-1, 0, pending);
 }
 
 void membership_shut_down(struct request *request)
@@ -426,7 +426,7 @@ static void become_leader(struct request *request, const Wire__Membership *join)
     Wire__Member leader = WIRE__MEMBER__INIT;
     leader.host = node.host;
     leader.contact = self.contact;
-    leader.outside_step = join->by_srun;
+    leader.outside_step = join->outside_step;
     Wire__Member *members[] = {&leader};
 
     Wire__Membership alone = WIRE__MEMBERSHIP__INIT;

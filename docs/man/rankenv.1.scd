@@ -271,7 +271,8 @@ Shows a map's launches, and which ranks on which hosts took which version.
 ## up [OPTIONS]
 
 Keeps a private daemon running on each host, so that *launch* takes
-milliseconds. Under Slurm they run in a step of their own, and end with the job.
+milliseconds. Under Slurm, Flux and Grid Engine they run in the job, and end
+with it.
 
 *-H*, *--hosts* _HOSTS_
 	The hosts; by default the allocation's, or this machine.
@@ -279,9 +280,9 @@ milliseconds. Under Slurm they run in a step of their own, and end with the job.
 *--hostfile* _FILE_
 	A host on each line, as "n1 slots=4" or "n1:4".
 
-*--start* ssh|srun
-	How daemons are started. The default is srun in a Slurm job, and ssh
-	elsewhere.
+*--start* ssh|srun|flux|qrsh
+	How daemons are started. The default is srun in a Slurm job, flux exec in a
+	Flux allocation, qrsh in a parallel job of Grid Engine, and ssh elsewhere.
 
 *--ssh* _COMMAND_
 	In place of "ssh -x -T -o BatchMode=yes -o ServerAliveInterval=0". It is
@@ -303,7 +304,8 @@ error if none are up.
 ## hosts [OPTIONS] [HOSTS]...
 
 Prints the hosts, one on each line and in order. With none, prints those of the
-current Slurm, PBS, LSF, Grid Engine or Cobalt allocation. See *HOST LISTS*.
+current Slurm, Flux, PBS, LSF, Grid Engine or Cobalt allocation. See
+*HOST LISTS*.
 
 *-f*, *--hostfile* _FILE_
 	Reads a host file; "-" is standard input.
@@ -326,7 +328,7 @@ launcher in PATH, and says how to fix what fails. See *CHECKS*.
 *-H*, *--hosts* _HOSTS_, *--hostfile* _FILE_
 	Tries these nodes in place of the job's.
 
-*--start* ssh|srun, *--ssh* _COMMAND_
+*--start* _HOW_, *--ssh* _COMMAND_
 	As for *up*.
 
 *--no-launchers*
@@ -376,13 +378,17 @@ The interface and the settings binding and ifhn are ignored. *--via* openmpi,
 hydra and jsrun refuse a port. *launch*, *up* and *doctor* refuse another user's
 account, because a map serves only its owner.
 
-The allocation is the first of these that is set. Only Slurm's has been tested
-in real jobs.
+The allocation is the first of these that is set. Those of PBS, LSF and Cobalt
+have not been tested in real jobs.
 
 Slurm
 	SLURM_JOB_NODELIST, with all components of a heterogeneous job, even inside
 	a step. The slots are SLURM_TASKS_PER_NODE if that covers those hosts, or
 	else SLURM_JOB_CPUS_PER_NODE.
+
+Flux
+	The job in FLUX_JOB_ID, or else the instance in FLUX_URI if it is your own.
+	The flux command must be in PATH. Each core is a slot.
 
 PBS
 	PBS_NODEFILE.

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/hosts/flux_allocation.h"
 #include "proto/hosts/hosts.h"
 #include "proto/util/text.h"
 
@@ -12,6 +13,7 @@
 enum {
     MAX_HET_GROUPS = 128,
     VARIABLE_NAME_SIZE = 64,
+    NO_ALLOCATION = 1, /* from a reader, if its variable is set outside a job too */
 };
 
 /* Returns NULL for an empty variable too. */
@@ -104,6 +106,20 @@ static int read_slurm_het_job(struct hosts *hosts, const char *unused, struct er
     return 0;
 }
 
+/* Flux */
+
+static int read_flux(struct hosts *hosts, const char *unused, struct error *error)
+{
+    const struct flux_allocation *allocation;
+    int found = flux_allocation_get(&allocation, error);
+    if (found <= 0)
+        return found < 0 ? -1 : NO_ALLOCATION;
+    for (size_t i = 0; i < allocation->count; i++)
+        if (hosts_add(hosts, allocation->brokers[i].host, allocation->brokers[i].cores, error) < 0)
+            return -1;
+    return 0;
+}
+
 /* LSF */
 
 /* On IBM's CSM systems the job script runs on a launch node, which is listed first, with one slot.
@@ -161,6 +177,8 @@ static const struct allocation_source {
     {"slurm", "SLURM_JOB_NODELIST_HET_GROUP_0", read_slurm_het_job},
     {"slurm", "SLURM_JOB_NODELIST", read_slurm_job},
     {"slurm", "SLURM_NODELIST", read_slurm_job},
+    /* Flux runs in the others' jobs, and drops only Slurm's variables. */
+    {"flux", "FLUX_URI", read_flux},
     {"pbs", "PBS_NODEFILE", hosts_read_file},
     {"lsf", "LSB_MCPU_HOSTS", read_lsf_pairs},
     {"lsf", "LSB_DJOB_HOSTFILE", read_lsf_file},
@@ -175,9 +193,12 @@ int hosts_allocation(struct hosts *hosts, const char **scheduler, struct error *
         const char *value = get_variable(source->variable);
         if (!value)
             continue;
+        int result = source->read(hosts, value, error);
+        if (result == NO_ALLOCATION)
+            continue;
         if (scheduler)
             *scheduler = source->scheduler;
-        if (source->read(hosts, value, error) < 0 || hosts_merge(hosts, error) < 0)
+        if (result < 0 || hosts_merge(hosts, error) < 0)
             return error_prefix(error, "%s: ", source->variable);
         if (hosts->count == 0)
             return error_set(error, "%s names no host", source->variable);

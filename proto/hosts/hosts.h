@@ -74,6 +74,6 @@ int hosts_read_text(struct hosts *hosts, const char *file, const void *data, siz
                     struct error *error);
 
 /* Reads the hosts of the batch job that this process is in, and merges the list. Returns 1, or 0
- * outside any job, or -1. `scheduler` may be NULL; it gets "slurm", "pbs", "lsf", "gridengine" or
- * "cobalt". */
+ * outside any job, or -1. `scheduler` may be NULL; it gets "slurm", "flux", "pbs", "lsf",
+ * "gridengine" or "cobalt". */
 int hosts_allocation(struct hosts *hosts, const char **scheduler, struct error *error);

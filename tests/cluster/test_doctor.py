@@ -125,7 +125,7 @@ def test_outside_a_job_nodes_are_reached_by_ssh(cluster):
     names = ["srun", "flux", "ssh", "pdsh", "clush"]
     folder = os.path.dirname(install_standin(cluster.lab, "flux.py", "flux"))
     cluster.lab.sh('ln -s /usr/bin/{srun,ssh,pdsh,clush,head} "$1"', folder, user="root").ok()
-    report = cluster.run_doctor("-H", "n[2-3]",
+    report = cluster.run_doctor("-H", "n[2-3]", "--start", "ssh",
                                 env={"PATH": f"{folder}:/usr/local/bin", "FLUX_URI": "x"})
     assert report.having("failed", "warning") == []
     assert report.passed_programs() == names

@@ -160,11 +160,11 @@ static const char *find_missing_flux_job(const struct doctor *doctor)
     return env_get(doctor->env, "FLUX_URI") ? NULL : "a Flux job to run in";
 }
 
-/* Where Slurm starts the ranks, ssh is often barred. */
+/* Where a scheduler starts the ranks, ssh is often barred. */
 static const char *find_missing_ssh_nodes(const struct doctor *doctor)
 {
     const struct node_options *options = &doctor->node_options;
-    bool by_plain_ssh = !node_options_uses_srun(options) && !options->ssh;
+    bool by_plain_ssh = strcmp(node_options_starter(options), "ssh") == 0 && !options->ssh;
     return by_plain_ssh && doctor->healthy_nodes.count ? NULL : "nodes that were reached by ssh";
 }
 

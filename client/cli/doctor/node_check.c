@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/cli/doctor/timed_command.h"
+#include "client/cli/launch/task_command.h"
 #include "proto/util/install.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
@@ -75,15 +76,19 @@ static void add_ssh(struct argv *argv, const struct node_options *node_options, 
     argv_add(argv, host);
 }
 
-static void prepare_visit(const struct doctor *doctor, const char *host, const char *script,
-                          struct timed_command *visit)
+static int prepare_visit(const struct doctor *doctor, const char *host, const char *script,
+                         struct timed_command *visit, struct error *error)
 {
+    const struct node_options *options = &doctor->node_options;
     *visit = (struct timed_command){.env = doctor->env, .input = script};
-    if (node_options_uses_srun(&doctor->node_options))
+    if (node_options_uses_srun(options))
         add_srun(&visit->argv, host);
-    else
-        add_ssh(&visit->argv, &doctor->node_options, host);
+    else if (!node_options_uses_tasks(options))
+        add_ssh(&visit->argv, options, host);
+    else if (task_command_compose(node_options_starter(options), host, &visit->argv, error) < 0)
+        return -1;
     argv_add(&visit->argv, "/bin/sh");
+    return 0;
 }
 
 /* Returns the text with NODE in place of the host's name, for the caller to free. The same message
@@ -107,12 +112,11 @@ static char *hide_host_name(const char *text, const char *host)
 
 static void explain_timeout(const struct doctor *doctor, bool checks_began, struct error *error)
 {
-    const char *what = "no answer through ssh";
     if (checks_began)
-        what = "the checks didn't end";
-    else if (node_options_uses_srun(&doctor->node_options))
-        what = "no answer through srun";
-    error_set(error, "%s within %" PRId64 " s", what, doctor->limit_ms / 1000);
+        error_set(error, "the checks didn't end");
+    else
+        error_set(error, "no answer through %s", node_options_starter(&doctor->node_options));
+    error_set(error, "%s within %" PRId64 " s", error->text, doctor->limit_ms / 1000);
     error_set_hint(error, "check the node and its file systems, or raise --timeout");
 }
 
@@ -127,6 +131,8 @@ static void explain_missing_shell(const struct doctor *doctor, const char *host,
     if (node_options_uses_srun(&doctor->node_options))
         error_set_hint(error,
                        "check that the node is in the job, and that slurmd and munged run there");
+    else if (node_options_uses_tasks(&doctor->node_options))
+        error_set_hint(error, "check that the job may start a task there, or add --start ssh");
     else
         error_set_hint(error, "check the name, and that ssh gets in without a password");
 }
@@ -180,6 +186,7 @@ void node_check_all(struct doctor *doctor)
     struct timed_command *visits = xcalloc(nodes->count, sizeof *visits);
     const char **hosts = xcalloc(nodes->count, sizeof *hosts);
     char *script = write_visit_script(doctor);
+    struct finding_groups groups = {0};
     size_t count = 0;
     for (size_t i = 0; i < nodes->count; i++) {
         const char *host = nodes->items[i].name;
@@ -188,13 +195,15 @@ void node_check_all(struct doctor *doctor)
             check_oom_status(hosts_add(&doctor->healthy_nodes, host, 0, &error));
             continue;
         }
-        prepare_visit(doctor, host, script, &visits[count]);
+        if (prepare_visit(doctor, host, script, &visits[count], &error) < 0) {
+            findings_group(&groups, host, &(struct finding){FINDING_FAILED, "node", error.text});
+            continue;
+        }
         hosts[count] = host;
         count++;
     }
     timed_command_run_all(visits, count, doctor->limit_ms);
 
-    struct finding_groups groups = {0};
     for (size_t i = 0; i < count; i++) {
         if (collect_findings(doctor, hosts[i], &visits[i], &groups))
             check_oom_status(hosts_add(&doctor->healthy_nodes, hosts[i], 0, &error));

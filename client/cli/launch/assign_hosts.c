@@ -124,14 +124,23 @@ static int64_t distribute_ranks(struct hosts *hosts, const struct distribution *
     return (int64_t)size;
 }
 
+/* Returns the size of the Slurm step or Flux job of which this process is a task, or 0. */
+static uint32_t count_enclosing_tasks(void)
+{
+    if (*slurm_job_id() || !getenv("FLUX_JOB_ID"))
+        return slurm_job_enclosing_tasks();
+    int64_t tasks = text_number(getenv("FLUX_JOB_SIZE"), FACTS_MAX_RANKS);
+    return tasks < 0 ? 0 : (uint32_t)tasks;
+}
+
 /* Where the command line is silent, ranks are counted and placed as the job's srun would. */
 static int follow_slurm_job(struct plan *plan, struct host_request *request,
                             const struct hosts *nodes, struct error *error)
 {
     struct distribution *distribution = &request->distribution;
-    if (slurm_job_enclosing_tasks() > 1 && nodes->count > 1) {
+    if (count_enclosing_tasks() > 1 && nodes->count > 1) {
         error_set(error, "this is one of %u tasks, and each would put its ranks on the same nodes",
-                  slurm_job_enclosing_tasks());
+                  count_enclosing_tasks());
         return error_set_hint(error, "add -H localhost for this task's share, or name the hosts");
     }
     if (!distribution->size && !distribution->per_host) {
@@ -324,10 +333,10 @@ out:
     return result;
 }
 
-/* A task's launch on its own node must keep to the CPUs and GPUs that Slurm gave that task. */
+/* A task's launch on its own node must keep to the CPUs and GPUs that the task was given. */
 static bool stays_in_task(const struct plan *plan)
 {
-    if (!slurm_job_enclosing_tasks() || plan->node_options.starter || plan->hosts.count > 1)
+    if (!count_enclosing_tasks() || plan->node_options.starter || plan->hosts.count > 1)
         return false;
     const char *host = plan->hosts.items[0].name;
     const char *node_name = getenv("SLURMD_NODENAME");

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include "client/cli/head.h"
 #include "client/cli/launch/console.h"
 #include "client/cli/launch/slurm_job.h"
+#include "client/cli/launch/task_command.h"
 #include "client/rpc/daemon.h"
 #include "client/rpc/daemon_scope.h"
 #include "client/rpc/settings.h"
@@ -273,7 +275,7 @@ int daemons_join(struct daemons *daemons, const struct hosts *hosts,
     new_members.fanout = node_options_fanout(node_options, daemons->fanout);
     new_members.access = &access;
     new_members.inherited_state = &inherited;
-    new_members.by_srun = node_options_uses_srun(node_options);
+    new_members.outside_step = node_options_head_is_outside(node_options);
     int result = send_join(daemons, &new_members, error);
     free(pointers);
     free(members);
@@ -306,6 +308,35 @@ static void set_bootstrap_hosts(Wire__Bootstrap *bootstrap, const struct hosts *
         check_oom(arena_alloc(arena, hosts->count * sizeof *bootstrap->ssh_ports));
     for (size_t i = 0; i < hosts->count; i++)
         bootstrap->ssh_ports[i] = node_options_ssh_port(node_options, hosts->items[i].name);
+}
+
+static Wire__TaskCommand *copy_task_command(const struct argv *command, struct arena *arena)
+{
+    Wire__TaskCommand *task = check_oom(arena_alloc(arena, sizeof *task));
+    wire__task_command__init(task);
+    check_oom_status(command->failed ? -1 : 0);
+    task->n_words = command->count;
+    task->words = check_oom(arena_alloc(arena, command->count * sizeof(char *)));
+    for (size_t i = 0; i < command->count; i++)
+        task->words[i] = check_oom(arena_strdup(arena, command->words[i]));
+    return task;
+}
+
+static int set_bootstrap_tasks(Wire__Bootstrap *bootstrap, const char *starter, struct arena *arena,
+                               struct error *error)
+{
+    bootstrap->tasks =
+        check_oom(arena_alloc(arena, bootstrap->n_hosts * sizeof(Wire__TaskCommand *)));
+    for (size_t i = 0; i < bootstrap->n_hosts; i++) {
+        struct argv command = {0};
+        int result = task_command_compose(starter, bootstrap->hosts[i], &command, error);
+        if (result == 0)
+            bootstrap->tasks[bootstrap->n_tasks++] = copy_task_command(&command, arena);
+        argv_release(&command);
+        if (result < 0)
+            return -1;
+    }
+    return 0;
 }
 
 /* The request then points into `env`. */
@@ -344,6 +375,9 @@ static int request_bootstrap(const struct daemons *daemons, const struct hosts *
     bootstrap.may_stay = may_stay;
     set_bootstrap_hosts(&bootstrap, hosts, node_options, &arena);
     if (bootstrap.by_srun && slurm_job_plan_steps(&bootstrap, env, &arena, error) < 0)
+        goto out;
+    if (node_options_uses_tasks(node_options) &&
+        set_bootstrap_tasks(&bootstrap, node_options_starter(node_options), &arena, error) < 0)
         goto out;
     set_bootstrap_environment(&bootstrap, env, &arena);
 
@@ -434,8 +468,9 @@ static int read_reports(struct bootstrap_wait *wait, struct error *error)
 static void show_pending(const struct bootstrap_wait *wait, const struct node_options *node_options)
 {
     struct hosts pending = list_pending(wait);
-    console_show_progress(&pending, node_options_uses_srun(node_options) ? "start, by srun"
-                                                                         : "start, by ssh");
+    char what[32];
+    snprintf(what, sizeof what, "start, by %s", node_options_starter(node_options));
+    console_show_progress(&pending, what);
     hosts_release(&pending);
 }
 
@@ -482,6 +517,9 @@ int daemons_bootstrap(struct daemons *daemons, const struct hosts *hosts,
 
     if (node_options_uses_srun(node_options))
         slurm_job_explain_foreign_host(hosts, error);
+    else if (strcmp(node_options_starter(node_options), "qrsh") == 0)
+        error_set_hint(error, "qrsh needs a free slot of this job there, and control_slaves in the "
+                              "parallel environment; without those, add --start ssh");
     close(fd);
     return -1;
 }

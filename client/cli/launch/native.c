@@ -15,6 +15,7 @@
 #include "client/cli/launch/node_options.h"
 #include "client/cli/launch/session_loop.h"
 #include "client/cli/launch/slurm_job.h"
+#include "proto/hosts/flux_allocation.h"
 #include "proto/hosts/rank_list.h"
 #include "proto/step/output_pattern.h"
 #include "proto/util/program.h"
@@ -71,13 +72,16 @@ static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena
 }
 
 /* Whether our CUDA_VISIBLE_DEVICES and its like are meant for every node. In an allocation they
- * describe this node's own share, unless Slurm has given the job no GPUs. */
+ * describe this node's own share, unless Slurm or Flux has given the job no GPUs. */
 static bool forwards_devices(void)
 {
     struct hosts allocation = {0};
+    const struct flux_allocation *flux;
     struct error ignored;
     if (*slurm_job_id())
         return !getenv("SLURM_JOB_GPUS") && !getenv("SLURM_STEP_GPUS");
+    if (flux_allocation_get(&flux, &ignored) > 0)
+        return !flux->has_gpus;
     bool is_outside = hosts_allocation(&allocation, NULL, &ignored) == 0;
     hosts_release(&allocation);
     return is_outside;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/cli/launch/slurm_job.h"
+#include "proto/hosts/flux_allocation.h"
 #include "proto/map/facts.h"
 #include "proto/step/message.h"
 #include "proto/util/program.h"
@@ -94,8 +95,8 @@ out:
 
 static int parse_starter(void *starter, const char *value, struct error *error)
 {
-    if (!text_is_one_of(value, (const char *[]){"ssh", "srun", NULL}))
-        return error_set(error, "'%s' is neither ssh nor srun", value);
+    if (!text_is_one_of(value, (const char *[]){"ssh", "srun", "flux", "qrsh", NULL}))
+        return error_set(error, "'%s' is not one of ssh, srun, flux, qrsh", value);
     *(const char **)starter = value;
     return 0;
 }
@@ -144,7 +145,7 @@ void node_options_init(struct node_options *node_options,
          .take = parse_hosts, .arg = node_options},
         {"--hostfile", NULL, "FILE", "a host a line, as 'n1 slots=4' or 'n1:4'",
          .take = parse_host_file, .arg = node_options},
-        {"--start", NULL, "HOW", "start daemons by ssh, or by srun (the default under Slurm)",
+        {"--start", NULL, "HOW", "start daemons by ssh, srun, flux or qrsh (default: the job's)",
          .take = parse_starter, .arg = &node_options->starter},
         {"--ssh", NULL, "COMMAND", "in place of ssh", .value = &node_options->ssh},
         {"--fanout", NULL, "N", "how many nodes each node talks to (default 32)",
@@ -260,11 +261,38 @@ int node_options_check_job(const struct node_options *node_options, struct error
     return error_set_hint(error, "use rankenv RULES srun --het-group=..., or --start ssh");
 }
 
+const char *node_options_starter(const struct node_options *node_options)
+{
+    const struct flux_allocation *allocation;
+    struct error ignored;
+    if (node_options->starter)
+        return node_options->starter;
+    if (node_options->stays_in_task)
+        return "ssh";
+    if (*slurm_job_id())
+        return "srun";
+    /* If Flux can't be asked, composing its command says so. */
+    if (flux_allocation_get(&allocation, &ignored) != 0)
+        return "flux";
+    return getenv("PE_HOSTFILE") && getenv("SGE_ROOT") ? "qrsh" : "ssh";
+}
+
 bool node_options_uses_srun(const struct node_options *node_options)
 {
-    if (node_options->starter)
-        return strcmp(node_options->starter, "srun") == 0;
-    return *slurm_job_id() && !node_options->stays_in_task;
+    return strcmp(node_options_starter(node_options), "srun") == 0;
+}
+
+bool node_options_uses_tasks(const struct node_options *node_options)
+{
+    return text_is_one_of(node_options_starter(node_options),
+                          (const char *[]){"flux", "qrsh", NULL});
+}
+
+/* Grid Engine may count the job's script as this node's task, and then starts no other here. */
+bool node_options_head_is_outside(const struct node_options *node_options)
+{
+    return text_is_one_of(node_options_starter(node_options),
+                          (const char *[]){"srun", "flux", NULL});
 }
 
 uint32_t node_options_fanout(const struct node_options *node_options, uint32_t up_fanout)

@@ -31,7 +31,14 @@ int node_options_take_hosts(struct node_options *node_options, struct hosts *nam
 
 /* Returns the port that the host file gave, or 0 for the usual one. */
 uint16_t node_options_ssh_port(const struct node_options *node_options, const char *host);
+/* Returns what starts the daemons: "ssh", "srun", "flux" or "qrsh". */
+const char *node_options_starter(const struct node_options *node_options);
 bool node_options_uses_srun(const struct node_options *node_options);
+/* Whether that is one of task_command.h's. */
+bool node_options_uses_tasks(const struct node_options *node_options);
+/* Whether this node's ranks too need a daemon that the scheduler has started, since only that has
+ * the job's CPUs and GPUs there. */
+bool node_options_head_is_outside(const struct node_options *node_options);
 /* Returns what was asked for, or else what rankenv up was given, or the default if that is 0. */
 uint32_t node_options_fanout(const struct node_options *node_options, uint32_t up_fanout);
 /* How long a node may stay silent, so that the launch has ended within the node timeout. */

@@ -69,8 +69,8 @@ uint32_t root_head_node(const struct hosts *hosts, const struct node_options *no
     uint32_t none = (uint32_t)hosts->count;
     if (node_options->stays_in_task)
         return 0;
-    /* Under Slurm this process may be in no step at all, so it must not be any rank's ancestor. */
-    if (node_options_uses_srun(node_options))
+    /* This process may be in no step at all, and must then not be any rank's ancestor. */
+    if (node_options_head_is_outside(node_options))
         return none;
     for (uint32_t node = 0; node < hosts->count; node++)
         if (hosts_is_this_machine(hosts->items[node].name))
@@ -115,7 +115,7 @@ static void log_startup(const struct root *root, const struct root_request *requ
     hosts_fold(missing, &names);
     if (missing->count)
         log_error("starting daemons on %s by %s; rankenv up would keep them", buffer_text(&names),
-                  node_options_uses_srun(request->node_options) ? "srun" : "ssh");
+                  node_options_starter(request->node_options));
     else if (root->step_pid)
         log_error("starting a step on this machine");
     else

@@ -11,8 +11,8 @@
 
 static const char about[] =
     "Keeps a private daemon running on each host, so that rankenv launch takes\n"
-    "milliseconds. The default is the allocation's hosts, or this machine. Under Slurm\n"
-    "the daemons run in a step of their own, and end with the job. rankenv down ends them.";
+    "milliseconds. The default is the allocation's hosts, or this machine. Under Slurm,\n"
+    "Flux and Grid Engine the daemons run in the job, and end with it. rankenv down ends them.";
 
 /* A daemon that the others can't reach is left off the membership list. */
 static int check_joined(const struct daemons *daemons, const struct hosts *hosts,

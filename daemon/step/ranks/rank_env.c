@@ -57,18 +57,18 @@ static const char *const launcher_variables[] = {
     "SLURM_GTIDS",
     "SLURM_TASK_PID",
     "SLURM_CPU_BIND*",
+    "FLUX_TASK_*",
     NULL,
 };
 
 /* What is true only on the node where it was set. */
 static const char *const node_variables[] = {
-    "HOSTNAME",      "HOST",
-    "SLURMD_*",      "SLURM_NODEID",
-    "SLURM_STEP*",   "SLURM_TOPOLOGY_*",
-    "*_ON_NODE",     "SSH_*",
-    "DISPLAY",       "XDG_RUNTIME_DIR",
-    "XDG_SESSION_*", "DBUS_SESSION_BUS_ADDRESS",
-    "KRB5CCNAME",    NULL,
+    "HOSTNAME",        "HOST",          "SLURMD_*",
+    "SLURM_NODEID",    "SLURM_STEP*",   "SLURM_TOPOLOGY_*",
+    "*_ON_NODE",       "SSH_*",         "DISPLAY",
+    "XDG_RUNTIME_DIR", "XDG_SESSION_*", "DBUS_SESSION_BUS_ADDRESS",
+    "KRB5CCNAME",      "FLUX_URI",      "SGE_JOB_SPOOL_DIR",
+    "SGE_BINDING",     "SGE_HGR_*",     NULL,
 };
 
 static const char *const device_variables[] = {"*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
