@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "client/launchers/hydra/hydra.h"
 #include "proto/util/io.h"
 #include "proto/util/table.h"
 
@@ -63,13 +62,13 @@ static bool file_has_repeat(const char *path, struct argv *command, size_t holde
     return found;
 }
 
-bool hydra_repeats_a_host(struct argv *command, const struct env *env)
+bool hydra_repeats_a_host(struct argv *command, command_syntax *syntax, const struct env *env)
 {
     struct buffer names = {0};
     bool has_file = false;
     bool found = false;
-    for (struct command_app app = {0}; command_next_app(command, hydra_syntax, &app);) {
-        for (size_t i = app.first; i < app.program; i += hydra_syntax(command->words + i)) {
+    for (struct command_app app = {0}; command_next_app(command, syntax, &app);) {
+        for (size_t i = app.first; i < app.program; i += syntax(command->words + i)) {
             const char *option = command->words[i];
             const char *equals = strchr(option, '=');
             const char *value = equals ? equals + 1 : command->words[i + 1];

@@ -7,4 +7,4 @@
 /* Returns whether the hosts that this mpiexec will use name a node again after another one. A host
  * file that is a pipe can be read only once, so `command` then gets a copy in its place. A list
  * that can't be read counts as having no repeat, and is left for mpiexec to complain of. */
-bool hydra_repeats_a_host(struct argv *command, const struct env *env);
+bool hydra_repeats_a_host(struct argv *command, command_syntax *syntax, const struct env *env);

@@ -98,7 +98,7 @@ static int hydra_rewrite_argv(struct argv *command, struct env *env, const struc
     if (ticket_new_id(id, error) < 0)
         return -1;
     buffer_add_text(&note, id);
-    if (hydra_repeats_a_host(command, env))
+    if (hydra_repeats_a_host(command, hydra_syntax, env))
         buffer_add_char(&note, SPLIT_NODE_MARK);
     launcher_list_app_sizes(command, hydra_syntax, hydra_option_size, &note);
     forward_undo_records(command, env);
