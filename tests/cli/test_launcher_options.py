@@ -82,7 +82,7 @@ def test_prrte(local, name):
 @pytest.mark.parametrize("name", ["hydra4", "hydra5", "intel"])
 def test_hydra(local, name):
     """Its help shows only some options' values, so the launcher is asked about the others."""
-    ours = table("hydra/hydra.c", "hydra_options")
+    ours = table("hydra/syntax.c", "hydra_options")
     rows = re.findall(r"^ +(-[-/\w]+)((?: [{<][^}>]*[}>])*)", help_of(local, name, "-help"), re.M)
     shown = {option.lstrip("-"): len(re.findall("[{<]", values)) for options, values in rows
              for option in options.split("/")}

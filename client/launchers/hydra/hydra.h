@@ -2,11 +2,10 @@
 #pragma once
 
 #include "client/launchers/hydra/names.h"
+#include "client/launchers/hydra/syntax.h"
 #include "client/launchers/launcher.h"
 
 extern const struct launcher launcher_hydra;
-extern const struct command_options hydra_options;
-command_syntax hydra_syntax;
 
 /* If this ssh or qrsh starts a Hydra proxy, changes its command so that the launch fails, and
  * doesn't hang, if that node lacks our helpers. */

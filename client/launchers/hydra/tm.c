@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/launchers/hydra/hydra.h"
+#include "client/launchers/hydra/syntax.h"
 #include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
