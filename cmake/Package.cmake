@@ -7,11 +7,13 @@ install(FILES ${PROJECT_BINARY_DIR}/share/modulefiles/rankenv/${PROJECT_VERSION}
 install(FILES README.md CHANGELOG.md DESTINATION share/doc/rankenv OPTIONAL)
 install(DIRECTORY docs DESTINATION share/doc/rankenv FILES_MATCHING PATTERN *.md PATTERN man EXCLUDE)
 
-install(FILES systemd/rankenvd.service systemd/rankenvd.socket DESTINATION lib/systemd/system)
-install(FILES systemd/rankenv.sysusers DESTINATION lib/sysusers.d RENAME rankenv.conf)
-install(FILES systemd/rankenvd.conf DESTINATION share/rankenv)
-# Only the package writes outside the prefix.
-install(FILES systemd/rankenvd.conf DESTINATION /etc/rankenv COMPONENT etc EXCLUDE_FROM_ALL)
+if(INIH_FOUND)
+  install(FILES systemd/rankenvd.service systemd/rankenvd.socket DESTINATION lib/systemd/system)
+  install(FILES systemd/rankenv.sysusers DESTINATION lib/sysusers.d RENAME rankenv.conf)
+  install(FILES systemd/rankenvd.conf DESTINATION share/rankenv)
+  # Only the package writes outside the prefix.
+  install(FILES systemd/rankenvd.conf DESTINATION /etc/rankenv COMPONENT etc EXCLUDE_FROM_ALL)
+endif()
 set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} rankenv ALL / ${PROJECT_BINARY_DIR} rankenv etc /)
 
 set(CPACK_GENERATOR DEB)
@@ -25,6 +27,7 @@ gets exactly that, whichever launcher starts it: srun, Open MPI, MPICH, Intel
 MPI and others. Nothing has to be configured, and the site service is optional.")
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
     OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
@@ -32,7 +35,10 @@ set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "openssh-client")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "munge, slurm-client, openmpi-bin, mpich")
-set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm triggers)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA triggers)
+if(INIH_FOUND)
+  list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm)
+endif()
 list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${templates}/)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 include(CPack)

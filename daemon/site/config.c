@@ -4,7 +4,6 @@
 
 #include <ctype.h>
 #include <dirent.h>
-#include <ini.h>
 #include <inttypes.h>
 #include <libgen.h>
 #include <stdlib.h>
@@ -18,6 +17,9 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/message.h"
+
+#ifdef HAVE_INIH
+#include <ini.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -257,6 +259,14 @@ int config_read(struct config *config, const char *path, struct error *error)
     buffer_release(&text);
     return result;
 }
+#else
+int config_read(struct config *config, const char *path, struct error *error)
+{
+    *config = (struct config){0};
+    error_set(error, "this rankenvd was built without the site service");
+    return error_set_hint(error, "install inih's headers and build again");
+}
+#endif
 
 void config_release(struct config *config)
 {

@@ -5,12 +5,9 @@ import subprocess
 
 import pytest
 
-from support import launchers
 from support.build import SOURCE
+from support.packages import BUILD_TIME, assert_main_job, hide
 from support.process import Job
-from support.values import VALUES, assignments, wrong_names
-
-BUILD_TIME = 900
 
 
 def need(*programs):
@@ -37,29 +34,10 @@ def compile_rankenv(clone, *, optional_parts):
     It is unoptimised, which takes a third of the time and packs the same files.
     """
     parts = [f"-DRANKENV_WITH_{part}={'ON' if optional_parts else 'OFF'}"
-             for part in ("MUNGE", "SYSTEMD", "SLURM")]
+             for part in ("INIH", "MUNGE", "SYSTEMD", "SLURM")]
     Job([clone / "scripts/build", clone / "build", "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=None",
          "-DRANKENV_WERROR=ON", *parts]).wait(BUILD_TIME).ok()
     return clone / "build"
-
-
-def hide(lab, *trees):
-    for node in lab.nodes:
-        lab.sh('for tree; do [ ! -e "$tree" ] || mount -t tmpfs tmpfs "$tree" || exit; done',
-               *trees, node=node, user="root").ok()
-
-
-def assert_main_job(lab, rankenv=("rankenv",), names=launchers.MAIN):
-    lab.shorten_linger()
-    for launcher in launchers.installed(lab.build.mpi_root, names):
-        probe = lab.probe(linger=launcher.linger)
-        lab.run(*rankenv, *assignments(VALUES), *launcher.command(), *probe.command,
-                env=launcher.env).ok()
-        assert [wrong_names(rank.env, VALUES) for rank in probe.ranks()] == [[]] * 4, launcher.name
-    probe = lab.probe()
-    lab.run(*rankenv, "launch", "-H", "n1,n2", "--preset", "torch", *probe.command).ok()
-    assert [rank.env["RANK"] for rank in probe.ranks()] == ["0", "1"]
-    lab.assert_nothing_left()
 
 
 def test_a_moved_prefix_works_through_its_modulefile(new_lab):
@@ -82,7 +60,11 @@ def test_it_builds_and_works_without_its_optional_parts(new_lab, clone):
     Job(["cmake", "--install", tree, "--prefix", lab.path("/usr/local")]).wait().ok()
     libraries = lab.run("ldd", "/usr/local/bin/rankenvd").ok().stdout
     assert "libssl" in libraries
-    assert "munge" not in libraries and "systemd" not in libraries
+    assert not [name for name in ("inih", "munge", "systemd") if name in libraries]
+    for mode in "--site", "--check-config":
+        refused = lab.run("rankenvd", mode)
+        assert refused.status == 125 and "without the site service" in refused.stderr, refused
+    assert not list(lab.path("/usr/local").rglob("rankenvd.s*"))
     assert_main_job(lab, names=("srun", "openmpi4"))
 
 

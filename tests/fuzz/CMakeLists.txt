@@ -1,4 +1,7 @@
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)
+if(NOT INIH_FOUND)
+  list(FILTER targets EXCLUDE REGEX "/fuzz_config\\.c$")
+endif()
 foreach(source ${targets})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
