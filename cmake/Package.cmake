@@ -1,4 +1,4 @@
-# What is installed besides the programs, and `cpack` for a Debian package.
+# What is installed besides the programs, and `cpack` for a Debian package or an RPM.
 set(templates ${CMAKE_CURRENT_LIST_DIR}/package)
 
 configure_file(${templates}/modulefile.in share/modulefiles/rankenv/${PROJECT_VERSION} @ONLY)
@@ -41,4 +41,24 @@ if(INIH_FOUND)
 endif()
 list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${templates}/)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_PACKAGE_RELOCATABLE OFF)
+set(CPACK_RPM_PACKAGE_RELEASE_DIST ON)
+set(CPACK_RPM_PACKAGE_VENDOR ${CPACK_PACKAGE_CONTACT})
+set(CPACK_RPM_PACKAGE_DESCRIPTION ${CPACK_PACKAGE_DESCRIPTION})
+set(CPACK_RPM_PACKAGE_AUTOREQPROV yes)
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define _build_id_links none")
+# Other packages own these folders.
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION
+    lib/cmake lib/pkgconfig lib/systemd lib/systemd/system lib/sysusers.d libexec
+    share/bash-completion share/bash-completion/completions share/man share/man/man1 share/man/man5
+    share/man/man8 share/modulefiles share/zsh share/zsh/site-functions)
+list(TRANSFORM CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION PREPEND /usr/)
+if(INIH_FOUND)
+  set(CPACK_RPM_USER_FILELIST "%config(noreplace) /etc/rankenv/rankenvd.conf")
+  set(CPACK_RPM_POST_INSTALL_SCRIPT_FILE ${templates}/rpm/post)
+  set(CPACK_RPM_PRE_UNINSTALL_SCRIPT_FILE ${templates}/rpm/preun)
+  set(CPACK_RPM_POST_UNINSTALL_SCRIPT_FILE ${templates}/rpm/postun)
+endif()
 include(CPack)

@@ -103,3 +103,36 @@ def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, clone):
     hide(lab, "/var/lib/rankenv")
     lab.run("dpkg", "--purge", "rankenv", user="root").ok()
     assert lab.run("find", "/usr", "/etc", "-name", "*rankenv*", user="root").ok().stdout == ""
+
+
+@pytest.mark.own_build
+def test_the_rpm_installs_works_and_leaves_no_trace(new_lab, build):
+    need("rpmbuild", "systemd-sysusers")
+    lab = new_lab(2, install=False, packages=True)
+    Job(["cpack", "-G", "RPM", "--config", build.path / "CPackConfig.cmake", "-B", lab.path("rpm")]
+        ).wait(BUILD_TIME).ok()
+    [package] = [f"rpm/{path.name}" for path in lab.path("rpm").glob("rankenv-*.rpm")]
+    hide(lab, build.path, SOURCE)
+
+    def rpm(*words):
+        return lab.run("rpm", "--dbpath", f"{lab.folder}/database", *words, user="root").ok().stdout
+
+    required = {line.split("(")[0] for line in rpm("-qp", "--requires", package).splitlines()}
+    assert {"libc.so.6", "libmunge.so.2", "libpmix.so.2", "libssl.so.3"} <= required
+    assert "librankenv.so.1" in rpm("-qp", "--provides", package)
+    assert [path for path in rpm("-qpl", package).splitlines() if "rankenv" not in path] == []
+
+    # Debian's libraries are in no database of rpm's.
+    rpm("--install", "--nodeps", package)
+    assert rpm("--verify", "--nodeps", "rankenv") == ""
+    assert lab.processes("rankenv") == []
+    assert_main_job(lab, names=("srun",))
+    lab.run("getent", "passwd", "rankenv").ok()
+    lab.run("rankenvd", "--check-config").ok()
+    lab.write("/etc/rankenv/rankenvd.conf", "peers = n[1-2]\n")
+    rpm("--upgrade", "--replacepkgs", "--nodeps", package)
+    assert lab.read("/etc/rankenv/rankenvd.conf") == "peers = n[1-2]\n"
+
+    rpm("--erase", "rankenv")
+    left = lab.run("find", "/usr", "/etc", "-name", "*rankenv*", "!", "-type", "d", user="root")
+    assert left.ok().stdout == "/etc/rankenv/rankenvd.conf.rpmsave\n"
