@@ -9,6 +9,7 @@ pkg_check_modules(UV REQUIRED IMPORTED_TARGET libuv)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(PMIX REQUIRED IMPORTED_TARGET pmix>=4.2)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc>=2)
+find_library(PROTOBUF_C_ARCHIVE libprotobuf-c.a HINTS ${PROTOBUF_C_LIBRARY_DIRS})
 find_library(UV_ARCHIVE NAMES libuv.a libuv_a.a HINTS ${UV_LIBRARY_DIRS})
 find_library(JANSSON_ARCHIVE libjansson.a HINTS ${JANSSON_LIBRARY_DIRS})
 

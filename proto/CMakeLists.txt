@@ -16,3 +16,19 @@ target_include_directories(rankenv_proto SYSTEM PUBLIC ${generated} ${PROTOBUF_C
 # By name and not by path, so that a static program gets the archive.
 target_link_directories(rankenv_proto PUBLIC ${PROTOBUF_C_LIBRARY_DIRS})
 target_link_libraries(rankenv_proto PUBLIC protobuf-c)
+
+# Where protobuf-c has no archive, ours takes its name; codec/field.h says why. It lies beside a link
+# to the shared library, which the linker prefers for every program that isn't static.
+add_library(rankenv_codec STATIC EXCLUDE_FROM_ALL codec/pack.c codec/unpack.c)
+target_include_directories(rankenv_codec SYSTEM PRIVATE ${PROTOBUF_C_INCLUDE_DIRS})
+set(codec_folder ${CMAKE_CURRENT_BINARY_DIR}/codec)
+set_target_properties(rankenv_codec PROPERTIES
+  OUTPUT_NAME protobuf-c ARCHIVE_OUTPUT_DIRECTORY ${codec_folder})
+if(NOT PROTOBUF_C_ARCHIVE)
+  file(MAKE_DIRECTORY ${codec_folder})
+  file(CREATE_LINK ${PROTOBUF_C_LINK_LIBRARIES} ${codec_folder}/libprotobuf-c.so SYMBOLIC)
+  # As an option, because a link directory would also go into the RPATH.
+  target_link_options(rankenv_proto INTERFACE -L${codec_folder})
+  set_property(TARGET rankenv_proto PROPERTY INTERFACE_LINK_DEPENDS $<TARGET_FILE:rankenv_codec>)
+  add_dependencies(rankenv_proto rankenv_codec)
+endif()

@@ -35,6 +35,8 @@ def compile_rankenv(clone, *, optional_parts):
     """
     parts = [f"-DRANKENV_WITH_{part}={'ON' if optional_parts else 'OFF'}"
              for part in ("INIH", "MUNGE", "SYSTEMD", "SLURM")]
+    if not optional_parts:
+        parts.append("-DPROTOBUF_C_ARCHIVE=OFF")
     Job([clone / "scripts/build", clone / "build", "-DBUILD_TESTING=OFF", "-DCMAKE_BUILD_TYPE=None",
          "-DRANKENV_WERROR=ON", *parts]).wait(BUILD_TIME).ok()
     return clone / "build"
@@ -59,7 +61,9 @@ def test_it_builds_and_works_without_its_optional_parts(new_lab, clone):
     lab = new_lab(2, install=False)
     Job(["cmake", "--install", tree, "--prefix", lab.path("/usr/local")]).wait().ok()
     libraries = lab.run("ldd", "/usr/local/bin/rankenvd").ok().stdout
-    assert "libssl" in libraries
+    assert "libssl" in libraries and "libprotobuf-c" in libraries
+    symbols = lab.run("nm", "/usr/local/libexec/rankenv/rankenv-exec").ok().stdout.split()
+    assert "store_records" in symbols  # of proto/codec
     assert not [name for name in ("inih", "munge", "systemd") if name in libraries]
     for mode in "--site", "--check-config":
         refused = lab.run("rankenvd", mode)
