@@ -3,6 +3,7 @@ project(rankenv VERSION 0.1.0 DESCRIPTION "env(1) for parallel jobs" LANGUAGES C
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Bundle.cmake)
 include(cmake/Layout.cmake)
 
 add_subdirectory(proto)

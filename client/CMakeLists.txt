@@ -5,7 +5,7 @@ list(FILTER launchers EXCLUDE REGEX "/(pmix_facts|shim|via)\\.c$")
 
 rankenv_sources(sources rules rpc inject)
 add_library(rankenv_client STATIC ${sources} ${launchers})
-target_link_libraries(rankenv_client PUBLIC rankenv_proto)
+target_link_libraries(rankenv_client PUBLIC rankenv_proto Threads::Threads)
 
 add_subdirectory(exec)
 add_subdirectory(launchers/slurm/spank)

@@ -1,6 +1,7 @@
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-find_program(PROTOC_C protoc-c REQUIRED)
+# From protobuf-c 1.5.1, protoc-c gives way to a plugin of protoc.
+find_program(PROTOC_C NAMES protoc-c protoc REQUIRED)
 
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core)
@@ -17,6 +18,7 @@ option(RANKENV_WITH_MUNGE "Use MUNGE where its headers are found" ON)
 option(RANKENV_WITH_INIH "Build the site service where inih is found" ON)
 option(RANKENV_WITH_SYSTEMD "Use libsystemd where its headers are found" ON)
 option(RANKENV_WITH_SLURM "Use Slurm's headers where they are found" ON)
+set(RANKENV_MUNGE_SOCKET "" CACHE STRING "munged's socket, if it is not the one that libmunge knows")
 # What was found stays in the cache, so each must be hidden if its option is turned off later.
 if(RANKENV_WITH_MUNGE)
   pkg_check_modules(MUNGE IMPORTED_TARGET munge)

@@ -14,6 +14,11 @@ if(INIH_FOUND)
   # Only the package writes outside the prefix.
   install(FILES systemd/rankenvd.conf DESTINATION /etc/rankenv COMPONENT etc EXCLUDE_FROM_ALL)
 endif()
+
+# A package of this tree would lack the libraries, which are bundled only after the installation.
+if(RANKENV_BUNDLED)
+  return()
+endif()
 set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} rankenv ALL / ${PROJECT_BINARY_DIR} rankenv etc /)
 
 set(CPACK_GENERATOR DEB)

@@ -1,5 +1,6 @@
 /* rankenvd: reads its command line and starts in one of its modes. Admins use --site. The modes
  * --home, --cache and --node are not in the help, because only rankenv starts those daemons. */
+#include <openssl/crypto.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -100,6 +101,10 @@ int main(int argc, char **argv)
     if (strcmp(mode, "--version") == 0)
         return puts("rankenvd " RANKENV_VERSION) < 0;
 
+#ifdef RANKENV_BUNDLED
+    /* $OPENSSL_CONF is written for the system's OpenSSL, and may name modules that ours lacks. */
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, NULL);
+#endif
     struct error error;
     int result;
     node.handle_request = dispatch;

@@ -10,6 +10,7 @@ target_link_options(librankenv PRIVATE -Wl,--version-script=${exports})
 set_target_properties(librankenv PROPERTIES
   OUTPUT_NAME rankenv EXPORT_NAME rankenv SOVERSION 1 VERSION 1.${PROJECT_VERSION}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib LINK_DEPENDS ${exports})
+rankenv_use_bundle(librankenv lib)
 install(TARGETS librankenv EXPORT rankenv LIBRARY DESTINATION lib INCLUDES DESTINATION include)
 install(FILES rankenv.h DESTINATION include)
 

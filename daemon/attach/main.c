@@ -23,6 +23,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "proto/util/bundle.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"
@@ -479,6 +480,9 @@ int main(int argc, char **argv)
     activity_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (activity_fd < 0)
         exit_with_error("rankenv-pmix can't make an eventfd: %m");
+    /* With that variable, the daemon has chosen the server's libpmix, which knows its folders. */
+    if (!getenv("LD_LIBRARY_PATH"))
+        bundle_locate_pmix();
     attach_to_server(&server);
     tell_daemon(WIRE__KVS_MESSAGE__KIND__ATTACHED, "", NULL, 0);
     serve_daemon();

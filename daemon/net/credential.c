@@ -54,11 +54,20 @@ static int explain_munge_failure(munge_ctx_t context, munge_err_t cause, struct 
     return set_munge_error(error, detail ? detail : munge_strerror(cause));
 }
 
+static munge_ctx_t create_context(void)
+{
+    munge_ctx_t context = check_oom(munge_ctx_create());
+#ifdef MUNGE_SOCKET
+    check_oom_status(munge_ctx_set(context, MUNGE_OPT_SOCKET, MUNGE_SOCKET) ? -1 : 0);
+#endif
+    return context;
+}
+
 /* Gives a credential, which the caller frees, from which only `reader` can get the key. */
 static int encode_key(const struct key *key, uid_t reader, char **text, struct error *error)
 {
     struct munge_payload payload = {.tag = PAYLOAD_TAG, .key = *key};
-    munge_ctx_t context = check_oom(munge_ctx_create());
+    munge_ctx_t context = create_context();
     munge_err_t cause = munge_ctx_set(context, MUNGE_OPT_UID_RESTRICTION, reader);
     if (cause == EMUNGE_SUCCESS)
         cause = munge_encode(text, context, &payload, sizeof payload);
@@ -84,7 +93,7 @@ static int decode_key(const char *text, struct key *key, uid_t *peer, struct err
     struct munge_payload *payload = NULL;
     int size = 0;
     int result = 0;
-    munge_ctx_t context = check_oom(munge_ctx_create());
+    munge_ctx_t context = create_context();
     /* A replayed or expired credential still yields its payload, so only success counts. */
     munge_err_t cause = munge_decode(text, context, (void **)&payload, &size, peer, NULL);
     if (cause != EMUNGE_SUCCESS)

@@ -9,6 +9,4 @@ target_link_libraries(rankenv_step PUBLIC
 
 add_executable(rankenv-step main.c ${gate})
 target_link_libraries(rankenv-step rankenv_step)
-# Where libpmix was found is recorded as a RUNPATH, which LD_LIBRARY_PATH overrides.
-set_target_properties(rankenv-step PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 rankenv_program(rankenv-step libexec/rankenv)

@@ -4,7 +4,13 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
+
+/* The headers of RHEL 8 lack it, while the kernel that we run on may have it. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
 
 struct process {
     pid_t pid;

@@ -12,6 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "proto/util/bundle.h"
 #include "proto/util/process.h"
 
 enum {
@@ -59,6 +60,7 @@ int main(void)
     pmix_proc_t rank;
     process_close_from(STDERR_FILENO + 1);
     alarm(TIMEOUT_SECONDS);
+    bundle_locate_pmix();
     if (PMIx_Init(&rank, NULL, 0) != PMIX_SUCCESS)
         _exit(1);
     pmix_proc_t job = rank;

@@ -18,6 +18,7 @@
 #include "daemon/step/pmix/pmix_upcalls.h"
 #include "proto/step/session_folder.h"
 #include "proto/util/argv.h"
+#include "proto/util/bundle.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/local.h"
@@ -70,6 +71,7 @@ void pmix_host_start(const char *folder)
     local_host(server.host);
     sem_init(&server.completions, 0, 0);
     unset_pmix_variables();
+    bundle_locate_pmix();
     /* Every version of the client has these two, and they need no files or other daemons. */
     setenv("PMIX_MCA_gds", "hash", 1);
     setenv("PMIX_MCA_psec", "native", 1);
