@@ -217,15 +217,13 @@ static char **without_interpreter(char **argv, const char *path)
 }
 
 /* The loader calls this in a library of LD_AUDIT, before it loads the program's own libraries. The
- * restart is needed even with the map turned off: under LD_AUDIT, glibc can't load a library with
+ * restart is needed even with no map in force: under LD_AUDIT, glibc can't load a library with
  * much static thread-local storage, such as jemalloc. */
 EXPORTED unsigned la_version(unsigned version)
 {
     struct preload_target target;
     const char *path = (const char *)getauxval(AT_EXECFN); /* NOLINT(performance-no-int-to-ptr) */
-    if (!path || !own_argv[0] || !is_run_by_kernel(path))
-        return 1;
-    if (!shim_is_on(own_envp) && !shim_is_turned_off(own_envp))
+    if (!path || !own_argv[0] || !*shim.path || !preload_is_on(own_envp) || !is_run_by_kernel(path))
         return 1;
     preload_inspect(&target, path, shim.path);
     bool is_ours =
