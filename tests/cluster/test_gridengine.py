@@ -70,13 +70,25 @@ def test_qrsh_as_a_job_of_its_own(lab):
     assert "drop -b n" in refused.stderr
 
 
+def test_commands_on_the_input_of_qrsh(lab):
+    """The advice is followed."""
+    lab.write("script", "echo $A\n")
+    result = lab.sh('''eval "$(rankenv publish A=1)"
+        qrsh -now no <script; echo $?
+        qrsh -help <script >/dev/null; echo $?
+        qrsh -now no bash -s <script''').ok()
+    assert result.stdout == "125\n0\n1\n"
+    assert "write qrsh bash -s" in result.stderr
+
+
 def test_a_job_that_is_only_queued_is_refused(lab):
     """The advice is followed. Grid Engine's programs use jemalloc, which LD_AUDIT would break."""
     lab.script("job.sh", "true")
     result = lab.sh('''eval "$(rankenv publish A=1)"
         qsub -verify job.sh; echo $?
-        RANKENV_TICKET= qsub -verify job.sh''').ok()
-    assert result.stdout.startswith("125\n") and "job.sh" in result.stdout
+        RANKENV_TICKET= qsub -verify job.sh
+        unset RANKENV_TICKET; qsub -verify job.sh''').ok()
+    assert result.stdout.startswith("125\n") and result.stdout.count("script_file:") == 2
     assert "after RANKENV_TICKET=" in result.stderr
 
 

@@ -1,5 +1,5 @@
-/* Each command is a launch of one rank, as under ssh. A login is left alone, and so is the qrsh by
- * which an MPI launcher starts its daemons. */
+/* Each command is a launch of one rank, as under ssh. A login at a terminal is left alone, and so
+ * is the qrsh by which an MPI launcher starts its daemons. */
 #include "client/launchers/gridengine/qrsh.h"
 
 #include <string.h>
@@ -30,6 +30,7 @@ struct qrsh_line {
     bool inherits;
     bool has_name;
     bool sends_script;
+    bool ignores_stdin;
 };
 
 static size_t qrsh_syntax(char *const *words)
@@ -47,6 +48,8 @@ static struct qrsh_line read_line(const struct argv *command)
         char *const *option = command->words + line.command;
         line.inherits |= strcmp(*option, "-inherit") == 0;
         line.has_name |= strcmp(*option, "-N") == 0;
+        line.ignores_stdin |=
+            text_is_one_of(*option, (const char *[]){"-nostdin", "-help", "-verify", NULL});
         if (strcmp(*option, "-b") == 0 && option[1])
             line.sends_script = *option[1] == 'n' || *option[1] == 'N';
         line.command += qrsh_syntax(option);
@@ -79,8 +82,13 @@ static int qrsh_rewrite_argv(struct argv *command, struct env *env, const struct
         hydra_guard_remote(command, hook);
         return 0;
     }
-    if (line.command >= command->count)
-        return 0;
+    if (line.command >= command->count) {
+        if (line.ignores_stdin || !ssh_stdin_is_a_script())
+            return 0;
+        error_set(error,
+                  "a login shell that reads commands from qrsh's input can't be given the map");
+        return error_set_hint(error, "write qrsh bash -s, or RANKENV_TICKET= qrsh");
+    }
     if (line.sends_script)
         return error_set(error, "a script that qrsh -b n sends can't be given the map; drop -b n, "
                                 "or put rankenv inside the script");

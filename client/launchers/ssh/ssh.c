@@ -224,8 +224,7 @@ static bool is_called_to_copy(void)
     return process_read(getppid(), &parent) && text_is_one_of(parent.name, copiers);
 }
 
-/* A pipe or a here-document, as opposed to a terminal or /dev/null. */
-static bool stdin_is_a_script(void)
+bool ssh_stdin_is_a_script(void)
 {
     struct stat status;
     return fstat(STDIN_FILENO, &status) == 0 &&
@@ -292,7 +291,7 @@ static int ssh_rewrite_argv(struct argv *command, struct env *env, const struct 
     if (is_someone_else(&line, env) || is_called_to_copy())
         return 0;
     /* A login shell would read its profile after the map, and so undo it. */
-    if (line.is_login && stdin_is_a_script()) {
+    if (line.is_login && ssh_stdin_is_a_script()) {
         error_set(error,
                   "a login shell that reads commands from ssh's input can't be given the map");
         return error_set_hint(error, "write ssh HOST bash -s, or RANKENV_TICKET= ssh HOST");

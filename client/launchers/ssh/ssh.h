@@ -29,6 +29,8 @@ struct ssh_line {
 };
 
 struct ssh_line ssh_read_line(const struct argv *command);
+/* Whether it is a pipe or a here-document, as opposed to a terminal or /dev/null. */
+bool ssh_stdin_is_a_script(void);
 
 /* Makes the command that runs `escaped` in the user's shell, without its rc files. Returns 0, or
  * -1. Either way the caller releases `shell`. */
