@@ -92,6 +92,7 @@ def test_a_job_that_is_only_queued_is_refused(lab):
     assert "after RANKENV_TICKET=" in result.stderr
 
 
+@pytest.mark.rarely_sanitized
 def test_mpi_launchers_start_their_daemons_with_qrsh(lab, get_launcher):
     """The map comes from outside the job, and its variables are not exported with -V."""
     probes, script = [], "set -e\n"
@@ -129,6 +130,7 @@ def test_a_native_launch_starts_its_daemons_with_qrsh(lab):
     lab.assert_nothing_left()
 
 
+@pytest.mark.rarely_sanitized
 def test_a_parallel_environment_that_allows_no_qrsh(lab):
     """The advice is followed."""
     result = run_job(lab, """rankenv launch true; echo $?
