@@ -56,7 +56,7 @@ def test_a_launch_fills_the_allocation(lab, flux):
         HOSTNAME=n1 {join(["rankenv", "launch", *ALL_RULES, *probe.command])}
         rankenv launch -H n3 true || echo $?
         rankenv launch -H n3 --start ssh hostname
-        rankenv doctor --no-launchers >doctor""")
+        rankenv doctor --no-launchers >doctor || (cat doctor >&2; false)""")
     assert result.stdout == "n1 2\nn2 2\n125\nn3\n"
     [message] = result.messages()
     assert "n3 is not one of this job's nodes" in message and "--start ssh" in message
