@@ -199,7 +199,8 @@ int shim_call(const struct shim_call *call)
         target = (struct preload_target){.path = call->file, .method = PRELOAD_AUDIT};
     else
         preload_inspect(&target, by_name ? found : call->file, shim.path);
-    return start_target(call, &target, is_missing);
+    /* The map's PATH may have what the caller's lacks, so only with no map is the search over. */
+    return start_target(call, &target, is_missing && shim_is_turned_off(call->envp));
 }
 
 int shim_call_direct(const struct shim_call *call)
