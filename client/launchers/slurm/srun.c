@@ -66,7 +66,7 @@ const struct command_options srun_options = {
         "nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode "
         "output partition power prefer priority profile prolog qos relative reservation signal "
         "slurmd-debug sockets-per-node switches task-epilog task-prolog thread-spec threads "
-        "threads-per-core time time-min tmp wait wckey",
+        "threads-per-core time time-min tmp tres-bind tres-per-task wait wckey",
     .with_two = "",
 };
 
