@@ -8,21 +8,23 @@
 #include "proto/map/facts.h"
 #include "proto/util/text.h"
 
-static bool differs_between_ranks(const char *name, const struct env *per_rank)
+static bool is_set_by_launcher(const char *name)
 {
-    static const char *const numbers[] = {"SLURM_PROCID",
-                                          "SLURM_LOCALID",
-                                          "SLURM_NODEID",
-                                          "PMI_RANK",
-                                          "PMIX_RANK",
-                                          "MPI_LOCALRANKID",
-                                          "FLUX_TASK_RANK",
-                                          "FLUX_TASK_LOCAL_ID",
-                                          "PALS_RANKID",
-                                          "PALS_LOCAL_RANKID",
-                                          NULL};
-    return text_is_one_of(name, numbers) || text_after(name, "OMPI_COMM_WORLD_") ||
-           fact_from_name(name) != FACT_NONE || env_get(per_rank, name);
+    static const char *const names[] = {"SLURM_PROCID",
+                                        "SLURM_LOCALID",
+                                        "SLURM_NODEID",
+                                        "SLURM_GTIDS",
+                                        "SLURMD_NODENAME",
+                                        "PMI_RANK",
+                                        "PMIX_RANK",
+                                        "MPI_LOCALRANKID",
+                                        "FLUX_TASK_RANK",
+                                        "FLUX_TASK_LOCAL_ID",
+                                        "PALS_RANKID",
+                                        "PALS_LOCAL_RANKID",
+                                        NULL};
+    return text_is_one_of(name, names) || text_after(name, "OMPI_COMM_WORLD_") ||
+           text_after(name, "MV2_COMM_WORLD_") || fact_from_name(name) != FACT_NONE;
 }
 
 /* Returns the length of the name at `text`, which may be 0, and copies as much of it as fits. */
@@ -38,7 +40,7 @@ static size_t read_name(const char *text, char name[TEMPLATE_MAX_NAME_LENGTH + 1
 bool script_command_reads_rank(const char *command, const struct env *per_rank,
                                char name[TEMPLATE_MAX_NAME_LENGTH + 1])
 {
-    if (text_after(command, "echo "))
+    if (text_after(command, "echo ") || text_after(command, "unset "))
         return false;
     bool in_double_quotes = false;
     /* Of the parentheses in arithmetic, where a name needs no "$". */
@@ -47,10 +49,15 @@ bool script_command_reads_rank(const char *command, const struct env *per_rank,
         const char *after_dollar = text_after(at, "${");
         if (!after_dollar)
             after_dollar = text_after(at, "$");
-        if (after_dollar || (depth > 0 && (isalpha((unsigned char)*at) || *at == '_'))) {
+        if (after_dollar || isalpha((unsigned char)*at) || *at == '_') {
             at = after_dollar ? after_dollar : at;
             at += read_name(at, name);
-            if (differs_between_ranks(name, per_rank))
+            if (!after_dollar && at[0] == '=' && at[1] != '=')
+                continue;
+            /* Subscripts, tests and printenv need no "$" either. A launcher's names are no common
+             * words, so they count wherever they stand. */
+            if (is_set_by_launcher(name) ||
+                ((after_dollar || depth > 0) && env_get(per_rank, name)))
                 return true;
             continue;
         }
@@ -60,6 +67,8 @@ bool script_command_reads_rank(const char *command, const struct env *per_rank,
             depth--;
         else if (*at == '"')
             in_double_quotes = !in_double_quotes;
+        else if (text_after(at, "\\$"))
+            at += 1 + strspn(at + 2, TEXT_NAME_BYTES);
         else if (*at == '\\' && at[1])
             at++;
         else if (*at == '\'' && !in_double_quotes && strchr(at + 1, '\''))
@@ -82,8 +91,9 @@ static bool starts_with_old_value(const char *value, const char *name)
 void script_command_note_values(const char *command, struct env *per_rank, struct env *appended)
 {
     char name[TEMPLATE_MAX_NAME_LENGTH + 1];
-    const char *exported = text_after(command, "export ");
-    const char *word = exported ? exported : command;
+    const char *word = command;
+    if (text_after(command, "export ") || text_after(command, "local "))
+        word = strchr(command, ' ') + 1;
     const char *sign = word + read_name(word, name);
     const char *value = text_after(sign, "=");
     if (!*name || !(value || text_after(sign, "+=")))

@@ -36,7 +36,7 @@ _rankenv_finish() {
 # system and of other programs fail in many harmless ways.
 _rankenv_is_own() {
   [[ -n $1 && $1 != "${BASH_SOURCE[0]}" ]] &&
-    [[ $1 == "$_rankenv_file" || $1 == ./* || (${1%/*} -ef ${0%/*} && ${1##*/} != .*) ]]
+    [[ $1 == "$_rankenv_file" || ($1 != /* && -f $1) || (${1%/*} -ef ${0%/*} && ${1##*/} != .*) ]]
 }
 
 _rankenv_failed() {

@@ -259,6 +259,9 @@ out:
 int source_run(struct map_reader *reader, const struct map_reader_options *options,
                const struct map *so_far, const char *path, struct error *error)
 {
+    /* Frameworks set these for each worker, unless they are the user's own variables. */
+    static const char *const of_workers[] = {"RANK", "LOCAL_RANK", "GROUP_RANK", "HOROVOD_RANK",
+                                             "HOROVOD_LOCAL_RANK"};
     struct script_effect effect = {0};
     struct env *env = env_copy(options->unmapped ? options->unmapped : options->head);
     struct env *per_rank = env_create(NULL);
@@ -267,6 +270,9 @@ int source_run(struct map_reader *reader, const struct map_reader_options *optio
         error_no_memory(error);
         goto out;
     }
+    for (size_t i = 0; i < COUNT_OF(of_workers); i++)
+        if (!env_get(env, of_workers[i]))
+            env_set(per_rank, of_workers[i], "");
     if (apply_outer_maps(env, per_rank, options->ticket, so_far, error) < 0)
         goto out;
     apply_common_rules(env, per_rank, so_far);

@@ -58,6 +58,10 @@ def test_a_script_sees_earlier_rules(local):
     ('if [ "$SLURM_PROCID" = 0 ]; then export A=1; fi', "env.sh:1: SLURM_PROCID differs"),
     ("case $RANKENV_HOST in n1) export A=1;; esac", "env.sh:1: RANKENV_HOST differs"),
     ("f() { export A=$(expr $SLURM_NODEID + 1); }; f", "SLURM_NODEID differs"),
+    ("export GPU=$LOCAL_RANK", "env.sh:1: LOCAL_RANK differs"),
+    ("a=(4 6); export GPU=${a[SLURM_LOCALID]}", "SLURM_LOCALID differs"),
+    ("export A=$(printenv PMI_RANK || echo 0)", "PMI_RANK differs"),
+    ("echo 'A=$PMI_RANK' >in.sh; . in.sh", "in.sh:1: PMI_RANK differs"),
     ("set -u; echo $NO; :", "env.sh failed"), ("kill -KILL $$", "signal 9")])
 def test_a_script_that_fails_stops_the_launch(local, code, says):
     local.write("env.sh", code)
@@ -78,11 +82,11 @@ def test_a_script_cant_read_what_an_earlier_rule_sets_for_each_rank(local, earli
 
 def test_a_script_may_name_a_ranks_variable_without_reading_it(local):
     local.write("env.sh", """echo "rank $SLURM_PROCID"; f() { echo $SLURM_PROCID; }
-        RANK=7; export A='$SLURM_PROCID' B=\\$PMI_RANK C=SLURM_LOCALID D=$((RANK + 1))
+        RANK=7; export A='$SLURM_PROCID' B=\\$PMI_RANK C=RANK D=$((RANK + 1))
         PATH=/x:$PATH""")
     result = local.sh("rankenv exec --template 'RANK=$RANKENV_RANK' --on rank=0 --append PATH=/y "
                       "--on all --source env.sh printenv A B C D")
-    assert result.ok().stdout.split() == ["$SLURM_PROCID", "$PMI_RANK", "SLURM_LOCALID", "8"]
+    assert result.ok().stdout.split() == ["$SLURM_PROCID", "$PMI_RANK", "RANK", "8"]
 
 
 @pytest.mark.parametrize("code, expected", [
