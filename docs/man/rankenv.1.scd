@@ -175,8 +175,8 @@ of this shell that have ended are dropped.
 ## update [MAP] [OPTIONS] RULES
 
 Makes a new version, with _RULES_ after the map's own. A file that the map has
-read before replaces its old rules, and rules that build on those use the new
-values. Launches that have begun keep theirs.
+read before replaces its old rules where they stand, so later rules still
+build on them or win. Launches that have begun keep theirs.
 
 *--replace*
 	Drops the map's own rules first.

@@ -176,7 +176,8 @@ int map_supersede(struct map *outer, const struct map *inner, const struct map *
 /* To be called after that: removes the rules of `inner` that would extend a value once more, as
  * `outer` has done. Returns the same. */
 int map_drop_repeats(const struct map *outer, struct map *inner, struct error *error);
-/* Adds the rules of `more` after the map's own, with all three steps above. */
+/* Adds the rules of `more` after the map's own, with all three steps above. But a file that the map
+ * has read keeps its place, unless it builds on or overrides what stands before it in `more`. */
 int map_merge(struct map *map, const struct map *more, struct error *error);
 /* Whether the rules of both in one map would do what the two do in turn. */
 bool map_can_join(const struct map *outer, const struct map *inner);

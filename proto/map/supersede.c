@@ -199,12 +199,14 @@ struct new_version {
     size_t end;
     bool is_copied;
     bool needs_inner; /* it reads what the inner map sets, so it can't stand in the outer one */
+    bool overrides;   /* it changes a variable that the inner map has changed before it */
 };
 
 struct refresh {
     struct map_comparison comparison; /* with the hashes of the outer map's files */
     struct table versions;            /* struct new_version, by the file's identity in hex */
     struct table scopes;              /* the outer map's, by their text */
+    bool is_update; /* the outer map is about to be published again, with the inner one's rules */
 };
 
 static struct new_version *version_of(const struct refresh *refresh, uint64_t identity)
@@ -239,6 +241,7 @@ static void find_versions(struct refresh *refresh)
 {
     struct map_comparison *comparison = &refresh->comparison;
     const struct map *inner = comparison->inner;
+    bool follows_glob = false; /* an unset that may have removed any variable */
     for (size_t i = 0; i < inner->rule_count; i++) {
         const struct map_rule *rule = &inner->rules[i];
         struct new_version *version = version_of(refresh, identity_of(inner, rule));
@@ -246,15 +249,30 @@ static void find_versions(struct refresh *refresh)
             version->first = version->end ? version->first : i;
             version->end = i + 1;
             version->needs_inner |= reads_changed(comparison, rule);
+            version->overrides |= follows_glob || table_get(&comparison->changed, rule->name);
         }
+        follows_glob |= !version && rule->kind == MAP_UNSET && !glob_is_plain(rule->name);
         if (!version || version->needs_inner)
             add_key(comparison, &comparison->changed, rule->name);
     }
 }
 
-/* Scopes are reported to the publisher by number, so the outer map can't be given new ones. A rule
- * in such a scope is left to the inner map. */
-static int copy_version(const struct refresh *refresh, struct map *outer, uint64_t identity,
+/* Replaces a scope of the inner map with the outer one's. Ranks report scopes to the publisher by
+ * number, so only an update can add one. Returns 1, 0 if there is no such scope, or -1. */
+static int move_scope(struct refresh *refresh, struct map *outer, struct map_scope **scope,
+                      struct error *error)
+{
+    const struct map_scope *theirs = *scope;
+    *scope = table_get(&refresh->scopes, theirs->text);
+    if (*scope || !refresh->is_update)
+        return *scope != NULL;
+    *scope = map_add_scope(outer, theirs->text, theirs->origin, error);
+    if (!*scope)
+        return -1;
+    return table_put(&refresh->scopes, (*scope)->text, *scope) < 0 ? error_no_memory(error) : 1;
+}
+
+static int copy_version(struct refresh *refresh, struct map *outer, uint64_t identity,
                         struct error *error)
 {
     const struct map *inner = refresh->comparison.inner;
@@ -262,11 +280,14 @@ static int copy_version(const struct refresh *refresh, struct map *outer, uint64
     version->is_copied = true;
     for (size_t i = version->first; i < version->end; i++) {
         struct map_rule rule = inner->rules[i];
-        if (identity_of(inner, &rule) != identity || map_kind_is_global(rule.kind))
+        if (identity_of(inner, &rule) != identity ||
+            (map_kind_is_global(rule.kind) && !refresh->is_update))
             continue;
-        if (rule.scope && !(rule.scope = table_get(&refresh->scopes, rule.scope->text)))
-            continue;
-        if (map_add(outer, &rule, error) < 0)
+        int has_scope = rule.scope ? move_scope(refresh, outer, &rule.scope, error) : 1;
+        /* The two maps may spell the file's name differently. */
+        if (has_scope < 0 || map_intern_file(outer, &rule.origin.file, identity, error) < 0)
+            return -1;
+        if (has_scope && map_add(outer, &rule, error) < 0)
             return -1;
     }
     return 0;
@@ -274,16 +295,24 @@ static int copy_version(const struct refresh *refresh, struct map *outer, uint64
 
 static int replace_old_versions(struct refresh *refresh, struct map *outer, struct error *error)
 {
-    for (size_t i = 0; i < outer->scope_count; i++)
-        if (table_put(&refresh->scopes, outer->scopes[i]->text, outer->scopes[i]) < 0)
+    for (size_t i = 0; i < outer->scope_count; i++) {
+        struct map_scope *scope = outer->scopes[i];
+        /* An update numbers them afresh, so that a section which was deleted is gone. */
+        if (refresh->is_update)
+            scope->number = 0;
+        else if (table_put(&refresh->scopes, scope->text, scope) < 0)
             return error_no_memory(error);
+    }
+    if (refresh->is_update)
+        outer->scope_count = 0;
     size_t count;
     struct map_rule *old = map_take_rules(outer, &count);
     int result = 0;
     for (size_t i = 0; i < count && result == 0; i++) {
         uint64_t identity = identity_of(outer, &old[i]);
         const struct new_version *version = version_of(refresh, identity);
-        if (!version || version->needs_inner || serves_others(&old[i]))
+        bool stays = refresh->is_update ? old[i].kind == MAP_FALLBACK : serves_others(&old[i]);
+        if (!version || version->needs_inner || stays)
             result = map_adopt_rule(outer, &old[i], error);
         else if (!version->is_copied)
             result = copy_version(refresh, outer, identity, error);
@@ -292,9 +321,33 @@ static int replace_old_versions(struct refresh *refresh, struct map *outer, stru
     return result;
 }
 
-int map_refresh_files(struct map *outer, const struct map *inner, struct error *error)
+static bool has_taken_old_place(const struct refresh *refresh, uint64_t identity)
 {
-    struct refresh refresh = {.comparison.inner = inner};
+    const struct new_version *version = version_of(refresh, identity);
+    return version && version->is_copied && !version->overrides;
+}
+
+/* Takes out of `rest`, which is a copy of the inner map, the files that the outer one now has. */
+static void drop_copied_files(const struct refresh *refresh, struct map *rest)
+{
+    size_t count = rest->rule_count;
+    rest->rule_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!has_taken_old_place(refresh, identity_of(rest, &rest->rules[i])) ||
+            rest->rules[i].kind == MAP_FALLBACK)
+            rest->rules[rest->rule_count++] = rest->rules[i];
+    size_t cursor = 0;
+    struct map_file *file;
+    while ((file = table_next(&rest->files, &cursor)))
+        if (has_taken_old_place(refresh, file->identity))
+            file->identity = 0;
+}
+
+/* `rest` is NULL except in an update. */
+static int refresh_files(struct map *outer, const struct map *inner, struct map *rest,
+                         struct error *error)
+{
+    struct refresh refresh = {.comparison.inner = inner, .is_update = rest != NULL};
     add_file_hashes(&refresh.comparison, outer);
     add_versions(&refresh);
     int result = 0;
@@ -302,9 +355,16 @@ int map_refresh_files(struct map *outer, const struct map *inner, struct error *
         find_versions(&refresh);
         result = replace_old_versions(&refresh, outer, error) < 0 ? -1 : 1;
     }
+    if (rest)
+        drop_copied_files(&refresh, rest);
     table_release(&refresh.versions);
     table_release(&refresh.scopes);
     return end_comparison(&refresh.comparison, result, error);
+}
+
+int map_refresh_files(struct map *outer, const struct map *inner, struct error *error)
+{
+    return refresh_files(outer, inner, NULL, error);
 }
 
 /* Equal for two rules that are the same, and with `by_file` are from the same file. */
@@ -358,14 +418,16 @@ int map_drop_repeats(const struct map *outer, struct map *inner, struct error *e
 
 int map_merge(struct map *map, const struct map *more, struct error *error)
 {
-    if (map_refresh_files(map, more, error) < 0 || map_supersede(map, more, NULL, 0, error) < 0)
-        return -1;
     struct map *rest = map_create();
     if (!rest)
         return error_no_memory(error);
     int result = -1;
-    if (map_extend(rest, more, error) == 0 && map_drop_repeats(map, rest, error) >= 0)
-        result = map_extend(map, rest, error);
+    if (map_extend(rest, more, error) < 0 || refresh_files(map, more, rest, error) < 0)
+        goto out;
+    if (map_supersede(map, rest, NULL, 0, error) < 0 || map_drop_repeats(map, rest, error) < 0)
+        goto out;
+    result = map_extend(map, rest, error);
+out:
     map_destroy(rest);
     return result;
 }

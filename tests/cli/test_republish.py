@@ -92,7 +92,7 @@ def test_rules_build_on_what_a_file_says_now(local, way):
     first = "A=0 -f m.env --prepend P=/exp LR=9 --template 'OUT=$DATA/$S'"
     assert reread(local, WAYS[way], "P=/v1:$P\nLR=1\nDATA=/a\nGONE=$S", first,
                   "P=/v2:$P\nLR=2\nDATA=/b\nA=1", "-f m.env",
-                  "P LR OUT GONE A") == "/exp:/v2 2 /b/shell - 1"
+                  "P LR OUT GONE A") == f"/exp:/v2 {9 if 'update' in way else 2} /b/shell - 1"
 
 
 @pytest.mark.parametrize("way", IN_A_RANK)
@@ -106,6 +106,9 @@ def test_a_rank_reads_its_file_again(local, way):
 @pytest.mark.parametrize("way", ["update", "inner"])
 @pytest.mark.parametrize("old, first, new, rules, expected", [
     ("A=1\nB=1", "-f m.env B=2", "", "-f m.env", "- 2"),
+    ("A=a:$A", "-f m.env --template 'B=$A'", "A=a:$A", "-f ./m.env", "a a"),
+    ("A=a:$A", "-f m.env", "A=a:$A", "-f $PWD/m.env", "a -"),
+    ("role r=0\n[role=r]\nA=1", "-f m.env", "role s=0\n[role=s]\nB=1", "-f m.env", "- 1"),
     ("", "A=0 B=0 -f m.env B=2", "A=1\nB=1", "-f m.env", "1 1"),
     ("A=1", "-f m.env B=1", "A=1", "A=0 B=2 -f m.env", "1 2"),
     ("A=1", "-f m.env B=1", "A=1", "--unset '[A]' --unset '[B]' -f m.env", "1 -"),
@@ -117,12 +120,18 @@ def test_a_rank_reads_its_file_again(local, way):
     ("A=$B:$A", "B=x -f m.env --append A=z", "A=$B:$A", "B=x -f m.env", "x:z x"),
     ("export A=1", "--source m.env --template 'B=$A'", "export A=2$A", "--source m.env", "2 2"),
     ("A=1", "-f m.env", "A=2", "-f m.env --template 'B=$A' A=3", "3 2"),
-    ("A=1", "-f m.env B=2", "[role=r]\nA=2\nB=1", "--role r=0 -f m.env", "2 1"),
+    ("A=1", "-f m.env", "[role=r]\nA=2\nB=1", "--role r=0 -f m.env", "2 1"),
     ("[rank=0]\nA=1", "-f m.env --on rank=1 B=1", "[rank=1]\nA=1", "-f m.env", "- -"),
     ("export A=1", "--source m.env B=2", "export A=1$A$B", "--source m.env", "12 2"),
 ])
 def test_what_stands_around_a_file(local, way, old, first, new, rules, expected):
     assert reread(local, WAYS[way], old, first, new, rules, "A B") == expected
+
+
+def test_an_update_from_a_file_undoes_no_later_rule(local):
+    text = "P=/f\nA=1\nB=1"
+    assert reread(local, WAYS["update"], text, "-f m.env --prepend P=/c --unset A --on rank=0 B=2",
+                  text, "-f m.env", "P A B") == "/c:/f - 2"
 
 
 def test_explain_puts_a_file_in_its_place(local):
