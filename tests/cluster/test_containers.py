@@ -136,15 +136,16 @@ def test_a_launcher_that_starts_after_the_nodes_daemon_has_gone(lab):
     assert_two_workers(probe)
 
 
-def test_apptainers_run_and_shell_and_enroots_entrypoint(lab, small):
+def test_apptainers_other_actions_and_enroots_entrypoint(lab, small):
     image = f"{IMAGES}/pyxis_{small}"
     probe = lab.probe(static=True)
     rank = ["rankenv", "A=map", "srun"]
-    lab.run(*rank, "apptainer", "run", "-eB", "/home", image, *probe.command[1:]).ok()
+    for action in "run", "test":
+        lab.run(*rank, "apptainer", action, "-eB", "/home", image, *probe.command[1:]).ok()
     lab.run(*rank, *in_container("enroot", small, "--env", "ENTRYPOINT=probe-static"),
             *probe.command[1:]).ok()
     assert sorted((rank.argv[-1] == "from-runscript", rank.env["A"]) for rank in probe.ranks()) == [
-        (False, "map"), (True, "map")]
+        (False, "map"), (True, "map"), (True, "map")]
     for options in [], ["--shell", "/bin/sh"]:
         result = lab.run(*rank, "apptainer", "shell", *options, image, stdin="echo $A\n")
         assert result.ok().stdout == "map\n"

@@ -38,6 +38,7 @@ for image in "$1"/pyxis_*; do
   touch .singularity.d/env/99-base.sh
   printf '#!/bin/sh\nexec probe-static "$@" from-runscript\n' >.singularity.d/runscript
   chmod +x .singularity.d/runscript
+  cp .singularity.d/runscript .singularity.d/test
   echo 'test -s /etc/rc.local && . /etc/rc.local; exec ${ENTRYPOINT-} "$@"' >etc/rc
   if mountpoint -q .; then
     chown alice . home root etc etc/{group,passwd,apt/*.d} usr/local{,/libexec}

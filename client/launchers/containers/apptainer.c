@@ -1,5 +1,6 @@
-/* Apptainer and Singularity. Only `exec` takes a program, so `run` and `shell` become an `exec` of
- * what they would have run. An instance can't be given a mount later, so it gets ours as it starts.
+/* Apptainer and Singularity. Only `exec` takes a program, so `run`, `shell` and `test` become an
+ * `exec` of what they would have run. An instance can't be given a mount later, so it gets ours as
+ * it starts.
  */
 #include <string.h>
 
@@ -10,6 +11,7 @@
     "if test -x \"$0\"; then exec \"$0\" \"$@\"; fi; "                                             \
     "if test -x /bin/bash; then SHELL=/bin/bash exec /bin/bash --norc \"$@\"; fi; "                \
     "SHELL=/bin/sh exec /bin/sh \"$@\""
+#define START_TEST "if test -x \"$0\"; then exec \"$0\" \"$@\"; fi; echo No test in the container"
 #define START_RUNSCRIPT "if test -x \"$0\"; then exec \"$0\" \"$@\"; fi; exec /bin/sh \"$@\""
 
 static const struct container_options global_options = {.letters = "c", .names = "config"};
@@ -88,9 +90,12 @@ static void insert_action(struct argv *command, size_t at, const char *action,
 {
     if (strcmp(action, "shell") == 0) {
         insert_script(command, at, START_SHELL, settings->shell ? settings->shell : "");
-    } else if (strcmp(action, "run") == 0 && settings->app) {
+    } else if (strcmp(action, "exec") != 0 && settings->app) {
         argv_insert(command, at, "");
-        argv_replace(command, at, "/scif/apps/%s/scif/runscript", settings->app);
+        argv_replace(command, at, "/scif/apps/%s/scif/%s", settings->app,
+                     strcmp(action, "run") == 0 ? "runscript" : "test");
+    } else if (strcmp(action, "test") == 0) {
+        insert_script(command, at, START_TEST, "/.singularity.d/test");
     } else if (strcmp(action, "run") == 0) {
         insert_script(command, at, START_RUNSCRIPT, "/.singularity.d/runscript");
     }
@@ -98,7 +103,7 @@ static void insert_action(struct argv *command, size_t at, const char *action,
 
 static int apptainer_rewrite_argv(const struct container_call *call, struct error *error)
 {
-    static const char *const actions[] = {"exec", "run", "shell", NULL};
+    static const char *const actions[] = {"exec", "run", "shell", "test", NULL};
     static const char *const instance_starts[] = {"start", "run", NULL};
     struct argv *command = call->command;
     size_t verb = container_skip_options(command, 1, &global_options);
