@@ -32,7 +32,8 @@ enum {
 static const struct command_options sbatch_options = {
     .flags = "contiguous exclusive get-user-env help hold ignore-pbs nice no-kill no-requeue "
              "oom-kill-step overcommit oversubscribe parsable propagate quiet reboot requeue "
-             "resv-ports spread-job stepmgr test-only usage use-min-nodes verbose version wait",
+             "resv-ports spread-job spread-segments stepmgr test-only usage use-min-nodes verbose "
+             "version wait",
     .with_one = "",
     .with_two = "",
 };

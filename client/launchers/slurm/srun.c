@@ -53,15 +53,18 @@ const struct command_options srun_options = {
     .flags =
         "async bcast compress contiguous disable-status exact exclusive external-launcher help "
         "hold immediate interactive kill-on-bad-exit label multi-prog nice no-allocate no-kill "
-        "oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet "
-        "quit-on-interrupt reboot resv-ports send-libs spread-job stepmgr test-only unbuffered "
+        "oom-kill-step overcommit overlap oversubscribe parsable preserve-env propagate pty quiet "
+        "quit-on-interrupt reboot resv-ports send-libs spread-job spread-segments stepmgr "
+        "test-only unbuffered "
         "usage use-min-nodes verbose version wait-for-children whole x11",
     .with_one =
         "account acctg-freq bb bbf bcast-exclude begin chdir cluster-constraint clusters comment "
-        "constraint container container-id core-spec cores-per-socket cpu-bind cpu-freq "
+        "constraint container container-id container-type core-spec cores-per-socket cpu-bind "
+        "cpu-freq "
         "cpus-per-gpu cpus-per-task deadline delay-boot dependency distribution epilog error "
         "exclude export extra-node-info gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket "
-        "gpus-per-task gres gres-flags het-group hint input job-name jobid licenses mail-type "
+        "gpus-per-task gres gres-flags het-group hint ignore-signals input job-name jobid licenses "
+        "mail-type "
         "mail-user mcs-label mem mem-bind mem-per-cpu mem-per-gpu mincpus mpi network nodelist "
         "nodes ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node ntasks-per-socket open-mode "
         "output partition power prefer priority profile prolog qos relative reservation signal "
