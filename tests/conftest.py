@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.build import SOURCE, Build
+from support.launchers import FROM_CONDA
 from support.local import Local, NoNamespace
 
 
@@ -18,6 +19,8 @@ def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=SOURCE / "build", help="the build tree to test")
     parser.addoption("--share", action="store_true",
                      help="run only the share of the cluster cases that CI sanitizes")
+    parser.addoption("--system-only", action="store_true",
+                     help="leave out the cases for conda-forge's launchers, PyTorch and mpi4py")
 
 
 def pytest_configure(config):
@@ -52,6 +55,12 @@ def outside_the_share(items):
     return left_out
 
 
+def needs_more_than_the_system(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return (any(word in item.name for word in ("torch", "mpi4py"))
+            or "frameworks" in item.fixturenames or any(value in FROM_CONDA for value in values))
+
+
 def deselect(config, items, unwanted):
     items[:] = [item for item in items if item not in unwanted]
     config.hook.pytest_deselected(items=unwanted)
@@ -59,8 +68,12 @@ def deselect(config, items, unwanted):
 
 @pytest.hookimpl(trylast=True)  # after -m, so that the share falls on no optional case
 def pytest_collection_modifyitems(config, items):
+    deselect(config, items, [item for item in items
+                             if not all(mark.args[0] for mark in item.iter_markers("only_if"))])
     if config.build.sanitized:
         deselect(config, items, [item for item in items if item.get_closest_marker("own_build")])
+    if config.getoption("--system-only"):
+        deselect(config, items, list(filter(needs_more_than_the_system, items)))
     if config.getoption("--share"):
         deselect(config, items, outside_the_share(items))
     # The longest go first, so that no worker is left alone with one at the end.

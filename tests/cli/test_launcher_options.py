@@ -6,6 +6,7 @@ import pytest
 
 from support import launchers
 from support.build import SOURCE
+from support.system import HAS_ORTE
 
 
 def table(path, name):
@@ -36,8 +37,8 @@ def test_srun(local):
     text = local.run("srun", "--help", env={"SLURM_CONF": str(settings)}).ok().stdout
     rows = re.findall(r"^ {2,6}(?:-(\w),? +)?--([\w-]+)(=?)", text, re.MULTILINE)
     theirs = {name: len(equals) for _, name, equals in rows}
-    # The help shows these two without the value that they need, and these with one they may lack.
-    theirs.update({"container": 1, "bcast": 0})
+    # The help shows the first two without the value that they need, and bcast with one it may lack.
+    theirs.update({"container": 1, "container-id": 1, "bcast": 0})
     assert_agree(table("slurm/srun.c", "srun_options"), theirs)
     source = (SOURCE / "client/launchers/slurm/srun.c").read_text()
     alone = re.search(r'FLAG_LETTERS "(\w+)"', source)[1] + "IkK"
@@ -48,8 +49,9 @@ def test_sbatch(local):
     settings = local.write("slurm.conf", "ClusterName=x\nSlurmctldHost=localhost\n")
     text = local.run("sbatch", "--help", env={"SLURM_CONF": str(settings)}).ok().stdout
     rows = re.findall(r"^ {2,6}(?:-(\w),? +)?--([\w-]+)(=?)", text, re.MULTILINE)
-    # The help shows the first two without the value that they need, and wrap as if it may lack one.
-    flags = {name for _, name, equals in rows if not equals} - {"container", "export", "wrap"}
+    # The help shows these without the value that they need.
+    flags = {name for _, name, equals in rows if not equals} - {"container", "container-id",
+                                                                "export", "wrap"}
     ours = set(table("slurm/sbatch.c", "sbatch_options"))
     assert len(flags) > 15 and ours & {name for _, name, _ in rows} == flags
     source = (SOURCE / "client/launchers/slurm/sbatch.c").read_text()
@@ -57,6 +59,7 @@ def test_sbatch(local):
     assert {letter for letter, name, _ in rows if letter and name in flags} <= set(alone)
 
 
+@pytest.mark.only_if(HAS_ORTE)
 def test_open_mpi_4(local):
     text = help_of(local, "openmpi4", "--allow-run-as-root", "--help", "all")
     rows = re.findall(r"^ {0,3}(-[-|\w]+)((?: <arg\d>)*)", text, re.MULTILINE)
@@ -75,7 +78,9 @@ def test_prrte(local, name):
     theirs = {}
     for cell in (re.sub(r"- +", "-", cell) for cell in cells if cell.startswith('"-')):
         if "--help" not in cell:
-            theirs.update(dict.fromkeys(re.findall(r'"--?([\w-]+)', cell), cell.count(" <")))
+            # A cell may show its value with each spelling.
+            values = max(spelling.count(" <") for spelling in cell.split('"'))
+            theirs.update(dict.fromkeys(re.findall(r'"--?([\w-]+)', cell), values))
     assert_agree(table("openmpi/agent.c", "agent_options"), theirs)
 
 
@@ -92,7 +97,7 @@ def test_hydra(local, name):
     if name == "intel":
         return
     # Given alone, an option that needs a value fails before the program is missed.
-    unanswered = {"info", "envnone", "envall", "skip-launch-node"}
+    unanswered = {"info", "envnone", "envall", "profile", "skip-launch-node"}
     for option in (option for option in shown.keys() - unanswered if not shown[option]):
         is_flag = re.search("Missing executable|No executable", help_of(local, name, f"-{option}"))
         assert (option, ours[option]) == (option, 0 if is_flag else 1)

@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from support.hooks import ONCE, assert_once, carrier, facts, install_standin, published
+from support.system import HAS_ORTE, cases_if
 
 both_ways = pytest.mark.parametrize("how", ["run", "publish"])
 
@@ -37,9 +38,15 @@ def test_an_option_does_not_hide_the_apps(lab, launcher, options):
 
 @both_ways
 @pytest.mark.parametrize("launcher, file, text, words", [
-    ("openmpi4", "~/.openmpi/mca-params.conf", "orte_fork_agent = AGENT", ""),
-    ("openmpi4", "mine", "orte_fork_agent=AGENT\r", "OMPI_MCA_mca_base_param_files=mine"),
-    ("openmpi4", "mine", "-x X --mca orte_fork_agent AGENT", "--tune mine"),
+    *cases_if(
+        HAS_ORTE,
+        ("openmpi4", "~/.openmpi/mca-params.conf", "orte_fork_agent = AGENT", ""),
+        ("openmpi4", "mine", "orte_fork_agent=AGENT\r", "OMPI_MCA_mca_base_param_files=mine"),
+        ("openmpi4", "mine", "-x X --mca orte_fork_agent AGENT", "--tune mine")),
+    *cases_if(
+        not HAS_ORTE,
+        ("openmpi4", "~/.prte/mca-params.conf", "odls_base_exec_agent = AGENT", ""),
+        ("openmpi4", "", "", "PRTE_MCA_rtos=exec-agent=AGENT")),
     ("openmpi5", "~/.prte/mca-params.conf", "odls_base_exec_agent = AGENT", ""),
     ("openmpi5", "~/.openmpi/mca-params.conf", "odls_base_exec_agent = AGENT", ""),
     ("prterun", "~/.prte/mca-params.conf", "rtos = exec-agent=AGENT", ""),
@@ -64,6 +71,7 @@ def test_the_users_agent_from_anywhere(lab, launcher, how, file, text, words):
     assert [rank.env["AGENT_SAW"] for rank in probe.ranks()] == ["map", "map"]
 
 
+@pytest.mark.only_if(HAS_ORTE)
 def test_an_agent_that_the_site_has_fixed_is_refused(lab):
     probe = lab.probe()
     lab.write("etc/openmpi-mca-params-override.conf", "orte_fork_agent = /usr/bin/env\n")

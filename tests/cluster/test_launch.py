@@ -9,6 +9,7 @@ import pytest
 
 from support.launch import LAUNCH, PATIENTLY, PIECEMEAL, assert_piecemeal, lines, read_until
 from support.process import wait_for
+from support.system import PRRTE_IS_FAULTY, cases_if
 from support.values import VALUES, assignments, wrong_names
 
 WHERE = ("sh", "-c", "echo $RANKENV_RANK $(hostname)")
@@ -218,7 +219,8 @@ def test_a_deep_tree(new_lab):
     lab.assert_nothing_left()
 
 
-@pytest.mark.parametrize("via", ["native", "openmpi", "hydra", "srun"])
+@pytest.mark.parametrize("via", ["native", "hydra", "srun",
+                                 *cases_if(not PRRTE_IS_FAULTY, "openmpi")])
 @pytest.mark.parametrize("line, hosts", [
     ("-n 1 -H n1:4 @ : -n 3 -H n2:4 @", "n1 n2 n2 n2"),
     ("-H n2:2 @ : -H n3,n2 @", "n2 n2 n3 n2"),
@@ -229,6 +231,7 @@ def test_each_program_has_its_own_hosts(lab, via, line, hosts):
     assert " ".join(rank.host for rank in probe.ranks(4)) == hosts
 
 
+@pytest.mark.only_if(not PRRTE_IS_FAULTY)
 @pytest.mark.parametrize("hosts", ["n2:6", "n2:2,n3:4"])
 def test_unused_slots_are_there_for_a_spawn(lab, hosts):
     probe = lab.probe()

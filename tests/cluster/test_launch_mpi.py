@@ -7,6 +7,7 @@ import pytest
 
 from support.launch import LAUNCH, PATIENTLY, lines
 from support.process import wait_for
+from support.system import PMIX
 
 # The launcher that each library comes with, for the settings that it needs in a lab.
 LIBRARIES = ("openmpi4", "openmpi5", "hydra4", "hydra5", "intel")
@@ -42,7 +43,7 @@ def test_open_mpi_fetches_data_on_demand(lab):
     assert lines(result) == ["size 5 sum 15"]
 
 
-@pytest.mark.parametrize("prefix, major", [("", 4), ("openmpi5", 5), ("pmix6", 6)])
+@pytest.mark.parametrize("prefix, major", [("", PMIX[0]), ("openmpi5", 5), ("pmix6", 6)])
 def test_a_plain_client_under_each_version_of_the_server(lab, prefix, major):
     folder = lab.build.mpi_root / prefix / "lib"
     env = {}

@@ -7,6 +7,7 @@ from support.hooks import (ALL_RULES, ONCE, TORCH_OPTIONS, assert_all_rules, ass
                            carrier, facts, install_standin, published)
 from support.lab import PATH
 from support.process import wait_for
+from support.system import HAS_ORTE, PRRTE_IS_FAULTY, cases_if
 
 MARKER = "/usr/local/bin/libmarker.so"
 TWO_BY_TWO = ["0 4 0 2 n1", "1 4 1 2 n1", "2 4 0 2 n2", "3 4 1 2 n2"]
@@ -53,7 +54,8 @@ def test_values_and_facts(lab, launcher, options):
                    for rank in ranks)
 
 
-@these(*(name for name in launchers.ALL if name != "srun"))
+@these(*launchers.FROM_CONDA, "hydra4",
+       *cases_if(not PRRTE_IS_FAULTY, "openmpi4", "prterun", "prun"))
 def test_several_programs(lab, launcher):
     probe = lab.probe(linger=launcher.linger)
     where = places(launcher)
@@ -121,13 +123,15 @@ def test_the_sites_task_prolog_runs_before_the_map_and_without_the_shim(new_lab)
 def test_prrte_gives_its_facts_with_no_connection_and_no_variable_of_open_mpi(lab, launcher):
     probe = lab.probe(hold=True, linger=launcher.linger)
     where = places(launcher)
-    job = lab.start("rankenv", "A=1", *where, "-n", "1", *probe.command, ":", *where[-2:], "-n",
-                    "3", *probe.command, env=launcher.env)
+    apps = ["4", *probe.command] if PRRTE_IS_FAULTY else [
+        "1", *probe.command, ":", *where[-2:], "-n", "3", *probe.command]
+    job = lab.start("rankenv", "A=1", *where, "-n", *apps, env=launcher.env)
     ranks = probe.wait(4)
     assert lab.processes("rankenv-facts") == []
     probe.release()
     job.wait().ok()
-    assert facts(ranks, "SIZE", "APP", "LAUNCHER") == ["4 0 prrte", *["4 1 prrte"] * 3]
+    assert facts(ranks, "SIZE", "APP", "LAUNCHER") == [
+        "4 0 prrte", *["4 0 prrte" if PRRTE_IS_FAULTY else "4 1 prrte"] * 3]
     assert {name for rank in ranks for name in rank.env
             if name.startswith("OMPI_") or "BORROWED" in name} == {"OMPI_MCA_orte_fork_agent"}
 
@@ -275,11 +279,14 @@ def test_the_users_path_and_forwarded_variables(lab, launcher):
 
 
 @pytest.mark.parametrize("launcher, words", [
-    ("openmpi4", "--mca orte_fork_agent AGENT"), ("openmpi4", "OMPI_MCA_orte_fork_agent=AGENT"),
+    *cases_if(HAS_ORTE, ("openmpi4", "--mca orte_fork_agent AGENT"),
+              ("openmpi4", "OMPI_MCA_orte_fork_agent=AGENT")),
+    *cases_if(not HAS_ORTE, ("openmpi4", "--runtime-options exec-agent=AGENT")),
     ("openmpi5", "--runtime-options exec-agent=AGENT"),
     ("openmpi5", "--prtemca odls_base_exec_agent AGENT"),
     ("prterun", "PRTE_MCA_runtime_options=exec-agent=AGENT"),
-    ("prun", "--rtos=error-nonzero-status,exec-agent=AGENT"),
+    ("prun", "--runtime-options=error-nonzero-status,exec-agent=AGENT"),
+    *cases_if(HAS_ORTE, ("prun", "--rtos=exec-agent=AGENT")),  # PRRTE 3.0.8 lacks this name
     ("intel", "-gtool AGENT:all"), ("intel", "I_MPI_GTOOL=AGENT:all"),
 ], indirect=["launcher"])
 def test_the_users_agent_runs_with_the_map(lab, launcher, words):

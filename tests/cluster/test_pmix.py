@@ -8,7 +8,10 @@ from dataclasses import replace
 
 import pytest
 
+from support.lab import PATH
+from support.launchers import MPIRUN_WITH_PRRTE
 from support.process import wait_for
+from support.system import HAS_ORTE, PMIX, cases_if
 from support.transports import REMOTE, Published, assert_one_line, under, write_large_map
 from support.values import VALUES, assignments
 
@@ -79,7 +82,7 @@ def test_a_launcher_is_found_wherever_its_files_are(lab, launcher):
     assert {rank.env["A"] for rank in probe.ranks(4)} == {"1"}
 
 
-@under("openmpi5")
+@under(MPIRUN_WITH_PRRTE)
 def test_mpi_and_its_launcher_are_undisturbed(lab, launcher):
     command = ["rankenv", "--transport", "pmix", "A=1", *launcher.command({"n1": 1, "n2": 2})]
     lab.run(*command, *launcher.mpi_program("allreduce"), env=launcher.env).ok()
@@ -93,7 +96,7 @@ def test_mpi_and_its_launcher_are_undisturbed(lab, launcher):
     wait_for(explains_a_failure, "mpirun's own message", 60)
 
 
-@under("openmpi5")
+@under(MPIRUN_WITH_PRRTE)
 def test_one_map_serves_two_mpiruns_at_once(lab, launcher):
     published = Published(lab, launcher, "pmix", "A=1")
     probes = [lab.probe(hold=True, linger=launcher.linger) for _ in range(2)]
@@ -104,7 +107,7 @@ def test_one_map_serves_two_mpiruns_at_once(lab, launcher):
         job.wait().ok()
 
 
-@under("srun", "openmpi4")
+@under("srun", *cases_if(HAS_ORTE, "openmpi4"))
 def test_other_servers_are_never_attached_to(lab, launcher):
     result = lab.run("rankenv", "--transport", "pmix", "A=1", *launcher.command({"n2": 1}),
                      *launcher.mpi_options, "true", env={"RANKENV_LOG": "/home/alice/log"})
@@ -173,8 +176,8 @@ def test_pmix_needs_the_key_file(lab):
 
 
 def library_folder(build, version):
-    """Empty for the system's own, which is 4.2."""
-    name = {4: None, 5: "openmpi5", 6: "pmix6"}[version]
+    """Empty for the system's own."""
+    name = {5: "openmpi5", 6: "pmix6", PMIX[0]: None}[version]
     if name and not (build.mpi_root / name).exists():
         pytest.skip(f"libpmix {version} is missing; run scripts/install-deps test")
     return str(build.mpi_root / name / "lib") if name else ""
@@ -186,9 +189,11 @@ def intercept_helper(lab, launcher, code):
            "cp -r /usr/local/libexec /usr/local/lib prefix").ok()
     lab.script("prefix/libexec/rankenv/rankenv-pmix",
                f'{code}\nexec /usr/local/libexec/rankenv/rankenv-pmix "$@"')
-    return replace(launcher, env={"PATH": f"{lab.folder}/prefix/bin:{launcher.env['PATH']}"})
+    path = launcher.env.get("PATH", PATH)
+    return replace(launcher, env={"PATH": f"{lab.folder}/prefix/bin:{path}"})
 
 
+@pytest.mark.only_if(HAS_ORTE)  # or the server's is ours
 @under("prun")
 def test_our_own_libpmix_serves_where_the_servers_cant(lab, launcher):
     failing = intercept_helper(lab, launcher, '[[ -z $LD_LIBRARY_PATH ]] || exit 127')
@@ -196,6 +201,7 @@ def test_our_own_libpmix_serves_where_the_servers_cant(lab, launcher):
     assert "/opt/" not in lab.read(f"/proc/{lab.processes('rankenv-pmix', 'n1')[0].pid}/maps")
 
 
+@pytest.mark.only_if(PMIX < (6,))
 @under("prun")
 def test_a_libpmix_that_cant_attach_costs_one_line(lab, launcher, build):
     too_new = intercept_helper(lab, launcher, f"export LD_LIBRARY_PATH={library_folder(build, 6)}")
@@ -205,7 +211,7 @@ def test_a_libpmix_that_cant_attach_costs_one_line(lab, launcher, build):
     assert_dvm_works(lab, launcher)
 
 
-@under("openmpi5")
+@under(MPIRUN_WITH_PRRTE)
 def test_prrte_takes_the_name_that_newer_servers_need(lab, launcher):
     newer = intercept_helper(lab, launcher, 'set -- "$1" 5000009')
     assert {rank.env["A"] for rank in Published(lab, newer, "pmix", "A=1").launch()} == {"1"}
@@ -237,7 +243,7 @@ def test_an_answer_that_the_server_leaves_queued_is_fetched(lab, get_launcher):
     assert published.print_on("n2", "A").ok().stdout == "1\n"
 
 
-@pytest.mark.parametrize("version", [4, 5, 6])
+@pytest.mark.parametrize("version", sorted({PMIX[0], 5, 6}))
 def test_the_servers_own_libpmix_is_used(lab, get_launcher, build, version):
     folder = library_folder(build, version)
     server = start_stand_in(lab, LD_LIBRARY_PATH=folder)

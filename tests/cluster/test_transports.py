@@ -120,7 +120,8 @@ def walled_lab(new_module_lab):
     for node in lab.nodes:
         lab.run("nft", "-f", "-", stdin=rules, node=node, user="root").ok()
     with lab.path("/home/alice/.prte/mca-params.conf").open("a") as settings:
-        settings.write("oob_tcp_dynamic_ipv4_ports = 21000-21099\n")
+        settings.write("oob_tcp_dynamic_ipv4_ports = 21000-21099\n"
+                       "prte_dynamic_ipv4_ports = 21000-21099\n")  # its name in PRRTE 5
     return lab
 
 

@@ -12,6 +12,7 @@ from typing import Any, Optional
 from support.build import SOURCE, Build
 from support.place import Place, Process
 from support.process import Job, Word, wait_for
+from support.system import OPEN_MPI
 from support.values import assignments
 
 SCRIPT = SOURCE / "tests/cluster/lab"
@@ -21,6 +22,8 @@ NODE_FOLDERS = ("/tmp", "/run", "/dev/shm")
 
 # All nodes share a few cores and have no fast network, so Open MPI must not spin or look for one.
 OPEN_MPI_SETTINGS = "pml = ob1\nbtl = self,tcp\nosc = ^ucx\nmpi_yield_when_idle = 1\n"
+if OPEN_MPI >= (6,):  # it would try addresses that lead nowhere
+    OPEN_MPI_SETTINGS += "btl_tcp_if_include = eth0\nbtl_tcp_disable_family = 6\n"
 # PRRTE 3.0 hangs if it reaps a rank before the thread that forked it has stored its pid.
 PRRTE_SETTINGS = "odls_base_max_threads = 0\n"
 

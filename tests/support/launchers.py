@@ -7,6 +7,7 @@ from typing import Any, Callable, Sequence
 from support.lab import PATH, Lab
 from support.launch import LAUNCH
 from support.process import Result, Word, wait_for
+from support.system import HAS_ORTE
 
 Slots = dict[str, int]
 
@@ -15,6 +16,10 @@ LOCAL_AND_REMOTE: Slots = {"n1": 2, "n2": 2}
 
 MAIN = ("srun", "openmpi4", "openmpi5", "hydra4")
 ALL = (*MAIN, "hydra5", "intel", "prterun", "prun")
+# openmpi4 and hydra4 are the system's own, and are named for their versions in Debian 12. So are
+# prterun and prun where the system has PRRTE.
+FROM_CONDA = ("openmpi5", "hydra5", "intel")
+MPIRUN_WITH_PRRTE = "openmpi5" if HAS_ORTE else "openmpi4"
 
 
 def _hosts(slots: Slots) -> str:
@@ -79,11 +84,18 @@ def launchers(mpi_root: Path) -> dict[str, Launcher]:
         return Launcher(name, f"{mpi_root}/openmpi5/bin/{program}", _open_mpi, "openmpi5",
                         env=path("openmpi5"), linger=0.3)
 
+    def prrte(name: str) -> Launcher:
+        if HAS_ORTE:
+            return open_mpi_5(name, name)
+        return Launcher(name, f"/usr/bin/{name}", _open_mpi, "openmpi4", env={"PATH": PATH},
+                        linger=0.3)
+
     # Over UCX's TCP, MPICH 4.0 hangs in MPI_Finalize. The nodes do share System V memory.
     ucx = {"UCX_TLS": "sysv,self"}
     table = [
         Launcher("srun", "srun", _srun, "openmpi4", ("--mpi=pmix",)),
-        Launcher("openmpi4", "/usr/bin/mpirun.openmpi", _open_mpi, "openmpi4"),
+        Launcher("openmpi4", "/usr/bin/mpirun.openmpi", _open_mpi, "openmpi4",
+                 linger=0 if HAS_ORTE else 0.3),
         open_mpi_5("openmpi5", "mpirun"),
         Launcher("hydra4", "/usr/bin/mpiexec.hydra", _hydra, "mpich4", env=ucx),
         Launcher("hydra5", f"{mpi_root}/mpich5/bin/mpiexec", _hydra, "mpich5",
@@ -91,8 +103,8 @@ def launchers(mpi_root: Path) -> dict[str, Launcher]:
         Launcher("intel", f"{mpi_root}/impi/bin/mpiexec.hydra", _intel, "impi",
                  env={**path("impi"), "I_MPI_ROOT": f"{mpi_root}/impi", "FI_PROVIDER": "tcp",
                       "I_MPI_FABRICS": "ofi", "I_MPI_PIN": "0"}),
-        open_mpi_5("prterun", "prterun"),
-        open_mpi_5("prun", "prun"),
+        prrte("prterun"),
+        prrte("prun"),
     ]
     return {launcher.name: launcher for launcher in table}
 

@@ -6,13 +6,13 @@ import re
 import pytest
 
 from support.lab import Lab
-from support.launchers import Launcher, Slots
+from support.launchers import MPIRUN_WITH_PRRTE, Launcher, Slots
 from support.probe import Rank
 from support.process import Job, Result
 from support.values import assignments
 
 REMOTE = {"n2": 2, "n3": 2}
-PRRTE = ["prun", "openmpi5", "prterun"]
+PRRTE = ["prun", MPIRUN_WITH_PRRTE, "prterun"]
 
 
 def under(*names: str) -> pytest.MarkDecorator:

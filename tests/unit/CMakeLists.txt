@@ -18,6 +18,8 @@ foreach(source ${tests})
     rankenv_test_libraries(${name})
   endif()
   target_link_libraries(${name} PkgConfig::CMOCKA PkgConfig::JANSSON PkgConfig::UV)
+  # What cmocka 2 recommends in place of assert_in_range and its like is missing from cmocka 1.
+  target_compile_definitions(${name} PRIVATE CMOCKA_DISABLE_DEPRECATION_WARNINGS)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
