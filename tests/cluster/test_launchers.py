@@ -285,7 +285,7 @@ def test_the_users_path_and_forwarded_variables(lab, launcher):
     ("openmpi5", "--runtime-options exec-agent=AGENT"),
     ("openmpi5", "--prtemca odls_base_exec_agent AGENT"),
     ("prterun", "PRTE_MCA_runtime_options=exec-agent=AGENT"),
-    ("prun", "--runtime-options=error-nonzero-status,exec-agent=AGENT"),
+    ("prun", "--runtime-options error-nonzero-status,exec-agent=AGENT"),
     *cases_if(HAS_ORTE, ("prun", "--rtos=exec-agent=AGENT")),  # PRRTE 3.0.8 lacks this name
     ("intel", "-gtool AGENT:all"), ("intel", "I_MPI_GTOOL=AGENT:all"),
 ], indirect=["launcher"])

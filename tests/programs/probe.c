@@ -3,10 +3,12 @@
  * Writes what this process was started with into a new file in FOLDER: host, working directory,
  * pid, argc, argv and the environment, each ended by a NUL. */
 #include <err.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 #include <unistd.h>
 
 enum {
@@ -25,7 +27,11 @@ static void record(const char *folder, int argc, char **argv)
     char host[HOST_NAME_MAX + 1], directory[PATH_MAX], draft[PATH_MAX], final[PATH_MAX + 8];
     if (gethostname(host, sizeof host) < 0 || !getcwd(directory, sizeof directory))
         err(1, "where am I");
-    snprintf(draft, sizeof draft, "%s/%s.%d", folder, host, getpid());
+    /* Host and pid don't make a name unique: ranks in PID namespaces of their own share a pid. */
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, 0) < 0)
+        err(1, "getrandom");
+    snprintf(draft, sizeof draft, "%s/%s.%" PRIx64, folder, host, unique);
     snprintf(final, sizeof final, "%s.rank", draft);
     FILE *file = fopen(draft, "w");
     if (!file)
