@@ -96,8 +96,10 @@ def test_hydra(local, name):
         option: count for option, count in shown.items() if count}
     if name == "intel":
         return
-    # Given alone, an option that needs a value fails before the program is missed.
+    # As the last word, an option that needs a value fails before the program is missed. Hydra 4.2
+    # crashes on a flag with nothing before it.
     unanswered = {"info", "envnone", "envall", "profile", "skip-launch-node"}
     for option in (option for option in shown.keys() - unanswered if not shown[option]):
-        is_flag = re.search("Missing executable|No executable", help_of(local, name, f"-{option}"))
+        answer = help_of(local, name, "-n", "1", f"-{option}")
+        is_flag = re.search("Missing executable|No executable", answer)
         assert (option, ours[option]) == (option, 0 if is_flag else 1)
