@@ -73,7 +73,7 @@ static void on_notice(void *arg, const Wire__Message *notice)
 
     struct error error;
     const struct launcher *launcher = launcher_named(launch->launcher);
-    if (launcher_cancel(launcher, launch->id, head_plain_env(), 0, &error) < 0)
+    if (launcher_cancel(launcher, launch->id, "", head_plain_env(), 0, &error) < 0)
         log_error("can't end launch %s (%s); its other ranks may wait", launch->id, error.text);
 }
 

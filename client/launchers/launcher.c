@@ -219,15 +219,15 @@ static _Noreturn void exec_cancel_once(const char *path, char **argv, const char
     _exit(exec_file(path, argv, environ, &error));
 }
 
-int launcher_cancel(const struct launcher *launcher, const char *launch, const struct env *env,
-                    int64_t delay_ms, struct error *error)
+int launcher_cancel(const struct launcher *launcher, const char *launch, const char *notice,
+                    const struct env *env, int64_t delay_ms, struct error *error)
 {
     struct argv command = {0};
     char path[PATH_MAX];
     if (!launcher || !launcher->cancel)
         return 0;
     int result = -1;
-    if (launcher->cancel(launch, &command, error) < 0)
+    if (launcher->cancel(launch, notice, &command, error) < 0)
         goto out;
     if (command.failed) {
         error_no_memory(error);

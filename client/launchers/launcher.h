@@ -86,8 +86,10 @@ struct launcher {
     /* Just before it starts, with the hooks armed: changes whatever would bypass them. */
     int (*rewrite_argv)(struct argv *command, struct env *env, const struct hook *hook,
                         struct error *error);
-    /* Builds the command that ends a launch in which a rank has failed. */
-    int (*cancel)(const char *launch, struct argv *command, struct error *error);
+    /* Builds the command that ends a launch in which a rank has failed. The launcher shows
+     * `notice` to the user, unless it is empty. */
+    int (*cancel)(const char *launch, const char *notice, struct argv *command,
+                  struct error *error);
 
     /* In a rank that it has just started: fills in the facts and the launch's id. The facts may
      * borrow from `env`. */
@@ -109,8 +111,8 @@ bool launcher_is_at(const struct launcher *launcher, const char *path);
 
 /* Runs the launcher's `cancel` command, if it has one, in a detached process and after a delay. Of
  * all who ask on one node meanwhile, only one runs it. `launcher` may be NULL. */
-int launcher_cancel(const struct launcher *launcher, const char *launch, const struct env *env,
-                    int64_t delay_ms, struct error *error);
+int launcher_cancel(const struct launcher *launcher, const char *launch, const char *notice,
+                    const struct env *env, int64_t delay_ms, struct error *error);
 /* Refuses a command that would queue a job, which can't keep its map. Returns -1. */
 int launcher_refuse_queueing(const char *command, struct error *error);
 

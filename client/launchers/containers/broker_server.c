@@ -12,7 +12,6 @@
 
 #include "client/launchers/containers/reapply.h"
 #include "client/launchers/hooks.h"
-#include "client/launchers/slurm/variables.h"
 #include "client/rpc/broker.h"
 #include "client/rpc/maps.h"
 #include "proto/util/io.h"
@@ -47,8 +46,7 @@ static enum broker_status serve_connect(const struct broker *broker, const char 
 static enum broker_status serve_cancel(const struct broker *broker, const char *launcher,
                                        const char *launch, const char *notice, struct error *error)
 {
-    setenv(SRUN_NOTICE_VARIABLE, notice, 1);
-    if (launcher_cancel(launcher_named(launcher), launch, broker->outside,
+    if (launcher_cancel(launcher_named(launcher), launch, notice, broker->outside,
                         LAUNCHER_MESSAGE_GRACE_MS, error) < 0)
         return BROKER_FAILED;
     return BROKER_DONE;

@@ -418,7 +418,8 @@ static int srun_rewrite_argv(struct argv *command, struct env *env, const struct
 }
 
 /* A launch is JOB.STEP[@RESTARTS]. */
-static int srun_cancel(const char *launch, struct argv *command, struct error *error)
+static int srun_cancel(const char *launch, const char *notice, struct argv *command,
+                       struct error *error)
 {
     char script[PATH_MAX];
     char job[21];
@@ -430,6 +431,7 @@ static int srun_cancel(const char *launch, struct argv *command, struct error *e
     argv_add(command, script);
     argv_add(command, job);
     argv_add(command, step);
+    argv_add(command, notice);
     return 0;
 }
 

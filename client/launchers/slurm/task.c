@@ -47,17 +47,16 @@ int srun_task_begin(struct srun_task *task, struct env *env, struct error *error
 }
 
 /* An image has no scancel. Returns whether its broker will run one. */
-static bool cancel_through_broker(const char *launch, const struct env *env)
+static bool cancel_through_broker(const char *launch, const char *notice, const struct env *env)
 {
     struct error ignored;
     struct argv request = {0};
     struct broker_message reply = {0};
     const char *broker = env_get(env, BROKER_VARIABLE);
-    const char *notice = getenv(SRUN_NOTICE_VARIABLE);
     if (!broker)
         return false;
     argv_add_all(&request, (char *[]){BROKER_CANCEL, "srun", (char *)launch, NULL});
-    argv_add(&request, notice ? notice : "");
+    argv_add(&request, notice);
     int status = broker_ask(broker, &request, &reply, &ignored);
     argv_release(&request);
     argv_release(&reply.words);
@@ -65,7 +64,7 @@ static bool cancel_through_broker(const char *launch, const struct env *env)
 }
 
 /* Has the step cancelled, and waits to be killed with it. Returns if there is no need or no way. */
-static void cancel_step(const struct srun_task *task, const struct env *env)
+static void cancel_step(const struct srun_task *task, const char *notice, const struct env *env)
 {
     struct error ignored;
     if (!*task->injection.launch || task->injection.facts.size == 1)
@@ -74,8 +73,9 @@ static void cancel_step(const struct srun_task *task, const struct env *env)
     int64_t delay_ms = LAUNCHER_MESSAGE_GRACE_MS;
     if (node > 0)
         delay_ms += node % CANCEL_SLOTS * CANCEL_SLOT_MS;
-    if (!cancel_through_broker(task->injection.launch, env) &&
-        launcher_cancel(&launcher_srun, task->injection.launch, env, delay_ms, &ignored) < 0)
+    if (!cancel_through_broker(task->injection.launch, notice, env) &&
+        launcher_cancel(&launcher_srun, task->injection.launch, notice, env, delay_ms, &ignored) <
+            0)
         return;
     /* When a node's last task ends, proctrack/cgroup kills all that it left, scancel too. */
     io_sleep_ms(AWAIT_CANCEL_MS);
@@ -85,7 +85,7 @@ int srun_task_fail(struct srun_task *task, const struct env *env, struct error *
 {
     if (!start_report_failure(&task->injection, error)) {
         log_error("%s", error->text);
-        cancel_step(task, env);
+        cancel_step(task, "", env);
     }
     return EXIT_OWN_FAILURE;
 }
@@ -250,8 +250,7 @@ int srun_prolog_main(const struct env *given)
         buffer_format(out, "print rankenv: %s\n", error.text);
         /* Slurm prints that only once we have ended, and we must stay until the step has. So
          * rankenv-scancel has srun show the error too. */
-        setenv(SRUN_NOTICE_VARIABLE, error.text, 1);
-        cancel_step(&task, given);
+        cancel_step(&task, error.text, given);
     }
     if (out->failed || io_write_all(STDOUT_FILENO, out->data, out->size) < 0)
         ready = false;

@@ -12,8 +12,6 @@
 #define SRUN_PRE_EXPORT_VARIABLE "SLURM_RANKENV_SEEDS" /* how to undo the pre-exported values */
 /* Pyxis starts the tasks in a container. */
 #define SRUN_CONTAINER_VARIABLE "SLURM_RANKENV_CONTAINER"
-/* For rankenv-scancel: a reason for srun to show. */
-#define SRUN_NOTICE_VARIABLE "RANKENV_NOTICE"
 /* From sbatch to the job's first program: the path of the job's maps, or empty if it has none but
  * that of --rankenv. */
 #define QUEUED_VARIABLE "RANKENV_QUEUED"
