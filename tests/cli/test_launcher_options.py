@@ -97,9 +97,9 @@ def test_hydra(local, name):
     if name == "intel":
         return
     # As the last word, an option that needs a value fails before the program is missed. Hydra 4.2
-    # crashes on a flag with nothing before it.
+    # crashes on a flag alone, and 4.0 on one after -n, so both ways are tried.
     unanswered = {"info", "envnone", "envall", "profile", "skip-launch-node"}
     for option in (option for option in shown.keys() - unanswered if not shown[option]):
-        answer = help_of(local, name, "-n", "1", f"-{option}")
-        is_flag = re.search("Missing executable|No executable", answer)
+        answers = (help_of(local, name, *before, f"-{option}") for before in ([], ["-n", "1"]))
+        is_flag = any(re.search("Missing executable|No executable", text) for text in answers)
         assert (option, ours[option]) == (option, 0 if is_flag else 1)
