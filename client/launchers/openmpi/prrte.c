@@ -169,8 +169,7 @@ static const char *find_runtime_options(const struct argv *command, size_t *hold
                 return value;
         }
     }
-    *holder = agent_find_mca(command, options_parameters, 1);
-    return *holder ? command->words[*holder] : NULL;
+    return NULL;
 }
 
 /* Puts our agent into the runtime options if they name one, or `always`. That is for a DVM, whose
@@ -182,7 +181,12 @@ static void wrap_runtime_options(struct argv *command, struct env *env, const st
     struct buffer merged = {0};
     struct buffer set = {0};
     const char *flag = find_runtime_options(command, &holder);
-    if (!flag)
+    /* The option overrides the MCA parameter, which PRRTE 3.0.8's prun doesn't send to its DVM. So
+     * the result goes into the option, wherever the user's value came from. */
+    size_t parameter = agent_find_mca(command, options_parameters, 1);
+    if (!flag && parameter)
+        buffer_add_text(&set, command->words[parameter]);
+    else if (!flag)
         agent_read_prrte_setting(options_parameters, command, env, hook, &set);
     merge_runtime_options(&merged, flag ? flag : buffer_text(&set), hook,
                           always ? env_get(env, AGENT_VARIABLE) : NULL);
@@ -208,18 +212,22 @@ static bool uses_dvm(const struct argv *command, const char *name)
     return strcmp(name, "prun") == 0;
 }
 
+/* Each name gets its own -x, since PRRTE 3.0.8 knows no wildcard there. */
 static void forward_undo_records(struct argv *command, struct env *env)
 {
     struct buffer names = {0};
     undo_carry(env, UNDO_BY_OPEN_MPI, &names);
-    for (struct command_app app = {0};
-         names.size && command_next_app(command, agent_syntax, &app);) {
-        if (!command_has_program(command, &app))
-            continue;
-        argv_insert(command, app.first, UNDO_BY_OPEN_MPI UNDO_PREFIX "*");
-        argv_insert(command, app.first, "-x");
-        app.program += 2;
+    for (char *rest = names.data; rest && *rest;) {
+        const char *name = strsep(&rest, ",");
+        for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
+            if (!command_has_program(command, &app))
+                continue;
+            argv_insert(command, app.first, name);
+            argv_insert(command, app.first, "-x");
+            app.program += 2;
+        }
     }
+    command->failed |= names.failed;
     buffer_release(&names);
 }
 
