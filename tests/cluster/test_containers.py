@@ -8,6 +8,7 @@ from support import containers
 from support.containers import IMAGE_PATH, IMAGES, in_container, pyxis_options
 from support.hooks import ALL_RULES, ONCE, TORCH_OPTIONS, assert_all_rules, assert_once, carrier
 from support.process import wait_for
+from support.system import TORCHRUN_IS_FAULTY, cases_if
 
 RUNTIMES = pytest.mark.parametrize("runtime", ["apptainer", "charliecloud", "enroot"])
 ON_TOP = ["A=map", "--unset", "GONE", "--prepend", "PATH=/map/bin", "--default", "ONLY_IMAGE=map",
@@ -105,8 +106,8 @@ def test_facts_that_the_ranks_agree_on_are_the_same_inside(lab, small):
 
 
 @pytest.mark.parametrize("runtime, inner", [
-    ("apptainer", "torchrun"), ("apptainer", "openmpi"), ("charliecloud", "hydra"),
-    ("charliecloud", "openmpi"), ("enroot", "hydra")])
+    *cases_if(not TORCHRUN_IS_FAULTY, ("apptainer", "torchrun")), ("apptainer", "openmpi"),
+    ("charliecloud", "hydra"), ("charliecloud", "openmpi"), ("enroot", "hydra")])
 def test_a_launcher_in_the_image_gives_each_rank_its_own(lab, runtime, inner):
     probe = lab.probe(static=True, linger=0.5)
     lab.run("rankenv", *GPU, "srun", "-w", "n2", *in_container(runtime, "debian"), *INNER[inner],

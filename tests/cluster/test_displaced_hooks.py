@@ -83,7 +83,7 @@ def test_an_agent_that_the_site_has_fixed_is_refused(lab):
 
 @both_ways
 @pytest.mark.parametrize("line", ["/usr/bin/srun -N2", "/usr/bin/mpiexec.hydra -hosts n1,n2",
-                                  "PATH=/usr/bin /usr/bin/mpirun.openmpi -H n1,n2"])
+                                  "HOME=~ PATH=/usr/bin /usr/bin/mpirun.openmpi -H n1,n2"])
 def test_env_i(lab, how, line):
     probe = lab.probe()
     script = lab.script("job", f"env -i {line} /usr/local/bin/{shlex.join(probe.command)}")
@@ -213,6 +213,7 @@ def test_exec_takes_the_name_that_a_rank_is_told(lab, launcher):
     assert_once(probe.ranks())
 
 
+@pytest.mark.only_if(HAS_ORTE)  # which exits with 0 then, while PRRTE tells the script
 def test_a_script_whose_mpirun_finds_rankenv_on_no_node(new_lab):
     lab = new_lab(2, slurm=False)
     lab.run("mount", "-t", "tmpfs", "none", "/usr/local/libexec", node="n2", user="root").ok()

@@ -36,7 +36,7 @@ def test_torchrun_from_a_module_two_scripts_down(lab):
     words = [*TORCH_OPTIONS, "--nproc_per_node=2", "--no_python", *probe.command]
     lab.write("pkg/__main__.py", "from . import driver\n")
     lab.write("pkg/driver.py", f"from torch.distributed import run\nrun.main({words!r})\n")
-    lab.script("inner.sh", "python3 -m pkg")
+    lab.script("inner.sh", f"{lab.torch_python} -m pkg")
     lab.run("rankenv", *GPU, "srun", lab.script("outer.sh", "./inner.sh"), timeout=120).ok()
     assert_two_workers(probe)
 

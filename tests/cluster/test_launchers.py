@@ -368,9 +368,9 @@ def test_torchrun_with_and_without_python(lab):
     options = " ".join([*TORCH_OPTIONS, "--nproc_per_node=2"])
     lab.run("rankenv", *ALL_RULES, "--preset", "torch", "bash", "-ec",
             f"torchrun {options} --master_port=29501 --no_python {' '.join(plain.command)} &"
-            f"python3 -m torch.distributed.run {options} train.py {' '.join(python.command)};"
-            "wait $!", timeout=120).ok()
-    for probe, port in (plain, "29501"), (python, "29500"):
+            f"{lab.torch_python} -m torch.distributed.run {options} --master_port=29502 "
+            f"train.py {' '.join(python.command)}; wait $!", timeout=120).ok()
+    for probe, port in (plain, "29501"), (python, "29502"):
         ranks = probe.ranks(2)
         assert_all_rules(ranks)
         assert facts(ranks, *PLACE, "LAUNCHER") == ["0 2 0 2 n1 torchrun", "1 2 1 2 n1 torchrun"]

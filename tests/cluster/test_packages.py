@@ -89,7 +89,7 @@ def test_the_debian_package_installs_works_and_leaves_no_trace(new_lab, clone):
 
     depends = lab.run("dpkg-deb", "--field", package, "Depends").ok().stdout
     assert {"libc6", "libmunge2", "libpmix2", "libprotobuf-c1", "libssl3", "libuv1"} \
-        <= {dependency.split()[0] for dependency in depends.split(",")}
+        <= {dependency.split()[0].removesuffix("t64") for dependency in depends.split(",")}
     assert "-dev" not in depends
     lab.run("dpkg", "--install", package, user="root").ok()
     assert lab.processes("rankenv") == []

@@ -20,7 +20,8 @@ dist.barrier()
 @pytest.mark.rarely_sanitized
 def test_gloo_all_reduce(lab, launcher):
     lab.write("train.py", ALL_REDUCE)
-    lab.run("rankenv", "--preset", "torch", *launcher.command({"n2": 1, "n3": 1}),
+    # Debian 13's PyTorch was built without libuv.
+    lab.run("rankenv", "--preset", "torch", "USE_LIBUV=0", *launcher.command({"n2": 1, "n3": 1}),
             "/usr/bin/python3", "train.py", env=launcher.env, timeout=180).ok()
     assert [lab.read(f"result.{rank}") for rank in (0, 1)] == [
         f"{node} {lab.address('n2')} 3\n" for node in ("n2", "n3")]

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from support.process import wait_for
+from support.system import HAS_ORTE
 
 
 def test_status_folds_hosts_and_ranks(lab):
@@ -70,9 +71,11 @@ def test_a_node_without_helpers_is_never_a_silent_miss(bare_n2, get_launcher, na
                          env=launcher.env)
     assert result.status != 0, result
     # Open MPI 5 may end before the node's own message, which has the path, has come.
-    assert ("n2" if name == "openmpi5" else "/usr/local/libexec/rankenv/") in result.stderr, result
+    is_orte = name == "openmpi4" and HAS_ORTE
+    cause = "/usr/local/libexec/rankenv/" if is_orte or name == "srun" else "n2"
+    assert cause in result.stderr, result
     assert all(rank.env.get("A") == "1" for rank in probe.ranks())
-    if name == "openmpi4":  # whose own status is 0
+    if is_orte:  # whose own status is 0
         assert result.status == 125
         assert re.search(r"(only [0-2] of 4 ranks .*|no rank) took the map.*run rankenv doctor",
                          result.messages()[-1])

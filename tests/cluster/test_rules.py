@@ -3,6 +3,7 @@
 import pytest
 
 from support import launchers
+from support.system import PRRTE_IS_FAULTY, cases_if
 
 EVERY_RULE = """\
 PLAIN='$HOME'
@@ -59,7 +60,8 @@ def test_every_rule(lab, launcher):
         assert "/usr/bin" in middle and not {"", "/first", "/last"} & set(middle)
 
 
-@pytest.mark.parametrize("launcher", ["openmpi4", "openmpi5", "hydra4"], indirect=True)
+@pytest.mark.parametrize("launcher", [*cases_if(not PRRTE_IS_FAULTY, "openmpi4"), "openmpi5",
+                                      "hydra4"], indirect=True)
 def test_apps(lab, launcher):
     probe = lab.probe(linger=launcher.linger)
     hosts = ["-hosts", "n1:4"] if launcher.name == "hydra4" else ["--oversubscribe"]

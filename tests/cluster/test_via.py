@@ -7,6 +7,7 @@ import pytest
 
 from support.build import SOURCE
 from support.lab import PATH, Lab
+from support.system import PRRTE_IS_FAULTY, cases_if
 from support.values import VALUES, assignments, wrong_names
 
 AWKWARD = ["two words", "", "it's", "a\nb", "%t", "\\", "+", "$HOME", "-n"]
@@ -58,6 +59,8 @@ def test_hosts_values_and_words_arrive(lab, via):
     lab.assert_nothing_left()
 
 
+@pytest.mark.parametrize("via", ["srun", *cases_if(not PRRTE_IS_FAULTY, "openmpi4"), "openmpi5",
+                                 "hydra", "intel", "jsrun"], indirect=True)
 @pytest.mark.parametrize("placement, hosts", [("block", "n3 n3 n3 n1 n1"),
                                               ("cyclic", "n3 n1 n3 n1 n3")])
 def test_several_programs_on_hosts_in_any_order(lab, via, placement, hosts):

@@ -12,7 +12,7 @@ from typing import Any, Optional
 from support.build import SOURCE, Build
 from support.place import Place, Process
 from support.process import Job, Word, wait_for
-from support.system import OPEN_MPI
+from support.system import OPEN_MPI, TORCHRUN_IS_FAULTY
 from support.values import assignments
 
 SCRIPT = SOURCE / "tests/cluster/lab"
@@ -78,9 +78,18 @@ class Lab(Place):
             self.write(f"/home/{user}/.openmpi/mca-params.conf", OPEN_MPI_SETTINGS)
             self.write(f"/home/{user}/.prte/mca-params.conf", PRRTE_SETTINGS)
 
+    @property
+    def torch_python(self) -> Path:
+        """The Python whose PyTorch has the lab's torchrun."""
+        prefix = self.build.mpi_root / "frameworks" if TORCHRUN_IS_FAULTY else Path("/usr")
+        return prefix / "bin/python3"
+
     def _furnish(self, install: bool) -> None:
         self._write_users_settings()
         shutil.copytree(self.build.test_programs, self.path("/usr/local/bin"), dirs_exist_ok=True)
+        if TORCHRUN_IS_FAULTY:  # not in bin, which tests name to get rankenv and no launcher
+            torchrun = self.torch_python.with_name("torchrun")
+            self.path("/usr/local/sbin/torchrun").symlink_to(torchrun)
         if install:
             self.build.install(self.path("/usr/local"))
 
