@@ -69,6 +69,17 @@ bool command_is_option(const char *word, const char *names)
     return false;
 }
 
+const char *command_value(char *const *option)
+{
+    const char *equals = strchr(*option, '=');
+    return equals ? equals + 1 : option[1];
+}
+
+size_t command_value_holder(const struct argv *command, size_t at)
+{
+    return strchr(command->words[at], '=') ? at : at + 1;
+}
+
 bool command_list_has(const char *list, const char *item,
                       int (*compare)(const char *, const char *, size_t))
 {

@@ -41,6 +41,11 @@ size_t command_option_words(char *const *words, const struct command_options *op
 /* Whether the word is one of `names`, which are separated by spaces, after one dash or two and
  * before any equals sign. */
 bool command_is_option(const char *word, const char *names);
+/* For an option with one value: returns what follows its equals sign, or else the next word, which
+ * may be NULL. */
+const char *command_value(char *const *option);
+/* The index of the word that has that value, for the option at `at`. */
+size_t command_value_holder(const struct argv *command, size_t at);
 /* Whether a list with commas, such as the value of --export, has this item. `list` may be NULL.
  * `compare` is strncmp or strncasecmp. */
 bool command_list_has(const char *list, const char *item,

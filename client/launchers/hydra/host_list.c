@@ -70,13 +70,12 @@ bool hydra_repeats_a_host(struct argv *command, command_syntax *syntax, const st
     for (struct command_app app = {0}; command_next_app(command, syntax, &app);) {
         for (size_t i = app.first; i < app.program; i += syntax(command->words + i)) {
             const char *option = command->words[i];
-            const char *equals = strchr(option, '=');
-            const char *value = equals ? equals + 1 : command->words[i + 1];
+            const char *value = command_value(command->words + i);
             if (value && command_is_option(option, "host hosts hostlist")) {
                 buffer_format(&names, "%s,", value);
             } else if (value && command_is_option(option, "f hostfile machine machinefile")) {
                 has_file = true;
-                found |= file_has_repeat(value, command, equals ? i : i + 1);
+                found |= file_has_repeat(value, command, command_value_holder(command, i));
             }
         }
     }

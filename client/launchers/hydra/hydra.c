@@ -35,10 +35,9 @@ static void hydra_disarm(struct env *env)
 
 static int64_t hydra_option_size(char *const *option)
 {
-    const char *equals = strchr(*option, '=');
     if (!command_is_option(*option, "n np"))
         return -1;
-    return text_number(equals ? equals + 1 : option[1], FACTS_MAX_RANKS);
+    return text_number(command_value(option), FACTS_MAX_RANKS);
 }
 
 /* Hydra passes every variable on unless it has a list, which must then name the undo records. */
@@ -47,15 +46,15 @@ static void forward_undo_records(struct argv *command, struct env *env)
     struct buffer names = {0};
     for (struct command_app app = {0}; command_next_app(command, hydra_syntax, &app);) {
         for (size_t i = app.first; i < app.program; i += hydra_syntax(command->words + i)) {
-            const char *equals = strchr(command->words[i], '=');
-            const char *list = equals ? equals + 1 : command->words[i + 1];
+            const char *list = command_value(command->words + i);
             if (!list || !command_is_option(command->words[i], "envlist genvlist"))
                 continue;
             struct buffer longer = {0};
             if (!names.size)
                 undo_carry(env, UNDO_BY_SLURM, &names);
             buffer_format(&longer, "%s%s", buffer_text(&names), list);
-            command_set_option(command, equals ? i : i + 1, list, buffer_text(&longer));
+            command_set_option(command, command_value_holder(command, i), list,
+                               buffer_text(&longer));
             command->failed |= longer.failed;
             buffer_release(&longer);
         }

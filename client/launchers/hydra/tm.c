@@ -26,9 +26,8 @@ static bool prefers_tm(const struct argv *command, const struct env *env)
         chosen = env_get(env, "HYDRA_BOOTSTRAP");
     for (struct command_app app = {0}; command_next_app(command, hydra_syntax, &app);) {
         for (size_t i = app.first; i < app.program; i += hydra_syntax(command->words + i)) {
-            const char *equals = strchr(command->words[i], '=');
             if (command_is_option(command->words[i], "launcher bootstrap"))
-                chosen = equals ? equals + 1 : command->words[i + 1];
+                chosen = command_value(command->words + i);
         }
     }
     return chosen ? strcmp(chosen, "pbs") == 0 : env_get(env, "PBS_NODEFILE") != NULL;

@@ -295,9 +295,8 @@ static void search_tune_files(struct mca_search *search, const struct argv *comm
 {
     for (struct command_app app = {0}; command_next_app(command, agent_syntax, &app);) {
         for (size_t i = app.first; i < app.program; i += agent_syntax(command->words + i)) {
-            const char *equals = strchr(command->words[i], '=');
             if (command_is_option(command->words[i], "tune am"))
-                search_file_list(search, equals ? equals + 1 : command->words[i + 1]);
+                search_file_list(search, command_value(command->words + i));
         }
     }
 }
