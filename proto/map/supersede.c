@@ -11,8 +11,9 @@
 #include "proto/map/map.private.h"
 #include "proto/map/template.h"
 
-enum {
-    KEY_SIZE = sizeof "0123456789abcdef"
+/* A hash in hex, since tables take text. */
+struct hash_key {
+    char text[sizeof "0123456789abcdef"];
 };
 
 struct map_comparison {
@@ -24,6 +25,13 @@ struct map_comparison {
     bool failed; /* memory ran out */
 };
 
+static struct hash_key key_of(uint64_t hash)
+{
+    struct hash_key key;
+    snprintf(key.text, sizeof key.text, "%" PRIx64, hash);
+    return key;
+}
+
 static void add_key(struct map_comparison *comparison, struct table *table, const char *key)
 {
     char *copy = arena_strdup(&comparison->arena, key);
@@ -33,16 +41,12 @@ static void add_key(struct map_comparison *comparison, struct table *table, cons
 
 static void add_hash(struct map_comparison *comparison, uint64_t hash)
 {
-    char key[KEY_SIZE];
-    snprintf(key, sizeof key, "%" PRIx64, hash);
-    add_key(comparison, &comparison->hashes, key);
+    add_key(comparison, &comparison->hashes, key_of(hash).text);
 }
 
 static bool has_hash(const struct map_comparison *comparison, uint64_t hash)
 {
-    char key[KEY_SIZE];
-    snprintf(key, sizeof key, "%" PRIx64, hash);
-    return table_get(&comparison->hashes, key);
+    return table_get(&comparison->hashes, key_of(hash).text);
 }
 
 static int record_read_name(void *arg, const char *name, struct error *error)
@@ -211,9 +215,7 @@ struct refresh {
 
 static struct new_version *version_of(const struct refresh *refresh, uint64_t identity)
 {
-    char key[KEY_SIZE];
-    snprintf(key, sizeof key, "%" PRIx64, identity);
-    return table_get(&refresh->versions, key);
+    return table_get(&refresh->versions, key_of(identity).text);
 }
 
 /* Starts an empty version for each file that both maps have read. */
@@ -225,13 +227,12 @@ static void add_versions(struct refresh *refresh)
     while ((file = table_next(&comparison->inner->files, &cursor))) {
         if (!has_hash(comparison, file->identity))
             continue;
-        char *key = arena_alloc(&comparison->arena, KEY_SIZE);
+        char *key = arena_strdup(&comparison->arena, key_of(file->identity).text);
         struct new_version *version = arena_alloc(&comparison->arena, sizeof *version);
         if (!key || !version) {
             comparison->failed = true;
             return;
         }
-        snprintf(key, KEY_SIZE, "%" PRIx64, file->identity);
         *version = (struct new_version){0};
         comparison->failed |= table_put(&refresh->versions, key, version) < 0;
     }
