@@ -6,7 +6,7 @@ from shlex import join
 
 import pytest
 
-from support.hooks import ALL_RULES, assert_all_rules, facts, install_standin
+from support.hooks import ALL_RULES, assert_all_rules, facts, hosts, install_standin
 from support.lab import PATH
 from support.process import wait_for
 from support.python import needs_command
@@ -44,10 +44,6 @@ class Flux:
 @pytest.fixture(params=["stand-in", pytest.param("real", marks=needs_flux)])
 def flux(request, lab):
     return Flux(lab, request.param == "real")
-
-
-def hosts(ranks):
-    return [rank.host for rank in ranks]
 
 
 def test_a_launch_fills_the_allocation(lab, flux):

@@ -6,7 +6,7 @@ import pytest
 
 from support import gridengine
 from support.gridengine import run_job
-from support.hooks import ALL_RULES, ONCE, assert_all_rules, assert_once, carrier, facts
+from support.hooks import ALL_RULES, ONCE, assert_all_rules, assert_once, carrier, facts, hosts
 from support.values import assignments
 
 
@@ -31,10 +31,6 @@ def lab(cluster):
 def on_two_nodes(slots_each):
     name = {1: "one", 2: "two"}[slots_each]
     return ["-pe", name, str(2 * slots_each), "-q", "all.q@n1,all.q@n2"]
-
-
-def hosts(ranks):
-    return [rank.host for rank in ranks]
 
 
 def test_qrsh_runs_a_command_as_it_would_without_a_map(lab):

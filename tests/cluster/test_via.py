@@ -7,10 +7,11 @@ import pytest
 
 from support.build import SOURCE
 from support.lab import PATH, Lab
-from support.system import PRRTE_IS_FAULTY, cases_if
+from support.system import PRRTE_IS_FAULTY
 from support.values import VALUES, assignments, wrong_names
 
 AWKWARD = ["two words", "", "it's", "a\nb", "%t", "\\", "+", "$HOME", "-n"]
+VIAS = ["srun", "openmpi4", "openmpi5", "hydra", "intel", "jsrun"]
 LSF_JOB = {"LSB_JOBID": "7", "LSB_MCPU_HOSTS": "n1 4 n2 4 n3 4"}
 
 
@@ -34,7 +35,7 @@ def install_jsrun(lab):
     return {**LSF_JOB, "PATH": f"{lab.folder}/jsm:{PATH}"}
 
 
-@pytest.fixture(params=["srun", "openmpi4", "openmpi5", "hydra", "intel", "jsrun"])
+@pytest.fixture(params=VIAS)
 def via(request, lab, get_launcher, build):
     if request.param == "jsrun":
         return Via(lab, "jsrun", install_jsrun(lab))
@@ -59,8 +60,8 @@ def test_hosts_values_and_words_arrive(lab, via):
     lab.assert_nothing_left()
 
 
-@pytest.mark.parametrize("via", ["srun", *cases_if(not PRRTE_IS_FAULTY, "openmpi4"), "openmpi5",
-                                 "hydra", "intel", "jsrun"], indirect=True)
+@pytest.mark.parametrize("via", [via for via in VIAS if via != "openmpi4" or not PRRTE_IS_FAULTY],
+                         indirect=True)
 @pytest.mark.parametrize("placement, hosts", [("block", "n3 n3 n3 n1 n1"),
                                               ("cyclic", "n3 n1 n3 n1 n3")])
 def test_several_programs_on_hosts_in_any_order(lab, via, placement, hosts):

@@ -13,6 +13,10 @@ ALL_RULES = [*assignments(VALUES), *ONCE]
 TORCH_OPTIONS = ["--monitor_interval", "0.1", "--redirects", "1", "--tee", "1"]
 
 
+def hosts(ranks: list[Rank]) -> list[str]:
+    return [rank.host for rank in ranks]
+
+
 def facts(ranks: list[Rank], *names: str) -> list[str]:
     """For each rank, those facts joined by spaces, with "?" for one that it lacks."""
     return [" ".join(rank.env.get(f"RANKENV_{name}", "?") for name in names) for rank in ranks]
