@@ -14,7 +14,7 @@ add_subdirectory(lib)
 add_subdirectory(completion)
 add_subdirectory(backend/adapt)
 
-rankenv_sources(sources backend cli cli/launch cli/doctor)
+rankenv_sources(sources backend cli cli/launch cli/doctor cli/record)
 add_executable(rankenv ${sources} ${launchers_via})
 if(UV_ARCHIVE AND JANSSON_ARCHIVE AND NOT RANKENV_SANITIZE)
   # Static where it can be: every launch waits for it, and behind jsrun or PALS every rank runs it.

@@ -11,6 +11,7 @@
 #include "daemon/core/quota.h"
 #include "daemon/health.h"
 #include "daemon/launch/control.h"
+#include "daemon/maps/feed.h"
 #include "daemon/maps/origin.h"
 #include "daemon/maps/owner.h"
 #include "daemon/maps/relay.h"
@@ -51,6 +52,8 @@ static const struct request_handler {
     {WIRE__MESSAGE__BODY_WITHDRAW, FROM_PEERS | FOR_ROOT, NULL, owner_withdraw, relay_forward},
     {WIRE__MESSAGE__BODY_INSPECT, FROM_PEERS | FOR_ROOT, NULL, owner_inspect, relay_forward},
     {WIRE__MESSAGE__BODY_WATCH, 0, NULL, owner_watch, NULL},
+    {WIRE__MESSAGE__BODY_ATTACH, 0, NULL, feed_attach, NULL},
+    {WIRE__MESSAGE__BODY_COLLECT, 0, feed_collect, NULL, NULL},
     {WIRE__MESSAGE__BODY_LIST, 0, owner_list, NULL, NULL},
     {WIRE__MESSAGE__BODY_SITE_RULES, 0, owner_site_rules, NULL, NULL},
     {WIRE__MESSAGE__BODY_CHECK_HEALTH, 0, health_check, NULL, NULL},
@@ -119,6 +122,8 @@ static const char *named_map(const Wire__Message *message)
         return message->update->map;
     case WIRE__MESSAGE__BODY_WATCH:
         return message->watch->map;
+    case WIRE__MESSAGE__BODY_ATTACH:
+        return message->attach->map;
     default:
         return message->fetch->map; /* withdraw and inspect are a MapName too, in the same union */
     }

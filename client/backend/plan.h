@@ -75,7 +75,8 @@ struct plan {
     struct hosts slots; /* every host that was offered, with its slots, used or not */
     bool may_oversubscribe;
 
-    struct map *map; /* every app's rules; a later app's are limited to it */
+    struct map *map;    /* every app's rules; a later app's are limited to it */
+    const char *record; /* the file of --record, or NULL */
 
     bool label;
     bool unbuffered;

@@ -16,28 +16,25 @@
 
 #include "client/cli/head.h"
 #include "client/cli/options.h"
+#include "client/cli/record/recall.h"
 #include "client/cli/report.h"
+#include "client/cli/shown_variable.h"
 #include "client/cli/verbs.h"
 #include "client/inject/map_stack.h"
 #include "client/rpc/maps.h"
 #include "proto/hosts/addresses.h"
 #include "proto/hosts/hosts.h"
-#include "proto/map/eval.h"
 #include "proto/map/facts.h"
 #include "proto/map/map.h"
-#include "proto/map/secrets.h"
-#include "proto/map/undo.h"
-#include "proto/map/writer.h"
+#include "proto/map/trace.h"
+#include "proto/util/bitset.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
-#include "proto/util/table.h"
 #include "proto/util/text.h"
 
 enum {
     EXAMPLE_PORT = 29500,
-    MIN_SECRET_LENGTH = 4, /* a shorter text turns up in other values by chance */
-    REASON_COLUMN = 40,
 };
 
 /* RFC 5737 reserves this address for documentation, so nobody takes it for a real one. */
@@ -254,22 +251,6 @@ static bool example_rank_assumes(const struct example_rank *rank, enum fact fact
     return !rank->typed[fact] && !fact_is_of_roles(fact);
 }
 
-/* One map, and what it made of the environment before it. */
-struct applied_map {
-    const struct map *map;
-    char *label; /* NULL for the rules on the command line */
-    struct env *result;
-    bool *scope_matched; /* for each scope of the map */
-};
-
-/* The last rule that changed a variable. */
-struct decision {
-    char *name;
-    const struct map_rule *rule;
-    const char *map_label;
-    STAILQ_ENTRY(decision) link;
-};
-
 struct explain_style {
     bool json;
     bool all;          /* also show the variables that no rule names */
@@ -280,80 +261,17 @@ struct explanation {
     const struct example_rank *rank;
     struct explain_style style;
     struct env *start;
-    /* Outermost first: the site's rules, the published maps, and the command line's rules. */
-    struct applied_map maps[MAP_STACK_MAX_MAPS + 2];
-    size_t map_count;
-    STAILQ_HEAD(, decision) decisions; /* in the order of each variable's first change */
-    struct table decisions_by_name;
-    struct secrets secrets;
+    /* Of the site's rules, the published maps, and the command line's rules, which have no label.
+     */
+    struct trace trace;
+    struct arena labels;
     bool has_masked_a_guess;
+    bool has_assumed_a_value;
 };
 
-/* One variable of the output. */
-struct shown_variable {
-    const char *name;
-    const char *value; /* NULL if it is removed or secret */
-    bool secret;
-    const char *reason;          /* a kind of rule, "fact", "assumed fact" or "inherited" */
-    const struct map_rule *rule; /* the one that decided it, or NULL */
-    const char *map_label;       /* of that rule's map, or NULL */
-};
-
-static void explanation_init(struct explanation *explanation, const struct example_rank *rank,
-                             struct explain_style style)
-{
-    *explanation = (struct explanation){.rank = rank, .style = style};
-    explanation->start = check_oom(env_copy(head_plain_env()));
-    STAILQ_INIT(&explanation->decisions);
-}
-
-static void explanation_release(struct explanation *explanation)
-{
-    for (size_t i = 0; i < explanation->map_count; i++) {
-        env_destroy(explanation->maps[i].result);
-        free(explanation->maps[i].label);
-        free(explanation->maps[i].scope_matched);
-    }
-    struct decision *decision = STAILQ_FIRST(&explanation->decisions);
-    while (decision) {
-        struct decision *next = STAILQ_NEXT(decision, link);
-        free(decision->name);
-        free(decision);
-        decision = next;
-    }
-    table_release(&explanation->decisions_by_name);
-    secrets_release(&explanation->secrets);
-    env_destroy(explanation->start);
-}
-
-/* The environment after the maps that have been applied so far. */
 static struct env *explanation_result(const struct explanation *explanation)
 {
-    if (explanation->map_count == 0)
-        return explanation->start;
-    return explanation->maps[explanation->map_count - 1].result;
-}
-
-static void on_variable_changed(void *arg, const struct map_change *change)
-{
-    struct explanation *explanation = arg;
-    if (!change->rule)
-        return;
-    struct decision *decision = table_get(&explanation->decisions_by_name, change->name);
-    if (!decision) {
-        decision = xcalloc(1, sizeof *decision);
-        decision->name = xstrdup(change->name);
-        check_oom_status(table_put(&explanation->decisions_by_name, decision->name, decision));
-        STAILQ_INSERT_TAIL(&explanation->decisions, decision, link);
-    }
-    decision->rule = change->rule;
-    decision->map_label = explanation->maps[explanation->map_count - 1].label;
-}
-
-static void on_scope_matched(void *arg, size_t scope)
-{
-    struct explanation *explanation = arg;
-    explanation->maps[explanation->map_count - 1].scope_matched[scope] = true;
+    return explanation->trace.innermost->result;
 }
 
 /* Applies the next map, which is borrowed. `label` may be NULL. */
@@ -363,63 +281,16 @@ static int explanation_apply(struct explanation *explanation, const struct map *
     const struct example_rank *rank = explanation->rank;
     if (rank->typed[FACT_SIZE] || rank->typed_app_sizes)
         map_lint_size(map, rank->facts.size, options_warn, NULL);
-
-    struct facts facts = rank->facts;
-    facts.follows_outer_map = explanation->map_count > 0;
-    const struct env *before = explanation_result(explanation);
-    struct applied_map *applied = &explanation->maps[explanation->map_count++];
-    applied->map = map;
-    applied->label = label ? xstrdup(label) : NULL;
-    applied->scope_matched = xcalloc(map_scope_count(map) + 1, sizeof(bool));
-
-    struct map_observer observer = {on_variable_changed, on_scope_matched, explanation};
-    applied->result = map_eval(map, &facts, before, &observer, error);
-    return applied->result ? 0 : -1;
-}
-
-static void collect_secrets(struct explanation *explanation)
-{
-    /* It takes two passes, since an outer template may read what only an inner map calls secret. */
-    for (int pass = 0; pass < 2; pass++)
-        for (size_t i = 0; i < explanation->map_count; i++)
-            secrets_collect(&explanation->secrets, explanation->maps[i].map);
-}
-
-/* Returns the greatest secrecy among this shell's variables whose values occur in `value`. */
-static enum secrecy secrecy_of_contents(struct explanation *explanation, const char *value)
-{
-    enum secrecy greatest = SECRECY_NONE;
-    struct env_variable own;
-    for (size_t cursor = 0; env_next(explanation->start, &cursor, &own);) {
-        if (strlen(own.value) < MIN_SECRET_LENGTH || !strstr(value, own.value))
-            continue;
-        enum secrecy secrecy = secrets_classify(&explanation->secrets, own.name, own.value);
-        greatest = MAX(greatest, secrecy);
-    }
-    return greatest;
-}
-
-static enum secrecy secrecy_of_variable(struct explanation *explanation,
-                                        const struct shown_variable *shown)
-{
-    enum secrecy secrecy = secrets_classify(&explanation->secrets, shown->name, shown->value);
-    /* A --source script may have built the value from a secret of this shell. */
-    bool from_script = shown->rule && shown->rule->origin.file && !shown->rule->origin.line;
-    if (from_script && secrecy != SECRECY_DECLARED) {
-        enum secrecy of_contents = secrecy_of_contents(explanation, shown->value);
-        secrecy = MAX(secrecy, of_contents);
-    }
-    /* An undo record holds the earlier values of other variables. */
-    if (secrecy == SECRECY_NONE && strstr(shown->name, UNDO_PREFIX))
-        return SECRECY_GUESSED;
-    return secrecy;
+    if (label)
+        label = check_oom(arena_strdup(&explanation->labels, label));
+    return trace_apply(&explanation->trace, map, label, &rank->facts, explanation->start, error);
 }
 
 static void mask_if_secret(struct explanation *explanation, struct shown_variable *shown)
 {
     if (!shown->value)
         return;
-    enum secrecy secrecy = secrecy_of_variable(explanation, shown);
+    enum secrecy secrecy = trace_secrecy(&explanation->trace, shown->name, shown->value);
     if (secrecy == SECRECY_NONE)
         return;
     if (secrecy == SECRECY_GUESSED) {
@@ -429,73 +300,6 @@ static void mask_if_secret(struct explanation *explanation, struct shown_variabl
     }
     shown->value = NULL;
     shown->secret = true;
-}
-
-/* Prints a line that reads back as a rule, with the reason as its comment. */
-static void print_variable(const struct shown_variable *shown)
-{
-    struct buffer line = {0};
-    if (!shown->value && !shown->secret)
-        buffer_add_text(&line, "unset ");
-    writer_quote_name(&line, shown->name);
-    if (shown->value) {
-        buffer_add_char(&line, '=');
-        writer_quote_value(&line, shown->value);
-    } else if (shown->secret) {
-        buffer_add_text(&line, "=<secret>");
-    }
-    printf("%-*s  # ", REASON_COLUMN - 2, xbuffer_text(&line));
-    buffer_release(&line);
-
-    const struct map_rule *rule = shown->rule;
-    if (!rule) {
-        puts(shown->reason);
-        return;
-    }
-    /* An error escapes control characters, which the name of a file may have. */
-    struct error reason;
-    const char *origin = rule->origin.file ? "" : "command line: ";
-    if (rule->scope)
-        error_set(&reason, "%s%s on %s", origin, shown->reason, rule->scope->text);
-    else
-        error_set(&reason, "%s%s", origin, shown->reason);
-    map_prefix_origin(rule->origin, &reason);
-    if (shown->map_label)
-        printf("%s: ", shown->map_label);
-    puts(reason.text);
-}
-
-/* `text` may be NULL. JSON holds only UTF-8, so other bytes go under KEY_hex, and KEY is null. */
-static void set_json_bytes(json_t *object, const char *key, const char *text)
-{
-    json_t *string = text ? json_string(text) : NULL;
-    json_object_set_new(object, key, string ? string : json_null());
-    if (string || !text)
-        return;
-    struct buffer hex = {0};
-    for (; *text; text++)
-        buffer_format(&hex, "%02x", (unsigned char)*text);
-    char *hex_key = xasprintf("%s_hex", key);
-    json_object_set_new(object, hex_key, check_oom(json_string(xbuffer_text(&hex))));
-    free(hex_key);
-    buffer_release(&hex);
-}
-
-static json_t *variable_json(const struct shown_variable *shown)
-{
-    const struct map_rule *rule = shown->rule;
-    const char *file = rule ? rule->origin.file : NULL;
-    json_t *object = check_oom(json_object());
-    set_json_bytes(object, "name", shown->name);
-    set_json_bytes(object, "value", shown->value);
-    json_object_set_new(object, "secret", json_boolean(shown->secret));
-    set_json_bytes(object, "rule", shown->reason);
-    set_json_bytes(object, "scope", rule && rule->scope ? rule->scope->text : NULL);
-    set_json_bytes(object, "map", shown->map_label);
-    set_json_bytes(object, "file", file);
-    json_object_set_new(object, "line",
-                        file && rule->origin.line ? json_integer(rule->origin.line) : json_null());
-    return object;
 }
 
 /* Here and below, `array` is the JSON array to add to, or NULL to print text. `decision` is NULL if
@@ -509,22 +313,30 @@ static void show_variable(struct explanation *explanation, json_t *array, const 
         .reason = reason,
     };
     if (decision) {
-        shown.rule = decision->rule;
-        shown.map_label = decision->map_label;
+        const struct map_rule *rule = decision->rule;
+        shown.is_from_rule = true;
+        shown.origin = rule->origin;
+        shown.scope = rule->scope ? rule->scope->text : NULL;
+        shown.map_label = decision->map->label;
+        shown.assumes = decision->inherits;
+    } else if (fact_from_name(name) == FACT_NONE) {
+        shown.assumes = name;
     }
+    explanation->has_assumed_a_value |= shown.assumes != NULL;
     mask_if_secret(explanation, &shown);
     if (array)
-        json_array_append_new(array, variable_json(&shown));
+        json_array_append_new(array, shown_variable_json(&shown));
     else
-        print_variable(&shown);
+        shown_variable_print(&shown);
 }
 
-/* First those that rules decided, then the facts, and with --all the inherited ones. */
+/* First those that rules decided, then the facts, and then the inherited ones: those that a
+ * default has left alone, or with --all every one. */
 static void show_variables(struct explanation *explanation, json_t *array)
 {
     const struct env *result = explanation_result(explanation);
     const struct decision *decision;
-    STAILQ_FOREACH(decision, &explanation->decisions, link)
+    STAILQ_FOREACH(decision, &explanation->trace.decisions, link)
     {
         enum map_kind kind = decision->rule->kind;
         /* The variables that clean removes would outnumber the rest. */
@@ -541,12 +353,11 @@ static void show_variables(struct explanation *explanation, json_t *array)
         show_variable(explanation, array, variable.name, assumed ? "assumed fact" : "fact", NULL);
     }
 
-    if (!explanation->style.all)
-        return;
     for (size_t cursor = 0; env_next(result, &cursor, &variable);) {
         if (fact_from_name(variable.name) != FACT_NONE)
             continue;
-        if (!table_get(&explanation->decisions_by_name, variable.name))
+        if (!trace_decision(&explanation->trace, variable.name) &&
+            (explanation->style.all || trace_names(&explanation->trace, variable.name)))
             show_variable(explanation, array, variable.name, "inherited", NULL);
     }
 }
@@ -566,11 +377,13 @@ static void show_unmatched_scope(const struct map *map, size_t scope, json_t *ar
 
 static void show_unmatched_scopes(const struct explanation *explanation, json_t *array)
 {
-    for (size_t i = 0; i < explanation->map_count; i++) {
-        const struct applied_map *applied = &explanation->maps[i];
-        for (size_t scope = 0; scope < map_scope_count(applied->map); scope++)
-            if (!applied->scope_matched[scope])
-                show_unmatched_scope(applied->map, scope, array);
+    const struct traced_map *traced;
+    STAILQ_FOREACH(traced, &explanation->trace.maps, link)
+    {
+        const struct buffer *matched = &traced->matched_scopes;
+        for (size_t scope = 0; scope < map_scope_count(traced->map); scope++)
+            if (!bitset_has(matched->data, matched->size, scope))
+                show_unmatched_scope(traced->map, scope, array);
     }
 }
 
@@ -578,7 +391,7 @@ static json_int_t count_cleaned(const struct explanation *explanation)
 {
     json_int_t count = 0;
     const struct decision *decision;
-    STAILQ_FOREACH(decision, &explanation->decisions, link)
+    STAILQ_FOREACH(decision, &explanation->trace.decisions, link)
     {
         if (decision->rule->kind == MAP_CLEAN)
             count++;
@@ -593,6 +406,9 @@ static void explanation_print_text(struct explanation *explanation)
     show_unmatched_scopes(explanation, NULL);
     if (cleaned > 0 && !explanation->style.all)
         printf("# clean removes %lld more; --all lists them\n", cleaned);
+    if (explanation->has_assumed_a_value)
+        puts("# a node may have other values than this shell; --from RECORD shows a rank's real "
+             "ones");
     if (explanation->has_masked_a_guess)
         puts("# values that look like secrets are masked; --show-secrets shows them");
 }
@@ -618,13 +434,15 @@ struct explain_request {
     const char *published; /* a name or a ticket, or NULL */
     struct map *rules;
     const char *save;       /* a path, or NULL */
+    const char *record;     /* of --from, or NULL */
+    const char *launch;     /* of --launch, or NULL */
     struct map_stack stack; /* the maps that apply before the rules */
 };
 
 static int read_request(struct explain_request *request, char **args, struct error *error)
 {
     enum {
-        OWN_OPTIONS = 4
+        OWN_OPTIONS = 6
     };
     struct option_spec options[EXAMPLE_RANK_OPTIONS + OWN_OPTIONS + 1] = {
         [EXAMPLE_RANK_OPTIONS] = {"--all", NULL, NULL, "also show what no rule names",
@@ -634,6 +452,9 @@ static int read_request(struct explain_request *request, char **args, struct err
         {"--json", NULL, NULL, "print JSON", .flag = &request->style.json},
         {"--save", NULL, "FILE", "also write the rules there, as a map file",
          .value = &request->save},
+        {"--from", NULL, "FILE", "show what the rank really had, from this record",
+         .value = &request->record},
+        RECORD_LAUNCH_OPTION(&request->launch),
     };
     example_rank_options(&request->rank, options);
     const struct command_spec command = {
@@ -643,7 +464,8 @@ static int read_request(struct explain_request *request, char **args, struct err
             "Shows what a rank would get, and which rule decides each variable. MAP is the\n"
             "name or ticket of a published map, by default $RANKENV_TICKET; RULES apply after\n"
             "it. This shell's environment stands in for the node's, and facts that you don't\n"
-            "give are assumed.",
+            "give are assumed. With --from nothing is assumed, and --save writes a map that\n"
+            "reproduces the rank's environment.",
         .options = options,
     };
     args = options_read(&command, args, request->rules);
@@ -698,20 +520,25 @@ static int apply_maps(const struct explain_request *request, struct explanation 
 
 static int explain_maps(const struct explain_request *request, struct error *error)
 {
-    struct explanation explanation;
-    explanation_init(&explanation, &request->rank, request->style);
+    struct explanation explanation = {.rank = &request->rank,
+                                      .style = request->style,
+                                      .start = check_oom(env_copy(head_plain_env()))};
     int result = apply_maps(request, &explanation, error);
     if (result < 0)
         goto out;
-    collect_secrets(&explanation);
     if (request->style.json)
         explanation_print_json(&explanation);
     else
         explanation_print_text(&explanation);
     /* An environment that is too large for exec is still shown, and then reported. */
     result = exec_check_size(NULL, check_oom(env_array(explanation_result(&explanation))), error);
+    struct error unmet;
+    if (trace_check_requirements(&explanation.trace, explanation_result(&explanation), &unmet) < 0)
+        log_error("warning: a rank with this shell's environment would not start: %s", unmet.text);
 out:
-    explanation_release(&explanation);
+    trace_release(&explanation.trace);
+    arena_release(&explanation.labels);
+    env_destroy(explanation.start);
     return result;
 }
 
@@ -742,24 +569,49 @@ static int write_map_file(const char *path, const struct buffer *text, struct er
     return result;
 }
 
-/* Saves the command line's rules, or the innermost map if there are none. */
-static int save_rules(const struct explain_request *request, struct error *error)
+static int save_map(const struct map *map, const char *path, struct error *error)
 {
-    const char *path = request->save;
     if (strcmp(path, "-") == 0)
         return error_set(error, "--save writes secrets too, so it takes a file and not -");
     if (!may_overwrite(path))
         return error_set(error, "%s was not written by rankenv; remove it, or choose another name",
                          path);
-    const struct map *map = request->rules;
-    if (!has_rules(request))
-        map = request->stack.maps[request->stack.count - 1].map;
     struct buffer text = {0};
     int result = map_to_text(map, &text, error);
     if (result == 0)
         result = write_map_file(path, &text, error);
     buffer_release(&text);
     return result;
+}
+
+/* Saves the command line's rules, or the innermost map if there are none. */
+static int save_rules(const struct explain_request *request, struct error *error)
+{
+    const struct map_stack *stack = &request->stack;
+    return save_map(has_rules(request) ? request->rules : stack->maps[stack->count - 1].map,
+                    request->save, error);
+}
+
+static int explain_record(const struct explain_request *request, struct error *error)
+{
+    const struct example_rank *rank = &request->rank;
+    bool has_other_facts = rank->typed_app_sizes;
+    for (enum fact fact = 0; fact < FACT_NONE; fact++)
+        has_other_facts |= rank->typed[fact] && fact != FACT_RANK && fact != FACT_HOST;
+    if (has_other_facts || request->published || has_rules(request))
+        return error_set(error, "--from takes no map or rules, and finds its rank by --rank, "
+                                "--host and --launch alone");
+
+    struct recall recall = {.path = request->record,
+                            .launch = request->launch,
+                            .rank = rank->typed[FACT_RANK] ? rank->facts.rank : FACT_UNKNOWN,
+                            .host = rank->typed[FACT_HOST],
+                            .json = request->style.json,
+                            .all = request->style.all,
+                            .reproduction = request->save ? request->rules : NULL};
+    if (recall_rank(&recall, error) < 0)
+        return -1;
+    return request->save ? save_map(request->rules, request->save, error) : 0;
 }
 
 int verb_explain(char **args)
@@ -769,6 +621,14 @@ int verb_explain(char **args)
     int result = -1;
     if (read_request(&request, args, &error) < 0)
         goto out;
+    if (request.record) {
+        result = explain_record(&request, &error);
+        goto out;
+    }
+    if (request.launch) {
+        error_set(&error, "--launch picks a launch of a record, so it needs --from FILE");
+        goto out;
+    }
     if (fetch_maps(&request, &error) < 0)
         goto out;
     if (request.save && save_rules(&request, &error) < 0)

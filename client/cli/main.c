@@ -32,6 +32,7 @@ static const struct verb {
     {"explain", verb_explain, "show what a rank would get, and which rule decides it"},
     {"list", verb_list, "list your published maps"},
     {"status", verb_status, "show which ranks took which version"},
+    {"diff", verb_diff, "show what differs between the ranks of a record, or between two records"},
     {"up", verb_up, "keep daemons running on some nodes, for faster launches"},
     {"down", verb_down, "end those daemons"},
     {"hosts", verb_hosts, "expand a host list or the current allocation"},

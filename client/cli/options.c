@@ -150,7 +150,7 @@ static void warn_of_odd_assignment(const char *word, bool after_scope)
 /* Whether the argument of a rule that takes one name looks like a list of them. */
 static bool looks_like_name_list(const struct map_word *rule, const char *argument)
 {
-    if (rule->syntax != MAP_TAKES_NAMES || !strpbrk(argument, ", "))
+    if (rule->syntax != MAP_TAKES_NAMES || rule->kind == MAP_REQUIRE || !strpbrk(argument, ", "))
         return false;
     /* A backslash shows that the odd name is meant. */
     if (strchr(argument, '\\'))
@@ -382,8 +382,10 @@ static char **read_without_lint(const struct command_spec *command, char **args,
     struct parser parser = {.command = command, .next = args};
     if (rules)
         parser.reader = check_oom(map_reader_create(rules, &options));
-    if (read_words(&parser) < 0)
-        exit(log_error("%s", parser.error.text));
+    if (read_words(&parser) < 0) {
+        log_error("%s", parser.error.text);
+        exit(command->mistake_status ? command->mistake_status : EXIT_OWN_FAILURE);
+    }
     if (parser.after_scope)
         options_warn(NULL, "no rule follows the last --on; it limits only the rules after it");
     map_reader_destroy(parser.reader);

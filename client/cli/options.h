@@ -31,6 +31,7 @@ struct command_spec {
      * in its place, or `words` itself if it doesn't know it, or NULL to refuse it. */
     char **(*translate_option)(void *arg, char **words, struct error *error);
     void *arg;
+    int mistake_status; /* in place of 125, unless it is 0 */
 };
 
 /* Reads options, and adds rules to `rules` unless that is NULL. It stops after "--", or at the

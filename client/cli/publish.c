@@ -11,6 +11,7 @@
 
 #include "client/cli/head.h"
 #include "client/cli/options.h"
+#include "client/cli/record/recorder.h"
 #include "client/cli/shell.h"
 #include "client/cli/verbs.h"
 #include "client/inject/map_stack.h"
@@ -124,12 +125,12 @@ static int replace_same_files(const struct map *map, const struct publication *p
         result = 0;
         goto out;
     }
-    if (!publication->ttl_seconds && !publication->transport) {
+    if (!publication->ttl_seconds && !publication->transport && !publication->record) {
         result = maps_overwrite(&old, map, &arena, error) ? 1 : -1;
         goto out;
     }
-    /* A new version can't have another lifetime or transport, so a new map is needed. The old one
-     * is withdrawn, unless others build on it. */
+    /* A new version can't have another lifetime, transport or record, so a new map is needed. The
+     * old one is withdrawn, unless others build on it. */
     if (same != &stack->maps[stack->count - 1])
         result = 0;
     else if (maps_withdraw(&old, &arena, error))
@@ -159,7 +160,10 @@ static int publish_new_map(const struct map *map, const struct publication *publ
     if (!summary)
         goto out;
     text_copy(handle.ticket, sizeof handle.ticket, summary->ticket);
-    if (print_push_ticket(summary->ticket, shell, env, error) < 0) {
+    struct recorder recorder;
+    if ((publication->record && recorder_start(&recorder, publication->record, summary->ticket,
+                                               RECORDER_FOR_SHELL, error) < 0) ||
+        print_push_ticket(summary->ticket, shell, env, error) < 0) {
         /* No shell has the ticket, so nobody would withdraw the map later. */
         struct error ignored;
         maps_withdraw(&handle, &arena, &ignored);
@@ -243,6 +247,7 @@ int verb_publish(char **args)
          .arg = &publication},
         {"--transport", NULL, "auto|tcp|pmix", "how the map travels between nodes",
          .value = &transport},
+        RECORD_OPTION(&publication.record),
         SHELL_OPTION(&shell_name),
         {0},
     };

@@ -15,8 +15,7 @@ static int compare_host_names(const void *left, const void *right)
     return strverscmp(*(char *const *)left, *(char *const *)right);
 }
 
-/* Sorts `names`. One that a host list can't hold is not safe to print, and becomes "unknown". */
-static void fold_hosts(char **names, size_t count, struct buffer *out)
+void rank_set_fold_hosts(char **names, size_t count, struct buffer *out)
 {
     struct hosts hosts = {0};
     struct error invalid;
@@ -57,7 +56,7 @@ struct rank_set rank_set_with_outcome(const Wire__LaunchStatus *launch, Wire__Ou
         check_oom_status(
             buffer_append(&ranks, receipt->ranks, receipt->n_ranks * sizeof(uint32_t)));
     }
-    fold_hosts(hosts, count, &set.hosts);
+    rank_set_fold_hosts(hosts, count, &set.hosts);
     fold_ranks(&ranks, &set);
     free(hosts);
     return set;

@@ -20,6 +20,9 @@ struct rank_set rank_set_of_missing(const Wire__LaunchStatus *launch);
 struct rank_set rank_set_of_receipt(const Wire__Receipt *receipt);
 void rank_set_release(struct rank_set *set);
 
+/* Sorts `names`, and appends them folded. One that a host list can't hold is not safe to print, and
+ * becomes "unknown". */
+void rank_set_fold_hosts(char **names, size_t count, struct buffer *out);
 /* Returns "rank" or "ranks". */
 const char *rank_set_noun(const struct rank_set *set);
 

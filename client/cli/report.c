@@ -21,6 +21,21 @@ json_t *report_string(const char *text)
     return string;
 }
 
+void report_set_bytes(json_t *object, const char *key, const char *text)
+{
+    json_t *string = text ? json_string(text) : NULL;
+    json_object_set_new(object, key, string ? string : json_null());
+    if (string || !text)
+        return;
+    struct buffer hex = {0};
+    for (; *text; text++)
+        buffer_format(&hex, "%02x", (unsigned char)*text);
+    char *hex_key = xasprintf("%s_hex", key);
+    json_object_set_new(object, hex_key, check_oom(json_string(xbuffer_text(&hex))));
+    free(hex_key);
+    buffer_release(&hex);
+}
+
 void report_print_json(json_t *value)
 {
     json_dumpf(check_oom(value), stdout, JSON_INDENT(2));

@@ -17,6 +17,9 @@ enum {
 
 /* Returns a new JSON string, never NULL. If the text isn't UTF-8, all but ASCII becomes "?". */
 json_t *report_string(const char *text);
+/* Sets a member to the text, which may be NULL. JSON holds only UTF-8, so other bytes go under
+ * KEY_hex, and KEY is null. */
+void report_set_bytes(json_t *object, const char *key, const char *text);
 /* Prints the value and drops the caller's reference. NULL is taken to mean that memory ran out. */
 void report_print_json(json_t *value);
 /* Prints one line, with "?" for each control character. */

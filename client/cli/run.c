@@ -14,6 +14,7 @@
 #include "client/cli/foreground.h"
 #include "client/cli/head.h"
 #include "client/cli/options.h"
+#include "client/cli/record/recorder.h"
 #include "client/cli/verbs.h"
 #include "client/inject/map_stack.h"
 #include "client/inject/publish.h"
@@ -49,6 +50,7 @@ struct run_state {
     bool has_rules_for_ranks; /* some rules were left out of the command's own environment */
     struct env *env;
     struct map_handle map;
+    struct recorder recorder;
     struct foreground child;
     struct map_watch watch;
     struct arena arena;
@@ -202,6 +204,8 @@ static int withdraw_and_check(struct run_state *state)
     const struct run *run = state->run;
     int status = foreground_status(&state->child);
     const Wire__Status *last = maps_withdraw(&state->map, &state->arena, &error);
+    if (last)
+        recorder_wait(&state->recorder);
     if (status != 0)
         return state->watch.failures ? EXIT_OWN_FAILURE : status;
     if (!last) {
@@ -214,6 +218,10 @@ static int withdraw_and_check(struct run_state *state)
         log_error("warning: %s", error.text);
         return 0;
     }
+    if (run->record && !last->took)
+        log_error("warning: %s started no rank, so the record is empty; for a single process use "
+                  "rankenv launch -n 1",
+                  run->argv[0]);
     /* After an update, the scope numbers in the status are no longer those of run->map. */
     if (last->summary->version == 1)
         delivery_check_scopes(run->map, &last->matched_scopes);
@@ -337,6 +345,10 @@ static int publish_and_run(struct run_state *state)
         return find_status;
     }
 
+    if (state->run->record && recorder_start(&state->recorder, state->run->record,
+                                             state->map.ticket, RECORDER_FOR_COMMAND, &error) < 0)
+        return log_error("%s", error.text);
+
     /* A command that turns out to call a launcher must start ranks, as the launcher itself must. */
     int listener = state->is_launcher ? -1 : launch_notice_listen(state->map.ticket);
     int result = supervise_command(state, &error);
@@ -375,6 +387,7 @@ int verb_run(char **args, bool (*is_verb)(const char *word))
          .value = &transport},
         {"--allow-missing", NULL, NULL, "only warn if some ranks didn't take the map",
          .flag = &run.allow_missing},
+        RECORD_OPTION(&run.record),
         {0},
     };
     const struct command_spec command = {

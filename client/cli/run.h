@@ -11,6 +11,7 @@ struct run {
     char **argv;
     const struct env *env; /* the command's, without the hooks; NULL for our own */
     Wire__Transport transport;
+    const char *record; /* the file of --record, or NULL */
     bool allow_missing;
     bool is_launcher; /* treat the command as a launcher, whatever its name */
     bool is_verb; /* argv[0] is also a verb, which the message says if there is no such program */

@@ -19,5 +19,6 @@ int verb_down(char **args);
 int verb_explain(char **args);
 int verb_list(char **args);
 int verb_status(char **args);
+int verb_diff(char **args);
 int verb_hosts(char **args);
 int verb_doctor(char **args);

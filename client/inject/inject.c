@@ -11,7 +11,9 @@
 #include "client/inject/rendezvous.h"
 #include "proto/map/eval.h"
 #include "proto/util/exec.h"
+#include "proto/util/io.h"
 #include "proto/util/text.h"
+#include "proto/wire/frame.h"
 
 static Wire__Launch describe_launch(const struct injection *injection)
 {
@@ -153,6 +155,83 @@ struct env *inject_apply(struct injection *injection, const char *ticket, struct
     return env;
 }
 
+static const char *find_program(const struct inject_request *request, const struct env *env,
+                                char path[PATH_MAX])
+{
+    struct error ignored;
+    if (request->find_program)
+        return request->find_program(request->finder, env, path, &ignored) == 0 ? path : NULL;
+    if (exec_find(request->argv[0], env_get(env, "PATH"), path, &ignored) == 0)
+        return path;
+    return exec_find(request->argv[0], ".", path, &ignored) == 0 ? path : NULL;
+}
+
+static Wire__Snapshot *take_snapshot(struct injection *injection,
+                                     const struct inject_request *request, struct trace *trace,
+                                     const struct env *env)
+{
+    char path[PATH_MAX];
+    struct captured_process process = {.limits = request->limits};
+    if (request->argv && request->argv[0]) {
+        process.program_name = request->argv[0];
+        process.program_path = find_program(request, env, path);
+    }
+    return capture_snapshot(trace, &injection->facts, env,
+                            request->starts_elsewhere ? NULL : &process, &injection->stack.arena);
+}
+
+static int examine_trace(struct injection *injection, const struct inject_request *request,
+                         struct trace *trace, const struct env *env, struct error *error)
+{
+    struct map_stack *stack = &injection->stack;
+    if (trace_check_requirements(trace, env, error) < 0)
+        return -1;
+    if (map_stack_is_recorded(stack)) {
+        injection->snapshot = take_snapshot(injection, request, trace, env);
+        if (!injection->snapshot)
+            return error_no_memory(error);
+        /* A rank that is too large for a frame is missing from the record, but still starts. */
+        if (wire__snapshot__get_packed_size(injection->snapshot) > FRAME_MAX_BYTES / 2)
+            injection->snapshot = NULL;
+    }
+    /* A rank that has taken the maps, or comes with no ticket from its container, has been
+     * compared.
+     */
+    if (map_stack_has_kind(stack, MAP_SAME) && !injection->taken && request->ticket) {
+        injection->sample = capture_sample(trace, &injection->facts, env, &stack->arena);
+        if (!injection->sample)
+            return error_no_memory(error);
+    }
+    return 0;
+}
+
+int inject_examine(struct injection *injection, const struct inject_request *request,
+                   const struct env *env, struct error *error)
+{
+    const struct map *maps[MAP_STACK_MAX_MAPS + 2];
+    const struct map_stack *stack = &injection->stack;
+    const struct map *own = request->own;
+    if (own && map_has_kind(own, MAP_SAME) && injection->facts.size != 1) {
+        error_set(error, "rankenv exec can't compare ranks for a same rule");
+        return error_set_hint(error, "give that rule to a rankenv in front of the launcher");
+    }
+    if (!map_stack_is_recorded(stack) && !map_stack_has_kind(stack, MAP_SAME) &&
+        !map_stack_has_kind(stack, MAP_REQUIRE) && !(own && map_has_kind(own, MAP_REQUIRE)))
+        return 0;
+
+    struct trace trace = {0};
+    struct facts facts = injection->facts;
+    facts.follows_outer_map = injection->taken;
+    map_stack_list_maps(stack, maps);
+    maps[stack->count] = own;
+    int result = trace_apply_all(&trace, maps, stack->count + (own != NULL), &facts,
+                                 injection->stages[0], error);
+    if (result == 0)
+        result = examine_trace(injection, request, &trace, env, error);
+    trace_release(&trace);
+    return result;
+}
+
 static int check_exec_size(char *const *argv, struct env *env, struct error *error)
 {
     char **envp = env_array(env);
@@ -165,7 +244,7 @@ struct env *inject_map(struct injection *injection, const struct inject_request 
                        const struct env *before, struct error *error)
 {
     struct env *env = inject_apply(injection, request->ticket, request->own, before, error);
-    if (!env)
+    if (!env || inject_examine(injection, request, env, error) < 0)
         return NULL;
     if (request->ticket && request->arm && request->arm(env, request->ticket, error) < 0)
         return NULL;
@@ -265,17 +344,57 @@ int inject_announce(struct injection *injection, const char *ticket, const struc
     return result;
 }
 
+static int refuse_for_conflict(struct injection *injection, const Wire__Receipt *conflict,
+                               struct error *error)
+{
+    int64_t rank = conflict->n_ranks ? (int64_t)conflict->ranks[0] : FACT_UNKNOWN;
+    injection->another_differs =
+        rank != injection->facts.rank || strcmp(conflict->host, injection->facts.host) != 0;
+    if (!injection->another_differs)
+        return error_set(error, "%s", conflict->reason);
+    char who[2 * WIRE_MAX_NAME_LENGTH];
+    inject_describe_rank(conflict->host, rank, who, sizeof who);
+    return error_set(error, "%s: %s", who, conflict->reason);
+}
+
 int inject_confirm(struct injection *injection, struct error *error)
 {
     uint32_t rank;
+    struct map_stack *stack = &injection->stack;
     Wire__Launch launch = describe_launch(injection);
-    Wire__Receipt receipt = make_receipt(injection, WIRE__OUTCOME__TOOK, &rank);
-    return map_stack_report(&injection->stack, &launch, &(Wire__Receipt *){&receipt}, 1, error);
+    Wire__Receipt took = make_receipt(injection, WIRE__OUTCOME__TOOK, &rank);
+    Wire__Receipt *receipt = &took;
+    for (size_t i = 0; i < stack->count; i++) {
+        struct stacked_map *stacked = &stack->maps[i];
+        if (!stacked->ticket)
+            continue;
+        Wire__Report report = WIRE__REPORT__INIT;
+        report.launch = &launch;
+        report.receipts = &receipt;
+        report.n_receipts = 1;
+        report.recording = stacked->recording;
+        report.snapshots = &injection->snapshot;
+        report.n_snapshots = stacked->recording && injection->snapshot;
+        /* The innermost map's publisher compares the ranks, for the same rules of all maps. */
+        report.samples = &injection->sample;
+        report.n_samples = i == stack->count - 1 && injection->sample;
+        const Wire__Reported *reported = stacked_map_send(stacked, &report, &stack->arena, error);
+        if (!reported)
+            return -1;
+        if (reported->conflict)
+            return refuse_for_conflict(injection, reported->conflict, error);
+    }
+    return 0;
 }
 
 bool inject_refuse(struct injection *injection, const struct error *reason)
 {
     uint32_t rank;
+    /* Ending now could end the launch before the other rank's line is out. */
+    if (injection->another_differs) {
+        io_sleep_ms(LAUNCHER_MESSAGE_GRACE_MS);
+        return true;
+    }
     Wire__Launch launch = describe_launch(injection);
     Wire__Receipt receipt = make_receipt(injection, WIRE__OUTCOME__FAILED, &rank);
     receipt.reason = (char *)reason->text;

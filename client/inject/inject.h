@@ -5,8 +5,11 @@
  * return int return 0, or -1 with `error` set. */
 #pragma once
 
+#include <limits.h>
+
 #include "client/inject/map_stack.h"
 #include "proto/map/facts.h"
+#include "proto/record/capture.h"
 
 /* In a rank: the id of its launch. */
 #define LAUNCH_VARIABLE "RANKENV_LAUNCH"
@@ -16,6 +19,8 @@
 #define APP_SIZES_VARIABLE "SLURM_RANKENV_APP_SIZES"
 
 enum {
+    /* The time that a launcher gets to pass a rank's message on, before its launch is ended. */
+    LAUNCHER_MESSAGE_GRACE_MS = 1000,
     /* One for each map, and for the site's rules, the undoing of earlier hooks, and own rules. */
     INJECT_MAX_STAGES = MAP_STACK_MAX_MAPS + 3
 };
@@ -34,6 +39,9 @@ struct injection {
     struct map_stack stack;
     struct env *stages[INJECT_MAX_STAGES]; /* each borrows from the one before */
     size_t stage_count;
+    Wire__Snapshot *snapshot; /* for the maps that are recorded, or NULL */
+    Wire__Snapshot *sample;   /* for the same rules, or NULL */
+    bool another_differs;     /* a same rule has failed in another rank, which tells the user */
 };
 
 /* What differs between hooks. Any pointer may be NULL. */
@@ -42,6 +50,14 @@ struct inject_request {
     struct map *own;   /* unpublished rules of this process, which apply last */
     char *const *argv; /* the rank's command, which counts towards ARG_MAX */
     bool in_process;   /* the result is not passed to an exec, so ARG_MAX is not checked */
+    /* The rank starts in a process whose folder, CPUs and limits need not be this one's. */
+    bool starts_elsewhere;
+    const uint64_t *limits; /* each resource's soft one, if the launcher is still to set them */
+    /* Finds the rank's program as exec_find does, for a record. By default it is looked for in the
+     * rank's PATH, and then in the working directory. */
+    int (*find_program)(const void *finder, const struct env *env, char path[PATH_MAX],
+                        struct error *error);
+    const void *finder;
     /* Turns the hooks on in the result, for what the rank starts. Called if there is a ticket. */
     int (*arm)(struct env *env, const char *ticket, struct error *error);
     /* Gets the finished environment. This is the last chance to fail before the receipt. If it
@@ -76,6 +92,10 @@ int inject_recall(struct injection *injection, const char *ticket, const struct 
 /* Loads the maps into `stack` without applying them, to keep them for ranks that start later. */
 int inject_pull_only(struct injection *injection, const char *ticket, const struct env *env,
                      struct error *error);
+/* The second step of inject_map: checks the require rules against `env`, which is the latest
+ * result, and keeps what inject_confirm is to send of it. */
+int inject_examine(struct injection *injection, const struct inject_request *request,
+                   const struct env *env, struct error *error);
 /* The last step of inject_map: sends the receipt, and waits until the publisher has it. */
 int inject_confirm(struct injection *injection, struct error *error);
 

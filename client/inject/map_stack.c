@@ -61,6 +61,7 @@ static int pull_map(struct map_stack *stack, struct stacked_map *stacked,
         return -1;
     stacked->version = reply->grant->version;
     stacked->encoded = reply->grant->rules;
+    stacked->recording = reply->grant->recording;
     *outer = (struct outer_maps){reply->grant->outer, reply->grant->site_rules};
     return decode_rules(stacked, error);
 }
@@ -86,6 +87,22 @@ static int reencode_rules(struct map_stack *stack, struct stacked_map *stacked, 
     stacked->encoded.len = bytes.size;
     buffer_release(&bytes);
     return stacked->encoded.data ? 0 : error_no_memory(error);
+}
+
+bool map_stack_is_recorded(const struct map_stack *stack)
+{
+    for (size_t i = 0; i < stack->count; i++)
+        if (stack->maps[i].recording)
+            return true;
+    return false;
+}
+
+bool map_stack_has_kind(const struct map_stack *stack, enum map_kind kind)
+{
+    for (size_t i = 0; i < stack->count; i++)
+        if (map_has_kind(stack->maps[i].map, kind))
+            return true;
+    return false;
 }
 
 void map_stack_list_maps(const struct map_stack *stack,
@@ -211,22 +228,36 @@ int map_stack_pull(struct map_stack *stack, const char *ticket, const Wire__Laun
     return load_stack(stack, ticket, launch, env, error);
 }
 
+const Wire__Reported *stacked_map_send(struct stacked_map *stacked, Wire__Report *report,
+                                       struct arena *arena, struct error *error)
+{
+    report->ticket = stacked->ticket;
+    report->version = stacked->version;
+    report->matched_scopes = message_bytes(&stacked->matched_scopes);
+    const Wire__Message *reply =
+        daemon_ask(&stacked->daemon, MESSAGE(REPORT, report, report), WIRE__MESSAGE__BODY_REPORTED,
+                   wire_timeout_ms(report->launch->size), arena, error);
+    if (!reply)
+        return NULL;
+    if (report->n_samples && !reply->reported->compares) {
+        error_set(error, "a rankenvd on the way to the publisher doesn't know the rule same");
+        error_set_hint(error, "upgrade it");
+        return NULL;
+    }
+    return reply->reported;
+}
+
 /* *watched says whether somebody at the publisher shows the user which ranks fail. */
 static int send_report(struct stacked_map *stacked, const Wire__Launch *launch,
                        Wire__Receipt **receipts, size_t count, bool *watched, struct error *error)
 {
     struct arena arena = {0};
     Wire__Report report = WIRE__REPORT__INIT;
-    report.ticket = stacked->ticket;
     report.launch = (Wire__Launch *)launch;
-    report.version = stacked->version;
     report.receipts = receipts;
     report.n_receipts = count;
-    report.matched_scopes = message_bytes(&stacked->matched_scopes);
-    const Wire__Message *reply =
-        daemon_ask(&stacked->daemon, MESSAGE(REPORT, report, &report), WIRE__MESSAGE__BODY_REPORTED,
-                   wire_timeout_ms(launch->size), &arena, error);
-    *watched = reply && reply->reported->watched;
+    const Wire__Reported *reply = stacked_map_send(stacked, &report, &arena, error);
+    *watched = reply && reply->watched;
     arena_release(&arena);
     return reply ? 0 : -1;
 }

@@ -23,6 +23,7 @@ struct stacked_map {
     struct map *map;              /* NULL if loading it failed */
     struct daemon daemon;         /* stays connected, for the receipts */
     struct buffer matched_scopes; /* a bit set of the scopes that have matched a rank */
+    Wire__Recording *recording;   /* NULL unless it was pulled, and has a recorder */
 };
 
 struct map_stack {
@@ -46,6 +47,8 @@ void map_stack_release(struct map_stack *stack);
  * share applies once. Loading has done the same among the stack's own maps. */
 int map_stack_reconcile(struct map_stack *stack, struct map *own, struct error *error);
 
+bool map_stack_is_recorded(const struct map_stack *stack);
+bool map_stack_has_kind(const struct map_stack *stack, enum map_kind kind);
 /* Fills in the stack's maps as the array that proto/map/eval.h takes. */
 void map_stack_list_maps(const struct map_stack *stack,
                          const struct map *maps[MAP_STACK_MAX_MAPS + 1]);
@@ -53,7 +56,11 @@ void map_stack_list_maps(const struct map_stack *stack,
 /* Sends receipts and `matched_scopes` to the publisher of one map, and waits until it has them. */
 int stacked_map_report(struct stacked_map *stacked, const Wire__Launch *launch,
                        Wire__Receipt **receipts, size_t count, struct error *error);
-/* The same for every map of the stack. */
+/* The same for a report whose launch and contents the caller has filled in. Returns the answer,
+ * which lives in the arena, or NULL. It fails if the report has samples that nobody compares. */
+const Wire__Reported *stacked_map_send(struct stacked_map *stacked, Wire__Report *report,
+                                       struct arena *arena, struct error *error);
+/* stacked_map_report for every map of the stack. */
 int map_stack_report(struct map_stack *stack, const Wire__Launch *launch, Wire__Receipt **receipts,
                      size_t count, struct error *error);
 /* Tells the publishers, innermost first, until one has a watcher who will show the failure to the

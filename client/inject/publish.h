@@ -9,6 +9,7 @@ struct publication {
     bool held;       /* the map ends when *daemon is closed, and failed ranks are reported there */
     pid_t ends_with; /* a process of this node; 0 for the batch job's script, if there is one */
     Wire__Transport transport;
+    const char *record; /* the file of --record, or NULL; it is for the caller to act on */
 };
 
 /* Publishes to the site daemon if one answers, else to the user's own. The map that `env` already

@@ -11,11 +11,6 @@
 #include "client/inject/inject.h"
 #include "client/launchers/command_line.h"
 
-enum {
-    /* The time that a launcher gets to pass a rank's message on, before its launch is ended. */
-    LAUNCHER_MESSAGE_GRACE_MS = 1000
-};
-
 /* What a launcher needs in order to call us for each rank. */
 struct hook {
     const char *ticket;

@@ -43,23 +43,11 @@ int start_refuse(const struct launcher *launcher, struct injection *injection,
     return EXIT_OWN_FAILURE;
 }
 
-static struct inject_request make_request(const struct start *start)
-{
-    return (struct inject_request){
-        .ticket = start->ticket, .own = start->own, .argv = start->argv, .arm = hooks_arm_rank};
-}
-
-struct env *start_prepare_exec(const struct start *start, struct injection *injection,
-                               const struct env *env, struct error *error)
-{
-    struct inject_request request = make_request(start);
-    return inject_map(injection, &request, env, error);
-}
-
 /* Looks where the launcher would have, but by the rank's new PATH. Returns as exec_find. */
-static int find_program(const struct start *start, const struct env *env, char path[PATH_MAX],
+static int find_program(const void *arg, const struct env *env, char path[PATH_MAX],
                         struct error *error)
 {
+    const struct start *start = arg;
     const struct launcher *launcher = start->launcher;
     const char *name = start->path ? start->path : start->argv[0];
     struct error ignored;
@@ -73,6 +61,26 @@ static int find_program(const struct start *start, const struct env *env, char p
     if (status != EXIT_NOT_FOUND || !launcher || !launcher->searches_cwd)
         return status;
     return exec_find(name, ".", path, &ignored) == 0 ? 0 : EXIT_NOT_FOUND;
+}
+
+static struct inject_request make_request(const struct start *start)
+{
+    return (struct inject_request){.ticket = start->ticket,
+                                   .own = start->own,
+                                   .argv = start->argv,
+                                   .starts_elsewhere = start->starts_elsewhere,
+                                   .limits = start->limits,
+                                   .find_program =
+                                       start->launcher || start->path ? find_program : NULL,
+                                   .finder = start,
+                                   .arm = hooks_arm_rank};
+}
+
+struct env *start_prepare_exec(const struct start *start, struct injection *injection,
+                               const struct env *env, struct error *error)
+{
+    struct inject_request request = make_request(start);
+    return inject_map(injection, &request, env, error);
 }
 
 int start_rank(const struct start *start, struct injection *injection, struct env *env)

@@ -16,6 +16,9 @@ struct start {
     struct map *own;                 /* may be NULL */
     const char *path; /* the program, where its caller named it apart from argv[0]; or NULL */
     char **argv;
+    /* As in struct inject_request. */
+    bool starts_elsewhere;
+    const uint64_t *limits;
 };
 
 /* Applies the maps and execs the program. Returns only if the rank must not or can't start, with

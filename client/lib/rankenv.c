@@ -547,8 +547,11 @@ static char **make_rank_env(struct injection *injection, const char *ticket, str
     if (resolve_ticket(ticket, env, resolved) < 0)
         return NULL;
     char **result = NULL;
-    struct inject_request request = {
-        .ticket = resolved, .arm = hooks_arm_rank, .deliver = export_result, .arg = &result};
+    struct inject_request request = {.ticket = resolved,
+                                     .starts_elsewhere = true,
+                                     .arm = hooks_arm_rank,
+                                     .deliver = export_result,
+                                     .arg = &result};
     hooks_disarm(env);
     if (!inject_map(injection, &request, env, &last_error)) {
         inject_refuse(injection, &last_error);

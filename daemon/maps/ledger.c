@@ -19,6 +19,7 @@ enum {
 static void update_bytes(struct ledger *ledger, struct launch *launch)
 {
     size_t bytes = sizeof *launch + launch->receipts.bytes + launch->matched_scopes.allocated;
+    bytes += launch->reducer.count * sizeof(uint64_t) + launch->comparison.arena.total;
     for (int i = 0; i < LEDGER_OUTCOME_COUNT; i++)
         bytes += launch->ranks_seen[i].allocated;
     ledger->bytes += bytes - launch->bytes;
@@ -168,6 +169,8 @@ static void forget_launch(struct ledger *ledger, struct launch *launch)
     for (int i = 0; i < LEDGER_OUTCOME_COUNT; i++)
         buffer_release(&launch->ranks_seen[i]);
     buffer_release(&launch->matched_scopes);
+    reducer_release(&launch->reducer);
+    arena_release(&launch->comparison.arena);
     free(launch->wire.id);
     free(launch->wire.launcher);
     free(launch);

@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "daemon/core/blob.h"
+#include "daemon/maps/snapshots.h"
 #include "daemon/maps/waiters.h"
 #include "proto/wire/receipts.h"
 
@@ -25,6 +26,8 @@ struct launch {
     uint64_t ranks_in_groups;             /* in the groups whose leaders have reported */
     struct buffer matched_scopes;         /* a bit set of the scopes that some rank matched */
     struct waiters waiters;
+    struct reducer reducer; /* for the ranks of this node */
+    struct comparison comparison;
     size_t bytes; /* its share of the ledger's */
     TAILQ_ENTRY(launch) queue;
 };

@@ -6,7 +6,9 @@
 
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
+#include "daemon/maps/feed.h"
 #include "daemon/maps/rendezvous.h"
+#include "proto/util/program.h"
 
 /* Forgets old launches. Returns -1 if the map's owner is over the quota even so. */
 static int make_room(struct published_map *map, struct error *error)
@@ -56,11 +58,12 @@ static struct launch *use_launch(struct request *request, struct published_map *
 }
 
 void origin_grant(struct request *request, uint32_t have_version, struct blob *rules,
-                  struct blob *site_rules, const char *outer)
+                  struct blob *site_rules, const char *outer, Wire__Recording *recording)
 {
     Wire__Grant grant = WIRE__GRANT__INIT;
     grant.version = rules->version;
     grant.outer = (char *)outer;
+    grant.recording = recording;
     grant.site_rules = blob_bytes(site_rules);
     if (have_version != rules->version) {
         grant.rules = blob_bytes(rules);
@@ -84,7 +87,8 @@ void origin_pull(struct request *request, struct published_map *map)
         request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }
-    origin_grant(request, pull->have_version, launch->rules, launch->site_rules, map->outer);
+    origin_grant(request, pull->have_version, launch->rules, launch->site_rules, map->outer,
+                 feed_recording(map));
 }
 
 /* Tells the map's watchers of the launch's first failed rank, if it has one. */
@@ -97,27 +101,68 @@ static void raise_alarm(struct published_map *map, struct launch *launch)
         store_send_alarm(map, &alarm);
 }
 
+/* Returns what the ledger and its journal are to keep of a report. They get no variables, and once
+ * two ranks have differed, the ranks that follow don't start and so haven't taken the map. */
+static Wire__Report receipts_to_keep(const Wire__Report *report, const struct launch *launch,
+                                     struct arena *arena)
+{
+    Wire__Report kept = WIRE__REPORT__INIT;
+    kept.ticket = report->ticket;
+    kept.launch = report->launch;
+    kept.version = report->version;
+    kept.matched_scopes = report->matched_scopes;
+    kept.receipts = report->receipts;
+    kept.n_receipts = report->n_receipts;
+    if (!launch->comparison.conflict)
+        return kept;
+    kept.receipts = check_oom(arena_alloc(arena, (kept.n_receipts + 1) * sizeof(Wire__Receipt *)));
+    kept.n_receipts = 0;
+    for (size_t i = 0; i < report->n_receipts; i++)
+        if (report->receipts[i]->outcome != WIRE__OUTCOME__TOOK)
+            kept.receipts[kept.n_receipts++] = report->receipts[i];
+    return kept;
+}
+
+static int take_report(const struct request *request, struct published_map *map,
+                       struct launch *launch, struct arena *arena, struct error *error)
+{
+    const Wire__Report *report = request->message->report;
+    if (snapshots_prepare(request, &launch->reducer, arena, error) < 0)
+        return -1;
+    for (size_t i = 0; i < report->n_samples; i++)
+        comparison_add(&launch->comparison, report->samples[i]);
+
+    bool had_failed = launch->count[WIRE__OUTCOME__FAILED] > 0;
+    Wire__Report kept = receipts_to_keep(report, launch, arena);
+    if (ledger_record(&map->ledger, launch, &kept, error) < 0)
+        return -1;
+    store_charge(map);
+    store_journal(map, launch, &kept);
+    if (!had_failed)
+        raise_alarm(map, launch);
+    return 0;
+}
+
 void origin_report(struct request *request, struct published_map *map)
 {
     const Wire__Report *report = request->message->report;
+    struct arena arena = {0};
     struct error error;
     struct launch *launch = use_launch(request, map, report->launch, report->version);
     if (!launch)
         return;
-    bool had_failed = launch->count[WIRE__OUTCOME__FAILED] > 0;
-    if (ledger_record(&map->ledger, launch, report, &error) < 0) {
+    if (take_report(request, map, launch, &arena, &error) < 0) {
+        reducer_release(&launch->reducer);
         request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
-        return;
+    } else {
+        Wire__Reported reported = WIRE__REPORTED__INIT;
+        reported.watched = store_is_watched(map);
+        reported.compares = launch->comparison.first != NULL;
+        reported.conflict = launch->comparison.conflict;
+        feed_add(map, request, &reported);
+        rendezvous_serve_waiters(launch);
     }
-    store_charge(map);
-    store_journal(map, launch, report);
-    if (!had_failed)
-        raise_alarm(map, launch);
-
-    Wire__Reported reported = WIRE__REPORTED__INIT;
-    reported.watched = store_is_watched(map);
-    request_reply(request, MESSAGE(REPORTED, reported, &reported));
-    rendezvous_serve_waiters(launch);
+    arena_release(&arena);
 }
 
 void origin_await(struct request *request, struct published_map *map)

@@ -13,4 +13,4 @@ void origin_await(struct request *request, struct published_map *map);
 /* Answers a Pull with a Grant, which leaves out the rules if `have_version` is theirs. `site_rules`
  * may be NULL. The caller keeps its references to both. */
 void origin_grant(struct request *request, uint32_t have_version, struct blob *rules,
-                  struct blob *site_rules, const char *outer);
+                  struct blob *site_rules, const char *outer, Wire__Recording *recording);

@@ -11,8 +11,10 @@
 #include "daemon/core/node.h"
 #include "daemon/core/quota.h"
 #include "daemon/maps/origin.h"
+#include "daemon/maps/snapshots.h"
 #include "daemon/maps/waiters.h"
 #include "daemon/net/upstream.h"
+#include "proto/record/capture.h"
 #include "proto/util/bitset.h"
 #include "proto/util/program.h"
 #include "proto/wire/frame.h"
@@ -38,22 +40,31 @@ struct cached_map {
 struct cached_launch {
     struct cached_map *map;
     Wire__Launch wire;
-    struct arena arena; /* holds the texts of `wire`, `outer` and `agreement` */
+    struct arena arena; /* holds the texts of `wire`, and `outer`, `recording` and `agreement` */
     struct event *expiry_timer;
 
     /* Pulls. */
     struct blob *rules; /* NULL until the grant has come */
     struct blob *site_rules;
     const char *outer;
-    const char *transport;    /* by which the grant came */
-    struct blob *known_rules; /* the version that the pull under way said we have, or NULL */
+    Wire__Recording *recording; /* NULL for none */
+    const char *transport;      /* by which the grant came */
+    struct blob *known_rules;   /* the version that the pull under way said we have, or NULL */
     bool pulling;
     struct requests pulls; /* the `note` of each is the version that its sender has */
 
-    /* Reports. The first three are the contents of the next one. */
+    /* Reports. The first six are the contents of the next one. */
     struct receipts receipts;
     struct buffer matched_scopes;
     uint32_t version;
+    struct buffer snapshots; /* of Wire__Snapshot * */
+    struct buffer samples;
+    struct arena snapshot_arena; /* holds both */
+    struct reducer reducer;      /* for the ranks of this node */
+    /* Like the last sample that was passed on. One that equals it would tell the publisher nothing.
+     */
+    Wire__Snapshot *last_sample;
+    struct arena sample_arena;
     struct requests unsent_reports; /* merged into the next report */
     struct requests sent_reports;   /* merged into the report that is under way */
     struct event *report_timer;     /* NULL until the first report */
@@ -91,6 +102,8 @@ static void free_launch(struct cached_launch *launch)
     event_free(launch->expiry_timer);
     if (launch->report_timer)
         event_free(launch->report_timer);
+    reducer_release(&launch->reducer);
+    arena_release(&launch->sample_arena);
     arena_release(&launch->arena);
     free(launch);
 }
@@ -238,6 +251,8 @@ static bool keep_grant(struct cached_launch *launch, const Wire__Grant *grant)
     }
     launch->site_rules = blob_create(map->user, 0, &grant->site_rules);
     launch->outer = check_oom(arena_strdup(&launch->arena, grant->outer));
+    if (grant->recording)
+        launch->recording = check_oom(frame_copy(&grant->recording->base, &launch->arena));
     if (!map->newest_rules || map->newest_rules->version < grant->version)
         blob_replace(&map->newest_rules, launch->rules);
     return true;
@@ -249,7 +264,7 @@ static void grant_queued_pulls(struct cached_launch *launch)
         struct request *request = TAILQ_FIRST(&launch->pulls);
         TAILQ_REMOVE(&launch->pulls, request, queue);
         origin_grant(request, request->have_version, launch->rules, launch->site_rules,
-                     launch->outer);
+                     launch->outer, launch->recording);
     }
 }
 
@@ -335,8 +350,12 @@ void relay_pull(struct request *request, const struct ticket *ticket)
 static void on_report_reply(void *arg, const Wire__Message *reply, const char *transport)
 {
     struct cached_launch *launch = arg;
-    if (!MESSAGE_IS(reply, REPORTED))
+    if (!MESSAGE_IS(reply, REPORTED)) {
         reply = as_failure(reply);
+        /* The publisher may have neither the base nor the sample. */
+        reducer_release(&launch->reducer);
+        launch->last_sample = NULL;
+    }
     request_reply_all(&launch->sent_reports, reply);
     if (!TAILQ_EMPTY(&launch->unsent_reports))
         timer_start(launch->report_timer, 0);
@@ -352,11 +371,45 @@ static void send_report(evutil_socket_t unused, short what, void *arg)
     report.version = launch->version;
     report.receipts = receipts_list(&launch->receipts, &report.n_receipts);
     report.matched_scopes = message_bytes(&launch->matched_scopes);
+    report.snapshots = (void *)launch->snapshots.data;
+    report.n_snapshots = launch->snapshots.size / sizeof(Wire__Snapshot *);
+    report.samples = (void *)launch->samples.data;
+    report.n_samples = launch->samples.size / sizeof(Wire__Snapshot *);
     send_upstream(launch, MESSAGE(REPORT, report, &report), on_report_reply);
 
+    buffer_release(&launch->snapshots);
+    buffer_release(&launch->samples);
+    arena_release(&launch->snapshot_arena);
     receipts_release(&launch->receipts);
     buffer_release(&launch->matched_scopes);
     TAILQ_CONCAT(&launch->sent_reports, &launch->unsent_reports, queue);
+}
+
+static void queue_snapshot(struct cached_launch *launch, struct buffer *list,
+                           const Wire__Snapshot *snapshot)
+{
+    Wire__Snapshot *copy = check_oom(frame_copy(&snapshot->base, &launch->snapshot_arena));
+    check_oom_status(buffer_append(list, &copy, sizeof(Wire__Snapshot *)));
+}
+
+static int merge_snapshots(struct cached_launch *launch, const struct request *request,
+                           struct error *error)
+{
+    const Wire__Report *report = request->message->report;
+    struct arena arena = {0};
+    int result = snapshots_prepare(request, &launch->reducer, &arena, error);
+    for (size_t i = 0; result == 0 && i < report->n_snapshots; i++)
+        queue_snapshot(launch, &launch->snapshots, report->snapshots[i]);
+    for (size_t i = 0; result == 0 && i < report->n_samples; i++) {
+        const Wire__Snapshot *sample = report->samples[i];
+        if (launch->last_sample && !capture_first_difference(launch->last_sample, sample))
+            continue;
+        queue_snapshot(launch, &launch->samples, sample);
+        arena_release(&launch->sample_arena);
+        launch->last_sample = check_oom(frame_copy(&sample->base, &launch->sample_arena));
+    }
+    arena_release(&arena);
+    return result;
 }
 
 static void merge_report(struct cached_launch *launch, const struct request *request)
@@ -381,11 +434,21 @@ void relay_report(struct request *request, const struct ticket *ticket)
     struct cached_launch *launch = use_launch(request, ticket, report->launch);
     if (!launch)
         return;
+    struct error error;
     if (report->version && launch->version && report->version != launch->version) {
-        struct error error;
         error_set(&error, "the ranks of launch %s have different versions of the map",
                   launch->wire.id);
         error_set_hint(&error, "launch again");
+        request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
+        return;
+    }
+    /* The next daemon takes no larger report. An arena holds more than the same bytes packed. */
+    size_t merged_bytes = launch->snapshot_arena.total;
+    if (merged_bytes > 0 && merged_bytes + request->size > SNAPSHOTS_MAX_BYTES / 2) {
+        request_fail(request, WIRE__CAUSE__BUSY, "%s has too many snapshots to pass on", node.host);
+        return;
+    }
+    if (merge_snapshots(launch, request, &error) < 0) {
         request_fail_with(request, WIRE__CAUSE__REFUSED, &error);
         return;
     }

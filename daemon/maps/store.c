@@ -249,6 +249,9 @@ static void on_map_removed(void *arg)
 static void end_map(struct published_map *map, struct request *withdrawal, const char *why)
 {
     map->end_reason = why;
+    if (map->recorder)
+        map->recorder->on_end(map->recorder);
+    map->recorder = NULL;
     drop_watchers(map);
     stop_expiry(map);
     table_remove(&maps_by_id, map->id);

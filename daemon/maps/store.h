@@ -13,6 +13,11 @@ enum {
     SITE_RULES_MAX_BYTES = 1024 * 1024
 };
 
+/* Hears once that a map has ended, before the map is freed. */
+struct map_listener {
+    void (*on_end)(struct map_listener *listener);
+};
+
 struct published_map {
     char id[MAP_ID_LENGTH + 1];
     uid_t owner;
@@ -27,6 +32,7 @@ struct published_map {
     bool held;          /* it ends with the connection of its rankenv run */
     Wire__Process job;  /* it ends with this process; pid 0 for none */
     struct ledger ledger;
+    struct map_listener *recorder; /* feed.c's; NULL for none */
 
     /* Until its first save is done, a map takes up its name and its quota, but can't be found. */
     bool unsaved;

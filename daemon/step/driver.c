@@ -233,6 +233,7 @@ static void handle_child_message(struct job *job, uint32_t child,
         break;
     case STEP__MESSAGE__BODY_INPUT_TAKEN:
     case STEP__MESSAGE__BODY_PLACED:
+    case STEP__MESSAGE__BODY_EXAMINED:
     case STEP__MESSAGE__BODY_SILENCE:
     case STEP__MESSAGE__BODY_SUSPEND:
         overlay_send_up(job->overlay, message);

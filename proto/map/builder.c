@@ -180,5 +180,7 @@ int builder_add(struct builder *builder, enum map_kind kind, const char *name, c
 {
     if (kind == MAP_FORWARD && !value)
         return forward_glob(builder, name ? name : "", error);
+    if (kind == MAP_REQUIRE && !value)
+        value = MAP_ANY_VALUE;
     return builder_add_value(builder, kind, name, value, false, error);
 }

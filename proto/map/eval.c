@@ -309,6 +309,8 @@ static int apply_rules(struct evaluation *eval)
     for (size_t i = 0; i < map->rule_count; i++) {
         const struct map_rule *rule = &map->rules[i];
         int result = 0;
+        if (rule->kind == MAP_REQUIRE)
+            continue;
         if (rule_holds(eval, rule))
             result = apply_rule(eval, rule);
         else if (is_for_head(eval))
@@ -322,6 +324,20 @@ static int apply_rules(struct evaluation *eval)
         observer = *eval->observer;
     return draft_commit(&eval->draft, observer.changed, observer.arg, eval->purpose == FOR_PREVIEW,
                         eval->error);
+}
+
+/* A rank's requirements are checked by trace.h, after all its maps. A command on the head leaves
+ * those that it doesn't meet to its ranks, whose nodes may have the variable. */
+static void leave_unmet_requirements(struct evaluation *eval)
+{
+    if (!is_for_head(eval) || !map_has_kind(eval->map, MAP_REQUIRE))
+        return;
+    for (size_t i = 0; i < eval->map->rule_count; i++) {
+        const struct map_rule *rule = &eval->map->rules[i];
+        if (rule->kind == MAP_REQUIRE &&
+            map_meets_requirement(rule, env_get(eval->view.env, rule->name)) <= 0)
+            eval->left_out = true;
+    }
 }
 
 static void report_facts(const struct evaluation *eval, const struct env *before)
@@ -388,6 +404,7 @@ static int evaluate_map(struct evaluation *eval, const struct facts *facts,
         return -1;
     if (eval->per_rank_names)
         store_per_rank_names(eval);
+    leave_unmet_requirements(eval);
     report_facts(eval, before);
     return 0;
 }

@@ -22,6 +22,7 @@ static const struct kind_info {
     enum {
         NAMES_NOTHING,
         NAMES_VARIABLE,
+        NAMES_CHECKED_VARIABLE,
         NAMES_GLOB,
         NAMES_ROLE
     } names; /* what the rule's `name` is */
@@ -40,6 +41,8 @@ static const struct kind_info {
     [MAP_EXCEPT] = {"except", NAMES_GLOB, true},
     [MAP_SECRET] = {"secret", NAMES_GLOB, true},
     [MAP_FALLBACK] = {"fallback", NAMES_VARIABLE, false},
+    [MAP_REQUIRE] = {"require", NAMES_CHECKED_VARIABLE, false},
+    [MAP_SAME] = {"same", NAMES_GLOB, true},
 };
 
 const char *map_kind_name(enum map_kind kind)
@@ -170,6 +173,15 @@ static int check_variable(const struct map_rule *rule, struct error *error)
     return 0;
 }
 
+static int check_requirement(const struct map_rule *rule, struct error *error)
+{
+    if (!*rule->name || strpbrk(rule->name, "=*?[, "))
+        return error_set(error, "require takes one variable's name, and a glob only after its =");
+    if (*rule->value && glob_check(rule->value, error) < 0)
+        return error_prefix(error, "require %.80s: ", rule->name);
+    return 0;
+}
+
 /* Whether the rule has a field set that its kind doesn't use. */
 static bool has_stray_field(const struct map_rule *rule)
 {
@@ -177,7 +189,7 @@ static bool has_stray_field(const struct map_rule *rule)
     bool may_expand = kind == MAP_SET || kind == MAP_DEFAULT || map_kind_extends_list(kind);
     if (*rule->name && kinds[kind].names == NAMES_NOTHING)
         return true;
-    if (*rule->value && !map_kind_has_value(kind))
+    if (*rule->value && !map_kind_has_value(kind) && kind != MAP_REQUIRE)
         return true;
     if (*rule->separator && !map_kind_extends_list(kind))
         return true;
@@ -198,6 +210,8 @@ static int check_rule(const struct map_rule *rule, struct error *error)
     switch (kind->names) {
     case NAMES_VARIABLE:
         return check_variable(rule, error);
+    case NAMES_CHECKED_VARIABLE:
+        return check_requirement(rule, error);
     case NAMES_GLOB:
         if (glob_check(rule->name, error) < 0)
             return error_prefix(error, "%s: ", kind->name);
@@ -255,6 +269,8 @@ int map_adopt_rule(struct map *map, const struct map_rule *rule, struct error *e
     bool unscoped = map_kind_is_global(rule->kind) || rule->kind == MAP_FALLBACK;
     struct map_scope *scope = unscoped ? NULL : rule->scope;
     if (map_rule_expands(rule) && template_scan(rule->value, record_read_name, map, error) < 0)
+        return -1;
+    if (rule->kind == MAP_REQUIRE && record_read_name(map, rule->name, error) < 0)
         return -1;
     if (scope && map_number_scope(map, scope, error) < 0)
         return -1;
@@ -392,6 +408,11 @@ const struct map_rule *map_rule_at(const struct map *map, size_t index)
     return &map->rules[index];
 }
 
+bool map_has_kind(const struct map *map, enum map_kind kind)
+{
+    return map->kinds & 1U << kind;
+}
+
 bool map_reads(const struct map *map, const char *name)
 {
     return table_get(&map->reads, name);
@@ -442,6 +463,16 @@ void map_collect_globs(const struct map *map, enum map_kind kind, struct globs *
     for (size_t i = 0; i < map->rule_count; i++)
         if (map->rules[i].kind == kind)
             globs_add(globs, map->rules[i].name, 1);
+}
+
+int map_meets_requirement(const struct map_rule *rule, const char *value)
+{
+    if (!value || !*rule->value)
+        return value && !*value;
+    struct globs wanted = {0};
+    globs_add(&wanted, rule->value, 1);
+    bool matches = globs_match(&wanted, value);
+    return globs_release(&wanted) < 0 ? -1 : matches;
 }
 
 bool map_is_excepted(const struct map_rule *rule, struct globs *excepts)

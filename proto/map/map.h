@@ -24,6 +24,9 @@ enum {
 /* The first line of a map file that we write. */
 #define MAP_FILE_HEADING "# rankenv-map 2\n"
 
+/* The glob of a require rule that has only a name: any value but an empty one. */
+#define MAP_ANY_VALUE "?*"
+
 /* These numbers are stored: never change one. */
 enum map_kind {
     MAP_SET = 1,
@@ -39,6 +42,8 @@ enum map_kind {
     MAP_EXCEPT = 11,
     MAP_SECRET = 12,
     MAP_FALLBACK = 13, /* what the name means to later rules where the rank lacks it */
+    MAP_REQUIRE = 14,  /* its value is a glob that the variable's final value must match */
+    MAP_SAME = 15,
     MAP_KIND_END
 };
 
@@ -144,7 +149,8 @@ size_t map_rule_count(const struct map *map);
 const struct map_rule *map_rule_at(const struct map *map, size_t index);
 /* The enum map_need bits, which are the same for every rank. */
 unsigned map_needs(const struct map *map);
-/* Whether a template of the map reads this variable. */
+bool map_has_kind(const struct map *map, enum map_kind kind);
+/* Whether a template or a require rule of the map reads this variable. */
 bool map_reads(const struct map *map, const char *name);
 /* Counts the scopes that limit some rule. Callers number them from 0. */
 size_t map_scope_count(const struct map *map);

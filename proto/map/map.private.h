@@ -41,11 +41,6 @@ struct map {
     bool names_hosts; /* in a scope */
 };
 
-static inline bool map_has_kind(const struct map *map, enum map_kind kind)
-{
-    return map->kinds & 1U << kind;
-}
-
 static inline bool map_kind_extends_list(enum map_kind kind)
 {
     return kind == MAP_PREPEND || kind == MAP_APPEND;
@@ -70,5 +65,8 @@ int map_intern_file(struct map *map, const char **file, uint64_t identity, struc
 
 /* Adds the globs of all rules of one kind to the set. */
 void map_collect_globs(const struct map *map, enum map_kind kind, struct globs *globs);
+/* Returns 1 if a require rule accepts this value, which is NULL for none, 0 if it doesn't, or -1 if
+ * memory runs out. */
+int map_meets_requirement(const struct map_rule *rule, const char *value);
 /* Whether a glob forwarded this variable, and one of `excepts` matches it. */
 bool map_is_excepted(const struct map_rule *rule, struct globs *excepts);

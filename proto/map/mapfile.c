@@ -58,6 +58,9 @@ const struct map_word map_words[] = {
     {"env-server", NULL, "NAME:VALUE", "set it for the role server", MAP_TAKES_TEXT, 0},
     {"env-worker", NULL, "NAME:VALUE", "set it for the role worker", MAP_TAKES_TEXT, 0},
     {"secret", NULL, "GLOB", "never show this value", MAP_TAKES_NAMES, MAP_SECRET},
+    {"require", NULL, "NAME[=GLOB]", "start no rank that lacks it, or has another value",
+     MAP_TAKES_NAMES, MAP_REQUIRE},
+    {"same", NULL, "GLOB", "end the launch if two ranks differ in it", MAP_TAKES_NAMES, MAP_SAME},
     {"file", "-f", "FILE", "the rules in a map or .env file; - is stdin", MAP_TAKES_TEXT, 0},
     {"source", NULL, "FILE", "run this script here in bash, and carry what it changes",
      MAP_TAKES_TEXT, 0},
@@ -272,7 +275,7 @@ static int add_assignment(struct mapfile_parser *parser, enum map_kind kind)
                           parser->error) < 0)
         return -1;
     char *name = table_get(&parser->builder->written, current_name(parser));
-    if (value->style == VALUE_SHELL && table_put(&parser->exported, name, name) < 0)
+    if (value->style == VALUE_SHELL && name && table_put(&parser->exported, name, name) < 0)
         return error_no_memory(parser->error);
     return 0;
 }
@@ -304,12 +307,12 @@ static int finish_assignment(struct mapfile_parser *parser, enum map_kind kind, 
     if (bare_name && check_bare_name(parser) < 0)
         return -1;
     parser->value.style = style;
-    parser->value.verbatim =
-        parser->verbatim || kind == MAP_TEMPLATE || kind == MAP_ROLE || kind == MAP_FALLBACK;
+    parser->value.verbatim = parser->verbatim || kind == MAP_TEMPLATE || kind == MAP_ROLE ||
+                             kind == MAP_FALLBACK || kind == MAP_REQUIRE;
     int result;
     if (parser->dump == DUMP_OF_ENV && kind == MAP_SET && style == VALUE_DOTENV)
         result = read_dumped_value(parser);
-    else if (style == VALUE_SHELL)
+    else if (style == VALUE_SHELL && kind != MAP_REQUIRE)
         result = read_shell_value(parser);
     else
         result = value_read(&parser->scanner, &parser->value, parser->error);
@@ -380,6 +383,11 @@ static int read_names(struct mapfile_parser *parser, const struct map_word *word
             return -1;
         if (peek_past_blanks(parser) == '=' && word->kind == MAP_FORWARD)
             return finish_assignment(parser, MAP_SET, start, VALUE_DOTENV);
+        if (peek_past_blanks(parser) == '=' && word->kind == MAP_REQUIRE) {
+            if (finish_assignment(parser, MAP_REQUIRE, start, VALUE_SHELL) < 0)
+                return -1;
+            continue;
+        }
         if (peek_past_blanks(parser) == '=')
             return error_set(parser->error, "%s takes names or globs, with no = or value",
                              word->name);

@@ -435,7 +435,7 @@ int map_reader_word(struct map_reader *reader, const char *word, const char *arg
     const char *equals = strchr(argument, '=');
     if (equals && known->kind == MAP_FORWARD) /* as mpirun's -x does */
         return add_assignment(reader, MAP_SET, argument, equals, error);
-    if (known->syntax == MAP_TAKES_NAMES)
+    if (known->syntax == MAP_TAKES_NAMES && !(equals && known->kind == MAP_REQUIRE))
         return map_reader_add(reader, known->kind, argument, NULL, error);
     if (!equals)
         return error_set(error, "%s takes %s, and the = is missing", word, known->argument);

@@ -33,6 +33,18 @@ static const char *const innocent_last[] = {
     "FILE", "PATH",  "DIR",   "SOCK",    "NAME", "TYPE",   "METHOD",  "MODE", "SIZE",
     "LEN",  "COUNT", "LIMIT", "TIMEOUT", "TTL",  "LENGTH", "ENABLED", NULL};
 
+/* How the tokens of Hugging Face, GitHub, GitLab, OpenAI and its like, Weights & Biases, AWS,
+ * Google, Slack, NVIDIA, PyPI, npm and Vault start, and every JSON Web Token. */
+static const char *const token_starts[] = {
+    "hf_",   "ghp_",     "gho_",      "ghs_", "ghu_", "github_pat_", "glpat-",
+    "sk-",   "sk_live_", "wandb_v1_", "AKIA", "ASIA", "AIza",        "xoxb-",
+    "xoxp-", "nvapi-",   "pypi-",     "npm_", "hvs.", "eyJ",         NULL};
+
+enum {
+    MIN_TOKEN_LENGTH = 20,
+    MAX_OPTION_LENGTH = 64,
+};
+
 struct name_word {
     const char *start;
     size_t length;
@@ -97,6 +109,45 @@ static bool has_url_with_password(const char *text)
 bool secrets_guess(const char *name, const char *value)
 {
     return is_secret_name(name) || (value && has_url_with_password(value));
+}
+
+/* A folder such as hf_cache_of_all_models starts like a token, but has no capital or digit. */
+static bool is_token(const char *word, size_t length)
+{
+    if (length < MIN_TOKEN_LENGTH || strcspn(word, CAPITALS TEXT_DIGITS) >= length)
+        return false;
+    for (const char *const *start = token_starts; *start; start++)
+        if (text_after(word, *start))
+            return true;
+    return false;
+}
+
+/* As in -Dpassword=X, ?token=X, "api_key": "X", --token X, or Bearer X. */
+static bool introduces_secret(const char *word, size_t length)
+{
+    char name[MAX_OPTION_LENGTH + 1];
+    const char *after = word + length;
+    bool is_option = *word == '-' || text_after(word, "Bearer ");
+    bool has_value = *after == '=' || text_after(after, "\":") || text_after(after, ": ") ||
+                     (is_option && *after == ' ');
+    /* LS_COLORS has entries such as *.key=01. */
+    if (!has_value || length > MAX_OPTION_LENGTH || *word == '.')
+        return false;
+    text_copy(name, length + 1, word);
+    return is_secret_name(name);
+}
+
+bool secrets_guess_from_value(const char *value)
+{
+    if (strstr(value, "PRIVATE KEY-----"))
+        return true;
+    while (*value) {
+        size_t length = strspn(value, TEXT_NAME_BYTES "-.");
+        if (length && (is_token(value, length) || introduces_secret(value, length)))
+            return true;
+        value += length ? length : 1;
+    }
+    return false;
 }
 
 enum secrecy secrets_classify(struct secrets *secrets, const char *name, const char *value)

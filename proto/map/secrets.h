@@ -9,6 +9,10 @@
  * with a password. `value` may be NULL. It is a guess, fit only to decide what is shown or kept. */
 bool secrets_guess(const char *name, const char *value);
 
+/* Whether the value has the form of a well-known token or key, or holds an option or an assignment
+ * with a secret's name. It errs more often than secrets_guess, so it decides only what is shown. */
+bool secrets_guess_from_value(const char *value);
+
 /* In rising order, so that they can be compared. */
 enum secrecy {
     SECRECY_NONE,

@@ -118,6 +118,11 @@ static bool serves_others(const struct map_rule *rule)
     return map_kind_is_global(rule->kind) || rule->kind == MAP_FALLBACK;
 }
 
+static bool changes_variable(const struct map_rule *rule)
+{
+    return !serves_others(rule) && rule->kind != MAP_REQUIRE;
+}
+
 /* Returns how many rules it removed. It decides from the last rule back, since one that stays
  * keeps the earlier rules that it reads. `superseded` is scratch space, with room for each rule. */
 static size_t drop_rules(struct map_comparison *comparison, struct map *outer, bool *superseded)
@@ -253,7 +258,7 @@ static void find_versions(struct refresh *refresh)
             version->overrides |= follows_glob || table_get(&comparison->changed, rule->name);
         }
         follows_glob |= !version && rule->kind == MAP_UNSET && !glob_is_plain(rule->name);
-        if (!version || version->needs_inner)
+        if ((!version || version->needs_inner) && rule->kind != MAP_REQUIRE)
             add_key(comparison, &comparison->changed, rule->name);
     }
 }
@@ -378,7 +383,7 @@ static uint64_t hash_whole_rule(const struct map *map, const struct map_rule *ru
 /* Whether the rule leaves nothing of what the outer map has put into its variable. */
 static bool starts_afresh(const struct map_rule *rule)
 {
-    return !serves_others(rule) && rule->kind != MAP_DEFAULT && !rule->scope &&
+    return changes_variable(rule) && rule->kind != MAP_DEFAULT && !rule->scope &&
            !extends_value(rule);
 }
 
@@ -401,7 +406,7 @@ int map_drop_repeats(const struct map *outer, struct map *inner, struct error *e
         const struct map_rule *rule = &inner->rules[i];
         bool repeats = has_hash(&comparison, hash_whole_rule(inner, rule, by_file)) &&
                        !reads_changed(&comparison, rule);
-        if (!repeats && !serves_others(rule))
+        if (!repeats && changes_variable(rule))
             add_key(&comparison, &comparison.changed, rule->name);
         if (starts_afresh(rule) && rule->kind == MAP_UNSET)
             globs_add(&unset, rule->name, 1);

@@ -179,7 +179,8 @@ static void write_rule(struct map_writer *writer, const struct map_rule *rule)
         buffer_format(out, "%s%s", map_kind_name(rule->kind), *rule->name ? " " : "");
     if (*rule->name)
         writer_quote_name(out, rule->name);
-    if (map_kind_has_value(rule->kind)) {
+    if (map_kind_has_value(rule->kind) ||
+        (rule->kind == MAP_REQUIRE && strcmp(rule->value, MAP_ANY_VALUE) != 0)) {
         buffer_add_char(out, '=');
         if (rule->kind == MAP_TEMPLATE)
             write_template(out, rule->value);

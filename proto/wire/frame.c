@@ -97,9 +97,13 @@ void *frame_copy(const ProtobufCMessage *message, struct arena *arena)
     struct buffer packed = {0};
     struct error error;
     void *copy = NULL;
+    /* The copy takes no more memory than the original, so it needs no budget. */
+    size_t cap = arena->cap;
+    arena->cap = cap ? cap : SIZE_MAX;
     if (frame_pack(message, &packed, &error) == 0)
         copy = frame_unpack(message->descriptor, packed.data + FRAME_HEADER_SIZE,
                             packed.size - FRAME_HEADER_SIZE, arena, &error);
+    arena->cap = cap;
     buffer_release(&packed);
     return copy;
 }

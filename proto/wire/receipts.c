@@ -61,12 +61,25 @@ static int check_receipt(const Wire__Receipt *receipt, uint32_t launch_size, str
     return 0;
 }
 
+static bool are_well_placed(Wire__Snapshot *const *snapshots, size_t count, uint32_t launch_size)
+{
+    int64_t rank_limit = launch_size ? launch_size : FACTS_MAX_RANKS;
+    for (size_t i = 0; i < count; i++)
+        if (!is_name(snapshots[i]->host) || snapshots[i]->rank < FACT_UNKNOWN ||
+            snapshots[i]->rank >= rank_limit)
+            return false;
+    return true;
+}
+
 int receipts_check_report(const Wire__Report *report, struct error *error)
 {
     if (receipts_check_launch(report->launch, error) < 0)
         return -1;
     if (report->matched_scopes.len > MAP_MAX_RULES / 8 + 1)
         return error_set(error, "a report names more scopes than a map can have");
+    if (!are_well_placed(report->snapshots, report->n_snapshots, report->launch->size) ||
+        !are_well_placed(report->samples, report->n_samples, report->launch->size))
+        return error_set(error, "a snapshot from no rank of its launch");
     for (size_t i = 0; i < report->n_receipts; i++)
         if (check_receipt(report->receipts[i], report->launch->size, error) < 0)
             return -1;

@@ -39,6 +39,18 @@ def beside_srun(cluster: Cluster, seconds: float) -> Section:
         cluster, [everyone[name] for name in chosen], seconds))
 
 
+def recorded(cluster: Cluster, seconds: float) -> Section:
+    """Each run has a secret, so that the cost of its digest counts."""
+    rules = ("A=1", "HF_TOKEN=not-a-real-one")
+    plain = cluster.contenders(TRUE, rules=rules)
+    chosen = [plain[names.SRUN]]
+    for name in (names.SRUN_COLD, names.SRUN_WARM, names.LAUNCH_WARM):
+        path = f"/tmp/{plain[name].user}.rec"
+        recording = cluster.contenders(TRUE, rules=("--record", path, *rules))[name]
+        chosen += [plain[name], replace(recording, name=f"{name}, recorded", against=name)]
+    return race_section(f"What --record adds on {shape(cluster)}", race(cluster, chosen, seconds))
+
+
 def with_prolog(cluster: Cluster, seconds: float) -> Section:
     everyone = cluster.contenders(TRUE)
     bare = everyone[names.SRUN]
@@ -212,6 +224,7 @@ CASES = {
     "idle": Case(idle, 8),
     "srun": Case(beside_srun, 90),
     "job": Case(own_job, 35),
+    "record": Case(recorded, 60),
     "prolog": Case(with_prolog, 20),
     "spank": Case(with_spank, 15),
     "rank": Case(rank, 30),

@@ -33,7 +33,7 @@ def test_names_the_rule_that_decided(local):
     assert worker[-1] == "# not for this rank: train.env:5: role=server"
     assert rows(local, "-f", "train.env")["THREADS"] == {
         "name": "THREADS", "value": "1", "secret": False, "rule": "set", "scope": "role=server",
-        "map": None, "file": "train.env", "line": 6}
+        "map": None, "file": "train.env", "line": 6, "assumes": None}
 
 
 def test_every_value_is_shown_exactly_and_on_one_line(local):
@@ -83,7 +83,7 @@ def test_declared_secrets_and_what_is_made_of_them_are_masked(local, form):
 
 def test_all_shows_the_rest(local):
     env = {"JUNK": "1"}
-    assert "JUNK=1 # inherited" in lines(local, "A=1", "--all", env=env)
+    assert "JUNK=1 # inherited; assumed from this shell" in lines(local, "A=1", "--all", env=env)
     assert "unset JUNK # command line: clean" in lines(local, "--clean", "--all", env=env)
     assert lines(local, "--clean", env=env)[-1].startswith("# clean removes ")
 
@@ -135,3 +135,17 @@ def test_outer_maps_apply_first(local):
 def test_nothing_to_explain(local, words, cause):
     result = local.run("rankenv", "explain", *words)
     assert result.status == 125 and cause in result.stderr
+
+
+def test_says_what_it_assumes_of_this_shell(local):
+    words = ["--prepend", "LIST=a", "--template", "COPY=$LIST", "--default", "HAD=1", "--default",
+             "LACKED=1", "OWN=1", "--template", "FROM_RULES=$OWN.$RANKENV_RANK"]
+    env = {"LIST": "b", "HAD": "0"}
+    shown = rows(local, *words, env=env)
+    assert {name: row["assumes"] for name, row in shown.items() if "RANKENV" not in name} == {
+        "LIST": "LIST", "COPY": "LIST", "HAD": "HAD", "LACKED": "LACKED", "OWN": None,
+        "FROM_RULES": None}
+    text = lines(local, *words, env=env)
+    assert "COPY=a:b # command line: template; assumes this shell's LIST" in text
+    assert "HAD=0 # inherited; assumed from this shell" in text
+    assert "--from RECORD" in text[-1]

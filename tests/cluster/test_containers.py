@@ -8,6 +8,7 @@ from support import containers
 from support.containers import IMAGE_PATH, IMAGES, in_container, pyxis_options
 from support.hooks import ALL_RULES, ONCE, TORCH_OPTIONS, assert_all_rules, assert_once, carrier
 from support.process import wait_for
+from support.record import diff, recalled, values
 from support.system import TORCHRUN_IS_FAULTY, cases_if
 
 RUNTIMES = pytest.mark.parametrize("runtime", ["apptainer", "charliecloud", "enroot"])
@@ -220,3 +221,15 @@ def test_pyxis_ends_the_step_of_a_task_that_cannot_take_a_published_map(lab, sma
                      "-N2", *pyxis_options(small), "sleep", "600")
     assert result.status == 137
     assert "NOT_SET" in result.messages()[0]
+
+
+def test_a_record_has_the_ranks_inside_their_containers_too(lab, small):
+    inside = in_container("apptainer", small, "--cleanenv")
+    lab.run("rankenv", "--record", "run.rec", "A=map", *SRUN, *inside, "sh", "-c", "exit 0").ok()
+    assert diff(lab, "run.rec") == []
+    shown = recalled(lab, "run.rec", "--rank", 3)
+    assert (shown["launcher"], values(shown)["A"]) == ("container", "map")
+    assert "ONLY_IMAGE" in values(shown)
+
+    result = lab.run("rankenv", "--require", "OUTSIDE", *SRUN, *inside, "sh", "-c", "exit 0", env={"OUTSIDE": "1"})
+    assert result.status == 125 and "in the container, OUTSIDE is required" in result.stderr

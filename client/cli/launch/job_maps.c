@@ -9,6 +9,7 @@
 
 #include "client/cli/delivery_check.h"
 #include "client/cli/head.h"
+#include "client/inject/inject.h"
 #include "client/inject/publish.h"
 #include "client/launchers/containers/container.h"
 #include "client/launchers/launcher.h"
@@ -35,7 +36,7 @@ static int publish_own_map(struct job_maps *maps, struct error *error)
 {
     const struct map *map = maps->plan->map;
     maps->ticket = env_get(head_env(), TICKET_VARIABLE);
-    if (maps->ticket && *maps->ticket && map_rule_count(map) == 0)
+    if (maps->ticket && *maps->ticket && map_rule_count(map) == 0 && !maps->plan->record)
         return 0;
     const Wire__Summary *summary =
         maps_publish(&maps->own.daemon, map, &(struct publication){.ends_with = getpid()},
@@ -44,7 +45,10 @@ static int publish_own_map(struct job_maps *maps, struct error *error)
         return -1;
     text_copy(maps->own.ticket, sizeof maps->own.ticket, summary->ticket);
     maps->ticket = maps->own.ticket;
-    return 0;
+    if (!maps->plan->record || maps->plan->dry_run)
+        return 0;
+    return recorder_start(&maps->recorder, maps->plan->record, maps->ticket, RECORDER_FOR_COMMAND,
+                          error);
 }
 
 /* A dry run only reads the maps, so that their daemons expect no receipts. */
@@ -64,6 +68,7 @@ static Step__Map *encode_map(const struct stacked_map *stacked, struct arena *ar
     encoded->id = check_oom(arena_strdup(arena, stacked->ticket ? stacked->id : ""));
     encoded->version = stacked->version;
     encoded->rules = stacked->encoded;
+    encoded->recording = stacked->recording;
     return encoded;
 }
 
@@ -101,6 +106,8 @@ int job_maps_withdraw(struct job_maps *maps, struct error *error)
     struct error ignored;
     const Wire__Status *last = maps_withdraw(&maps->own, &maps->arena, &ignored);
     *maps->own.ticket = '\0';
+    if (last)
+        recorder_wait(&maps->recorder);
     /* One of the launches is our own, which needs no check. */
     if (!last || last->n_launches <= 1)
         return 0;
@@ -196,6 +203,33 @@ static int send_receipts(struct job_maps *maps, struct error *error)
     free(pointers);
     free(receipts);
     free(ranks);
+    return result;
+}
+
+int job_maps_on_examined(void *arg, const Step__Examined *examined, struct error *error)
+{
+    struct job_maps *maps = arg;
+    if (examined->map >= maps->stack.count || !maps->stack.maps[examined->map].ticket)
+        return 0;
+    struct arena arena = {0};
+    Wire__Launch launch = describe_launch(maps);
+    Wire__Report report = WIRE__REPORT__INIT;
+    report.launch = &launch;
+    report.snapshots = examined->snapshots;
+    report.n_snapshots = examined->n_snapshots;
+    report.samples = examined->samples;
+    report.n_samples = examined->n_samples;
+    const Wire__Reported *reported =
+        stacked_map_send(&maps->stack.maps[examined->map], &report, &arena, error);
+    /* A record that lacks some ranks says so itself, and is no reason to end the job. */
+    int result = !reported && examined->n_samples ? -1 : 0;
+    if (reported && reported->conflict && reported->conflict->n_ranks) {
+        char who[2 * WIRE_MAX_NAME_LENGTH];
+        const Wire__Receipt *conflict = reported->conflict;
+        inject_describe_rank(conflict->host, conflict->ranks[0], who, sizeof who);
+        result = error_set(error, "%s: %s", who, conflict->reason);
+    }
+    arena_release(&arena);
     return result;
 }
 

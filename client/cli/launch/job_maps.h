@@ -5,14 +5,16 @@
 
 #include "client/backend/plan.h"
 #include "client/cli/launch/printer.h"
+#include "client/cli/record/recorder.h"
 #include "client/inject/map_stack.h"
 #include "client/rpc/maps.h"
 
 struct job_maps {
     const struct plan *plan;
     char launch_name[sizeof "rankenv-" + MAP_ID_LENGTH];
-    struct map_handle own; /* its ticket is empty unless we have published a map */
-    const char *ticket;    /* of the innermost map */
+    struct map_handle own;    /* its ticket is empty unless we have published a map */
+    const char *ticket;       /* of the innermost map */
+    struct recorder recorder; /* of our own map */
     struct map_stack stack;
     struct env *env; /* this process's, without our hooks, since the maps travel with the job */
     Step__Map *encoded[MAP_STACK_MAX_MAPS + 1]; /* one for each map of the stack */
@@ -32,6 +34,9 @@ void job_maps_release(struct job_maps *maps);
  * then points into `maps`. */
 void job_maps_describe(struct job_maps *maps, Step__Job *job);
 
+/* Passes one node's snapshots and samples on to their map's publisher. Returns -1 if two ranks
+ * differ where they must not. `arg` is the job_maps. */
+int job_maps_on_examined(void *arg, const Step__Examined *examined, struct error *error);
 /* Warns of scopes that no rank is in, and sends receipts for all the maps. `arg` is the job_maps.
  */
 void job_maps_on_started(void *arg, const Step__Started *started, struct printer *printer);

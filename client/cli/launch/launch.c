@@ -14,6 +14,7 @@
 #include "client/cli/launch/foreign_flags.h"
 #include "client/cli/launch/node_options.h"
 #include "client/cli/launch/via.h"
+#include "client/cli/record/recorder.h"
 #include "client/cli/verbs.h"
 #include "proto/step/output_pattern.h"
 #include "proto/util/program.h"
@@ -234,9 +235,9 @@ static char **translate_option(void *arg, char **words, struct error *error)
 static void refuse_job_options(struct option_spec *options)
 {
     static const char *const job_options[] = {
-        "--label", "--no-stdin",     "--unbuffered", "--pty", "--time",   "--grace",
-        "--via",   "--launcher-arg", "--start",      "--ssh", "--fanout", "--node-timeout",
-        NULL};
+        "--label",  "--no-stdin",     "--unbuffered",   "--pty",   "--time",
+        "--grace",  "--via",          "--launcher-arg", "--start", "--ssh",
+        "--fanout", "--node-timeout", "--record",       NULL};
     for (struct option_spec *option = options; option->name; option++) {
         if (text_is_one_of(option->name, job_options)) {
             option->take = refuse_after_colon;
@@ -283,6 +284,7 @@ static void read_apps(struct plan_reader *reader, char **args)
          .value = &plan->via},
         {"--launcher-arg", NULL, "WORD", "pass one more word to that launcher",
          .take = add_launcher_arg, .arg = &reader->launcher_args},
+        RECORD_OPTION(&plan->record),
         {"--dry-run", NULL, NULL, "show what would run and where, and start no rank",
          .flag = &plan->dry_run},
         {"--verbose", "-v", NULL, "say how the ranks are started, and where",

@@ -218,6 +218,7 @@ static int run_job(const struct plan *plan, struct job_maps *maps, struct root *
         .job = &job,
         .targets = targets,
         .on_started = job_maps_on_started,
+        .on_examined = job_maps_on_examined,
         .arg = maps,
     });
 }

@@ -142,6 +142,17 @@ static void on_signal_ready(uv_poll_t *handle, int status, int events)
     read_signal(handle->loop->data);
 }
 
+static void handle_examined(struct session_loop *loop, const Step__Examined *examined)
+{
+    struct error error;
+    if (loop->options->on_examined(loop->options->arg, examined, &error) == 0)
+        return;
+    Step__Failure failure = STEP__FAILURE__INIT;
+    failure.status = EXIT_OWN_FAILURE;
+    failure.text = error.text;
+    session_on_message(&loop->session, STEP_MESSAGE(FAILURE, failure, &failure), 0);
+}
+
 static void dispatch_message(struct session_loop *loop, const struct channel_message *received)
 {
     const struct session_loop_options *options = loop->options;
@@ -150,6 +161,9 @@ static void dispatch_message(struct session_loop *loop, const struct channel_mes
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_STARTED:
         options->on_started(options->arg, message->started, loop->printer);
+        break;
+    case STEP__MESSAGE__BODY_EXAMINED:
+        handle_examined(loop, message->examined);
         break;
     case STEP__MESSAGE__BODY_SUSPEND:
         if (console_is_ours())

@@ -14,6 +14,8 @@ struct session_loop_options {
     const struct lines_target *targets; /* one for each program */
     /* Called once every rank runs. */
     void (*on_started)(void *arg, const Step__Started *started, struct printer *printer);
+    /* Returns -1, with the error set, if the job must end. */
+    int (*on_examined)(void *arg, const Step__Examined *examined, struct error *error);
     void *arg;
 };
 

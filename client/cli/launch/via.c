@@ -131,8 +131,11 @@ static int run_launcher(const struct plan *plan, const struct backend_command *c
     struct env *env = check_oom(env_copy(head_env()));
     announce_app_sizes(plan, env);
     int64_t began = io_now_ms();
-    int status = run_command(&(struct run){
-        .map = plan->map, .argv = backend_command_words(command), .env = env, .is_launcher = true});
+    int status = run_command(&(struct run){.map = plan->map,
+                                           .argv = backend_command_words(command),
+                                           .env = env,
+                                           .record = plan->record,
+                                           .is_launcher = true});
     env_destroy(env);
     return was_killed_at_limit(plan, status, io_now_ms() - began) ? EXIT_TIME_LIMIT : status;
 }

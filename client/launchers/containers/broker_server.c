@@ -84,6 +84,11 @@ static enum broker_status serve_apply(const struct broker *broker, char *const *
     if (hook_init(&hook, ticket, broker->outside, error) == 0 &&
         reapply_load(&maps, broker->outside, error) == 0)
         env = reapply_maps(&maps, inside, broker->name, error);
+    if (env && maps.rank.snapshot) {
+        /* The rank has its map, so a record that misses it is no reason to refuse it. */
+        maps.rank.snapshot->in_container = true;
+        inject_confirm(&maps.rank, &(struct error){0});
+    }
     if (env) {
         env_set(env, TICKET_VARIABLE, ticket);
         env_set(env, BROKER_VARIABLE, broker->name);

@@ -146,6 +146,10 @@ struct env *reapply_maps(struct reapplication *maps, const struct env *inside, c
     const struct env *of_rank = base;
     if (maps->rank.stack.count)
         of_rank = inject_apply_again(&maps->rank, base, error);
+    /* Without a broker, `inside` is only a guess. */
+    if (of_rank && maps->rank.stack.count && broker &&
+        inject_examine(&maps->rank, &(struct inject_request){0}, of_rank, error) < 0)
+        of_rank = NULL;
     struct env *env = of_rank ? deep_copy(of_rank) : NULL;
     env_destroy(base);
     if (env && maps->command_ticket &&

@@ -176,7 +176,9 @@ static int list_task_changes(const char *path, struct injection *injection,
         return -1;
     if (flux_identify(task.env, injection, error) < 0)
         return -1;
-    struct start start = {.ticket = env_get(task.env, TICKET_VARIABLE), .argv = task.command.words};
+    struct start start = {.ticket = env_get(task.env, TICKET_VARIABLE),
+                          .argv = task.command.words,
+                          .starts_elsewhere = true};
     if (!start.ticket)
         return error_set(error, TICKET_VARIABLE " was lost on the way; let flux pass it on");
     /* The shell starts its tasks one by one, so they could never all meet to count themselves. */

@@ -13,6 +13,7 @@
 #include "client/inject/publish.h"
 #include "client/launchers/hooks.h"
 #include "client/rpc/maps.h"
+#include "client/rpc/user_state.h"
 #include "proto/map/map.pb-c.h"
 #include "proto/util/io.h"
 #include "proto/util/subprocess.h"
@@ -28,53 +29,7 @@ enum {
     /* How long a file is kept if sbatch didn't name its job, and the job never started. */
     MAX_UNNAMED_AGE_S = 90 * 24 * 3600,
     WORD_SIZE = 128, /* the formats below spell out 127 */
-    NAME_ROOM = 64,  /* for "/queued/ID.job" after the state folder */
 };
-
-/* Finds the folder of all our state. Returns false if there is none, or its path is too long. */
-static bool find_state_folder(const struct env *env, char path[PATH_MAX])
-{
-    const char *state = env_get(env, "XDG_STATE_HOME");
-    const char *home = env_get(env, "HOME");
-    struct buffer found = {0};
-    if (state && *state == '/') {
-        buffer_add_text(&found, state);
-    } else {
-        if (home && *home == '/')
-            buffer_add_text(&found, home);
-        else
-            subprocess_account_field(NULL, ACCOUNT_HOME, &found);
-        buffer_add_text(&found, found.size ? "/.local/state" : "");
-    }
-    bool fits =
-        found.size && snprintf(path, PATH_MAX, "%s/rankenv", found.data) < PATH_MAX - NAME_ROOM;
-    buffer_release(&found);
-    return fits;
-}
-
-static void make_parent_folders(char *path)
-{
-    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(path, S_IRWXU);
-        *slash = '/';
-    }
-}
-
-static int write_new_file(const char *path, const void *data, size_t size)
-{
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (fd < 0)
-        return -1;
-    /* Another node may read it at once. */
-    bool written = io_write_all(fd, data, size) == 0 && fsync(fd) == 0;
-    int cause = errno;
-    close(fd);
-    if (!written)
-        unlink(path);
-    errno = cause;
-    return written ? 0 : -1;
-}
 
 /* Joins the map at *next with those after it, as far as they can be joined, so that a long chain
  * of jobs stays within the limit on nesting. Moves *next past them. Returns one of the stack's own
@@ -129,15 +84,15 @@ int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_
 {
     char id[MAP_ID_LENGTH + 1];
     struct buffer bytes = {0};
-    if (!find_state_folder(env, path))
+    if (!user_state_folder(env, path))
         return error_set(error, "the job's map is kept in your home folder; set HOME");
     if (ticket_new_id(id, error) < 0)
         return -1;
     if (pack_maps(stack, &bytes, error) < 0)
         return -1;
     snprintf(path + strlen(path), PATH_MAX - strlen(path), "/queued/%s", id);
-    make_parent_folders(path);
-    int result = write_new_file(path, bytes.data, bytes.size);
+    user_state_make_parents(path);
+    int result = user_state_write_new(path, bytes.data, bytes.size);
     if (result < 0)
         error_set(error,
                   "can't keep the job's map in %s: %m; set XDG_STATE_HOME to a folder that the "
@@ -179,7 +134,7 @@ void queued_record_job(const char *path, const char *cluster, const char *job)
     if (!*cluster)
         return;
     int size = snprintf(text, sizeof text, "%.127s %.127s\n", cluster, job);
-    write_new_file(job_path, text, (size_t)size);
+    user_state_write_new(job_path, text, (size_t)size);
 }
 
 static int read_map_file(const char *path, struct buffer *bytes, struct error *error)
@@ -371,7 +326,7 @@ void queued_reap(const struct env *env, bool now)
     char state[PATH_MAX];
     char folder[PATH_MAX + sizeof "/queued"];
     struct dirent **entries;
-    if (!find_state_folder(env, state))
+    if (!user_state_folder(env, state))
         return;
     /* The state folder's own time says when this last ran. */
     time_t since = file_age(state);

@@ -304,6 +304,10 @@ static int store_maps(struct env *env, const char *ticket, char path[PATH_MAX], 
     injection.facts.launcher = "sbatch";
     if (inject_pull_only(&injection, ticket, env, error) < 0)
         return -1;
+    if (map_stack_is_recorded(&injection.stack)) {
+        error_set(error, "--record can't follow a job into the queue");
+        return error_set_hint(error, "put rankenv --record FILE inside the job's script");
+    }
     if (remove_rank_state(&injection.stack, env, error) < 0)
         return -1;
     if (check_names(&injection.stack, env, error) < 0)

@@ -31,6 +31,33 @@ enum {
     MAX_VARIABLE_BYTES = 128 * 1024 - 3, /* with "=" and a NUL, less than Slurm's own limit */
 };
 
+/* Slurm sets a task's limits after its prolog and plugins, from variables that it then removes. */
+static void predict_limits(struct srun_task *task, const struct env *env)
+{
+    static const char *const names[RLIMIT_NLIMITS] = {
+        [RLIMIT_AS] = "SLURM_RLIMIT_AS",         [RLIMIT_CORE] = "SLURM_RLIMIT_CORE",
+        [RLIMIT_CPU] = "SLURM_RLIMIT_CPU",       [RLIMIT_DATA] = "SLURM_RLIMIT_DATA",
+        [RLIMIT_FSIZE] = "SLURM_RLIMIT_FSIZE",   [RLIMIT_MEMLOCK] = "SLURM_RLIMIT_MEMLOCK",
+        [RLIMIT_NOFILE] = "SLURM_RLIMIT_NOFILE", [RLIMIT_NPROC] = "SLURM_RLIMIT_NPROC",
+        [RLIMIT_RSS] = "SLURM_RLIMIT_RSS",       [RLIMIT_STACK] = "SLURM_RLIMIT_STACK"};
+    for (int resource = 0; resource < RLIMIT_NLIMITS; resource++) {
+        struct rlimit own = {0};
+        const char *text = names[resource] ? env_get(env, names[resource]) : NULL;
+        getrlimit(resource, &own);
+        /* A "U" marks a limit that the user has asked for by name. */
+        uint64_t wanted = text ? strtoull(text + (*text == 'U'), NULL, 10) : own.rlim_cur;
+        task->limits[resource] = wanted < own.rlim_max ? wanted : own.rlim_max;
+    }
+    task->start.limits = task->limits;
+}
+
+int srun_task_list_changes(struct srun_task *task, const struct env *env,
+                           struct change_list *changes, struct error *error)
+{
+    predict_limits(task, env);
+    return start_list_changes(&task->start, &task->injection, env, changes, error);
+}
+
 int srun_task_begin(struct srun_task *task, struct env *env, struct error *error)
 {
     const char *word = env_get(env, SRUN_TICKET_VARIABLE);
@@ -234,7 +261,7 @@ static int list_prolog_changes(struct srun_task *task, struct env *env, struct c
         return -1;
     if (user_prolog && *user_prolog && run_user_prolog(user_prolog, env, &changes->text, error) < 0)
         return -1;
-    return start_list_changes(&task->start, &task->injection, env, changes, error);
+    return srun_task_list_changes(task, env, changes, error);
 }
 
 int srun_prolog_main(const struct env *given)

@@ -6,16 +6,22 @@
  * - The SPANK plugin, whose helper uses srun_task_begin and srun_task_fail. */
 #pragma once
 
+#include <sys/resource.h>
+
 #include "client/launchers/start.h"
 
 struct srun_task {
     struct injection injection;
     struct start start;
+    uint64_t limits[RLIMIT_NLIMITS]; /* storage for `start.limits` */
 };
 
 /* Fills in the task's facts and ticket, and leaves `env` as it would have been without rankenv.
  * Returns 0, or -1. */
 int srun_task_begin(struct srun_task *task, struct env *env, struct error *error);
+/* start_list_changes, for a hook that runs before Slurm has finished setting the task up. */
+int srun_task_list_changes(struct srun_task *task, const struct env *env,
+                           struct change_list *changes, struct error *error);
 /* Reports the failure. Unless a rankenv run is watching, which then does both, it shows the error
  * on stderr and ends the step. Returns the exit status, if the step's end doesn't kill us first. */
 int srun_task_fail(struct srun_task *task, const struct env *env, struct error *error);

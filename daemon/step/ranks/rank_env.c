@@ -402,6 +402,22 @@ struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, st
     return apply_maps(builder, rank, env, error);
 }
 
+bool rank_env_has_kind(const struct rank_env *builder, enum map_kind kind)
+{
+    for (size_t i = 0; i < builder->job->spec->n_maps; i++)
+        if (map_has_kind(builder->maps[i], kind))
+            return true;
+    return false;
+}
+
+int rank_env_trace(const struct rank_env *builder, const struct rank *rank, struct trace *trace,
+                   struct facts *facts, struct error *error)
+{
+    *facts = facts_of_rank(builder, rank);
+    return trace_apply_all(trace, builder->maps, builder->job->spec->n_maps, facts,
+                           builder->before_maps, error);
+}
+
 ProtobufCBinaryData *rank_env_matched_scopes(struct rank_env *builder)
 {
     size_t count = builder->job->spec->n_maps;

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "daemon/step/job/job.h"
+#include "proto/map/trace.h"
 #include "proto/util/env.h"
 
 /* Call it once, before anything changes the step's own environment. */
@@ -22,6 +23,12 @@ int rank_env_prepare(struct rank_env *builder, struct error *error);
 const struct env *rank_env_shared(const struct rank_env *builder);
 /* Returns NULL on failure. The caller may change the result, which is good until the next call. */
 struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error);
+/* Whether any of the job's maps has a rule of this kind. */
+bool rank_env_has_kind(const struct rank_env *builder, enum map_kind kind);
+/* Applies the maps to the latest rank once more, into a zeroed trace, and gives its facts. The
+ * trace must be released before the next rank_env_build. Returns 0 or -1. */
+int rank_env_trace(const struct rank_env *builder, const struct rank *rank, struct trace *trace,
+                   struct facts *facts, struct error *error);
 
 /* Returns for each map the set of its scopes that some rank of this subtree is in. It is good until
  * the next rank_env_build or rank_env_merge_scopes. */

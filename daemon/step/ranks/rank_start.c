@@ -25,6 +25,7 @@
 #include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/binding.h"
 #include "daemon/step/ranks/claims.h"
+#include "daemon/step/ranks/examiner.h"
 #include "daemon/step/ranks/gpus.h"
 #include "daemon/step/ranks/rank_env.h"
 #include "daemon/step/stdio/rank_stdio.h"
@@ -54,18 +55,36 @@ struct rank_exec {
     struct arena arena;      /* holds `envp`, if the shim was added */
 };
 
-/* Sets the user's soft limits, as far as this node's hard limits allow. */
+/* The user's soft limit, as far as this node's hard limit allows. */
+static rlim_t soft_limit(const Step__Limit *wanted, const struct rlimit *own)
+{
+    return wanted->soft < own->rlim_max ? wanted->soft : own->rlim_max;
+}
+
 static void apply_limits(const Step__Job *spec)
 {
     for (size_t i = 0; i < spec->n_limits; i++) {
         struct rlimit limit;
         if (getrlimit(spec->limits[i]->resource, &limit) < 0)
             continue;
-        rlim_t soft = spec->limits[i]->soft;
-        if (soft == limit.rlim_cur)
+        if (spec->limits[i]->soft == limit.rlim_cur)
             continue;
-        limit.rlim_cur = soft < limit.rlim_max ? soft : limit.rlim_max;
+        limit.rlim_cur = soft_limit(spec->limits[i], &limit);
         setrlimit(spec->limits[i]->resource, &limit);
+    }
+}
+
+/* Gives the soft limits that a rank has after apply_limits. */
+static void predict_limits(const Step__Job *spec, uint64_t soft[RLIMIT_NLIMITS])
+{
+    struct rlimit own[RLIMIT_NLIMITS] = {0};
+    for (int resource = 0; resource < RLIMIT_NLIMITS; resource++) {
+        getrlimit(resource, &own[resource]);
+        soft[resource] = own[resource].rlim_cur;
+    }
+    for (size_t i = 0; i < spec->n_limits; i++) {
+        uint32_t resource = spec->limits[i]->resource;
+        soft[resource] = soft_limit(spec->limits[i], &own[resource]);
     }
 }
 
@@ -202,13 +221,17 @@ static int open_pmi_socket(struct rank *rank, struct error *error)
 }
 
 /* Returns 0, or the exit status that says why the rank doesn't run. */
-static int start_rank(struct rank *rank, char **argv, struct error *error)
+static int start_rank(struct rank *rank, char **argv, struct examiner *examiner,
+                      struct error *error)
 {
     struct env *env = rank_env_build(rank->job->env, rank, error);
     if (!env)
         return EXIT_OWN_FAILURE;
     char path[PATH_MAX];
     int status = exec_find(argv[0], env_get(env, "PATH"), path, error);
+    if (examiner &&
+        examiner_add_rank(examiner, rank, env, argv[0], status ? NULL : path, error) < 0)
+        return EXIT_OWN_FAILURE;
     if (status)
         return status;
     /* This comes after the maps, which mustn't see the placeholder. */
@@ -260,12 +283,16 @@ void rank_start_all(struct job *job)
 {
     mode_t own_umask = umask(job->spec->umask);
     char **argv = NULL;
+    uint64_t limits[RLIMIT_NLIMITS];
+    struct examiner *examiner = examiner_create(job, limits);
+    if (examiner)
+        predict_limits(job->spec, limits);
     for (uint32_t i = 0; i < job->rank_count; i++) {
         struct rank *rank = &job->ranks[i];
         struct error error;
         if (i == 0 || rank->app != job->ranks[i - 1].app)
             argv = enter_app(rank, &error);
-        int status = argv ? start_rank(rank, argv, &error) : EXIT_OWN_FAILURE;
+        int status = argv ? start_rank(rank, argv, examiner, &error) : EXIT_OWN_FAILURE;
         if (status) {
             report_rank_failure(rank, status, &error);
             break;
@@ -273,6 +300,7 @@ void rank_start_all(struct job *job)
         job->running++;
         heartbeat_send_if_due(job->overlay);
     }
+    examiner_finish(examiner);
     umask(own_umask);
     /* A step that stays must not keep a file system busy. */
     if (chdir("/") < 0)

@@ -1,2 +1,5 @@
 add_executable(bench_simulation simulation.c events.c)
 rankenv_test_libraries(bench_simulation)
+add_executable(bench_record record.c)
+rankenv_test_libraries(bench_record)
+target_link_libraries(bench_record PkgConfig::JANSSON)

@@ -90,6 +90,28 @@ print(refusal(receive(connection)), GRANT in receive(connection))
     assert ranks.wait().ok().stdout.endswith("no longer kept; launch again True\n")
 
 
+def test_site_maps_check_what_users_maps_make(site):
+    site.lab.write("/etc/rankenv/checks.env", "require PROJECT=p*\nsame NCCL_*\n")
+    site.start(["n1", "n2"])
+    srun = ["srun", "-N2", "true"]
+    site.lab.run("rankenv", "PROJECT=p1", *srun).ok()
+    for rules, complaint in [(["PROJECT=x"], "checks.env:1: PROJECT is required"),
+                             (["PROJECT=p1", "--on", "rank=1", "NCCL_A=1"], "NCCL_A must be")]:
+        result = site.lab.run("rankenv", *rules, *srun)
+        assert result.status == 125 and complaint in result.stderr
+
+
+def test_a_record_goes_on_after_a_restart(site):
+    site.start(["n1"])
+    ticket = site.publish("--record", "run.rec", "A=1")
+    site.stop("n1")
+    site.start(["n1"])
+    wait_for(lambda: site.value_of(ticket).ok() and '"host":"n1"' in site.lab.read("run.rec"),
+             "a rank in the record")
+    site.lab.run("rankenv", "withdraw", ticket).ok()
+    wait_for(lambda: not site.lab.processes("rankenv-record"), "the recorder's end")
+
+
 def test_site_maps_apply_first_and_a_bad_reload_changes_nothing(site):
     lab = site.lab
     lab.write("/etc/rankenv/10-network.env", "A=site\nB=site\nprepend P=/site\n")

@@ -5,6 +5,9 @@ import signal
 
 import pytest
 
+from support.record import recalled, values
+from support.site import STATE
+
 # One launch with a rank on each node, whichever launcher: here srun's variables stand for it.
 RANK = ('SLURM_PROCID=$(($(hostname | tr -d n) - 1)) SLURM_STEP_NUM_TASKS=$2 SLURM_JOB_ID=1 '
         'SLURM_STEP_ID=$3 rankenv exec --launcher srun --ticket "$1" printenv A')
@@ -46,6 +49,18 @@ def test_the_head_talks_only_to_its_children(site):
     receipts = status["launches"][0]["receipts"]
     assert {each["host"]: each["ranks"] for each in receipts} == {
         node: str(rank) for rank, node in enumerate(nodes)}
+
+
+def test_a_record_and_a_comparison_go_up_the_tree(site):
+    lab = site.lab
+    ticket = site.publish("--record", "run.rec", "--same", "B", "A=1", "--template",
+                          "A_TOKEN=hunter$RANKENV_RANK", "--on", "host=n9", "B=1")
+    assert launch(site, ticket, lab.nodes[:8]) == ["1"] * 8
+    odd = lab.run("bash", "-c", RANK, "bash", ticket, 9, 0, node="n9")
+    assert odd.status != 0 and "n9, rank 8: B must be the same" in odd.stderr
+    assert [values(recalled(lab, "run.rec", "--rank", rank)).get("B") for rank in (7, 8)] == [
+        None, "1"]
+    assert lab.sh(f"grep -r SLURM_PROCID {STATE}", user="root").status == 1
 
 
 def test_any_node_can_be_the_root(site):

@@ -58,7 +58,7 @@ static int task_main(const struct env *given, struct env *env, char **argv)
     changes.given = given;
     if (srun_task_begin(&task, env, &error) < 0)
         return srun_task_fail(&task, given, &error);
-    if (start_list_changes(&task.start, &task.injection, env, &changes, &error) < 0)
+    if (srun_task_list_changes(&task, env, &changes, &error) < 0)
         return srun_task_fail(&task, given, &error);
     return send_changes(&changes.text);
 }
