@@ -104,6 +104,7 @@ def test_a_sound_job_passes_and_nothing_is_left(cluster, get_launcher):
     assert report.passed_programs() == [
         "srun", "mpirun", "mpirun.openmpi", "mpiexec.hydra", "prterun", "torchrun"]
     assert all("n1 locally" in d and "n3 over tcp" in d for d in report.launchers("ok")[:-1])
+    assert list(report.passed("variables")) == ["n[1-3]"]
     cluster.lab.assert_nothing_left()
     assert not cluster.lab.path(KEY).exists()
     assert not list(cluster.lab.path("/tmp").glob("torch*"))
@@ -254,6 +255,41 @@ def test_a_daemon_is_stuck(cluster):
     cluster.lab.kill(cluster.lab.processes("rankenvd"), signal.SIGSTOP)
     cluster.run_doctor(*NODES).only_fault("daemon", "n1", "doesn't answer", "kill -CONT")
     cluster.lab.kill(cluster.lab.processes("rankenvd"), signal.SIGCONT)
+
+
+@pytest.mark.parametrize("around, where", [([], ""), (IN_JOB, "in a shell as ssh starts it, ")],
+                         ids=["ssh", "srun"])
+def test_variables_differ(cluster, around, where):
+    """Lines that don't run, or whose effect doesn't last, must not be blamed."""
+    rc, odd = "/home/alice/.bashrc", "/var/lib/node/odd.sh"
+    cluster.lab.write(rc, f"""export UCX_TLS=rc CUDA_CACHE_PATH=/tmp/cache-$HOSTNAME
+        [ $HOSTNAME != n1 ] || export OMP_PLACES=$'a\\e[2J\\n"b'
+        if [ -r {odd} ]; then . {odd}; fi
+        false && export NCCL_SOCKET_IFNAME=eth1
+        (export NCCL_SOCKET_IFNAME=eth2); NCCL_SOCKET_IFNAME=eth1 true""")
+    cluster.lab.write("odd.sh", """load() { PATH=$1:$PATH; }
+        export NCCL_SOCKET_IFNAME=eth1
+        load /opt/odd
+        unset UCX_TLS
+        export https_proxy=http://me:hunter2@proxy ftp_proxy=me:hunter2@proxy
+        eval $':\\nexport GLOO_SOCKET_IFNAME=lo'
+        export UNRELATED=1""")
+    cluster.damage("n3", f"cp odd.sh {odd}", f"rm {odd}")
+    cluster.damage("n2", "echo '[ $(uname -n) != n2 ] || export FI_PROVIDER=tcp' "
+                   ">/etc/profile.d/x.sh", "rm /etc/profile.d/x.sh")
+    report = cluster.run_doctor(*NODES, around=around)
+    assert report.healthy and "hunter2" not in repr(report)
+    assert sorted((c["hosts"], c["detail"]) for c in report.having("warning")) == sorted([
+        ("n1", f"{where}OMP_PLACES is 'a\\x1b[2J\\x0a\"b' ({rc}:2), but unset on n[2-3]"),
+        ("n2", "in a login shell, FI_PROVIDER is 'tcp' (/etc/profile.d/x.sh:1), "
+               "but unset on n[1,3]"),
+        *[("n3", f"{where}{detail} on n[1-2]") for detail in [
+            f"NCCL_SOCKET_IFNAME is 'eth1' ({odd}:2), but unset",
+            f"PATH has /opt/odd ({odd}:3), unlike",
+            f"UCX_TLS is unset ({odd}:4), but 'rc' ({rc}:1)",
+            f"https_proxy is a secret ({odd}:5), but unset",
+            f"ftp_proxy is a secret ({odd}:5), but unset",
+            f"GLOO_SOCKET_IFNAME is 'lo' ({odd}), but unset"]]])
 
 
 def test_unknown_nodes_fold(cluster):

@@ -8,6 +8,7 @@
 #include "client/cli/doctor/launcher_check.h"
 #include "client/cli/doctor/node_check.h"
 #include "client/cli/doctor/transport_check.h"
+#include "client/cli/doctor/variable_check.h"
 #include "client/cli/head.h"
 #include "client/cli/verbs.h"
 #include "client/rpc/settings.h"
@@ -144,8 +145,9 @@ static int run_on_head(struct doctor *doctor, char **args)
         .usage = "[OPTIONS]",
         .about =
             "Tries the daemons, MUNGE and the key file, each node of the job or of -H, and each\n"
-            "launcher in PATH, and says how to mend what fails. Outside a job, trying srun takes\n"
-            "a job of one task for a moment. The exit status is 1 if a check failed.",
+            "launcher in PATH, and says how to mend what fails. It warns of variables that differ\n"
+            "between the nodes. Outside a job, trying srun takes a job of one task for a moment.\n"
+            "The exit status is 1 if a check failed.",
         .options = options,
     };
     args = options_read(&command, args, NULL);
@@ -160,16 +162,22 @@ static int run_on_head(struct doctor *doctor, char **args)
     return findings_finish(&doctor->findings);
 }
 
-/* rankenv doctor --visit TICKET..., which node_check.c has each node run. The findings say what
- * failed, so the exit status doesn't. */
-static int run_on_visited_node(struct doctor *doctor, char **tickets)
+/* rankenv doctor --visit STARTER MILLISECONDS [TICKET...], which node_check.c has each node run.
+ * The time is for the startup files. The head gets no tickets, since only its variables are wanted.
+ * The findings say what failed, so the exit status doesn't. */
+static int run_on_visited_node(struct doctor *doctor, char **args)
 {
-    for (size_t i = 0; i < TRIAL_TRANSPORT_COUNT; i++)
-        if (!tickets[i])
-            return log_error("doctor --visit is for rankenv doctor itself to call");
+    size_t count = 0;
+    while (args[count])
+        count++;
+    bool has_tickets = count == 2 + TRIAL_TRANSPORT_COUNT;
+    int64_t limit_ms = count == 2 || has_tickets ? text_number(args[1], INT64_MAX) : -1;
+    if (limit_ms < 0)
+        return log_error("doctor --visit is for rankenv doctor itself to call");
     findings_init(&doctor->findings, FINDINGS_RELAYED);
-    if (checks_install(doctor))
-        transport_check_fetch(doctor, tickets);
+    if (has_tickets && checks_install(doctor))
+        transport_check_fetch(doctor, args + 2);
+    variable_check_print(doctor, strcmp(args[0], "ssh") == 0, limit_ms);
     return 0;
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/cli/doctor/timed_command.h"
+#include "client/cli/doctor/variable_check.h"
 #include "client/cli/launch/task_command.h"
 #include "proto/util/install.h"
 #include "proto/util/program.h"
@@ -15,13 +16,14 @@
 #define HOST_NAME_BYTES "abcdefghijklmnopqrstuvwxyz" TEXT_DIGITS "-_"
 
 enum {
-    SUMMARY_SIZE = 300 /* of what srun or ssh printed */
+    SUMMARY_SIZE = 300, /* of what srun or ssh printed */
+    STARTUP_SHARE = 4,  /* startup files get one part in so many of a node's time */
 };
 
 /* Returns the script, for the caller to free. It goes to sh's standard input, so that the login
  * shell has nothing to misread. It compares versions before it asks the node's rankenv anything
  * that another version might not understand. */
-static char *write_visit_script(const struct doctor *doctor)
+static char *write_visit_script(const struct doctor *doctor, bool with_tickets)
 {
     struct error error;
     char path[PATH_MAX];
@@ -39,7 +41,9 @@ static char *write_visit_script(const struct doctor *doctor)
         "  fail \"$rankenv --version says '$version', not " RANKENV_VERSION "; \\\n"
         "install one version, with its libraries, on every node\"\n"
         "exec \"$rankenv\" doctor --visit");
-    for (size_t i = 0; i < TRIAL_TRANSPORT_COUNT; i++) {
+    buffer_format(&script, " %s %" PRId64, node_options_starter(&doctor->node_options),
+                  doctor->limit_ms / STARTUP_SHARE);
+    for (size_t i = 0; with_tickets && i < TRIAL_TRANSPORT_COUNT; i++) {
         const char *ticket = doctor->trial_maps[i].ticket;
         buffer_add_char(&script, ' ');
         text_shell_quote(&script, *ticket ? ticket : "-");
@@ -185,14 +189,20 @@ void node_check_all(struct doctor *doctor)
     const struct hosts *nodes = &doctor->nodes;
     struct timed_command *visits = xcalloc(nodes->count, sizeof *visits);
     const char **hosts = xcalloc(nodes->count, sizeof *hosts);
-    char *script = write_visit_script(doctor);
+    const char **outputs = xcalloc(nodes->count, sizeof *outputs);
+    char *script = write_visit_script(doctor, true);
+    char *head_script = write_visit_script(doctor, false);
     struct finding_groups groups = {0};
     size_t count = 0;
     for (size_t i = 0; i < nodes->count; i++) {
         const char *host = nodes->items[i].name;
-        /* The head has passed its checks already. */
+        /* The head has passed its checks already. It is visited for its variables, since ours are
+         * those of the user's shell, and it is no fault if that visit fails. */
         if (hosts_is_this_machine(host)) {
             check_oom_status(hosts_add(&doctor->healthy_nodes, host, 0, &error));
+            if (nodes->count > 1 &&
+                prepare_visit(doctor, host, head_script, &visits[count], &error) == 0)
+                hosts[count++] = host;
             continue;
         }
         if (prepare_visit(doctor, host, script, &visits[count], &error) < 0) {
@@ -205,11 +215,17 @@ void node_check_all(struct doctor *doctor)
     timed_command_run_all(visits, count, doctor->limit_ms);
 
     for (size_t i = 0; i < count; i++) {
-        if (collect_findings(doctor, hosts[i], &visits[i], &groups))
+        outputs[i] = buffer_text(&visits[i].output);
+        if (visits[i].input != head_script &&
+            collect_findings(doctor, hosts[i], &visits[i], &groups))
             check_oom_status(hosts_add(&doctor->healthy_nodes, hosts[i], 0, &error));
-        timed_command_release(&visits[i]);
     }
     findings_add_groups(&doctor->findings, &groups);
+    variable_check_compare(doctor, hosts, outputs, count);
+    for (size_t i = 0; i < count; i++)
+        timed_command_release(&visits[i]);
+    free(outputs);
+    free(head_script);
     free(script);
     free(hosts);
     free(visits);

@@ -3,6 +3,6 @@
 
 #include "client/cli/doctor/checks.h"
 
-/* Visits doctor->nodes, adds what they find, and fills in doctor->healthy_nodes. The trial maps
- * must have been published. */
+/* Visits doctor->nodes, adds what they find, compares their variables, and fills in
+ * doctor->healthy_nodes. The trial maps must have been published. */
 void node_check_all(struct doctor *doctor);

@@ -29,8 +29,9 @@ enum {
     /* After this many the rest are given up, so that a dead cluster doesn't cost a time limit for
      * every MAX_RUNNING of its nodes. */
     MAX_TIMEOUTS = MAX_RUNNING,
-    MAX_OUTPUT = 64 * 1024, /* also what a pipe holds, so one read empties it */
-    GRACE_MS = 2000,        /* from SIGTERM to SIGKILL, for a launcher to end its ranks */
+    MAX_OUTPUT = 1024 * 1024, /* a node with many modules has much to say of its variables */
+    PIPE_SIZE = 64 * 1024,    /* so that one read empties a pipe */
+    GRACE_MS = 2000,          /* from SIGTERM to SIGKILL, for a launcher to end its ranks */
     VERSION_SIZE = 300,
 };
 
@@ -95,7 +96,7 @@ static void close_output(struct command_process *process)
 static void read_output(struct command_process *process)
 {
     struct buffer *output = &process->command->output;
-    char chunk[MAX_OUTPUT];
+    char chunk[PIPE_SIZE];
     if (process->output_fd < 0)
         return;
     ssize_t count = read(process->output_fd, chunk, sizeof chunk);
