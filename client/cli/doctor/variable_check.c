@@ -28,7 +28,7 @@
 #define REMEDY "; if that isn't meant, make the nodes agree, or give %s a rule in your map"
 
 enum {
-    MAX_VALUES = 4,   /* of one variable; more than this get one line together */
+    MAX_VALUES = 8,   /* of one variable; more than this get one line together */
     MAX_ELEMENTS = 3, /* that are named of those that a list has, or lacks */
     MAX_SHOWN = 100,  /* bytes of a value */
     MAX_TRACE = 64 << 20,
@@ -529,7 +529,7 @@ static void add_difference(struct buffer *text, const struct sample *odd,
     split(usual_value, ":", &other);
     size_t extra = add_elements(text, " has", odd, &own, &other);
     size_t missing = add_elements(text, extra ? " and lacks" : " lacks", usual, &other, &own);
-    for (size_t i = 0; !extra && !missing && i < own.count; i++) {
+    for (size_t i = 0; !extra && !missing && i < own.count && i < other.count; i++) {
         if (!same(own.words[i], other.words[i])) {
             buffer_format(text, " has %s before %s", own.words[i], other.words[i]);
             break;
@@ -608,7 +608,9 @@ static void compare_variable(const struct sample *all, struct finding_groups *gr
         struct buffer text = {0};
         buffer_format(&text, "%s%s", view_kinds[all->kind].phrase, all->name);
         if (values > MAX_VALUES) {
-            add_origin(&text, &odd, all->name);
+            /* The last line to change a list need not be the one that made it differ. */
+            if (!matches(all->name, lists))
+                add_origin(&text, &odd, all->name);
             buffer_format(&text, " has %zu other values than on ", values - 1);
         } else {
             add_difference(&text, &odd, &usual);
