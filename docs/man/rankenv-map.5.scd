@@ -70,7 +70,19 @@ _NAME_=_VALUE_, *--set* _NAME_=_VALUE_
 	Sets it for the role server, or worker. Only the first colon separates.
 
 *--secret* _GLOB_
-	*rankenv explain* always masks these values. See *SECRETS*.
+	*rankenv explain* always masks these values, and no record has them. See
+	*SECRETS*.
+
+*--require* _NAME_, *--require* _NAME_=_GLOB_
+	A rank doesn't start unless the variable is set and not empty, or matches
+	_GLOB_, which doesn't expand. It is checked after all maps, wherever it
+	stands, so a site map can require what the user's must set.
+
+*--same* _GLOB_
+	Ends the launch, with one line, if two of its ranks differ in these after
+	all maps. Unset differs from empty. A wildcard passes over what launchers
+	give each rank, and over GPU lists; a plain name is always compared. No rank
+	waits for another, so some may have started. *rankenv exec* refuses it.
 
 *-f*, *--file* _FILE_
 	The rules of a map file; "-" is standard input. See *MAP FILES*.
@@ -85,7 +97,8 @@ _NAME_=_VALUE_, *--set* _NAME_=_VALUE_
 	The rules of a preset. See *PRESETS*.
 
 *--on*, *--separator*, *--templates* and *--format* last to the end of their
-command line or file. *--except*, *--keep*, *--secret* and *--role* hold for the whole map.
+command line or file. *--except*, *--keep*, *--secret*, *--same* and *--role*
+hold for the whole map.
 
 An option takes one name or glob, and a line in a file takes several, with
 spaces between them. Globs take \*, ?, [a-z] and [!a]; a backslash makes the next character plain.
@@ -239,9 +252,11 @@ like a secret:
 - A name with a word such as TOKEN, KEY, SECRET, PASSWORD, AUTH or CREDENTIALS,
   in capitals or not: HF_TOKEN, PGPASSWORD, apiKey. Look-alikes such as
   TOKENIZERS_PARALLELISM, MAX_TOKENS, EOS_TOKEN and HF_TOKEN_PATH are shown.
-- A value that holds a URL with a password.
+- A value that holds a URL with a password, a private key, a well-known form of
+  token such as hf\_... or ghp\_..., or an option such as --api-key X.
+- A value that holds the value of another secret.
 
-Errors show no values at all. *rankenv edit* and *explain --save* write them all.
+A record has only a digest of either kind. Errors show no values at all. *rankenv edit* and *explain --save* write them all.
 
 # MAP FILES
 

@@ -57,6 +57,10 @@ map has such rules, some rank must take it.
 *--allow-missing*
 	If _COMMAND_ succeeds but ranks went without the map, only warns.
 
+*--record* _FILE_
+	Keeps each rank's environment there, for *diff* and *explain --from*. It
+	replaces an old record, but no other file. See _records.md_ in the manual.
+
 ## launch [OPTIONS] RULES [--] PROGRAM... [: [OPTIONS] RULES PROGRAM...]...
 
 Starts the ranks too. Rules, hosts, binding and output files before the first
@@ -128,6 +132,9 @@ in the manual. Options of the whole job, such as *--time*, are refused after a
 *--launcher-arg* _WORD_
 	Passes one more word to that launcher.
 
+*--record* _FILE_
+	As for *run*.
+
 *--dry-run*
 	Shows what would run, with each rank's host, CPUs and GPUs, and starts no
 	rank.
@@ -169,6 +176,9 @@ of this shell that have ended are dropped.
 *--transport* auto|tcp|pmix
 	As for *run*.
 
+*--record* _FILE_
+	As for *run*, until the map ends.
+
 *--shell* sh|csh|fish
 	Whose syntax to print. sh, the default, suits bash, ksh and zsh.
 
@@ -203,7 +213,16 @@ eval "$(rankenv withdraw)"
 
 Shows what a rank would get, and which rule decides each variable. _RULES_
 apply after the map in force. This shell's environment stands in for the
-node's. Facts that you don't give are assumed, and marked so.
+node's, and facts that you don't give are assumed. Both are marked so.
+
+*--from* _FILE_
+	Shows instead all that a rank of this record really had. *--rank* and
+	*--host* choose the rank; by default it is the lowest. *--save* then writes
+	a map that reproduces its variables, but for the launcher's own.
+
+*--launch* _N_
+	With *--from*, the record's launch number _N_. By default it is the latest that
+	has such a rank.
 
 *--rank* _R_, *--size* _N_
 	The rank, 0 by default, and the number of ranks.
@@ -240,6 +259,23 @@ node's. Facts that you don't give are assumed, and marked so.
 	Also writes _RULES_, or else _MAP_, as a map file that needs no other file
 	and runs no script. It holds secrets too, so only you can read it. Only a
 	file that rankenv wrote is overwritten.
+
+*--json*
+	See *JSON*.
+
+## diff [OPTIONS] FILE | OLD NEW
+
+Shows what differs between the ranks of a record, the odd ones first, or what
+has changed between two runs. It leaves out what is meant to differ, such as
+rank numbers, job ids and what per-rank rules set. The exit status is 0 if
+nothing differs, 1 if something does or ranks are missing, and 2 for trouble,
+which includes a record that is cut off.
+
+*--all*
+	Leaves nothing out, and shortens no value.
+
+*--launch* _N_
+	Only launch number _N_, from 1.
 
 *--json*
 	See *JSON*.
@@ -323,7 +359,8 @@ current Slurm, Flux, PBS, LSF, Grid Engine or Cobalt allocation. See
 ## doctor [OPTIONS]
 
 Tries the daemons, MUNGE and the key file, each node of the job, and each
-launcher in PATH, and says how to fix what fails. See *CHECKS*.
+launcher in PATH, and says how to fix what fails. It also warns of variables
+that differ between the nodes. See *CHECKS*.
 
 *-H*, *--hosts* _HOSTS_, *--hostfile* _FILE_
 	Tries these nodes in place of the job's.
@@ -528,6 +565,14 @@ A check of *doctor* passes under these conditions.
 *network*
 	The node can connect to one of the head's addresses.
 
+*variables*
+	The nodes agree on the variables that matter to parallel jobs, such as
+	NCCL\_\*, UCX\_\*, OMP\_\*, PATH, loaded modules and proxies. A difference is
+	a warning, which names the odd nodes and, where it is known, the startup
+	file and line. To learn that, *doctor* runs bash's startup and login files
+	on each node, for at most a quarter of *--timeout*. A value that looks like
+	a secret stays on its node, and is compared only as set or unset.
+
 *launcher*
 	Ranks on up to two nodes print a value from a map, and their receipts
 	arrive. It is only a warning if the launcher also fails without rankenv, or
@@ -563,9 +608,23 @@ doesn't apply is null.
 *explain*
 	*rank*, *variables*, *other_scopes* (those that don't hold for this rank),
 	and *cleaned* (how many variables *--clean* removes). A variable has *name*,
-	*value*, *secret*, *rule*, *scope*, *map*, *file* and *line*. Its *value* is
-	null if it is removed, or masked as a *secret*. Text that is not UTF-8 is
-	null too, and stands in *name_hex* or *value_hex*.
+	*value*, *secret*, *rule*, *scope*, *map*, *file*, *line* and *assumes*
+	(the variable of this shell on which it depends). Its *value* is null if it
+	is removed, or masked as a *secret*. Text that is not UTF-8 is null too, and
+	stands in *name_hex* or *value_hex*.
+
+*explain --from*
+	*rank*, *host*, *launch*, *launcher*, *variables* as above, an object of
+	*limits*, and where they are known *folder*, *program* and *cpus*.
+
+*diff*
+	*differences*, *missing* (each with a *launch* and its *ranks*), and
+	*cut_off*. A difference has *name*, *variable* (false for a folder, program
+	or limit), *launches* and *values*. Each of those has *value*, *secret*,
+	*digest*, *rule*, *scope*, *file*, *line*, *hosts*, *ranks*, their *count*,
+	and between two runs *record* (old or new). *template* is true if the value
+	is a per-rank rule's text, and *and_others* if it stands for all values past
+	the first 4,096.
 
 *hosts*
 	*folded*, and *hosts*, each with *name* and *slots*.
@@ -621,16 +680,19 @@ Otherwise:
 	Success.
 
 *1*
-	*doctor* or *status --daemon* found a problem; a warning is none. For
-	*launch*, a rank left without MPI_Finalize, or without the MPI_Init that
+	*doctor* or *status --daemon* found a problem; a warning is none. *diff*
+	found a difference. For *launch*, a rank left without MPI_Finalize, or without the MPI_Init that
 	others wait for.
+
+*2*
+	*diff* had trouble.
 
 *124*
 	*launch --time* ran out.
 
 *125*
 	rankenv failed: also where a rank couldn't take the map, or went without it,
-	and where *launch* lost a node.
+	where ranks differ against *--same*, and where *launch* lost a node.
 
 *126*
 	The command can't be executed.
@@ -650,6 +712,9 @@ _~/.rankenv.key_
 _~/.local/state/rankenv/queued/_
 	The maps of jobs that sbatch has queued; under $XDG_STATE_HOME if that is
 	set. The jobs' nodes must see it.
+
+_~/.local/state/rankenv/record.key_
+	The key of the digests that stand for secrets in your records.
 
 _~/.config/rankenv/presets/_
 	Your own presets.

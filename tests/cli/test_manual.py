@@ -70,7 +70,7 @@ def test_presets_and_built_in_lists(page):
 
 def keys(value):
     if isinstance(value, dict):
-        return set(value).union(*(keys(value[key]) for key in value if key != "metrics"))
+        return set(value).union(*(keys(value[key]) for key in value.keys() - {"metrics", "limits"}))
     return set().union(*map(keys, value)) if isinstance(value, list) else set()
 
 
@@ -78,8 +78,9 @@ def test_json_keys(local, page):
     local.run("rankenv", "publish", "--name", "m", "A=\udcff").ok()
     local.run("rankenv", "exec", "--ticket", "m", "true").ok()
     described = set(re.findall(r"\w+", section(page("rankenv.1"), "JSON")))
+    local.write("r", (SOURCE / "tests/cases/record-1").read_bytes())
     for command in ("list", "status m", "status --daemon", "explain m", "hosts n1",
-                    "doctor --no-launchers"):
+                    "doctor --no-launchers", "diff r", "explain --from r"):
         printed = json.loads(local.run("rankenv", *command.split(), "--json").stdout)
         assert keys(printed) and keys(printed) - described == set()
 

@@ -1,5 +1,6 @@
 """--record, diff and explain --from, on one machine."""
 
+import hmac
 import json
 import os
 import pty
@@ -152,6 +153,14 @@ def test_a_record_of_the_first_version_opens_whole(local):
     assert [kept[name] for name in ("LOG", "PORT", "HF_TOKEN", "BYTES")] == [
         "out.2", "6002", None, "\udcff\n"]
     assert shown["variables"]["LOG"]["line"] == 1
+
+
+def test_a_key_of_the_first_version_gives_the_same_digests(local):
+    name, key = "0123456789abcdef", "5a" * 32
+    local.write("home/.local/state/rankenv/record.key", f"rankenv-record-key 1\n{name} {key}\n")
+    record(local, "A_TOKEN=hunter2").ok()
+    digest = hmac.new(key.encode(), b"hunter2", "sha256").hexdigest()[:24]
+    assert f'"key":"{name}"' in local.read("run.rec") and digest in local.read("run.rec")
 
 
 @pytest.mark.parametrize("change, status, message", [

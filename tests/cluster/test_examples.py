@@ -13,7 +13,7 @@ from support.lab import PATH
 from support.process import wait_for
 from support.python import LAB_ENV, PYTHON, needs_command
 
-PAGES = ["README.md", "docs/guide.md", "docs/recipes.md", "docs/api.md"]
+PAGES = ["README.md", "docs/guide.md", "docs/recipes.md", "docs/records.md", "docs/api.md"]
 EXAMPLES = [pytest.param(example, id=example.title,
                          marks=[mark for name in example.needs for mark in needs_command(name)])
             for page in PAGES for example in read_examples(SOURCE / page)]
