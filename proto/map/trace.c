@@ -214,6 +214,8 @@ bool trace_names(const struct trace *trace, const char *name)
 static void add_secret_value(struct trace *trace, const char *name, const char *value)
 {
     struct secret_value secret = {value, secrets_classify(&trace->secrets, name, value)};
+    if (secret.secrecy == SECRECY_NONE && secrets_guess_from_value(value))
+        secret.secrecy = SECRECY_GUESSED;
     size_t min_length =
         secret.secrecy == SECRECY_DECLARED ? MIN_DECLARED_LENGTH : MIN_GUESSED_LENGTH;
     if (secret.secrecy != SECRECY_NONE && strlen(value) >= min_length)

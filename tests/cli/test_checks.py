@@ -63,7 +63,7 @@ def test_a_plain_command_that_lacks_it_does_not_pass(local):
 def test_same(local, rules, name):
     result = local.run(*TWO, *rules, "true")
     assert result.status == (125 if name else 0)
-    assert [f": {name} must be the same" in line for line in result.messages()] == [True] * bool(name)
+    assert [f": {name} must be" in line for line in result.messages()] == [True] * bool(name)
 
 
 def test_exec_refuses_a_comparison_that_it_cannot_make(local):

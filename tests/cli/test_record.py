@@ -18,7 +18,8 @@ from support.values import VALUES, assignments, wrong_names
 SAMPLE = SOURCE / "tests/cases/record-1"
 SECRETS = {"HF_TOKEN": "hunter2-named", "PLAIN_NAME": "hf_hunter2AbcdefghijklmnopqrstuvW",
            "PROXY": "http://me:hunter2@proxy", "OPTIONS": "-x --api-key hunter2",
-           "EXPORTED": "ALL,OTHER=hunter2-named", "DECLARED": "hunter2-declared"}
+           "EXPORTED": "ALL,OTHER=hunter2-named", "DECLARED": "hunter2-declared",
+           "JOINED": "xhf_hunter2AbcdefghijklmnopqrstuvW"}
 INNOCENT = {"TOKENIZERS_PARALLELISM": "false", "CACHE": "/x/hf_cache_of_all_the_models",
             "LS_COLORS": "di=01:*.key=01;31", "FLAGS": "--max-tokens 5 --keyframes=3"}
 
@@ -94,7 +95,8 @@ def test_secrets_are_kept_as_digests_that_only_their_user_can_make(local):
     ("/a::/x", "also has an empty element and /x, at the end; lacks /b and /c"),
     ("/a:/b:/a:/c", None)])
 def test_lists_are_compared_by_element(local, odd, sentence):
-    record_apart(local, "run.rec", *[f"PYTHONPATH={each}" for each in ("/a:/b:/c", odd, "/a:/b:/c")])
+    usual = "PYTHONPATH=/a:/b:/c"
+    record_apart(local, "run.rec", usual, f"PYTHONPATH={odd}", usual)
     assert [line.partition(" rank 1 ")[2] for line in diff(local, "run.rec")] == (
         [sentence] if sentence else [])
 
@@ -189,16 +191,17 @@ def test_a_full_disk_does_not_harm_the_job(local):
     result = record(local, path="/dev/full").ok()
     assert ["No space left" in line for line in result.messages()] == [True]
 
-    result = local.run("prlimit", "--fsize=1000", *LAUNCH, "--record", "run.rec", "echo", "ran").ok()
-    assert result.stdout == "ran\n"
+    result = local.run("prlimit", "--fsize=1000", *LAUNCH, "--record", "run.rec", "echo", "ran")
+    assert result.ok().stdout == "ran\n"
     assert ["is cut off" in line for line in result.messages()] == [True]
     assert "cut off" in local.run("rankenv", "diff", "run.rec").stderr
 
 
 def test_a_stalled_recorder_does_not_hold_the_job_and_loses_nothing(local):
     probe = local.probe()
+    pipe = os.pipe()
     job = local.start("rankenv", "--record", "run.rec", "sh", "-c", 'read go; exec "$@"', "sh",
-                      *LAUNCH, "-n", 2, "--oversubscribe", *probe.command, stdin=(pipe := os.pipe())[0])
+                      *LAUNCH, "-n", 2, "--oversubscribe", *probe.command, stdin=pipe[0])
     recorder = wait_for(lambda: local.processes("rankenv-record"), "the recorder")
     local.kill(recorder, signal.SIGSTOP)
     os.write(pipe[1], b"\n")

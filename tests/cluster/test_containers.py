@@ -231,5 +231,6 @@ def test_a_record_has_the_ranks_inside_their_containers_too(lab, small):
     assert (shown["launcher"], values(shown)["A"]) == ("container", "map")
     assert "ONLY_IMAGE" in values(shown)
 
-    result = lab.run("rankenv", "--require", "OUTSIDE", *SRUN, *inside, "sh", "-c", "exit 0", env={"OUTSIDE": "1"})
+    result = lab.run("rankenv", "--require", "OUTSIDE", *SRUN, *inside, "sh", "-c", "exit 0",
+                     env={"OUTSIDE": "1"})
     assert result.status == 125 and "in the container, OUTSIDE is required" in result.stderr

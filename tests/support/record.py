@@ -9,7 +9,8 @@ from support.process import Word
 
 def recalled(place: Place, path: str, *words: Word) -> Any:
     """What explain --from prints, with `variables` by name."""
-    shown = json.loads(place.run("rankenv", "explain", "--json", "--from", path, *words).ok().stdout)
+    result = place.run("rankenv", "explain", "--json", "--from", path, *words)
+    shown = json.loads(result.ok().stdout)
     return {**shown, "variables": {_text(row, "name"): row for row in shown["variables"]}}
 
 

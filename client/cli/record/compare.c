@@ -92,7 +92,8 @@ struct buffer compare_find_groups(const struct record *record, int64_t only)
         if (index == count)
             check_oom_status(buffer_append(&groups, &(struct rank_group){.record = record},
                                            sizeof(struct rank_group)));
-        add_launch(&((struct rank_group *)(void *)groups.data)[index], number);
+        struct rank_group *list = check_oom(groups.data);
+        add_launch(&list[index], number);
     }
     struct open_group *open;
     for (size_t cursor = 0; (open = table_next(&open_groups, &cursor));) {
@@ -106,6 +107,8 @@ struct buffer compare_find_groups(const struct record *record, int64_t only)
 void compare_join_groups(struct buffer *groups)
 {
     struct rank_group *list = (void *)groups->data;
+    if (!list)
+        return;
     for (size_t i = 1; i < groups->size / sizeof *list; i++) {
         check_oom_status(
             buffer_append(&list->launches, list[i].launches.data, list[i].launches.size));
@@ -113,8 +116,7 @@ void compare_join_groups(struct buffer *groups)
         buffer_release(&list[i].launches);
     }
     buffer_truncate(groups, sizeof *list);
-    if (list)
-        qsort(list->launches.data, launch_count(list), sizeof(uint32_t), rank_list_compare);
+    qsort(list->launches.data, launch_count(list), sizeof(uint32_t), rank_list_compare);
 }
 
 void compare_release_groups(struct buffer *groups)

@@ -185,7 +185,7 @@ static int write_lines(struct recording *recording, struct error *error)
         error_set(error, "%m");
     off_t written = lseek(recording->fd, 0, SEEK_CUR) - start;
     if (written > 0)
-        recording->ends_in_newline = out->data[written - 1] == '\n';
+        recording->ends_in_newline = buffer_text(out)[written - 1] == '\n';
     signal(SIGXFSZ, old_action);
     buffer_truncate(out, 0);
     return result;
