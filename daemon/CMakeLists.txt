@@ -29,4 +29,5 @@ target_link_directories(rankenvd PRIVATE ${OPENSSL_LIBRARY_DIRS})
 rankenv_program(rankenvd bin)
 
 add_subdirectory(attach)
+add_subdirectory(place)
 add_subdirectory(step)

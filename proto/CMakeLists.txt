@@ -10,13 +10,18 @@ foreach(schema ${schemas})
   list(APPEND schema_sources ${stem}.c)
 endforeach()
 
-rankenv_sources(sources util hosts map wire record step)
+rankenv_sources(sources util hosts map wire record step place)
 add_library(rankenv_proto STATIC ${sources} ${schema_sources})
 target_include_directories(rankenv_proto SYSTEM PUBLIC ${generated} ${PROTOBUF_C_INCLUDE_DIRS})
 # By name and not by path, so that a static program gets the archive.
 target_link_directories(rankenv_proto PUBLIC ${PROTOBUF_C_LIBRARY_DIRS})
 target_link_libraries(rankenv_proto PUBLIC protobuf-c ${CMAKE_DL_LIBS})
 target_include_directories(rankenv_proto SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIRS})
+
+# Apart from the rest, since static programs can't link hwloc.
+rankenv_sources(sources node)
+add_library(rankenv_node STATIC ${sources})
+target_link_libraries(rankenv_node PUBLIC rankenv_proto PkgConfig::HWLOC)
 
 # Where protobuf-c has no archive, ours takes its name; codec/field.h says why. It lies beside a link
 # to the shared library, which the linker prefers for every program that isn't static.

@@ -14,11 +14,13 @@ TOP = Path(__file__).resolve().parent.parent
 # folders of its own layer. Every tree may use proto/. A subfolder that isn't named here is part of
 # the folder around it, and "" is the files at the top of the tree.
 TREES = {
-    "proto": [["util", "codec"], ["hosts"], ["map"], ["wire"], ["record"], ["step"]],
+    "proto": [["util", "codec"], ["hosts"], ["map"], ["wire"], ["record"], ["step", "place"],
+              ["node"]],
     "client": [["rpc", "backend"], ["inject"], ["rules"], ["launchers"], ["exec", "shim", "lib"],
                ["cli"]],
     "daemon": [["core"], ["net"], ["maps"], ["site", "launch"], [""]],
     "daemon/attach": [[""]],
+    "daemon/place": [[""]],
     "daemon/step": [["base"], ["overlay"], ["job"], ["stdio", "kvs"], ["pmix", "pmi"], ["ranks"],
                     [""]],
 }

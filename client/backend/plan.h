@@ -21,6 +21,7 @@ enum plan_binding {
     PLAN_BIND_CORE,
     PLAN_BIND_NUMA,
     PLAN_BIND_SOCKET,
+    PLAN_BIND_GPU,
 };
 
 struct plan_app {
@@ -32,7 +33,7 @@ struct plan_app {
     const char *output;
     const char *error;
     enum plan_binding binding;
-    uint32_t binding_width;   /* threads, cores and so on for each rank */
+    uint32_t binding_width;   /* threads, cores and so on for each rank; 0 for an even share */
     enum plan_binding spread; /* NUMA or SOCKET, if ranks go to each in turn */
     uint32_t cpus_per_rank;   /* 0 if the command line doesn't say */
     bool names_binding;       /* --bind was given, if only as "none" */

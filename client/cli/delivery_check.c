@@ -64,7 +64,7 @@ int delivery_check_any_rank(const Wire__Status *status, const char *command, boo
 void delivery_check_scopes(const struct map *map, const ProtobufCBinaryData *matched)
 {
     for (size_t scope = 0; scope < map_scope_count(map); scope++) {
-        if (bitset_has(matched->data, matched->len, scope))
+        if (bitset_has(matched->data, matched->len, scope) || map_scope_is_for_hardware(map, scope))
             continue;
         struct buffer text = {0};
         map_describe_scope(map, scope, &text);

@@ -20,6 +20,7 @@
 #include "client/cli/report.h"
 #include "client/cli/shown_variable.h"
 #include "client/cli/verbs.h"
+#include "client/inject/hardware.h"
 #include "client/inject/map_stack.h"
 #include "client/rpc/maps.h"
 #include "proto/hosts/addresses.h"
@@ -35,11 +36,13 @@
 
 enum {
     EXAMPLE_PORT = 29500,
+    MAX_EXAMPLE_GPUS = 64,
 };
 
 /* RFC 5737 reserves this address for documentation, so nobody takes it for a real one. */
 #define EXAMPLE_ADDRESS "192.0.2.1"
 #define EXAMPLE_INTERFACE "eth0"
+#define EXAMPLE_JOB "1234"
 
 /* The rank that is explained. */
 struct example_rank {
@@ -501,11 +504,56 @@ static int fetch_maps(struct explain_request *request, struct error *error)
     return map_stack_reconcile(&request->stack, request->rules, error);
 }
 
-static int apply_maps(const struct explain_request *request, struct explanation *explanation,
+/* A login node has no GPU. Unless the user has described some, each rank is taken to have one. */
+static int assume_gpus(struct survey *survey, struct hardware_facts *hardware, struct arena *arena,
+                       struct error *error)
+{
+    struct buffer list = {0};
+    if (hardware->values[HARDWARE_GPUS] || *survey->topology_file || survey->rank.n_variables)
+        return 0;
+    for (int32_t gpu = 0; gpu < MIN(survey->facts->local_size, MAX_EXAMPLE_GPUS); gpu++)
+        buffer_format(&list, "%s%d", gpu ? "," : "", gpu);
+    struct env *env = check_oom(env_copy(survey->before));
+    env_set_buffer(env, "CUDA_VISIBLE_DEVICES", &list);
+    survey->before = env;
+    int result =
+        hardware_learn(survey, NULL, &(struct launcher_placement){0}, hardware, arena, error);
+    env_destroy(env);
+    return result;
+}
+
+/* This node, or the one in a topology file, stands in for the rank's. */
+static int learn_hardware(struct explain_request *request, const struct env *start,
+                          struct error *error)
+{
+    const struct map *maps[MAP_STACK_MAX_MAPS + 2];
+    struct facts *facts = &request->rank.facts;
+    struct survey survey = {
+        .maps = maps, .map_count = request->stack.count + 1, .facts = facts, .before = start};
+    unsigned needs = 0;
+    map_stack_list_maps(&request->stack, maps);
+    maps[request->stack.count] = request->rules;
+    for (size_t i = 0; i < survey.map_count; i++)
+        needs |= map_needs(maps[i]);
+    if (!fact_job_of(start))
+        facts->job = EXAMPLE_JOB;
+    if (!(needs & MAP_NEEDS_HARDWARE))
+        return 0;
+    if (hardware_learn(&survey, NULL, &(struct launcher_placement){0}, &facts->hardware,
+                       &request->stack.arena, error) < 0)
+        return -1;
+    if (!(needs & MAP_NEEDS_GPUS))
+        return 0;
+    return assume_gpus(&survey, &facts->hardware, &request->stack.arena, error);
+}
+
+static int apply_maps(struct explain_request *request, struct explanation *explanation,
                       struct error *error)
 {
     /* Inside a rank, this shell already has the effect of these maps. */
     if (map_stack_revert(&request->stack, explanation->start, error) < 0)
+        return -1;
+    if (learn_hardware(request, explanation->start, error) < 0)
         return -1;
     for (size_t i = 0; i < request->stack.count; i++) {
         const struct stacked_map *stacked = &request->stack.maps[i];
@@ -518,7 +566,7 @@ static int apply_maps(const struct explain_request *request, struct explanation 
     return explanation_apply(explanation, request->rules, NULL, error);
 }
 
-static int explain_maps(const struct explain_request *request, struct error *error)
+static int explain_maps(struct explain_request *request, struct error *error)
 {
     struct explanation explanation = {.rank = &request->rank,
                                       .style = request->style,

@@ -10,6 +10,7 @@
 
 #include "client/inject/rendezvous.h"
 #include "proto/map/eval.h"
+#include "proto/map/folders.h"
 #include "proto/util/exec.h"
 #include "proto/util/io.h"
 #include "proto/util/text.h"
@@ -62,16 +63,88 @@ static struct env *revert_earlier_hooks(struct injection *injection, const struc
     return env;
 }
 
+static unsigned needs_of(const struct map_stack *stack)
+{
+    unsigned needs = 0;
+    for (size_t i = 0; i < stack->count; i++)
+        needs |= map_needs(stack->maps[i].map);
+    return needs;
+}
+
+static void mark_placed(struct injection *injection)
+{
+    injection->knows_hardware = true;
+    injection->placed_local_rank = injection->facts.local_rank;
+    injection->placed_local_size = injection->facts.local_size;
+}
+
+/* Whether an earlier hook has given `env` to this very rank, and not to one that started it. */
+static bool is_hooked_again(const struct injection *injection, const struct env *env)
+{
+    const char *launch = env_get(env, LAUNCH_VARIABLE);
+    return injection->taken || (launch && strcmp(launch, injection->launch) == 0);
+}
+
+static bool has_rule_for(const struct map *map, const char *name)
+{
+    for (size_t i = 0; map && i < map_rule_count(map); i++)
+        if (strcmp(map_rule_at(map, i)->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* The node's other ranks needn't be hooked again when this one is, so it keeps its share if it can.
+ * A rule for LOCAL_RANK changes which GPUs it must see. */
+static bool keeps_hardware(struct injection *injection, const struct env *env)
+{
+    unsigned needs = injection->own ? map_needs(injection->own) : 0;
+    if (!injection->taken)
+        needs |= needs_of(&injection->stack);
+    return is_hooked_again(injection, env) && !has_rule_for(injection->own, "LOCAL_RANK") &&
+           hardware_recall(env, needs, &injection->facts.hardware);
+}
+
+/* `maps` are those of the stack, with room for one more. `env` is what they will apply to. */
+static int learn_hardware(struct injection *injection, const struct map **maps,
+                          const struct env *env, struct error *error)
+{
+    struct facts *facts = &injection->facts;
+    const struct map *own = injection->own;
+    if (!((needs_of(&injection->stack) | (own ? map_needs(own) : 0)) & MAP_NEEDS_HARDWARE))
+        return 0;
+    bool is_first = !injection->knows_hardware;
+    if (!is_first && injection->placed_local_rank == facts->local_rank &&
+        injection->placed_local_size == facts->local_size)
+        return 0;
+    mark_placed(injection);
+    if (is_first && keeps_hardware(injection, env))
+        return 0;
+
+    maps[injection->stack.count] = own;
+    bool is_inside_rank = !is_hooked_again(injection, env) && !injection->placement.is_scheduler;
+    struct survey survey = {.maps = maps,
+                            .map_count = injection->stack.count + (own != NULL),
+                            .facts = facts,
+                            .before = env,
+                            .enclosing = is_inside_rank ? env : NULL};
+    /* With other facts than its own, the caller only asks what another rank would get. */
+    const char *launch = is_first && !injection->trial ? injection->launch : NULL;
+    return hardware_learn(&survey, launch, &injection->placement, &facts->hardware,
+                          &injection->stack.arena, error);
+}
+
 struct env *inject_apply_again(struct injection *injection, const struct env *before,
                                struct error *error)
 {
     struct map_stack *stack = &injection->stack;
-    const struct map *maps[MAP_STACK_MAX_MAPS + 1];
+    const struct map *maps[MAP_STACK_MAX_MAPS + 2];
 
     release_stages(injection);
     map_stack_list_maps(stack, maps);
     injection->facts.follows_outer_map = injection->taken;
     struct env *env = revert_earlier_hooks(injection, before, error);
+    if (env && learn_hardware(injection, maps, env, error) < 0)
+        return NULL;
     for (size_t i = 0; env && i < stack->count; i++) {
         struct map_application application = {maps, stack->count, i, stack->maps[i].id,
                                               &stack->maps[i].matched_scopes};
@@ -88,14 +161,6 @@ static int load_maps(struct injection *injection, const char *ticket, const stru
         return map_stack_fetch(&injection->stack, ticket, env, error);
     Wire__Launch launch = describe_launch(injection);
     return map_stack_pull(&injection->stack, ticket, &launch, env, error);
-}
-
-static unsigned needs_of(const struct map_stack *stack)
-{
-    unsigned needs = 0;
-    for (size_t i = 0; i < stack->count; i++)
-        needs |= map_needs(stack->maps[i].map);
-    return needs;
 }
 
 static int learn_shared_facts(struct injection *injection, const struct map *own,
@@ -143,6 +208,7 @@ struct env *inject_apply(struct injection *injection, const char *ticket, struct
     if (learn_shared_facts(injection, own, error) < 0)
         return NULL;
 
+    injection->own = own;
     struct env *env = inject_apply_again(injection, before, error);
     if (env && own)
         env = add_stage(injection, map_eval(own, &injection->facts, env, NULL, error));
@@ -186,6 +252,9 @@ static int examine_trace(struct injection *injection, const struct inject_reques
     struct map_stack *stack = &injection->stack;
     if (trace_check_requirements(trace, env, error) < 0)
         return -1;
+    /* What a container calls its folder may be nowhere for the broker outside. */
+    if ((request->ticket || request->own) && folders_make_for_rank(trace, env, error) < 0)
+        return -1;
     if (map_stack_is_recorded(stack)) {
         injection->snapshot = take_snapshot(injection, request, trace, env);
         if (!injection->snapshot)
@@ -205,6 +274,11 @@ static int examine_trace(struct injection *injection, const struct inject_reques
     return 0;
 }
 
+static bool has_kind(const struct map_stack *stack, const struct map *own, enum map_kind kind)
+{
+    return map_stack_has_kind(stack, kind) || (own && map_has_kind(own, kind));
+}
+
 int inject_examine(struct injection *injection, const struct inject_request *request,
                    const struct env *env, struct error *error)
 {
@@ -216,7 +290,7 @@ int inject_examine(struct injection *injection, const struct inject_request *req
         return error_set_hint(error, "give that rule to a rankenv in front of the launcher");
     }
     if (!map_stack_is_recorded(stack) && !map_stack_has_kind(stack, MAP_SAME) &&
-        !map_stack_has_kind(stack, MAP_REQUIRE) && !(own && map_has_kind(own, MAP_REQUIRE)))
+        !has_kind(stack, own, MAP_REQUIRE) && !has_kind(stack, own, MAP_MKDIR))
         return 0;
 
     struct trace trace = {0};
@@ -292,6 +366,9 @@ int inject_recall(struct injection *injection, const char *ticket, const struct 
     facts->nodes = recall_number(env, FACT_NODES);
     facts->cross_rank = recall_number(env, FACT_CROSS_RANK);
     facts->cross_size = recall_number(env, FACT_CROSS_SIZE);
+    facts->job = env_get(env, fact_name(FACT_JOB));
+    hardware_recall(env, 0, &facts->hardware);
+    mark_placed(injection);
     if (app_sizes && recall_app_sizes(facts, app_sizes, &stack->arena) < 0)
         return error_no_memory(error);
     if (load_maps(injection, ticket, env, error) < 0)

@@ -7,6 +7,7 @@
 
 #include <limits.h>
 
+#include "client/inject/hardware.h"
 #include "client/inject/map_stack.h"
 #include "proto/map/facts.h"
 #include "proto/record/capture.h"
@@ -33,12 +34,18 @@ struct injection {
     bool trial;             /* the result is only looked at, so the publisher expects no receipt */
     uint32_t host_index;    /* identifies the rank to the publisher, where a launch has no size */
     uint32_t only_app_size; /* storage for `facts.app_sizes`, where there is one app */
+    struct launcher_placement placement;
 
     /* The functions below fill in the rest. */
     char host[HOST_SIZE];
     struct map_stack stack;
     struct env *stages[INJECT_MAX_STAGES]; /* each borrows from the one before */
     size_t stage_count;
+    const struct map *own; /* of the latest inject_apply */
+    /* The local rank and size that `facts.hardware` is for, if it has been learnt. */
+    bool knows_hardware;
+    int32_t placed_local_rank;
+    int32_t placed_local_size;
     Wire__Snapshot *snapshot; /* for the maps that are recorded, or NULL */
     Wire__Snapshot *sample;   /* for the same rules, or NULL */
     bool another_differs;     /* a same rule has failed in another rank, which tells the user */
@@ -93,7 +100,7 @@ int inject_recall(struct injection *injection, const char *ticket, const struct 
 int inject_pull_only(struct injection *injection, const char *ticket, const struct env *env,
                      struct error *error);
 /* The second step of inject_map: checks the require rules against `env`, which is the latest
- * result, and keeps what inject_confirm is to send of it. */
+ * result, makes the folders of mkdir rules, and keeps what inject_confirm is to send of it. */
 int inject_examine(struct injection *injection, const struct inject_request *request,
                    const struct env *env, struct error *error);
 /* The last step of inject_map: sends the receipt, and waits until the publisher has it. */

@@ -6,6 +6,7 @@
 
 #include "client/rpc/dvm.h"
 #include "proto/map/eval.h"
+#include "proto/map/folders.h"
 #include "proto/map/undo.h"
 #include "proto/util/text.h"
 
@@ -341,6 +342,9 @@ int map_stack_apply_common(const char *ticket, struct env *env, bool *left_out, 
     for (size_t i = first_map_to_apply(&stack); i < stack.count; i++)
         if (apply_common_rules(&stack, i, env, left_out, error) < 0)
             goto out;
+    for (size_t i = first_map_to_apply(&stack); i < stack.count; i++)
+        if (!folders_make_common(stack.maps[i].map, env))
+            *left_out = true;
     result = 0;
 out:
     map_stack_release(&stack);

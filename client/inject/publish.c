@@ -85,6 +85,24 @@ static bool find_owning_process(const struct publication *publication, const str
     return !publication->held && !publication->ttl_seconds && batch_job_leader(env, process);
 }
 
+/* A rank that is started over ssh can learn its job only from the map. That is noted here and not
+ * when the map is read, since a queued job publishes a map that was read in another. */
+static int encode_with_job(const struct map *map, const struct env *env, struct buffer *out,
+                           struct error *error)
+{
+    struct map_rule rule = {
+        .kind = MAP_FALLBACK, .name = FACTS_PUBLISHING_JOB, .value = fact_job_of(env)};
+    if (map_encode(map, out, error) < 0)
+        return -1;
+    if (!rule.value || !map_reads(map, fact_name(FACT_JOB)))
+        return 0;
+    struct map *copy = map_decode(out->data, out->size, error);
+    buffer_truncate(out, 0);
+    int result = copy && map_add(copy, &rule, error) == 0 ? map_encode(copy, out, error) : -1;
+    map_destroy(copy);
+    return result;
+}
+
 const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
                                   const struct publication *publication, const struct env *env,
                                   struct arena *arena, struct error *error)
@@ -116,7 +134,7 @@ const Wire__Summary *maps_publish(struct daemon *daemon, const struct map *map,
         goto out;
     if (add_outer_maps(&outer, &publish, daemon, env, error) < 0)
         goto out;
-    if (map_encode(map, &encoded, error) < 0)
+    if (encode_with_job(map, env, &encoded, error) < 0)
         goto out;
     publish.rules = message_bytes(&encoded);
     reply = daemon_ask(daemon, MESSAGE(PUBLISH, publish, &publish), WIRE__MESSAGE__BODY_SUMMARY, 0,

@@ -398,7 +398,7 @@ static int derive_facts(unsigned needs, struct facts *facts, struct arena *arena
 /* The needs that call for no rendezvous: those that are met, and those that it couldn't meet. */
 static unsigned needs_without_rendezvous(const Wire__Launch *launch, const struct facts *facts)
 {
-    unsigned needs = MAP_NEEDS_INTERFACE | MAP_NEEDS_HOST_NAMES;
+    unsigned needs = MAP_NEEDS_INTERFACE | MAP_NEEDS_HOST_NAMES | MAP_NEEDS_HARDWARE;
     if (facts->root_host)
         needs |= MAP_NEEDS_ROOT_HOST;
     if (facts->root_addr)

@@ -95,6 +95,7 @@ static int worker_identify(const struct env *env, struct injection *injection, s
         return error_set(error, "there is neither RANK nor LOCAL_RANK; is this process a worker?");
     inherit_node_facts(env, facts);
     injection->partial = true;
+    injection->placement.starts_in_turn = true;
     /* The workers of one parent process make up a launch. */
     local_host(host);
     process_read(getppid(), &parent);

@@ -589,6 +589,7 @@ char **rankenv_rank_env(const char *ticket, const char *launcher, const char *la
     if (facts_from_list(facts, &injection.facts, &storage, &last_error) < 0)
         goto out;
     injection.facts.launcher = launcher_name;
+    injection.placement.starts_in_turn = true;
     result = make_rank_env(&injection, ticket, env);
 out:
     buffer_release(&storage);

@@ -18,6 +18,8 @@
 
 /* SCOPE, of a ticket. The descriptor is a connection to the daemon that serves it on this node. */
 #define BROKER_CONNECT "connect"
+/* SCOPE. The descriptor is a connection to the rankenv-place of that scope. */
+#define BROKER_PLACE "place"
 /* NAME=VALUE..., as the runtime has set them. The reply is the path that rankenv-exec has outside,
  * and then the environment with the maps applied. */
 #define BROKER_APPLY "apply"

@@ -91,7 +91,7 @@ static int start_daemon(enum daemon_kind kind, uint64_t scope, int listener, str
     char home[PATH_MAX];
     char scope_text[24];
     char linger[64];
-    if (install_path(INSTALL_DAEMON, path, error) < 0)
+    if (install_path(kind == DAEMON_PLACE ? INSTALL_PLACE : INSTALL_DAEMON, path, error) < 0)
         return -1;
     const char *home_folder = getenv("HOME");
     snprintf(home, sizeof home, "HOME=%s", home_folder ? home_folder : "/");
@@ -103,6 +103,8 @@ static int start_daemon(enum daemon_kind kind, uint64_t scope, int listener, str
         .envp = (char *[]){home, "PATH=/usr/local/bin:/usr/bin:/bin", linger, NULL},
         .log = getenv("RANKENV_LOG"),
         .listener = listener};
+    if (kind == DAEMON_PLACE)
+        start.argv[1] = NULL;
     start_detached(&start);
     if (start.cause) {
         error_set(error, "can't start %s (%s)", path, strerror(start.cause));
@@ -204,6 +206,10 @@ static int start_or_join(enum daemon_kind kind, uint64_t scope, int choice, int 
         *fd = connect_among(kind, scope, choice, choice + 1);
         if (*fd >= 0)
             return 0;
+        if (started && kind == DAEMON_PLACE) {
+            error_set(error, INSTALL_PLACE " ended as it started");
+            return error_set_hint(error, "run it, to see whether it lacks a library");
+        }
         if (started) {
             error_set(error, "rankenvd ended as it started");
             return error_set_hint(error, "try rankenvd --version");

@@ -5,7 +5,7 @@ rankenv_sources(sources base overlay job stdio kvs pmix pmi ranks)
 list(REMOVE_ITEM sources ${gate})
 add_library(rankenv_step STATIC ${sources} driver.c)
 target_link_libraries(rankenv_step PUBLIC
-  rankenv_proto PkgConfig::UV PkgConfig::PMIX PkgConfig::HWLOC Threads::Threads)
+  rankenv_node PkgConfig::UV PkgConfig::PMIX Threads::Threads)
 
 add_executable(rankenv-step main.c ${gate})
 target_link_libraries(rankenv-step rankenv_step)

@@ -2,6 +2,8 @@
  * forwarded variable, and a fallback rule for one that a template reads. */
 #include "proto/map/builder.h"
 
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -34,6 +36,26 @@ bool builder_is_local_name(struct builder *builder, const char *name)
     return globs_match(&builder->never_forwarded, name) || globs_failed(&builder->never_forwarded);
 }
 
+/* Not every launcher passes the head's variables on, so a map that needs hardware takes this one
+ * along. */
+static int carry_topology(struct builder *builder, struct error *error)
+{
+    char path[PATH_MAX];
+    if (builder->has_seen_topology || !builder->map->hardware_needs)
+        return 0;
+    builder->has_seen_topology = true;
+    if (!builder_head(builder))
+        return error_no_memory(error);
+    const char *file = env_get(builder->head, TOPOLOGY_VARIABLE);
+    if (!file || !*file)
+        return 0;
+    struct map_rule rule = {.kind = MAP_DEFAULT,
+                            .name = TOPOLOGY_VARIABLE,
+                            .value = realpath(file, path) ? path : file,
+                            .origin = builder->context.origin};
+    return map_add(builder->map, &rule, error);
+}
+
 /* Adds the rule under the present context. */
 static int add_rule(struct builder *builder, struct map_rule rule, struct error *error)
 {
@@ -41,11 +63,12 @@ static int add_rule(struct builder *builder, struct map_rule rule, struct error 
     rule.origin = builder->context.origin;
     if (map_add(builder->map, &rule, error) < 0)
         return -1;
-    if (!map_kind_has_value(rule.kind) || rule.kind == MAP_ROLE)
-        return 0;
-
     /* Tables borrow their keys, so use the map's copy of the name. */
     char *name = (char *)map_rule_at(builder->map, map_rule_count(builder->map) - 1)->name;
+    if (carry_topology(builder, error) < 0)
+        return -1;
+    if (!map_kind_has_value(rule.kind) || rule.kind == MAP_ROLE)
+        return 0;
     if (table_put(&builder->written, name, name) < 0)
         return error_no_memory(error);
     bool sets_for_all = (rule.kind == MAP_SET || rule.kind == MAP_TEMPLATE) && !rule.scope;

@@ -30,8 +30,9 @@ struct builder {
 
     struct env *own_head; /* `head`, if it was made from environ */
     struct globs never_forwarded;
-    struct table decided; /* names that later rules won't look for in the head */
-    struct table written; /* names that a rule has given a value; each value is the map's copy */
+    struct table decided;   /* names that later rules won't look for in the head */
+    struct table written;   /* names that a rule has given a value; each value is the map's copy */
+    bool has_seen_topology; /* the head's TOPOLOGY_VARIABLE has been looked for */
 };
 
 /* Leaves the map alone. */

@@ -25,6 +25,7 @@ enum {
 enum eval_purpose {
     FOR_RANK,
     FOR_PREVIEW,
+    FOR_SURVEY, /* for a rank that lacks its facts about hardware */
     FOR_COMMAND,
     FOR_CHECK, /* as for a command, but a rank may have what the head lacks */
 };
@@ -42,6 +43,10 @@ struct evaluation {
     struct table fallbacks;      /* values, by name */
     const struct map_rule *rule; /* that is being expanded */
 
+    /* These are for FOR_SURVEY. */
+    bool *needs_gpus;       /* as for map_eval_unplaced */
+    bool *scope_needs_gpus; /* by number: it has a gpu= term, and no other term fails */
+
     /* These are for FOR_COMMAND and FOR_CHECK, where there is no rank. */
     struct globs local_names;   /* builtin_never_forwarded */
     struct table per_rank;      /* by name, the latest rule for it if that was left out */
@@ -58,6 +63,11 @@ static bool is_for_head(const struct evaluation *eval)
     return eval->purpose == FOR_COMMAND || eval->purpose == FOR_CHECK;
 }
 
+static bool passes_over_failures(const struct evaluation *eval)
+{
+    return eval->purpose == FOR_PREVIEW || eval->purpose == FOR_SURVEY;
+}
+
 static int match_scope(struct evaluation *eval, const struct map_scope *scope)
 {
     char *text = arena_strdup(&eval->arena, scope->text);
@@ -65,9 +75,12 @@ static int match_scope(struct evaluation *eval, const struct map_scope *scope)
         return error_no_memory(eval->error);
     enum fact missing = FACT_NONE;
     enum scope_result result = SCOPE_HOLDS;
-    if (eval->purpose == FOR_RANK)
+    if (eval->purpose != FOR_PREVIEW)
         result = scope_match(text, eval->view.facts, eval->view.role, &missing);
-    if (result == SCOPE_UNDECIDED) {
+    if (eval->purpose == FOR_SURVEY)
+        eval->scope_needs_gpus[scope->number] =
+            result == SCOPE_UNDECIDED && scope_has_key(scope->text, "gpu=");
+    if (result == SCOPE_UNDECIDED && eval->purpose == FOR_RANK) {
         view_explain_fact(&eval->view, missing, eval->error);
         error_prefix(eval->error, "the scope %.200s ", scope->text);
         return map_prefix_origin(scope->origin, eval->error);
@@ -80,9 +93,11 @@ static int match_scope(struct evaluation *eval, const struct map_scope *scope)
 
 static int match_scopes(struct evaluation *eval)
 {
-    eval->scope_holds = arena_alloc(&eval->arena, (eval->map->scope_count + 1) * sizeof(bool));
+    size_t count = eval->map->scope_count + 1;
+    eval->scope_holds = arena_alloc(&eval->arena, 2 * count * sizeof(bool));
     if (!eval->scope_holds)
         return error_no_memory(eval->error);
+    eval->scope_needs_gpus = eval->scope_holds + count;
     if (is_for_head(eval))
         return 0;
     for (size_t i = 0; i < eval->map->scope_count; i++)
@@ -140,6 +155,8 @@ static int explain_unset(struct evaluation *eval, const struct expansion *expans
 {
     const struct map_rule *rule = eval->rule;
     const char *name = expansion->unset;
+    if (!*name)
+        return error_set(eval->error, "%s", expansion->fault.text);
     bool is_fact = fact_from_name(name) != FACT_NONE;
     const char *dollar =
         rule->expands ? "put the value in single quotes to keep a $" : "write $$ for a dollar sign";
@@ -182,7 +199,7 @@ static int leave_to_ranks(struct evaluation *eval, const struct map_rule *rule)
 static int handle_unset(struct evaluation *eval, const struct expansion *expansion)
 {
     const char *removed;
-    if (eval->purpose == FOR_PREVIEW)
+    if (passes_over_failures(eval))
         return 0;
     bool was_removed = draft_look_up(&eval->draft, expansion->unset, &removed);
     /* A launcher's variable comes with the ranks. A template is made for those, and may well read
@@ -238,7 +255,7 @@ static int use_expansion(struct evaluation *eval, const struct expansion *expans
 {
     eval->expanded += expansion->text.size;
     if (check_size(eval, &expansion->text) < 0)
-        return eval->purpose == FOR_PREVIEW ? 0 : prefix_with_rule(eval);
+        return passes_over_failures(eval) ? 0 : prefix_with_rule(eval);
     const char *value = arena_copy(&eval->arena, expansion->text.data, expansion->text.size);
     if (!value)
         return error_no_memory(eval->error);
@@ -257,7 +274,7 @@ static int apply_expanding(struct evaluation *eval, const struct map_rule *rule)
                                   .own_name = rule->name,
                                   .own_is_optional = !rule->reads_original,
                                   .text.cap = MAP_MAX_VARIABLE_LENGTH};
-    if (eval->purpose == FOR_PREVIEW && is_over_limit(eval))
+    if (passes_over_failures(eval) && is_over_limit(eval))
         return 0;
     eval->rule = rule;
     eval->reads_per_rank = false;
@@ -297,6 +314,20 @@ static int apply_rule(struct evaluation *eval, const struct map_rule *rule)
     return 0;
 }
 
+static int stop_at_gpu_fact(void *arg, const char *name, struct error *error)
+{
+    return map_need_of_hardware(fact_from_name(name)) == MAP_NEEDS_GPUS ? -1 : 0;
+}
+
+static bool rule_needs_gpus(const struct evaluation *eval, const struct map_rule *rule)
+{
+    struct error unused;
+    if (rule->scope && eval->scope_needs_gpus[rule->scope->number])
+        return true;
+    return rule_holds(eval, rule) && map_rule_expands(rule) &&
+           template_scan(rule->value, stop_at_gpu_fact, NULL, &unused) < 0;
+}
+
 static int apply_rules(struct evaluation *eval)
 {
     const struct map *map = eval->map;
@@ -309,8 +340,12 @@ static int apply_rules(struct evaluation *eval)
     for (size_t i = 0; i < map->rule_count; i++) {
         const struct map_rule *rule = &map->rules[i];
         int result = 0;
-        if (rule->kind == MAP_REQUIRE)
+        if (map_kind_uses_result(rule->kind))
             continue;
+        if (eval->needs_gpus && rule_needs_gpus(eval, rule)) {
+            *eval->needs_gpus = true;
+            break;
+        }
         if (rule_holds(eval, rule))
             result = apply_rule(eval, rule);
         else if (is_for_head(eval))
@@ -322,7 +357,7 @@ static int apply_rules(struct evaluation *eval)
     struct map_observer observer = {0};
     if (eval->observer)
         observer = *eval->observer;
-    return draft_commit(&eval->draft, observer.changed, observer.arg, eval->purpose == FOR_PREVIEW,
+    return draft_commit(&eval->draft, observer.changed, observer.arg, passes_over_failures(eval),
                         eval->error);
 }
 
@@ -437,6 +472,14 @@ struct env *map_eval(const struct map *map, const struct facts *facts, const str
                               .observer = observer,
                               .purpose = facts ? FOR_RANK : FOR_PREVIEW,
                               .error = error};
+    return evaluate_and_release(&eval, facts, before);
+}
+
+struct env *map_eval_unplaced(const struct map *map, const struct facts *facts,
+                              const struct env *before, bool *needs_gpus, struct error *error)
+{
+    struct evaluation eval = {
+        .map = map, .purpose = FOR_SURVEY, .needs_gpus = needs_gpus, .error = error};
     return evaluate_and_release(&eval, facts, before);
 }
 

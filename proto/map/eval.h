@@ -22,6 +22,11 @@ struct map_observer {
  * With NULL facts it previews: every scope matches, and a rule that would fail is passed over. */
 struct env *map_eval(const struct map *map, const struct facts *facts, const struct env *before,
                      const struct map_observer *observer, struct error *error);
+/* The same for a rank whose hardware is not yet shared out, so a scope or rule that fails is passed
+ * over. Unless `needs_gpus` is NULL, it stops before the first rule for this rank that needs a fact
+ * about GPUs, and sets *needs_gpus if there is one. */
+struct env *map_eval_unplaced(const struct map *map, const struct facts *facts,
+                              const struct env *before, bool *needs_gpus, struct error *error);
 /* The same for a program that is no rank. It leaves out clean, rules in a scope, and those that
  * need a fact, a launcher's variable or the result of such a rule. *left_out tells whether it did.
  */

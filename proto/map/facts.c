@@ -24,6 +24,14 @@ static const char *const variable_names[FACT_ROLE_SIZE] = {
     [FACT_NODES] = "RANKENV_NODES",
     [FACT_CROSS_RANK] = "RANKENV_CROSS_RANK",
     [FACT_CROSS_SIZE] = "RANKENV_CROSS_SIZE",
+    [FACT_JOB] = "RANKENV_JOB",
+    [FACT_GPUS] = "RANKENV_GPUS",
+    [FACT_VISIBLE_GPUS] = "RANKENV_VISIBLE_GPUS",
+    [FACT_GPU_VENDOR] = "RANKENV_GPU_VENDOR",
+    [FACT_NIC] = "RANKENV_NIC",
+    [FACT_HCA] = "RANKENV_HCA",
+    [FACT_CPUS] = "RANKENV_CPUS",
+    [FACT_NUMA] = "RANKENV_NUMA",
     [FACT_ROLE_RANK] = "RANKENV_ROLE_RANK",
 };
 
@@ -45,4 +53,23 @@ enum fact fact_from_name(const char *name)
 bool fact_is_of_roles(enum fact fact)
 {
     return fact == FACT_ROLE || fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
+}
+
+bool fact_is_of_hardware(enum fact fact)
+{
+    return fact >= FACT_FIRST_HARDWARE && fact < FACT_FIRST_HARDWARE + HARDWARE_FACT_COUNT;
+}
+
+const char *fact_job_of(const struct env *env)
+{
+    /* Flux and Slurm come first, since they can run inside another scheduler's job. */
+    static const char *const names[] = {"FLUX_JOB_ID", "SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID",
+                                        "COBALT_JOBID"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *id = env_get(env, names[i]);
+        if (id && *id)
+            return id;
+    }
+    /* Many programs besides Grid Engine set this name. */
+    return env_get(env, "SGE_ROOT") ? env_get(env, "JOB_ID") : NULL;
 }

@@ -7,12 +7,37 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "proto/util/env.h"
+
 /* The launcher of ranks that rankenv starts itself. */
 #define NATIVE_LAUNCHER "native"
 
 enum {
     FACT_UNKNOWN = -1,
     FACTS_MAX_RANKS = 1 << 24,
+};
+
+/* An hwloc XML file, to read in place of the node. */
+#define TOPOLOGY_VARIABLE "RANKENV_TOPOLOGY"
+/* How the names of Slingshot's RDMA devices start. Any other is a device of the verbs library. */
+#define SLINGSHOT_DEVICE_PREFIX "cxi"
+
+/* The facts about a rank's share of its node, in the order that they have in enum fact. */
+enum hardware_fact {
+    HARDWARE_GPUS,
+    HARDWARE_VISIBLE_GPUS,
+    HARDWARE_GPU_VENDOR,
+    HARDWARE_NIC,
+    HARDWARE_HCA,
+    HARDWARE_CPUS,
+    HARDWARE_NUMA,
+    HARDWARE_FACT_COUNT
+};
+
+struct hardware_facts {
+    const char *values[HARDWARE_FACT_COUNT];
+    /* Why a value is NULL, in words that follow "but". May be NULL too. */
+    const char *reasons[HARDWARE_FACT_COUNT];
 };
 
 /* All that it points to is borrowed. Start from FACTS_NONE, since 0 is a valid number. */
@@ -37,6 +62,8 @@ struct facts {
     int32_t cross_size;
     const uint32_t *app_sizes; /* each app holds consecutive ranks */
     size_t app_count;
+    struct hardware_facts hardware;
+    const char *job; /* NULL to go by the rank's environment */
 
     /* The environment is an outer map's result for this same rank, so the facts in it aren't stale:
      * a map with no roles of its own keeps the outer map's. */
@@ -62,6 +89,8 @@ struct facts {
 #define FACT_ROLE_SIZE_PREFIX "RANKENV_SIZE_"
 /* No fact for users: `app_sizes`, each with a comma after it, where a map has needed them. */
 #define FACTS_APP_SIZES_VARIABLE "RANKENV_APP_SIZES"
+/* No variable: a fallback rule of this name has the id of the job that published the map. */
+#define FACTS_PUBLISHING_JOB "RANKENV_PUBLISHING_JOB"
 
 enum fact {
     FACT_RANK,
@@ -81,6 +110,15 @@ enum fact {
     FACT_NODES,
     FACT_CROSS_RANK,
     FACT_CROSS_SIZE,
+    FACT_JOB,
+    FACT_GPUS,
+    FACT_FIRST_HARDWARE = FACT_GPUS,
+    FACT_VISIBLE_GPUS,
+    FACT_GPU_VENDOR,
+    FACT_NIC,
+    FACT_HCA,
+    FACT_CPUS,
+    FACT_NUMA,
     FACT_ROLE_RANK,
     FACT_ROLE_SIZE, /* one for each role, so it has no one name */
     FACT_NONE
@@ -92,3 +130,7 @@ const char *fact_name(enum fact fact);
 enum fact fact_from_name(const char *name);
 /* Whether the fact follows from a map's roles, and comes from no launcher. */
 bool fact_is_of_roles(enum fact fact);
+/* Whether it is one of enum hardware_fact, counted from FACT_FIRST_HARDWARE. */
+bool fact_is_of_hardware(enum fact fact);
+/* The id of the scheduler's job that a process with this environment runs in, or NULL. */
+const char *fact_job_of(const struct env *env);

@@ -23,6 +23,7 @@ static const struct kind_info {
         NAMES_NOTHING,
         NAMES_VARIABLE,
         NAMES_CHECKED_VARIABLE,
+        NAMES_FOLDER_VARIABLE,
         NAMES_GLOB,
         NAMES_ROLE
     } names; /* what the rule's `name` is */
@@ -43,6 +44,7 @@ static const struct kind_info {
     [MAP_FALLBACK] = {"fallback", NAMES_VARIABLE, false},
     [MAP_REQUIRE] = {"require", NAMES_CHECKED_VARIABLE, false},
     [MAP_SAME] = {"same", NAMES_GLOB, true},
+    [MAP_MKDIR] = {"mkdir", NAMES_FOLDER_VARIABLE, false},
 };
 
 const char *map_kind_name(enum map_kind kind)
@@ -148,7 +150,11 @@ int map_number_scope(struct map *map, struct map_scope *scope, struct error *err
     map->scopes = scopes;
     scopes[map->scope_count++] = scope;
     scope->number = map->scope_count;
-    map->names_hosts |= scope_names_hosts(scope->text);
+    map->names_hosts |= scope_has_key(scope->text, "host=");
+    if (scope_has_key(scope->text, "gpu="))
+        map->hardware_needs |= MAP_NEEDS_GPUS;
+    if (scope_has_key(scope->text, "nic="))
+        map->hardware_needs |= MAP_NEEDS_NIC;
     return 0;
 }
 
@@ -212,6 +218,11 @@ static int check_rule(const struct map_rule *rule, struct error *error)
         return check_variable(rule, error);
     case NAMES_CHECKED_VARIABLE:
         return check_requirement(rule, error);
+    case NAMES_FOLDER_VARIABLE:
+        if (!*rule->name || strpbrk(rule->name, "=*?[,/$~. "))
+            return error_set(error, "mkdir takes the name of a variable that holds the folder, as "
+                                    "in --mkdir TMPDIR");
+        return 0;
     case NAMES_GLOB:
         if (glob_check(rule->name, error) < 0)
             return error_prefix(error, "%s: ", kind->name);
@@ -233,6 +244,7 @@ static int record_read_name(void *arg, const char *name, struct error *error)
         return error_no_memory(error);
     enum fact fact = fact_from_name(name);
     map->counts_roles |= fact == FACT_ROLE_RANK || fact == FACT_ROLE_SIZE;
+    map->hardware_needs |= map_need_of_hardware(fact);
     return 0;
 }
 
@@ -270,7 +282,7 @@ int map_adopt_rule(struct map *map, const struct map_rule *rule, struct error *e
     struct map_scope *scope = unscoped ? NULL : rule->scope;
     if (map_rule_expands(rule) && template_scan(rule->value, record_read_name, map, error) < 0)
         return -1;
-    if (rule->kind == MAP_REQUIRE && record_read_name(map, rule->name, error) < 0)
+    if (map_kind_uses_result(rule->kind) && record_read_name(map, rule->name, error) < 0)
         return -1;
     if (scope && map_number_scope(map, scope, error) < 0)
         return -1;
@@ -418,6 +430,17 @@ bool map_reads(const struct map *map, const char *name)
     return table_get(&map->reads, name);
 }
 
+unsigned map_need_of_hardware(enum fact fact)
+{
+    static const unsigned needs_of[HARDWARE_FACT_COUNT] = {
+        [HARDWARE_GPUS] = MAP_NEEDS_GPUS,       [HARDWARE_VISIBLE_GPUS] = MAP_NEEDS_GPUS,
+        [HARDWARE_GPU_VENDOR] = MAP_NEEDS_GPUS, [HARDWARE_NIC] = MAP_NEEDS_NIC,
+        [HARDWARE_HCA] = MAP_NEEDS_NIC,         [HARDWARE_CPUS] = MAP_NEEDS_CPUS,
+        [HARDWARE_NUMA] = MAP_NEEDS_NUMA,
+    };
+    return fact_is_of_hardware(fact) ? needs_of[fact - FACT_FIRST_HARDWARE] : 0;
+}
+
 unsigned map_needs(const struct map *map)
 {
     static const unsigned needs_of[FACT_ROLE_SIZE] = {
@@ -431,7 +454,7 @@ unsigned map_needs(const struct map *map)
         [FACT_CROSS_RANK] = MAP_NEEDS_CROSS,
         [FACT_CROSS_SIZE] = MAP_NEEDS_CROSS,
     };
-    unsigned needs = 0;
+    unsigned needs = map->hardware_needs;
     if (map->counts_roles && map->has_app_role)
         needs |= MAP_NEEDS_APP_SIZES;
     if (map->names_hosts)
@@ -445,6 +468,12 @@ unsigned map_needs(const struct map *map)
 size_t map_scope_count(const struct map *map)
 {
     return map->scope_count;
+}
+
+bool map_scope_is_for_hardware(const struct map *map, size_t scope)
+{
+    const char *text = map->scopes[scope]->text;
+    return scope_has_key(text, "gpu=") || scope_has_key(text, "nic=");
 }
 
 int map_describe_scope(const struct map *map, size_t scope, struct buffer *out)

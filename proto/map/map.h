@@ -9,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "proto/map/facts.h"
 #include "proto/util/buffer.h"
 #include "proto/util/error.h"
 #include "proto/util/exec.h"
@@ -44,6 +45,7 @@ enum map_kind {
     MAP_FALLBACK = 13, /* what the name means to later rules where the rank lacks it */
     MAP_REQUIRE = 14,  /* its value is a glob that the variable's final value must match */
     MAP_SAME = 15,
+    MAP_MKDIR = 16, /* makes the folder that the variable finally names */
     MAP_KIND_END
 };
 
@@ -94,7 +96,15 @@ enum map_need {
     MAP_NEEDS_INTERFACE = 1 << 5,
     MAP_NEEDS_CROSS = 1 << 6, /* cross_rank and cross_size */
     MAP_NEEDS_HOST_NAMES = 1 << 7,
+    MAP_NEEDS_GPUS = 1 << 8, /* the rank's share, those that it is to see, and their vendor */
+    MAP_NEEDS_NIC = 1 << 9,  /* the interface and the RDMA device */
+    MAP_NEEDS_CPUS = 1 << 10,
+    MAP_NEEDS_NUMA = 1 << 11,
+    MAP_NEEDS_HARDWARE = MAP_NEEDS_GPUS | MAP_NEEDS_NIC | MAP_NEEDS_CPUS | MAP_NEEDS_NUMA,
 };
+
+/* The bit of MAP_NEEDS_HARDWARE that stands for the fact, or 0 for any other fact. */
+unsigned map_need_of_hardware(enum fact fact);
 
 /* Whether the rule's value is a template. */
 static inline bool map_rule_expands(const struct map_rule *rule)
@@ -105,6 +115,11 @@ static inline bool map_rule_expands(const struct map_rule *rule)
 /* "set", "default" and so on. */
 const char *map_kind_name(enum map_kind kind);
 bool map_kind_has_value(enum map_kind kind);
+/* Whether such a rule changes nothing, and acts on its variable's value after all maps. */
+static inline bool map_kind_uses_result(enum map_kind kind)
+{
+    return kind == MAP_REQUIRE || kind == MAP_MKDIR;
+}
 /* Whether such a rule holds for the whole map, whatever scope it stands in. */
 bool map_kind_is_global(enum map_kind kind);
 
@@ -150,10 +165,12 @@ const struct map_rule *map_rule_at(const struct map *map, size_t index);
 /* The enum map_need bits, which are the same for every rank. */
 unsigned map_needs(const struct map *map);
 bool map_has_kind(const struct map *map, enum map_kind kind);
-/* Whether a template or a require rule of the map reads this variable. */
+/* Whether a template, or a rule that uses the result, of the map reads this variable. */
 bool map_reads(const struct map *map, const char *name);
 /* Counts the scopes that limit some rule. Callers number them from 0. */
 size_t map_scope_count(const struct map *map);
+/* Whether it goes by the kind of hardware, so that matching no rank is no sign of a mistake. */
+bool map_scope_is_for_hardware(const struct map *map, size_t scope);
 /* Appends the scope and where it stands, as "train.env:7: role=server". Returns as buffer_format.
  */
 int map_describe_scope(const struct map *map, size_t scope, struct buffer *out);

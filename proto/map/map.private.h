@@ -38,7 +38,8 @@ struct map {
     unsigned kinds;     /* a bit for each kind of rule that it has */
     bool counts_roles;  /* a template reads a role's size, or the rank within it */
     bool has_app_role;
-    bool names_hosts; /* in a scope */
+    bool names_hosts;        /* in a scope */
+    unsigned hardware_needs; /* of enum map_need */
 };
 
 static inline bool map_kind_extends_list(enum map_kind kind)

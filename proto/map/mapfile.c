@@ -50,8 +50,8 @@ const struct map_word map_words[] = {
     {"clean", NULL, NULL, "start from only the basics and what MPI needs", MAP_TAKES_NOTHING,
      MAP_CLEAN},
     {"keep", NULL, "GLOB", "spare this from --clean", MAP_TAKES_NAMES, MAP_KEEP},
-    {"on", NULL, "SCOPE", "limit later rules: rank= local-rank= host= role= app= all",
-     MAP_TAKES_TEXT, 0},
+    {"on", NULL, "SCOPE",
+     "limit later rules: rank= local-rank= host= role= app= gpu= nic=", MAP_TAKES_TEXT, 0},
     {"role", NULL, "NAME=RANKS", "name ranks: server=0-1, worker=2-, worker=app:1",
      MAP_TAKES_ASSIGNMENT, MAP_ROLE},
     {"env", NULL, "NAME", "MXNet's spelling of --forward", MAP_TAKES_NAMES, MAP_FORWARD},
@@ -61,12 +61,14 @@ const struct map_word map_words[] = {
     {"require", NULL, "NAME[=GLOB]", "start no rank that lacks it, or has another value",
      MAP_TAKES_NAMES, MAP_REQUIRE},
     {"same", NULL, "GLOB", "end the launch if two ranks differ in it", MAP_TAKES_NAMES, MAP_SAME},
+    {"mkdir", NULL, "NAME", "make the folder that it names, on the rank's node", MAP_TAKES_NAMES,
+     MAP_MKDIR},
     {"file", "-f", "FILE", "the rules in a map or .env file; - is stdin", MAP_TAKES_TEXT, 0},
     {"source", NULL, "FILE", "run this script here in bash, and carry what it changes",
      MAP_TAKES_TEXT, 0},
     {"format", NULL, "FORMAT", "read later files as map, docker, json or env0", MAP_TAKES_TEXT, 0},
-    {"preset", NULL, "NAME", "torch, torchrun, jax, horovod, dmlc, or your own map", MAP_TAKES_TEXT,
-     0},
+    {"preset", NULL, "NAME", "gpu, threads, nic, torch, jax and others, or your own map",
+     MAP_TAKES_TEXT, 0},
     {0},
 };
 
@@ -422,7 +424,10 @@ static int handle_word_with_path(struct mapfile_parser *parser, const struct map
     if (template_scan(template, NULL, NULL, parser->error) < 0)
         return -1;
     int result;
-    if (template_expand(template, &path) < 0)
+    bool failed = template_expand(template, &path) < 0;
+    if (failed && !*path.unset)
+        result = error_set(parser->error, "the file's name %s", path.fault.text);
+    else if (failed)
         result = error_set(parser->error, "the file's name reads %s, which this shell doesn't have",
                            path.unset);
     else if (path.text.failed)

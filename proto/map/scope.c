@@ -13,8 +13,10 @@ static const struct scope_key {
     const char *name;
     enum fact fact;
 } keys[] = {
-    {"rank", FACT_RANK}, {"local-rank", FACT_LOCAL_RANK}, {"host", FACT_HOST}, {"role", FACT_ROLE},
-    {"app", FACT_APP},
+    {"rank", FACT_RANK}, {"local-rank", FACT_LOCAL_RANK},
+    {"host", FACT_HOST}, {"role", FACT_ROLE},
+    {"app", FACT_APP},   {"gpu", FACT_GPUS},
+    {"nic", FACT_NIC},
 };
 
 enum {
@@ -58,9 +60,12 @@ bool scope_starts_term(const char *text)
     return key_of(text);
 }
 
-bool scope_names_hosts(const char *text)
+bool scope_has_key(const char *text, const char *key)
 {
-    return text_after(text, "host=") || strstr(text, " host=");
+    for (const char *at = text; (at = strstr(at, key)); at++)
+        if (at == text || at[-1] == ' ')
+            return true;
+    return false;
 }
 
 static int refuse_term(const char *term, struct error *error)
@@ -75,8 +80,9 @@ static int refuse_term(const char *term, struct error *error)
     if (strcmp(nearest.word, typed) == 0 && *typed)
         return error_set(error, "a scope is KEY=VALUE, as in rank=0-3, or all by itself");
     return error_set(error, "unknown scope '%s'%s", typed,
-                     *nearest.hint ? nearest.hint
-                                   : "; use rank=, local-rank=, host=, role=, app= or all");
+                     *nearest.hint
+                         ? nearest.hint
+                         : "; use rank=, local-rank=, host=, role=, app=, gpu=, nic= or all");
 }
 
 static int check_host_list(const char *list, struct error *error)
@@ -101,6 +107,22 @@ static int check_role_list(const char *list, struct error *error)
     }
 }
 
+/* `choices` has a comma and a space after each. */
+static int check_choices(const char *list, const char *choices, struct error *error)
+{
+    for (;; list++) {
+        size_t length = strcspn(list, ",");
+        const char *choice = choices;
+        while (*choice && (strncmp(choice, list, length) != 0 || choice[length] != ','))
+            choice = strchr(choice, ' ') + 1;
+        if (!*choice)
+            return error_set(error, "it takes %sor several with commas", choices);
+        list += length;
+        if (!*list)
+            return 0;
+    }
+}
+
 static int check_term(const char *term, struct error *error)
 {
     if (strcmp(term, "all") == 0)
@@ -114,6 +136,10 @@ static int check_term(const char *term, struct error *error)
         result = check_host_list(list, error);
     else if (key->fact == FACT_ROLE)
         result = check_role_list(list, error);
+    else if (key->fact == FACT_GPUS)
+        result = check_choices(list, "nvidia, amd, intel, ", error);
+    else if (key->fact == FACT_NIC)
+        result = check_choices(list, "verbs, cxi, tcp, ", error);
     else
         result = rank_list_check(list, error);
     if (result < 0)
@@ -160,12 +186,12 @@ static enum scope_result match_number(const char *list, int32_t number)
     return rank_list_contains(list, number) ? SCOPE_HOLDS : SCOPE_FAILS;
 }
 
-static enum scope_result match_role(char *list, const char *role)
+static enum scope_result match_word(char *list, const char *word)
 {
-    if (!role)
+    if (!word)
         return SCOPE_UNDECIDED;
     while (list)
-        if (strcmp(strsep(&list, ","), role) == 0)
+        if (strcmp(strsep(&list, ","), word) == 0)
             return SCOPE_HOLDS;
     return SCOPE_FAILS;
 }
@@ -181,6 +207,15 @@ static enum scope_result match_host(const char *list, const struct facts *facts)
     return SCOPE_FAILS;
 }
 
+/* How programs reach the rank's adapter, or NULL if it has none. */
+static const char *kind_of_nic(const struct hardware_facts *hardware)
+{
+    const char *device = hardware->values[HARDWARE_HCA];
+    if (device)
+        return text_after(device, SLINGSHOT_DEVICE_PREFIX) ? "cxi" : "verbs";
+    return hardware->values[HARDWARE_NIC] ? "tcp" : NULL;
+}
+
 static enum scope_result match_term(enum fact fact, char *list, const struct facts *facts,
                                     const char *role)
 {
@@ -192,7 +227,11 @@ static enum scope_result match_term(enum fact fact, char *list, const struct fac
     case FACT_APP:
         return match_number(list, facts->app);
     case FACT_ROLE:
-        return match_role(list, role);
+        return match_word(list, role);
+    case FACT_GPUS:
+        return match_word(list, facts->hardware.values[HARDWARE_GPU_VENDOR]);
+    case FACT_NIC:
+        return match_word(list, kind_of_nic(&facts->hardware));
     default:
         return match_host(list, facts);
     }

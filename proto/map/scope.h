@@ -10,8 +10,8 @@
 int scope_normalize(char *text, struct error *error);
 /* Whether `text` starts as a term does, with a key and "=". */
 bool scope_starts_term(const char *text);
-/* Whether a normalized scope has a host= term. */
-bool scope_names_hosts(const char *text);
+/* Whether a normalized scope has a term with this key, such as "host=". */
+bool scope_has_key(const char *text, const char *key);
 
 enum scope_result {
     SCOPE_FAILS,

@@ -120,7 +120,7 @@ static bool serves_others(const struct map_rule *rule)
 
 static bool changes_variable(const struct map_rule *rule)
 {
-    return !serves_others(rule) && rule->kind != MAP_REQUIRE;
+    return !serves_others(rule) && !map_kind_uses_result(rule->kind);
 }
 
 /* Returns how many rules it removed. It decides from the last rule back, since one that stays
@@ -258,7 +258,7 @@ static void find_versions(struct refresh *refresh)
             version->overrides |= follows_glob || table_get(&comparison->changed, rule->name);
         }
         follows_glob |= !version && rule->kind == MAP_UNSET && !glob_is_plain(rule->name);
-        if ((!version || version->needs_inner) && rule->kind != MAP_REQUIRE)
+        if ((!version || version->needs_inner) && !map_kind_uses_result(rule->kind))
             add_key(comparison, &comparison->changed, rule->name);
     }
 }

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "proto/map/facts.h"
+#include "proto/map/formula.h"
 #include "proto/util/text.h"
 
 #define LIST_SEPARATORS ":;,"
@@ -14,6 +14,7 @@ struct template_token {
         TOKEN_END,
         TOKEN_TEXT,
         TOKEN_NAME,
+        TOKEN_FORMULA,
         TOKEN_OPEN,  /* "${NAME" and an operator */
         TOKEN_CLOSE, /* its "}" */
         TOKEN_ERROR
@@ -28,6 +29,7 @@ struct template_lexer {
     const char *next;
     size_t depth; /* of braces */
     char name[TEMPLATE_MAX_NAME_LENGTH + 1];
+    struct error formula_error; /* holds the text of a TOKEN_ERROR */
 };
 
 static struct template_token error_token(const char *what)
@@ -35,14 +37,14 @@ static struct template_token error_token(const char *what)
     return (struct template_token){.type = TOKEN_ERROR, .text = what};
 }
 
-size_t template_name_length(const char *text, bool braced)
+static struct template_token read_formula(struct template_lexer *lexer)
 {
-    if (strspn(text, TEXT_DIGITS) > 0)
-        return 0;
-    /* A role's name may have a "-", which is otherwise an operator. */
-    if (braced && text_after(text, FACT_ROLE_SIZE_PREFIX))
-        return strspn(text, TEXT_NAME_BYTES "-");
-    return strspn(text, TEXT_NAME_BYTES);
+    const char *start = lexer->next;
+    const char *end = formula_scan(start, NULL, NULL, &lexer->formula_error);
+    if (!end)
+        return error_token(lexer->formula_error.text);
+    lexer->next = end;
+    return (struct template_token){.type = TOKEN_FORMULA, .text = start};
 }
 
 /* Reads from a "$" through the name and its operator, and leaves the name in lexer->name. */
@@ -52,12 +54,11 @@ static struct template_token read_reference(struct template_lexer *lexer)
     const char *name = lexer->next + 1 + braced;
     size_t length = template_name_length(name, braced);
     if (*name == '(')
-        return error_token(
-            "nothing is run or computed, so $( means nothing; write $$ for a dollar sign");
+        return error_token("nothing is run, so $( means nothing; write $$ for a dollar sign");
     if (!length)
         return error_token("a $ has no name after it; write $$ for a dollar sign");
     if (length > TEMPLATE_MAX_NAME_LENGTH)
-        return error_token("a name in it is over the limit of 255 bytes");
+        return error_token(TEMPLATE_NAME_TOO_LONG);
     *(char *)mempcpy(lexer->name, name, length) = '\0';
     lexer->next = name + length;
     if (!braced || *lexer->next == '}') {
@@ -91,6 +92,8 @@ static struct template_token read_token(struct template_lexer *lexer)
         lexer->depth--;
         return (struct template_token){.type = TOKEN_CLOSE};
     }
+    if (formula_starts(text))
+        return read_formula(lexer);
     if (text[1] != '$' && text[1] != '}')
         return read_reference(lexer);
     lexer->next += 2;
@@ -108,6 +111,8 @@ int template_scan(const char *text, template_visitor *visit, void *arg, struct e
             return error_set(error, "%s", token.text);
         bool named = token.type == TOKEN_NAME || token.type == TOKEN_OPEN;
         if (named && visit && visit(arg, lexer.name, error) < 0)
+            return -1;
+        if (token.type == TOKEN_FORMULA && visit && !formula_scan(token.text, visit, arg, error))
             return -1;
     }
 }
@@ -230,6 +235,17 @@ static int expand_reference(struct expander *expander, struct template_token tok
     return 0;
 }
 
+static int expand_formula(struct expander *expander, const char *text)
+{
+    struct expansion *result = expander->result;
+    struct formula_input input = {.look_up = result->look_up, .arg = result->arg};
+    expander->after_empty_own = false;
+    if (formula_evaluate(text, &input, &result->text, &result->fault) == 0)
+        return 0;
+    memcpy(result->unset, input.unset, sizeof result->unset);
+    return -1;
+}
+
 /* Returns the `separator` of struct expansion, by what stands beside the own variable's value. */
 static const char *find_separator(const struct expander *expander)
 {
@@ -256,9 +272,14 @@ int template_expand(const char *text, struct expansion *expansion)
         struct template_token token = read_token(&expander.lexer);
         if (token.type == TOKEN_END || token.type == TOKEN_ERROR)
             break;
+        int result = 0;
         if (token.type == TOKEN_TEXT)
             add_text(&expander, token.text, token.length);
-        else if (token.type != TOKEN_CLOSE && expand_reference(&expander, token) < 0)
+        else if (token.type == TOKEN_FORMULA)
+            result = expand_formula(&expander, token.text);
+        else if (token.type != TOKEN_CLOSE)
+            result = expand_reference(&expander, token);
+        if (result < 0)
             return -1;
         if (expander.in_own && expander.lexer.depth == expander.own_depth)
             end_own_reference(&expander);

@@ -1,23 +1,15 @@
 /* Templates: $NAME, ${NAME}, and ${NAME:-TEXT} with the operators :-, -, :+, +, :? and ? of sh.
- * TEXT, the operand, is itself a template. $$ is a dollar sign and $} a brace. Errors never quote
- * the text, which may be secret. */
+ * TEXT, the operand, is itself a template. $$ is a dollar sign and $} a brace. formula.h has the
+ * forms that compute. Errors never quote the text, which may be secret. */
 #pragma once
 
+#include "proto/map/template_name.h"
 #include "proto/util/buffer.h"
 #include "proto/util/error.h"
-
-enum {
-    TEMPLATE_MAX_NAME_LENGTH = 255
-};
-
-/* `name` lasts only for the call. Returning -1 ends the scan. */
-typedef int template_visitor(void *arg, const char *name, struct error *error);
 
 /* Checks the syntax, and calls `visit`, unless it is NULL, with each name that the template reads.
  * Returns -1 if either fails. */
 int template_scan(const char *text, template_visitor *visit, void *arg, struct error *error);
-/* The length of the name that a reference has at `text`, after its "$" or "${"; 0 if none. */
-size_t template_name_length(const char *text, bool braced);
 
 /* A template that reads the variable which it sets, as PATH=/x:$PATH does, extends that variable.
  * The expansion tells where the old value went, so that the extension can be undone. */
@@ -43,8 +35,11 @@ struct expansion {
     char unset[TEMPLATE_MAX_NAME_LENGTH + 1];
     const char *remark;
     int remark_length;
+    /* Where that name is "", a formula has failed. This says why, in words that follow the name of
+     * a rule. */
+    struct error fault;
 };
 
 /* Expands a template that has passed template_scan. Returns -1 if a name lacks a value that it must
- * have. The caller looks at text.failed, and releases the text either way. */
+ * have, or a formula fails. The caller looks at text.failed, and releases the text either way. */
 int template_expand(const char *text, struct expansion *expansion);

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "proto/map/template.h"
+#include "proto/map/formula.h"
 #include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 #include "proto/util/textfile.h"
@@ -276,9 +276,24 @@ static int read_reference(struct value_parser *parser, bool quoted)
     return 0;
 }
 
+/* A formula is written the same in a file and in a template. */
+static int read_formula(struct value_parser *parser)
+{
+    const char *start = parser->scanner->next;
+    const char *end = formula_scan(start, NULL, NULL, parser->error);
+    if (!end)
+        return error_set_hint(parser->error, SOURCE_REMEDY);
+    buffer_append(&parser->value->text, start, (size_t)(end - start));
+    parser->value->expands = true;
+    parser->scanner->next = end;
+    return 0;
+}
+
 static int read_dollar(struct value_parser *parser, bool quoted)
 {
     const char *after = parser->scanner->next + 1;
+    if (formula_starts(parser->scanner->next))
+        return read_formula(parser);
     if (*after == '(')
         return refuse_shell_code(parser, "$(");
     if (*after == '{' || template_name_length(after, false))

@@ -240,6 +240,26 @@ static void set_app_sizes(struct view *view)
     env_set_buffer(view->env, FACTS_APP_SIZES_VARIABLE, &sizes);
 }
 
+static void set_hardware_facts(struct view *view, unsigned needs)
+{
+    for (enum hardware_fact each = 0; each < HARDWARE_FACT_COUNT; each++)
+        if (needs & map_need_of_hardware(FACT_FIRST_HARDWARE + each))
+            env_set(view->env, fact_name(FACT_FIRST_HARDWARE + each),
+                    view->facts->hardware.values[each]);
+}
+
+/* A rank that was started over ssh has none of the scheduler's variables. */
+static const char *find_job(const struct view *view)
+{
+    const char *job = view->facts->job ? view->facts->job : fact_job_of(view->env);
+    for (size_t i = view->map->rule_count; !job && i > 0; i--) {
+        const struct map_rule *rule = &view->map->rules[i - 1];
+        if (rule->kind == MAP_FALLBACK && strcmp(rule->name, FACTS_PUBLISHING_JOB) == 0)
+            job = rule->value;
+    }
+    return job;
+}
+
 static void set_launcher_facts(struct view *view)
 {
     const struct facts *facts = view->facts;
@@ -274,6 +294,10 @@ static void set_launcher_facts(struct view *view)
     }
     if (needs & MAP_NEEDS_APP_SIZES)
         set_app_sizes(view);
+    if (needs & MAP_NEEDS_HARDWARE)
+        set_hardware_facts(view, needs);
+    if (map_reads(view->map, fact_name(FACT_JOB)))
+        env_set(view->env, fact_name(FACT_JOB), find_job(view));
 }
 
 static int set_role_facts(struct view *view)
@@ -339,6 +363,13 @@ static int explain_not_given(const struct view *view, enum fact fact, struct err
 
 int view_explain_fact(const struct view *view, enum fact fact, struct error *error)
 {
+    const char *const *reasons = view->facts->hardware.reasons;
+    if (fact_is_of_hardware(fact) && reasons[fact - FACT_FIRST_HARDWARE])
+        return error_set(error, "needs %s, but %s", fact_name(fact),
+                         reasons[fact - FACT_FIRST_HARDWARE]);
+    if (fact == FACT_JOB)
+        return error_set(error, "needs RANKENV_JOB, but it runs in no scheduler's job; give a "
+                                "fallback with ${RANKENV_JOB:-TEXT}");
     if (!fact_is_of_roles(fact))
         return explain_not_given(view, fact, error);
     if (view->roles.missing != FACT_NONE)

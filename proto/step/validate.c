@@ -73,9 +73,10 @@ static int check_app(const Step__App *app, struct error *error)
 {
     if (app->size == 0 || !is_word_list(app->argv))
         return refuse_launch(error, "an empty program");
-    if ((unsigned)app->binding > STEP__BINDING__BIND_SOCKET ||
+    if ((unsigned)app->binding > STEP__BINDING__BIND_GPU ||
         (unsigned)app->spread > STEP__BINDING__BIND_SOCKET ||
-        (app->binding != STEP__BINDING__BIND_NONE && app->binding_width == 0))
+        (app->binding != STEP__BINDING__BIND_NONE && app->binding != STEP__BINDING__BIND_GPU &&
+         app->binding_width == 0))
         return refuse_launch(error, "an unknown binding");
     if (output_pattern_check(app->output_pattern, error) < 0)
         return -1;

@@ -9,6 +9,7 @@
 #define INSTALL_CLI "bin/rankenv"
 #define INSTALL_DAEMON "bin/rankenvd"
 #define INSTALL_HELPERS "libexec/rankenv"
+#define INSTALL_PLACE INSTALL_HELPERS "/rankenv-place"
 #define INSTALL_PRESETS "share/rankenv/presets"
 #define SITE_CONFIG_FOLDER "/etc/rankenv"
 

@@ -31,6 +31,8 @@ enum {
 
 struct local_address local_address(enum daemon_kind kind, uint64_t scope, int choice)
 {
+    static const char *const kind_names[] = {
+        [DAEMON_HOME] = "home", [DAEMON_CACHE] = "cache", [DAEMON_PLACE] = "place"};
     struct local_address local = {.address.sun_family = AF_UNIX};
     char *path = local.address.sun_path;
     size_t room = sizeof local.address.sun_path - 1;
@@ -39,7 +41,7 @@ struct local_address local_address(enum daemon_kind kind, uint64_t scope, int ch
         length = snprintf(path, room, SITE_SOCKET);
     else
         length = snprintf(path + 1, room, NAME_START "%" PRIu64 "/%d", WIRE_VERSION,
-                          kind == DAEMON_HOME ? "home" : "cache", geteuid(), scope, choice);
+                          kind_names[kind], geteuid(), scope, choice);
     /* A path has a NUL after it, and an abstract name has one before it. */
     local.size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
     return local;

@@ -24,6 +24,7 @@ enum daemon_kind {
     DAEMON_HOME,  /* started by the CLI: holds maps and native launches */
     DAEMON_CACHE, /* started by a rank, and may die with its step: holds only copies */
     DAEMON_SITE,
+    DAEMON_PLACE, /* rankenv-place, which is started as a cache is, and serves one launch */
 };
 
 enum {

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from support.launch import LAUNCH, lines
+from support.launch import LAUNCH, column, lines
 
 MACHINE = {"HWLOC_SYNTHETIC": "package:2 numa:1 core:2 pu:2", "RANKENV_SSH": "false"}
 
@@ -32,7 +32,7 @@ def dry_run(local, line, **env):
     ("-np 5 --bind-to core:overload-allowed a", "0-1 2-3 4-5 6-7 0-1"),
 ])
 def test_cpus(local, line, cpus):
-    assert re.findall(r"CPUs (\S+), ", dry_run(local, line).ok().stdout) == cpus.split()
+    assert column(dry_run(local, line).ok().stdout, "CPUS") == cpus.split()
 
 
 @pytest.mark.parametrize("line", ["-n 5 --bind core a", "-n 3 -c 3 a", "--bind socket:3 a",
@@ -44,7 +44,7 @@ def test_cpus_that_are_not_there(local, line):
 
 def test_gpus_are_shown_as_the_map_leaves_them(local):
     rule = "-n 2 --on rank=1 CUDA_VISIBLE_DEVICES=5"
-    assert re.findall(r"GPUs (\S+)", dry_run(local, f"{rule} a").ok().stdout) == ["any", "5"]
+    assert column(dry_run(local, f"{rule} a").ok().stdout, "GPUS") == ["any", "5"]
     said = local.run(*LAUNCH, "-v", *rule.split(), "true", env={"CUDA_VISIBLE_DEVICES": "2,3"})
     assert re.findall(r"GPUs (\S+)", said.ok().stderr) == ["2,3", "5"]
 

@@ -99,9 +99,9 @@ def test_gpus_beside_another_jobs(gpu_lab):
 def test_the_gpu_binding_of_newer_slurms_and_too_many_ranks(gpu_lab):
     text = in_job(gpu_lab, "salloc", "-w n1 --gres=gpu:2", """
         export SLURM_TRES_BIND=gres/gpu:verbose,per_task:1+gres/nic:closest
-        rankenv launch -n 2 --dry-run true | grep GPUs
+        rankenv launch -n 2 --dry-run true | tail -2
         rankenv launch -n 3 echo ran 2>&1 || echo $?""").splitlines()
-    assert [line.split(", ")[1] for line in text[:2]] == ["GPUs 0", "GPUs 1"]
+    assert [line.split()[5] for line in text[:2]] == ["0", "1"]
     assert "3 ranks with 1 GPU each don't fit" in text[2] and text[3:] == ["125"]
 
 

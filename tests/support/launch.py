@@ -53,3 +53,9 @@ def read_until(terminal: IO[bytes], end: bytes) -> bytes:
         assert len(shown) < 65536 and select.select([terminal], [], [], 30)[0], shown
         shown += terminal.read(1)
     return shown
+
+
+def column(dry_run: str, heading: str) -> list[str]:
+    """One column of the table that a dry run prints last."""
+    rows = [line.split() for line in dry_run[dry_run.index("# RANK"):].splitlines()]
+    return [row[rows[0].index(heading)] for row in rows[1:]]

@@ -14,6 +14,8 @@ foreach(source ${tests})
   if(name MATCHES "^test_step_")
     # rankenv-step is a program of its own, and shares only proto/ with the others.
     target_link_libraries(${name} rankenv_step)
+  elseif(name MATCHES "^test_node_")
+    target_link_libraries(${name} rankenv_node)
   else()
     rankenv_test_libraries(${name})
   endif()

@@ -1,5 +1,6 @@
 /* The decisions of a native launch, driven by messages and a clock of our own, with no ranks. */
 /* Also compile: client/cli/launch/session.c client/backend/plan.c */
+/* Also compile: client/cli/launch/resource_report.c */
 #include <errno.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -455,8 +456,9 @@ static void a_dry_run_lists_the_ranks_and_starts_none(void **state)
     receive_done();
     assert_actions("end by %d in 0;finish;", SIGTERM);
     assert_int_equal(fixture.session.status, 0);
-    assert_string_equal(resource_report(), "# rank 0 on n1: CPUs 0-3, GPUs none\n"
-                                           "# rank 1 on n2: CPUs 4-7, GPUs 1\n");
+    assert_string_equal(resource_report(), "# RANK  HOST  CPUS  NUMA  GPUS  NIC   HCA\n"
+                                           "# 0     n1    0-3   none  none  none  none\n"
+                                           "# 1     n2    4-7   none  1     none  none\n");
 }
 
 static void a_silent_node_is_reported_but_ends_nothing(void **state)

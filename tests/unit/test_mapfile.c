@@ -194,7 +194,7 @@ static void errors_give_line_and_cause_but_no_value(void **state)
         {"default hunter2", "default takes NAME=VALUE"},
         {"unset A=hunter2", "no = or value"},
         {"keep A,B", "not commas"},
-        {"template A=$((RANKENV_RANK + 1))", "nothing is run or computed"},
+        {"template A=$(hostname)", "nothing is run"},
         {"clean up", "clean takes no value"},
         {"declare -a A=(1 2)", "only plain variables"},
         {"RANKENV_RANK=hunter2", "RANKENV_RANK is a fact"},

@@ -41,6 +41,7 @@ static const struct installed_file {
     {HELPER("rankenv-step"), X_OK, false},
     {HELPER("rankenv-pmix"), X_OK, false},
     {HELPER("rankenv-facts"), X_OK, false},
+    {HELPER("rankenv-place"), X_OK, false},
     {HELPER("rankenv-scancel"), X_OK, false},
     {HELPER("source.bash"), R_OK, false},
     {HELPER("rankenv-adapt"), X_OK, false},

@@ -171,7 +171,7 @@ static void warn_of_unmatched_scopes(const struct map *map, ProtobufCBinaryData 
 {
     size_t warnings = 0;
     for (size_t scope = 0; scope < map_scope_count(map) && warnings < MAX_WARNINGS; scope++) {
-        if (bitset_has(matched.data, matched.len, scope))
+        if (bitset_has(matched.data, matched.len, scope) || map_scope_is_for_hardware(map, scope))
             continue;
         struct buffer text = {0};
         buffer_add_text(&text, "warning: ");

@@ -74,11 +74,11 @@ static int parse_placement(void *arg, const char *value, struct error *error)
 static int parse_binding(void *arg, const char *value, struct error *error)
 {
     /* In the order of enum plan_binding. */
-    static const char *const units[] = {"none", "thread", "core", "numa", "socket", NULL};
+    static const char *const units[] = {"none", "thread", "core", "numa", "socket", "gpu", NULL};
     struct plan_reader *reader = arg;
     size_t length = strcspn(value, ":");
     const char *unit = check_oom(arena_copy(&reader->plan->arena, value, length));
-    int binding = parse_choice(unit, units, "none, thread, core, numa, socket", error);
+    int binding = parse_choice(unit, units, "none, thread, core, numa, socket, gpu", error);
     if (binding < 0)
         return -1;
     reader->app.binding = binding;
@@ -176,10 +176,12 @@ static void complete_app(struct plan *plan, struct plan_app *app)
     app->error = app->error ? make_absolute(plan, app->error, true) : app->output;
     if (!app->names_binding)
         app->binding = app->cpus_per_rank ? PLAN_BIND_THREAD : app->spread;
+    if (app->binding == PLAN_BIND_GPU && app->spread)
+        _exit(log_error("--bind gpu puts each rank where its GPU is; drop --spread"));
     if (app->binding_width)
         return;
     /* --cpus-per-rank counts threads or cores, but never whole NUMA nodes or sockets. */
-    if (app->cpus_per_rank && app->binding <= PLAN_BIND_CORE)
+    if (app->binding == PLAN_BIND_GPU || (app->cpus_per_rank && app->binding <= PLAN_BIND_CORE))
         app->binding_width = app->cpus_per_rank;
     else
         app->binding_width = 1;
@@ -261,7 +263,7 @@ static void read_apps(struct plan_reader *reader, char **args)
          .take = parse_placement, .arg = &reader->host_request},
         {"--cpus-per-rank", "-c", "N", "bind each rank to N CPUs of its own",
          .take = node_options_parse_count, .arg = &app->cpus_per_rank},
-        {"--bind", NULL, "UNIT[:N]", "bind each rank to N of: thread, core, numa, socket; or none",
+        {"--bind", NULL, "UNIT[:N]", "bind to N of: thread, core, numa, socket; or near its gpu",
          .take = parse_binding, .arg = reader},
         {"--spread", NULL, "UNIT", "put a host's ranks on each numa or socket in turn",
          .take = parse_spread, .arg = &app->spread},

@@ -96,6 +96,7 @@ static void describe_resources(Step__Job *job, const struct plan *plan, struct a
         job->gpus_per_node = slurm_job_gpus_per_node();
     }
     job->forwards_devices = forwards_devices();
+    job->is_dry_run = plan->dry_run;
     job->lists_resources = plan->dry_run || plan->verbose;
     /* Any node may find that it can't bind its ranks, and then none should have run. */
     job->starts_held = job->lists_resources || *job->gpu_binding;

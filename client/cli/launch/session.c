@@ -89,18 +89,11 @@ void session_start(struct session *session)
     if (plan->time_limit_s)
         session->time_limit_at = session->ops->now_ms() + (int64_t)plan->time_limit_s * 1000;
     send_message(session, STEP_MESSAGE(JOB, job, session->job));
-    if (session->job->lists_resources)
-        session->rank_resources = xcalloc(plan->size, sizeof(char *));
 }
 
 void session_release(struct session *session)
 {
-    if (!session->rank_resources)
-        return;
-    for (uint32_t rank = 0; rank < session->plan->size; rank++)
-        free(session->rank_resources[rank]);
-    free(session->rank_resources);
-    session->rank_resources = NULL;
+    resource_report_release(&session->resources);
 }
 
 static void handle_failure(struct session *session, const Step__Failure *failure)
@@ -129,44 +122,17 @@ static void handle_failure(struct session *session, const Step__Failure *failure
     end_job(session, status, message, grace_ms);
 }
 
-static void record_resources(struct session *session, const Step__Placed *placed)
-{
-    for (size_t i = 0; i < placed->n_ranks; i++) {
-        const Step__Resources *each = placed->ranks[i];
-        if (each->rank >= session->plan->size || session->rank_resources[each->rank])
-            continue;
-        struct buffer text = {0};
-        buffer_format(&text, "CPUs %s, GPUs ", each->cpus);
-        text_shell_quote(&text, *each->gpus ? each->gpus : "none");
-        session->rank_resources[each->rank] = check_oom(buffer_take(&text));
-    }
-}
-
-static void print_resources(const struct session *session)
-{
-    const struct plan *plan = session->plan;
-    const char *prefix = plan->dry_run ? "# " : "rankenv: ";
-    struct layout layout = plan_layout(plan);
-    for (uint32_t rank = 0; rank < plan->size; rank++) {
-        if (!session->rank_resources[rank])
-            continue;
-        fprintf(session->resource_report, "%srank %u on %s: %s\n", prefix, rank,
-                plan->hosts.items[layout.node_of[rank]].name, session->rank_resources[rank]);
-    }
-    layout_release(&layout);
-}
-
 /* Held ranks start only when every node has found that it can bind its own. */
 static void handle_node_ready(struct session *session, const Step__Placed *placed)
 {
-    if (session->rank_resources)
-        record_resources(session, placed);
+    if (session->job->lists_resources)
+        resource_report_add(&session->resources, session->plan, placed);
     session->ready_nodes++;
     if (session->ready_nodes != session->plan->hosts.count || session->ending_since)
         return;
 
-    if (session->rank_resources)
-        print_resources(session);
+    if (session->job->lists_resources)
+        resource_report_print(&session->resources, session->plan, session->resource_report);
     if (session->plan->dry_run) {
         end_job(session, 0, "", 0);
         return;

@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #include "client/backend/plan.h"
+#include "client/cli/launch/resource_report.h"
 #include "proto/step/message.h"
 
 enum {
@@ -40,8 +41,8 @@ struct session {
     Step__Job *job;
     FILE *resource_report; /* gets each rank's CPUs and GPUs in a dry or verbose run */
 
-    size_t ready_nodes;    /* that have reported on their held ranks */
-    char **rank_resources; /* a text or NULL for each rank; NULL unless the job asks for them */
+    size_t ready_nodes;               /* that have reported on their held ranks */
+    struct resource_report resources; /* empty unless the job asks for them */
     bool ranks_held;
 
     bool input_open;

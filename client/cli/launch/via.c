@@ -89,6 +89,10 @@ static int compose_command(const struct backend *backend, const struct plan *pla
     if (plan->node_options.ports.count && !backend->ignores_ssh_ports)
         return error_set(error, "it can't be told the host file's ports; use --via native, or put "
                                 "them in ~/.ssh/config");
+    for (size_t i = 0; i < plan->app_count; i++)
+        if (plan->apps[i].binding == PLAN_BIND_GPU)
+            return error_set(error, "it can't bind ranks near their GPUs; use --via native, or "
+                                    "bind them to cores and --preset gpu picks GPUs near those");
 
     add_time_limit(plan, &command->argv);
     if (!installed)

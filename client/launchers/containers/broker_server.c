@@ -13,6 +13,7 @@
 #include "client/launchers/containers/reapply.h"
 #include "client/launchers/hooks.h"
 #include "client/rpc/broker.h"
+#include "client/rpc/connect.h"
 #include "client/rpc/maps.h"
 #include "proto/util/io.h"
 #include "proto/util/process.h"
@@ -41,6 +42,13 @@ static enum broker_status serve_connect(const struct broker *broker, const char 
         return BROKER_FAILED;
     reply->fd = daemon.fd;
     return BROKER_DONE;
+}
+
+static enum broker_status serve_place(const char *scope, struct broker_message *reply,
+                                      struct error *error)
+{
+    reply->fd = connect_starting(DAEMON_PLACE, strtoull(scope, NULL, 10), error);
+    return reply->fd < 0 ? BROKER_FAILED : BROKER_DONE;
 }
 
 static enum broker_status serve_cancel(const struct broker *broker, const char *launcher,
@@ -110,6 +118,8 @@ static enum broker_status serve_request(const struct broker *broker, const struc
     const char *verb = request->count ? words[0] : "";
     if (strcmp(verb, BROKER_CONNECT) == 0 && request->count == 2)
         return serve_connect(broker, words[1], reply, error);
+    if (strcmp(verb, BROKER_PLACE) == 0 && request->count == 2)
+        return serve_place(words[1], reply, error);
     if (strcmp(verb, BROKER_CANCEL) == 0 && request->count == 4)
         return serve_cancel(broker, words[1], words[2], words[3], error);
     if (strcmp(verb, BROKER_APPLY) == 0)

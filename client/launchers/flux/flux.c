@@ -11,6 +11,7 @@
 #include "client/launchers/start.h"
 #include "client/rpc/maps.h"
 #include "proto/map/map.h"
+#include "proto/map/template.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/table.h"
@@ -93,6 +94,7 @@ static int flux_identify(const struct env *env, struct injection *injection, str
 {
     if (launcher_begin_facts(env, "flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", injection, error) < 0)
         return -1;
+    injection->placement.is_scheduler = true;
     injection->facts.local_rank = launcher_fact(env, "FLUX_TASK_LOCAL_ID");
     launcher_set_single_app(injection);
     const char *job = env_get(env, "FLUX_JOB_ID");
@@ -123,6 +125,8 @@ struct flux_task {
     int32_t node_rank;
     int32_t nodes;
     int32_t local_size;
+    const char *cpu_affinity; /* the job shell's options of these names */
+    const char *gpu_affinity;
     struct argv command;
     struct env *env;
 };
@@ -150,6 +154,8 @@ static int read_task(const char *path, struct flux_task *task, struct error *err
     task->node_rank = next_number(task);
     task->nodes = next_number(task);
     task->local_size = next_number(task);
+    task->cpu_affinity = next_field(task);
+    task->gpu_affinity = next_field(task);
     for (int32_t words = next_number(task); words > 0; words--) {
         field = next_field(task);
         if (!field)
@@ -165,6 +171,17 @@ static int read_task(const char *path, struct flux_task *task, struct error *err
             env_set(task->env, name, field);
     }
     return 0;
+}
+
+/* The shell gives a task its GPUs before our plugin runs, but binds it to its CPUs only later. */
+static void describe_placement(const struct flux_task *task, struct launcher_placement *placement)
+{
+    placement->starts_in_turn = true;
+    placement->gives_own_gpus =
+        strcmp(task->gpu_affinity, "per-task") == 0 || text_after(task->gpu_affinity, "map:");
+    placement->splits_cpus = strstr(task->cpu_affinity, "per-task");
+    if (strstr(task->cpu_affinity, "map:"))
+        placement->obstacle = "Flux binds it only after the map; use -o cpu-affinity=per-task";
 }
 
 static int list_task_changes(const char *path, struct injection *injection,
@@ -185,6 +202,7 @@ static int list_task_changes(const char *path, struct injection *injection,
     injection->facts.node_rank = task.node_rank;
     injection->facts.nodes = task.nodes;
     injection->facts.local_size = task.local_size;
+    describe_placement(&task, &injection->placement);
     env = check_oom(env_copy(task.env));
     hooks_disarm(env);
     changes->given = task.env;
@@ -213,17 +231,18 @@ int flux_task_main(const char *path)
     return status;
 }
 
-/* Prints the rule's name, and whatever follows a dollar sign in its value. A word that only looks
- * like a reference does no harm. */
+static int print_name(void *arg, const char *name, struct error *error)
+{
+    puts(name);
+    return 0;
+}
+
 static void print_rule_names(const struct map_rule *rule)
 {
+    struct error unused;
     puts(rule->name);
-    if (!map_rule_expands(rule))
-        return;
-    for (const char *at = strchr(rule->value, '$'); at; at = strchr(at, '$')) {
-        at += at[1] == '{' ? 2 : 1;
-        printf("%.*s\n", (int)strspn(at, TEXT_NAME_BYTES), at);
-    }
+    if (map_rule_expands(rule))
+        template_scan(rule->value, print_name, NULL, &unused);
 }
 
 int flux_names_main(const char *path)

@@ -26,6 +26,9 @@ local function describe_task(command)
     add_number(shell.info.rank)
     add_number(shell.info.size)
     add_number(shell.rankinfo.ntasks)
+    for _, option in ipairs({ "cpu-affinity", "gpu-affinity" }) do
+        fields[#fields + 1] = tostring(shell.options[option] or "on")
+    end
     add_number(#command)
     for _, word in ipairs(command) do
         fields[#fields + 1] = word

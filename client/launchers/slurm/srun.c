@@ -459,6 +459,7 @@ static int srun_identify(const struct env *env, struct injection *injection, str
     if (launcher_begin_facts(env, "srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", injection,
                              error) < 0)
         return -1;
+    injection->placement.is_scheduler = true;
     injection->facts.local_rank = launcher_fact(env, "SLURM_LOCALID");
     injection->facts.local_size = tasks_on_node(env_get(env, "SLURM_STEP_TASKS_PER_NODE"),
                                                 launcher_fact(env, "SLURM_NODEID"));

@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "daemon/step/overlay/overlay.h"
+#include "proto/map/facts.h"
 
 enum {
     JOB_PMI_FD = 3 /* where a rank finds its PMI-1 socket; it inherits no higher descriptor */
@@ -23,7 +24,8 @@ struct rank {
     uint32_t cross_size; /* how many those nodes are */
     hwloc_bitmap_t cpus; /* NULL if it is unbound; the job owns it */
     uint64_t gpus;       /* bit N is the Nth of the node's GPUs; 0 stands for all of them */
-    pid_t pid;           /* 0 if it never started */
+    struct hardware_facts hardware; /* where they were needed; the text is in the job's arena */
+    pid_t pid;                      /* 0 if it never started */
     bool ended;
     bool told_to_end; /* its process group was signalled while the job was ending */
     bool initialized; /* it has connected by PMIx or PMI-1, as MPI_Init does */
@@ -39,6 +41,7 @@ struct job {
     uint32_t node; /* layout.nodes if no rank runs here */
     const char *host;
     char interface[IF_NAMESIZE]; /* the one toward the root address, or "" */
+    const char *usable_cpus;     /* as "0-3,8", once the hardware has been shared out */
     char *folder;                /* for the ranks' session files */
 
     struct rank *ranks; /* by rising number */

@@ -5,7 +5,6 @@
 
 #include <stdlib.h>
 
-#include "daemon/step/base/topology.h"
 #include "daemon/step/ranks/claims.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
@@ -18,6 +17,7 @@ struct cpu_request {
 };
 
 struct cpu_pool {
+    const struct cpu_map *map;
     hwloc_bitmap_t taken;
     uint32_t next_domain; /* among the units that ranks are spread over */
 };
@@ -27,7 +27,7 @@ static bool is_shared_unit(Step__Binding kind)
     return kind > STEP__BINDING__BIND_CORE;
 }
 
-static int depth_of_unit(Step__Binding kind)
+static int depth_of_unit(const struct cpu_map *map, Step__Binding kind)
 {
     static const hwloc_obj_type_t types[] = {
         [STEP__BINDING__BIND_THREAD] = HWLOC_OBJ_PU,
@@ -36,33 +36,33 @@ static int depth_of_unit(Step__Binding kind)
     };
     /* Where hwloc knows no cores, threads stand in for them. */
     if (kind == STEP__BINDING__BIND_CORE)
-        return hwloc_get_type_or_below_depth(topology_get(), HWLOC_OBJ_CORE);
-    return hwloc_get_type_or_above_depth(topology_get(), types[kind]);
+        return hwloc_get_type_or_below_depth(map->topology, HWLOC_OBJ_CORE);
+    return hwloc_get_type_or_above_depth(map->topology, types[kind]);
 }
 
 /* Returns the next unit that has a usable CPU, or NULL. The first comes after NULL. */
-static hwloc_obj_t next_unit(Step__Binding kind, hwloc_obj_t unit)
+static hwloc_obj_t next_unit(const struct cpu_map *map, Step__Binding kind, hwloc_obj_t unit)
 {
-    int depth = depth_of_unit(kind);
+    int depth = depth_of_unit(map, kind);
     do
-        unit = hwloc_get_next_obj_by_depth(topology_get(), depth, unit);
-    while (unit && !hwloc_bitmap_intersects(unit->cpuset, topology_usable()));
+        unit = hwloc_get_next_obj_by_depth(map->topology, depth, unit);
+    while (unit && !hwloc_bitmap_intersects(unit->cpuset, map->usable));
     return unit;
 }
 
-static uint32_t count_units(Step__Binding kind)
+static uint32_t count_units(const struct cpu_map *map, Step__Binding kind)
 {
     uint32_t count = 0;
-    for (hwloc_obj_t unit = next_unit(kind, NULL); unit; unit = next_unit(kind, unit))
+    for (hwloc_obj_t unit = next_unit(map, kind, NULL); unit; unit = next_unit(map, kind, unit))
         count++;
     return count;
 }
 
-static hwloc_obj_t unit_at(Step__Binding kind, uint32_t index)
+static hwloc_obj_t unit_at(const struct cpu_map *map, Step__Binding kind, uint32_t index)
 {
-    hwloc_obj_t unit = next_unit(kind, NULL);
+    hwloc_obj_t unit = next_unit(map, kind, NULL);
     for (uint32_t i = 0; i < index; i++)
-        unit = next_unit(kind, unit);
+        unit = next_unit(map, kind, unit);
     return unit;
 }
 
@@ -71,8 +71,8 @@ static uint32_t gather_units(const struct cpu_pool *pool, Step__Binding kind,
                              hwloc_const_bitmap_t domain, uint32_t wanted, hwloc_bitmap_t cpus)
 {
     uint32_t count = 0;
-    for (hwloc_obj_t unit = next_unit(kind, NULL); unit && count < wanted;
-         unit = next_unit(kind, unit)) {
+    for (hwloc_obj_t unit = next_unit(pool->map, kind, NULL); unit && count < wanted;
+         unit = next_unit(pool->map, kind, unit)) {
         if (hwloc_bitmap_intersects(unit->cpuset, pool->taken) ||
             hwloc_bitmap_intersects(unit->cpuset, cpus) ||
             !hwloc_bitmap_intersects(unit->cpuset, domain))
@@ -88,9 +88,9 @@ static uint32_t gather_units(const struct cpu_pool *pool, Step__Binding kind,
 static bool gather_from_next_domain(struct cpu_pool *pool, struct cpu_request request,
                                     hwloc_bitmap_t cpus)
 {
-    uint32_t domains = count_units(request.spread);
+    uint32_t domains = count_units(pool->map, request.spread);
     for (uint32_t tried = 0; tried < domains; tried++) {
-        hwloc_obj_t domain = unit_at(request.spread, pool->next_domain % domains);
+        hwloc_obj_t domain = unit_at(pool->map, request.spread, pool->next_domain % domains);
         pool->next_domain++;
         if (!domain)
             continue;
@@ -108,7 +108,7 @@ static bool take_units(struct cpu_pool *pool, struct cpu_request request, hwloc_
     if (request.spread != STEP__BINDING__BIND_NONE && gather_from_next_domain(pool, request, cpus))
         got = request.width;
     else
-        got = gather_units(pool, request.unit, topology_usable(), request.width, cpus);
+        got = gather_units(pool, request.unit, pool->map->usable, request.width, cpus);
     if (got == request.width) {
         hwloc_bitmap_or(pool->taken, pool->taken, cpus);
         return true;
@@ -116,7 +116,7 @@ static bool take_units(struct cpu_pool *pool, struct cpu_request request, hwloc_
     /* The pool starts a new round, in which only the rest of this rank's units are taken. */
     hwloc_bitmap_t from_last_round = check_oom(hwloc_bitmap_dup(cpus));
     hwloc_bitmap_zero(pool->taken);
-    gather_units(pool, request.unit, topology_usable(), request.width - got, cpus);
+    gather_units(pool, request.unit, pool->map->usable, request.width - got, cpus);
     hwloc_bitmap_andnot(pool->taken, cpus, from_last_round);
     hwloc_bitmap_free(from_last_round);
     return false;
@@ -131,13 +131,13 @@ static int bind_rank(struct rank *rank, struct cpu_request request, struct cpu_p
         [STEP__BINDING__BIND_NUMA] = "NUMA domain",
         [STEP__BINDING__BIND_SOCKET] = "socket",
     };
-    if (!topology_get())
+    if (!pool->map->topology)
         return error_set(error, "hwloc can't find its CPUs, so ranks can't be bound");
     rank->cpus = check_oom(hwloc_bitmap_alloc());
     bool fits = take_units(pool, request, rank->cpus);
-    hwloc_bitmap_and(rank->cpus, rank->cpus, topology_usable());
+    hwloc_bitmap_and(rank->cpus, rank->cpus, pool->map->usable);
     if (is_shared_unit(request.unit))
-        fits = request.width <= count_units(request.unit);
+        fits = request.width <= count_units(pool->map, request.unit);
     if (fits || rank->job->spec->may_oversubscribe)
         return 0;
     return error_set(
@@ -145,22 +145,22 @@ static int bind_rank(struct rank *rank, struct cpu_request request, struct cpu_p
         "rank %u is to be bound to %u %s%s, but the %u there don't reach; bind to fewer, or "
         "add --oversubscribe",
         rank->number, request.width, unit_names[request.unit], request.width == 1 ? "" : "s",
-        count_units(request.unit));
+        count_units(pool->map, request.unit));
 }
 
 /* Returns what Slurm calls a CPU here, if it has confined the step to the job's CPUs and the ranks
  * fit in them. Otherwise the CPUs that we would choose might be another job's, so it is NONE. */
-static Step__Binding find_slurm_unit(const struct job *job)
+static Step__Binding find_slurm_unit(const struct job *job, const struct cpu_map *map)
 {
     int64_t held = text_number(getenv("SLURM_CPUS_ON_NODE"), UINT32_MAX);
     int64_t needed = 0;
     for (uint32_t i = 0; i < job->rank_count; i++)
         needed += job_app_of(&job->ranks[i])->cpus_per_rank;
-    if (needed == 0 || needed > held || !topology_get())
+    if (needed == 0 || needed > held || !map->topology)
         return STEP__BINDING__BIND_NONE;
-    if (held == topology_usable_count())
+    if (held == hwloc_bitmap_weight(map->usable))
         return STEP__BINDING__BIND_THREAD;
-    if (held == count_units(STEP__BINDING__BIND_CORE))
+    if (held == count_units(map, STEP__BINDING__BIND_CORE))
         return STEP__BINDING__BIND_CORE;
     return STEP__BINDING__BIND_NONE;
 }
@@ -170,12 +170,12 @@ static Step__Binding find_slurm_unit(const struct job *job)
 static bool claim_blocks(struct job *job, struct cpu_pool *pool, Step__Binding unit)
 {
     uint32_t width = job_app_of(&job->ranks[0])->cpus_per_rank;
-    struct cpu_pool seen = {.taken = check_oom(hwloc_bitmap_alloc())};
+    struct cpu_pool seen = {.map = pool->map, .taken = check_oom(hwloc_bitmap_alloc())};
     hwloc_bitmap_t block = check_oom(hwloc_bitmap_alloc());
     uint32_t claimed = 0;
     for (uint32_t number = 0; claimed < job->rank_count; number++) {
         hwloc_bitmap_zero(block);
-        if (gather_units(&seen, unit, topology_usable(), width, block) < width)
+        if (gather_units(&seen, unit, pool->map->usable, width, block) < width)
             break;
         hwloc_bitmap_or(seen.taken, seen.taken, block);
         if (claims_take(job, "cpus", number))
@@ -196,13 +196,13 @@ static bool all_bind_as_slurm(const struct job *job)
     return true;
 }
 
-int binding_assign(struct job *job, struct error *error)
+int binding_assign(struct job *job, const struct cpu_map *map, struct error *error)
 {
-    struct cpu_pool exclusive = {.taken = check_oom(hwloc_bitmap_alloc())};
-    struct cpu_pool shared = {.taken = check_oom(hwloc_bitmap_alloc())};
+    struct cpu_pool exclusive = {.map = map, .taken = check_oom(hwloc_bitmap_alloc())};
+    struct cpu_pool shared = {.map = map, .taken = check_oom(hwloc_bitmap_alloc())};
     int result = 0;
 
-    Step__Binding slurm_unit = find_slurm_unit(job);
+    Step__Binding slurm_unit = find_slurm_unit(job, map);
     if (slurm_unit != STEP__BINDING__BIND_NONE && all_bind_as_slurm(job)) {
         /* Ranks are better left unbound than bound to another launch's CPUs. */
         if (!claim_blocks(job, &exclusive, slurm_unit))
@@ -214,7 +214,7 @@ int binding_assign(struct job *job, struct error *error)
         struct cpu_request request = {app->binding, app->binding_width, app->spread};
         if (app->binds_as_slurm)
             request = (struct cpu_request){slurm_unit, app->cpus_per_rank, app->spread};
-        if (request.unit == STEP__BINDING__BIND_NONE)
+        if (request.unit == STEP__BINDING__BIND_NONE || request.unit == STEP__BINDING__BIND_GPU)
             continue;
         struct cpu_pool *pool = is_shared_unit(request.unit) ? &shared : &exclusive;
         result = bind_rank(rank, request, pool, error);

@@ -7,6 +7,7 @@
 
 #include "daemon/step/base/topology.h"
 #include "daemon/step/ranks/rank_env.h"
+#include "proto/map/folders.h"
 #include "proto/record/capture.h"
 #include "proto/record/reduce.h"
 #include "proto/util/program.h"
@@ -35,7 +36,8 @@ struct examiner {
 struct examiner *examiner_create(struct job *job, const uint64_t *limits)
 {
     bool compares = rank_env_has_kind(job->env, MAP_SAME);
-    bool is_needed = compares || rank_env_has_kind(job->env, MAP_REQUIRE);
+    bool is_needed = compares || rank_env_has_kind(job->env, MAP_REQUIRE) ||
+                     rank_env_has_kind(job->env, MAP_MKDIR);
     for (size_t i = 0; i < job->spec->n_maps; i++)
         is_needed |= job->spec->maps[i]->recording != NULL;
     if (!is_needed)
@@ -97,6 +99,8 @@ int examiner_add_rank(struct examiner *examiner, const struct rank *rank, const 
     if (rank_env_trace(examiner->job->env, rank, &trace, &facts, error) < 0)
         goto out;
     if (trace_check_requirements(&trace, env, error) < 0)
+        goto out;
+    if (folders_make_for_rank(&trace, env, error) < 0)
         goto out;
 
     struct captured_process process = {

@@ -1,5 +1,6 @@
-/* Does for a node's native ranks what a hook does for one: checks the require rules, and takes the
- * snapshots and samples that the head passes on to the maps' publishers. */
+/* Does for a node's native ranks what a hook does for one: checks the require rules, makes the
+ * folders of mkdir rules, and takes the snapshots and samples that the head passes on to the maps'
+ * publishers. */
 #pragma once
 
 #include "daemon/step/job/job.h"

@@ -31,6 +31,7 @@ struct rank_env {
     const struct map **maps;
     struct map_result *results; /* for each map */
     uint32_t *app_sizes;
+    unsigned needs;         /* of all the maps */
     const char *host_names; /* NULL unless a map needs them */
 };
 
@@ -313,10 +314,10 @@ static int decode_maps(struct rank_env *builder, struct error *error)
         builder->maps[i] = map_decode(rules.data, rules.len, error);
         if (!builder->maps[i])
             return -1;
-        if (!builder->host_names && (map_needs(builder->maps[i]) & MAP_NEEDS_HOST_NAMES))
-            builder->host_names =
-                check_oom(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
+        builder->needs |= map_needs(builder->maps[i]);
     }
+    if (builder->needs & MAP_NEEDS_HOST_NAMES)
+        builder->host_names = check_oom(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
     return 0;
 }
 
@@ -365,6 +366,7 @@ static struct facts facts_of_rank(const struct rank_env *builder, const struct r
         .cross_size = (int32_t)rank->cross_size,
         .app_sizes = builder->app_sizes,
         .app_count = job->spec->n_apps,
+        .hardware = rank->hardware,
     };
 }
 
@@ -387,19 +389,48 @@ static struct env *apply_maps(struct rank_env *builder, const struct rank *rank,
     return env;
 }
 
-struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error)
+/* The rank's environment before PMIx and the maps. The caller destroys it. */
+static struct env *create_base(const struct rank_env *builder, const struct rank *rank)
 {
-    free_latest_rank(builder);
     struct env *env = check_oom(env_copy(builder->shared));
-    builder->before_maps = env;
     env_set(env, "PWD", job_app_of(rank)->folder);
     set_mpi_rank_variables(env, rank);
     if (*builder->job->spec->slurm_job)
         set_slurm_rank_variables(env, rank);
     gpus_narrow(rank, env);
+    return env;
+}
+
+struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error)
+{
+    free_latest_rank(builder);
+    struct env *env = create_base(builder, rank);
+    builder->before_maps = env;
     if (pmix_host_add_variables(rank, env, error) < 0)
         return NULL;
     return apply_maps(builder, rank, env, error);
+}
+
+int rank_env_survey(const struct rank_env *builder, const struct rank *rank, struct survey *survey,
+                    struct error *error)
+{
+    struct facts facts = facts_of_rank(builder, rank);
+    struct env *env = create_base(builder, rank);
+    *survey = (struct survey){.maps = builder->maps,
+                              .map_count = builder->job->spec->n_maps,
+                              .facts = &facts,
+                              .before = env,
+                              .enclosing = builder->shared};
+    int result = survey_rank(survey, &builder->job->arena, error);
+    survey->facts = NULL;
+    survey->before = NULL;
+    env_destroy(env);
+    return result;
+}
+
+unsigned rank_env_needs(const struct rank_env *builder)
+{
+    return builder->needs;
 }
 
 bool rank_env_has_kind(const struct rank_env *builder, enum map_kind kind)

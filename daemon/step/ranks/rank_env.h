@@ -9,6 +9,7 @@
 
 #include "daemon/step/job/job.h"
 #include "proto/map/trace.h"
+#include "proto/place/survey.h"
 #include "proto/util/env.h"
 
 /* Call it once, before anything changes the step's own environment. */
@@ -23,6 +24,11 @@ int rank_env_prepare(struct rank_env *builder, struct error *error);
 const struct env *rank_env_shared(const struct rank_env *builder);
 /* Returns NULL on failure. The caller may change the result, which is good until the next call. */
 struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error);
+/* Fills in the results of a survey of the rank, in the job's arena. Returns 0 or -1. */
+int rank_env_survey(const struct rank_env *builder, const struct rank *rank, struct survey *survey,
+                    struct error *error);
+/* The enum map_need bits of all the job's maps. */
+unsigned rank_env_needs(const struct rank_env *builder);
 /* Whether any of the job's maps has a rule of this kind. */
 bool rank_env_has_kind(const struct rank_env *builder, enum map_kind kind);
 /* Applies the maps to the latest rank once more, into a zeroed trace, and gives its facts. The

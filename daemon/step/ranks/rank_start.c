@@ -23,10 +23,10 @@
 #include "daemon/step/overlay/heartbeat.h"
 #include "daemon/step/pmi/pmi1_server.h"
 #include "daemon/step/pmix/pmix_host.h"
-#include "daemon/step/ranks/binding.h"
 #include "daemon/step/ranks/claims.h"
 #include "daemon/step/ranks/examiner.h"
 #include "daemon/step/ranks/gpus.h"
+#include "daemon/step/ranks/hardware.h"
 #include "daemon/step/ranks/rank_env.h"
 #include "daemon/step/stdio/rank_stdio.h"
 #include "proto/step/shim.h"
@@ -307,7 +307,12 @@ void rank_start_all(struct job *job)
         job->spent = true;
 }
 
-/* The GPUs are those that the rank will see, after the maps. */
+static char *hardware_fact(const struct rank *rank, enum hardware_fact fact)
+{
+    return rank->hardware.values[fact] ? (char *)rank->hardware.values[fact] : "";
+}
+
+/* The GPUs are the rank's share if it was given one, and else those that it will see. */
 static int describe_resources(const struct rank *rank, Step__Resources *resources,
                               struct error *error)
 {
@@ -316,7 +321,14 @@ static int describe_resources(const struct rank *rank, Step__Resources *resource
     if (!env)
         return -1;
     const char *gpus = gpus_visible(env);
-    resources->cpus = topology_describe(rank->cpus, &job->arena);
+    if (rank_env_needs(job->env) & MAP_NEEDS_GPUS ||
+        job_app_of(rank)->binding == STEP__BINDING__BIND_GPU)
+        gpus = hardware_fact(rank, HARDWARE_GPUS);
+    resources->cpus =
+        rank->cpus ? topology_describe(rank->cpus, &job->arena) : (char *)job->usable_cpus;
+    resources->numa = hardware_fact(rank, HARDWARE_NUMA);
+    resources->nic = hardware_fact(rank, HARDWARE_NIC);
+    resources->hca = hardware_fact(rank, HARDWARE_HCA);
     resources->gpus = check_oom(arena_strdup(&job->arena, gpus ? gpus : "any"));
     return 0;
 }
@@ -351,9 +363,7 @@ static int prepare_node(struct job *job, struct error *error)
     }
     if (rank_env_prepare(job->env, error) < 0)
         return -1;
-    if (binding_assign(job, error) < 0)
-        return -1;
-    if (gpus_assign(job, rank_env_shared(job->env), error) < 0)
+    if (hardware_assign(job, error) < 0)
         return -1;
     return pmix_host_begin_job(job, error);
 }
