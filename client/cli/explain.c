@@ -530,11 +530,9 @@ static int learn_hardware(struct explain_request *request, const struct env *sta
     struct facts *facts = &request->rank.facts;
     struct survey survey = {
         .maps = maps, .map_count = request->stack.count + 1, .facts = facts, .before = start};
-    unsigned needs = 0;
+    unsigned needs = map_stack_needs(&request->stack) | map_needs(request->rules);
     map_stack_list_maps(&request->stack, maps);
     maps[request->stack.count] = request->rules;
-    for (size_t i = 0; i < survey.map_count; i++)
-        needs |= map_needs(maps[i]);
     if (!fact_job_of(start))
         facts->job = EXAMPLE_JOB;
     if (!(needs & MAP_NEEDS_HARDWARE))

@@ -1,8 +1,8 @@
-/* The ranks find each other by the name of rankenv-place's socket, which is a hash of their launch.
- */
+/* The ranks find each other by the name of rankenv-place's socket: a hash of their launch. */
 #include "client/inject/hardware.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
@@ -12,7 +12,9 @@
 #include "proto/place/limits.h"
 #include "proto/util/install.h"
 #include "proto/util/io.h"
+#include "proto/util/process.h"
 #include "proto/util/table.h"
+#include "proto/util/text.h"
 #include "proto/wire/frame.h"
 
 enum {
@@ -132,6 +134,67 @@ static int choose_scope(const Place__Request *request, const struct facts *facts
     return 0;
 }
 
+/* The Slurm task that this process descends from, or 0. */
+static pid_t find_slurm_task(void)
+{
+    struct process task, parent;
+    if (!process_read(getpid(), &task))
+        return 0;
+    for (; process_read(task.parent, &parent); task = parent)
+        if (strcmp(parent.name, "slurmstepd") == 0)
+            return task.pid;
+    return 0;
+}
+
+/* Whether `list` has a GPU's number that `granted` lacks. */
+static bool exceeds_grant(const char *list, const char *granted)
+{
+    for (const char *item = list; *item; item += strspn(item, ",")) {
+        char number[16];
+        size_t length = strcspn(item, ",");
+        snprintf(number, sizeof number, "%.*s", (int)length, item);
+        if (text_number(number, INT32_MAX) >= 0 && !text_list_has(granted, number, strncmp))
+            return true;
+        item += length;
+    }
+    return false;
+}
+
+/* Hydra copies the head node's list of GPUs over the one that Slurm gave its daemon on this node,
+ * and so does mpirun -x. The same numbers may be another job's here. */
+static void restore_granted_gpus(struct env *env)
+{
+    struct buffer storage = {0};
+    pid_t task = env_get(env, "SLURM_JOB_ID") ? find_slurm_task() : 0;
+    /* A task that is itself a rank has lists that are no longer Slurm's. */
+    if (task && process_variable(task, fact_name(FACT_RANK), &storage))
+        task = 0;
+    for (size_t i = 0; task && i < SURVEY_GPU_LIST_COUNT; i++) {
+        const char *list = env_get(env, survey_gpu_lists[i]);
+        const char *granted = process_variable(task, survey_gpu_lists[i], &storage);
+        if (granted && (!list || exceeds_grant(list, granted)))
+            env_set(env, survey_gpu_lists[i], granted);
+    }
+    buffer_release(&storage);
+}
+
+static int survey_this_rank(struct survey *survey, const struct launcher_placement *placement,
+                            struct arena *arena, struct error *error)
+{
+    const struct env *inherited = survey->before;
+    if (placement->is_scheduler || needs_of(survey) == MAP_NEEDS_CPUS)
+        return survey_rank(survey, arena, error);
+    struct env *env = env_copy(inherited);
+    if (!env)
+        return error_no_memory(error);
+    restore_granted_gpus(env);
+    survey->before = env;
+    int result = survey_rank(survey, arena, error);
+    survey->before = inherited;
+    env_destroy(env);
+    return result;
+}
+
 int hardware_learn(struct survey *survey, const char *launch,
                    const struct launcher_placement *placement, struct hardware_facts *hardware,
                    struct arena *arena, struct error *error)
@@ -148,7 +211,7 @@ int hardware_learn(struct survey *survey, const char *launch,
     }
     if (facts->local_rank >= PLACE_MAX_RANKS || facts->local_size > PLACE_MAX_RANKS)
         return error_set(error, "a node's hardware can be shared among 65,535 ranks at most");
-    if (survey_rank(survey, arena, error) < 0)
+    if (survey_this_rank(survey, placement, arena, error) < 0)
         return -1;
 
     Place__Request request = PLACE__REQUEST__INIT;

@@ -63,14 +63,6 @@ static struct env *revert_earlier_hooks(struct injection *injection, const struc
     return env;
 }
 
-static unsigned needs_of(const struct map_stack *stack)
-{
-    unsigned needs = 0;
-    for (size_t i = 0; i < stack->count; i++)
-        needs |= map_needs(stack->maps[i].map);
-    return needs;
-}
-
 static void mark_placed(struct injection *injection)
 {
     injection->knows_hardware = true;
@@ -99,7 +91,7 @@ static bool keeps_hardware(struct injection *injection, const struct env *env)
 {
     unsigned needs = injection->own ? map_needs(injection->own) : 0;
     if (!injection->taken)
-        needs |= needs_of(&injection->stack);
+        needs |= map_stack_needs(&injection->stack);
     return is_hooked_again(injection, env) && !has_rule_for(injection->own, "LOCAL_RANK") &&
            hardware_recall(env, needs, &injection->facts.hardware);
 }
@@ -110,7 +102,7 @@ static int learn_hardware(struct injection *injection, const struct map **maps,
 {
     struct facts *facts = &injection->facts;
     const struct map *own = injection->own;
-    if (!((needs_of(&injection->stack) | (own ? map_needs(own) : 0)) & MAP_NEEDS_HARDWARE))
+    if (!((map_stack_needs(&injection->stack) | (own ? map_needs(own) : 0)) & MAP_NEEDS_HARDWARE))
         return 0;
     bool is_first = !injection->knows_hardware;
     if (!is_first && injection->placed_local_rank == facts->local_rank &&
@@ -167,7 +159,7 @@ static int learn_shared_facts(struct injection *injection, const struct map *own
                               struct error *error)
 {
     struct map_stack *stack = &injection->stack;
-    unsigned needs = needs_of(stack) | (own ? map_needs(own) : 0);
+    unsigned needs = map_stack_needs(stack) | (own ? map_needs(own) : 0);
     if (injection->partial)
         return rendezvous_derive_facts(needs, &injection->facts, &stack->arena, error);
 
@@ -373,7 +365,7 @@ int inject_recall(struct injection *injection, const char *ticket, const struct 
         return error_no_memory(error);
     if (load_maps(injection, ticket, env, error) < 0)
         return -1;
-    return rendezvous_derive_facts(needs_of(stack), facts, &stack->arena, error);
+    return rendezvous_derive_facts(map_stack_needs(stack), facts, &stack->arena, error);
 }
 
 int inject_pull_only(struct injection *injection, const char *ticket, const struct env *env,

@@ -106,6 +106,14 @@ bool map_stack_has_kind(const struct map_stack *stack, enum map_kind kind)
     return false;
 }
 
+unsigned map_stack_needs(const struct map_stack *stack)
+{
+    unsigned needs = 0;
+    for (size_t i = 0; i < stack->count; i++)
+        needs |= map_needs(stack->maps[i].map);
+    return needs;
+}
+
 void map_stack_list_maps(const struct map_stack *stack,
                          const struct map *maps[MAP_STACK_MAX_MAPS + 1])
 {

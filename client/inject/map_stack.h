@@ -49,6 +49,8 @@ int map_stack_reconcile(struct map_stack *stack, struct map *own, struct error *
 
 bool map_stack_is_recorded(const struct map_stack *stack);
 bool map_stack_has_kind(const struct map_stack *stack, enum map_kind kind);
+/* The enum map_need bits of all its maps. */
+unsigned map_stack_needs(const struct map_stack *stack);
 /* Fills in the stack's maps as the array that proto/map/eval.h takes. */
 void map_stack_list_maps(const struct map_stack *stack,
                          const struct map *maps[MAP_STACK_MAX_MAPS + 1]);

@@ -80,18 +80,6 @@ size_t command_value_holder(const struct argv *command, size_t at)
     return strchr(command->words[at], '=') ? at : at + 1;
 }
 
-bool command_list_has(const char *list, const char *item,
-                      int (*compare)(const char *, const char *, size_t))
-{
-    while (list) {
-        size_t length = strcspn(list, ",");
-        if (length == strlen(item) && compare(list, item, length) == 0)
-            return true;
-        list = list[length] ? list + length + 1 : NULL;
-    }
-    return false;
-}
-
 static bool is_runnable(const char *word)
 {
     char path[PATH_MAX];

@@ -46,7 +46,3 @@ bool command_is_option(const char *word, const char *names);
 const char *command_value(char *const *option);
 /* The index of the word that has that value, for the option at `at`. */
 size_t command_value_holder(const struct argv *command, size_t at);
-/* Whether a list with commas, such as the value of --export, has this item. `list` may be NULL.
- * `compare` is strncmp or strncasecmp. */
-bool command_list_has(const char *list, const char *item,
-                      int (*compare)(const char *, const char *, size_t));

@@ -93,6 +93,11 @@ static int resolve_item(const struct pool_reader *reader, const char *variable, 
     *resolved = (struct pool_gpu){.name = item};
     if (text_after(item, "GPU-") || text_after(item, "MIG-")) {
         resolved->gpu = among ? find_by_uuid(among, item) : NULL;
+        bool knows_uuids = among && among->items[0].gpu && *among->items[0].gpu->uuid;
+        if (!resolved->gpu && knows_uuids && text_after(item, "GPU-"))
+            return error_set(reader->error,
+                             "%s names a GPU that it can't use; is that another node's list?",
+                             variable);
         return 1;
     }
     char *end;
@@ -169,14 +174,9 @@ static int apply_lists(const struct pool_reader *reader, struct gpu_pool *pool)
 static void keep_to_enclosing_share(const struct pool_reader *reader, struct gpu_pool *pool)
 {
     size_t kept = 0;
-    char *share = xasprintf(",%s,", reader->rank->enclosing_gpus);
-    for (size_t i = 0; i < pool->count; i++) {
-        char *word = xasprintf(",%s,", pool->items[i].name);
-        if (strstr(share, word))
+    for (size_t i = 0; i < pool->count; i++)
+        if (text_list_has(reader->rank->enclosing_gpus, pool->items[i].name, strncmp))
             pool->items[kept++] = pool->items[i];
-        free(word);
-    }
-    free(share);
     if (kept > 0)
         pool->count = kept;
 }

@@ -13,11 +13,11 @@
 
 enum {
     MAX_CPUS = 8192, /* the most that Linux can be built for */
-    MAX_VARIABLES = 5,
+    MAX_VARIABLES = SURVEY_GPU_LIST_COUNT + 1,
 };
 
-static const char *const list_variables[] = {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
-                                             "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"};
+const char *const survey_gpu_lists[SURVEY_GPU_LIST_COUNT] = {
+    "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"};
 
 /* What one pass over the maps is to fill in, from the environment that it ends with. */
 typedef bool survey_reader(struct survey *survey, const struct env *env, struct arena *arena);
@@ -44,8 +44,8 @@ static bool add_variable(Place__Rank *rank, const struct env *env, const char *n
 
 static bool read_lists(struct survey *survey, const struct env *env, struct arena *arena)
 {
-    for (size_t i = 0; i < COUNT_OF(list_variables); i++)
-        if (!add_variable(&survey->rank, env, list_variables[i], arena))
+    for (size_t i = 0; i < SURVEY_GPU_LIST_COUNT; i++)
+        if (!add_variable(&survey->rank, env, survey_gpu_lists[i], arena))
             return false;
     return true;
 }

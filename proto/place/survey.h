@@ -7,6 +7,13 @@
 #include "proto/util/arena.h"
 #include "proto/util/env.h"
 
+enum {
+    SURVEY_GPU_LIST_COUNT = 4
+};
+
+/* The variables that tell a runtime which GPUs it may use. */
+extern const char *const survey_gpu_lists[SURVEY_GPU_LIST_COUNT];
+
 struct survey {
     /* The caller sets these, and all of them are borrowed. */
     const struct map *const *maps; /* outermost first */

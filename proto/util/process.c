@@ -81,15 +81,23 @@ pid_t process_own_pid(pid_t pid)
     return own;
 }
 
+const char *process_variable(pid_t pid, const char *name, struct buffer *storage)
+{
+    buffer_truncate(storage, 0);
+    read_proc_file(pid, "environ", storage);
+    for (size_t at = 0; at < storage->size; at += strlen(storage->data + at) + 1) {
+        const char *rest = text_after(storage->data + at, name);
+        if (rest && *rest == '=')
+            return rest + 1;
+    }
+    return NULL;
+}
+
 bool process_has_variable(pid_t pid, const char *name, const char *value)
 {
     struct buffer block = {0};
-    bool found = false;
-    read_proc_file(pid, "environ", &block);
-    for (size_t at = 0; at < block.size && !found; at += strlen(block.data + at) + 1) {
-        const char *rest = text_after(block.data + at, name);
-        found = rest && *rest == '=' && strcmp(rest + 1, value) == 0;
-    }
+    const char *actual = process_variable(pid, name, &block);
+    bool found = actual && strcmp(actual, value) == 0;
     buffer_release(&block);
     return found;
 }

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <sys/types.h>
 
+#include "proto/util/buffer.h"
+
 /* The headers of RHEL 8 lack it, while the kernel that we run on may have it. */
 #ifndef SYS_pidfd_open
 #define SYS_pidfd_open 434
@@ -25,6 +27,8 @@ bool process_read(pid_t pid, struct process *process);
 pid_t process_own_pid(pid_t pid);
 /* Whether it was started with exactly this NAME=VALUE. False if we may not look. */
 bool process_has_variable(pid_t pid, const char *name, const char *value);
+/* The value that it was started with, in `storage`, or NULL. */
+const char *process_variable(pid_t pid, const char *name, struct buffer *storage);
 /* Whether this is a word of its command line. */
 bool process_has_argument(pid_t pid, const char *word);
 

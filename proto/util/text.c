@@ -40,6 +40,18 @@ bool text_is_one_of(const char *word, const char *const *list)
     return false;
 }
 
+bool text_list_has(const char *list, const char *item,
+                   int (*compare)(const char *, const char *, size_t))
+{
+    while (list) {
+        size_t length = strcspn(list, ",");
+        if (length == strlen(item) && compare(list, item, length) == 0)
+            return true;
+        list = list[length] ? list + length + 1 : NULL;
+    }
+    return false;
+}
+
 bool text_copy(char *into, size_t size, const char *text)
 {
     size_t length = strnlen(text, size - 1);

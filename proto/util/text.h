@@ -22,6 +22,10 @@ const char *text_after(const char *text, const char *prefix);
 const char *text_basename(const char *path);
 /* Whether `word` is in a list that ends with NULL. */
 bool text_is_one_of(const char *word, const char *const *list);
+/* Whether a list with commas, such as the value of --export, has this item. `list` may be NULL.
+ * `compare` is strncmp or strncasecmp. */
+bool text_list_has(const char *list, const char *item,
+                   int (*compare)(const char *, const char *, size_t));
 /* Copies as much as fits, with a NUL after it. Returns whether all of the text did. */
 bool text_copy(char *into, size_t size, const char *text);
 /* Returns the text without the white space around it. Its end is cut off in place. */

@@ -96,6 +96,25 @@ def test_gpus_beside_another_jobs(gpu_lab):
     assert [line.split()[2] for line in found] == ["2", "3"]
 
 
+@pytest.mark.parametrize("asked", ["--gres=gpu:2", "--gpus-per-task=1"])
+def test_the_gpu_preset_gives_out_only_the_jobs_gpus(gpu_lab, asked):
+    """The job has GPUs 2 and 3 on the head node, and 0 and 1 on the other."""
+    other = gpu_lab.start("srun", "-w", "n1", "--gres=gpu:2", "sh", "-c", "echo on; exec sleep 99")
+    wait_for(lambda: other.stdout, "the other job")
+    launchers = ["srun", "rankenv launch", "mpiexec.hydra", "mpirun.openmpi --bind-to none"]
+    text = in_job(gpu_lab, "sbatch", f"-N2 --ntasks-per-node=2 {asked}", "\n".join(
+        f"rankenv --preset gpu {launcher} sh -c "
+        "'echo $RANKENV_RANK $CUDA_VISIBLE_DEVICES; sleep 0.3' | sort" for launcher in launchers))
+    gpu_lab.run("scancel", "--me").ok()
+    assert text.splitlines() == ["0 2", "1 3", "2 0", "3 1"] * len(launchers)
+
+
+def test_mpis_daemons_cannot_hold_uneven_numbers_of_gpus(gpu_lab):
+    text = in_job(gpu_lab, "salloc", "-N2 -n3 --gpus-per-task=1",
+                  "timeout 30 rankenv --preset gpu mpiexec.hydra echo ran 2>&1 || echo failed")
+    assert "use srun or rankenv launch" in text and "ran\n" not in text and "failed" in text
+
+
 def test_the_gpu_binding_of_newer_slurms_and_too_many_ranks(gpu_lab):
     text = in_job(gpu_lab, "salloc", "-w n1 --gres=gpu:2", """
         export SLURM_TRES_BIND=gres/gpu:verbose,per_task:1+gres/nic:closest

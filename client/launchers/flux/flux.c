@@ -176,7 +176,7 @@ static int read_task(const char *path, struct flux_task *task, struct error *err
 /* The shell gives a task its GPUs before our plugin runs, but binds it to its CPUs only later. */
 static void describe_placement(const struct flux_task *task, struct launcher_placement *placement)
 {
-    placement->starts_in_turn = true;
+    placement->is_scheduler = placement->starts_in_turn = true;
     placement->gives_own_gpus =
         strcmp(task->gpu_affinity, "per-task") == 0 || text_after(task->gpu_affinity, "map:");
     placement->splits_cpus = strstr(task->cpu_affinity, "per-task");

@@ -214,15 +214,15 @@ static int widen_exports(struct argv *command, const struct submission *submissi
                          struct error *error)
 {
     const char *list = submission->exports;
-    if (submission->has_export_file || command_list_has(list, "NIL", strncasecmp))
+    if (submission->has_export_file || text_list_has(list, "NIL", strncasecmp))
         return error_set(error, "a job with --export-file or --export=NIL can't be given the map; "
                                 "use --export=NONE, or put rankenv inside the script");
-    if (!list || command_list_has(list, "ALL", strncasecmp))
+    if (!list || text_list_has(list, "ALL", strncasecmp))
         return 0;
     struct buffer wider = {0};
     buffer_add_text(&wider, submission->exports_holder ? "" : "--export=");
     buffer_add_text(&wider, QUEUED_EXPORTS);
-    if (!command_list_has(list, "NONE", strncasecmp))
+    if (!text_list_has(list, "NONE", strncasecmp))
         buffer_format(&wider, ",%s", list);
     if (submission->exports_holder)
         command_set_option(command, submission->exports_holder, list, buffer_text(&wider));

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "client/launchers/hooks.h"
+#include "client/launchers/slurm/daemon_gpus.h"
 #include "client/rpc/maps.h"
 #include "client/rpc/settings.h"
 #include "proto/map/eval.h"
@@ -265,8 +266,7 @@ static const char *find_export(const struct argv *command, const struct command_
 
 static bool is_exported(const char *list, const char *name)
 {
-    return !list || command_list_has(list, "ALL", strncasecmp) ||
-           command_list_has(list, name, strncmp);
+    return !list || text_list_has(list, "ALL", strncasecmp) || text_list_has(list, name, strncmp);
 }
 
 static void widen_export(struct argv *command, struct command_app *app, size_t holder,
@@ -395,7 +395,7 @@ static int srun_rewrite_argv(struct argv *command, struct env *env, const struct
     if (hook->starts_daemons) {
         hooks_arm(env, hook, HOOKS_VARIABLES);
         srun_disarm(env);
-        return 0;
+        return daemon_gpus_request(env, hook->ticket, error);
     }
     if (uses_oci_container(command, env)) {
         error_set(error, "srun --container fixes a task's environment before any hook can run");
