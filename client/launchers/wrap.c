@@ -7,6 +7,7 @@
 
 #include "client/launchers/containers/container.h"
 #include "client/launchers/hooks.h"
+#include "client/launchers/slurm/gpu_request.h"
 #include "client/launchers/slurm/queued.h"
 #include "client/rpc/maps.h"
 #include "proto/map/undo.h"
@@ -91,8 +92,11 @@ static int prepare_launcher(const char *name, const char *path, struct argv *com
     for (const struct launcher *const *each = launchers; *each; each++) {
         if (!has_program(*each, name))
             continue;
-        if (launcher_is_at(*each, path))
+        if (launcher_is_at(*each, path)) {
             env_set(env, SHIM_DAEMONS_VARIABLE, "1");
+            if (gpu_request_for_daemons(env, ticket, error) < 0)
+                return -1;
+        }
         if ((*each)->rewrite_argv && (*each)->rewrite_argv(command, env, &hook, error) < 0)
             return -1;
     }

@@ -111,7 +111,7 @@ def test_the_gpu_preset_gives_out_only_the_jobs_gpus(gpu_lab, asked):
 
 def test_mpis_daemons_cannot_hold_uneven_numbers_of_gpus(gpu_lab):
     text = in_job(gpu_lab, "salloc", "-N2 -n3 --gpus-per-task=1",
-                  "timeout 30 rankenv --preset gpu mpiexec.hydra echo ran 2>&1 || echo failed")
+                  "rankenv --preset gpu mpiexec.hydra echo ran 2>&1 || echo failed")
     assert "use srun or rankenv launch" in text and "ran\n" not in text and "failed" in text
 
 

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/head.h"
+#include "client/launchers/slurm/gpu_request.h"
 #include "proto/hosts/hosts.h"
 #include "proto/map/facts.h"
 #include "proto/step/slurm_changes.h"
@@ -29,20 +31,9 @@ const char *slurm_job_id(void)
     return *getenv_or_empty("SLURM_JOB_NODELIST") ? getenv_or_empty("SLURM_JOB_ID") : "";
 }
 
-/* The number at the end of the first item, as in "2", "a100:2" or "gres/gpu=2,cpu=4". */
-static unsigned long parse_request_count(const char *request)
-{
-    const char *end = request + strcspn(request, ",");
-    while (end > request && strchr(TEXT_DIGITS, end[-1]))
-        end--;
-    return strtoul(end, NULL, 10);
-}
-
 static unsigned long gpus_per_task(void)
 {
-    const char *among_others = strstr(getenv_or_empty("SLURM_TRES_PER_TASK"), "gpu");
-    return parse_request_count(among_others ? among_others
-                                            : getenv_or_empty("SLURM_GPUS_PER_TASK"));
+    return gpu_request_per_task(head_env());
 }
 
 /* The binding that the job names, up to a "+" or the end of the text; empty if it names none. */
@@ -67,7 +58,7 @@ const char *slurm_job_gpu_binding(struct arena *arena)
         return check_oom(arena_copy(arena, named, length));
 
     char implied[32] = "";
-    unsigned long tasks_per_gpu = parse_request_count(getenv_or_empty("SLURM_NTASKS_PER_GPU"));
+    unsigned long tasks_per_gpu = gpu_request_count(getenv("SLURM_NTASKS_PER_GPU"));
     if (gpus_per_task())
         snprintf(implied, sizeof implied, "per_task:%lu", gpus_per_task());
     else if (tasks_per_gpu)

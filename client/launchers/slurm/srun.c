@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #include "client/launchers/hooks.h"
-#include "client/launchers/slurm/daemon_gpus.h"
 #include "client/rpc/maps.h"
 #include "client/rpc/settings.h"
 #include "proto/map/eval.h"
@@ -395,7 +394,7 @@ static int srun_rewrite_argv(struct argv *command, struct env *env, const struct
     if (hook->starts_daemons) {
         hooks_arm(env, hook, HOOKS_VARIABLES);
         srun_disarm(env);
-        return daemon_gpus_request(env, hook->ticket, error);
+        return 0;
     }
     if (uses_oci_container(command, env)) {
         error_set(error, "srun --container fixes a task's environment before any hook can run");
