@@ -267,5 +267,6 @@ void ledger_release(struct ledger *ledger)
     }
     table_release(&ledger->by_id);
     buffer_release(&ledger->matched_scopes);
+    arena_release(&ledger->first_command.arena);
     *ledger = (struct ledger){0};
 }

@@ -36,6 +36,9 @@ struct ledger {
     TAILQ_HEAD(, launch) launches; /* oldest first */
     struct table by_id;
     size_t bytes; /* roughly, in memory */
+    /* The first of a loop of ssh commands, which are a launch each but are compared together. */
+    struct comparison first_command;
+    uint32_t first_command_version;
 
     /* Totals, which include the launches that were forgotten. */
     uint64_t total;               /* launches */

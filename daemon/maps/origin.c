@@ -123,12 +123,30 @@ static Wire__Report receipts_to_keep(const Wire__Report *report, const struct la
     return kept;
 }
 
+/* A loop of remote commands ends when it comes to its first host again, or the map changes. */
+static void join_loop(struct ledger *ledger, struct launch *launch, const Wire__Snapshot *sample)
+{
+    struct comparison *loop = &ledger->first_command;
+    if (loop->first && ledger->first_command_version == launch->version &&
+        strcmp(loop->first->host, sample->host) != 0) {
+        comparison_add(&launch->comparison, loop->first);
+        return;
+    }
+    arena_release(&loop->arena);
+    *loop = (struct comparison){0};
+    comparison_add(loop, sample);
+    ledger->first_command_version = launch->version;
+}
+
 static int take_report(const struct request *request, struct published_map *map,
                        struct launch *launch, struct arena *arena, struct error *error)
 {
     const Wire__Report *report = request->message->report;
     if (snapshots_prepare(request, &launch->reducer, arena, error) < 0)
         return -1;
+    if (report->n_samples && !launch->comparison.first &&
+        fact_launcher_runs_one_command(launch->wire.launcher))
+        join_loop(&map->ledger, launch, report->samples[0]);
     for (size_t i = 0; i < report->n_samples; i++)
         comparison_add(&launch->comparison, report->samples[i]);
 

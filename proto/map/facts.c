@@ -60,6 +60,11 @@ bool fact_is_of_hardware(enum fact fact)
     return fact >= FACT_FIRST_HARDWARE && fact < FACT_FIRST_HARDWARE + HARDWARE_FACT_COUNT;
 }
 
+bool fact_launcher_runs_one_command(const char *launcher)
+{
+    return text_is_one_of(launcher, (const char *[]){"ssh", "qrsh", NULL});
+}
+
 const char *fact_job_of(const struct env *env)
 {
     /* Flux and Slurm come first, since they can run inside another scheduler's job. */

@@ -132,5 +132,7 @@ enum fact fact_from_name(const char *name);
 bool fact_is_of_roles(enum fact fact);
 /* Whether it is one of enum hardware_fact, counted from FACT_FIRST_HARDWARE. */
 bool fact_is_of_hardware(enum fact fact);
+/* Whether each launch of this launcher is one command on one host, so that a job is a loop. */
+bool fact_launcher_runs_one_command(const char *launcher);
 /* The id of the scheduler's job that a process with this environment runs in, or NULL. */
 const char *fact_job_of(const struct env *env);

@@ -17,6 +17,10 @@ enum {
     MIN_GUESSED_LENGTH = 6,
 };
 
+enum {
+    MAX_RECIPE_LENGTH = 4096 /* past this, a recipe starts anew with the latest rule */
+};
+
 struct secret_value {
     const char *text;
     enum secrecy secrecy;
@@ -28,6 +32,7 @@ struct dependence {
     const struct map_rule *rule;
     const struct map_rule *per_rank;
     const char *inherits;
+    bool reads_itself;
 };
 
 static struct decision *find_or_add_decision(struct trace *trace, const char *name)
@@ -63,6 +68,7 @@ static int note_read(void *arg, const char *name, struct error *error)
     struct trace *trace = dependence->trace;
     const struct decision *earlier = table_get(&trace->by_name, name);
     if (earlier && !dependence->rule->reads_original) {
+        dependence->reads_itself |= strcmp(name, dependence->rule->name) == 0;
         if (earlier->per_rank)
             dependence->per_rank = earlier->per_rank;
         note_inherited(dependence, earlier->inherits);
@@ -75,10 +81,24 @@ static int note_read(void *arg, const char *name, struct error *error)
     return 0;
 }
 
+static void extend_recipe(struct trace *trace, struct decision *decision,
+                          const struct map_rule *rule, bool reads_itself)
+{
+    const char *earlier = reads_itself ? decision->recipe : NULL;
+    decision->recipe = map_rule_expands(rule) || earlier ? rule->value : NULL;
+    if (!earlier || strlen(earlier) > MAX_RECIPE_LENGTH)
+        return;
+    struct buffer text = {0};
+    buffer_format(&text, "%s, then %s", earlier, rule->value);
+    decision->recipe = text.failed ? NULL : arena_strdup(&trace->arena, text.data);
+    trace->failed |= !decision->recipe;
+    buffer_release(&text);
+}
+
 static void note_dependence(struct trace *trace, const struct map_rule *rule)
 {
     struct error unused;
-    struct dependence dependence = {trace, rule, rule->scope ? rule : NULL, NULL};
+    struct dependence dependence = {trace, rule, rule->scope ? rule : NULL, NULL, false};
     if (rule->kind == MAP_DEFAULT) {
         if (table_get(&trace->by_name, rule->name))
             return;
@@ -88,15 +108,17 @@ static void note_dependence(struct trace *trace, const struct map_rule *rule)
         note_read(&dependence, rule->name, &unused);
     if (map_rule_expands(rule))
         template_scan(rule->value, note_read, &dependence, &unused);
-    /* A default that the rank has no use for leaves the variable as every rank inherits it. */
-    if (rule->kind == MAP_DEFAULT && env_get(trace->before, rule->name))
-        dependence.per_rank = NULL;
 
     struct decision *decision = find_or_add_decision(trace, rule->name);
     if (!decision)
         return;
-    decision->per_rank = dependence.per_rank;
+    /* A default that the rank has no use for leaves the variable as every rank inherits it. */
+    bool is_unused = rule->kind == MAP_DEFAULT && env_get(trace->before, rule->name);
+    decision->spares_own = is_unused && dependence.per_rank;
+    decision->per_rank = is_unused ? NULL : dependence.per_rank;
     decision->inherits = dependence.inherits;
+    if (!is_unused)
+        extend_recipe(trace, decision, rule, dependence.reads_itself);
 }
 
 static void walk_rules(struct trace *trace, const struct traced_map *traced)
@@ -145,7 +167,7 @@ static void on_change(void *arg, const struct map_change *change)
     decision->map = trace->innermost;
     if (!change->value) {
         decision->per_rank = change->rule->scope ? change->rule : NULL;
-        decision->inherits = NULL;
+        decision->inherits = decision->recipe = NULL;
     }
 }
 
@@ -204,6 +226,12 @@ const struct decision *trace_decision(const struct trace *trace, const char *nam
 {
     const struct decision *decision = table_get(&trace->by_name, name);
     return decision && decision->rule ? decision : NULL;
+}
+
+bool trace_spares_own(const struct trace *trace, const char *name)
+{
+    const struct decision *decision = table_get(&trace->by_name, name);
+    return decision && decision->spares_own;
 }
 
 bool trace_names(const struct trace *trace, const char *name)

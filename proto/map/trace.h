@@ -35,6 +35,9 @@ struct decision {
     /* A variable of the first environment on which the result depends, or NULL. Of several, it is
      * the one with the same name, or else the first. */
     const char *inherits;
+    /* The values of the rules that have built it, as they are written. NULL if none expands. */
+    const char *recipe;
+    bool spares_own; /* a per-rank default did nothing, since the rank had the variable */
     STAILQ_ENTRY(decision) link;
 };
 
@@ -65,6 +68,8 @@ void trace_release(struct trace *trace);
 
 /* Returns NULL if no rule changed the variable. */
 const struct decision *trace_decision(const struct trace *trace, const char *name);
+/* Whether a per-rank default has left the variable as the rank inherited it. */
+bool trace_spares_own(const struct trace *trace, const char *name);
 /* Whether a rule that holds names the variable, even a default that did nothing. */
 bool trace_names(const struct trace *trace, const char *name);
 /* Whether the rule's scope, if it has one, holds for the rank. */

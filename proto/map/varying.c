@@ -7,7 +7,7 @@
 // clang-format off
 static const char *const by_run[] = {
     "MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "ROLE_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_NAME",
-    "SRUN_*", "SBATCH_*", "SALLOC_*", "ENVIRONMENT", "JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NSLOTS",
+    "SBATCH_*", "SALLOC_*", "ENVIRONMENT", "JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NSLOTS",
     "NHOSTS", "NQUEUES", "PE", "QUEUE", "REQNAME", "REQUEST", "RESTARTED", "ARC", "PRTE_MCA_*",
     "OMPI_MCA_plm*", "OMPI_MCA_rmaps*", "OMPI_MCA_schizo*", "OMPI_MCA_shmem_RUNTIME_QUERY_hint",
     "HFI_NO_BACKTRACE", "IPATH_NO_BACKTRACE", "GFORTRAN_UNBUFFERED_PRECONNECTED", "PSM2_*_UUID",
@@ -28,7 +28,8 @@ static const char *const by_rank[] = {
     "OMPI_MCA_cpu_type", "OMPI_MCA_mpi_oversubscribe", "OMPI_MCA_mpi_yield_when_idle",
     "OMPI_MCA_hwloc_base_*", "OMPI_MCA_mca_base_env_list*", "I_MPI_HYDRA_*", "I_MPI_INFO_*",
     "I_MPI_PIN_INFO", "I_MPI_PIN_MAPPING", "I_MPI_PIN_UNIT", "I_MPI_PIN_DOM", "I_MPI_GTOOL",
-    "MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "MPICH_INTERFACE_HOSTNAME", "PDSH_*", "QRSH_*",
+    "MPIR_CVAR_CH3_INTERFACE_HOSTNAME", "MPICH_INTERFACE_HOSTNAME", "PDSH_*", "QRSH_*", "SRUN_*",
+    "OMPI_MCA_plm", "OMPI_MCA_routed",
     /* Frameworks. */
     "RANK", "*_RANK", "LOCAL_WORLD_SIZE", "LOCAL_SIZE", "CROSS_SIZE", "HOROVOD_HOSTNAME",
     "HOROVOD_LOCAL_SIZE", "HOROVOD_CROSS_SIZE",
@@ -42,7 +43,7 @@ static const char *const by_rank[] = {
 };
 
 /* Users' settings among those. */
-static const char *const settings[] = {"PMIX_MCA_[!m]*", "PRTE_MCA_*_if_*", NULL};
+static const char *const settings[] = {"PMIX_MCA_[!m]*", "PRTE_MCA_*_if_*", "*HYDRA_IFACE", NULL};
 // clang-format on
 
 /* The highest mark wins, so these stand above every enum variation. */

@@ -36,8 +36,28 @@ struct capture {
     struct trace *trace;
     struct arena *arena;
     struct buffer variables; /* of Wire__Variable * */
+    struct globs same;       /* of the same rules */
     bool failed;
 };
+
+/* A plain name is compared whatever it is, but a wildcard passes over what is meant to differ. */
+enum {
+    MARK_WILDCARD = 1,
+    MARK_PLAIN_NAME,
+};
+
+static void collect_same_globs(const struct trace *trace, struct globs *globs)
+{
+    const struct traced_map *traced;
+    for (traced = STAILQ_FIRST(&trace->maps); traced; traced = STAILQ_NEXT(traced, link)) {
+        for (size_t i = 0; i < map_rule_count(traced->map); i++) {
+            const struct map_rule *rule = map_rule_at(traced->map, i);
+            if (rule->kind == MAP_SAME)
+                globs_add(globs, rule->name,
+                          glob_is_plain(rule->name) ? MARK_PLAIN_NAME : MARK_WILDCARD);
+        }
+    }
+}
 
 static char *copy_text(struct capture *capture, const char *text)
 {
@@ -67,7 +87,10 @@ static Wire__Variable *add_variable(struct capture *capture, const char *name, c
 
 static bool is_secret(const struct capture *capture, const char *name, const char *value)
 {
-    return value && trace_secrecy(capture->trace, name, value) != SECRECY_NONE;
+    /* A command line may hold a secret that the head knows of and this node doesn't. */
+    static const char *const command_lines[] = {"OMPI_ARGV", "SSH_ORIGINAL_COMMAND", NULL};
+    return value && (text_is_one_of(name, command_lines) ||
+                     trace_secrecy(capture->trace, name, value) != SECRECY_NONE);
 }
 
 static void add_property(struct capture *capture, const char *kind, const char *subject,
@@ -79,6 +102,19 @@ static void add_property(struct capture *capture, const char *kind, const char *
     buffer_release(&name);
 }
 
+static void add_inherited(struct capture *capture, const char *name)
+{
+    const char *value = env_get(capture->trace->before, name);
+    add_property(capture, PROPERTY_INHERITED, name, value ? value : "",
+                 is_secret(capture, name, value));
+}
+
+static bool must_be_same(struct capture *capture, const char *name)
+{
+    return globs_match(&capture->same, name) &&
+           varying_classify(&capture->trace->varying, name) == VARIES_NEVER;
+}
+
 static void describe_origin(struct capture *capture, Wire__Variable *variable,
                             const struct decision *decision)
 {
@@ -88,19 +124,14 @@ static void describe_origin(struct capture *capture, Wire__Variable *variable,
     variable->line = rule->origin.line;
     variable->scope = copy_text(capture, rule->scope ? rule->scope->text : NULL);
 
-    const struct map_rule *cause = decision->per_rank;
-    if (!cause)
+    const char *name = decision->name;
+    if (!decision->per_rank || must_be_same(capture, name))
         return;
     variable->per_rank = true;
-    if (map_rule_expands(cause) && variable->form != WIRE__FORM__SECRET &&
-        !is_secret(capture, cause->name, cause->value))
-        variable->template_text = copy_text(capture, cause->value);
-
-    const char *name = decision->name;
-    const char *inherited = env_get(capture->trace->before, name);
+    if (variable->form != WIRE__FORM__SECRET && !is_secret(capture, name, decision->recipe))
+        variable->template_text = copy_text(capture, decision->recipe);
     if (decision->inherits && strcmp(decision->inherits, name) == 0)
-        add_property(capture, PROPERTY_INHERITED, name, inherited ? inherited : "",
-                     is_secret(capture, name, inherited));
+        add_inherited(capture, name);
 }
 
 static void add_with_origin(struct capture *capture, const char *name, const char *value)
@@ -111,6 +142,28 @@ static void add_with_origin(struct capture *capture, const char *name, const cha
         describe_origin(capture, variable, decision);
     else if (variable && fact_from_name(name) != FACT_NONE)
         variable->rule = "fact";
+    else if (trace_spares_own(capture->trace, name) && !must_be_same(capture, name))
+        add_inherited(capture, name);
+}
+
+/* Per-rank rules are compared between runs by their text, which doesn't show these. */
+static void add_publishers_values(struct capture *capture)
+{
+    struct trace *trace = capture->trace;
+    struct table seen = {0};
+    for (const struct traced_map *traced = trace->innermost; traced; traced = traced->outer) {
+        for (size_t i = map_rule_count(traced->map); i > 0; i--) {
+            const struct map_rule *rule = map_rule_at(traced->map, i - 1);
+            if (rule->kind != MAP_FALLBACK || env_get(trace->before, rule->name) ||
+                table_get(&seen, rule->name) ||
+                varying_classify(&trace->varying, rule->name) != VARIES_NEVER)
+                continue;
+            capture->failed |= table_put(&seen, rule->name, (void *)rule) < 0;
+            add_property(capture, PROPERTY_PUBLISHERS, rule->name, rule->value,
+                         is_secret(capture, rule->name, rule->value));
+        }
+    }
+    table_release(&seen);
 }
 
 static bool is_internal(const char *name)
@@ -184,6 +237,7 @@ static Wire__Snapshot *finish_capture(struct capture *capture, const struct fact
         snapshot->n_variables = size / sizeof(Wire__Variable *);
     }
     buffer_release(&capture->variables);
+    capture->failed |= globs_release(&capture->same) < 0;
     return variables && !capture->failed ? snapshot : NULL;
 }
 
@@ -193,6 +247,7 @@ Wire__Snapshot *capture_snapshot(struct trace *trace, const struct facts *facts,
 {
     struct capture capture = {.trace = trace, .arena = arena};
     struct env_variable variable;
+    collect_same_globs(trace, &capture.same);
     for (size_t cursor = 0; env_next(env, &cursor, &variable);)
         if (*variable.name && !is_internal(variable.name))
             add_with_origin(&capture, variable.name, variable.value);
@@ -202,6 +257,7 @@ Wire__Snapshot *capture_snapshot(struct trace *trace, const struct facts *facts,
          decision = STAILQ_NEXT(decision, link))
         if (!env_get(env, decision->name) && *decision->name && !is_internal(decision->name))
             add_with_origin(&capture, decision->name, NULL);
+    add_publishers_values(&capture);
     if (process)
         add_process(&capture, process);
     return finish_capture(&capture, facts);
@@ -212,34 +268,14 @@ static int compare_names(const void *left, const void *right)
     return strcmp((*(Wire__Variable *const *)left)->name, (*(Wire__Variable *const *)right)->name);
 }
 
-/* A plain name is compared whatever it is, but a wildcard passes over what is meant to differ. */
-enum {
-    MARK_WILDCARD = 1,
-    MARK_PLAIN_NAME,
-};
-
-static void collect_same_globs(const struct trace *trace, struct globs *globs)
-{
-    const struct traced_map *traced;
-    for (traced = STAILQ_FIRST(&trace->maps); traced; traced = STAILQ_NEXT(traced, link)) {
-        for (size_t i = 0; i < map_rule_count(traced->map); i++) {
-            const struct map_rule *rule = map_rule_at(traced->map, i);
-            if (rule->kind == MAP_SAME)
-                globs_add(globs, rule->name,
-                          glob_is_plain(rule->name) ? MARK_PLAIN_NAME : MARK_WILDCARD);
-        }
-    }
-}
-
 Wire__Snapshot *capture_sample(struct trace *trace, const struct facts *facts,
                                const struct env *env, struct arena *arena)
 {
     struct capture capture = {.trace = trace, .arena = arena};
-    struct globs globs = {0};
     struct env_variable variable;
-    collect_same_globs(trace, &globs);
+    collect_same_globs(trace, &capture.same);
     for (size_t cursor = 0; env_next(env, &cursor, &variable);) {
-        uint32_t mark = globs_match(&globs, variable.name);
+        uint32_t mark = globs_match(&capture.same, variable.name);
         if (mark == MARK_WILDCARD &&
             (is_internal(variable.name) ||
              varying_classify(&trace->varying, variable.name) > VARIES_BY_RUN))
@@ -248,7 +284,6 @@ Wire__Snapshot *capture_sample(struct trace *trace, const struct facts *facts,
             add_variable(&capture, variable.name, variable.value,
                          is_secret(&capture, variable.name, variable.value));
     }
-    capture.failed |= globs_release(&globs) < 0;
     Wire__Snapshot *sample = finish_capture(&capture, facts);
     if (sample)
         qsort(sample->variables, sample->n_variables, sizeof(Wire__Variable *), compare_names);

@@ -15,6 +15,8 @@
 #define PROPERTY_LIMIT "=limit "     /* and the resource, as prlimit(1) calls it */
 /* And a variable's name: the inherited value that a per-rank rule has built on. */
 #define PROPERTY_INHERITED "=inherited "
+/* And a variable's name: the publishing shell's value, which rules read since the rank has none. */
+#define PROPERTY_PUBLISHERS "=publisher's "
 
 /* The rank's process. Its folder and limits are taken to be the caller's, except as given here. */
 struct captured_process {

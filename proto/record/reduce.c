@@ -108,9 +108,25 @@ static int make_base(struct reducer *reducer, const uint64_t *hashes, size_t cou
     return 0;
 }
 
+/* A rank can't find a secret inside a value unless it has that secret by itself as well. */
+static void mark_heads_secrets(const Wire__Recording *recording, Wire__Snapshot *snapshot)
+{
+    for (size_t i = 0; recording->n_secret_names && i < snapshot->n_variables; i++) {
+        Wire__Variable *variable = snapshot->variables[i];
+        uint64_t hash = table_hash(variable->name);
+        if (variable->form != WIRE__FORM__PLAIN ||
+            !bsearch(&hash, recording->secret_names, recording->n_secret_names, sizeof hash,
+                     capture_compare_hashes))
+            continue;
+        variable->form = WIRE__FORM__SECRET;
+        variable->template_text = "";
+    }
+}
+
 int reduce_snapshot(struct reducer *reducer, const Wire__Recording *recording,
                     Wire__Snapshot *snapshot, struct arena *arena, struct error *error)
 {
+    mark_heads_secrets(recording, snapshot);
     if (reduce_conceal(snapshot, recording->key, arena, error) < 0)
         return -1;
     uint64_t *hashes = arena_alloc(arena, (snapshot->n_variables + 1) * sizeof *hashes);

@@ -225,3 +225,35 @@ def test_only_a_record_is_overwritten(local):
     record(local).ok()
     assert diff(local, "run.rec") == []
     assert stat.S_IMODE(local.path("run.rec").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize("old, new, name", [
+    ("--on rank=0 V=1 --on rank=1 V=2", "--on rank=0 V=2 --on rank=1 V=1", "V"),
+    ("--on rank=0 V=1", "--on rank=1 V=1", "V"),
+    ("--template R=$RANKENV_RANK --template V=a$R", "--template R=$RANKENV_RANK --template V=b$R",
+     "V"),
+    ("--template V=$RANKENV_RANK --prepend V=/a", "--template V=$RANKENV_RANK --prepend V=/b", "V"),
+    ("CUDA_VISIBLE_DEVICES=0", "CUDA_VISIBLE_DEVICES=1", "CUDA_VISIBLE_DEVICES")])
+def test_a_change_in_per_rank_rules_shows_between_runs(local, old, new, name):
+    record(local, *old.split(), path="old.rec").ok()
+    record(local, *new.split(), path="new.rec").ok()
+    assert diff(local, "old.rec", "new.rec")[0].split()[0] == name
+
+
+@pytest.mark.parametrize("none", ["", "-1", "NoDevFiles"])
+def test_a_list_with_no_gpu_is_a_difference(local, none):
+    record_apart(local, "run.rec", "CUDA_VISIBLE_DEVICES=0,1", f"CUDA_VISIBLE_DEVICES={none}")
+    assert len(diff(local, "run.rec")) == 2
+    for path, listed in ("a", "0,1"), ("b", "2,3"), ("c", none):
+        record_apart(local, path, f"CUDA_VISIBLE_DEVICES={listed}")
+    assert diff(local, "a", "b") == [] and len(diff(local, "a", "c")) == 2
+
+
+def test_diff_shows_what_a_same_rule_has_ended_the_launch_for(local):
+    assert record(local, "--same", "X", "--on", "rank=2", "X=1").status == 125
+    assert [line.split()[:2] for line in diff(local, "run.rec")][0] == ["X", "<unset>"]
+
+
+def test_a_pipe_is_refused(local):
+    os.mkfifo(local.path("pipe"))
+    assert "not a record" in record(local, path="pipe").stderr

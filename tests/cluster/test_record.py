@@ -143,3 +143,35 @@ def test_a_queued_job_is_not_left_unrecorded(lab):
     result = lab.run("rankenv", *RECORD, "sbatch", "--wrap", "srun true")
     assert result.status == 125 and "inside the job's script" in result.stderr
     assert lab.run("squeue", "-h").ok().stdout == ""
+
+
+def test_secrets_that_only_the_head_has_stay_out_of_other_values(lab, get_launcher):
+    lab.write("m.env", "URL=x:hunter2\nLOG=hunter2.$RANKENV_RANK\nOUT=$JOINED/$RANKENV_RANK\n")
+    lab.run("rankenv", *RECORD, "--secret", "DB", "-f", "m.env",
+            *get_launcher("openmpi4").command(REMOTE), "true", "hunter2",
+            env={"DB": "hunter2", "JOINED": "x-hunter2"}).ok()
+    assert "hunter2" not in lab.read("run.rec") and diff(lab, "run.rec") == []
+
+
+def test_what_per_rank_rules_find_on_a_node_or_the_head_is_compared(lab, get_launcher):
+    lab.write("/home/alice/.bashrc", "[ $HOSTNAME != n3 ] || export THREADS=64")
+    lab.write("m.env", "default THREADS=$RANKENV_LOCAL_SIZE\nOUT=$BASE/$RANKENV_RANK\n")
+    for base in "ab":
+        lab.run("rankenv", "--record", base, "-f", "m.env",
+                *get_launcher("openmpi4").command(REMOTE), "true", env={"BASE": base}).ok()
+    assert diff(lab, "a") == ["(inherited THREADS) '' n2", "64 n3"]
+    assert diff(lab, "a", "b") == ["(publisher's BASE) a old", "b new"]
+
+
+@pytest.mark.parametrize("words", [["salloc", "-Q", "-N2", "mpirun.openmpi"],
+                                   ["mpirun.openmpi", "-H", "n1,n3"]], ids=["slurm", "ssh"])
+def test_what_open_mpi_tells_only_other_nodes_is_no_difference(lab, words):
+    lab.run("rankenv", *RECORD, "--same", "OMPI_MCA_*", "--same", "S[R]UN_*", *words, "true").ok()
+    assert [line for line in diff(lab, "run.rec") if line.startswith(("OMPI", "SRUN"))] == []
+
+
+def test_same_compares_a_loop_of_ssh_commands(lab):
+    rules = ["--same", "X", "--on", "host=n3", "X=1"]
+    result = lab.run("rankenv", *rules, "sh", "-c", "for h in n1 n2 n3; do ssh $h hostname; done")
+    assert (result.status, result.stdout) == (125, "n1\nn2\n")
+    assert "X must be the same" in result.stderr

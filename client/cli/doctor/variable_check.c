@@ -548,8 +548,9 @@ static bool follows_host_name(const struct sample *all)
         const char *host = all->nodes[i]->host;
         const char *a = value_at(all, 0);
         const char *b = value_at(all, i);
-        while (a && b && *a) {
-            if (text_after(a, first_host) && text_after(b, host)) {
+        for (const char *start = a; a && b && *a;) {
+            bool starts_word = a == start || !strchr(TEXT_ALPHANUMERIC, a[-1]);
+            if (starts_word && text_after(a, first_host) && text_after(b, host)) {
                 a += strlen(first_host);
                 b += strlen(host);
             } else if (*a++ != *b++) {

@@ -45,7 +45,7 @@ static void add_launch(struct rank_group *group, uint32_t launch)
  * one host, and either no size or a launcher that can reach only one. */
 static const char *host_of_part(const struct record *record, const struct record_launch *launch)
 {
-    if (launch->size && !text_is_one_of(launch->launcher, (const char *[]){"ssh", "qrsh", NULL}))
+    if (launch->size && !fact_launcher_runs_one_command(launch->launcher))
         return NULL;
     const struct record_rank *ranks = record_rank_at(record, launch->first_rank);
     const char *host = record_node_of(record, ranks)->host;
@@ -132,7 +132,8 @@ void compare_release_groups(struct buffer *groups)
 struct comparer {
     bool all;
     bool is_between_runs;
-    bool digests_differ; /* the two records have different keys */
+    bool compares_whole_lists; /* of GPUs, since rules have set the one at hand */
+    bool digests_differ;       /* the two records have different keys */
     struct varying varying;
     struct buffer scratch;
     struct buffer key;
@@ -142,7 +143,7 @@ struct comparer {
 
 struct tally {
     struct buffer variants; /* of struct variant */
-    bool only_presence;     /* counts, and not the value */
+    bool lists_gpus;        /* so only whether it has any counts */
     struct table places;    /* each variant's place in those, by key */
 };
 
@@ -156,19 +157,28 @@ static struct variant *variant_at(const struct tally *tally, size_t place)
     return &((struct variant *)(void *)tally->variants.data)[place];
 }
 
+static bool names_no_gpu(const char *list)
+{
+    return !*list || *list == '-' ||
+           text_is_one_of(list, (const char *[]){"NoDevFiles", "none", "void", NULL});
+}
+
 static const char *make_key(struct comparer *comparer, const struct tally *tally, const char *name,
                             const struct variant *of)
 {
     struct buffer *key = &comparer->key;
     buffer_truncate(key, 0);
+    if (comparer->is_between_runs && of->variable && of->variable->per_rank && of->variable->scope)
+        buffer_format(key, "on %s ", of->variable->scope);
+    /* Whether a launcher lists the GPUs at all differs between runs. */
     if (!of->value)
-        buffer_add_text(key, "unset");
+        buffer_add_text(key, tally->lists_gpus && comparer->is_between_runs ? "set" : "unset");
     else if (of->is_template)
         buffer_format(key, "template %s", of->value);
     else if (of->variable->secret)
         buffer_format(key, "secret %s", comparer->digests_differ ? "" : of->value);
-    else if (tally->only_presence)
-        buffer_add_text(key, "set");
+    else if (tally->lists_gpus)
+        buffer_add_text(key, names_no_gpu(of->value) ? "none" : "set");
     else if (buffer_add_char(key, '=') == 0 && !comparer->all && path_list_is_one(name, of->value))
         path_list_without_repeats(of->value, key);
     else
@@ -232,8 +242,8 @@ static struct buffer tally_ranks(struct comparer *comparer, const struct rank_gr
 {
     const struct record *record = group->record;
     const struct record_name *name = record_find_name(record, text);
-    struct tally tally = {.only_presence =
-                              !comparer->all && !comparer->is_between_runs &&
+    struct tally tally = {.lists_gpus =
+                              !comparer->all && !comparer->compares_whole_lists &&
                               varying_classify(&comparer->varying, text) == VARIES_BY_DEVICE};
     /* Neighbours mostly share one variable, which then needs no key. */
     struct variant last = {0};
@@ -344,7 +354,7 @@ static bool is_meant_to_differ(struct comparer *comparer, const char *name)
     if (text_is_one_of(name, varying_properties))
         return true;
     enum variation variation = varying_classify(&comparer->varying, name);
-    return comparer->is_between_runs ? variation != VARIES_NEVER : variation == VARIES_BY_RANK;
+    return variation == VARIES_BY_RANK || (comparer->is_between_runs && variation == VARIES_BY_RUN);
 }
 
 static int compare_by_oddness(const void *left, const void *right)
@@ -479,9 +489,11 @@ static void compare_name_between_runs(struct comparer *comparer, const struct ru
                                       const char *name)
 {
     struct buffer variants[2];
-    if (is_meant_to_differ(comparer, name) && !is_from_rules(comparer, runs[0].group, name) &&
-        !is_from_rules(comparer, runs[1].group, name))
+    bool is_ruled = is_from_rules(comparer, runs[0].group, name) ||
+                    is_from_rules(comparer, runs[1].group, name);
+    if (is_meant_to_differ(comparer, name) && !is_ruled)
         return;
+    comparer->compares_whole_lists = is_ruled;
     for (int i = 0; i < 2; i++)
         variants[i] =
             tally_ranks(comparer, runs[i].group, name, !table_get(&runs[i].varying_names, name));

@@ -159,7 +159,8 @@ static void print_json(const struct recollection *found)
             report_set_bytes(limits, limit, shown.value);
         else if (text_after(shown.name, PROPERTY_PROGRAM))
             report_set_bytes(process, "program", shown.value);
-        else if (!text_after(shown.name, PROPERTY_INHERITED))
+        else if (!text_after(shown.name, PROPERTY_INHERITED) &&
+                 !text_after(shown.name, PROPERTY_PUBLISHERS))
             report_set_bytes(process, shown.name + strlen(PROPERTY_PREFIX), shown.value);
     }
     json_t *object = check_oom(

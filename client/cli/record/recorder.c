@@ -19,6 +19,7 @@
 #include "client/cli/record/writer.h"
 #include "client/inject/map_stack.h"
 #include "client/rpc/user_state.h"
+#include "proto/map/template.h"
 #include "proto/record/capture.h"
 #include "proto/util/io.h"
 #include "proto/util/process.h"
@@ -121,9 +122,9 @@ static int create_file(const char *path, struct error *error)
     struct stat status;
     char real[PATH_MAX];
     const char *target = path;
-    if (stat(path, &status) == 0 && S_ISREG(status.st_mode)) {
+    if (stat(path, &status) == 0 && (S_ISREG(status.st_mode) || S_ISFIFO(status.st_mode))) {
         errno = 0;
-        if (!is_record(path)) {
+        if (S_ISFIFO(status.st_mode) || !is_record(path)) {
             error_set(error, "--record won't overwrite %s, which is not a record", path);
             return error_set_hint(error, "choose another name");
         }
@@ -136,6 +137,57 @@ static int create_file(const char *path, struct error *error)
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
         fchmod(fd, S_IRUSR | S_IWUSR);
     return fd;
+}
+
+struct secret_search {
+    struct trace *trace;
+    struct table names; /* that the rules so far have given a secret */
+};
+
+static int stop_at_secret(void *arg, const char *name, struct error *error)
+{
+    struct secret_search *search = arg;
+    const char *value = env_get(search->trace->before, name);
+    bool is_secret = value && trace_secrecy(search->trace, name, value) != SECRECY_NONE;
+    return is_secret || table_get(&search->names, name) ? -1 : 0;
+}
+
+static bool gives_secret(struct secret_search *search, const struct map_rule *rule)
+{
+    struct error unused;
+    if (!map_kind_has_value(rule->kind))
+        return false;
+    return trace_secrecy(search->trace, rule->name, rule->value) != SECRECY_NONE ||
+           (map_rule_expands(rule) &&
+            template_scan(rule->value, stop_at_secret, search, &unused) < 0);
+}
+
+/* A rule's value may hold a secret of this shell that no node knows to look for. */
+static void list_secret_names(struct recording *recording, struct trace *trace)
+{
+    struct secret_search search = {.trace = trace};
+    struct buffer hashes = {0};
+    for (const struct traced_map *each = STAILQ_FIRST(&trace->maps); each;
+         each = STAILQ_NEXT(each, link)) {
+        for (size_t i = 0; i < map_rule_count(each->map); i++) {
+            const struct map_rule *rule = map_rule_at(each->map, i);
+            if (!gives_secret(&search, rule))
+                continue;
+            check_oom_status(table_put(&search.names, rule->name, (void *)rule));
+            char *name = xasprintf("%s%s", rule->kind == MAP_FALLBACK ? PROPERTY_PUBLISHERS : "",
+                                   rule->name);
+            check_oom_status(
+                buffer_append(&hashes, &(uint64_t){table_hash(name)}, sizeof(uint64_t)));
+            free(name);
+        }
+    }
+    Wire__Recording *wire = &recording->wire;
+    wire->n_secret_names = hashes.size / sizeof(uint64_t);
+    wire->secret_names = memcpy(check_oom(arena_alloc(&recording->writer.arena, hashes.size + 1)),
+                                buffer_text(&hashes), hashes.size);
+    qsort(wire->secret_names, wire->n_secret_names, sizeof(uint64_t), capture_compare_hashes);
+    buffer_release(&hashes);
+    table_release(&search.names);
 }
 
 /* Ranks are likely to have what the maps make of this shell's environment. */
@@ -153,6 +205,7 @@ static int start_writer(struct recording *recording, struct error *error)
         const Wire__Snapshot *head = capture_snapshot(&trace, &FACTS_NONE, trace.innermost->result,
                                                       &(struct captured_process){0}, &stack.arena);
         record_writer_init(&recording->writer, recording->key.name, head, &recording->wire);
+        list_secret_names(recording, &trace);
         /* The innermost map's daemon has been found, and its connection is not needed for more. */
         recording->daemon = stack.maps[stack.count - 1].daemon;
         stack.maps[stack.count - 1].daemon.fd = -1;

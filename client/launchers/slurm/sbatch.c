@@ -306,7 +306,10 @@ static int store_maps(struct env *env, const char *ticket, char path[PATH_MAX], 
         return -1;
     if (map_stack_is_recorded(&injection.stack)) {
         error_set(error, "--record can't follow a job into the queue");
-        return error_set_hint(error, "put rankenv --record FILE inside the job's script");
+        error_set_hint(error, "put rankenv --record FILE inside the job's script");
+        /* Without a receipt, withdraw would report a rank as lost. */
+        inject_confirm(&injection, &(struct error){0});
+        return -1;
     }
     if (remove_rank_state(&injection.stack, env, error) < 0)
         return -1;
