@@ -84,6 +84,11 @@ _NAME_=_VALUE_, *--set* _NAME_=_VALUE_
 	give each rank, and over GPU lists; a plain name is always compared. No rank
 	waits for another, so some may have started. *rankenv exec* refuses it.
 
+*--mkdir* _NAME_
+	Makes the folder that the variable names after all maps, with its parents,
+	on the rank's node and as its user. A rank that can't write there doesn't
+	start. Nothing removes the folder.
+
 *-f*, *--file* _FILE_
 	The rules of a map file; "-" is standard input. See *MAP FILES*.
 
@@ -120,6 +125,15 @@ quotes. That happens for each rank, on its node.
 
 *${*_VAR_*:?*_TEXT_*}*
 	Where it is unset or empty, the rank fails with that message.
+
+*$((*_SUM_*))*
+	Arithmetic on 64-bit integers and variables, with + - \* / % and brackets.
+	The rank fails on division by zero, on overflow, and on a value that is
+	unset, is no number, or has a leading 0.
+
+*${*_VAR_*[*_SUM_*]}*
+	That item of a list, from 0. Blanks separate the items, or commas if there
+	are no blanks. If it has too few, the rank fails.
 
 Without the colon, an empty value counts as set. A name is looked for in:
 
@@ -164,11 +178,17 @@ In a template, $$ is a dollar sign and $} a brace; any other $ is an error.
 *app=*1
 	The second program of the launch.
 
+*gpu=*nvidia,amd,intel
+	Ranks whose GPUs are of that vendor. A rank with no GPU fails.
+
+*nic=*verbs,cxi,tcp
+	Ranks whose adapter is InfiniBand or its kin, Slingshot, or neither.
+
 *all*
 	Every rank.
 
 Where several are joined by spaces, all must hold. A scope that matches no rank
-draws a warning.
+draws a warning, unless it has *gpu=* or *nic=*.
 
 A rank has one role at most. The later rule wins where two roles claim a rank,
 or one name is defined twice. A map with no roles keeps those of an outer map.
@@ -231,6 +251,33 @@ reads it.
 
 *RANKENV_SIZE_worker*
 	The number of ranks with the role worker, and likewise for each role.
+
+So are these, which are worked out on the rank's node.
+
+*RANKENV_JOB*
+	The job's id under Flux, Slurm, PBS, LSF, Cobalt or Grid Engine.
+
+*RANKENV_GPUS*
+	Its share of the job's GPUs on its node, with commas, spelled as in the list
+	that it inherits.
+
+*RANKENV_VISIBLE_GPUS*
+	The same, unless the ranks of its node have different values of LOCAL_RANK.
+	Then it lists the node's GPUs, with the rank's own at that position.
+
+*RANKENV_GPU_VENDOR*
+	nvidia, amd or intel.
+
+*RANKENV_NIC*, *RANKENV_HCA*
+	The fast network interface, and the RDMA device, nearest to its first GPU or
+	else to its CPUs.
+
+*RANKENV_CPUS*
+	How many cores are its own; at least 1. Ranks that may run on the same cores
+	divide them.
+
+*RANKENV_NUMA*
+	Its NUMA domains, with commas. Of several, only those near its GPUs.
 
 Under torchrun, the root host and port are its own MASTER_ADDR and MASTER_PORT,
 so its store may be using that port. The root address is that host's, or, if the
@@ -377,6 +424,20 @@ Nothing expands in the last three.
 under $XDG_CONFIG_HOME), _/etc/rankenv/presets/_, and _share/rankenv/presets/_ of
 the installation. Rules after it override it.
 
+*gpu*
+	CUDA_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES or ZE_AFFINITY_MASK, by vendor.
+	Unless the rank has them, CUDA_DEVICE_ORDER and ZE_ENABLE_PCI_ID_DEVICE_ORDER
+	choose the order of PCI addresses. For AMD it removes the other lists.
+
+*threads*
+	OMP_NUM_THREADS, which MKL_NUM_THREADS, OPENBLAS_NUM_THREADS,
+	NUMEXPR_NUM_THREADS, JULIA_NUM_THREADS and RAYON_NUM_THREADS repeat. Each is
+	a default.
+
+*nic*
+	UCX_NET_DEVICES, NCCL_IB_HCA or NCCL_SOCKET_IFNAME, and FI_VERBS_DEVICE_NAME,
+	FI_CXI_DEVICE_NAME or FI_TCP_IFACE. Each is a default.
+
 *torch*
 	RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, NODE_RANK, GROUP_RANK,
 	MASTER_ADDR and MASTER_PORT, and GLOO_SOCKET_IFNAME unless the rank has it.
@@ -401,8 +462,8 @@ the installation. Rules after it override it.
 	DMLC_PS_ROOT_PORT. Name the roles scheduler, server and worker, with the
 	scheduler as rank 0.
 
-*dmlc* follows the source of ps-lite, and has not met that program. The others
-are tested with a real collective on two nodes.
+*dmlc* follows the source of ps-lite, and has not met that program. The other
+frameworks' presets are tested with a real collective on two nodes.
 
 # BUILT-IN LISTS
 

@@ -88,6 +88,8 @@ in the manual. Options of the whole job, such as *--time*, are refused after a
 
 *--bind* _UNIT_[:_N_]
 	Binds each rank to _N_ of thread, core, numa or socket. The default is none.
+	With gpu, it gets _N_ cores near its share of the GPUs, or else an even part
+	of those cores.
 
 *--spread* numa|socket
 	Puts a host's ranks on each of these in turn.
@@ -136,8 +138,8 @@ in the manual. Options of the whole job, such as *--time*, are refused after a
 	As for *run*.
 
 *--dry-run*
-	Shows what would run, with each rank's host, CPUs and GPUs, and starts no
-	rank.
+	Shows what would run, with a table of each rank's host, CPUs, NUMA domains,
+	GPUs and network adapter, and starts no rank.
 
 *-v*, *--verbose*
 	Says how the ranks are started, and where.
@@ -655,6 +657,9 @@ doesn't apply is null.
 	Keeps rankenv's library out of the ranks. Workers and launchers that they
 	start then inherit the rank's values, except for srun and Open MPI under a
 	hook.
+
+*RANKENV_TOPOLOGY*=_FILE_
+	An hwloc XML file, which every node reads in place of its own hardware.
 
 *RANKENV_SRUN_HOOK*=auto|prolog
 	With prolog, srun's tasks always take the map in a task prolog.

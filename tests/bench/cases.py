@@ -7,7 +7,7 @@ from typing import Callable
 
 from bench import cluster as names
 from bench.cluster import WARM, Cluster, Contender
-from bench.hooks import each_exec, each_hook
+from bench.hooks import each_exec, each_hook, hardware
 from bench.race import race
 from bench.report import Section, figure, race_section
 from bench.transports import cold_node
@@ -237,6 +237,7 @@ CASES = {
     "source": Case(source, 40),
     "transports": Case(cold_node, 10, nodes=2, per_node=1),
     "hooks": Case(each_hook, 90, nodes=2, per_node=1),
+    "hardware": Case(hardware, 30, nodes=2, per_node=1),
     "exec": Case(each_exec, 15, nodes=2, per_node=1),
     "32x1": Case(true, 60, nodes=32, per_node=1),
 }

@@ -4,6 +4,7 @@ The launch has one rank, on another node with a warm daemon (torchrun's is on th
 time includes fetching the map over TCP and sending the receipt.
 """
 
+import itertools
 import socket
 import struct
 import time
@@ -13,6 +14,7 @@ from typing import Any, Iterator
 from bench.cluster import WARM, Cluster, Contender
 from bench.race import FEWEST_ROUNDS, Lane, Spread
 from bench.report import Section, spread
+from support import topology
 from support.hooks import TORCH_OPTIONS
 from support.launchers import ALL, launchers
 
@@ -108,3 +110,29 @@ def each_exec(cluster: Cluster, seconds: float) -> Section:
                 lane.seconds.append(float(result.stdout.split()[0]))
         rows.append(row_of(bare, shimmed))
     return Section("What the shim adds to starting /bin/true", rows)
+
+
+def hardware(cluster: Cluster, seconds: float) -> Section:
+    """What one rank adds is the node's cost, and each of 32 more adds a rank's."""
+    lab = cluster.lab
+    node = lab.write("node.xml", topology.node([range(at, at + 32) for at in range(0, 128, 32)]))
+    presets = ["--preset", "threads", "--preset", "nic"]
+    machines = {"this machine": (presets, {}),
+                "128 cores and 8 GPUs": (["--preset", "gpu", *presets], {"RANKENV_TOPOLOGY": node})}
+    starters = {"Hydra": ["mpiexec.hydra", "-launcher", "fork", "-hosts", "n1"],
+                 "launch": ["rankenv", "launch", "--oversubscribe", "-H", "n1"]}
+    cases = list(itertools.product(starters, machines, (1, 33)))
+    rows = [["", "Without the presets, ms", "With them, ms", "Added, ms", "Runs"]]
+    for launcher, machine, ranks in cases:
+        rules, env = machines[machine]
+        command = [*starters[launcher], "-n", str(ranks), "/bin/true"]
+        name = f"{launcher}, {ranks} on {machine}"
+        lanes = [Lane(Contender(name, ["rankenv", "A=1", *words, *command], env))
+                 for words in ([], rules)]
+        deadline = time.monotonic() + seconds / len(cases)
+        while len(lanes[0].seconds) < FEWEST_ROUNDS or time.monotonic() < deadline:
+            for lane in lanes:
+                result = lab.run("stopwatch", "1", *lane.contender.argv, env=env, user=WARM).ok()
+                lane.seconds.append(float(result.stdout.split()[0]))
+        rows.append(row_of(*lanes))
+    return Section("What sharing out a node's hardware adds", rows)

@@ -7,13 +7,15 @@ import shutil
 
 import pytest
 
+from support import topology
 from support.build import SOURCE
 from support.examples import read_examples
 from support.lab import PATH
 from support.process import wait_for
 from support.python import LAB_ENV, PYTHON, needs_command
 
-PAGES = ["README.md", "docs/guide.md", "docs/recipes.md", "docs/records.md", "docs/api.md"]
+PAGES = ["README.md", "docs/guide.md", "docs/recipes.md", "docs/records.md", "docs/api.md",
+         "docs/hardware.md"]
 EXAMPLES = [pytest.param(example, id=example.title,
                          marks=[mark for name in example.needs for mark in needs_command(name)])
             for page in PAGES for example in read_examples(SOURCE / page)]
@@ -33,6 +35,7 @@ def furnish(lab, probe):
     """What the examples take for granted."""
     app = lab.script("app", f"exec {shlex.join(probe.command)}")
     lab.write("train.py", f"import os\nos.execv({app!r}, ['app'])")
+    lab.write("node.xml", topology.split_node())
     lab.write("train.env", "NCCL_DEBUG=WARN\n")
     lab.write("recipe/training.py", SISYPHUS_JOB.format(app=app))
     lab.write("settings.py", "WAIT_PERIOD_JOB_FS_SYNC = WAIT_PERIOD_JOB_CLEANUP = 0\n"
@@ -65,6 +68,7 @@ def test_example(lab, example):
 
     result = lab.sh(f"set -e\n{example.script}", timeout=120,
                     env={**LAB_ENV, "PATH": f"{lab.folder}/bin:{PATH}",
+                         "RANKENV_TOPOLOGY": f"{lab.folder}/node.xml",
                          "OMPI_MCA_rmaps_base_oversubscribe": "1"}).ok()
     assert result.messages() == []
     wait_for(lambda: not lab.run("squeue", "--noheader", "--name=train.sh,chain.sh").stdout,
