@@ -358,3 +358,10 @@ def test_colour_is_for_terminals(cluster, on_terminal, env, coloured):
     assert result.status == 1
     assert text.startswith("\x1b[31mFAIL\x1b[0m  settings" if coloured else "FAIL  settings")
     assert ("\x1b" in text) == coloured
+
+
+def test_a_nodes_name_inside_a_word_is_chance(cluster):
+    cluster.lab.write("/home/alice/.bashrc", "export NCCL_SOCKET_IFNAME=e$HOSTNAME")
+    warnings = cluster.run_doctor(*NODES).having("warning")
+    assert {warning["hosts"] for warning in warnings if "IFNAME" in warning["detail"]} == {
+        "n2", "n3"}
