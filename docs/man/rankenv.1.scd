@@ -659,7 +659,8 @@ doesn't apply is null.
 	hook.
 
 *RANKENV_TOPOLOGY*=_FILE_
-	An hwloc XML file, which every node reads in place of its own hardware.
+	An hwloc XML file of up to 16 MiB, which every node reads in place of its own
+	hardware.
 
 *RANKENV_SRUN_HOOK*=auto|prolog
 	With prolog, srun's tasks always take the map in a task prolog.

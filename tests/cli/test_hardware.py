@@ -49,6 +49,11 @@ def test_a_rank_with_no_gpu_does_not_start(local, listed, node, complaint):
     assert [complaint in line for line in result.messages()] == [True]
 
 
+def test_a_topology_with_dos_line_ends(local):
+    node = topology.node(TWO_SOCKETS).replace("\n", "\r\n")
+    assert values(launch(local, 2, GPU, "$RANKENV_GPUS", node)) == ["0,1", "2,3"]
+
+
 def test_a_fallback_serves_a_node_with_no_gpu(local):
     rule = ["--template", "G=${RANKENV_GPUS:-cpu}"]
     assert values(launch(local, 1, rule, "$G", topology.node(TWO_SOCKETS, gpus=0))) == ["cpu"]
