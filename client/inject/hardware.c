@@ -2,19 +2,17 @@
 #include "client/inject/hardware.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
 
 #include "client/rpc/broker.h"
 #include "client/rpc/connect.h"
+#include "proto/place/grant.h"
 #include "proto/place/limits.h"
 #include "proto/util/install.h"
 #include "proto/util/io.h"
-#include "proto/util/process.h"
 #include "proto/util/table.h"
-#include "proto/util/text.h"
 #include "proto/wire/frame.h"
 
 enum {
@@ -24,14 +22,6 @@ enum {
     ANSWER_TIMEOUT_SECONDS = 5 * PLACE_STRAGGLER_MS / 1000,
     MAX_REPLY_BYTES = 1024 * 1024,
 };
-
-static unsigned needs_of(const struct survey *survey)
-{
-    unsigned needs = 0;
-    for (size_t i = 0; i < survey->map_count; i++)
-        needs |= map_needs(survey->maps[i]) & MAP_NEEDS_HARDWARE;
-    return needs;
-}
 
 /* An image has no hwloc, so in a container the broker starts the program outside. Returns a
  * connection, or -1. */
@@ -134,67 +124,6 @@ static int choose_scope(const Place__Request *request, const struct facts *facts
     return 0;
 }
 
-/* The Slurm task that this process descends from, or 0. */
-static pid_t find_slurm_task(void)
-{
-    struct process task, parent;
-    if (!process_read(getpid(), &task))
-        return 0;
-    for (; process_read(task.parent, &parent); task = parent)
-        if (strcmp(parent.name, "slurmstepd") == 0)
-            return task.pid;
-    return 0;
-}
-
-/* Whether `list` has a GPU's number that `granted` lacks. */
-static bool exceeds_grant(const char *list, const char *granted)
-{
-    for (const char *item = list; *item; item += strspn(item, ",")) {
-        char number[16];
-        size_t length = strcspn(item, ",");
-        snprintf(number, sizeof number, "%.*s", (int)length, item);
-        if (text_number(number, INT32_MAX) >= 0 && !text_list_has(granted, number, strncmp))
-            return true;
-        item += length;
-    }
-    return false;
-}
-
-/* Hydra copies the head node's list of GPUs over the one that Slurm gave its daemon on this node,
- * and so does mpirun -x. The same numbers may be another job's here. */
-static void restore_granted_gpus(struct env *env)
-{
-    struct buffer storage = {0};
-    pid_t task = env_get(env, "SLURM_JOB_ID") ? find_slurm_task() : 0;
-    /* A task that is itself a rank has lists that are no longer Slurm's. */
-    if (task && process_variable(task, fact_name(FACT_RANK), &storage))
-        task = 0;
-    for (size_t i = 0; task && i < SURVEY_GPU_LIST_COUNT; i++) {
-        const char *list = env_get(env, survey_gpu_lists[i]);
-        const char *granted = process_variable(task, survey_gpu_lists[i], &storage);
-        if (granted && (!list || exceeds_grant(list, granted)))
-            env_set(env, survey_gpu_lists[i], granted);
-    }
-    buffer_release(&storage);
-}
-
-static int survey_this_rank(struct survey *survey, const struct launcher_placement *placement,
-                            struct arena *arena, struct error *error)
-{
-    const struct env *inherited = survey->before;
-    if (placement->is_scheduler || needs_of(survey) == MAP_NEEDS_CPUS)
-        return survey_rank(survey, arena, error);
-    struct env *env = env_copy(inherited);
-    if (!env)
-        return error_no_memory(error);
-    restore_granted_gpus(env);
-    survey->before = env;
-    int result = survey_rank(survey, arena, error);
-    survey->before = inherited;
-    env_destroy(env);
-    return result;
-}
-
 int hardware_learn(struct survey *survey, const char *launch,
                    const struct launcher_placement *placement, struct hardware_facts *hardware,
                    struct arena *arena, struct error *error)
@@ -206,19 +135,19 @@ int hardware_learn(struct survey *survey, const char *launch,
         return 0;
     }
     if (facts->local_rank < 0) {
-        lack_all(hardware, "its launcher doesn't give it a local rank");
+        lack_all(hardware, "its launcher gives it no local rank, as when a node is named twice");
         return 0;
     }
     if (facts->local_rank >= PLACE_MAX_RANKS || facts->local_size > PLACE_MAX_RANKS)
         return error_set(error, "a node's hardware can be shared among 65,535 ranks at most");
-    if (survey_this_rank(survey, placement, arena, error) < 0)
+    if (survey_rank(survey, arena, error) < 0)
         return -1;
 
     Place__Request request = PLACE__REQUEST__INIT;
     request.rank = &survey->rank;
     request.rank->cpus = survey_own_cpus(arena);
     request.rank->has_own_gpus = placement->gives_own_gpus;
-    request.needs_devices = needs_of(survey) != MAP_NEEDS_CPUS;
+    request.needs_devices = survey->needs != MAP_NEEDS_CPUS;
     if (request.needs_devices)
         request.rank->device_files = survey_device_files(arena);
     request.topology_file = make_absolute(survey->topology_file, arena);
@@ -226,10 +155,17 @@ int hardware_learn(struct survey *survey, const char *launch,
         return error_no_memory(error);
     request.local_rank = (uint32_t)facts->local_rank;
     request.local_size = facts->local_size > facts->local_rank ? (uint32_t)facts->local_size : 0;
-    request.is_only_asker = !launch || request.local_size == 1;
+    bool may_repeat = !placement->is_scheduler && !placement->starts_in_turn && facts->size != 1;
+    request.claimant = may_repeat ? (uint32_t)(facts->rank + 1) : 0;
+    request.is_only_asker = !launch || (request.local_size == 1 && !request.claimant);
     request.stands_for_all =
         request.is_only_asker || request.local_size == 0 || placement->starts_in_turn;
     request.splits_cpus = placement->splits_cpus;
+
+    /* One question to Slurm serves all the ranks that wait for each other. */
+    bool may_ask = request.stands_for_all || request.local_rank == 0;
+    if (!placement->is_scheduler && grant_find(survey, may_ask, arena, error) < 0)
+        return -1;
 
     uint64_t scope;
     if (choose_scope(&request, facts, launch, &scope, error) < 0)

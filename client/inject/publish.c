@@ -10,6 +10,7 @@
 #include "client/rpc/daemon_scope.h"
 #include "client/rpc/dvm.h"
 #include "client/rpc/settings.h"
+#include "proto/util/text.h"
 
 static int choose_daemon(struct daemon *daemon, Wire__Reach *reach, const struct env *env,
                          struct error *error)
@@ -90,15 +91,26 @@ static bool find_owning_process(const struct publication *publication, const str
 static int encode_with_job(const struct map *map, const struct env *env, struct buffer *out,
                            struct error *error)
 {
-    struct map_rule rule = {
-        .kind = MAP_FALLBACK, .name = FACTS_PUBLISHING_JOB, .value = fact_job_of(env)};
+    const struct map_rule notes[] = {
+        {.kind = MAP_FALLBACK,
+         .name = FACTS_PUBLISHING_JOB,
+         .value = map_reads(map, fact_name(FACT_JOB)) ? fact_job_of(env) : NULL},
+        {.kind = MAP_FALLBACK,
+         .name = FACTS_PUBLISHING_SLURM_JOB,
+         .value = map_needs(map) & MAP_NEEDS_HARDWARE ? env_get(env, "SLURM_JOB_ID") : NULL},
+    };
     if (map_encode(map, out, error) < 0)
         return -1;
-    if (!rule.value || !map_reads(map, fact_name(FACT_JOB)))
+    if (!notes[0].value && !notes[1].value)
         return 0;
     struct map *copy = map_decode(out->data, out->size, error);
+    int result = copy ? 0 : -1;
+    for (size_t i = 0; result == 0 && i < COUNT_OF(notes); i++)
+        if (notes[i].value)
+            result = map_add(copy, &notes[i], error);
     buffer_truncate(out, 0);
-    int result = copy && map_add(copy, &rule, error) == 0 ? map_encode(copy, out, error) : -1;
+    if (result == 0)
+        result = map_encode(copy, out, error);
     map_destroy(copy);
     return result;
 }

@@ -2,7 +2,10 @@
  * and can't link hwloc, so the first rank to need it starts this program, with a listening socket.
  *
  * It loads hwloc once, and waits until every rank of the node has said what it has. Then it answers
- * them all and ends. A rank that stands for all is answered at once. */
+ * them all. A rank that stands for all is answered at once.
+ *
+ * A launcher that knows one node by two names starts two sets of ranks there, with the same local
+ * ranks. It stays a little longer to refuse the second set, which would get the same GPUs. */
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -20,7 +23,7 @@
 #include "proto/wire/local.h"
 
 enum {
-    LINGER_MS = 1000, /* for the next rank, where they come in turn */
+    LINGER_MS = 3000, /* for the next rank that comes in turn, or for a second set */
     REQUEST_TIMEOUT_SECONDS = 10,
     MAX_REQUEST_BYTES = 1024 * 1024,
 };
@@ -35,6 +38,7 @@ struct server {
     Place__Rank *ranks;
     size_t size; /* of `ranks`; 0 if they don't wait for each other */
     size_t arrived;
+    uint32_t *claimants; /* by local rank, of all that have asked */
 };
 
 static void send_reply(int client, const Place__Reply *reply)
@@ -118,7 +122,7 @@ static void answer_alone(const struct server *server, int client, const Place__R
 {
     struct arena arena = {0};
     size_t count;
-    const Place__Rank *ranks = stand_ins_create(server->node, request, &count, &arena);
+    Place__Rank *ranks = stand_ins_create(server->node, request, &count, &arena);
     struct share *shares = xcalloc(count, sizeof *shares);
     shares_assign(server->node, ranks, count, shares, &arena);
     struct hardware_facts *facts = &shares[request->local_rank].facts;
@@ -131,12 +135,11 @@ static void answer_alone(const struct server *server, int client, const Place__R
     arena_release(&arena);
 }
 
-/* Answers the ranks that are waiting: with `failure`, or if that is NULL with their facts. The name
- * is given up first, since a rank may ask again for rules that it adds itself. */
+/* Answers the ranks that are waiting: with `failure`, or if that is NULL with their facts. It then
+ * starts afresh, since a rank may ask again for rules that it adds itself. */
 static void answer_all(struct server *server, const char *failure)
 {
     struct share *shares = xcalloc(server->size + 1, sizeof *shares);
-    close(LOCAL_LISTENER_FD);
     if (!failure && server->size)
         shares_assign(server->node, server->ranks, server->size, shares, &server->arena);
     for (size_t i = 0; i < server->size; i++) {
@@ -147,6 +150,10 @@ static void answer_all(struct server *server, const char *failure)
             send_facts(client, &shares[i].facts);
     }
     free(shares);
+    free(server->ranks);
+    node_destroy(server->node);
+    *server = (struct server){
+        .arena = server->arena, .watched = server->watched, .claimants = server->claimants};
 }
 
 /* Returns why the request can't be served, or NULL. */
@@ -159,8 +166,10 @@ static const char *find_fault(const struct server *server, const Place__Request 
     if (request->stands_for_all != server->first->stands_for_all ||
         (server->size && request->local_size != server->size))
         return "the ranks of its node differ in how many they are";
-    if (server->size && server->watched[request->local_rank + 1].fd >= 0)
-        return "another rank of its node has the same local rank";
+    uint32_t claimant = server->claimants[request->local_rank];
+    if ((claimant && claimant != request->claimant) ||
+        (server->size && server->watched[request->local_rank + 1].fd >= 0))
+        return "another rank of its node has the same local rank; call each node by one name";
     return NULL;
 }
 
@@ -176,11 +185,14 @@ static bool serve_client(struct server *server, int client)
         begin_serving(server, request);
     const char *fault = find_fault(server, request);
     if (fault) {
-        answer_all(server, fault);
-        send_failure(client, fault);
+        struct error kept;
+        error_set(&kept, "%s", fault);
+        answer_all(server, kept.text);
+        send_failure(client, kept.text);
         return false;
     }
     server->arrived++;
+    server->claimants[request->local_rank] = request->claimant;
     if (request->stands_for_all) {
         answer_alone(server, client, request);
         return !request->is_only_asker && server->arrived != request->local_size;
@@ -190,7 +202,7 @@ static bool serve_client(struct server *server, int client)
     if (server->arrived < server->size)
         return true;
     answer_all(server, NULL);
-    return false;
+    return request->claimant != 0;
 }
 
 static void serve(struct server *server)
@@ -231,12 +243,14 @@ int main(int argc, char **argv)
         return log_error("rankenv-place is for the hooks to call; by hand, use rankenv explain");
     signal(SIGPIPE, SIG_IGN);
     process_allow_many_descriptors();
-    struct server server = {.watched = xcalloc(1, sizeof(struct pollfd))};
+    struct server server = {.watched = xcalloc(1, sizeof(struct pollfd)),
+                            .claimants = xcalloc(PLACE_MAX_RANKS, sizeof(uint32_t))};
     server.watched[0] = (struct pollfd){.fd = LOCAL_LISTENER_FD, .events = POLLIN};
     serve(&server);
     node_destroy(server.node);
     free(server.ranks);
     free(server.watched);
+    free(server.claimants);
     arena_release(&server.arena);
     return 0;
 }

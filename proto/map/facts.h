@@ -91,6 +91,8 @@ struct facts {
 #define FACTS_APP_SIZES_VARIABLE "RANKENV_APP_SIZES"
 /* No variable: a fallback rule of this name has the id of the job that published the map. */
 #define FACTS_PUBLISHING_JOB "RANKENV_PUBLISHING_JOB"
+/* The same for Slurm's job, in a map that needs facts about hardware. */
+#define FACTS_PUBLISHING_SLURM_JOB "RANKENV_PUBLISHING_SLURM_JOB"
 
 enum fact {
     FACT_RANK,

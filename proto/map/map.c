@@ -430,6 +430,14 @@ bool map_reads(const struct map *map, const char *name)
     return table_get(&map->reads, name);
 }
 
+const char *map_fallback(const struct map *map, const char *name)
+{
+    for (size_t i = map->rule_count; i > 0; i--)
+        if (map->rules[i - 1].kind == MAP_FALLBACK && strcmp(map->rules[i - 1].name, name) == 0)
+            return map->rules[i - 1].value;
+    return NULL;
+}
+
 unsigned map_need_of_hardware(enum fact fact)
 {
     static const unsigned needs_of[HARDWARE_FACT_COUNT] = {

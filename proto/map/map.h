@@ -167,6 +167,8 @@ unsigned map_needs(const struct map *map);
 bool map_has_kind(const struct map *map, enum map_kind kind);
 /* Whether a template, or a rule that uses the result, of the map reads this variable. */
 bool map_reads(const struct map *map, const char *name);
+/* The value of the last fallback rule for this name, or NULL. */
+const char *map_fallback(const struct map *map, const char *name);
 /* Counts the scopes that limit some rule. Callers number them from 0. */
 size_t map_scope_count(const struct map *map);
 /* Whether it goes by the kind of hardware, so that matching no rank is no sign of a mistake. */

@@ -252,12 +252,7 @@ static void set_hardware_facts(struct view *view, unsigned needs)
 static const char *find_job(const struct view *view)
 {
     const char *job = view->facts->job ? view->facts->job : fact_job_of(view->env);
-    for (size_t i = view->map->rule_count; !job && i > 0; i--) {
-        const struct map_rule *rule = &view->map->rules[i - 1];
-        if (rule->kind == MAP_FALLBACK && strcmp(rule->name, FACTS_PUBLISHING_JOB) == 0)
-            job = rule->value;
-    }
-    return job;
+    return job ? job : map_fallback(view->map, FACTS_PUBLISHING_JOB);
 }
 
 static void set_launcher_facts(struct view *view)

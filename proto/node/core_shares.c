@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "proto/util/program.h"
+#include "proto/util/text.h"
 
 #define NOBODY SIZE_MAX
 #define ROUNDING_SLACK 1e-6
@@ -174,9 +175,12 @@ static void count_cores(const struct node *node, struct tenant *tenants, size_t 
     for (size_t i = 0; i < count; i++) {
         char text[24];
         size_t whole = (size_t)(cores[i] + ROUNDING_SLACK);
-        /* Nothing but that limit keeps such a rank off the cores of others. */
-        if (tenants[i].rank->core_limit && (shares[i] || count == 1))
-            whole = MIN(whole, tenants[i].rank->core_limit / count);
+        /* Nothing but these limits keeps such a rank off the cores of others, since Slurm needn't
+         * confine a job to the CPUs that it has granted. */
+        const uint32_t limits[] = {tenants[i].rank->core_limit, tenants[i].rank->granted_cpus};
+        for (size_t j = 0; j < COUNT_OF(limits) && (shares[i] || count == 1); j++)
+            if (limits[j])
+                whole = MIN(whole, limits[j] / count);
         snprintf(text, sizeof text, "%zu", MAX(whole, 1));
         tenants[i].facts->values[HARDWARE_CPUS] = check_oom(arena_strdup(arena, text));
     }

@@ -40,7 +40,9 @@ static enum gpu_vendor choose_vendor(const struct pool_reader *reader)
         return GPU_AMD;
     if (get_variable(reader, CUDA_LIST))
         return GPU_NVIDIA;
-    return get_variable(reader, ROCR_LIST) ? GPU_AMD : GPU_INTEL;
+    if (get_variable(reader, ROCR_LIST))
+        return GPU_AMD;
+    return get_variable(reader, ZE_LIST) ? GPU_INTEL : GPU_NVIDIA;
 }
 
 static struct gpu_pool create_pool(const struct pool_reader *reader, enum gpu_vendor vendor)
@@ -124,10 +126,11 @@ static bool has_name(const struct gpu_pool *pool, const char *name)
 }
 
 /* Cuts the pool down to what a list names, in the list's order. */
-static int apply_list(const struct pool_reader *reader, const char *variable, struct gpu_pool *pool)
+static int apply_text(const struct pool_reader *reader, const char *variable, const char *list,
+                      struct gpu_pool *pool)
 {
     struct gpu_pool listed = create_pool(reader, pool->vendor);
-    char *rest = check_oom(arena_strdup(reader->arena, get_variable(reader, variable)));
+    char *rest = check_oom(arena_strdup(reader->arena, list));
     while (rest) {
         struct pool_gpu item;
         int found = resolve_item(reader, variable, text_trim(strsep(&rest, ",")),
@@ -144,6 +147,11 @@ static int apply_list(const struct pool_reader *reader, const char *variable, st
     }
     *pool = listed;
     return listed.count ? 0 : error_set(reader->error, "its %s names no GPU", variable);
+}
+
+static int apply_list(const struct pool_reader *reader, const char *variable, struct gpu_pool *pool)
+{
+    return apply_text(reader, variable, get_variable(reader, variable), pool);
 }
 
 /* HIP reads its own list, or else CUDA's, and counts among what ROCm's list has left. But one that
@@ -169,6 +177,22 @@ static int apply_lists(const struct pool_reader *reader, struct gpu_pool *pool)
     return get_variable(reader, variable) ? apply_list(reader, variable, pool) : 0;
 }
 
+/* Whether the lists have led outside the job's GPUs, of the `reachable` ones that the rank may
+ * open. If it may open no more than the job has, a device cgroup has seen to it, and renumbered. */
+static bool exceeds_grant(const Place__Rank *rank, const struct gpu_pool *pool, size_t reachable)
+{
+    size_t granted = 1;
+    for (const char *at = rank->granted_gpus; *at; at++)
+        granted += *at == ',';
+    if (!*rank->granted_gpus || rank->lists_by_rule || (reachable && reachable <= granted))
+        return false;
+    for (size_t i = 0; i < pool->count; i++)
+        if (text_number(pool->items[i].name, INT32_MAX) >= 0 &&
+            !text_list_has(rank->granted_gpus, pool->items[i].name, strncmp))
+            return true;
+    return pool->count == 0;
+}
+
 /* A launch inside a rank keeps to that rank's share, unless a script in between has listed none of
  * those, and so has made its own choice. */
 static void keep_to_enclosing_share(const struct pool_reader *reader, struct gpu_pool *pool)
@@ -189,8 +213,14 @@ int gpu_pool_read(struct gpu_pool *pool, const struct node *node, const Place__R
     list_reachable(&reader, pool);
     if (node->gpu_count && !pool->count)
         return error_set(error, "it may open none of its node's GPUs; ask the scheduler for some");
+    struct gpu_pool reachable = *pool;
     if (apply_lists(&reader, pool) < 0)
         return -1;
+    if (exceeds_grant(rank, pool, reachable.count)) {
+        *pool = reachable;
+        if (apply_text(&reader, "Slurm's list", rank->granted_gpus, pool) < 0)
+            return -1;
+    }
     if (!pool->count)
         return error_set(error, "its node has no GPU");
     if (*rank->enclosing_gpus)

@@ -30,10 +30,9 @@ static bool have_same_pool(const struct tenant *one, const struct tenant *other)
     return true;
 }
 
-static void share_pool(const struct node *node, struct tenant **group, size_t count,
-                       struct arena *arena)
+static void share_pool(const struct node *node, const struct gpu_pool *pool, struct tenant **group,
+                       size_t count, struct arena *arena)
 {
-    const struct gpu_pool *pool = &group[0]->pool;
     uint8_t *distance = xcalloc(count * pool->count, sizeof *distance);
     bool *gets = xcalloc(count * pool->count, sizeof *gets);
     /* A rank that has the pool to itself keeps all of it, near or not. */
@@ -54,19 +53,44 @@ static void share_pool(const struct node *node, struct tenant **group, size_t co
     free(distance);
 }
 
+static bool is_taken(const struct pool_gpu *gpu, const struct tenant *asker,
+                     const struct tenant *tenants, size_t count)
+{
+    for (const struct tenant *other = tenants; other < tenants + count; other++)
+        for (size_t i = 0; i < other->gpus.count; i++)
+            if (strcmp(other->gpus.items[i].name, gpu->name) == 0 && number_alike(asker, other))
+                return true;
+    return false;
+}
+
+/* Returns NULL once every rank that has a pool has a share. */
+static struct tenant *find_smallest_pool(struct tenant *tenants, size_t count)
+{
+    struct tenant *found = NULL;
+    for (struct tenant *each = tenants; each < tenants + count; each++)
+        if (each->pool.count && !each->gpus.count &&
+            (!found || each->pool.count < found->pool.count))
+            found = each;
+    return found;
+}
+
+/* Pools may overlap. The ranks with the least choice go first, and later ones leave them their
+ * GPUs if that leaves enough. */
 static void share_pools(const struct node *node, struct tenant *tenants, size_t count,
                         struct arena *arena)
 {
     struct tenant **group = xcalloc(count, sizeof(struct tenant *));
-    for (size_t first = 0; first < count; first++) {
-        if (tenants[first].gpus.count || !tenants[first].pool.count)
-            continue;
+    for (struct tenant *first; (first = find_smallest_pool(tenants, count));) {
+        struct pool_gpu items[NODE_MAX_GPUS];
+        struct gpu_pool idle = {.items = items};
         size_t members = 0;
-        group[members++] = &tenants[first];
-        for (size_t i = first + 1; i < count; i++)
-            if (have_same_pool(&tenants[first], &tenants[i]))
+        for (size_t i = 0; i < count; i++)
+            if (have_same_pool(first, &tenants[i]))
                 group[members++] = &tenants[i];
-        share_pool(node, group, members, arena);
+        for (size_t i = 0; i < first->pool.count; i++)
+            if (!is_taken(&first->pool.items[i], first, tenants, count))
+                items[idle.count++] = first->pool.items[i];
+        share_pool(node, idle.count >= members ? &idle : &first->pool, group, members, arena);
     }
     free(group);
 }

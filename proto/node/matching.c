@@ -68,7 +68,7 @@ static void relax_paths(struct matching *matching, size_t seat, bool is_placed, 
 
 static void place_seat(struct matching *matching, size_t seat)
 {
-    bool improved;
+    bool improved = false;
     relax_paths(matching, seat, false, &improved);
     while (improved) {
         improved = false;

@@ -78,12 +78,14 @@ static void assign_adapters(const struct node *node, const struct adapters *adap
     }
 }
 
-bool shares_assign(const struct node *node, const Place__Rank *ranks, size_t count,
-                   struct share *shares, struct arena *arena)
+bool shares_assign(const struct node *node, Place__Rank *ranks, size_t count, struct share *shares,
+                   struct arena *arena)
 {
     struct tenant *tenants = xcalloc(count, sizeof *tenants);
     bool any_binds = false;
     for (size_t i = 0; i < count; i++) {
+        ranks[i].granted_gpus = ranks[0].granted_gpus;
+        ranks[i].granted_cpus = ranks[0].granted_cpus;
         shares[i] = (struct share){0};
         tenants[i] = (struct tenant){.rank = &ranks[i], .facts = &shares[i].facts};
         read_cpus(node, &tenants[i]);

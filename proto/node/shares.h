@@ -13,10 +13,10 @@ struct share {
 };
 
 /* `ranks` are in the order of their local ranks, and each gets the entry of `shares` at its index.
- * The text lives in the arena. Returns false if there are too few cores to give each rank that is
- * to be bound its own. */
-bool shares_assign(const struct node *node, const Place__Rank *ranks, size_t count,
-                   struct share *shares, struct arena *arena);
+ * All are given the first one's grant. The text lives in the arena. Returns false if there are too
+ * few cores to give each rank that is to be bound its own. */
+bool shares_assign(const struct node *node, Place__Rank *ranks, size_t count, struct share *shares,
+                   struct arena *arena);
 
 /* Returns a list such as "0-3,8", in the arena. */
 char *shares_describe_cpus(hwloc_const_bitmap_t cpus, struct arena *arena);

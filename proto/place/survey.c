@@ -44,9 +44,13 @@ static bool add_variable(Place__Rank *rank, const struct env *env, const char *n
 
 static bool read_lists(struct survey *survey, const struct env *env, struct arena *arena)
 {
-    for (size_t i = 0; i < SURVEY_GPU_LIST_COUNT; i++)
+    for (size_t i = 0; i < SURVEY_GPU_LIST_COUNT; i++) {
+        const char *list = env_get(env, survey_gpu_lists[i]);
+        const char *inherited = env_get(survey->before, survey_gpu_lists[i]);
+        survey->rank.lists_by_rule |= list && (!inherited || strcmp(list, inherited) != 0);
         if (!add_variable(&survey->rank, env, survey_gpu_lists[i], arena))
             return false;
+    }
     return true;
 }
 
@@ -78,11 +82,11 @@ static int apply_maps(struct survey *survey, size_t first, const struct env *env
     return result;
 }
 
-static void limit_cores(Place__Rank *rank, const char *limit)
+/* Returns 0 if the variable has none. */
+static uint32_t read_count(const struct env *env, const char *name)
 {
-    int64_t cores = text_number(limit, UINT32_MAX);
-    if (cores > 0 && (!rank->core_limit || cores < rank->core_limit))
-        rank->core_limit = (uint32_t)cores;
+    int64_t count = text_number(env_get(env, name), UINT32_MAX);
+    return count > 0 ? (uint32_t)count : 0;
 }
 
 static bool read_enclosing_rank(struct survey *survey, struct arena *arena)
@@ -92,7 +96,7 @@ static bool read_enclosing_rank(struct survey *survey, struct arena *arena)
     if (!host || !survey->facts->host || strcmp(host, survey->facts->host) != 0)
         return true;
     const char *gpus = env_get(env, fact_name(FACT_GPUS));
-    limit_cores(&survey->rank, env_get(env, fact_name(FACT_CPUS)));
+    survey->rank.core_limit = read_count(env, fact_name(FACT_CPUS));
     survey->rank.enclosing_gpus = arena_strdup(arena, gpus ? gpus : "");
     return survey->rank.enclosing_gpus;
 }
@@ -101,7 +105,6 @@ int survey_rank(struct survey *survey, struct arena *arena, struct error *error)
 {
     Place__Rank *rank = &survey->rank;
     bool needs_gpus = false;
-    bool any_map_needs_gpus = false;
     place__rank__init(rank);
     rank->variables = arena_alloc(arena, MAX_VARIABLES * sizeof(char *));
     if (!rank->variables || !read_enclosing_rank(survey, arena))
@@ -110,13 +113,18 @@ int survey_rank(struct survey *survey, struct arena *arena, struct error *error)
         return -1;
     if (apply_maps(survey, 0, survey->before, NULL, read_result, arena, error) < 0)
         return -1;
-    /* Slurm needn't confine a job to the CPUs that it has granted. */
-    limit_cores(rank, env_get(survey->before, "SLURM_CPUS_ON_NODE"));
+    const char *job = env_get(survey->before, "SLURM_JOB_ID");
+    survey->needs = 0;
+    for (size_t i = 0; i < survey->map_count; i++) {
+        survey->needs |= map_needs(survey->maps[i]) & MAP_NEEDS_HARDWARE;
+        job = job ? job : map_fallback(survey->maps[i], FACTS_PUBLISHING_SLURM_JOB);
+    }
+    survey->slurm_job = arena_strdup(arena, text_number(job, UINT32_MAX) > 0 ? job : "");
+    survey->host = survey->facts->host;
+    rank->granted_cpus = read_count(survey->before, "SLURM_CPUS_ON_NODE");
     /* Where no rule gives out GPUs, each rank's adapter is still the one near its likely share. */
-    for (size_t i = 0; i < survey->map_count; i++)
-        any_map_needs_gpus |= (map_needs(survey->maps[i]) & MAP_NEEDS_GPUS) != 0;
-    rank->wants_gpus = needs_gpus || !any_map_needs_gpus;
-    return 0;
+    rank->wants_gpus = needs_gpus || !(survey->needs & MAP_NEEDS_GPUS);
+    return survey->slurm_job ? 0 : error_no_memory(error);
 }
 
 /* access(2) heeds the device cgroup too, and unlike open(2) it doesn't wake the GPU. */

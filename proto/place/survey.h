@@ -26,7 +26,10 @@ struct survey {
 
     /* The results, in the arena. The rank's CPUs and device files are left to the caller. */
     Place__Rank rank;
-    char *topology_file; /* "" for none */
+    char *topology_file;   /* "" for none */
+    const char *slurm_job; /* "" for none */
+    const char *host;      /* borrowed from the facts; may be NULL */
+    unsigned needs;        /* the bits of MAP_NEEDS_HARDWARE that the maps have */
 };
 
 /* Finds out what the maps make of the variables that matter. A rule that lists GPUs counts if it

@@ -117,18 +117,19 @@ def hardware(cluster: Cluster, seconds: float) -> Section:
     lab = cluster.lab
     node = lab.write("node.xml", topology.node([range(at, at + 32) for at in range(0, 128, 32)]))
     presets = ["--preset", "threads", "--preset", "nic"]
-    machines = {"this machine": (presets, {}),
-                "128 cores and 8 GPUs": (["--preset", "gpu", *presets], {"RANKENV_TOPOLOGY": node})}
+    machines: dict[str, tuple[list[str], dict[str, str]]] = {
+        "this machine": (presets, {}),
+        "128 cores and 8 GPUs": (["--preset", "gpu", *presets], {"RANKENV_TOPOLOGY": node})}
     starters = {"Hydra": ["mpiexec.hydra", "-launcher", "fork", "-hosts", "n1"],
-                 "launch": ["rankenv", "launch", "--oversubscribe", "-H", "n1"]}
+                "launch": ["rankenv", "launch", "--oversubscribe", "-H", "n1"]}
     cases = list(itertools.product(starters, machines, (1, 33)))
     rows = [["", "Without the presets, ms", "With them, ms", "Added, ms", "Runs"]]
     for launcher, machine, ranks in cases:
         rules, env = machines[machine]
         command = [*starters[launcher], "-n", str(ranks), "/bin/true"]
         name = f"{launcher}, {ranks} on {machine}"
-        lanes = [Lane(Contender(name, ["rankenv", "A=1", *words, *command], env))
-                 for words in ([], rules)]
+        lanes = [Lane(Contender(name, ["rankenv", "A=1", *words], env))
+                 for words in (command, rules + command)]
         deadline = time.monotonic() + seconds / len(cases)
         while len(lanes[0].seconds) < FEWEST_ROUNDS or time.monotonic() < deadline:
             for lane in lanes:

@@ -103,6 +103,11 @@ def test_only_the_ranks_of_a_scope_share(local):
         "", "0,1", "2,3"]
 
 
+def test_ranks_with_more_choice_leave_a_gpu_to_one_with_none(local):
+    rules = ["--on", "rank=3", "CUDA_VISIBLE_DEVICES=0", "--on", "all", *GPU]
+    assert values(launch(local, 4, rules, "$CUDA_VISIBLE_DEVICES")) == ["1", "2", "3", "0"]
+
+
 def test_threads(local):
     code = "$OMP_NUM_THREADS $MKL_NUM_THREADS"
     node = topology.node([range(0, 6)])

@@ -37,7 +37,7 @@ def test_spellings_of_options(local):
     (["--env", "ABSENT"], "can't forward ABSENT: it is not set here; export it first"),
     (["--on", "hots=n1"], "unknown scope 'hots'; did you mean host?"),
     (["--preset", "pytorch"], "unknown preset 'pytorch'; did you mean torch?"),
-    (["--preset", "zzz"], "dmlc, horovod, jax, torch, torchrun"),
+    (["--preset", "zzz"], "dmlc, gpu, horovod, jax, nic, threads, torch, torchrun"),
     (["--preset", "../x"], "with --file"),
     (["-f", "gone.env"], "can't read gone.env: No such file"),
     (["-f", "."], "Is a directory"),

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from support import topology
 from support.launch import lines
 from support.probe import Rank
 from support.process import wait_for
@@ -107,6 +108,24 @@ def test_the_gpu_preset_gives_out_only_the_jobs_gpus(gpu_lab, asked):
         "'echo $RANKENV_RANK $CUDA_VISIBLE_DEVICES; sleep 0.3' | sort" for launcher in launchers))
     gpu_lab.run("scancel", "--me").ok()
     assert text.splitlines() == ["0 2", "1 3", "2 0", "3 1"] * len(launchers)
+
+
+def test_ranks_that_slurm_did_not_start_keep_to_the_jobs_share(gpu_lab):
+    """The job has GPUs 0 and 1 on the head node, and 2 and 3 on the other."""
+    other = gpu_lab.start("srun", "-w", "n2", "--gres=gpu:2", "sh", "-c", "echo on; exec sleep 99")
+    wait_for(lambda: other.stdout, "the other job")
+    show = gpu_lab.script("/var/tmp/show", "echo $RANKENV_HOST $CUDA_VISIBLE_DEVICES "
+                                           "$OMP_NUM_THREADS; sleep 0.3")
+    node = gpu_lab.write("/var/tmp/node.xml", topology.node([range(0, 8), range(8, 16)]))
+    whole = ["n1 0 2", "n1 1 2", "n2 2 2", "n2 3 2"]
+    expected = {"mpirun.openmpi --bind-to none": whole, "mpiexec.hydra -launcher ssh": whole,
+                "rankenv launch --start ssh": whole, "ssh n2": ["n2 2,3 4"],
+                "srun -N1 -n1 -w n1 mpiexec.hydra -launcher ssh -hosts n2 -n 2": whole[2:]}
+    text = in_job(gpu_lab, "salloc", "-N2 --ntasks-per-node=2 -c2 --gres=gpu:2", "\n".join(
+        f"rankenv --preset gpu --preset threads {launcher} {show} | sort; echo"
+        for launcher in expected), env={"RANKENV_TOPOLOGY": node})
+    gpu_lab.run("scancel", "--me").ok()
+    assert dict(zip(expected, map(str.splitlines, text.split("\n\n")))) == expected
 
 
 def test_mpis_daemons_cannot_hold_uneven_numbers_of_gpus(gpu_lab):

@@ -205,7 +205,7 @@ static void errors_give_line_and_cause_but_no_value(void **state)
         {"template A=${B%hunter2}", "braces take only"},
         {"[rnak=0]", "unknown scope 'rnak'; did you mean rank?"},
         {"[local_rank=0]", "did you mean local-rank?"},
-        {"[server]", "use rank=, local-rank=, host=, role=, app= or all"},
+        {"[server]", "use rank=, local-rank=, host=, role=, app=, gpu=, nic= or all"},
         {"[rank=0", "closing ]"},
         {"[]", "the scope is empty"},
         {"[rank=3-1]", "runs backwards"},

@@ -9,14 +9,13 @@
 #include "client/cli/head.h"
 #include "client/launchers/slurm/gpu_request.h"
 #include "proto/hosts/hosts.h"
+#include "proto/hosts/slurm_shares.h"
 #include "proto/map/facts.h"
 #include "proto/step/slurm_changes.h"
 #include "proto/util/program.h"
-#include "proto/util/subprocess.h"
 #include "proto/util/text.h"
 
 enum {
-    SCONTROL_TIMEOUT_MS = 60000,
     MAX_STEP_ID = INT32_MAX, /* the ids above are those of the batch script and of salloc's shell */
 };
 
@@ -163,61 +162,28 @@ static void drop_step_requests(struct env *env)
     }
 }
 
+struct gpu_census {
+    const Wire__Bootstrap *bootstrap;
+    uint32_t *counts; /* by host */
+    int64_t fewest;   /* on any node of the job */
+};
+
 /* From "GRES=gpu:a100:2(IDX:0-1),gpu:v100:1(IDX:2),nic:1". */
-static uint32_t count_gpus(const char *line)
+static void count_gpus(void *arg, const char *nodes, const char *details)
 {
+    struct gpu_census *census = arg;
     uint32_t total = 0;
-    const char *gres = strstr(line, " GRES=");
-    if (!gres)
-        return 0;
-    for (const char *at = strstr(gres, "gpu:"); at; at = strstr(at + 1, "gpu:")) {
-        /* Another resource's name may end in "gpu". */
-        if (at[-1] != '=' && at[-1] != ',')
-            continue;
-        const char *digits = at + strcspn(at, "(, ");
+    for (const char *item = NULL; (item = slurm_shares_next_gpus(details, item));) {
+        const char *digits = item + strcspn(item, "(, ");
         while (strchr(TEXT_DIGITS, digits[-1]))
             digits--;
         total += (uint32_t)strtoul(digits, NULL, 10);
     }
-    return total;
-}
-
-/* Fills in each host's GPUs, and returns the fewest that any node of the job has, or -1. */
-static int64_t query_gpu_counts(const Wire__Bootstrap *bootstrap, uint32_t *gpu_counts,
-                                struct error *error)
-{
-    struct buffer text = {0};
-    char heading[64];
-    int64_t fewest = -1;
-    snprintf(heading, sizeof heading, "JobId=%s ", slurm_job_id());
-    subprocess_tool_output(
-        (char *[]){"scontrol", "--details", "show", "job", (char *)slurm_job_id(), NULL},
-        SCONTROL_TIMEOUT_MS, &text);
-    /* The last element of a job array has the id of the whole array, so scontrol shows them all. */
-    bool is_ours = false;
-    char *rest = text.data;
-    while (rest) {
-        char *line = strsep(&rest, "\n");
-        if (text_after(line, "JobId="))
-            is_ours = text_after(line, heading) != NULL;
-        char *nodes = (char *)text_after(line + strspn(line, " "), "Nodes=");
-        if (!is_ours || !nodes || !strstr(line, " CPU_IDs="))
-            continue;
-        uint32_t gpus = count_gpus(line);
-        nodes[strcspn(nodes, " ")] = '\0';
-        if (fewest < 0 || gpus < fewest)
-            fewest = gpus;
-        if (hosts_count(nodes, error) <= 0)
-            continue;
-        for (size_t i = 0; i < bootstrap->n_hosts; i++)
-            if (hosts_match(nodes, bootstrap->hosts[i]))
-                gpu_counts[i] = gpus;
-    }
-    buffer_release(&text);
-    if (fewest < 0)
-        error_set(error, "scontrol didn't say which GPUs job %s has; try again, or use --via srun",
-                  slurm_job_id());
-    return fewest;
+    if (total < census->fewest)
+        census->fewest = total;
+    for (size_t i = 0; i < census->bootstrap->n_hosts; i++)
+        if (hosts_match(nodes, census->bootstrap->hosts[i]))
+            census->counts[i] = total;
 }
 
 /* Adds a step for the next `hosts` hosts. It asks for GPUs with `option`, unless `gpus` is 0. */
@@ -239,11 +205,12 @@ static void add_step(Wire__Bootstrap *bootstrap, size_t hosts, const char *optio
 static int split_by_gpus(Wire__Bootstrap *bootstrap, struct arena *arena, struct error *error)
 {
     uint32_t *gpu_counts = xcalloc(bootstrap->n_hosts, sizeof *gpu_counts);
-    int64_t fewest = query_gpu_counts(bootstrap, gpu_counts, error);
-    if (fewest < 0) {
+    struct gpu_census census = {bootstrap, gpu_counts, INT64_MAX};
+    if (slurm_shares_read(slurm_job_id(), count_gpus, &census, error) < 0) {
         free(gpu_counts);
-        return -1;
+        return error_set_hint(error, "try again, or use --via srun");
     }
+    int64_t fewest = census.fewest;
     /* Steps take the hosts in order, so those with a step of their own move to the front. */
     size_t alone = 0;
     for (size_t i = 0; i < bootstrap->n_hosts; i++) {

@@ -123,9 +123,9 @@ static void print_text(const struct recollection *found)
 {
     const struct record_rank *rank = found->rank;
     const struct record_launch *launch = record_launch_at(&found->record, rank->launch);
-    char number[sizeof " 16777216"] = "";
+    char number[sizeof " -2147483648"] = "";
     if (rank->rank >= 0)
-        snprintf(number, sizeof number, " %d", rank->rank % FACTS_MAX_RANKS);
+        snprintf(number, sizeof number, " %d", rank->rank);
     report_line("# rank%s on %s, in launch %u (%s %s)", number,
                 record_node_of(&found->record, rank)->host, rank->launch + 1, launch->launcher,
                 launch->id);

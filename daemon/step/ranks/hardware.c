@@ -10,6 +10,7 @@
 #include "daemon/step/ranks/rank_env.h"
 #include "proto/node/load.h"
 #include "proto/node/shares.h"
+#include "proto/place/grant.h"
 #include "proto/util/program.h"
 
 static bool has_binding(const struct job *job, Step__Binding binding)
@@ -72,6 +73,8 @@ static int describe_ranks(struct job *job, Place__Rank *ranks, char *unbound_cpu
         const Step__App *app = job_app_of(rank);
         struct survey survey;
         if (rank_env_survey(job->env, rank, &survey, error) < 0)
+            return -1;
+        if (i == 0 && grant_find(&survey, true, &job->arena, error) < 0)
             return -1;
         ranks[i] = survey.rank;
         ranks[i].device_files = device_files;
