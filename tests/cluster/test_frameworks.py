@@ -109,6 +109,7 @@ def test_lightning(train, frameworks, way):
 
 
 # In salloc, whose jobs are named "interactive", Lightning passes over Slurm, also under srun.
+@pytest.mark.rarely_sanitized
 @pytest.mark.parametrize("folder, program", [
     ("frameworks", LIGHTNING),
     pytest.param("jax", JAX.replace('"openmpi"', '"native"'), marks=pytest.mark.optional),

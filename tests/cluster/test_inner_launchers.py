@@ -101,6 +101,7 @@ def test_a_virtual_local_rank(lab, frameworks):
     assert [rank.env["LOCAL_RANK"] for rank in probe.ranks()] == ["0", "0"]
 
 
+@pytest.mark.rarely_sanitized
 def test_workers_that_start_with_no_exec(lab):
     torchrun = ["torchrun", *TORCH_OPTIONS, "--nproc_per_node=2", "--run_path", lab.write(
         "train.py", "import os\nopen('ran', 'a').write(os.environ['P'] + ' ')\n")]
