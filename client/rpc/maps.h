@@ -7,7 +7,6 @@
 #include "client/rpc/daemon.h"
 #include "proto/map/map.h"
 
-#define TICKET_VARIABLE "RANKENV_TICKET"
 /* In a shell, the tickets that it carried before its current one, latest first. */
 #define EARLIER_TICKETS_VARIABLE "RANKENV_EARLIER_TICKETS"
 

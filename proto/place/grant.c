@@ -13,6 +13,7 @@
 #include "proto/util/exec.h"
 #include "proto/util/process.h"
 #include "proto/util/text.h"
+#include "proto/wire/ticket.h"
 
 enum {
     MAX_INDEX = 8192 /* of a CPU or GPU */
@@ -37,13 +38,25 @@ static pid_t find_task(void)
     return 0;
 }
 
+static uint32_t count_cpus(pid_t task, bool is_rank, struct buffer *storage)
+{
+    /* A task that has a ticket and is no rank is MPI's daemon. Slurm may count it as one task,
+     * though its ranks stand for all of the node's. Slurm writes equal counts as 8(x2). */
+    if (!is_rank && process_variable(task, TICKET_VARIABLE, storage)) {
+        const char *counts = process_variable(task, "SLURM_JOB_CPUS_PER_NODE", storage);
+        if (counts && !strchr(counts, ','))
+            return (uint32_t)strtoul(counts, NULL, 10);
+    }
+    int64_t cpus = text_number(process_variable(task, "SLURM_CPUS_ON_NODE", storage), MAX_INDEX);
+    return cpus > 0 ? (uint32_t)cpus : 0;
+}
+
 static void read_task(pid_t task, const char *host, struct grant *grant)
 {
     struct buffer storage = {0};
-    int64_t cpus = text_number(process_variable(task, "SLURM_CPUS_ON_NODE", &storage), MAX_INDEX);
-    grant->cpus = cpus > 0 ? (uint32_t)cpus : 0;
     /* A task that is itself a rank, or was started by one here, may have lists of our making. */
     bool is_ours = host && process_has_variable(task, fact_name(FACT_HOST), host);
+    grant->cpus = count_cpus(task, is_ours, &storage);
     for (size_t i = 0; !is_ours && !grant->gpus.size && i < SURVEY_GPU_LIST_COUNT; i++) {
         const char *list = process_variable(task, survey_gpu_lists[i], &storage);
         if (list)

@@ -12,6 +12,8 @@
 #include "proto/map/map.h"
 #include "proto/util/error.h"
 
+#define TICKET_VARIABLE "RANKENV_TICKET"
+
 enum {
     KEY_FINGERPRINT_LENGTH = 8,
     CONTACT_MAX_ADDRESSES = 64,

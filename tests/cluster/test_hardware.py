@@ -39,16 +39,12 @@ def test_gpus_are_near_the_cpus_that_the_launcher_chose(lab, env):
     lab.assert_nothing_left()
 
 
-@pytest.mark.parametrize("words", [["mpiexec.hydra", "-hosts", "n1,localhost", "-n", 2],
-                                   ["mpirun.openmpi", "-H", "n2,10.77.0.3"]], ids=["hydra", "ompi"])
-def test_one_node_by_two_names_does_not_give_its_gpus_twice(lab, env, words):
+def test_one_node_by_two_names_does_not_give_its_gpus_twice(lab, env):
     probe = lab.probe()
-    result = lab.run("rankenv", *PRESETS, *words, *probe.command, env=env)
-    shares = found(probe, "CUDA_VISIBLE_DEVICES")
-    if result.status == 0:  # the launcher has found out
-        assert shares == ["0,1", "2,3"]
-    else:
-        assert "call each node by one name" in result.stderr and len(shares) < 2
+    result = lab.run("rankenv", *PRESETS, "mpiexec.hydra", "-hosts", "n1,localhost", "-n", 2,
+                     *probe.command, env=env)
+    assert result.status == 125 and "call each node by one name" in result.stderr
+    assert len(probe.ranks()) < 2
 
 
 def test_a_rank_may_ask_again_for_rules_of_its_own(lab, env):

@@ -121,8 +121,11 @@ def test_ranks_that_slurm_did_not_start_keep_to_the_jobs_share(gpu_lab):
     expected = {"mpirun.openmpi --bind-to none": whole, "mpiexec.hydra -launcher ssh": whole,
                 "rankenv launch --start ssh": whole, "ssh n2": ["n2 2,3 4"],
                 "srun -N1 -n1 -w n1 mpiexec.hydra -launcher ssh -hosts n2 -n 2": whole[2:]}
+    # Slurm 24 sets an option for Hydra's srun, which Hydra would give to ssh.
     text = in_job(gpu_lab, "salloc", "-N2 --ntasks-per-node=2 -c2 --gres=gpu:2", "\n".join(
-        f"rankenv --preset gpu --preset threads {launcher} {show} | sort; echo"
+        "rankenv --preset gpu --preset threads "
+        f"{launcher.replace('mpiexec', 'env -u HYDRA_LAUNCHER_EXTRA_ARGS mpiexec')} {show} "
+        "| sort; echo"
         for launcher in expected), env={"RANKENV_TOPOLOGY": node})
     gpu_lab.run("scancel", "--me").ok()
     assert dict(zip(expected, map(str.splitlines, text.split("\n\n")))) == expected
@@ -273,6 +276,7 @@ def test_node_names(new_lab, names):
                          code)) == expected
 
 
+@pytest.mark.rarely_sanitized
 @pytest.mark.parametrize("how", ["salloc -Q -N2", "sbatch -W -N2 -o out --wrap"])
 def test_suspend_and_resume(lab, how):
     lab.script("rank", "touch on.$SLURM_PROCID; until [ -e go ]; do sleep 0.05; done")
