@@ -80,7 +80,11 @@ static inline void check_map(const struct map *map)
     map_lint(map, 0, require_one_line, NULL);
     require(map_to_text(map, &text, &error) == 0 && map_encode(map, &bytes, &error) == 0);
     check_same_text(map_decode(bytes.data, bytes.size, &error), &text);
-    struct map *reread = map_from_text("text", buffer_text(&text), text.size, NULL, &error);
+    /* This process's own variables, such as HOME, would add fallback rules. */
+    struct env *head = env_create(NULL);
+    struct map *reread = map_from_text("text", buffer_text(&text), text.size,
+                                       &(struct map_reader_options){.head = head}, &error);
+    env_destroy(head);
     require(reread);
     if (has_forward_rule(map)) /* which read back as plain variables, without their comment */
         map_destroy(reread);
