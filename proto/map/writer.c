@@ -184,7 +184,7 @@ static void write_rule(struct map_writer *writer, const struct map_rule *rule)
         buffer_add_char(out, '=');
         if (rule->kind == MAP_TEMPLATE)
             write_template(out, rule->value);
-        else if (rule->expands)
+        else if (rule->expands && strchr(rule->value, '$'))
             write_escaped(out, rule->value, DOLLARS_EXPAND);
         else
             writer_quote_value(out, rule->value);
