@@ -241,8 +241,9 @@ def test_each_spawn_is_a_launch(lab, launcher):
     probe = lab.probe(hold=True, linger=launcher.linger)
     # These builds of MPICH can't spawn over UCX, with or without a map.
     program = ["pmi_spawn"] if "hydra" in launcher.name else launcher.mpi_program("spawn")
-    # Across nodes, PRRTE 3.0.14 fails in each MPI_Comm_spawn by itself, and at times crashes of it.
-    slots = {"n1": 6} if launcher.mpi == "openmpi5" else {"n1": 3, "n2": 3}
+    # Across nodes, PRRTE 3 fails in each MPI_Comm_spawn by itself, and at times crashes of it.
+    uses_prrte = launcher.mpi in ("openmpi5", launchers.MPIRUN_WITH_PRRTE)
+    slots = {"n1": 6} if uses_prrte else {"n1": 3, "n2": 3}
     job = lab.start("rankenv", *ONCE, *launcher.command(slots)[:-1], "1", *program,
                     *probe.command, env=launcher.env)
     ranks = probe.wait(5)
