@@ -440,13 +440,21 @@ const char *map_fallback(const struct map *map, const char *name)
 
 unsigned map_need_of_hardware(enum fact fact)
 {
-    static const unsigned needs_of[HARDWARE_FACT_COUNT] = {
-        [HARDWARE_GPUS] = MAP_NEEDS_GPUS,       [HARDWARE_VISIBLE_GPUS] = MAP_NEEDS_GPUS,
-        [HARDWARE_GPU_VENDOR] = MAP_NEEDS_GPUS, [HARDWARE_NIC] = MAP_NEEDS_NIC,
-        [HARDWARE_HCA] = MAP_NEEDS_NIC,         [HARDWARE_CPUS] = MAP_NEEDS_CPUS,
-        [HARDWARE_NUMA] = MAP_NEEDS_NUMA,
-    };
-    return fact_is_of_hardware(fact) ? needs_of[fact - FACT_FIRST_HARDWARE] : 0;
+    switch (fact) {
+    case FACT_GPUS:
+    case FACT_VISIBLE_GPUS:
+    case FACT_GPU_VENDOR:
+        return MAP_NEEDS_GPUS;
+    case FACT_NIC:
+    case FACT_HCA:
+        return MAP_NEEDS_NIC;
+    case FACT_CPUS:
+        return MAP_NEEDS_CPUS;
+    case FACT_NUMA:
+        return MAP_NEEDS_NUMA;
+    default:
+        return 0;
+    }
 }
 
 unsigned map_needs(const struct map *map)
