@@ -135,9 +135,8 @@ static size_t list_missing_ranks(const struct record *record, const struct recor
 static void add_missing_ranks(struct diff *diff, const struct rank_group *group,
                               struct buffer *text)
 {
-    const uint32_t *launches = (const void *)group->launches.data;
-    for (size_t i = 0; i < group->launches.size / sizeof *launches; i++) {
-        const struct record_launch *launch = record_launch_at(group->record, launches[i]);
+    for (size_t i = 0; i < group_launch_count(group); i++) {
+        const struct record_launch *launch = group_launch_at(group, i);
         struct buffer list = {0};
         size_t count = list_missing_ranks(group->record, launch, &list);
         if (count) {
@@ -146,8 +145,9 @@ static void add_missing_ranks(struct diff *diff, const struct rank_group *group,
                           count == 1 ? "rank" : "ranks", xbuffer_text(&list), launch->size,
                           count == 1 ? "is" : "are");
             json_array_append_new(diff->missing,
-                                  json_pack("{sIss}", "launch", (json_int_t)launches[i] + 1,
-                                            "ranks", buffer_text(&list)));
+                                  json_pack("{sIss}", "launch",
+                                            (json_int_t)group_launch_place(group, i) + 1, "ranks",
+                                            buffer_text(&list)));
         }
         buffer_release(&list);
     }
@@ -155,9 +155,9 @@ static void add_missing_ranks(struct diff *diff, const struct rank_group *group,
 
 static void append_launch_numbers(const struct rank_group *group, struct buffer *numbers)
 {
-    const uint32_t *launches = (const void *)group->launches.data;
-    for (size_t i = 0; i < group->launches.size / sizeof *launches; i++)
-        check_oom_status(buffer_append(numbers, &(uint32_t){launches[i] + 1}, sizeof(uint32_t)));
+    for (size_t i = 0; i < group_launch_count(group); i++)
+        check_oom_status(buffer_append(numbers, &(uint32_t){group_launch_place(group, i) + 1},
+                                       sizeof(uint32_t)));
 }
 
 /* Takes the text. */
@@ -167,9 +167,7 @@ static void add_section(struct diff *diff, const struct rank_group *group, struc
     if (!section) {
         section = xcalloc(1, sizeof *section);
         section->text = check_oom(buffer_take(text));
-        section->launcher =
-            record_launch_at(group->record, *(const uint32_t *)(void *)group->launches.data)
-                ->launcher;
+        section->launcher = group_launch_at(group, 0)->launcher;
         check_oom_status(table_put(&diff->sections_by_text, section->text, section));
         check_oom_status(buffer_append(&diff->sections, &section, sizeof(struct section *)));
     }

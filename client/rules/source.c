@@ -127,11 +127,6 @@ out:
     return result;
 }
 
-static bool is_same(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
 /* Whether a variable gets no rule: bash keeps it for itself, or it tells of the head or of our
  * own state. `changed` is whether the script changed it. */
 static bool stays_on_head(const char *name, bool changed)
@@ -153,10 +148,10 @@ static int add_rule(struct map_reader *reader, const struct script_effect *effec
 {
     const char *before = env_get(effect->before, name);
     const char *after = env_get(effect->after, name);
-    bool changed = !is_same(before, after);
-    bool is_loaded = effect->has_unloaded && !is_same(after, env_get(effect->unloaded, name));
+    bool changed = !text_equal(before, after);
+    bool is_loaded = effect->has_unloaded && !text_equal(after, env_get(effect->unloaded, name));
     const char *assigned = env_get(effect->assigned, name);
-    bool is_named = is_same(assigned, after) || is_same(assigned, SCRIPT_ONLY_EXPORTED);
+    bool is_named = text_equal(assigned, after) || text_equal(assigned, SCRIPT_ONLY_EXPORTED);
     if (stays_on_head(name, changed) || !(changed || is_loaded || is_named))
         return 0;
     bool is_list = is_search_list(name, before, after) && !env_get(effect->unset, name);

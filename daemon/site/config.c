@@ -16,12 +16,11 @@
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
+#include "proto/util/textfile.h"
 #include "proto/wire/message.h"
 
 #ifdef HAVE_INIH
 #include <ini.h>
-
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
     MAX_FILE_BYTES = 1024 * 1024,
@@ -230,8 +229,8 @@ int config_parse(struct config *config, const char *path, const struct buffer *t
     char *copy = xstrdup(buffer_text(text));
     convert_line_ends(copy);
     struct config_parser parser = {.config = config, .rest = copy, .error = error};
-    if (text_after(copy, BYTE_ORDER_MARK))
-        parser.rest += strlen(BYTE_ORDER_MARK);
+    if (text_after(copy, UTF8_BOM))
+        parser.rest += strlen(UTF8_BOM);
     int bad_line = ini_parse_stream(read_line, &parser, handle_setting, &parser);
     free(copy);
 

@@ -559,7 +559,7 @@ static void record_change(void *arg, const struct map_change *change)
         !is_read_by_any_map(recorder->application, change->name))
         return;
     const char *before = env_get(recorder->before, change->name);
-    if (before && change->value ? strcmp(before, change->value) == 0 : before == change->value)
+    if (text_equal(before, change->value))
         return;
     undo_note(&recorder->record,
               &(struct undo_change){.name = change->name,

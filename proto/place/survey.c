@@ -4,15 +4,15 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "proto/hosts/rank_list.h"
 #include "proto/map/eval.h"
+#include "proto/util/process.h"
 #include "proto/util/text.h"
 
 enum {
-    MAX_CPUS = 8192, /* the most that Linux can be built for */
     MAX_VARIABLES = SURVEY_GPU_LIST_COUNT + 1,
 };
 
@@ -47,7 +47,7 @@ static bool read_lists(struct survey *survey, const struct env *env, struct aren
     for (size_t i = 0; i < SURVEY_GPU_LIST_COUNT; i++) {
         const char *list = env_get(env, survey_gpu_lists[i]);
         const char *inherited = env_get(survey->before, survey_gpu_lists[i]);
-        survey->rank.lists_by_rule |= list && (!inherited || strcmp(list, inherited) != 0);
+        survey->rank.lists_by_rule |= list && !text_equal(list, inherited);
         if (!add_variable(&survey->rank, env, survey_gpu_lists[i], arena))
             return false;
     }
@@ -150,16 +150,13 @@ char *survey_device_files(struct arena *arena)
 
 char *survey_own_cpus(struct arena *arena)
 {
-    cpu_set_t cpus[MAX_CPUS / CPU_SETSIZE];
+    struct buffer numbers = {0};
     struct buffer list = {0};
-    if (sched_getaffinity(0, sizeof cpus, cpus) < 0)
-        return keep_text(&list, arena);
+    size_t count = process_own_cpus(&numbers);
     /* A rank that may use every CPU is unbound also on the larger machine of a topology file. */
-    int left = CPU_COUNT_S(sizeof cpus, cpus);
-    if (left >= sysconf(_SC_NPROCESSORS_ONLN))
-        return keep_text(&list, arena);
-    for (int cpu = 0; left > 0; cpu++)
-        if (CPU_ISSET_S(cpu, sizeof cpus, cpus))
-            buffer_format(&list, "%d%s", cpu, --left > 0 ? "," : "");
+    if (count && (long)count < sysconf(_SC_NPROCESSORS_ONLN))
+        rank_list_fold((void *)numbers.data, count, &list);
+    list.failed |= numbers.failed;
+    buffer_release(&numbers);
     return keep_text(&list, arena);
 }

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <limits.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,11 +11,8 @@
 
 #include "proto/hosts/rank_list.h"
 #include "proto/map/undo.h"
+#include "proto/util/process.h"
 #include "proto/util/text.h"
-
-enum {
-    MAX_CPUS = 8192 /* the most that Linux can be built for */
-};
 
 static const struct {
     const char *name;
@@ -176,17 +172,14 @@ static bool is_internal(const char *name)
 
 static void add_own_cpus(struct capture *capture)
 {
-    cpu_set_t mask[MAX_CPUS / CPU_SETSIZE];
     struct buffer numbers = {0};
     struct buffer list = {0};
-    if (sched_getaffinity(0, sizeof mask, mask) < 0)
-        return;
-    size_t count = (size_t)CPU_COUNT_S(sizeof mask, mask);
-    for (uint32_t cpu = 0; numbers.size < count * sizeof cpu && !numbers.failed; cpu++)
-        if (CPU_ISSET_S(cpu, sizeof mask, mask))
-            buffer_append(&numbers, &cpu, sizeof cpu);
-    capture->failed |= numbers.failed || rank_list_fold((void *)numbers.data, count, &list) < 0;
-    add_variable(capture, PROPERTY_CPUS, buffer_text(&list), false);
+    size_t count = process_own_cpus(&numbers);
+    capture->failed |= numbers.failed;
+    if (count) {
+        capture->failed |= rank_list_fold((void *)numbers.data, count, &list) < 0;
+        add_variable(capture, PROPERTY_CPUS, buffer_text(&list), false);
+    }
     buffer_release(&numbers);
     buffer_release(&list);
 }

@@ -1,5 +1,6 @@
 /* A file is opened for appending, so that a rank's output and errors can share one. */
 #include "proto/step/output_pattern.h"
+#include "proto/util/io.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -41,16 +42,6 @@ static void expand_pattern(const char *pattern, uint32_t rank, const char *host,
     }
 }
 
-/* A failure here shows when the file is opened. */
-static void make_folders(char *path)
-{
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        mkdir(path, 0777);
-        *slash = '/';
-    }
-}
-
 int output_pattern_open(const char *pattern, uint32_t rank, const char *host, struct error *error)
 {
     const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC | O_NOCTTY;
@@ -58,7 +49,7 @@ int output_pattern_open(const char *pattern, uint32_t rank, const char *host, st
     expand_pattern(pattern, rank, host, &path);
     int fd = path.failed ? -1 : open(buffer_text(&path), flags, 0666);
     if (fd < 0 && errno == ENOENT && path.size) {
-        make_folders(path.data);
+        io_make_parents(path.data, 0777);
         fd = open(path.data, flags, 0666);
     }
     if (fd < 0)

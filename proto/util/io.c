@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -56,6 +57,15 @@ union rights {
     struct cmsghdr header;
     char room[CMSG_SPACE(sizeof(int))];
 };
+
+void io_make_parents(char *path, mode_t mode)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(path, mode);
+        *slash = '/';
+    }
+}
 
 ssize_t io_send_with_descriptor(int socket, const void *data, size_t size, int descriptor)
 {

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 #include <unistd.h>
 
 #include "proto/util/buffer.h"
@@ -16,6 +17,10 @@ int io_read_all(int fd, struct buffer *into);
 int io_read_file(const char *path, struct buffer *into);
 /* Fills `data` from the kernel's generator, which is fit for keys. */
 int io_random(void *data, size_t size);
+
+/* Makes the folders above `path`, which it changes only for the while. A failure shows when the
+ * file is opened. */
+void io_make_parents(char *path, mode_t mode);
 
 /* One sendmsg on a Unix socket, with a copy of the descriptor unless that is -1. It raises no
  * SIGPIPE. Returns as sendmsg. */

@@ -18,6 +18,7 @@
 #include "proto/util/text.h"
 
 enum {
+    MAX_CPUS = 8192, /* the most that Linux can be built for */
     /* Fields of /proc/PID/stat, counted from the state, which follows the name. */
     PARENT_FIELD = 1,
     START_FIELD = 19,
@@ -91,6 +92,19 @@ const char *process_variable(pid_t pid, const char *name, struct buffer *storage
             return rest + 1;
     }
     return NULL;
+}
+
+size_t process_own_cpus(struct buffer *numbers)
+{
+    cpu_set_t mask[MAX_CPUS / CPU_SETSIZE];
+    if (sched_getaffinity(0, sizeof mask, mask) < 0)
+        return 0;
+    size_t count = (size_t)CPU_COUNT_S(sizeof mask, mask);
+    size_t added = 0;
+    for (uint32_t cpu = 0; added < count && !numbers->failed; cpu++)
+        if (CPU_ISSET_S(cpu, sizeof mask, mask))
+            added += buffer_append(numbers, &cpu, sizeof cpu) == 0;
+    return added;
 }
 
 bool process_has_variable(pid_t pid, const char *name, const char *value)

@@ -29,6 +29,9 @@ pid_t process_own_pid(pid_t pid);
 bool process_has_variable(pid_t pid, const char *name, const char *value);
 /* The value that it was started with, in `storage`, or NULL. */
 const char *process_variable(pid_t pid, const char *name, struct buffer *storage);
+/* Appends the CPUs that this thread may run on, as rising uint32_t. Returns how many it has added.
+ */
+size_t process_own_cpus(struct buffer *numbers);
 /* Whether this is a word of its command line. */
 bool process_has_argument(pid_t pid, const char *word);
 

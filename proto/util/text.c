@@ -20,6 +20,11 @@ enum {
 
 static const char hex_digits[] = "0123456789abcdef";
 
+bool text_equal(const char *left, const char *right)
+{
+    return left && right ? strcmp(left, right) == 0 : left == right;
+}
+
 const char *text_after(const char *text, const char *prefix)
 {
     size_t length = strlen(prefix);

@@ -16,6 +16,8 @@
 #define TEXT_ALPHANUMERIC TEXT_LETTERS TEXT_DIGITS
 #define TEXT_NAME_BYTES TEXT_ALPHANUMERIC "_"
 
+/* Either may be NULL, which equals only NULL. */
+bool text_equal(const char *left, const char *right);
 /* Returns what follows `prefix` in `text`, or NULL if `text` doesn't start with it. */
 const char *text_after(const char *text, const char *prefix);
 /* Returns what follows the last slash, or all of `path` if it has none. */

@@ -11,7 +11,6 @@
 #include "proto/util/io.h"
 #include "proto/util/text.h"
 
-#define UTF8_BOM "\xef\xbb\xbf"
 #define UTF16_LITTLE_ENDIAN_BOM "\xff\xfe"
 #define UTF16_BIG_ENDIAN_BOM "\xfe\xff"
 #define DOS_END_OF_FILE '\x1a'

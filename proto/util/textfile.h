@@ -5,6 +5,8 @@
 #include "proto/util/buffer.h"
 #include "proto/util/error.h"
 
+#define UTF8_BOM "\xef\xbb\xbf"
+
 /* Appends the bytes of a file, or of standard input for "-". The buffer's cap is the limit, and
  * should be a whole number of MiB for the message's sake. Returns 0 or -1. */
 int textfile_load(const char *path, struct buffer *into, struct error *error);

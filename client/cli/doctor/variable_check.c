@@ -118,11 +118,6 @@ static void destroy_views(struct view views[VIEW_COUNT])
     }
 }
 
-static bool same(const char *a, const char *b)
-{
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
 static bool has_word(const struct argv *words, const char *word)
 {
     return words->count && text_is_one_of(word, (const char *const *)words->words);
@@ -173,11 +168,12 @@ static char *show_value(const struct view *view, const char *name, const char *v
     struct buffer shown = {0};
     struct argv elements = {0};
     if (matches(name, lists))
-        split(value, same(name, "LD_PRELOAD") ? ": " : ":", &elements);
+        split(value, text_equal(name, "LD_PRELOAD") ? ": " : ":", &elements);
     else
         add_escaped(&shown, value);
     for (size_t i = 0; i < elements.count; i++) {
-        if (same(name, "PATH") && same(elements.words[i], env_get(view->values, "TMPDIR")))
+        if (text_equal(name, "PATH") &&
+            text_equal(elements.words[i], env_get(view->values, "TMPDIR")))
             continue;
         buffer_add_text(&shown, shown.size ? ":" : "");
         add_escaped(&shown, elements.words[i]);
@@ -338,7 +334,7 @@ static void read_trace(struct view *view, int fd)
                 origin = locate(fields[0], fields[1], fields[2]);
             note_change(view, change.name, change.value, origin);
         }
-        view->whole = same(fields[0], "end");
+        view->whole = text_equal(fields[0], "end");
         free(origin);
         env_destroy(before);
         env_destroy(after);
@@ -385,7 +381,7 @@ static void print_view(enum view_kind kind, const struct view *view, const struc
         free(shown);
     }
     for (size_t cursor = 0; traced && env_next(traced->origins, &cursor, &each);) {
-        if (!same(env_get(view->values, each.name), env_get(traced->values, each.name)))
+        if (!text_equal(env_get(view->values, each.name), env_get(traced->values, each.name)))
             continue;
         struct buffer origin = {0};
         add_escaped(&origin, each.value);
@@ -402,7 +398,7 @@ void variable_check_print(struct doctor *doctor, bool by_ssh, int64_t limit_ms)
     for (size_t i = VIEW_COMMAND; i < VIEW_COUNT; i++)
         seed_view(&views[i], doctor->env);
     const char *shell = env_get(doctor->env, "SHELL");
-    if (shell && same(text_basename(shell), "bash")) {
+    if (shell && text_equal(text_basename(shell), "bash")) {
         trace_startup(views, shell, limit_ms);
         if (!views[VIEW_COMMAND].whole || !views[VIEW_LOGIN].whole)
             printf("\n" MARK "%d\tcut\t\t\n", VIEW_LOGIN);
@@ -431,12 +427,13 @@ static bool parse_views(const char *output, struct view views[VIEW_COUNT])
         const char *key = strsep(&line, "\t");
         if (number < 0 || !line)
             continue;
-        if (same(kind, "end"))
+        if (text_equal(kind, "end"))
             views[number].whole = true;
-        else if (same(kind, "cut"))
+        else if (text_equal(kind, "cut"))
             cut = true;
         else
-            env_set(same(kind, "value") ? views[number].values : views[number].origins, key, line);
+            env_set(text_equal(kind, "value") ? views[number].values : views[number].origins, key,
+                    line);
     }
     free(lines);
     return !cut;
@@ -470,7 +467,7 @@ static void add_origin(struct buffer *text, const struct sample *sample, const c
 {
     const char *origin = env_get(sample->nodes[0]->views[sample->kind].origins, key);
     for (size_t i = 1; origin && i < sample->count; i++)
-        if (!same(origin, env_get(sample->nodes[i]->views[sample->kind].origins, key)))
+        if (!text_equal(origin, env_get(sample->nodes[i]->views[sample->kind].origins, key)))
             origin = NULL;
     if (origin)
         buffer_format(text, " (%s)", origin);
@@ -484,7 +481,7 @@ static void add_value(struct buffer *text, const struct sample *sample, const ch
     while (value && other && value[common] && value[common] == other[common])
         common++;
     size_t skip = common > MAX_SHOWN / 2 ? common - MAX_SHOWN / 4 : 0;
-    if (!value || same(value, HIDDEN))
+    if (!value || text_equal(value, HIDDEN))
         buffer_add_text(text, value ? "a secret" : "unset");
     else
         buffer_format(text, "'%s%.*s%s'", skip ? "..." : "", MAX_SHOWN, value + skip,
@@ -515,7 +512,8 @@ static void add_difference(struct buffer *text, const struct sample *odd,
 {
     const char *odd_value = value_at(odd, 0);
     const char *usual_value = value_at(usual, 0);
-    if (!matches(odd->name, lists) || same(odd_value, HIDDEN) || same(usual_value, HIDDEN)) {
+    if (!matches(odd->name, lists) || text_equal(odd_value, HIDDEN) ||
+        text_equal(usual_value, HIDDEN)) {
         buffer_add_text(text, " is ");
         add_value(text, odd, usual_value);
         buffer_add_text(text, ", but ");
@@ -530,7 +528,7 @@ static void add_difference(struct buffer *text, const struct sample *odd,
     size_t extra = add_elements(text, " has", odd, &own, &other);
     size_t missing = add_elements(text, extra ? " and lacks" : " lacks", usual, &other, &own);
     for (size_t i = 0; !extra && !missing && i < own.count && i < other.count; i++) {
-        if (!same(own.words[i], other.words[i])) {
+        if (!text_equal(own.words[i], other.words[i])) {
             buffer_format(text, " has %s before %s", own.words[i], other.words[i]);
             break;
         }
@@ -557,7 +555,7 @@ static bool follows_host_name(const struct sample *all)
                 return false;
             }
         }
-        if (!same(a, b))
+        if (!text_equal(a, b))
             return false;
     }
     return true;
@@ -596,14 +594,14 @@ static void compare_variable(const struct sample *all, struct finding_groups *gr
     struct sample usual = {all->kind, all->name, xcalloc(all->count, sizeof(struct node *)), 0};
     struct buffer usual_hosts = {0};
     for (size_t i = 0; i < all->count; i++)
-        if (same(value_at(all, i), usual_value))
+        if (text_equal(value_at(all, i), usual_value))
             usual.nodes[usual.count++] = all->nodes[i];
     add_hosts(&usual_hosts, &usual);
 
     for (size_t i = 0; i < all->count; i++) {
         struct node *node = all->nodes[i];
         struct sample odd = {all->kind, all->name, &node, 1};
-        if (same(value_at(all, i), usual_value) || env_get(node->reported, all->name))
+        if (text_equal(value_at(all, i), usual_value) || env_get(node->reported, all->name))
             continue;
         env_set(node->reported, all->name, "");
         struct buffer text = {0};

@@ -25,16 +25,6 @@ static const char *const job_id_variables[] = {"SLURM_JOB_ID", "PBS_JOBID", "LSB
 
 /* Groups */
 
-static size_t launch_count(const struct rank_group *group)
-{
-    return group->launches.size / sizeof(uint32_t);
-}
-
-static const struct record_launch *launch_at(const struct rank_group *group, size_t index)
-{
-    return record_launch_at(group->record, ((const uint32_t *)(void *)group->launches.data)[index]);
-}
-
 static void add_launch(struct rank_group *group, uint32_t launch)
 {
     check_oom_status(buffer_append(&group->launches, &launch, sizeof launch));
@@ -116,7 +106,7 @@ void compare_join_groups(struct buffer *groups)
         buffer_release(&list[i].launches);
     }
     buffer_truncate(groups, sizeof *list);
-    qsort(list->launches.data, launch_count(list), sizeof(uint32_t), rank_list_compare);
+    qsort(list->launches.data, group_launch_count(list), sizeof(uint32_t), rank_list_compare);
 }
 
 void compare_release_groups(struct buffer *groups)
@@ -248,8 +238,8 @@ static struct buffer tally_ranks(struct comparer *comparer, const struct rank_gr
     /* Neighbours mostly share one variable, which then needs no key. */
     struct variant last = {0};
     size_t last_place = 0;
-    for (size_t i = 0; i < launch_count(group); i++) {
-        const struct record_launch *launch = launch_at(group, i);
+    for (size_t i = 0; i < group_launch_count(group); i++) {
+        const struct record_launch *launch = group_launch_at(group, i);
         size_t end = launch->first_rank + (first_only ? 1 : launch->rank_count);
         for (uint32_t index = (uint32_t)launch->first_rank; index < end; index++) {
             struct variant variant = {.record = record};
@@ -321,8 +311,8 @@ static void add_varying_names(struct table *names, const struct rank_group *grou
     const struct record *record = group->record;
     struct buffer sets = {0};
     const struct record_rank *last = NULL;
-    for (size_t i = 0; i < launch_count(group); i++) {
-        const struct record_launch *launch = launch_at(group, i);
+    for (size_t i = 0; i < group_launch_count(group); i++) {
+        const struct record_launch *launch = group_launch_at(group, i);
         for (size_t j = 0; j < launch->rank_count; j++) {
             const struct record_rank *rank = record_rank_at(record, launch->first_rank + j);
             if (!last || rank->node != last->node)
@@ -342,8 +332,8 @@ static void add_varying_names(struct table *names, const struct rank_group *grou
 
 static void add_launch_names(struct table *names, const struct rank_group *group)
 {
-    for (size_t i = 0; i < launch_count(group); i++)
-        add_names(names, group->record, launch_at(group, i)->set);
+    for (size_t i = 0; i < group_launch_count(group); i++)
+        add_names(names, group->record, group_launch_at(group, i)->set);
 }
 
 /* A launcher's variable still counts between runs if a rule has set it; see is_from_rules. */
@@ -386,7 +376,7 @@ struct differences compare_ranks(const struct rank_group *group, bool all)
     struct comparer comparer = {.all = all};
     struct table names = {0};
     add_varying_names(&names, group);
-    if (launch_count(group) > 1)
+    if (group_launch_count(group) > 1)
         add_launch_names(&names, group);
     const struct record_name *name;
     for (size_t cursor = 0; (name = table_next(&names, &cursor));) {
@@ -414,7 +404,7 @@ struct run {
 static struct run open_run(struct comparer *comparer, const struct rank_group *group)
 {
     const struct record *record = group->record;
-    const struct record_rank *first = record_rank_at(record, launch_at(group, 0)->first_rank);
+    const struct record_rank *first = record_rank_at(record, group_launch_at(group, 0)->first_rank);
     struct run run = {.group = group};
     add_varying_names(&run.varying_names, group);
     for (size_t i = 0; i < COUNT_OF(job_id_variables) && !run.job_id && !comparer->all; i++) {
@@ -479,7 +469,7 @@ static bool is_from_rules(struct comparer *comparer, const struct rank_group *gr
     const char *value;
     if (!name)
         return false;
-    const struct record_rank *first = record_rank_at(record, launch_at(group, 0)->first_rank);
+    const struct record_rank *first = record_rank_at(record, group_launch_at(group, 0)->first_rank);
     const struct record_variable *variable =
         record_look_up(record, first, name, &value, &comparer->scratch);
     return value && record_show(variable, text, value).is_from_rule;
@@ -521,11 +511,12 @@ struct differences compare_runs(const struct rank_group *old, const struct rank_
                                 .digests_differ = strcmp(old->record->key, new->record->key) != 0};
     struct run runs[2] = {open_run(&comparer, old), open_run(&comparer, new)};
     struct table names = {0};
+    const struct record_name *name;
     for (int i = 0; i < 2; i++) {
         add_launch_names(&names, runs[i].group);
-        add_varying_names(&names, runs[i].group);
+        for (size_t cursor = 0; (name = table_next(&runs[i].varying_names, &cursor));)
+            check_oom_status(table_put(&names, name->text, (void *)name));
     }
-    const struct record_name *name;
     for (size_t cursor = 0; (name = table_next(&names, &cursor));)
         compare_name_between_runs(&comparer, runs, name->text);
     table_release(&names);

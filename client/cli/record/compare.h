@@ -52,6 +52,23 @@ struct differences compare_runs(const struct rank_group *old, const struct rank_
                                 bool all);
 void compare_release(struct differences *differences);
 
+static inline size_t group_launch_count(const struct rank_group *group)
+{
+    return group->launches.size / sizeof(uint32_t);
+}
+
+/* Its place among the record's launches. */
+static inline uint32_t group_launch_place(const struct rank_group *group, size_t index)
+{
+    return ((const uint32_t *)(void *)group->launches.data)[index];
+}
+
+static inline const struct record_launch *group_launch_at(const struct rank_group *group,
+                                                          size_t index)
+{
+    return record_launch_at(group->record, group_launch_place(group, index));
+}
+
 static inline size_t variant_rank_count(const struct variant *variant)
 {
     return variant->ranks.size / sizeof(uint32_t);

@@ -106,9 +106,8 @@ struct table_writer {
 
 static void count_ranks_by_host(struct table_writer *writer, const struct rank_group *group)
 {
-    const uint32_t *launches = (const void *)group->launches.data;
-    for (size_t i = 0; i < group->launches.size / sizeof *launches; i++) {
-        const struct record_launch *launch = record_launch_at(group->record, launches[i]);
+    for (size_t i = 0; i < group_launch_count(group); i++) {
+        const struct record_launch *launch = group_launch_at(group, i);
         for (size_t j = 0; j < launch->rank_count; j++) {
             const struct record_rank *rank = record_rank_at(group->record, launch->first_rank + j);
             const char *host = record_node_of(group->record, rank)->host;

@@ -17,8 +17,8 @@
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
+#include "proto/util/textfile.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t\r"
 #define MAX_NUMBER INT64_C(999999999999999999) /* of RECORD_MAX_DIGITS digits */
 
@@ -397,8 +397,8 @@ int record_parse(struct record *record, const char *path, const char *text, size
     const char *end = text + size;
     if (!starts_like_record(text, size))
         return refuse_other_file(path, size, error);
-    if (memcmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        text += strlen(BYTE_ORDER_MARK);
+    if (memcmp(text, UTF8_BOM, strlen(UTF8_BOM)) == 0)
+        text += strlen(UTF8_BOM);
 
     const char *newline;
     for (uint32_t line = 1; (newline = memchr(text, '\n', (size_t)(end - text))); line++) {

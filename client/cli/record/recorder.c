@@ -94,7 +94,7 @@ static int load_key(struct record_key *key, struct error *error)
         return 0;
     char *temporary = xasprintf("%s.%s", path, key->name);
     char *text = xasprintf(KEY_HEADING "%s %s\n", key->name, key->secret);
-    user_state_make_parents(temporary);
+    io_make_parents(temporary, S_IRWXU);
     if (user_state_write_new(temporary, text, strlen(text)) == 0 && link(temporary, path) < 0)
         read_key(path, key);
     unlink(temporary);

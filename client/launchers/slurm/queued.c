@@ -91,7 +91,7 @@ int queued_store(struct map_stack *stack, const struct env *env, char path[PATH_
     if (pack_maps(stack, &bytes, error) < 0)
         return -1;
     snprintf(path + strlen(path), PATH_MAX - strlen(path), "/queued/%s", id);
-    user_state_make_parents(path);
+    io_make_parents(path, S_IRWXU);
     int result = user_state_write_new(path, bytes.data, bytes.size);
     if (result < 0)
         error_set(error,

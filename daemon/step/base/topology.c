@@ -60,15 +60,6 @@ bool topology_is_uniform(void)
            hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE) <= 1;
 }
 
-char *topology_describe(hwloc_const_bitmap_t cpus, struct arena *arena)
-{
-    hwloc_const_bitmap_t shown = cpus ? cpus : topology_usable();
-    size_t size = (size_t)hwloc_bitmap_list_snprintf(NULL, 0, shown) + 1;
-    char *text = check_oom(arena_alloc(arena, size));
-    hwloc_bitmap_list_snprintf(text, size, shown);
-    return text;
-}
-
 cpu_set_t *topology_to_mask(hwloc_const_bitmap_t cpus, size_t *size)
 {
     /* One more than is needed, so that an empty set, whose last CPU is -1, has a size too. */

@@ -7,8 +7,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "proto/util/arena.h"
-
 /* Returns NULL if hwloc fails. */
 hwloc_topology_t topology_get(void);
 
@@ -19,7 +17,5 @@ uint32_t topology_usable_count(void);
 /* Whether every CPU is as near to a device as any other. */
 bool topology_is_uniform(void);
 
-/* Returns a list such as "0-3,8", in the arena. NULL stands for all usable CPUs. */
-char *topology_describe(hwloc_const_bitmap_t cpus, struct arena *arena);
 /* Returns a mask for sched_setaffinity, which the caller frees with CPU_FREE. */
 cpu_set_t *topology_to_mask(hwloc_const_bitmap_t cpus, size_t *size);

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/step/base/topology.h"
 #include "daemon/step/ranks/rank_env.h"
 #include "proto/map/folders.h"
+#include "proto/node/shares.h"
 #include "proto/record/capture.h"
 #include "proto/record/reduce.h"
 #include "proto/util/program.h"
@@ -103,8 +103,9 @@ int examiner_add_rank(struct examiner *examiner, const struct rank *rank, const 
     if (folders_make_for_rank(&trace, env, error) < 0)
         goto out;
 
-    struct captured_process process = {
-        program, path, rank->cpus ? topology_describe(rank->cpus, &arena) : NULL, examiner->limits};
+    struct captured_process process = {program, path,
+                                       rank->cpus ? shares_describe_cpus(rank->cpus, &arena) : NULL,
+                                       examiner->limits};
     for (size_t i = 0; i < spec->n_maps; i++) {
         struct examined_map *map = &examiner->maps[i];
         if (!spec->maps[i]->recording)

@@ -29,6 +29,7 @@
 #include "daemon/step/ranks/hardware.h"
 #include "daemon/step/ranks/rank_env.h"
 #include "daemon/step/stdio/rank_stdio.h"
+#include "proto/node/shares.h"
 #include "proto/step/shim.h"
 #include "proto/util/argv.h"
 #include "proto/util/exec.h"
@@ -325,7 +326,7 @@ static int describe_resources(const struct rank *rank, Step__Resources *resource
         job_app_of(rank)->binding == STEP__BINDING__BIND_GPU)
         gpus = hardware_fact(rank, HARDWARE_GPUS);
     resources->cpus =
-        rank->cpus ? topology_describe(rank->cpus, &job->arena) : (char *)job->usable_cpus;
+        rank->cpus ? shares_describe_cpus(rank->cpus, &job->arena) : (char *)job->usable_cpus;
     resources->numa = hardware_fact(rank, HARDWARE_NUMA);
     resources->nic = hardware_fact(rank, HARDWARE_NIC);
     resources->hca = hardware_fact(rank, HARDWARE_HCA);
