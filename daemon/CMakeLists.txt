@@ -1,6 +1,6 @@
 pkg_check_modules(EVENT_OPENSSL REQUIRED IMPORTED_TARGET libevent_openssl)
 
-rankenv_sources(sources core net net/pmix maps site launch)
+rankenv_sources(sources core net net/pmix maps exchange site launch)
 add_library(rankenv_daemon STATIC ${sources} dispatch.c health.c)
 target_link_libraries(rankenv_daemon PUBLIC rankenv_proto PkgConfig::EVENT PkgConfig::EVENT_OPENSSL
                       PkgConfig::OPENSSL PkgConfig::JANSSON Threads::Threads)

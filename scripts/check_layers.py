@@ -18,7 +18,7 @@ TREES = {
               ["node"]],
     "client": [["rpc", "backend"], ["inject"], ["rules"], ["launchers"], ["exec", "shim", "lib"],
                ["cli"]],
-    "daemon": [["core"], ["net"], ["maps"], ["site", "launch"], [""]],
+    "daemon": [["core"], ["net"], ["maps", "exchange"], ["site", "launch"], [""]],
     "daemon/attach": [[""]],
     "daemon/place": [[""]],
     "daemon/step": [["base"], ["overlay"], ["job"], ["stdio", "kvs"], ["pmix", "pmi"], ["ranks"],

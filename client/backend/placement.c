@@ -83,6 +83,8 @@ static int refuse_native_options(const struct plan *plan, struct error *error)
     if (plan->pty || plan->unbuffered || plan->apps[0].spread)
         return error_set(error, "--pty, --unbuffered and --spread are for --via native; pass the "
                                 "launcher's own with --launcher-arg");
+    if (plan->keep_going || plan->waits_for_debugger)
+        return error_set(error, "--keep-going and --wait-for-debugger are for --via native");
     return 0;
 }
 

@@ -83,6 +83,8 @@ struct plan {
     bool unbuffered;
     bool pty;
     bool no_stdin;
+    bool keep_going;
+    bool waits_for_debugger;
     uint32_t time_limit_s; /* 0 for none */
     uint32_t grace_s;
 

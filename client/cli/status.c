@@ -7,6 +7,7 @@
 
 #include "client/cli/head.h"
 #include "client/cli/options.h"
+#include "client/cli/processes.h"
 #include "client/cli/rank_set.h"
 #include "client/cli/report.h"
 #include "client/cli/verbs.h"
@@ -197,6 +198,7 @@ static void print_launch(const Wire__LaunchStatus *launch)
     else if (missing.rank_count)
         report_line("  no word from %s %s", rank_set_noun(&missing), buffer_text(&missing.ranks));
     rank_set_release(&missing);
+    processes_print(launch->launch->id);
 }
 
 static void print_map_text(const Wire__Status *status)
@@ -252,6 +254,7 @@ static json_t *launch_json(const Wire__LaunchStatus *launch)
     json_object_set_new(object, "complete", json_boolean(rank_set_launch_is_complete(launch)));
     json_object_set_new(object, "missing", report_string(buffer_text(&missing.ranks)));
     json_object_set_new(object, "receipts", receipts);
+    json_object_set_new(object, "processes", processes_json(launch->launch->id));
     rank_set_release(&missing);
     return object;
 }
@@ -271,6 +274,9 @@ static int show_map(const char *name, bool json)
     struct error error;
     struct arena arena = {0};
     struct map_handle map;
+    const char *ticket = env_get(head_env(), TICKET_VARIABLE);
+    if (!name && (!ticket || !*ticket) && processes_show_all(json))
+        return 0;
     head_warn_if_unhooked();
     const Wire__Status *status = NULL;
     if (maps_open(&map, name, head_env(), &error) == 0)
@@ -300,7 +306,9 @@ int verb_status(char **args)
         .usage = "[OPTIONS] [MAP]",
         .about =
             "Shows a map's launches, and which ranks on which hosts took which version. MAP is\n"
-            "a name or a ticket; by default $RANKENV_TICKET.",
+            "a name or a ticket; by default $RANKENV_TICKET. A running rankenv launch also has "
+            "its\n"
+            "ranks' hosts and pids shown; with no map at all, each of yours on this node does.",
         .options = options,
     };
     const char *name = options_read_map_name(&command, args);

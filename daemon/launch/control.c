@@ -1,14 +1,16 @@
-/* One table says who may ask what. The requests for a step and for a bootstrap are handled here,
+/* One table says who may ask what. The requests that take over their connection are handled here,
  * and the rest in membership.c. */
 #include "daemon/launch/control.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "daemon/core/node.h"
+#include "daemon/exchange/service.h"
 #include "daemon/launch/bootstrap.h"
 #include "daemon/launch/membership.h"
 #include "daemon/launch/proxy.h"
@@ -32,18 +34,47 @@ static void pass_socket_to_step(struct bufferevent *stream, void *unused)
         bufferevent_free(stream);
 }
 
-static void give_step_to_client(struct request *request)
+static void pass_socket_to_exchange(struct bufferevent *stream, void *unused)
+{
+    const char *leader = membership_other_leader();
+    if (!leader) {
+        exchange_service_add(stream);
+        return;
+    }
+    int fd = fcntl(bufferevent_getfd(stream), F_DUPFD_CLOEXEC, 0);
+    bufferevent_free(stream);
+    if (fd >= 0)
+        proxy_dial_exchange(fd, leader);
+}
+
+/* Replies with the membership, and then gives the connection to `take`. */
+static void hand_over_client(struct request *request, bufferevent_data_cb take)
 {
     struct connection *connection = request->connection;
     membership_describe(request);
     struct bufferevent *stream = connection_detach(connection);
     bufferevent_disable(stream, EV_READ);
     bufferevent_setwatermark(stream, EV_WRITE, 0, 0);
-    /* All of the reply must have left before the step writes to the socket. */
+    /* All of the reply must have left before anybody else writes to the socket. */
     if (evbuffer_get_length(bufferevent_get_output(stream)) > 0)
-        bufferevent_setcb(stream, NULL, pass_socket_to_step, free_broken_stream, NULL);
+        bufferevent_setcb(stream, NULL, take, free_broken_stream, NULL);
     else
-        pass_socket_to_step(stream, NULL);
+        take(stream, NULL);
+}
+
+static void give_step_to_client(struct request *request)
+{
+    hand_over_client(request, pass_socket_to_step);
+}
+
+static void give_exchange_to_client(struct request *request)
+{
+    hand_over_client(request, pass_socket_to_exchange);
+}
+
+static void give_exchange_to_peer(struct request *request)
+{
+    exchange_service_add(connection_detach(request->connection));
 }
 
 /* A peer's stream is encrypted, so the step gets it through a proxy. */
@@ -110,11 +141,13 @@ static const struct launch_handler {
     void (*handle)(struct request *request);
 } handlers[] = {
     {WIRE__LAUNCH_CONTROL__BODY_STEP, FROM_CLIENT, give_step_to_client},
+    {WIRE__LAUNCH_CONTROL__BODY_EXCHANGE, FROM_CLIENT, give_exchange_to_client},
     {WIRE__LAUNCH_CONTROL__BODY_BOOTSTRAP, FROM_CLIENT, start_bootstrap},
     {WIRE__LAUNCH_CONTROL__BODY_ASK_MEMBERSHIP, FROM_CLIENT, membership_describe},
     {WIRE__LAUNCH_CONTROL__BODY_JOIN, FROM_CLIENT, membership_join},
     {WIRE__LAUNCH_CONTROL__BODY_SHUT_DOWN, FROM_CLIENT, membership_shut_down},
     {WIRE__LAUNCH_CONTROL__BODY_STEP, FROM_DAEMON, give_step_to_peer},
+    {WIRE__LAUNCH_CONTROL__BODY_EXCHANGE, FROM_DAEMON, give_exchange_to_peer},
     {WIRE__LAUNCH_CONTROL__BODY_BROADCAST, FROM_DAEMON, membership_receive_broadcast},
     {WIRE__LAUNCH_CONTROL__BODY_IS_MEMBER, FROM_DAEMON, membership_answer_check},
 };

@@ -173,6 +173,13 @@ static bool is_self(const Wire__Member *member)
     return strcmp(member->contact, self.contact) == 0;
 }
 
+const char *membership_other_leader(void)
+{
+    if (!self.membership || is_self(self.membership->members[0]))
+        return NULL;
+    return self.membership->members[0]->contact;
+}
+
 /* The tree finds a daemon by its host. Where the leader's node has two, the leader counts. */
 static void update_map_tree(const Wire__Membership *membership)
 {

@@ -10,6 +10,9 @@
 /* Returns whether this daemon is a member. */
 bool membership_is_up(void);
 
+/* Returns the leader's contact, or NULL if this daemon is the leader or no member. */
+const char *membership_other_leader(void);
+
 /* For a daemon that was started to be a member. `contact`, which is copied, is what the others will
  * know it by. `on_leave` is called when it is a member no longer. */
 void membership_prepare(const char *contact, void (*on_leave)(void));

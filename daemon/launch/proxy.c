@@ -132,27 +132,45 @@ static void refuse_step(int fd, const char *cause)
     proxy_refuse(check_oom(bufferevent_socket_new(node.base, fd, BEV_OPT_CLOSE_ON_FREE)), cause);
 }
 
+struct dial {
+    int fd;
+    bool is_for_exchange;
+};
+
 static void on_dialled(void *arg, const struct link_result *result)
 {
-    int fd = *(int *)arg;
+    struct dial dial = *(struct dial *)arg;
     free(arg);
     if (!result->stream) {
-        refuse_step(fd, result->error.text);
+        refuse_step(dial.fd, result->error.text);
         return;
     }
-    stream_send(result->stream, LAUNCH_MESSAGE(STEP, step, true), NULL);
-    proxy_join(fd, result->stream);
+    if (dial.is_for_exchange)
+        stream_send(result->stream, LAUNCH_MESSAGE(EXCHANGE, exchange, true), NULL);
+    else
+        stream_send(result->stream, LAUNCH_MESSAGE(STEP, step, true), NULL);
+    proxy_join(dial.fd, result->stream);
 }
 
-void proxy_dial(int fd, const char *contact)
+static void start_dial(struct dial dial, const char *contact)
 {
     struct contact parsed;
     struct error error;
     if (contact_parse(contact, &parsed, &error) < 0) {
-        refuse_step(fd, error.text);
+        refuse_step(dial.fd, error.text);
         return;
     }
-    int *fd_copy = xcalloc(1, sizeof *fd_copy);
-    *fd_copy = fd;
-    link_dial(&parsed, DIAL_TIMEOUT_MS, on_dialled, fd_copy);
+    struct dial *kept = xcalloc(1, sizeof *kept);
+    *kept = dial;
+    link_dial(&parsed, DIAL_TIMEOUT_MS, on_dialled, kept);
+}
+
+void proxy_dial(int fd, const char *contact)
+{
+    start_dial((struct dial){.fd = fd}, contact);
+}
+
+void proxy_dial_exchange(int fd, const char *contact)
+{
+    start_dial((struct dial){.fd = fd, .is_for_exchange = true}, contact);
 }

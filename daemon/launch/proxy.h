@@ -12,6 +12,8 @@ void proxy_join(int fd, struct bufferevent *stream);
 
 /* Takes a step's socket, and joins it to a step of the daemon at `contact`, or tells it why not. */
 void proxy_dial(int fd, const char *contact);
+/* The same for a launch's socket, and that daemon's exchange. */
+void proxy_dial_exchange(int fd, const char *contact);
 
 /* Takes the stream, and says on it, as a step would, why there is no step. */
 void proxy_refuse(struct bufferevent *stream, const char *cause);

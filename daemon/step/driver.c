@@ -2,16 +2,29 @@
  * have made it so. */
 #include "daemon/step/driver.h"
 
+#include <signal.h>
+#include <string.h>
+
 #include "daemon/step/job/first_error.h"
 #include "daemon/step/kvs/collectives.h"
-#include "daemon/step/pmi/pmi1_server.h"
+#include "daemon/step/pmi/pmi_server.h"
 #include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/claims.h"
+#include "daemon/step/ranks/debugger.h"
 #include "daemon/step/ranks/rank_env.h"
 #include "daemon/step/ranks/rank_monitor.h"
 #include "daemon/step/ranks/rank_start.h"
 #include "daemon/step/stdio/output_relay.h"
 #include "daemon/step/stdio/rank_stdio.h"
+#include "proto/util/program.h"
+
+static void send_spawn_to_head(struct job *job, const Step__Routed *routed)
+{
+    Step__Routed request = *routed;
+    request.to_job = STEP_TO_HEAD;
+    rank_env_drop_inherited(job->env, request.spawn);
+    collectives_route(job->collectives, &request);
+}
 
 static void deliver_to_rank(struct job *job, const Step__Routed *routed)
 {
@@ -24,6 +37,9 @@ static void deliver_to_rank(struct job *job, const Step__Routed *routed)
         break;
     case STEP__ROUTED__BODY_MODEX_OF:
         pmix_host_serve_modex(job, routed);
+        break;
+    case STEP__ROUTED__BODY_SPAWN:
+        send_spawn_to_head(job, routed);
         break;
     default:
         break;
@@ -41,9 +57,10 @@ struct job *driver_create_job(struct overlay *overlay, const struct channel_mess
     job->output = output_relay_create(job);
     job->stdio = rank_stdio_create(job);
     job->collectives = collectives_create(job, deliver_to_rank);
-    job->pmi1 = pmi1_server_create(job);
+    job->pmi = pmi_server_create(job);
     job->env = rank_env_create(job);
     job->monitor = rank_monitor_create(job);
+    job->debugger = debugger_create(job);
     return job;
 }
 
@@ -54,9 +71,10 @@ void driver_destroy_job(struct job *job)
     claims_release(job);
     claims_release_node(job);
     pmix_host_end_job();
+    debugger_destroy(job->debugger);
     rank_monitor_destroy(job->monitor);
     rank_env_destroy(job->env);
-    pmi1_server_destroy(job->pmi1);
+    pmi_server_destroy(job->pmi);
     collectives_destroy(job->collectives);
     rank_stdio_destroy(job->stdio);
     output_relay_destroy(job->output);
@@ -71,6 +89,12 @@ static void send_started_if_due(struct job *job)
     Step__Started started = STEP__STARTED__INIT;
     started.matched_scopes = rank_env_matched_scopes(job->env);
     started.n_matched_scopes = job->spec->n_maps;
+    for (uint32_t i = 0; i < job->rank_count; i++) {
+        uint32_t pair[] = {job->ranks[i].number, (uint32_t)job->ranks[i].pid};
+        check_oom_status(buffer_append(&job->started_pids, pair, sizeof pair));
+    }
+    started.pids = (uint32_t *)(void *)job->started_pids.data;
+    started.n_pids = job->started_pids.size / sizeof(uint32_t);
     overlay_send_up(job->overlay, STEP_MESSAGE(STARTED, started, &started));
 }
 
@@ -114,6 +138,8 @@ static void release_hold(struct job *job)
     if (!job->ending) {
         if (job->rank_count && !job->failed)
             rank_start_all(job);
+        if (job->running && job->spec->stops_at_exec)
+            debugger_start_watching(job->debugger);
         send_started_if_due(job);
     }
     driver_advance(job);
@@ -166,10 +192,33 @@ static void handle_signal(struct job *job, const Step__Signal *signal)
         for (uint32_t i = 0; i < job->overlay->child_count; i++)
             job->overlay->children[i].is_awaited = !job->child_done[i];
     }
+    if (signal->ends_job || signal->number == SIGCONT)
+        debugger_stop_watching(job->debugger);
     rank_monitor_signal(job->monitor, signal);
     if (job->is_held && job->ending)
         release_hold(job);
     send_done_if_due(job);
+}
+
+/* libpmix has given a rank's own event to the other ranks of its node already. */
+static void handle_event(struct job *job, const Step__Event *event)
+{
+    if (!event->source || !job->running)
+        return;
+    bool is_from_here =
+        strcmp(event->source->job, job->spec->name) == 0 && job_find_rank(job, event->source->rank);
+    if (event->is_death || !is_from_here)
+        pmix_host_deliver_event(event);
+}
+
+static void handle_child_failure(struct job *job, Step__Failure *failure)
+{
+    if (!failure->death || !failure->death->source) {
+        first_error_handle_failure(job->first_error, failure);
+        return;
+    }
+    overlay_send_up(job->overlay, STEP_MESSAGE(FAILURE, failure, failure));
+    collectives_excuse(job->collectives, failure->death->source->rank);
 }
 
 static void handle_parent_message(struct job *job, const struct channel_message *received)
@@ -195,6 +244,10 @@ static void handle_parent_message(struct job *job, const struct channel_message 
     case STEP__MESSAGE__BODY_ROUTED:
         collectives_route(job->collectives, message->routed);
         break;
+    case STEP__MESSAGE__BODY_EVENT:
+        overlay_pass_down(job->overlay, received);
+        handle_event(job, message->event);
+        break;
     case STEP__MESSAGE__BODY_STATUS_POLL:
         first_error_start_poll(job->first_error);
         break;
@@ -210,6 +263,8 @@ static void handle_child_message(struct job *job, uint32_t child,
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_STARTED:
         rank_env_merge_scopes(job->env, message->started);
+        check_oom_status(buffer_append(&job->started_pids, message->started->pids,
+                                       message->started->n_pids * sizeof(uint32_t)));
         job->unstarted_children--;
         send_started_if_due(job);
         break;
@@ -223,7 +278,7 @@ static void handle_child_message(struct job *job, uint32_t child,
         collectives_route(job->collectives, message->routed);
         break;
     case STEP__MESSAGE__BODY_FAILURE:
-        first_error_handle_failure(job->first_error, message->failure);
+        handle_child_failure(job, message->failure);
         break;
     case STEP__MESSAGE__BODY_STATUS_REPLY:
         first_error_handle_poll_answer(job->first_error, child);
@@ -236,6 +291,10 @@ static void handle_child_message(struct job *job, uint32_t child,
     case STEP__MESSAGE__BODY_EXAMINED:
     case STEP__MESSAGE__BODY_SILENCE:
     case STEP__MESSAGE__BODY_SUSPEND:
+    case STEP__MESSAGE__BODY_ENDED:
+    case STEP__MESSAGE__BODY_NOTICE:
+    case STEP__MESSAGE__BODY_ATTACHED:
+    case STEP__MESSAGE__BODY_EVENT:
         overlay_send_up(job->overlay, message);
         break;
     default:

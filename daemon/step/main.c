@@ -1,5 +1,5 @@
 /* rankenv-step starts and looks after one node's ranks of a native launch, and serves them PMIx and
- * PMI-1. A daemon or the CLI starts it with a control socket (proto/step/control_socket.h), and
+ * PMI. A daemon or the CLI starts it with a control socket (proto/step/control_socket.h), and
  * hands it a stream to its parent. It serves one launch at a time. It stays for the next unless a
  * rank has talked to its PMIx server, which can't be trusted to forget.
  *
@@ -21,8 +21,10 @@
 #include "daemon/step/overlay/heartbeat.h"
 #include "daemon/step/overlay/root_address.h"
 #include "daemon/step/pmix/pmix_host.h"
+#include "daemon/step/pmix/pmix_tool.h"
 #include "daemon/step/ranks/rank_env.h"
 #include "proto/step/control_socket.h"
+#include "proto/step/inspection.h"
 #include "proto/step/session_folder.h"
 #include "proto/util/process.h"
 #include "proto/util/program.h"
@@ -31,17 +33,11 @@
 /* It has no "rankenv" in it, so that "pkill -9 rankenv" leaves somebody to clean up. */
 #define SUPERVISOR_NAME "rank-keeper"
 
-enum {
-    /* A step ends after this many jobs, since libpmix keeps a few kilobytes of each. */
-    MAX_JOBS = 500
-};
-
 struct step_process {
     char *folder;
     struct overlay overlay;
     struct root_address *root_address;
     struct job *job; /* NULL between jobs */
-    unsigned job_count;
     int signal_fd;
 };
 
@@ -119,8 +115,6 @@ static void begin_job(struct step_process *step, const struct channel_message *r
     step->job = driver_create_job(&step->overlay, received, step->folder, &error);
     if (!step->job)
         fail_step(step, error.text);
-    step->job_count++;
-    step->job->spent = step->job_count >= MAX_JOBS;
     root_address_stop(step->root_address);
     overlay_set_timeout(&step->overlay, step->job->spec->idle_timeout_ms);
     overlay_engage_children(&step->overlay, received);
@@ -298,7 +292,8 @@ static _Noreturn void run_step(struct step_process *step)
     step->root_address = root_address_create(&step->overlay);
     loop_watch_set(loop_watch_create(CONTROL_SOCKET_FD, on_control_socket, step), UV_READABLE);
     loop_watch_set(loop_watch_create(step->signal_fd, on_signal, step), UV_READABLE);
-    pmix_host_start(step->folder);
+    step->overlay.folder = step->folder;
+    pmix_host_open(step->folder);
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);
     exit_step(step);
 }
@@ -306,6 +301,8 @@ static _Noreturn void run_step(struct step_process *step)
 int main(int argc, char **argv)
 {
     static struct step_process step;
+    if (argc > 1 && strcmp(argv[1], INSPECTION_TOOL_FLAG) == 0)
+        return pmix_tool_main(argv + 2);
     if (argc != 1 || !has_control_socket())
         return log_error("rankenv-step is started by rankenv launch, not by hand");
     process_close_from(CONTROL_SOCKET_FD + 1);

@@ -4,12 +4,15 @@
 #pragma once
 
 #include "proto/step/layout.h"
+#include "proto/util/argv.h"
 #include "proto/util/buffer.h"
 
 /* A source is a child's number, or the number of children for the tree node's own ranks. */
 struct fence {
     struct fence *next;
-    bool pmi1;
+    char *tag;
+    bool is_passed_on; /* not used here: the step notes that it has sent the contribution */
+    struct argv jobs;
     uint32_t *ranks;
     size_t rank_count; /* 0 for all */
     struct buffer data;
@@ -21,12 +24,13 @@ struct fence {
     } sources[];
 };
 
-/* Set the first three fields, and zero `open`. The layout is borrowed. */
+/* Set the first three fields, and zero the rest. The layout is borrowed. */
 struct fences {
     const struct layout *layout;
     struct subtree tree;
     uint32_t fanout;
-    struct fence *open; /* oldest first */
+    struct fence *open;   /* oldest first */
+    struct buffer failed; /* a bit set of the ranks that no fence waits for any more */
 };
 
 /* Adds to the oldest fence of the same ranks that still lacks this source, or to a new one. When
@@ -34,6 +38,11 @@ struct fences {
  * Returns the fence, which `fences` owns, or NULL. */
 struct fence *fences_arrive(struct fences *fences, uint32_t source, const Step__Fence *part,
                             struct error *error);
+/* No fence waits for this rank from now on, so some may be whole. Those that are left with no
+ * participant in this subtree are dropped. Returns -1 when memory runs out. */
+int fences_excuse(struct fences *fences, uint32_t rank);
+/* Whether every participant behind `source` has been excused, so that its part is not wanted. */
+bool fences_is_excused(const struct fences *fences, uint32_t source, const Step__Fence *part);
 /* Returns a message that points into the fence. */
 Step__Fence fence_contribution(const struct fence *fence);
 

@@ -55,6 +55,12 @@ int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes,
     return 0;
 }
 
+int layout_init_for_job(struct layout *layout, const Step__Job *job)
+{
+    struct layout_order order = {job->cyclic, job->runs, job->n_runs / 2};
+    return layout_init(layout, job->counts, (uint32_t)job->n_counts, order, job->head_node);
+}
+
 void layout_release(struct layout *layout)
 {
     free(layout->node_of);

@@ -29,6 +29,8 @@ struct layout_order {
  * is borrowed. */
 int layout_init(struct layout *layout, const uint32_t *counts, uint32_t nodes,
                 struct layout_order order, uint32_t head_node);
+/* The same for a job that has been validated. */
+int layout_init_for_job(struct layout *layout, const Step__Job *job);
 void layout_release(struct layout *layout);
 
 /* Returns how many there are: one more than `nodes` if the root step has no ranks. */

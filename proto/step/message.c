@@ -58,3 +58,25 @@ void packet_tune_malloc(void)
     mallopt(M_MMAP_THRESHOLD, MALLOC_MMAP_THRESHOLD);
 #endif
 }
+
+Step__Routed step_reply(const Step__Routed *request, Step__Answer *answer)
+{
+    Step__Routed reply = STEP__ROUTED__INIT;
+    reply.to = request->from;
+    reply.to_job = request->from_job;
+    reply.id = request->id;
+    reply.body_case = STEP__ROUTED__BODY_ANSWER;
+    reply.answer = answer;
+    return reply;
+}
+
+size_t step_launch_name_length(const char *job)
+{
+    return strcspn(job, "@");
+}
+
+bool step_is_same_launch(const char *job, const char *other)
+{
+    size_t length = step_launch_name_length(job);
+    return length == step_launch_name_length(other) && memcmp(job, other, length) == 0;
+}

@@ -1,6 +1,7 @@
 /* The schema of a native launch, a short way to write its messages, and their packed form. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,6 +13,12 @@
                       .body_case = STEP__MESSAGE__BODY_##KIND,                                     \
                       .field = (body)})
 
+/* As a Routed message's `to_job`. No job has this name. */
+#define STEP_TO_HEAD "."
+
+/* As `modex_of`: what is wanted is the job's description, and no rank's data. */
+#define STEP_WHOLE_JOB UINT32_MAX
+
 #define BYTES(pointer, size) ((ProtobufCBinaryData){.len = (size), .data = (uint8_t *)(pointer)})
 
 enum {
@@ -22,6 +29,14 @@ enum {
     STEP_MAX_FANOUT = 1024,
     STEP_OVERDUE_MS = 10000, /* the user is told of a node that is silent this long */
 };
+
+/* Returns the answer to a request, addressed to its sender. It points into both arguments. */
+Step__Routed step_reply(const Step__Routed *request, Step__Answer *answer);
+
+/* A spawned job is named as its launch's first job, with "@" and a number. Open MPI makes a job id
+ * of just those two parts. This returns the length of the first. */
+size_t step_launch_name_length(const char *job);
+bool step_is_same_launch(const char *job, const char *other);
 
 /* A whole frame, shared by all the links that it goes out on. */
 struct packet {

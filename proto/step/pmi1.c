@@ -1,8 +1,11 @@
 /* This only parses and formats. The server that answers the requests is in daemon/step. */
 #include "proto/step/pmi1.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "proto/hosts/rank_list.h"
+#include "proto/map/facts.h"
 #include "proto/util/text.h"
 
 void pmi1_parse(char *line, struct pmi1_request *request)
@@ -73,4 +76,91 @@ int pmi1_process_mapping(const struct layout *layout, struct buffer *out)
     }
     buffer_add_char(out, ')');
     return out->failed || out->size >= PMI1_MAX_VALUE_LENGTH ? -1 : 0;
+}
+
+int pmi1_parse_group(const char *text, uint32_t job_size, struct pmi1_group *group)
+{
+    const char *tag = strchr(text, ':');
+    if (!tag || text_number(tag + 1, INT32_MAX) < 0)
+        return -1;
+    group->is_node = text_after(text, "NODE:") != NULL;
+    if (group->is_node || text_after(text, "WORLD:"))
+        return 0;
+    for (char *end = NULL; end != tag; text = end + 1) {
+        if (!strchr(TEXT_DIGITS, *text))
+            return -1;
+        unsigned long number = strtoul(text, &end, 10);
+        uint32_t rank = (uint32_t)number;
+        if (number >= job_size || (*end != ',' && end != tag) ||
+            buffer_append(&group->ranks, &rank, sizeof rank) < 0)
+            return -1;
+    }
+    qsort(group->ranks.data, group->ranks.size / sizeof(uint32_t), sizeof(uint32_t),
+          rank_list_compare);
+    return 0;
+}
+
+static long last_number_after(const char *text, const char *label)
+{
+    const char *last = NULL;
+    for (const char *at = strstr(text, label); at; at = strstr(at + 1, label))
+        last = at;
+    return last ? strtol(last + strlen(label), NULL, 10) : 0;
+}
+
+bool pmi1_spawn_is_whole(const char *text)
+{
+    return last_number_after(text, "\nspawnssofar=") >= last_number_after(text, "\ntotspawns=");
+}
+
+static bool starts_spawn_field(const char *line)
+{
+    static const char *const names[] = {
+        "mcmd",       "nprocs",      "execname",    "totspawns", "spawnssofar", "argcnt",   "arg",
+        "preput_num", "preput_key_", "preput_val_", "info_num",  "info_key_",   "info_val_"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *rest = text_after(line, names[i]);
+        if (rest && rest[strspn(rest, TEXT_DIGITS)] == '=')
+            return true;
+    }
+    return !*line || text_after(line, "endcmd\n");
+}
+
+/* Clients send a newline in a value as it is, so a line that is no field belongs to the last. */
+static char *cut_spawn_field(char **rest)
+{
+    char *field = *rest;
+    char *end = strchr(field, '\n');
+    while (end && !starts_spawn_field(end + 1))
+        end = strchr(end + 1, '\n');
+    *rest = end ? end + 1 : NULL;
+    if (end)
+        *end = '\0';
+    return field;
+}
+
+/* Each key is followed by its value, and "nprocs" by "execname". */
+const char *pmi1_parse_spawn(char *text, struct spawn_builder *builder)
+{
+    const char *refused = NULL;
+    const char *previous = "";
+    while (text) {
+        char *value = cut_spawn_field(&text);
+        const char *name = strsep(&value, "=");
+        if (!value)
+            continue;
+        if (text_after(name, "preput_val_")) {
+            spawn_add_preput(builder, previous, value);
+        } else if (strcmp(name, "execname") == 0) {
+            int64_t size = text_number(previous, FACTS_MAX_RANKS);
+            spawn_begin_app(builder, value, size < 0 ? UINT32_MAX : (uint32_t)size);
+        } else if (builder->app && text_after(name, "arg") && strcmp(name, "argcnt") != 0) {
+            spawn_add_argument(builder, value);
+        } else if (builder->app && text_after(name, "info_val_") &&
+                   !spawn_set_option(builder, previous, value)) {
+            refused = previous;
+        }
+        previous = value;
+    }
+    return refused;
 }

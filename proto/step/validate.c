@@ -78,6 +78,9 @@ static int check_app(const Step__App *app, struct error *error)
         (app->binding != STEP__BINDING__BIND_NONE && app->binding != STEP__BINDING__BIND_GPU &&
          app->binding_width == 0))
         return refuse_launch(error, "an unknown binding");
+    for (size_t i = 0; i < app->n_changes; i++)
+        if (!*app->changes[i]->name || strchr(app->changes[i]->name, '='))
+            return refuse_launch(error, "a change to no variable");
     if (output_pattern_check(app->output_pattern, error) < 0)
         return -1;
     return output_pattern_check(app->error_pattern, error) < 0 ? -1 : 0;
@@ -110,7 +113,7 @@ static int check_placement(const Step__Job *job, struct subtree tree, struct err
 
 static bool is_plain_name(const char *name)
 {
-    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-");
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-@");
     return length > 0 && length <= MAX_JOB_NAME_LENGTH && !name[length];
 }
 

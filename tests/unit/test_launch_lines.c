@@ -45,7 +45,8 @@ static void write_in_random_chunks(const struct buffer *texts, int fd, bool labe
         size_t size = 1 + random_below(seed, random_below(seed, 2) ? CHUNK : 200);
         if (size > texts[rank].size - sent[rank])
             size = texts[rank].size - sent[rank];
-        assert_int_equal(lines_add(lines, rank, rank % 2, texts[rank].data + sent[rank], size), 0);
+        assert_int_equal(lines_add(lines, 0, rank, rank % 2, texts[rank].data + sent[rank], size),
+                         0);
         sent[rank] += size;
         if (size > 0 && sent[rank] == texts[rank].size)
             left--;

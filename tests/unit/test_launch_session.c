@@ -87,7 +87,7 @@ static int64_t read_clock(void)
 static const struct session_ops recording_ops = {
     .send = record_message,
     .print_output = record_output,
-    .report_silence = record_silence,
+    .report = record_silence,
     .finish = record_finish,
     .now_ms = read_clock,
 };

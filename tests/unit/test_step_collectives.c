@@ -1,4 +1,4 @@
-/* Fences, routed requests and the kvs, as one step serves them. */
+/* Fences and routed requests, as one step serves them. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -107,81 +107,68 @@ static void a_fence_that_waits_for_an_ended_rank_fails_the_job(void **state)
     expect_failure(f, "rank 2 on n2 has ended, but other ranks wait for it; did it call MPI_Init?");
 }
 
-/* A request about one key, as `rank` would make it. */
-struct kvs_call {
-    Step__Routed__BodyCase kind;
-    const char *key; /* NULL for none */
-    const char *value;
-    uint32_t rank;
-    bool read_once;
-    uint32_t wait_for;
-    uint32_t timeout_s;
-};
-
-#define PUBLISH STEP__ROUTED__BODY_PUBLISH
-#define LOOKUP STEP__ROUTED__BODY_LOOKUP
-#define UNPUBLISH STEP__ROUTED__BODY_UNPUBLISH
-
-static void start_call(struct fixture *f, struct kvs_call call, struct heard *heard)
+static void report_death(struct channel *child, uint32_t rank)
 {
-    Step__Name name = STEP__NAME__INIT;
-    name.key = (char *)call.key;
-    if (call.value)
-        name.value = BYTES(call.value, strlen(call.value));
-    Step__Names names = STEP__NAMES__INIT;
-    names.names = (Step__Name *[]){&name};
-    names.n_names = call.key ? 1 : 0;
-    names.rank = call.rank;
-    names.read_once = call.read_once;
-    names.wait_for = call.wait_for;
-    Step__Routed request = STEP__ROUTED__INIT;
-    request.body_case = call.kind;
-    request.publish = &names;
-    collectives_request(f->job->collectives, &request,
-                        (struct collectives_callback){record_answer, heard, call.timeout_s});
+    Step__Process source = STEP__PROCESS__INIT;
+    source.rank = rank;
+    Step__Event death = STEP__EVENT__INIT;
+    death.source = &source;
+    Step__Failure failure = STEP__FAILURE__INIT;
+    failure.death = &death;
+    send_message(child, STEP_MESSAGE(FAILURE, failure, &failure));
 }
 
-/* For a call that is answered at once. */
-#define ASSERT_CALL(RESULT, ...)                                                                   \
-    do {                                                                                           \
-        struct heard reply = {0};                                                                  \
-        start_call(f, (struct kvs_call){.kind = __VA_ARGS__}, &reply);                             \
-        assert_int_equal(reply.count, 1);                                                          \
-        assert_int_equal(reply.result, STEP__RESULT__##RESULT);                                    \
-    } while (0)
-
-static void a_name_belongs_to_the_rank_that_published_it(void **state)
+static void fences_go_on_without_a_failed_rank_in_a_job_that_keeps_going(void **state)
 {
     struct fixture *f = *state;
-    describe_launch(f, 0, 1);
+    struct heard heard = {0};
+    describe_launch(f, 0, 3);
     create_running_job(f);
-    ASSERT_CALL(NOT_FOUND, LOOKUP, .key = "a");
-    ASSERT_CALL(OK, PUBLISH, .key = "a", .rank = 1);
-    ASSERT_CALL(OK, PUBLISH, .key = "b", .rank = 1);
-    ASSERT_CALL(OK, PUBLISH, .key = "c", .rank = 2);
-    ASSERT_CALL(DUPLICATE, PUBLISH, .key = "a", .rank = 2);
-    ASSERT_CALL(NOT_FOUND, UNPUBLISH, .key = "a", .rank = 2);
-    ASSERT_CALL(OK, LOOKUP, .key = "a");
-    ASSERT_CALL(OK, UNPUBLISH, .key = "a", .rank = 1);
-    ASSERT_CALL(NOT_FOUND, LOOKUP, .key = "a");
+    enter_fence(f, fence_with("a"), &heard);
+    send_fence(&f->children[0], fence_with("b"));
+    report_death(&f->children[1], 2);
+    assert_non_null(EXPECT(f, &f->parent, FAILURE)->failure->death);
+    assert_string_equal(heard.text, "ab");
 
-    ASSERT_CALL(OK, UNPUBLISH, .rank = 1);
-    ASSERT_CALL(NOT_FOUND, LOOKUP, .key = "b");
-    ASSERT_CALL(OK, LOOKUP, .key = "c");
+    /* What its server still sends for it is no part of the next fence. */
+    send_fence(&f->children[1], fence_with("late"));
+    enter_fence(f, fence_with("c"), &heard);
+    send_fence(&f->children[0], fence_with("d"));
+    assert_string_equal(heard.text, "cd");
+    expect_nothing(f, &f->parent);
+    expect_nothing(f, &f->children[1]);
 }
 
-static void a_waiting_lookup_gets_its_name_and_may_use_it_up(void **state)
+static void a_fence_of_several_jobs_is_released_by_the_head(void **state)
 {
     struct fixture *f = *state;
     struct heard heard = {0};
     describe_launch(f, 0, 1);
     create_running_job(f);
-    start_call(f, (struct kvs_call){.kind = LOOKUP, .key = "port", .wait_for = 1}, &heard);
-    ASSERT_CALL(OK, PUBLISH, .key = "other");
+    Step__Fence part = fence_with("");
+    part.tag = "connect";
+    part.jobs = (char *[]){"one", "other"};
+    part.n_jobs = 2;
+    enter_fence(f, part, &heard);
+    Step__Fence *sent = EXPECT(f, &f->parent, FENCE)->fence;
+    assert_int_equal(sent->n_jobs, 2);
     assert_int_equal(heard.count, 0);
-    ASSERT_CALL(OK, PUBLISH, .key = "port", .value = "4321", .read_once = true);
-    assert_string_equal(heard.text, "4321");
-    ASSERT_CALL(NOT_FOUND, LOOKUP, .key = "port");
+
+    Step__Answer outcome = STEP__ANSWER__INIT;
+    outcome.result = STEP__RESULT__UNREACHABLE;
+    sent->outcome = &outcome;
+    send_message(&f->parent, STEP_MESSAGE(RELEASE, release, sent));
+    assert_int_equal(heard.result, STEP__RESULT__UNREACHABLE);
+}
+
+static void start_lookup(struct fixture *f, uint32_t timeout_s, struct heard *heard)
+{
+    Step__Names names = STEP__NAMES__INIT;
+    Step__Routed request = STEP__ROUTED__INIT;
+    request.body_case = STEP__ROUTED__BODY_LOOKUP;
+    request.lookup = &names;
+    collectives_request(f->job->collectives, &request,
+                        (struct collectives_callback){record_answer, heard, timeout_s});
 }
 
 static void send_answer(struct fixture *f, uint32_t to, uint32_t id, const char *data)
@@ -203,15 +190,15 @@ static void a_late_answer_is_not_taken_for_the_next_requests(void **state)
     struct heard second = {0};
     describe_launch(f, 1, 2);
     create_running_job(f);
-    start_call(f, (struct kvs_call){.kind = LOOKUP, .key = "a", .timeout_s = 1}, &first);
+    start_lookup(f, 1, &first);
     const Step__Routed *request = EXPECT(f, &f->parent, ROUTED)->routed;
-    assert_int_equal(request->to, 0);
+    assert_string_equal(request->to_job, STEP_TO_HEAD);
     assert_int_equal(request->from, 1);
     io_sleep_ms(1010);
     driver_tick(f->job);
     assert_int_equal(first.result, STEP__RESULT__TIMED_OUT);
 
-    start_call(f, (struct kvs_call){.kind = LOOKUP, .key = "b"}, &second);
+    start_lookup(f, 0, &second);
     uint32_t second_id = EXPECT(f, &f->parent, ROUTED)->routed->id;
     send_answer(f, 1, request->id, "late");
     send_answer(f, 1, 1000, "never asked for");
@@ -253,8 +240,8 @@ int main(void)
         STEP_TEST(an_inner_step_merges_a_fence_and_waits_for_its_release),
         STEP_TEST(a_fence_of_some_ranks_leaves_the_other_children_out),
         STEP_TEST(a_fence_that_waits_for_an_ended_rank_fails_the_job),
-        STEP_TEST(a_name_belongs_to_the_rank_that_published_it),
-        STEP_TEST(a_waiting_lookup_gets_its_name_and_may_use_it_up),
+        STEP_TEST(fences_go_on_without_a_failed_rank_in_a_job_that_keeps_going),
+        STEP_TEST(a_fence_of_several_jobs_is_released_by_the_head),
         STEP_TEST(a_late_answer_is_not_taken_for_the_next_requests),
         STEP_TEST(a_message_for_another_step_is_passed_along),
         STEP_TEST(a_rank_that_never_started_has_no_data),

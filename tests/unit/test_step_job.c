@@ -180,7 +180,7 @@ static void an_inner_step_sends_an_abort_at_once_and_then_a_death(void **state)
     first_error_report_abort(&f->job->ranks[0], 7, "bad input", NULL, NULL);
     assert_int_equal(
         expect_failure(f, "rank 1 on n1 aborted the job with code 7: bad input")->status, 7);
-    first_error_report_death(&f->job->ranks[0], 7, "the aborting rank's own exit");
+    first_error_report_death(&f->job->ranks[0], 7, &(struct error){.text = "its own exit"});
 
     send_message(&f->parent, STEP_MESSAGE(STATUS_POLL, status_poll, true));
     EXPECT(f, &f->children[0], STATUS_POLL);

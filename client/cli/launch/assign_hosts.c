@@ -4,8 +4,11 @@
 #include "client/cli/launch/assign_hosts.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
 
 #include "client/cli/launch/node_options.h"
 #include "client/cli/launch/slurm_job.h"
@@ -302,6 +305,16 @@ static int add_app_on_own_hosts(struct host_merge *merge, struct host_request *r
     return result;
 }
 
+static void take_runs(struct host_merge *merge)
+{
+    struct plan *plan = merge->plan;
+    plan->run_count = merge->runs.size / sizeof(struct rank_run);
+    plan->runs = (uint32_t *)(void *)buffer_take(&merge->runs);
+    /* One run for each host is the same as a placement in blocks. */
+    if (plan->run_count == plan->hosts.count)
+        plan->run_count = 0;
+}
+
 static int merge_apps(struct plan *plan, struct host_request *requests, const struct hosts *shared,
                       struct error *error)
 {
@@ -321,11 +334,7 @@ static int merge_apps(struct plan *plan, struct host_request *requests, const st
         next_shared += app->size;
     }
     plan->source = PLAN_NAMED_HOSTS;
-    plan->run_count = merge.runs.size / sizeof(struct rank_run);
-    plan->runs = (uint32_t *)(void *)buffer_take(&merge.runs);
-    /* One run for each host is the same as a placement in blocks. */
-    if (plan->run_count == plan->hosts.count)
-        plan->run_count = 0;
+    take_runs(&merge);
     result = hosts_merge(&plan->slots, error);
 out:
     buffer_release(&merge.runs);
@@ -341,6 +350,47 @@ static bool stays_in_task(const struct plan *plan)
     const char *host = plan->hosts.items[0].name;
     const char *node_name = getenv("SLURMD_NODENAME");
     return hosts_is_this_machine(host) || (node_name && strcmp(host, node_name) == 0);
+}
+
+int assign_ranks(struct plan *plan, const char *const *host_of_rank, size_t count,
+                 struct error *error)
+{
+    struct host_merge merge = {.plan = plan};
+    int result = 0;
+    for (size_t rank = 0; rank < count && result == 0; rank++)
+        result = add_rank(&merge, host_of_rank[rank], error);
+    take_runs(&merge);
+    table_release(&merge.nodes);
+    plan->node_options.stays_in_task = result == 0 && stays_in_task(plan);
+    return result;
+}
+
+static uint32_t count_own_cpus(void)
+{
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) == 0)
+        return (uint32_t)CPU_COUNT(&cpus);
+    return (uint32_t)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+/* A host that was named with no count has one slot, and this machine, if none was named, has one
+ * for each CPU. No host has fewer than it has ranks. */
+struct hosts assign_universe(const struct plan *plan)
+{
+    struct hosts universe = {0};
+    struct table used = {0};
+    struct error ignored;
+    uint32_t usual = plan->source == PLAN_THIS_MACHINE ? count_own_cpus() : 1;
+    for (size_t i = 0; i < plan->hosts.count; i++)
+        check_oom_status(table_put(&used, plan->hosts.items[i].name, &plan->hosts.items[i]));
+    for (size_t i = 0; i < plan->slots.count; i++) {
+        const struct host *offered = &plan->slots.items[i];
+        const struct host *ranks = table_get(&used, offered->name);
+        uint32_t slots = MAX(offered->slots ? offered->slots : usual, ranks ? ranks->slots : 0);
+        check_oom_status(hosts_add(&universe, offered->name, slots, &ignored));
+    }
+    table_release(&used);
+    return universe;
 }
 
 int assign_hosts(struct plan *plan, struct host_request *requests, struct error *error)

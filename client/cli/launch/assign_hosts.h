@@ -22,3 +22,10 @@ struct host_request {
 /* Fills in the plan's size, hosts, slots and runs, and each program's size. There is one request
  * for each program, and its hosts are taken from it. Returns 0 or -1. */
 int assign_hosts(struct plan *plan, struct host_request *requests, struct error *error);
+/* The same for a plan with no hosts yet, if the host of each rank has been chosen. */
+int assign_ranks(struct plan *plan, const char *const *host_of_rank, size_t count,
+                 struct error *error);
+
+/* Returns every host that the plan was offered, with as many slots as it has for ranks and for what
+ * they spawn. The caller releases it. */
+struct hosts assign_universe(const struct plan *plan);

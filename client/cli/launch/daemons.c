@@ -48,6 +48,15 @@ static void add_contact(struct daemons *daemons, const char *host, const char *c
     check_oom_status(table_put(&daemons->contacts, own_host, own_contact));
 }
 
+void daemons_copy(struct daemons *daemons, const struct daemons *other, const struct hosts *hosts)
+{
+    for (size_t i = 0; i < hosts->count; i++) {
+        const char *contact = daemons_contact(other, hosts->items[i].name);
+        if (contact)
+            add_contact(daemons, hosts->items[i].name, contact);
+    }
+}
+
 int daemons_list_missing(const struct daemons *daemons, const struct hosts *hosts,
                          uint32_t head_node, struct hosts *missing, struct error *error)
 {
@@ -219,6 +228,15 @@ bool daemons_are_up(struct daemons *daemons)
 int daemons_open_step(struct daemons *daemons, struct error *error)
 {
     return request_members(daemons, choose_daemon(), LAUNCH_MESSAGE(STEP, step, true), error);
+}
+
+int daemons_open_exchange(struct error *error)
+{
+    struct daemons unused = {0};
+    int fd =
+        request_members(&unused, choose_daemon(), LAUNCH_MESSAGE(EXCHANGE, exchange, true), error);
+    daemons_release(&unused);
+    return fd;
 }
 
 static int send_join(struct daemons *daemons, Wire__Membership *new_members, struct error *error)

@@ -40,6 +40,11 @@ int daemons_drop_dead(struct daemons *daemons, struct error *error);
 int daemons_join(struct daemons *daemons, const struct hosts *hosts,
                  const struct node_options *node_options, struct error *error);
 
+/* Returns a stream to the exchange of those daemons, for the caller to close, or -1. */
+int daemons_open_exchange(struct error *error);
+/* Adds to `daemons` those that `other` has on these hosts. */
+void daemons_copy(struct daemons *daemons, const struct daemons *other, const struct hosts *hosts);
+
 /* Starts a daemon on each host, and adds it to `daemons`. Returns a socket that keeps them running
  * until the caller closes it, or -1. `may_stay` is for daemons that will be joined. */
 int daemons_bootstrap(struct daemons *daemons, const struct hosts *hosts,

@@ -44,6 +44,7 @@ static const struct synonym {
     {"tag-output prepend-rank", "--label", false},
     {"oversubscribe overcommit", "--oversubscribe", false},
     {"report-bindings print-rank-map", "--verbose", false},
+    {"enable-recovery disable-auto-cleanup", "--keep-going", false},
     {"pernode", "--ranks-per-host=1", false},
     {"bynode", "--placement=cyclic", false},
     {"allow-run-as-root genvall envall kill-on-bad-exit", NULL, false},
@@ -60,12 +61,14 @@ static const struct advice {
     {"output-filename output-directory outfile outfile-pattern", "--output 'FILE.%r'"},
     {"errfile errfile-pattern", "--error 'FILE.%r'"},
     {"timeout", "--time"},
+    {"with-ft", "--keep-going"},
+    {"usize", "-H HOST:SLOTS, since the universe is all the slots"},
     {"cpu-bind binding bind-to-core bind-to-socket", "--bind"},
     {"distribution m rank-by", "--placement"},
     {"launcher-exec bootstrap-exec launch-agent", "--ssh"},
     {"launcher bootstrap", "--start"},
     {"stdin input", "--no-stdin, or rank 0's input as it is"},
-    {"mpi", "no flag, as PMIx and PMI-1 are always served"},
+    {"mpi", "no flag, as PMIx, PMI-1 and PMI-2 are always served"},
 };
 
 /* Each word is a copy of its own, since the option reader blanks the values in it for ps. */

@@ -72,17 +72,15 @@ static Step__Map *encode_map(const struct stacked_map *stacked, struct arena *ar
     return encoded;
 }
 
-int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error *error)
+static void init_maps(struct job_maps *maps, const struct plan *plan)
 {
-    char id[MAP_ID_LENGTH + 1];
-    struct map_stack *stack = &maps->stack;
     *maps = (struct job_maps){
         .plan = plan, .own.daemon.fd = -1, .env = check_oom(env_copy(head_plain_env()))};
-    if (ticket_new_id(id, error) < 0)
-        return -1;
-    snprintf(maps->launch_name, sizeof maps->launch_name, "rankenv-%s", id);
-    if (publish_own_map(maps, error) < 0)
-        return -1;
+}
+
+static int load_maps(struct job_maps *maps, struct error *error)
+{
+    struct map_stack *stack = &maps->stack;
     if (fetch_stack(maps, error) < 0)
         return -1;
     /* Inside a rank, a hook has applied some of these maps already, with that rank's facts. */
@@ -96,6 +94,27 @@ int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error
     env_set(maps->env, TAKEN_VARIABLE, stack->maps[stack->count - 1].id);
     env_set(maps->env, LAUNCH_VARIABLE, maps->launch_name);
     return 0;
+}
+
+int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error *error)
+{
+    char id[MAP_ID_LENGTH + 1];
+    init_maps(maps, plan);
+    if (ticket_new_id(id, error) < 0)
+        return -1;
+    snprintf(maps->launch_name, sizeof maps->launch_name, "rankenv-%s", id);
+    return publish_own_map(maps, error) < 0 ? -1 : load_maps(maps, error);
+}
+
+int job_maps_gather_spawned(struct job_maps *maps, const struct plan *plan,
+                            const struct job_maps *first, uint32_t number, struct error *error)
+{
+    init_maps(maps, plan);
+    snprintf(maps->launch_name, sizeof maps->launch_name, "%.*s@%u",
+             (int)sizeof "rankenv-" + MAP_ID_LENGTH - 1, first->launch_name, number);
+    maps->ticket = first->ticket;
+    maps->is_spawned = true;
+    return load_maps(maps, error);
 }
 
 int job_maps_withdraw(struct job_maps *maps, struct error *error)
@@ -183,7 +202,7 @@ static void warn_of_unmatched_scopes(const struct map *map, ProtobufCBinaryData 
     }
 }
 
-static int send_receipts(struct job_maps *maps, struct error *error)
+int job_maps_send_receipts(struct job_maps *maps, struct error *error)
 {
     const struct hosts *hosts = &maps->plan->hosts;
     uint32_t *ranks = plan_ranks_by_host(maps->plan);
@@ -206,9 +225,8 @@ static int send_receipts(struct job_maps *maps, struct error *error)
     return result;
 }
 
-int job_maps_on_examined(void *arg, const Step__Examined *examined, struct error *error)
+int job_maps_on_examined(struct job_maps *maps, const Step__Examined *examined, struct error *error)
 {
-    struct job_maps *maps = arg;
     if (examined->map >= maps->stack.count || !maps->stack.maps[examined->map].ticket)
         return 0;
     struct arena arena = {0};
@@ -233,20 +251,21 @@ int job_maps_on_examined(void *arg, const Step__Examined *examined, struct error
     return result;
 }
 
-void job_maps_on_started(void *arg, const Step__Started *started, struct printer *printer)
+void job_maps_on_started(struct job_maps *maps, const Step__Started *started,
+                         struct printer *printer)
 {
-    struct job_maps *maps = arg;
     struct map_stack *stack = &maps->stack;
     const ProtobufCBinaryData *matched = started->matched_scopes;
     if (started->n_matched_scopes != stack->count)
         return;
-    warn_of_unmatched_scopes(maps->plan->map, matched[stack->count - 1], printer);
+    if (!maps->is_spawned)
+        warn_of_unmatched_scopes(maps->plan->map, matched[stack->count - 1], printer);
     for (size_t i = 0; i < stack->count; i++)
         check_oom_status(
             bitset_merge(&stack->maps[i].matched_scopes, matched[i].data, matched[i].len));
 
     struct error error;
-    if (send_receipts(maps, &error) < 0) {
+    if (job_maps_send_receipts(maps, &error) < 0) {
         error_prefix(&error, "warning: the ranks have their maps, but no receipts: ");
         printer_add_message(printer, error.text);
     }

@@ -11,7 +11,8 @@
 
 struct job_maps {
     const struct plan *plan;
-    char launch_name[sizeof "rankenv-" + MAP_ID_LENGTH];
+    char launch_name[sizeof "rankenv-@4294967295" + MAP_ID_LENGTH];
+    bool is_spawned;
     struct map_handle own;    /* its ticket is empty unless we have published a map */
     const char *ticket;       /* of the innermost map */
     struct recorder recorder; /* of our own map */
@@ -25,6 +26,9 @@ struct job_maps {
 /* Publishes the plan's map and fetches the whole stack. The plan is borrowed. Returns 0 or -1; call
  * job_maps_release in either case. */
 int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error *error);
+/* The same for a spawned job, with this number, which takes the maps of the launch's first. */
+int job_maps_gather_spawned(struct job_maps *maps, const struct plan *plan,
+                            const struct job_maps *first, uint32_t number, struct error *error);
 /* Withdraws the launch's map. Returns -1 if ranks of an inner launcher missed it, and else 0. */
 int job_maps_withdraw(struct job_maps *maps, struct error *error);
 /* Withdraws the map too, if that has not been done. */
@@ -35,8 +39,11 @@ void job_maps_release(struct job_maps *maps);
 void job_maps_describe(struct job_maps *maps, Step__Job *job);
 
 /* Passes one node's snapshots and samples on to their map's publisher. Returns -1 if two ranks
- * differ where they must not. `arg` is the job_maps. */
-int job_maps_on_examined(void *arg, const Step__Examined *examined, struct error *error);
-/* Warns of scopes that no rank is in, and sends receipts for all the maps. `arg` is the job_maps.
- */
-void job_maps_on_started(void *arg, const Step__Started *started, struct printer *printer);
+ * differ where they must not. */
+int job_maps_on_examined(struct job_maps *maps, const Step__Examined *examined,
+                         struct error *error);
+/* Warns of scopes that no rank is in, and sends receipts for all the maps. */
+void job_maps_on_started(struct job_maps *maps, const Step__Started *started,
+                         struct printer *printer);
+/* Says that every rank has been given the maps. Returns 0 or -1. */
+int job_maps_send_receipts(struct job_maps *maps, struct error *error);

@@ -237,9 +237,10 @@ static char **translate_option(void *arg, char **words, struct error *error)
 static void refuse_job_options(struct option_spec *options)
 {
     static const char *const job_options[] = {
-        "--label",  "--no-stdin",     "--unbuffered",   "--pty",   "--time",
-        "--grace",  "--via",          "--launcher-arg", "--start", "--ssh",
-        "--fanout", "--node-timeout", "--record",       NULL};
+        "--label",  "--no-stdin",     "--unbuffered",   "--pty",        "--time",
+        "--grace",  "--via",          "--launcher-arg", "--start",      "--ssh",
+        "--fanout", "--node-timeout", "--record",       "--keep-going", "--wait-for-debugger",
+        NULL};
     for (struct option_spec *option = options; option->name; option++) {
         if (text_is_one_of(option->name, job_options)) {
             option->take = refuse_after_colon;
@@ -282,6 +283,11 @@ static void read_apps(struct plan_reader *reader, char **args)
          .take = node_options_parse_seconds, .arg = &plan->time_limit_s},
         {"--grace", NULL, "TIME", "from asking ranks to end until killing them (default 3s)",
          .take = node_options_parse_seconds, .arg = &plan->grace_s},
+        {"--keep-going", NULL, NULL, "let the other ranks run on when one fails",
+         .flag = &plan->keep_going},
+        {"--wait-for-debugger", NULL, NULL,
+         "stop the ranks at their start until one is attached to",
+         .flag = &plan->waits_for_debugger},
         {"--via", NULL, "HOW", "native, srun, openmpi, hydra, jsrun or auto (default)",
          .value = &plan->via},
         {"--launcher-arg", NULL, "WORD", "pass one more word to that launcher",

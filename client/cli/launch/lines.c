@@ -14,6 +14,7 @@
 
 #include "proto/util/buffer.h"
 #include "proto/util/program.h"
+#include "proto/util/table.h"
 
 enum {
     MAX_IN_MEMORY = 2 * 1024 * 1024, /* of all held lines together */
@@ -31,6 +32,9 @@ struct line_sink {
 
 struct rank_stream {
     struct line_sink *sink;
+    struct rank_stream *next; /* among those of spawned jobs */
+    char key[32];             /* only they have one */
+    uint32_t spawn;
     uint32_t rank;
     int spill_fd; /* an unlinked file with the start of the held line, or -1 */
     size_t spilled;
@@ -46,6 +50,9 @@ struct lines {
     size_t sink_count;
     struct line_sink **sink_of;   /* two for each target */
     struct rank_stream **streams; /* two for each rank, made at first use */
+    struct table spawned_by_key;
+    struct rank_stream *spawned; /* oldest first */
+    struct rank_stream **spawned_end;
     struct rank_stream *prompts;
     int label_width;
     size_t in_memory;
@@ -77,6 +84,7 @@ struct lines *lines_create(const struct lines_options *options)
 {
     struct lines *lines = xcalloc(1, sizeof *lines);
     lines->options = *options;
+    lines->spawned_end = &lines->spawned;
     lines->sinks = xcalloc(options->target_count * 2, sizeof *lines->sinks);
     lines->sink_of = xcalloc(options->target_count * 2, sizeof(struct line_sink *));
     for (size_t i = 0; i < options->target_count * 2; i++)
@@ -86,17 +94,24 @@ struct lines *lines_create(const struct lines_options *options)
     return lines;
 }
 
+static void destroy_stream(struct rank_stream *stream)
+{
+    if (stream->spill_fd >= 0)
+        close(stream->spill_fd);
+    buffer_release(&stream->held);
+    free(stream);
+}
+
 void lines_destroy(struct lines *lines)
 {
-    for (size_t i = 0; i < (size_t)lines->options.ranks * 2; i++) {
-        struct rank_stream *stream = lines->streams[i];
-        if (!stream)
-            continue;
-        if (stream->spill_fd >= 0)
-            close(stream->spill_fd);
-        buffer_release(&stream->held);
-        free(stream);
+    for (size_t i = 0; i < (size_t)lines->options.ranks * 2; i++)
+        if (lines->streams[i])
+            destroy_stream(lines->streams[i]);
+    for (struct rank_stream *stream = lines->spawned, *next; stream; stream = next) {
+        next = stream->next;
+        destroy_stream(stream);
     }
+    table_release(&lines->spawned_by_key);
     buffer_release(&lines->batch);
     free(lines->streams);
     free(lines->sink_of);
@@ -147,8 +162,10 @@ static void begin_line(struct lines *lines, struct rank_stream *stream)
     if (sink->unfinished && (lines->options.label || sink->is_terminal))
         put_bytes(lines, sink, "\n", 1);
     if (lines->options.label) {
-        char label[16];
-        int length = snprintf(label, sizeof label, "%*u: ", lines->label_width, stream->rank);
+        char label[32];
+        int length = stream->spawn
+                         ? snprintf(label, sizeof label, "%u.%u: ", stream->spawn, stream->rank)
+                         : snprintf(label, sizeof label, "%*u: ", lines->label_width, stream->rank);
         put_bytes(lines, sink, label, (size_t)length);
     }
     sink->unfinished = stream;
@@ -252,7 +269,8 @@ static bool looks_like_prompt(const struct rank_stream *stream, size_t written)
     /* A rank's stdio cuts lines too when its buffer fills, but it doesn't write so little. */
     if (written >= MAX_PROMPT_LENGTH)
         return false;
-    return stream->rank == 0 || memchr(stream->held.data, '\r', stream->held.size);
+    return (!stream->spawn && stream->rank == 0) ||
+           memchr(stream->held.data, '\r', stream->held.size);
 }
 
 static void note_prompt(struct lines *lines, struct rank_stream *stream, size_t written)
@@ -279,12 +297,31 @@ static struct rank_stream *find_stream(struct lines *lines, uint32_t rank, bool 
     return *stream;
 }
 
-int lines_add(struct lines *lines, uint32_t rank, bool is_error, const char *data, size_t size)
+static struct rank_stream *find_spawned_stream(struct lines *lines, uint32_t spawn, uint32_t rank,
+                                               bool is_error)
 {
-    if (size == 0 || rank >= lines->options.ranks)
+    struct rank_stream wanted = {
+        .sink = lines->sink_of[is_error], .spawn = spawn, .rank = rank, .spill_fd = -1};
+    snprintf(wanted.key, sizeof wanted.key, "%u.%u.%d", spawn, rank, is_error);
+    struct rank_stream *stream = table_get(&lines->spawned_by_key, wanted.key);
+    if (stream)
+        return stream;
+    stream = xcalloc(1, sizeof *stream);
+    *stream = wanted;
+    check_oom_status(table_put(&lines->spawned_by_key, stream->key, stream));
+    *lines->spawned_end = stream;
+    lines->spawned_end = &stream->next;
+    return stream;
+}
+
+int lines_add(struct lines *lines, uint32_t spawn, uint32_t rank, bool is_error, const char *data,
+              size_t size)
+{
+    if (size == 0 || (!spawn && rank >= lines->options.ranks))
         return lines->write_error;
-    struct rank_stream *stream = find_stream(lines, rank, is_error);
-    if (rank == 0 && lines->options.passes_rank_0) {
+    struct rank_stream *stream = spawn ? find_spawned_stream(lines, spawn, rank, is_error)
+                                       : find_stream(lines, rank, is_error);
+    if (!spawn && rank == 0 && lines->options.passes_rank_0) {
         write_now(lines, stream->sink->fd, data, size);
         stream->sink->unfinished = data[size - 1] == '\n' ? NULL : stream;
         return lines->write_error;
@@ -340,6 +377,10 @@ int lines_finish(struct lines *lines)
             put_held(lines, lines->streams[i]);
             flush_batch(lines, lines->streams[i]->sink);
         }
+    }
+    for (struct rank_stream *stream = lines->spawned; stream; stream = stream->next) {
+        put_held(lines, stream);
+        flush_batch(lines, stream->sink);
     }
     for (size_t i = 0; lines->options.label && i < lines->sink_count; i++)
         end_line(lines, &lines->sinks[i]);

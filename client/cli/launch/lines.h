@@ -30,7 +30,10 @@ struct lines *lines_create(const struct lines_options *options);
 void lines_destroy(struct lines *lines);
 
 /* These block until all is written. They return 0, or the errno of the first write that failed. */
-int lines_add(struct lines *lines, uint32_t rank, bool is_error, const char *data, size_t size);
+/* `spawn` is 0 for the first job. A spawned job's output goes to the first target, and its labels
+ * are as "2.0: ". */
+int lines_add(struct lines *lines, uint32_t spawn, uint32_t rank, bool is_error, const char *data,
+              size_t size);
 /* Shows what looks like a prompt or a progress bar, and is held for a terminal. */
 int lines_show_prompts(struct lines *lines);
 /* Writes every line that is still held. */

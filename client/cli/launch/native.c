@@ -4,125 +4,18 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/cli/launch/assign_hosts.h"
 #include "client/cli/launch/console.h"
 #include "client/cli/launch/daemons.h"
-#include "client/cli/launch/job_maps.h"
 #include "client/cli/launch/node_options.h"
 #include "client/cli/launch/session_loop.h"
-#include "client/cli/launch/slurm_job.h"
-#include "proto/hosts/flux_allocation.h"
 #include "proto/hosts/rank_list.h"
 #include "proto/step/output_pattern.h"
 #include "proto/util/program.h"
-#include "proto/util/rlimits.h"
 #include "proto/util/text.h"
-
-/* Each word is followed by a NUL. */
-static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
-{
-    size_t size = 0;
-    for (char *const *word = words; *word; word++)
-        size += strlen(*word) + 1;
-    char *joined = check_oom(arena_alloc(arena, size + 1));
-    for (char *end = joined; *words; words++)
-        end = stpcpy(end, *words) + 1;
-    return BYTES(joined, size);
-}
-
-static Step__App *describe_app(const struct plan *plan, const struct plan_app *planned,
-                               struct arena *arena)
-{
-    Step__App *app = check_oom(arena_alloc(arena, sizeof *app));
-    step__app__init(app);
-    app->size = planned->size;
-    app->argv = join_words(planned->argv, arena);
-    app->folder = (char *)planned->folder;
-    app->binding = (Step__Binding)planned->binding;
-    app->binding_width = planned->binding_width;
-    app->spread = (Step__Binding)planned->spread;
-    app->cpus_per_rank = planned->cpus_per_rank;
-    if (!app->cpus_per_rank && !plan->node_options.stays_in_task)
-        app->cpus_per_rank = slurm_job_cpus_per_task();
-    app->binds_as_slurm = app->cpus_per_rank && !planned->cpus_per_rank && !planned->names_binding;
-    return app;
-}
-
-static void describe_ranks(Step__Job *job, const struct plan *plan, struct arena *arena)
-{
-    job->n_hosts = job->n_counts = plan->hosts.count;
-    job->hosts = check_oom(arena_alloc(arena, job->n_hosts * sizeof(char *)));
-    job->counts = check_oom(arena_alloc(arena, job->n_hosts * sizeof(uint32_t)));
-    for (size_t i = 0; i < job->n_hosts; i++) {
-        job->hosts[i] = (char *)plan->hosts.items[i].name;
-        job->counts[i] = plan->hosts.items[i].slots;
-    }
-    job->cyclic = plan->cyclic;
-    job->runs = plan->runs;
-    job->n_runs = plan->run_count * 2;
-    job->may_oversubscribe = plan->may_oversubscribe;
-    job->n_apps = plan->app_count;
-    job->apps = check_oom(arena_alloc(arena, job->n_apps * sizeof(Step__App *)));
-    for (size_t i = 0; i < job->n_apps; i++)
-        job->apps[i] = describe_app(plan, &plan->apps[i], arena);
-}
-
-/* Whether our CUDA_VISIBLE_DEVICES and its like are meant for every node. In an allocation they
- * describe this node's own share, unless Slurm or Flux has given the job no GPUs. */
-static bool forwards_devices(void)
-{
-    struct hosts allocation = {0};
-    const struct flux_allocation *flux;
-    struct error ignored;
-    if (*slurm_job_id())
-        return !getenv("SLURM_JOB_GPUS") && !getenv("SLURM_STEP_GPUS");
-    if (flux_allocation_get(&flux, &ignored) > 0)
-        return !flux->has_gpus;
-    bool is_outside = hosts_allocation(&allocation, NULL, &ignored) == 0;
-    hosts_release(&allocation);
-    return is_outside;
-}
-
-static void describe_resources(Step__Job *job, const struct plan *plan, struct arena *arena)
-{
-    job->slurm_job = (char *)slurm_job_id();
-    /* A task's share has been worked out already, and is all that its ranks have. */
-    if (!plan->node_options.stays_in_task) {
-        job->gpu_binding = (char *)slurm_job_gpu_binding(arena);
-        job->gpus_per_node = slurm_job_gpus_per_node();
-    }
-    job->forwards_devices = forwards_devices();
-    job->is_dry_run = plan->dry_run;
-    job->lists_resources = plan->dry_run || plan->verbose;
-    /* Any node may find that it can't bind its ranks, and then none should have run. */
-    job->starts_held = job->lists_resources || *job->gpu_binding;
-    for (size_t i = 0; i < plan->app_count; i++)
-        if (plan->apps[i].binding != PLAN_BIND_NONE)
-            job->starts_held = true;
-}
-
-/* What the ranks inherit from this process, as if they were its children. */
-static void describe_process(Step__Job *job, struct env *env, struct arena *arena)
-{
-    job->limits = check_oom(arena_alloc(arena, RLIMIT_NLIMITS * sizeof(Step__Limit *)));
-    for (int resource = 0; resource < RLIMIT_NLIMITS; resource++) {
-        struct rlimit own;
-        if (!rlimits_is_propagated(resource) || getrlimit(resource, &own) < 0)
-            continue;
-        Step__Limit *limit = check_oom(arena_alloc(arena, sizeof *limit));
-        step__limit__init(limit);
-        limit->resource = (uint32_t)resource;
-        limit->soft = own.rlim_cur;
-        job->limits[job->n_limits++] = limit;
-    }
-    job->umask = umask(0);
-    umask(job->umask);
-    job->environment = join_words(check_oom(env_array(env)), arena);
-}
 
 /* Whether standard input is anything but /dev/null. */
 static bool has_input(void)
@@ -193,56 +86,47 @@ static struct lines_target *create_targets(const struct plan *plan, struct arena
     return targets;
 }
 
-/* Returns the job's exit status, or -1 if it could not be started. */
-static int run_job(const struct plan *plan, struct job_maps *maps, struct root *root,
-                   struct error *error)
+static uint32_t count_slots(const struct plan *plan)
 {
-    struct arena *arena = &maps->arena;
-    Step__Job job = STEP__JOB__INIT;
-    Step__Size size;
-    job.head_node = root->layout.head_node;
-    job.port = root->port;
-    job.root_addr = root->address;
-    job.idle_timeout_ms = node_options_running_idle_timeout_ms(&plan->node_options);
-    job.size = console_get_size(&size) ? &size : NULL;
-    job_maps_describe(maps, &job);
-    describe_ranks(&job, plan, arena);
-    describe_resources(&job, plan, arena);
-    describe_process(&job, maps->env, arena);
+    struct hosts universe = assign_universe(plan);
+    uint64_t slots = 0;
+    for (size_t i = 0; i < universe.count; i++)
+        slots += universe.items[i].slots;
+    hosts_release(&universe);
+    return slots < INT32_MAX ? (uint32_t)slots : INT32_MAX;
+}
 
-    struct lines_target *targets = create_targets(plan, arena);
-    if (!plan->dry_run && connect_streams(&job, plan, targets, error) < 0)
+/* Returns the job's exit status, or -1 if it could not be started. */
+static int run_job(struct launch_job *job, struct error *error)
+{
+    const struct plan *plan = job->plan;
+    launch_job_describe(job);
+    job->spec.universe = count_slots(plan);
+    struct lines_target *targets = create_targets(plan, &job->maps.arena);
+    if (!plan->dry_run && connect_streams(&job->spec, plan, targets, error) < 0)
         return -1;
-    return session_loop_run(&(struct session_loop_options){
-        .plan = plan,
-        .root = root,
-        .job = &job,
-        .targets = targets,
-        .on_started = job_maps_on_started,
-        .on_examined = job_maps_on_examined,
-        .arg = maps,
-    });
+    return session_loop_run(job, targets);
 }
 
 /* Returns as run_job does. A dry run succeeds even if the nodes can't be reached. */
-static int connect_and_run(const struct plan *plan, struct job_maps *maps, struct error *error)
+static int connect_and_run(struct launch_job *job, struct error *error)
 {
-    struct root root;
+    const struct plan *plan = job->plan;
     struct root_request request = {
         .hosts = &plan->hosts,
         .node_options = &plan->node_options,
-        .wants_port = maps->needs & MAP_NEEDS_PORT,
-        .wants_address = maps->needs & MAP_NEEDS_ROOT_ADDR,
+        .wants_port = job->maps.needs & MAP_NEEDS_PORT,
+        .wants_address = job->maps.needs & MAP_NEEDS_ROOT_ADDR,
         .verbose = plan->verbose,
     };
     int status = -1;
-    if (root_open(&root, &request, error) == 0) {
-        status = run_job(plan, maps, &root, error);
+    if (root_open(&job->root, &request, error) == 0) {
+        status = run_job(job, error);
     } else if (plan->dry_run) {
         printf("# CPUs and GPUs are unknown: %s\n", error->text);
         status = 0;
     }
-    root_close(&root);
+    root_close(&job->root);
     return status;
 }
 
@@ -286,13 +170,13 @@ int native_launch(const struct plan *plan)
     if (plan->dry_run)
         print_plan(plan);
 
-    struct job_maps maps;
+    struct launch_job job = {.plan = plan};
     int status = -1;
-    if (job_maps_gather(&maps, plan, &error) == 0)
-        status = connect_and_run(plan, &maps, &error);
+    if (job_maps_gather(&job.maps, plan, &error) == 0)
+        status = connect_and_run(&job, &error);
     if (status == 0)
-        status = job_maps_withdraw(&maps, &error);
-    job_maps_release(&maps);
+        status = job_maps_withdraw(&job.maps, &error);
+    launch_job_release(&job);
     return status < 0 ? log_error("%s", error.text) : status;
 }
 

@@ -26,6 +26,7 @@ enum print_kind {
 struct print_item {
     STAILQ_ENTRY(print_item) next;
     enum print_kind kind;
+    uint32_t spawn;
     uint32_t rank;
     bool is_error;
     size_t credit;
@@ -53,6 +54,7 @@ static void on_progress_ready(uv_async_t *handle)
     uv_mutex_lock(&printer->lock);
     struct printer_progress progress = printer->progress;
     printer->progress.credit = 0;
+    printer->progress.spawned_credit = 0;
     uv_mutex_unlock(&printer->lock);
     printer->on_progress(printer->arg, &progress);
 }
@@ -92,6 +94,7 @@ static void report_progress(struct printer *printer, struct printer_progress mor
 {
     uv_mutex_lock(&printer->lock);
     printer->progress.credit += more.credit;
+    printer->progress.spawned_credit += more.spawned_credit;
     printer->progress.finished = more.finished;
     if (more.write_error)
         printer->progress.write_error = more.write_error;
@@ -126,7 +129,7 @@ static int write_item(struct lines *lines, const struct print_item *item)
 {
     console_hide_progress();
     if (item->kind == PRINT_OUTPUT)
-        return lines_add(lines, item->rank, item->is_error, item->data, item->size);
+        return lines_add(lines, item->spawn, item->rank, item->is_error, item->data, item->size);
 
     int write_error = 0;
     if (item->kind == PRINT_FINISH)
@@ -148,8 +151,9 @@ static void run_thread(void *arg)
         if (item) {
             int write_error = write_item(printer->lines, item);
             finished = item->kind == PRINT_FINISH;
-            report_progress(printer,
-                            (struct printer_progress){item->credit, write_error, finished});
+            struct printer_progress progress = {.write_error = write_error, .finished = finished};
+            *(item->spawn ? &progress.spawned_credit : &progress.credit) = item->credit;
+            report_progress(printer, progress);
             free(item);
         }
         if (prompts_due && io_now_ms() >= prompts_due) {
@@ -180,10 +184,12 @@ static void queue_item(struct printer *printer, const struct print_item *header,
     uv_cond_signal(&printer->item_ready);
 }
 
-void printer_add_output(struct printer *printer, const Step__Output *output, size_t credit)
+void printer_add_output(struct printer *printer, uint32_t spawn, const Step__Output *output,
+                        size_t credit)
 {
     struct print_item header = {
         .kind = PRINT_OUTPUT,
+        .spawn = spawn,
         .rank = output->rank,
         .is_error = output->is_error,
         .credit = credit,

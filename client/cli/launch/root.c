@@ -165,6 +165,8 @@ static int start_tree(struct root *root, const struct root_request *request, boo
     int result = -1;
     if (connect_root_step(root, request->node_options, &daemons, error) < 0)
         goto out;
+    if (request->borrowed)
+        daemons_copy(&daemons, request->borrowed, root->hosts);
     if (daemons_list_missing(&daemons, root->hosts, root->layout.head_node, &missing, error) < 0)
         goto out;
     if (request->verbose)
@@ -174,6 +176,7 @@ static int start_tree(struct root *root, const struct root_request *request, boo
             daemons_bootstrap(&daemons, &missing, request->node_options, false, error);
         if (root->bootstrap_socket < 0)
             goto out;
+        daemons_copy(&root->started, &daemons, &missing);
     }
     send_overlay(root, request, &daemons);
     *reuses_daemons = missing.count + 1 != layout_tree_nodes(&root->layout);
@@ -199,6 +202,7 @@ static enum setup_result handle_setup_message(struct root *root, const Step__Mes
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_OVERLAY_READY:
         root->port = message->overlay_ready->port;
+        text_copy(root->folder, sizeof root->folder, message->overlay_ready->folder);
         return SETUP_DONE;
     case STEP__MESSAGE__BODY_OFFER:
         broadcast_offer(root, message->offer);
@@ -317,6 +321,7 @@ static void reap_own_step(pid_t pid)
 void root_close(struct root *root)
 {
     channel_release(&root->channel);
+    daemons_release(&root->started);
     if (root->bootstrap_socket >= 0) {
         if (root->ended_cleanly)
             await_daemons_exit(root->bootstrap_socket);

@@ -2,9 +2,10 @@
  * tree of steps on all hosts. */
 #pragma once
 
+#include <limits.h>
 #include <sys/types.h>
 
-#include "client/cli/launch/node_options.h"
+#include "client/cli/launch/daemons.h"
 #include "proto/hosts/addresses.h"
 #include "proto/step/channel.h"
 #include "proto/step/layout.h"
@@ -16,9 +17,12 @@ struct root {
     uint32_t port;              /* a free one on the first host, if it was asked for */
     char address[ADDRESS_SIZE]; /* of the first host; empty unless it was asked for */
     int bootstrap_socket;       /* while it is open, the daemons that were started for us stay */
+    struct daemons started;     /* those daemons */
+    char folder[PATH_MAX];      /* the root step's */
     /* Of a root step that is our own child, and not a daemon's. Otherwise these are -1 and 0. */
     int step_control_socket;
     pid_t step_pid;
+    bool has_lost_node; /* for the user of the tree */
     bool ended_cleanly; /* the user of the tree sets this when its job is over and lost no node */
 };
 
@@ -29,6 +33,7 @@ struct root_request {
     bool wants_port;    /* on the first host */
     bool wants_address; /* of the first host, which all others can reach */
     bool verbose;
+    const struct daemons *borrowed; /* to be used as if they were up; may be NULL */
 };
 
 /* Starts whatever daemons and steps are missing, and blocks until every host's step has answered.

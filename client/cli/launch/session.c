@@ -13,8 +13,7 @@
 
 enum {
     SIGNAL_STATUS_BASE = 128, /* a process that signal N killed has this status plus N */
-    /* Credit is returned in batches, to save messages. */
-    CREDIT_BATCH = SESSION_OUTPUT_WINDOW / 4,
+    MAX_FAILURES_SHOWN = 10,
     /* Finding that a node is lost may have taken the whole idle timeout. The other ranks' grace is
      * then cut to this part of it, so that the launch still ends within --node-timeout. */
     LOST_NODE_GRACE_DIVISOR = 4,
@@ -64,7 +63,7 @@ static void end_job(struct session *session, int status, const char *message, ui
     if (session->has_status)
         return;
     session->has_status = true;
-    session->status = status;
+    session->status = session->failed_ranks ? session->first_failure : status;
     error_set(&session->message, "%s", message);
     if (!session->ending_since)
         terminate_ranks(session, SIGTERM, grace_ms);
@@ -75,6 +74,12 @@ static void mark_over(struct session *session)
     if (session->is_over)
         return;
     session->is_over = true;
+    if (session->failed_ranks) {
+        struct error total = {0};
+        if (session->failed_ranks > MAX_FAILURES_SHOWN)
+            error_set(&total, "%u ranks failed in all", session->failed_ranks);
+        end_job(session, session->first_failure, total.text, 0);
+    }
     session->input_open = false;
     session->watches_reader = false;
     session->time_limit_at = 0;
@@ -85,6 +90,7 @@ void session_start(struct session *session)
 {
     const struct plan *plan = session->plan;
     session->ranks_held = session->job->starts_held;
+    session->awaits_debugger = session->job->stops_at_exec;
     session->input_open = session->job->has_input;
     if (plan->time_limit_s)
         session->time_limit_at = session->ops->now_ms() + (int64_t)plan->time_limit_s * 1000;
@@ -96,8 +102,20 @@ void session_release(struct session *session)
     resource_report_release(&session->resources);
 }
 
+static void outlive_failure(struct session *session, const Step__Failure *failure)
+{
+    if (session->failed_ranks++ == 0)
+        session->first_failure = (int)failure->status;
+    if (session->failed_ranks <= MAX_FAILURES_SHOWN)
+        session->ops->report(session->arg, failure->text);
+}
+
 static void handle_failure(struct session *session, const Step__Failure *failure)
 {
+    if (failure->death && !session->ending_since) {
+        outlive_failure(session, failure);
+        return;
+    }
     uint32_t grace_ms = usual_grace_ms(session);
     if (failure->lost) {
         uint32_t max_grace_ms = session->job->idle_timeout_ms / LOST_NODE_GRACE_DIVISOR;
@@ -152,7 +170,7 @@ static void handle_silence(struct session *session, const Step__Silence *silence
         error_set(&notice, "%s has been silent for %d s; the job ends if that lasts %.3g s",
                   silence->host, STEP_OVERDUE_MS / 1000, session->job->idle_timeout_ms / 1000.0);
     }
-    session->ops->report_silence(session->arg, notice.text);
+    session->ops->report(session->arg, notice.text);
 }
 
 static void handle_output(struct session *session, const Step__Output *output, size_t frame_size)
@@ -182,11 +200,39 @@ void session_on_message(struct session *session, const Step__Message *message, s
         handle_failure(session, message->failure);
         break;
     case STEP__MESSAGE__BODY_DONE:
-        mark_over(session);
+        session->first_job_is_done = true;
+        session->input_open = false;
+        if (!session->spawns)
+            mark_over(session);
         break;
     default:
         break;
     }
+}
+
+void session_fail(struct session *session, const char *cause)
+{
+    if (!session->is_over)
+        end_job(session, EXIT_OWN_FAILURE, cause, usual_grace_ms(session));
+}
+
+void session_on_spawn_begun(struct session *session)
+{
+    session->spawns++;
+}
+
+void session_on_spawn_ended(struct session *session)
+{
+    session->spawns--;
+    if (!session->spawns && session->first_job_is_done)
+        mark_over(session);
+}
+
+void session_resume(struct session *session)
+{
+    if (session->awaits_debugger)
+        forward_signal(session, SIGCONT);
+    session->awaits_debugger = false;
 }
 
 void session_on_root_lost(struct session *session, const char *cause)
@@ -199,7 +245,9 @@ void session_on_root_lost(struct session *session, const char *cause)
 void session_on_signal(struct session *session, int number)
 {
     if (number == SIGUSR1 || number == SIGUSR2 || number == SIGSTOP || number == SIGCONT) {
-        forward_signal(session, number);
+        /* After Ctrl-Z and fg, ranks that wait for a debugger go on waiting. */
+        if (number != SIGCONT || !session->awaits_debugger)
+            forward_signal(session, number);
         return;
     }
 
@@ -244,7 +292,7 @@ void session_on_input(struct session *session, const void *data, size_t size)
 void session_on_output_written(struct session *session, size_t credit)
 {
     session->unsent_credit += credit;
-    if (session->unsent_credit < CREDIT_BATCH)
+    if (session->unsent_credit < SESSION_CREDIT_BATCH)
         return;
     send_message(session, STEP_MESSAGE(CREDIT, credit, (uint32_t)session->unsent_credit));
     session->unsent_credit = 0;

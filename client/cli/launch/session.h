@@ -16,17 +16,20 @@ enum {
     /* The most bytes that may be on their way to rank 0, and from the root step to the reader. */
     SESSION_INPUT_WINDOW = 512 * 1024,
     SESSION_OUTPUT_WINDOW = 1024 * 1024,
+    /* Credit is returned in batches, to save messages. */
+    SESSION_CREDIT_BATCH = SESSION_OUTPUT_WINDOW / 4,
     /* Once the ranks were killed for a user's signal, how long we wait for a node or a reader. */
     SESSION_GIVE_UP_MS = 2000,
 };
 
 /* Each is given the session's `arg`. What the pointers lead to is borrowed for the call. */
 struct session_ops {
-    void (*send)(void *arg, const Step__Message *message); /* to the root step */
+    void (*send)(void *arg,
+                 const Step__Message *message); /* to the root step; a Signal, to every job's */
     /* `credit` is to be given to session_on_output_written once the output has been dealt with. */
     void (*print_output)(void *arg, const Step__Output *output, size_t credit);
-    /* Tells the user that a node has fallen silent, or that it answers again. */
-    void (*report_silence)(void *arg, const char *text);
+    /* Tells the user of a node that has fallen silent, or of a failure that the job outlives. */
+    void (*report)(void *arg, const char *text);
     /* Called once, when the job is over. `message` says why it failed, or is NULL. */
     void (*finish)(void *arg, const char *message);
     int64_t (*now_ms)(void); /* monotonic, and above 0 */
@@ -44,6 +47,11 @@ struct session {
     size_t ready_nodes;               /* that have reported on their held ranks */
     struct resource_report resources; /* empty unless the job asks for them */
     bool ranks_held;
+    bool awaits_debugger;
+    bool first_job_is_done;
+    size_t spawns;         /* that have been asked for, and are not yet over */
+    uint32_t failed_ranks; /* that the others have outlived */
+    int first_failure;     /* the status of the first of those */
 
     bool input_open;
     size_t input_in_flight;
@@ -68,6 +76,13 @@ void session_release(struct session *session);
 
 /* A message from the root step. Those that need no decision are ignored. */
 void session_on_message(struct session *session, const Step__Message *message, size_t frame_size);
+/* Ends the job for a failure of our own. */
+void session_fail(struct session *session, const char *cause);
+/* The launch lasts until every spawn has ended. */
+void session_on_spawn_begun(struct session *session);
+void session_on_spawn_ended(struct session *session);
+/* Lets the ranks run, if they wait for a debugger. */
+void session_resume(struct session *session);
 void session_on_root_lost(struct session *session, const char *cause);
 
 /* SIGUSR1, SIGUSR2, SIGSTOP and SIGCONT are only passed on. Any other signal ends the job too. */

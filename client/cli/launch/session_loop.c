@@ -15,7 +15,9 @@
 #include <uv.h>
 
 #include "client/cli/launch/console.h"
+#include "client/cli/launch/inspector.h"
 #include "client/cli/launch/session.h"
+#include "client/cli/launch/spawner.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
@@ -26,9 +28,13 @@ enum {
 };
 
 struct session_loop {
-    const struct session_loop_options *options;
+    struct launch_job *job; /* the first */
+    const struct lines_target *targets;
     struct session session;
     struct printer *printer;
+    struct router router;
+    struct spawner *spawner;
+    struct inspector *inspector;
 
     uv_loop_t uv;
     uv_prepare_t before_wait;
@@ -48,16 +54,19 @@ struct session_loop {
 static void send_to_root(void *arg, const Step__Message *message)
 {
     struct session_loop *loop = arg;
-    root_send(loop->options->root, message);
+    if (message->body_case == STEP__MESSAGE__BODY_SIGNAL)
+        router_send_to_all(&loop->router, message);
+    else
+        launch_job_send(loop->job, message);
 }
 
 static void print_output(void *arg, const Step__Output *output, size_t credit)
 {
     struct session_loop *loop = arg;
-    printer_add_output(loop->printer, output, credit);
+    printer_add_output(loop->printer, 0, output, credit);
 }
 
-static void report_silence(void *arg, const char *text)
+static void report(void *arg, const char *text)
 {
     struct session_loop *loop = arg;
     /* Ctrl-C must reach us while it may not reach the rank. */
@@ -76,7 +85,7 @@ static void finish_output(void *arg, const char *message)
 static const struct session_ops session_ops = {
     .send = send_to_root,
     .print_output = print_output,
-    .report_silence = report_silence,
+    .report = report,
     .finish = finish_output,
     .now_ms = io_now_ms,
 };
@@ -87,6 +96,7 @@ static void on_printer_progress(void *arg, const struct printer_progress *progre
     if (progress->write_error)
         session_on_output_error(&loop->session, progress->write_error);
     session_on_output_written(&loop->session, progress->credit);
+    spawner_on_output_written(loop->spawner, progress->spawned_credit);
     if (progress->finished)
         uv_stop(&loop->uv);
 }
@@ -142,28 +152,25 @@ static void on_signal_ready(uv_poll_t *handle, int status, int events)
     read_signal(handle->loop->data);
 }
 
-static void handle_examined(struct session_loop *loop, const Step__Examined *examined)
-{
-    struct error error;
-    if (loop->options->on_examined(loop->options->arg, examined, &error) == 0)
-        return;
-    Step__Failure failure = STEP__FAILURE__INIT;
-    failure.status = EXIT_OWN_FAILURE;
-    failure.text = error.text;
-    session_on_message(&loop->session, STEP_MESSAGE(FAILURE, failure, &failure), 0);
-}
-
 static void dispatch_message(struct session_loop *loop, const struct channel_message *received)
 {
-    const struct session_loop_options *options = loop->options;
-    const Step__Message *message = received->message;
+    Step__Message *message = received->message;
     int64_t ending_since = loop->session.ending_since;
+    struct error error;
+    if (spawner_handle(loop->spawner, loop->job, message))
+        return;
+    router_handle(&loop->router, loop->job, message);
     switch (message->body_case) {
     case STEP__MESSAGE__BODY_STARTED:
-        options->on_started(options->arg, message->started, loop->printer);
+        job_maps_on_started(&loop->job->maps, message->started, loop->printer);
+        inspector_on_started(loop->inspector);
         break;
     case STEP__MESSAGE__BODY_EXAMINED:
-        handle_examined(loop, message->examined);
+        if (job_maps_on_examined(&loop->job->maps, message->examined, &error) < 0)
+            session_fail(&loop->session, error.text);
+        break;
+    case STEP__MESSAGE__BODY_ATTACHED:
+        inspector_on_attached(loop->inspector);
         break;
     case STEP__MESSAGE__BODY_SUSPEND:
         if (console_is_ours())
@@ -171,7 +178,7 @@ static void dispatch_message(struct session_loop *loop, const struct channel_mes
         break;
     case STEP__MESSAGE__BODY_HEARTBEAT:
         if (ending_since && io_now_ms() - ending_since >= CONSOLE_PROGRESS_AFTER_MS)
-            root_show_awaited(options->root, message->heartbeat, "end");
+            root_show_awaited(&loop->job->root, message->heartbeat, "end");
         break;
     case STEP__MESSAGE__BODY_FAILURE:
         /* A scheduler may signal us and the ranks at once. The signal then explains the failure,
@@ -188,7 +195,7 @@ static void dispatch_message(struct session_loop *loop, const struct channel_mes
 /* Returns -1 if the stream to the root step has ended or is corrupt. */
 static int read_root(struct session_loop *loop, struct error *error)
 {
-    struct channel *channel = &loop->options->root->channel;
+    struct channel *channel = &loop->job->root.channel;
     if (channel_read(channel) < 0)
         return root_explain_loss(error);
     while (!loop->session.is_over) {
@@ -262,7 +269,7 @@ static void watch_root(struct session_loop *loop)
     int events = 0;
     if (!loop->session.is_over) {
         events = UV_READABLE;
-        if (channel_flush(&loop->options->root->channel))
+        if (channel_flush(&loop->job->root.channel))
             events |= UV_WRITABLE;
     }
     if (events == loop->root_events)
@@ -289,7 +296,7 @@ static void watch_input(struct session_loop *loop, bool wanted)
  * which has no reader to lose. */
 static void watch_reader(struct session_loop *loop, bool wanted)
 {
-    struct epoll_event event = {.data.fd = loop->options->targets[0].fds[0]};
+    struct epoll_event event = {.data.fd = loop->targets[0].fds[0]};
     if (wanted == loop->watches_reader)
         return;
     loop->watches_reader = wanted;
@@ -347,7 +354,7 @@ static int open_handles(struct session_loop *loop)
         return result;
     uv_poll_start(&loop->signal_poll, UV_READABLE, on_signal_ready);
 
-    return uv_poll_init(&loop->uv, &loop->root_poll, loop->options->root->channel.fd);
+    return uv_poll_init(&loop->uv, &loop->root_poll, loop->job->root.channel.fd);
 }
 
 static void close_handle(uv_handle_t *handle, void *unused)
@@ -367,13 +374,13 @@ static void close_handles(struct session_loop *loop)
 
 static struct printer *create_printer(struct session_loop *loop)
 {
-    const struct plan *plan = loop->options->plan;
+    const struct plan *plan = loop->job->plan;
     struct lines_options lines = {
-        .targets = loop->options->targets,
+        .targets = loop->targets,
         .target_count = plan->app_count,
         .ranks = plan->size,
         .label = plan->label,
-        .passes_rank_0 = loop->options->job->is_interactive || (plan->size == 1 && !plan->label),
+        .passes_rank_0 = loop->job->spec.is_interactive || (plan->size == 1 && !plan->label),
     };
     return printer_create(&loop->uv, &lines, on_printer_progress, loop);
 }
@@ -388,32 +395,41 @@ static int run_until_finished(struct session_loop *loop)
     result = open_handles(loop);
     if (result == 0) {
         loop->printer = create_printer(loop);
+        loop->router.printer = loop->printer;
+        loop->spawner = spawner_create(&loop->router);
+        loop->inspector = inspector_create(&loop->router);
         uv_run(&loop->uv, UV_RUN_DEFAULT);
+        inspector_close(loop->inspector);
+        spawner_abandon(loop->spawner);
+        router_release(&loop->router);
         printer_close(loop->printer);
     }
     close_handles(loop);
+    inspector_destroy(loop->inspector);
+    spawner_destroy(loop->spawner);
     uv_loop_close(&loop->uv);
     return result;
 }
 
-int session_loop_run(const struct session_loop_options *options)
+int session_loop_run(struct launch_job *job, const struct lines_target *targets)
 {
-    struct session_loop loop = {.options = options, .signal_fd = open_signal_fd()};
+    struct session_loop loop = {.job = job, .targets = targets, .signal_fd = open_signal_fd()};
     if (loop.signal_fd < 0)
         return log_error("can't listen for signals: %s", strerror(errno));
     loop.session = (struct session){
         .ops = &session_ops,
         .arg = &loop,
-        .plan = options->plan,
-        .job = options->job,
-        .resource_report = options->plan->dry_run ? stdout : stderr,
+        .plan = job->plan,
+        .job = &job->spec,
+        .resource_report = job->plan->dry_run ? stdout : stderr,
     };
+    loop.router = (struct router){.uv = &loop.uv, .session = &loop.session, .jobs = job};
 
     /* The job goes out first, so that the steps start its ranks while we set up the loop. */
     session_start(&loop.session);
     packet_tune_malloc();
     int result = run_until_finished(&loop);
-    options->root->ended_cleanly = loop.session.is_over && !loop.session.lost_a_node;
+    job->root.ended_cleanly = loop.session.is_over && !loop.session.lost_a_node;
     session_release(&loop.session);
     close(loop.signal_fd);
     if (result < 0)

@@ -149,16 +149,10 @@ void first_error_report(struct job *job, int status, const char *format, ...)
     handle_own_failure(job, STEP__FAULT__FAULT_OTHER, status, &error);
 }
 
-void first_error_report_death(const struct rank *rank, int status, const char *format, ...)
+void first_error_report_death(const struct rank *rank, int status, const struct error *error)
 {
-    if (rank->aborted)
-        return;
-    struct error error;
-    va_list args;
-    va_start(args, format);
-    error_vset(&error, format, args);
-    va_end(args);
-    handle_own_failure(rank->job, STEP__FAULT__FAULT_DEATH, status, &error);
+    if (!rank->aborted)
+        handle_own_failure(rank->job, STEP__FAULT__FAULT_DEATH, status, error);
 }
 
 void first_error_acknowledge_aborts(struct first_error *first)

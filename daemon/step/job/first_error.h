@@ -17,8 +17,7 @@ void first_error_destroy(struct first_error *first);
 void first_error_report(struct job *job, int status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* For a rank that ended as it should not have. It is ignored if the rank had aborted. */
-void first_error_report_death(const struct rank *rank, int status, const char *format, ...)
-    __attribute__((format(printf, 3, 4)));
+void first_error_report_death(const struct rank *rank, int status, const struct error *error);
 /* For MPI_Abort. `reason` may be "". `acknowledge` may be NULL; otherwise it is called with `arg`
  * once the job is ending, which may be at once. */
 void first_error_report_abort(struct rank *rank, int code, const char *reason,

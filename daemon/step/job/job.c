@@ -9,6 +9,10 @@
 #include "proto/util/program.h"
 #include "proto/wire/frame.h"
 
+enum {
+    MAX_UNSERVED_REPORTS = 16
+};
+
 static void list_own_ranks(struct job *job)
 {
     uint32_t count = job->node < job->layout.nodes ? job->spec->counts[job->node] : 0;
@@ -53,9 +57,7 @@ struct job *job_create(struct overlay *overlay, const struct channel_message *re
     job->spec = spec;
     job->overlay = overlay;
 
-    struct layout_order order = {spec->cyclic, spec->runs, spec->n_runs / 2};
-    check_oom_status(
-        layout_init(&job->layout, spec->counts, (uint32_t)spec->n_counts, order, spec->head_node));
+    check_oom_status(layout_init_for_job(&job->layout, spec));
     job->node = layout_node_of_tree_node(&job->layout, overlay->range.first);
     job->host = job->node < job->layout.nodes ? spec->hosts[job->node] : "the head node";
     job->folder = xasprintf("%s/%s", step_folder, spec->name);
@@ -71,6 +73,9 @@ struct job *job_create(struct overlay *overlay, const struct channel_message *re
 void job_destroy(struct job *job)
 {
     free(job->child_done);
+    buffer_release(&job->started_pids);
+    buffer_release(&job->new_statuses);
+    table_release(&job->unserved);
     for (uint32_t i = 0; i < job->rank_count; i++)
         hwloc_bitmap_free(job->ranks[i].cpus);
     free(job->ranks);
@@ -100,6 +105,23 @@ const char *job_host_of_rank(const struct job *job, uint32_t number)
 const Step__App *job_app_of(const struct rank *rank)
 {
     return rank->job->spec->apps[rank->app];
+}
+
+void job_report_unserved(struct job *job, const char *protocol, const char *what)
+{
+    struct error notice;
+    error_set(&notice, "a rank asked %s for %.200s, which rankenv doesn't serve; it got an error",
+              protocol, what);
+    if (job->unserved.count >= MAX_UNSERVED_REPORTS || table_get(&job->unserved, notice.text))
+        return;
+    char *text = check_oom(arena_strdup(&job->arena, notice.text));
+    check_oom_status(table_put(&job->unserved, text, text));
+    overlay_send_up(job->overlay, STEP_MESSAGE(NOTICE, notice, text));
+}
+
+char *job_text_of(struct job *job, ProtobufCBinaryData bytes)
+{
+    return check_oom(arena_copy(&job->arena, bytes.len ? (char *)bytes.data : "", bytes.len));
 }
 
 char **job_split_words(struct job *job, ProtobufCBinaryData words)

@@ -9,9 +9,10 @@
 
 #include "daemon/step/overlay/overlay.h"
 #include "proto/map/facts.h"
+#include "proto/util/table.h"
 
 enum {
-    JOB_PMI_FD = 3 /* where a rank finds its PMI-1 socket; it inherits no higher descriptor */
+    JOB_PMI_FD = 3 /* where a rank finds its PMI socket; it inherits no higher descriptor */
 };
 
 /* A rank of this node. */
@@ -28,9 +29,10 @@ struct rank {
     pid_t pid;                      /* 0 if it never started */
     bool ended;
     bool told_to_end; /* its process group was signalled while the job was ending */
-    bool initialized; /* it has connected by PMIx or PMI-1, as MPI_Init does */
+    bool initialized; /* it has connected by PMIx or PMI, as MPI_Init does */
     bool finalized;
     bool aborted;
+    bool is_excused; /* it has failed, and the job keeps going without it */
 };
 
 struct job {
@@ -50,6 +52,10 @@ struct job {
     struct buffer claim_fds;      /* of int; see ranks/claims.h */
     struct buffer node_claim_fds; /* the same, but kept after the ranks have ended */
 
+    struct buffer started_pids; /* as Started has them, from the children so far */
+    struct buffer new_statuses; /* as Ended has them */
+    struct table unserved;      /* what the user has been told of */
+
     bool *child_done;            /* for each child: it has sent Done, or is lost */
     uint32_t unstarted_children; /* those that have yet to send Started */
     bool is_held;                /* the ranks are not to start before the CLI's `go` */
@@ -67,9 +73,10 @@ struct job {
     struct output_relay *output;
     struct rank_stdio *stdio;
     struct collectives *collectives;
-    struct pmi1_server *pmi1;
+    struct pmi_server *pmi;
     struct rank_env *env;
     struct rank_monitor *monitor;
+    struct debugger *debugger;
 };
 
 /* Checks the Job message in `arrival`, and keeps a copy of it. Returns NULL if it is invalid. The
@@ -83,6 +90,11 @@ struct rank *job_find_rank(const struct job *job, uint32_t number);
 const char *job_host_of_rank(const struct job *job, uint32_t number);
 const Step__App *job_app_of(const struct rank *rank);
 
+/* Tells the user, once, that a rank got an error for something that rankenv lacks. */
+void job_report_unserved(struct job *job, const char *protocol, const char *what);
+
+/* Returns the bytes as a string that lives as long as the job. */
+char *job_text_of(struct job *job, ProtobufCBinaryData bytes);
 /* Splits words that each end with a NUL, such as the spec's environment. The list ends with NULL,
  * points into `words`, and lives as long as the job. */
 char **job_split_words(struct job *job, ProtobufCBinaryData words);

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 #include "daemon/step/job/first_error.h"
-#include "daemon/step/kvs/kvs.h"
 #include "proto/step/fence.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
+#include "proto/util/table.h"
 
 enum {
     NO_REQUEST = 0
@@ -27,15 +27,10 @@ struct collectives {
     struct job *job;
     void (*deliver)(struct job *job, const Step__Routed *routed);
     struct fences fences;
-    struct kvs *kvs;     /* only the root's is used */
-    struct buffer slots; /* of struct request_slot */
+    uint32_t fence_count; /* at the root: how many have been whole */
+    struct buffer slots;  /* of struct request_slot */
     uint32_t first_free;
 };
-
-static void send_kvs_reply(void *collectives, const Step__Routed *request, Step__Answer *answer)
-{
-    collectives_answer(collectives, request->from, request->id, answer);
-}
 
 struct collectives *collectives_create(struct job *job,
                                        void (*deliver)(struct job *job, const Step__Routed *routed))
@@ -45,14 +40,12 @@ struct collectives *collectives_create(struct job *job,
     collectives->deliver = deliver;
     collectives->fences = (struct fences){
         .layout = &job->layout, .tree = job->overlay->range, .fanout = job->overlay->fanout};
-    collectives->kvs = kvs_create(send_kvs_reply, collectives);
     return collectives;
 }
 
 void collectives_destroy(struct collectives *collectives)
 {
     fences_release(&collectives->fences);
-    kvs_destroy(collectives->kvs);
     buffer_release(&collectives->slots);
     free(collectives);
 }
@@ -136,9 +129,43 @@ void collectives_handle_release(struct collectives *collectives, Step__Fence *re
         return;
     release_children(collectives->job->overlay, fence, release);
     Step__Answer answer = STEP__ANSWER__INIT;
+    if (release->outcome)
+        answer = *release->outcome;
     answer.data = release->data;
+    answer.context = release->context;
     close_request(collectives, fence->request, &answer);
     fence_destroy(fence);
+}
+
+/* The fence is whole here. At the root that may release it, and so free it. */
+static void pass_fence_on(struct collectives *collectives, struct fence *fence)
+{
+    struct job *job = collectives->job;
+    Step__Fence merged = fence_contribution(fence);
+    bool is_root = overlay_is_root(job->overlay);
+    fence->is_passed_on = true;
+    /* Open MPI tells communicators apart by this, also those of two jobs. */
+    if (is_root)
+        merged.context = table_hash(job->spec->name) >> 33 << 32 | ++collectives->fence_count;
+    if (is_root && !merged.n_jobs) {
+        collectives_handle_release(collectives, &merged);
+        return;
+    }
+    overlay_send_up(job->overlay, STEP_MESSAGE(FENCE, fence, &merged));
+    buffer_release(&fence->data);
+}
+
+void collectives_excuse(struct collectives *collectives, uint32_t rank)
+{
+    check_oom_status(fences_excuse(&collectives->fences, rank));
+    for (struct fence *fence = collectives->fences.open; fence;) {
+        if (fence->missing || fence->is_passed_on) {
+            fence = fence->next;
+            continue;
+        }
+        pass_fence_on(collectives, fence);
+        fence = collectives->fences.open;
+    }
 }
 
 /* `source` is a child's index, or the number of children for this node's own ranks. Only those have
@@ -148,6 +175,8 @@ static void add_to_fence(struct collectives *collectives, uint32_t source, const
 {
     struct job *job = collectives->job;
     struct error error;
+    if (fences_is_excused(&collectives->fences, source, part))
+        return;
     struct fence *fence = fences_arrive(&collectives->fences, source, part, &error);
     if (!fence) {
         first_error_report(job, EXIT_OWN_FAILURE, "%s: %s", job->host, error.text);
@@ -155,17 +184,10 @@ static void add_to_fence(struct collectives *collectives, uint32_t source, const
     }
     if (request != NO_REQUEST)
         fence->request = request;
-    if (fence->missing) {
+    if (fence->missing)
         collectives_check_fences(collectives);
-        return;
-    }
-    Step__Fence merged = fence_contribution(fence);
-    if (overlay_is_root(job->overlay)) {
-        collectives_handle_release(collectives, &merged);
-        return;
-    }
-    overlay_send_up(job->overlay, STEP_MESSAGE(FENCE, fence, &merged));
-    buffer_release(&fence->data);
+    else
+        pass_fence_on(collectives, fence);
 }
 
 void collectives_handle_fence(struct collectives *collectives, uint32_t child,
@@ -202,25 +224,17 @@ void collectives_check_fences(struct collectives *collectives)
 
 static void deliver_here(struct collectives *collectives, const Step__Routed *routed)
 {
-    switch (routed->body_case) {
-    case STEP__ROUTED__BODY_ANSWER:
+    if (routed->body_case == STEP__ROUTED__BODY_ANSWER)
         close_request(collectives, routed->id, routed->answer);
-        break;
-    case STEP__ROUTED__BODY_PUBLISH:
-    case STEP__ROUTED__BODY_LOOKUP:
-    case STEP__ROUTED__BODY_UNPUBLISH:
-        kvs_serve(collectives->kvs, routed);
-        break;
-    default:
+    else
         collectives->deliver(collectives->job, routed);
-        break;
-    }
 }
 
 void collectives_route(struct collectives *collectives, Step__Routed *routed)
 {
     struct overlay *overlay = collectives->job->overlay;
-    int next_hop = subtree_route(overlay->range, overlay->fanout, routed->to);
+    int next_hop =
+        *routed->to_job ? ROUTE_UP : subtree_route(overlay->range, overlay->fanout, routed->to);
     if (next_hop == ROUTE_HERE)
         deliver_here(collectives, routed);
     else
@@ -231,21 +245,20 @@ void collectives_request(struct collectives *collectives, Step__Routed *request,
                          struct collectives_callback callback)
 {
     const struct job *job = collectives->job;
-    request->to = 0; /* the root, which has the kvs */
-    if (request->body_case == STEP__ROUTED__BODY_MODEX_OF)
-        request->to = layout_tree_node_of_rank(&job->layout, request->modex_of);
     request->from = job->overlay->range.first;
+    if (request->body_case == STEP__ROUTED__BODY_SPAWN)
+        request->to = request->from;
+    else if (request->body_case != STEP__ROUTED__BODY_MODEX_OF)
+        request->to_job = STEP_TO_HEAD;
+    else if (!*request->to_job)
+        request->to = layout_tree_node_of_rank(&job->layout, request->modex_of);
     request->id = open_request(collectives, callback);
     collectives_route(collectives, request);
 }
 
-void collectives_answer(struct collectives *collectives, uint32_t from, uint32_t id,
+void collectives_answer(struct collectives *collectives, const Step__Routed *request,
                         Step__Answer *answer)
 {
-    Step__Routed routed = STEP__ROUTED__INIT;
-    routed.to = from;
-    routed.id = id;
-    routed.body_case = STEP__ROUTED__BODY_ANSWER;
-    routed.answer = answer;
-    collectives_route(collectives, &routed);
+    Step__Routed reply = step_reply(request, answer);
+    collectives_route(collectives, &reply);
 }

@@ -261,6 +261,8 @@ static void answer_if_ready(struct overlay *overlay)
         return;
     Step__OverlayReady overlay_ready = STEP__OVERLAY_READY__INIT;
     overlay_ready.port = overlay->port;
+    if (overlay->folder)
+        overlay_ready.folder = (char *)overlay->folder;
     overlay_send_up(overlay, STEP_MESSAGE(OVERLAY_READY, overlay_ready, &overlay_ready));
 }
 

@@ -35,6 +35,7 @@ struct overlay_child {
 struct overlay {
     struct overlay_handler handler;
     int control_socket; /* to our daemon, which connects us to the children */
+    const char *folder; /* the step's, which OverlayReady names; may be NULL */
     struct peer *parent;
     struct subtree range;
     uint32_t fanout;       /* 0 until the first Overlay */

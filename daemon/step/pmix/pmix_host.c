@@ -1,39 +1,49 @@
-/* This file has our calls to libpmix, and pmix_upcalls.c has its calls to us. libpmix works on a
- * thread of its own, and reports the end of most calls by a callback on that thread. */
+/* libpmix reads a new client's greeting with a blocking call. So a connection is handed to it only
+ * once the client has written, and a silent one stalls nothing. */
 #include "daemon/step/pmix/pmix_host.h"
 
 #include <errno.h>
-#include <pmix.h>
-#include <pmix_server.h>
-#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/step/base/loop.h"
-#include "daemon/step/base/topology.h"
+#include "daemon/step/job/first_error.h"
 #include "daemon/step/kvs/collectives.h"
-#include "daemon/step/pmix/pmix_keys.h"
-#include "daemon/step/pmix/pmix_upcalls.h"
-#include "proto/step/session_folder.h"
-#include "proto/util/argv.h"
-#include "proto/util/bundle.h"
+#include "daemon/step/pmix/pmix_events.h"
+#include "daemon/step/pmix/pmix_jobs.h"
+#include "daemon/step/pmix/pmix_library.h"
+#include "daemon/step/pmix/pmix_module.h"
+#include "daemon/step/pmix/pmix_upcall.h"
+#include "proto/step/loopback.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
+#include "proto/wire/frame.h"
 #include "proto/wire/local.h"
 
 enum {
-    REGISTER_TIMEOUT_S = 30,
-    DEREGISTER_TIMEOUT_S = 1,
-    MAX_INIT_OPTIONS = 6,
+    MAX_EARLY_EVENTS = 512 /* as many as libpmix itself keeps */
+};
+
+enum server_state {
+    SERVER_NOT_STARTED,
+    SERVER_RUNNING,
+    SERVER_FAILED,
+};
+
+struct new_client {
+    int fd;
+    unsigned long inode;
+    struct loop_watch *watch;
 };
 
 struct modex_request {
     struct modex_request *next;
     const struct rank *rank;
-    uint32_t from;
-    uint32_t id;
+    struct arena arena; /* for `request` */
+    const Step__Routed *request;
     bool answered;
     bool rank_had_ended; /* at the last tick */
     /* libpmix's thread sets these, and then posts the request to the loop. */
@@ -42,159 +52,16 @@ struct modex_request {
 };
 
 static struct {
-    pmix_status_t init_status;
     const char *folder;
-    char host[HOST_SIZE];
+    int listener;
+    int listen_error;
+    uint16_t port;
+    enum server_state state;
     struct job *job;
-    sem_t completions;         /* counts the calls to libpmix that have ended */
-    pmix_status_t call_status; /* the latest failure among those calls */
     /* They can't outlive their job, since a step that has had one serves no other job. */
     struct modex_request *modex_requests;
+    struct buffer early_events; /* of Step__Event *, in the job's arena */
 } server;
-
-/* What another launcher's server left in the environment would make ours try to join it. */
-static void unset_pmix_variables(void)
-{
-    /* unsetenv changes the list that is being walked, so the names are collected first. */
-    struct argv names = {0};
-    for (char **entry = environ; entry && *entry; entry++)
-        if (text_after(*entry, "PMIX_"))
-            argv_addf(&names, "%.*s", (int)strcspn(*entry, "="), *entry);
-    for (size_t i = 0; i < names.count; i++)
-        unsetenv(names.words[i]);
-    argv_release(&names);
-}
-
-void pmix_host_start(const char *folder)
-{
-    server.folder = folder;
-    local_host(server.host);
-    sem_init(&server.completions, 0, 0);
-    unset_pmix_variables();
-    bundle_locate_pmix();
-    /* Every version of the client has these two, and they need no files or other daemons. */
-    setenv("PMIX_MCA_gds", "hash", 1);
-    setenv("PMIX_MCA_psec", "native", 1);
-
-    static pmix_info_t options[MAX_INIT_OPTIONS];
-    size_t count = 0;
-    PMIx_Info_load(&options[count++], PMIX_SERVER_TMPDIR, folder, PMIX_STRING);
-    PMIx_Info_load(&options[count++], PMIX_SYSTEM_TMPDIR, folder, PMIX_STRING);
-    PMIx_Info_load(&options[count++], PMIX_HOSTNAME, server.host, PMIX_STRING);
-    PMIx_Info_load(&options[count++], PMIX_SERVER_TOOL_SUPPORT, &(bool){false}, PMIX_BOOL);
-    /* Ranks then read our topology, and don't each spend 20 ms on finding it out. */
-    static pmix_topology_t topology = {.source = "hwloc"};
-    topology.topology = topology_get();
-    if (topology.topology) {
-        PMIx_Info_load(&options[count++], PMIX_SERVER_SHARE_TOPOLOGY, &(bool){true}, PMIX_BOOL);
-        text_copy(options[count].key, sizeof options[count].key, PMIX_TOPOLOGY2);
-        options[count++].value = (pmix_value_t){.type = PMIX_TOPO, .data.topo = &topology};
-    }
-    loop_enable_posts();
-    server.init_status = PMIx_server_init(pmix_upcalls_module(), options, count);
-}
-
-static void on_call_completed(pmix_status_t status, void *unused)
-{
-    if (status != PMIX_SUCCESS && status != PMIX_OPERATION_SUCCEEDED)
-        server.call_status = status;
-    sem_post(&server.completions);
-}
-
-/* libpmix makes a call's callback only if the call returned PMIX_SUCCESS. This makes it otherwise,
- * so that every call counts once. */
-static void track_call(pmix_status_t returned)
-{
-    if (returned != PMIX_SUCCESS)
-        on_call_completed(returned, NULL);
-}
-
-static pmix_status_t wait_for_calls(uint32_t count, int timeout_s)
-{
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += timeout_s;
-    for (uint32_t i = 0; i < count; i++)
-        if (TEMP_FAILURE_RETRY(sem_timedwait(&server.completions, &deadline)) < 0)
-            return PMIX_ERR_TIMEOUT;
-    return server.call_status;
-}
-
-static pmix_status_t register_job(struct job *job)
-{
-    pmix_data_array_t keys = pmix_keys_create(job, server.folder, server.host);
-    pmix_proc_t first = pmix_keys_proc_of(&job->ranks[0]);
-    track_call(PMIx_server_register_nspace(first.nspace, (int)job->rank_count, keys.array,
-                                           keys.size, on_call_completed, NULL));
-    for (uint32_t i = 0; i < job->rank_count; i++) {
-        pmix_proc_t proc = pmix_keys_proc_of(&job->ranks[i]);
-        track_call(PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, on_call_completed,
-                                               NULL));
-    }
-    pmix_status_t status = wait_for_calls(job->rank_count + 1, REGISTER_TIMEOUT_S);
-    /* After a timeout libpmix may still be reading them. */
-    if (status != PMIX_ERR_TIMEOUT)
-        pmix_keys_release(&keys);
-    return status;
-}
-
-int pmix_host_begin_job(struct job *job, struct error *error)
-{
-    pmix_status_t status = server.init_status;
-    if (status == PMIX_SUCCESS) {
-        server.job = job;
-        pmix_upcalls_set_job(job);
-        status = register_job(job);
-    }
-    if (status == PMIX_SUCCESS)
-        return 0;
-    job->spent = true;
-    return error_set(error, "the PMIx server failed (%s); its library is %s",
-                     PMIx_Error_string(status), PMIx_Get_version());
-}
-
-int pmix_host_add_variables(const struct rank *rank, struct env *env, struct error *error)
-{
-    char **variables = NULL;
-    pmix_proc_t proc = pmix_keys_proc_of(rank);
-    pmix_status_t status = PMIx_server_setup_fork(&proc, &variables);
-    for (char **variable = variables; variable && *variable; variable++) {
-        char *equals = strchr(*variable, '=');
-        if (equals) {
-            *equals = '\0';
-            env_set(env, *variable, equals + 1);
-        }
-        free(*variable);
-    }
-    free(variables);
-    if (status != PMIX_SUCCESS)
-        return error_set(error, "the PMIx server failed (%s)", PMIx_Error_string(status));
-    return 0;
-}
-
-static void deregister_job(void)
-{
-    pmix_proc_t first = pmix_keys_proc_of(&server.job->ranks[0]);
-    PMIx_server_deregister_nspace(first.nspace, on_call_completed, NULL);
-    wait_for_calls(1, DEREGISTER_TIMEOUT_S);
-    server.call_status = PMIX_SUCCESS;
-}
-
-void pmix_host_end_job(void)
-{
-    if (!server.job)
-        return;
-    deregister_job();
-    session_folder_remove(server.job->folder);
-    pmix_upcalls_set_job(NULL);
-    server.job = NULL;
-}
-
-void pmix_host_stop(void)
-{
-    if (server.job)
-        deregister_job();
-}
 
 static void answer_modex_once(struct modex_request *modex, bool found)
 {
@@ -206,7 +73,7 @@ static void answer_modex_once(struct modex_request *modex, bool found)
         answer.result = STEP__RESULT__OK;
         answer.data = BYTES(modex->data.data, modex->data.size);
     }
-    collectives_answer(modex->rank->job->collectives, modex->from, modex->id, &answer);
+    collectives_answer(modex->rank->job->collectives, modex->request, &answer);
     modex->answered = true;
 }
 
@@ -219,6 +86,7 @@ static void complete_modex(void *arg)
         place = &(*place)->next;
     *place = modex->next;
     buffer_release(&modex->data);
+    arena_release(&modex->arena);
     free(modex);
 }
 
@@ -231,24 +99,30 @@ static void on_modex_data(pmix_status_t status, char *data, size_t size, void *a
     loop_post(complete_modex, modex);
 }
 
+static void ask_for_modex(struct modex_request *modex)
+{
+    pmix_proc_t proc = pmix_info_proc(modex->rank->job->spec->name, modex->rank->number);
+    pmix_status_t status = libpmix.server_dmodex_request(&proc, on_modex_data, modex);
+    if (status != PMIX_SUCCESS)
+        on_modex_data(status, NULL, 0, modex);
+}
+
 void pmix_host_serve_modex(struct job *job, const Step__Routed *request)
 {
     const struct rank *rank = job_find_rank(job, request->modex_of);
-    if (!rank || !rank->pid) {
+    if (!rank || (!rank->pid && !job->is_held)) {
         Step__Answer answer = STEP__ANSWER__INIT;
         answer.result = STEP__RESULT__NOT_FOUND;
-        collectives_answer(job->collectives, request->from, request->id, &answer);
+        collectives_answer(job->collectives, request, &answer);
         return;
     }
     job->spent = true;
     struct modex_request *modex = xcalloc(1, sizeof *modex);
-    *modex = (struct modex_request){
-        .next = server.modex_requests, .rank = rank, .from = request->from, .id = request->id};
+    *modex = (struct modex_request){.next = server.modex_requests, .rank = rank};
+    modex->request = check_oom(frame_copy(&request->base, &modex->arena));
     server.modex_requests = modex;
-    pmix_proc_t proc = pmix_keys_proc_of(rank);
-    pmix_status_t status = PMIx_server_dmodex_request(&proc, on_modex_data, modex);
-    if (status != PMIX_SUCCESS)
-        on_modex_data(status, NULL, 0, modex);
+    if (server.state == SERVER_RUNNING)
+        ask_for_modex(modex);
 }
 
 /* A rank's last commit may still be on its way through libpmix, so that gets one more tick. */
@@ -259,4 +133,141 @@ void pmix_host_tick(void)
             answer_modex_once(modex, false);
         modex->rank_had_ended = modex->rank->ended;
     }
+}
+
+void pmix_host_deliver_event(const Step__Event *event)
+{
+    if (server.state == SERVER_RUNNING) {
+        pmix_events_deliver(event);
+    } else if (server.job && server.early_events.size < MAX_EARLY_EVENTS * sizeof(void *)) {
+        void *copy = check_oom(frame_copy(&event->base, &server.job->arena));
+        check_oom_status(buffer_append(&server.early_events, &copy, sizeof copy));
+    }
+}
+
+void pmix_host_forget_rank(const struct rank *rank)
+{
+    if (server.state == SERVER_RUNNING)
+        pmix_jobs_remove_rank(rank);
+}
+
+/* Passes on what came before there was a server. */
+static void catch_up(void)
+{
+    Step__Event **events = (void *)server.early_events.data;
+    for (size_t i = 0; i < server.early_events.size / sizeof(void *); i++)
+        pmix_events_deliver(events[i]);
+    for (struct modex_request *modex = server.modex_requests; modex; modex = modex->next)
+        ask_for_modex(modex);
+}
+
+static void start_server(struct job *job, unsigned long client_inode)
+{
+    struct error error;
+    pmix_server_module_t module = pmix_module_for_ranks();
+    struct pmix_library_start start = {.client_inode = client_inode,
+                                       .likely_client = job->ranks[0].pid,
+                                       .folder = server.folder,
+                                       .number = (uint32_t)getpid(),
+                                       .module = &module};
+    job->spent = true;
+    pmix_upcall_set_job(job);
+    mkdir(job->folder, 0700);
+    if (pmix_library_start(&start, &error) < 0 ||
+        pmix_jobs_add_own(job, server.folder, &error) < 0) {
+        server.state = SERVER_FAILED;
+        first_error_report(job, EXIT_OWN_FAILURE, "%s: %s", job->host, error.text);
+        return;
+    }
+    server.state = SERVER_RUNNING;
+    catch_up();
+}
+
+static void on_client_readable(void *arg, int events)
+{
+    struct new_client *client = arg;
+    char first;
+    loop_watch_destroy(client->watch);
+    bool has_written = recv(client->fd, &first, 1, MSG_PEEK) > 0;
+    bool is_wanted = has_written && server.job && server.job->running;
+    if (is_wanted && server.state == SERVER_NOT_STARTED)
+        start_server(server.job, client->inode);
+    if (is_wanted && server.state == SERVER_RUNNING)
+        pmix_library_adopt(client->fd);
+    else
+        close(client->fd);
+    free(client);
+}
+
+static void on_listener_readable(void *watch, int events)
+{
+    struct new_client accepted;
+    accepted.fd = loopback_accept(server.listener, &accepted.inode);
+    if (accepted.fd < 0) {
+        if (server.job && (errno == EMFILE || errno == ENFILE))
+            first_error_report(server.job, EXIT_OWN_FAILURE,
+                               "%s: no descriptor is left for a PMIx client; raise ulimit -Hn",
+                               server.job->host);
+        return;
+    }
+    struct new_client *client = xcalloc(1, sizeof *client);
+    *client = accepted;
+    client->watch = loop_watch_create(client->fd, on_client_readable, client);
+    loop_watch_set(client->watch, UV_READABLE);
+}
+
+void pmix_host_open(const char *folder)
+{
+    server.folder = folder;
+    server.listener = loopback_listen(&server.port);
+    if (server.listener < 0)
+        server.listen_error = errno;
+    else
+        loop_watch_set(loop_watch_create(server.listener, on_listener_readable, NULL), UV_READABLE);
+}
+
+int pmix_host_begin_job(struct job *job, struct error *error)
+{
+    if (server.listen_error) {
+        job->spent = true;
+        return error_set(error, "the PMIx server can't listen on 127.0.0.1: %s",
+                         strerror(server.listen_error));
+    }
+    server.job = job;
+    return 0;
+}
+
+void pmix_host_add_variables(const struct job *job, struct env *env)
+{
+    /* Each version of the client looks for the address under a name of its own. */
+    static const char *const address_names[] = {"PMIX_SERVER_URI41", "PMIX_SERVER_URI4",
+                                                "PMIX_SERVER_URI3", "PMIX_SERVER_URI2",
+                                                "PMIX_SERVER_URI21"};
+    char host[HOST_SIZE];
+    char *address =
+        xasprintf(INSPECTION_SERVER_NAME ".%d;tcp4://127.0.0.1:%u", (int)getpid(), server.port);
+    local_host(host);
+    env_set(env, "PMIX_NAMESPACE", job->spec->name);
+    for (size_t i = 0; i < COUNT_OF(address_names); i++)
+        env_set(env, address_names[i], address);
+    env_set(env, "PMIX_SECURITY_MODE", "native");
+    env_set(env, "PMIX_BFROP_BUFFER_TYPE", "PMIX_BFROP_BUFFER_NON_DESC");
+    env_set(env, "PMIX_GDS_MODULE", "hash");
+    env_set(env, "PMIX_SERVER_TMPDIR", server.folder);
+    env_set(env, "PMIX_SYSTEM_TMPDIR", server.folder);
+    env_set(env, "PMIX_HOSTNAME", host);
+    env_set(env, "PMIX_VERSION", pmix_library_built_version());
+    free(address);
+}
+
+void pmix_host_end_job(void)
+{
+    server.job = NULL;
+    buffer_release(&server.early_events);
+}
+
+void pmix_host_stop(void)
+{
+    if (server.state == SERVER_RUNNING)
+        pmix_jobs_remove_own(server.job);
 }

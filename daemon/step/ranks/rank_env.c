@@ -43,6 +43,7 @@ static const char *const launcher_variables[] = {
     "PMI_*",
     "OMPI_COMM_WORLD_*",
     "OMPI_UNIVERSE_SIZE",
+    "OMPI_PARENT_PORT",
     "OMPI_APP_CTX_*",
     "OMPI_NUM_APP_CTX",
     "OMPI_FIRST_RANKS",
@@ -244,6 +245,17 @@ static void set_slurm_rank_variables(struct env *env, const struct rank *rank)
         env_set_number(env, "SLURM_CPUS_PER_TASK", app->cpus_per_rank);
 }
 
+/* What Open MPI 5 needs to outlive a rank: only its ob1 layer notices a dead peer. */
+static void turn_on_ulfm(struct env *env)
+{
+    static const struct env_variable settings[] = {{"OMPI_MCA_mpi_ft_enable", "1"},
+                                                   {"OMPI_MCA_pml", "ob1"},
+                                                   {"OMPI_MCA_btl_base_warn_peer_error", "0"}};
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        if (!env_get(env, settings[i].name))
+            env_set(env, settings[i].name, settings[i].value);
+}
+
 static void set_mpi_launch_variables(struct env *env, const struct job *job)
 {
     env_set_number(env, "PMI_FD", JOB_PMI_FD);
@@ -251,8 +263,15 @@ static void set_mpi_launch_variables(struct env *env, const struct job *job)
     env_set_number(env, "MPI_LOCALNRANKS", job->rank_count);
     env_set_number(env, "OMPI_COMM_WORLD_SIZE", job->layout.size);
     env_set_number(env, "OMPI_COMM_WORLD_LOCAL_SIZE", job->rank_count);
+    env_set_number(env, "OMPI_UNIVERSE_SIZE", job->spec->universe);
+    if (job->spec->parent)
+        env_set(env, "PMI_SPAWNED", "1");
+    if (job->spec->keeps_going)
+        turn_on_ulfm(env);
+    pmix_host_add_variables(job, env);
     /* MPICH 5 aborts when it is offered both PMI-1 and PMIx, unless told which. */
-    env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
+    if (!text_equal(env_get(env, "MPIR_CVAR_PMI_VERSION"), "2"))
+        env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
     /* Without this Open MPI 4 ignores a PMIx server that it doesn't know, and runs alone. */
     env_set(env, "OMPI_MCA_schizo", "ompi");
     /* This makes Open MPI yield while it waits, as its own mpirun does. */
@@ -263,6 +282,7 @@ static void set_mpi_launch_variables(struct env *env, const struct job *job)
 static void set_mpi_rank_variables(struct env *env, const struct rank *rank)
 {
     env_set_number(env, "PMI_RANK", rank->number);
+    env_set_number(env, "PMIX_RANK", rank->number);
     env_set_number(env, "MPI_LOCALRANKID", rank->local);
     env_set_number(env, "OMPI_COMM_WORLD_RANK", rank->number);
     env_set_number(env, "OMPI_COMM_WORLD_LOCAL_RANK", rank->local);
@@ -389,7 +409,36 @@ static struct env *apply_maps(struct rank_env *builder, const struct rank *rank,
     return env;
 }
 
-/* The rank's environment before PMIx and the maps. The caller destroys it. */
+static void apply_change(const Step__Change *change, struct env *env)
+{
+    const char *old = env_get(env, change->name);
+    bool joins = old && *old;
+    struct buffer value = {0};
+    if (change->kind == STEP__CHANGE__KIND__UNSET) {
+        env_unset(env, change->name);
+        return;
+    }
+    if (change->kind == STEP__CHANGE__KIND__ADD && old)
+        return;
+    if (joins && change->kind == STEP__CHANGE__KIND__APPEND)
+        buffer_format(&value, "%s%.1s", old, (char[]){(char)change->separator, '\0'});
+    buffer_append(&value, change->value.data, change->value.len);
+    if (joins && change->kind == STEP__CHANGE__KIND__PREPEND)
+        buffer_format(&value, "%.1s%s", (char[]){(char)change->separator, '\0'}, old);
+    env_set_buffer(env, change->name, &value);
+}
+
+/* Open MPI tells its children by a variable where their parent waits. */
+static void apply_changes(const Step__App *app, struct env *env)
+{
+    for (size_t i = 0; i < app->n_changes; i++) {
+        const char *name = app->changes[i]->name;
+        if (!is_launcher_variable(name) || strcmp(name, "OMPI_PARENT_PORT") == 0)
+            apply_change(app->changes[i], env);
+    }
+}
+
+/* The rank's environment before the maps. The caller destroys it. */
 static struct env *create_base(const struct rank_env *builder, const struct rank *rank)
 {
     struct env *env = check_oom(env_copy(builder->shared));
@@ -398,6 +447,7 @@ static struct env *create_base(const struct rank_env *builder, const struct rank
     if (*builder->job->spec->slurm_job)
         set_slurm_rank_variables(env, rank);
     gpus_narrow(rank, env);
+    apply_changes(job_app_of(rank), env);
     return env;
 }
 
@@ -406,9 +456,49 @@ struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, st
     free_latest_rank(builder);
     struct env *env = create_base(builder, rank);
     builder->before_maps = env;
-    if (pmix_host_add_variables(rank, env, error) < 0)
-        return NULL;
     return apply_maps(builder, rank, env, error);
+}
+
+static bool is_changed_by(const Step__App *app, const char *name)
+{
+    for (size_t i = 0; i < app->n_changes; i++)
+        if (strcmp(app->changes[i]->name, name) == 0)
+            return true;
+    return false;
+}
+
+/* Returns whether the new job is to get this variable, which the rank has copied from `own`. If the
+ * rank itself got it from a spawn, it goes on as it was before the maps. */
+static bool keep_copied(const struct rank_env *builder, const struct rank *rank,
+                        const struct env *own, Step__Change *change)
+{
+    const char *value = env_get(own, change->name);
+    if (text_after(change->name, "RANKENV_"))
+        return false;
+    if (!value || strlen(value) != change->value.len ||
+        (*value && memcmp(value, change->value.data, change->value.len) != 0))
+        return true;
+    const char *before = env_get(builder->before_maps, change->name);
+    if (!before || !is_changed_by(job_app_of(rank), change->name))
+        return false;
+    change->value = BYTES(before, strlen(before));
+    return true;
+}
+
+void rank_env_drop_inherited(struct rank_env *builder, Step__Spawn *spawn)
+{
+    struct error ignored;
+    const struct rank *rank = job_find_rank(builder->job, spawn->rank);
+    const struct env *own = rank ? rank_env_build(builder, rank, &ignored) : NULL;
+    for (size_t i = 0; own && i < spawn->n_apps; i++) {
+        Step__App *app = spawn->apps[i]->app;
+        size_t kept = 0;
+        for (size_t j = 0; j < app->n_changes; j++)
+            if (app->changes[j]->kind != STEP__CHANGE__KIND__INHERIT ||
+                keep_copied(builder, rank, own, app->changes[j]))
+                app->changes[kept++] = app->changes[j];
+        app->n_changes = kept;
+    }
 }
 
 int rank_env_survey(const struct rank_env *builder, const struct rank *rank, struct survey *survey,

@@ -3,8 +3,9 @@
  * 1. The head's environment, less what another launcher left in it.
  * 2. On any other node, that node's own values for what belongs to a node, and what Slurm has given
  *    the step.
- * 3. What srun would have set, in a Slurm job, and what PMIx and PMI-1 need.
- * 4. Each map, from the outermost in. */
+ * 3. What srun would have set, in a Slurm job, and what PMIx and PMI need.
+ * 4. The changes that a spawn asks for, but for those to what describes a launch.
+ * 5. Each map, from the outermost in. */
 #pragma once
 
 #include "daemon/step/job/job.h"
@@ -24,6 +25,9 @@ int rank_env_prepare(struct rank_env *builder, struct error *error);
 const struct env *rank_env_shared(const struct rank_env *builder);
 /* Returns NULL on failure. The caller may change the result, which is good until the next call. */
 struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error);
+/* Takes out of a spawn by one of this node's ranks the variables that it has only copied from that
+ * rank's own environment. They have that rank's facts in them, and its maps applied. */
+void rank_env_drop_inherited(struct rank_env *builder, Step__Spawn *spawn);
 /* Fills in the results of a survey of the rank, in the job's arena. Returns 0 or -1. */
 int rank_env_survey(const struct rank_env *builder, const struct rank *rank, struct survey *survey,
                     struct error *error);

@@ -12,7 +12,10 @@
 #include "daemon/step/base/loop.h"
 #include "daemon/step/base/reaper.h"
 #include "daemon/step/job/first_error.h"
-#include "daemon/step/pmi/pmi1_server.h"
+#include "daemon/step/kvs/collectives.h"
+#include "daemon/step/pmi/pmi_server.h"
+#include "daemon/step/pmix/pmix_events.h"
+#include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/claims.h"
 #include "daemon/step/stdio/output_relay.h"
 #include "proto/util/io.h"
@@ -52,33 +55,67 @@ static struct rank *find_rank_by_pid(const struct job *job, pid_t pid)
     return NULL;
 }
 
-static void report_bad_exit(const struct rank *rank, int wait_status)
+/* Returns the status that the job is to have for it, or 0 if the rank has ended well. */
+static int judge_exit(const struct rank *rank, int wait_status, struct error *error)
 {
     const struct job *job = rank->job;
     int status = subprocess_shell_status(wait_status);
     if (WIFSIGNALED(wait_status)) {
         int number = WTERMSIG(wait_status);
-        first_error_report_death(rank, status, "rank %u on %s was killed by signal %d (%s)%s",
-                                 rank->number, job->host, number, strsignal(number),
-                                 WCOREDUMP(wait_status) ? ", and dumped core" : "");
+        error_set(error, "rank %u on %s was killed by signal %d (%s)%s", rank->number, job->host,
+                  number, strsignal(number), WCOREDUMP(wait_status) ? ", and dumped core" : "");
     } else if (status != 0) {
-        first_error_report_death(rank, status, "rank %u on %s exited with status %d", rank->number,
-                                 job->host, status);
+        error_set(error, "rank %u on %s exited with status %d", rank->number, job->host, status);
     } else if (rank->initialized && !rank->finalized && !job->ending) {
-        first_error_report_death(
-            rank, 1, "rank %u on %s exited without calling MPI_Finalize or PMIx_Finalize",
-            rank->number, job->host);
+        error_set(error, "rank %u on %s exited without calling MPI_Finalize or PMIx_Finalize",
+                  rank->number, job->host);
+        return 1;
     }
+    return status;
+}
+
+static void go_on_without(struct rank *rank, int status, bool by_signal, const struct error *error)
+{
+    struct job *job = rank->job;
+    Step__Process source = STEP__PROCESS__INIT;
+    source.job = job->spec->name;
+    source.rank = rank->number;
+    Step__Event death = STEP__EVENT__INIT;
+    death.source = &source;
+    death.code = pmix_events_death_code(by_signal, rank->initialized && !rank->finalized);
+    death.reach = STEP__EVENT__REACH__LAUNCH;
+    death.is_death = true;
+    death.status = (uint32_t)status;
+    Step__Failure failure =
+        overlay_make_failure(job->overlay, STEP__FAULT__FAULT_DEATH, status, error->text);
+    failure.death = &death;
+    overlay_send_up(job->overlay, STEP_MESSAGE(FAILURE, failure, &failure));
+
+    rank->is_excused = true;
+    pmix_host_forget_rank(rank);
+    collectives_excuse(job->collectives, rank->number);
+    pmi_server_excuse_failed(job->pmi);
 }
 
 static void handle_rank_exit(struct rank *rank, int wait_status)
 {
+    struct job *job = rank->job;
     /* The rank's last words, such as an abort or a finalize, decide what its exit means. */
     loop_run_posted();
-    pmi1_server_read_client(rank->job->pmi1, rank);
+    pmi_server_read_client(job->pmi, rank);
     rank->ended = true;
-    rank->job->running--;
-    report_bad_exit(rank, wait_status);
+    job->running--;
+    uint32_t pair[] = {rank->number, (uint32_t)subprocess_shell_status(wait_status)};
+    check_oom_status(buffer_append(&job->new_statuses, pair, sizeof pair));
+
+    struct error error;
+    int status = judge_exit(rank, wait_status, &error);
+    if (status == 0)
+        return;
+    if (job->spec->keeps_going && !job->ending && !rank->aborted)
+        go_on_without(rank, status, WIFSIGNALED(wait_status), &error);
+    else
+        first_error_report_death(rank, status, &error);
 }
 
 static void kill_leftovers(struct rank_monitor *monitor)
@@ -185,9 +222,20 @@ static void on_kill_timer(void *arg)
     }
 }
 
+static void send_new_statuses(struct job *job)
+{
+    Step__Ended ended = STEP__ENDED__INIT;
+    ended.statuses = (uint32_t *)(void *)job->new_statuses.data;
+    ended.n_statuses = job->new_statuses.size / sizeof(uint32_t);
+    if (ended.n_statuses)
+        overlay_send_up(job->overlay, STEP_MESSAGE(ENDED, ended, &ended));
+    buffer_release(&job->new_statuses);
+}
+
 void rank_monitor_tick(struct rank_monitor *monitor)
 {
     struct job *job = monitor->job;
+    send_new_statuses(job);
     const struct rank *waiting = NULL;
     const struct rank *absent = NULL;
     for (uint32_t i = 0; i < job->rank_count; i++) {

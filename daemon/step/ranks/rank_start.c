@@ -21,9 +21,10 @@
 #include "daemon/step/base/topology.h"
 #include "daemon/step/job/first_error.h"
 #include "daemon/step/overlay/heartbeat.h"
-#include "daemon/step/pmi/pmi1_server.h"
+#include "daemon/step/pmi/pmi_server.h"
 #include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/claims.h"
+#include "daemon/step/ranks/debugger.h"
 #include "daemon/step/ranks/examiner.h"
 #include "daemon/step/ranks/gpus.h"
 #include "daemon/step/ranks/hardware.h"
@@ -112,6 +113,10 @@ static int become_rank(const struct rank_exec *exec, struct error *error)
         return EXIT_OWN_FAILURE;
     }
     apply_limits(exec->rank->job->spec);
+    if (exec->rank->job->spec->stops_at_exec && debugger_prepare_child() < 0) {
+        error_set(error, "can't stop it for a debugger: ptrace: %s", strerror(errno));
+        return EXIT_OWN_FAILURE;
+    }
     sigset_t none;
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -217,8 +222,29 @@ static int open_pmi_socket(struct rank *rank, struct error *error)
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return error_set(error, "can't make a pipe (%s); raise ulimit -Hn", strerror(errno));
-    pmi1_server_add_client(rank->job->pmi1, rank, ends[0]);
+    pmi_server_add_client(rank->job->pmi, rank, ends[0]);
     return ends[1];
+}
+
+/* As under mpirun, a spawned program may also be in the folders of the spawn's "path", even if its
+ * name has a slash, or in its working directory. Returns as exec_find. */
+static int find_program(const struct rank *rank, const char *name, const struct env *env,
+                        char path[PATH_MAX], struct error *error)
+{
+    const char *folders = job_app_of(rank)->search_path;
+    while (*name != '/' && *folders) {
+        char candidate[PATH_MAX];
+        int length = (int)strcspn(folders, ":");
+        snprintf(candidate, sizeof candidate, "%.*s/%s", length, folders, name);
+        if (length && exec_find(candidate, NULL, path, error) == 0)
+            return 0;
+        folders += length + (folders[length] == ':');
+    }
+    int status = exec_find(name, env_get(env, "PATH"), path, error);
+    struct error ignored;
+    if (status && rank->job->spec->parent && exec_find(name, ".", path, &ignored) == 0)
+        return 0;
+    return status;
 }
 
 /* Returns 0, or the exit status that says why the rank doesn't run. */
@@ -229,7 +255,7 @@ static int start_rank(struct rank *rank, char **argv, struct examiner *examiner,
     if (!env)
         return EXIT_OWN_FAILURE;
     char path[PATH_MAX];
-    int status = exec_find(argv[0], env_get(env, "PATH"), path, error);
+    int status = find_program(rank, argv[0], env, path, error);
     if (examiner &&
         examiner_add_rank(examiner, rank, env, argv[0], status ? NULL : path, error) < 0)
         return EXIT_OWN_FAILURE;
@@ -251,6 +277,8 @@ static int start_rank(struct rank *rank, char **argv, struct examiner *examiner,
     if (exec.fds[JOB_PMI_FD] < 0)
         goto out;
     status = fork_and_exec(&exec, &rank->pid, error);
+    if (status == 0 && rank->job->spec->stops_at_exec)
+        debugger_leave_stopped(rank->pid);
 out:
     for (int i = 0; i <= JOB_PMI_FD; i++)
         if (exec.fds[i] > 0)
@@ -273,8 +301,8 @@ static char **enter_app(const struct rank *rank, struct error *error)
 {
     const Step__App *app = job_app_of(rank);
     if (chdir(app->folder) < 0) {
-        error_set(error, "can't enter %s (%s); choose a folder with --chdir", app->folder,
-                  strerror(errno));
+        error_set(error, "can't enter %s (%s); choose a folder with %s", app->folder,
+                  strerror(errno), rank->job->spec->parent ? "the info key wdir" : "--chdir");
         return NULL;
     }
     return job_split_words(rank->job, app->argv);
