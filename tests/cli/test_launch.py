@@ -328,11 +328,11 @@ def test_pmi1_answers_what_it_serves_and_refuses_the_rest(local):
     code = 'ask() { echo "$1" >&$PMI_FD; read -r -u $PMI_FD reply; echo "$reply"; }; '
     result = launch(local, "bash", "-c", code + "ask 'cmd=put key=k value=a b=c'; "
                     "ask cmd=barrier_in; ask 'cmd=get key=k'; ask 'cmd=get key=none'; "
-                    "ask mcmd=spawn; sleep 1000", stdin=subprocess.DEVNULL)
+                    "ask cmd=create_kvs; sleep 1000", stdin=subprocess.DEVNULL)
     assert result.stdout.splitlines()[2:4] == [
         "cmd=get_result rc=0 msg=success value=a b=c",
         "cmd=get_result rc=-1 msg=key_not_found value=unknown"]
-    assert result.status == 125 and "spawn, which isn't served" in result.messages()[0]
+    assert result.status == 125 and "create_kvs, which isn't served" in result.messages()[0]
 
 
 def test_a_rank_that_never_joins_does_not_hang_the_others(local):

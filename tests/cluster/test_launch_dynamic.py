@@ -65,7 +65,7 @@ def test_the_info_keys_choose_the_host_and_set_variables(lab, mpi, name):
     result = lab.run(*LAUNCH, "-H", "n1:3,n2:2,n3:2", "-n", 1, "--template", "A=${A:-none}+map",
                      program, "spawn", 1, "host=n3", "env=A=info", env=env)
     assert [line.split(" on ")[1] for line in lines(result)[:2]] == \
-        ["n3 in /home/alice, two words, all 3 A=info+map"] * 2
+        [f"n3 in {lab.run('pwd').stdout.strip()}, two words, all 3 A=info+map"] * 2
 
 
 @pytest.mark.parametrize("name", ["openmpi5", "intel"])
@@ -77,7 +77,7 @@ def test_children_spawn_in_their_turn_inside_slurm(lab, mpi, name):
 
 
 def test_a_pool_of_mpi4py_fills_the_universe(lab):
-    lab.write("/home/alice/pool.py", """
+    lab.write("pool.py", """
 import os
 from mpi4py.futures import MPIPoolExecutor
 def look(number):
@@ -118,7 +118,7 @@ def test_a_copy_of_the_parents_environment_brings_none_of_its_facts(lab):
 
 @pytest.mark.parametrize("args, said", [
     ((3, "--", "true"), "can't spawn true: it needs 3 slots, and has 2 free"),
-    ((1, "--", "./missing"), "can't spawn missing: rank 0 on n2: ./missing"),
+    ((1, "--", "./missing"), "can't spawn missing: rank 0 on n2: can't run ./missing"),
     ((1, "wdir=/missing", "--", "true"), "can't enter /missing"),
     ((1, "host=n2;id", "--", "true"), "can't spawn true: "),
     ((1, "required=pmix.odd", "--", "true"), "a spawn with pmix.odd, which rankenv doesn't serve")])
@@ -159,7 +159,7 @@ def test_children_outlive_their_parent_but_not_the_launch(lab, number):
 
 def test_children_are_a_launch_with_receipts_of_their_own(lab):
     result = lab.sh('eval "$(rankenv publish A=1)"; rankenv launch -H n1,n2:2 -n 1 pmix_dynamic '
-                    "spawn 2 -- true >/dev/null; rankenv status --json; rankenv withdraw")
+                    "spawn 2 -- true >/dev/null; rankenv status --json")
     launches = json.loads(result.ok().stdout)["launches"]
     assert sorted((launch["took"], launch["complete"], launch["receipts"][0]["host"])
                   for launch in launches) == [(1, True, "n1"), (2, True, "n2")]
@@ -187,20 +187,13 @@ def test_launches_from_two_nodes_meet_on_the_daemons_that_are_up(lab, mpi):
     lab.run("rankenv", "down").ok()
 
 
-def test_each_role_is_a_process_set_of_an_mpi_session(lab, mpi):
-    program, env = mpi("openmpi5")
-    result = lab.run(*LAUNCH, "-H", "n1:2,n2:2,n3:1", "--role", "io=0,4", "--role", "work=1-2",
-                     "--template", "A=$RANKENV_RANK", program, "session", env=env)
-    assert lines(result) == ["io 0 sum 3 A=0", "io 1 sum 3 A=4",
-                             *(f"mpi://WORLD {rank} sum 15 A={rank}" for rank in range(5)),
-                             "work 0 sum 3 A=1", "work 1 sum 3 A=2"]
+@pytest.mark.parametrize("name", ["openmpi5", "hydra5"])
+def test_some_ranks_make_a_communicator_in_a_session_without_the_rest(lab, mpi, name):
+    program, env = mpi(name)
+    result = lab.run(*LAUNCH, "-H", "n1:2,n2:2,n3:1", "--role", "io=0", program, "session", env=env)
+    assert lines(result) == sorted([*(f"even {rank} sum 6 A=" for rank in range(3)),
+                                    *(f"world {rank} sum 15 A=" for rank in range(5))])
     assert result.messages() == []
-
-
-def test_a_session_of_mpich(lab, mpi):
-    program, env = mpi("hydra5")
-    result = lab.run(*LAUNCH, "-H", "n1:2,n2:1", program, "session", env=env)
-    assert lines(result) == [f"mpi://WORLD {rank} sum 6 A=" for rank in range(3)]
 
 
 def test_groups_and_sets_under_each_version_of_the_library(lab, libpmix):
@@ -257,8 +250,6 @@ def test_a_program_of_slurms_pmi2_library(lab):
     assert aborted.messages() == ["rankenv: rank 1 on n2 aborted the job with code 1: on purpose"]
 
 
-def test_mpich_spawns_over_pmi2(lab, mpi):
-    program, env = mpi("hydra5")
-    result = lab.run(*LAUNCH, "-H", "n1:1,n2:2", "-n", 1, *FACTS, program, "spawn", 1,
-                     env={**env, "MPIR_CVAR_PMI_VERSION": "2"})
-    assert [line.split(", all ")[1] for line in lines(result)] == ["3 A=0/2", "3 A=1/2", "3 A=0/1"]
+def test_a_spawn_over_pmi2(lab):
+    result = lab.run(*LAUNCH, "-H", "n1:1,n2:2", "-n", 1, *FACTS, "pmi2_client", "spawn")
+    assert lines(result) == ["spawned 0/2 with a;b", "spawned 1/2 with a;b"]

@@ -7,7 +7,6 @@ import pytest
 
 from support.launch import LAUNCH, PATIENTLY, lines
 from support.process import wait_for
-from support.system import PMIX
 
 # The launcher that each library comes with, for the settings that it needs in a lab.
 LIBRARIES = ("openmpi4", "openmpi5", "hydra4", "hydra5", "intel")
@@ -43,29 +42,28 @@ def test_open_mpi_fetches_data_on_demand(lab):
     assert lines(result) == ["size 5 sum 15"]
 
 
-@pytest.mark.parametrize("prefix, major", [("", PMIX[0]), ("openmpi5", 5), ("pmix6", 6)])
-def test_a_plain_client_under_each_version_of_the_server(lab, prefix, major):
+@pytest.mark.parametrize("prefix", ["", "openmpi5", "pmix6"])
+def test_a_plain_client_gets_a_server_of_its_own_version(lab, prefix):
     folder = lab.build.mpi_root / prefix / "lib"
     env = {}
     if prefix:
         if not (folder / "libpmix.so.2").exists():
             pytest.skip(f"{folder} has no libpmix; run scripts/install-deps test")
         env = {"LD_LIBRARY_PATH": str(folder)}
-        lab.write("/home/alice/.bashrc", f"export LD_LIBRARY_PATH={folder}\n")
-    client = ("sh", "-c", 'echo server ${PMIX_VERSION%%.*}; exec pmix_client "$@"', "sh",
-              "keys", "last", "fence", "modex", "pair", "names", "unserved", "map", "barrier")
-    result = lab.run(*LAUNCH, "-H", "n2:2,n3:1", "--unset", "LD_LIBRARY_PATH", "-n", 2, *client,
+    own = "$(ldd $(command -v pmix_client) | awk '/libpmix/ { print $3 }')"
+    client = ("sh", "-c", f'pmix_client "$@" && grep -q $(realpath {own}) /proc/$PPID/maps', "sh",
+              "keys", "last", "fence", "modex", "pair", "names", "stranger", "map", "barrier")
+    result = lab.run(*LAUNCH, "-H", "n2:2,n3:1", "-n", 2, *client,
                      ":", "-n", 1, *client, env=env)
     found = lines(result)
     map_id = next(line for line in found if " map " in line).split()[2]
     assert len(map_id) == 16
     assert found == sorted([
-        *[f"server {major}"] * 3,
         "0 keys 3 2 2 0,1 0 0 0 n2", "1 keys 3 2 2 0,1 1 0 0 n2", "2 keys 3 2 1 2 0 1 1 n3",
         "0 pair 102", "1 pair", "2 pair 100",
         *(f"{rank} {text}" for rank in range(3) for text in (
             "last n3 0 1", "fence 100 101 102", "modex 100 101 102", f"map {map_id} 1",
-            "names at the last rank, 2; duplicate; not-found", "unserved error error",
+            "names at the last rank, 2; duplicate; not-found", "stranger error error",
             "barrier waited"))])
     assert result.stderr == ""
 

@@ -4,7 +4,7 @@
  *   nest DEPTH                     spawns one rank, which does the same
  *   fail                           spawns a rank that exits with 9
  *   server, client                 meet by a published name
- *   session                        sums the ranks of each process set that this rank is in
+ *   session                        sums over the even ranks, and then over all
  *   shrink RANK                    goes on after that rank has been killed
  *
  * Each line that it prints ends with the value of the variable A. */
@@ -144,35 +144,35 @@ static void connect_to_server(void)
 
 /* Open MPI 5 has sessions, but calls itself MPI 3.1. */
 #if MPI_VERSION >= 4 || OMPI_MAJOR_VERSION >= 5
-static void sum_set(MPI_Session session, const char *name)
+static void sum_group(MPI_Group group, const char *name)
 {
-    MPI_Group group;
     MPI_Comm comm;
     int own;
     int sum;
-    MPI_Group_from_session_pset(session, name, &group);
     MPI_Group_rank(group, &own);
-    if (own != MPI_UNDEFINED) {
-        MPI_Comm_create_from_group(group, name, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
-        MPI_Allreduce(&(int){own + 1}, &sum, 1, MPI_INT, MPI_SUM, comm);
-        say("%s %d sum %d", name, own, sum);
-        MPI_Comm_free(&comm);
-    }
-    MPI_Group_free(&group);
+    if (own == MPI_UNDEFINED)
+        return;
+    MPI_Comm_create_from_group(group, name, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Allreduce(&(int){own + 1}, &sum, 1, MPI_INT, MPI_SUM, comm);
+    say("%s %d sum %d", name, own, sum);
+    MPI_Comm_free(&comm);
 }
 
 static int run_session(void)
 {
     MPI_Session session;
+    MPI_Group world;
+    MPI_Group even;
     int count;
     MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
     MPI_Session_get_num_psets(session, MPI_INFO_NULL, &count);
-    for (int i = 0; i < count; i++) {
-        char name[MPI_MAX_PSET_NAME_LEN];
-        MPI_Session_get_nth_pset(session, MPI_INFO_NULL, i, &(int){sizeof name}, name);
-        if (!strstr(name, "://") || strcmp(name, "mpi://WORLD") == 0)
-            sum_set(session, name);
-    }
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &world);
+    MPI_Group_size(world, &size);
+    MPI_Group_range_incl(world, 1, (int[][3]){{0, size - 1, 2}}, &even);
+    sum_group(even, "even");
+    sum_group(world, "world");
+    MPI_Group_free(&even);
+    MPI_Group_free(&world);
     return MPI_Session_finalize(&session);
 }
 #else

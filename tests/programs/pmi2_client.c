@@ -1,4 +1,5 @@
-/* Uses Slurm's libpmi2, and prints one line of what it has learnt. With "abort", rank 1 aborts. */
+/* Uses Slurm's libpmi2, and prints one line of what it has learnt. With "abort", rank 1 aborts.
+ * With "spawn" it only spawns two ranks, which print the variable A and their argument. */
 #include <slurm/pmi2.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +25,16 @@ int main(int argc, char **argv)
     char own[32];
     char values[5][PMI2_MAX_VALLEN] = {""};
     check(PMI2_Init(&spawned, &size, &rank, &app), "init");
+    if (spawned || (argc > 1 && strcmp(argv[1], "spawn") == 0)) {
+        if (spawned)
+            printf("spawned %s with %s\n", getenv("A"), argv[1]);
+        else
+            check(PMI2_Job_Spawn(1, (const char *[]){argv[0]}, (int[]){1},
+                                 (const char **[]){(const char *[]){"a;b"}}, (int[]){2}, NULL, NULL,
+                                 0, NULL, job, sizeof job, (int[2]){0}),
+                  "spawn");
+        return PMI2_Finalize();
+    }
     if (argc > 1 && rank == 1)
         PMI2_Abort(1, "on purpose");
     check(PMI2_Job_GetId(job, sizeof job), "id");

@@ -156,14 +156,12 @@ static void never(void)
     printf(" %s", outcome(look_up("never", true, 1, &(pmix_pdata_t){0})));
 }
 
-static void unserved(void)
+static void stranger(void)
 {
-    pmix_app_t app = {.cmd = "/bin/true", .argv = (char *[]){"true", NULL}, .maxprocs = 1};
-    pmix_nspace_t child;
     pmix_proc_t strangers[] = {self, {.nspace = "another-job"}};
     pmix_value_t *value = NULL;
     pmix_info_t timeout = directive(PMIX_TIMEOUT, &(int){20}, PMIX_INT);
-    printf(" %s", outcome(PMIx_Spawn(NULL, 0, &app, 1, child)));
+    printf(" %s", PMIx_Fence(strangers, 2, &timeout, 1) ? "error" : "ok");
     printf(" %s", PMIx_Get(&strangers[1], "key", &timeout, 1, &value) ? "error" : "ok");
 }
 
@@ -191,7 +189,7 @@ int main(int argc, char **argv)
     } actions[] = {{"keys", keys},         {"last", last_rank}, {"map", map},
                    {"fence", fence},       {"modex", modex},    {"pair", pair},
                    {"names", names},       {"never", never},    {"abort", abort_job},
-                   {"unserved", unserved}, {"vanish", vanish},  {"barrier", barrier}};
+                   {"stranger", stranger}, {"vanish", vanish},  {"barrier", barrier}};
     need(PMIx_Init(&self, NULL, 0), "init");
     pmix_proc_t job = peer(PMIX_RANK_WILDCARD);
     pmix_value_t *value = NULL;

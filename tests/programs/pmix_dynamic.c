@@ -77,13 +77,14 @@ static void load_directive(pmix_info_t *info, char *text)
 static void spawn(char **args)
 {
     static pmix_info_t info[MAX_DIRECTIVES];
-    pmix_app_t app = {.maxprocs = (int)strtol(*args++, NULL, 10), .info = info};
+    pmix_app_t app = {.maxprocs = (int)strtol(*args++, NULL, 10)};
     for (; strcmp(*args, "--") != 0; args++) {
         if (strcmp(*args, "copy") == 0)
             app.env = environ;
         else
             load_directive(&info[app.ninfo++], *args);
     }
+    app.info = app.ninfo ? info : NULL;
     app.argv = args + 1;
     app.cmd = app.argv[0];
     pmix_nspace_t job;
@@ -131,12 +132,14 @@ static void send_or_await_event(const char *range, uint32_t size)
     pmix_data_range_t code = strcmp(range, "job") == 0 ? PMIX_RANGE_NAMESPACE : PMIX_RANGE_SESSION;
     PMIx_Info_load(&info[0], "word", "hello", PMIX_STRING);
     PMIx_Info_load(&info[1], PMIX_EVENT_CUSTOM_RANGE, &last, PMIX_PROC);
+    /* libpmix 6 may lose or repeat an event that comes while a rank registers for it. */
+    if (self.rank != 0)
+        listen_for_events();
+    check(PMIx_Fence(NULL, 0, NULL, 0), "fence");
     if (self.rank == 0)
         check(PMIx_Notify_event(OWN_EVENT, &self, is_custom ? PMIX_RANGE_CUSTOM : code, info,
                                 is_custom ? 2 : 1, on_sent, NULL),
               "notify");
-    else
-        listen_for_events();
     if (!is_custom || self.rank == 0 || self.rank == last.rank)
         sem_wait(&event_came);
     check(PMIx_Fence(NULL, 0, NULL, 0), "fence");
@@ -231,10 +234,12 @@ static int be_tool(const char *pid, const char *then)
     print_table();
     if (strcmp(then, "crash") == 0)
         raise(SIGKILL);
-    if (strcmp(then, "release") == 0)
+    if (strcmp(then, "release") == 0) {
         check(PMIx_Notify_event(PMIX_DEBUGGER_RELEASE, &self, PMIX_RANGE_SESSION, NULL, 0, on_sent,
                                 NULL),
               "release");
+        return PMIx_tool_finalize();
+    }
     if (*then)
         sem_wait(&event_came);
     /* libpmix would end the tool itself once its server has gone. */

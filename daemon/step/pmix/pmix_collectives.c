@@ -253,6 +253,9 @@ static pmix_status_t on_group(pmix_group_operation_t operation, char *name,
 {
     struct info_list info = {items, item_count};
     bool constructs = operation == PMIX_GROUP_CONSTRUCT;
+    /* Given a later answer to this, libpmix 5.0 asks a second time, and waits for ever. */
+    if (!constructs && pmix_info_flag(info, PMIX_GROUP_LOCAL_ONLY))
+        return PMIX_OPERATION_SUCCEEDED;
     if (!count || pmix_info_find(info, KEY_GROUP_BOOTSTRAP) ||
         pmix_info_find(info, PMIX_GROUP_ADD_MEMBERS))
         return pmix_upcall_refuse("a group whose members don't all name each other");

@@ -14,7 +14,7 @@ static void send_event(void *arg)
 {
     struct upcall *upcall = arg;
     overlay_send_up(upcall->job->overlay, STEP_MESSAGE(EVENT, event, upcall->detail));
-    pmix_upcall_acknowledge(upcall);
+    pmix_upcall_destroy(upcall);
 }
 
 static Step__Event__Reach reach_of_range(pmix_data_range_t range)
@@ -46,7 +46,7 @@ static pmix_status_t on_notify(pmix_status_t code, const pmix_proc_t *source,
             return pmix_upcall_refuse("an event whose %s can't leave its node", items[i].key);
         }
     }
-    struct upcall *upcall = pmix_upcall_create(source->rank, (struct info_list){0}, cbdata);
+    struct upcall *upcall = pmix_upcall_create(source->rank, (struct info_list){0}, NULL);
     Step__Event *event = pmix_upcall_alloc(upcall, sizeof *event);
     step__event__init(event);
     event->source = pmix_upcall_alloc(upcall, sizeof *event->source);
@@ -58,8 +58,9 @@ static pmix_status_t on_notify(pmix_status_t code, const pmix_proc_t *source,
     event->reach = reach_of_range(range);
     event->info = pmix_upcall_keep(upcall, &packed);
     upcall->detail = event;
-    upcall->done.op = done;
-    return pmix_upcall_post(upcall, send_event);
+    pmix_upcall_post(upcall, send_event);
+    /* libpmix 4.2 crashes if `done` is called from another thread. */
+    return PMIX_OPERATION_SUCCEEDED;
 }
 
 void pmix_events_fill(pmix_server_module_t *module)

@@ -1,5 +1,8 @@
 /* Another job's ranks have a server of their own even on this node. So they are described as if
- * they were all elsewhere, and MPI libraries reach them by the network. */
+ * they were all elsewhere, and MPI libraries reach them by the network.
+ *
+ * Process sets are given only by queries. Open MPI 5.0 would read PMIX_PSET_NAME here, but it takes
+ * the name's length for the member's place in the group, and writes out of bounds. */
 #include "daemon/step/pmix/pmix_keys.h"
 
 #include <stdlib.h>
@@ -22,7 +25,6 @@ struct description {
     const Step__Job *spec;
     const struct layout *layout;
     const struct job *job; /* NULL for another job than the server's own */
-    const char **set_of;   /* the name of each rank's process set; NULL if the job has none */
 };
 
 /* Where a rank of any node stands in the job. */
@@ -167,20 +169,14 @@ static void add_rank_keys(const struct description *described, struct rank_posit
 {
     uint32_t node = described->layout->node_of[position.rank];
     bool is_here = is_own_node(described, node);
-    bool is_described = is_here || described->layout->size <= MAX_RANKS_DESCRIBED;
-    if (!is_described && !described->set_of)
+    if (!is_here && described->layout->size > MAX_RANKS_DESCRIBED)
         return;
     struct buffer keys = {0};
     add_rank(&keys, PMIX_RANK, position.rank);
-    /* Open MPI asks every rank for its set, and fails if one has no such key. */
-    if (described->set_of)
-        pmix_info_add_string(&keys, PMIX_PSET_NAME, described->set_of[position.rank]);
-    if (is_described) {
-        pmix_info_add_uint32(&keys, PMIX_APPNUM, position.app);
-        pmix_info_add_uint32(&keys, PMIX_NODEID, node);
-        pmix_info_add(&keys, PMIX_LOCAL_RANK, &position.local_rank, PMIX_UINT16);
-        pmix_info_add(&keys, PMIX_NODE_RANK, &position.local_rank, PMIX_UINT16);
-    }
+    pmix_info_add_uint32(&keys, PMIX_APPNUM, position.app);
+    pmix_info_add_uint32(&keys, PMIX_NODEID, node);
+    pmix_info_add(&keys, PMIX_LOCAL_RANK, &position.local_rank, PMIX_UINT16);
+    pmix_info_add(&keys, PMIX_NODE_RANK, &position.local_rank, PMIX_UINT16);
     if (is_here) {
         add_rank(&keys, PMIX_GLOBAL_RANK, position.rank);
         add_rank(&keys, PMIX_APP_RANK, position.app_rank);
@@ -189,30 +185,11 @@ static void add_rank_keys(const struct description *described, struct rank_posit
     add_list(described->list, PMIX_PROC_DATA, &keys);
 }
 
-/* The caller frees the result, which is NULL if the job has no sets. */
-static const char **list_set_names(const Step__Job *spec, uint32_t size)
-{
-    if (!spec->n_sets)
-        return NULL;
-    const char **names = xcalloc(size, sizeof *names);
-    for (uint32_t rank = 0; rank < size; rank++)
-        names[rank] = "mpi://WORLD";
-    for (size_t i = 0; i < spec->n_sets; i++) {
-        const Step__Set *set = spec->sets[i];
-        for (size_t run = 0; run + 1 < set->n_runs; run += 2)
-            for (uint32_t rank = set->runs[run];
-                 rank < size && rank - set->runs[run] < set->runs[run + 1]; rank++)
-                names[rank] = set->name;
-    }
-    return names;
-}
-
-static void describe_job(struct description *described)
+static void describe_job(const struct description *described)
 {
     const Step__Job *spec = described->spec;
     add_job_keys(described);
     add_layout(described);
-    described->set_of = list_set_names(spec, described->layout->size);
     uint16_t *next_local_rank = xcalloc(described->layout->nodes, sizeof *next_local_rank);
     uint32_t rank = 0;
     for (uint32_t app = 0; app < spec->n_apps; app++) {
@@ -224,7 +201,6 @@ static void describe_job(struct description *described)
         }
     }
     free(next_local_rank);
-    free(described->set_of);
 }
 
 void pmix_keys_describe_own(struct buffer *list, const struct job *job, const char *step_folder)

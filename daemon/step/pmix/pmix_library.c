@@ -145,7 +145,7 @@ static int load_library(const struct pmix_library_start *start, struct error *er
 }
 
 /* What another launcher's server left in the environment would make ours try to join it. */
-static void reset_variables(void)
+static void reset_variables(bool serves_tools)
 {
     /* unsetenv changes the list that is being walked, so the names are collected first. */
     struct argv names = {0};
@@ -157,7 +157,9 @@ static void reset_variables(void)
     argv_release(&names);
     /* Every version of the client has these two, and they need no files or other daemons. */
     setenv("PMIX_MCA_gds", "hash", 1);
-    setenv("PMIX_MCA_psec", "native", 1);
+    /* A tool isn't told what the server offers, and takes MUNGE if it can. */
+    if (!serves_tools)
+        setenv("PMIX_MCA_psec", "native", 1);
 }
 
 /* libpmix tells its port only in the variables that it would give to a client. */
@@ -179,7 +181,7 @@ static pmix_status_t find_library_port(void)
 
 int pmix_library_start(const struct pmix_library_start *start, struct error *error)
 {
-    reset_variables();
+    reset_variables(start->serves_tools);
     if (load_library(start, error) < 0)
         return -1;
 

@@ -96,6 +96,26 @@ static pmix_status_t on_spawn(const pmix_proc_t *proc, const pmix_info_t *items,
     return refuse("a spawn", "");
 }
 
+struct arrival {
+    pmix_proc_t tool;
+    pmix_tool_connection_cbfunc_t done;
+    void *cbdata;
+};
+
+/* A tool of libpmix 4.2 fails to start unless its own job has some keys. */
+static void admit_tool(void *arg)
+{
+    struct arrival *arrival = arg;
+    struct buffer keys = {0};
+    pmix_info_add_string(&keys, PMIX_JOBID, arrival->tool.nspace);
+    pmix_info_add_uint32(&keys, PMIX_JOB_SIZE, 1);
+    pmix_data_array_t list = pmix_info_array(&keys);
+    libpmix.server_register_nspace(arrival->tool.nspace, 1, list.array, list.size, NULL, NULL);
+    arrival->done(PMIX_SUCCESS, &arrival->tool, arrival->cbdata);
+    pmix_info_release(&keys);
+    free(arrival);
+}
+
 /* A tool that has a name of its own keeps it. */
 static void on_tool_connected(pmix_info_t *items, size_t count, pmix_tool_connection_cbfunc_t done,
                               void *cbdata)
@@ -103,7 +123,9 @@ static void on_tool_connected(pmix_info_t *items, size_t count, pmix_tool_connec
     const char *name = pmix_info_string((struct info_list){items, count}, PMIX_NSPACE);
     const pmix_value_t *rank = pmix_info_find((struct info_list){items, count}, PMIX_RANK);
     pmix_proc_t proc = pmix_info_proc(name ? name : "rankenv-tool", rank ? rank->data.rank : 0);
-    done(PMIX_SUCCESS, &proc, cbdata);
+    struct arrival *arrival = xcalloc(1, sizeof *arrival);
+    *arrival = (struct arrival){proc, done, cbdata};
+    loop_post(admit_tool, arrival);
 }
 
 static void on_tool_gone(void *arg, int events)

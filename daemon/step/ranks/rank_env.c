@@ -270,8 +270,7 @@ static void set_mpi_launch_variables(struct env *env, const struct job *job)
         turn_on_ulfm(env);
     pmix_host_add_variables(job, env);
     /* MPICH 5 aborts when it is offered both PMI-1 and PMIx, unless told which. */
-    if (!text_equal(env_get(env, "MPIR_CVAR_PMI_VERSION"), "2"))
-        env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
+    env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
     /* Without this Open MPI 4 ignores a PMIx server that it doesn't know, and runs alone. */
     env_set(env, "OMPI_MCA_schizo", "ompi");
     /* This makes Open MPI yield while it waits, as its own mpirun does. */
