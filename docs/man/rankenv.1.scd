@@ -126,6 +126,14 @@ in the manual. Options of the whole job, such as *--time*, are refused after a
 *--grace* _TIME_
 	From asking ranks to end until killing them; 3s by default.
 
+*--keep-going*
+	Lets the other ranks run on when one fails, and turns on Open MPI 5's ULFM.
+	The exit status is the first failure's.
+
+*--wait-for-debugger*
+	Stops each rank before its first instruction, until a debugger attaches to
+	one of them, or a PMIx tool releases them. *rankenv status* lists their pids.
+
 *--via* native|srun|openmpi|hydra|jsrun|auto
 	Who starts the ranks: rankenv under its own PMIx server, or that launcher.
 	The default is auto, which is native but for jsrun in an LSF job. A
@@ -474,6 +482,7 @@ ticket, and without what another launcher left there (PMIX_MCA\_\* stays):
 ```
 PMI_* PMIX_* HYDI_* I_MPI_PMI I_MPI_PMI_LIBRARY MPI_LOCAL*
 OMPI_COMM_WORLD_* OMPI_UNIVERSE_SIZE OMPI_APP_CTX_* OMPI_NUM_APP_CTX
+OMPI_PARENT_PORT
 OMPI_FIRST_RANKS OMPI_MCA_ess* OMPI_MCA_orte_* OMPI_MCA_pmix
 SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_CPU_BIND*
 ```
@@ -496,10 +505,13 @@ PMIX_* PMI_FD PMI_RANK PMI_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS
 MPIR_CVAR_PMI_VERSION=1 OMPI_MCA_schizo=ompi OMPI_COMM_WORLD_RANK
 OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_RANK
 OMPI_COMM_WORLD_LOCAL_SIZE OMPI_COMM_WORLD_NODE_RANK
+OMPI_UNIVERSE_SIZE
+PMI_SPAWNED=1, in a spawned rank
 OMPI_MCA_mpi_oversubscribe=1, with more ranks than CPUs
 ```
 
-The maps in force then apply, outermost first, and last the launch's own rules.
+A spawn's changes to variables come next. The maps in force then apply,
+outermost first, and last the launch's own rules.
 Those rules are published while it runs, and ranks get RANKENV_TICKET, so a
 launcher that a rank starts carries them too.
 
@@ -512,7 +524,8 @@ limits allow.
 Of the job
 	PMIX_JOBID, PMIX_JOB_SIZE, PMIX_UNIV_SIZE, PMIX_MAX_PROCS,
 	PMIX_JOB_NUM_APPS, PMIX_NUM_NODES, PMIX_NODE_LIST, PMIX_LOCAL_SIZE,
-	PMIX_LOCAL_PEERS, PMIX_LOCALLDR, PMIX_TMPDIR and PMIX_NSDIR.
+	PMIX_LOCAL_PEERS, PMIX_LOCALLDR, PMIX_TMPDIR and PMIX_NSDIR. Of a spawned
+	job, also PMIX_SPAWNED and PMIX_PARENT_ID.
 
 Of the job's map, with PMIX_RANK_WILDCARD
 	rankenv.map.id (a string) and rankenv.map.version (uint32_t). They describe
@@ -528,6 +541,17 @@ Of any rank
 Of a rank on the same node
 	PMIX_NODEID, PMIX_GLOBAL_RANK and PMIX_APP_RANK. If it is bound, also
 	PMIX_CPUSET and PMIX_LOCALITY_STRING.
+
+Another job's ranks all count as being on other nodes. Those that are on this
+one have its name with "-again" as their PMIX_HOSTNAME.
+
+## Keys for PMIx_Query_info
+
+PMIX_QUERY_NAMESPACES, PMIX_QUERY_NAMESPACE_INFO, PMIX_QUERY_PROC_TABLE,
+PMIX_QUERY_LOCAL_PROC_TABLE, PMIX_JOB_SIZE, PMIX_QUERY_NUM_PSETS,
+PMIX_QUERY_PSET_NAMES, PMIX_QUERY_PSET_MEMBERSHIP and PMIX_QUERY_SPAWN_SUPPORT.
+They are about the asker's job, or the one that PMIX_NSPACE names among those of
+its launch.
 
 # CHECKS
 
@@ -602,6 +626,10 @@ doesn't apply is null.
 	*version*, *started_at*, *size*, the counts *took* and *failed*, *complete*,
 	the ranks that are *missing*, and *receipts*. A receipt has *host*, *ranks*,
 	*outcome* (took or failed), *reason*, and *transport* (local, tcp or pmix).
+	A native launch that runs from this node also has *processes*, each with
+	*rank*, *host*, *pid*, *program*, *state* (starting, held, running or ended)
+	and *status*. With no map at all, the object has only *launches*, and each
+	of those only *id* and *processes*.
 
 *status --daemon*
 	*version*, *host*, *mode* (private or site), *pid*, *healthy*, an array of
