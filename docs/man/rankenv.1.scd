@@ -303,7 +303,9 @@ that the site daemon holds.
 
 ## status [OPTIONS] [MAP]
 
-Shows a map's launches, and which ranks on which hosts took which version.
+Shows a map's launches, and which ranks on which hosts took which version. For a
+native launch that runs from this node, it also lists each rank's pid and state.
+With no map at all, it lists those of all your native launches on this node.
 
 *--daemon*
 	Shows the health and the counters of this node's daemon instead.
