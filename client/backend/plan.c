@@ -32,3 +32,11 @@ uint32_t *plan_ranks_by_host(const struct plan *plan)
     free(next);
     return ranks;
 }
+
+size_t plan_app_of_rank(const struct plan *plan, uint32_t rank)
+{
+    size_t app = 0;
+    while (rank >= plan->apps[app].size)
+        rank -= plan->apps[app++].size;
+    return app;
+}

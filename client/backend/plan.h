@@ -101,3 +101,4 @@ struct plan {
 struct layout plan_layout(const struct plan *plan);
 /* Returns the first host's ranks, rising, then the second's, and so on. The caller frees them. */
 uint32_t *plan_ranks_by_host(const struct plan *plan);
+size_t plan_app_of_rank(const struct plan *plan, uint32_t rank);

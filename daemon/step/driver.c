@@ -2,6 +2,10 @@
  * have made it so. */
 #include "daemon/step/driver.h"
 
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
 #include <signal.h>
 #include <string.h>
 
@@ -17,13 +21,32 @@
 #include "daemon/step/stdio/output_relay.h"
 #include "daemon/step/stdio/rank_stdio.h"
 #include "proto/util/program.h"
+#include "proto/util/text.h"
+
+/* Returns "" unless the rank has left the folder that it started in, whose name may have links. */
+static char *find_working_folder(const struct rank *rank, struct arena *arena)
+{
+    char link[sizeof "/proc/2147483647/cwd"];
+    char now[PATH_MAX];
+    char first[PATH_MAX];
+    snprintf(link, sizeof link, "/proc/%d/cwd", (int)rank->pid);
+    if (!realpath(link, now) || text_equal(now, realpath(job_app_of(rank)->folder, first)))
+        return "";
+    return check_oom(arena_strdup(arena, now));
+}
 
 static void send_spawn_to_head(struct job *job, const Step__Routed *routed)
 {
     Step__Routed request = *routed;
     request.to_job = STEP_TO_HEAD;
-    rank_env_drop_inherited(job->env, request.spawn);
+    struct arena arena = {0};
+    const struct rank *rank = job_find_rank(job, request.spawn->rank);
+    if (rank) {
+        rank_env_drop_inherited(job->env, rank, request.spawn, &arena);
+        request.spawn->folder = find_working_folder(rank, &arena);
+    }
     collectives_route(job->collectives, &request);
+    arena_release(&arena);
 }
 
 static void deliver_to_rank(struct job *job, const Step__Routed *routed)

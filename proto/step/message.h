@@ -54,3 +54,10 @@ void packet_release(struct packet *packet);
 /* For a program that passes output on. By default malloc gives each chunk's pages back to the
  * kernel, and faulting them in again costs more than the copy. */
 void packet_tune_malloc(void);
+
+/* The number by which maps know one of the job's programs. Rules for one program of a launch cover
+ * all that it spawns. */
+static inline size_t step_map_app(const Step__Job *job, size_t app)
+{
+    return job->parent ? job->origin_app : app;
+}

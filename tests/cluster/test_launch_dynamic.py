@@ -253,3 +253,80 @@ def test_a_program_of_slurms_pmi2_library(lab):
 def test_a_spawn_over_pmi2(lab):
     result = lab.run(*LAUNCH, "-H", "n1:1,n2:2", "-n", 1, *FACTS, "pmi2_client", "spawn")
     assert lines(result) == ["spawned 0/2 with a;b", "spawned 1/2 with a;b"]
+
+
+def test_rules_for_one_program_cover_what_it_spawns_and_no_more(lab, mpi):
+    program, env = mpi("hydra5")
+    result = lab.run(*LAUNCH, "-H", "n1:2,n2:4", "--template", "A=app$RANKENV_APP",
+                     "-n", 1, program, "spawn", 2, ":", "-n", 1, "A=own", program, "spawn", 2,
+                     env=env)
+    assert [line.split()[-1] for line in lines(result)] == ["A=app0"] * 5 + ["A=own"]
+
+
+@pytest.mark.parametrize("name", ["openmpi4", "openmpi5"])
+def test_a_variable_that_is_asked_for_arrives_though_open_mpi_copies_it_too(lab, mpi, name):
+    program, env = mpi(name)
+    result = lab.run(*LAUNCH, "-H", "n1,n2:2", "-n", 1, "--on", "host=n1", "OMPI_MCA_a=1",
+                     "--on", "all", "--template", "A=${OMPI_MCA_a:-unset}",
+                     program, "spawn", 1, "env=OMPI_MCA_a=1", env=env)
+    assert [line.split()[-1] for line in lines(result)] == ["A=1"] * 3
+
+
+def test_a_copied_environment_has_the_parents_edits_and_the_map_only_once(lab):
+    result = lab.run(*LAUNCH, "-H", "n1,n2", "-n", 1, "--prepend", "P=/all", "--on", "host=n1",
+                     "--prepend", "Q=/n1", "sh", "-c", 'P=$P:/p Q=$Q:/q; unset R; exec "$@"', "-",
+                     *spawn(1, "copy", "--", "sh", "-c", 'echo "got $P $Q ${R-unset}"'),
+                     env={"P": "old", "Q": "old", "R": "r"})
+    assert "got /all:old:/p old:/q unset" in lines(result)
+
+
+def test_the_maps_default_comes_before_that_of_keep_going(lab):
+    result = lab.run(*LAUNCH, "--keep-going", "-H", "n1,n2", "--label", "--on", "rank=0",
+                     "--default", "OMPI_MCA_pml=ucx", "printenv", "OMPI_MCA_pml")
+    assert lines(result) == ["0: ucx", "1: ob1"]
+
+
+def test_keep_going_lets_plain_ranks_finish_and_gives_the_first_failures_status(lab):
+    result = lab.run(*LAUNCH, "--keep-going", "-H", "n1,n2", "sh", "-c",
+                     '[ $PMI_RANK = 0 ] && exit 7; sleep 0.5; echo done')
+    assert (result.status, result.stdout) == (7, "done\n")
+
+
+@pytest.mark.parametrize("change", ["update", "withdraw"])
+def test_children_get_the_version_that_their_launch_began_with(lab, change):
+    rank = f'rankenv {change} "$0" {"V=2" * (change == "update")} >&2 && exec "$@"'
+    result = lab.run("sh", "-c", 'eval "$(rankenv publish V=1)"; rank=$1; shift; '
+                     'rankenv launch -H n1,n2 -n 1 sh -c "$rank" "$RANKENV_TICKET" "$@"',
+                     "-", rank, *spawn(1, "--", "sh", "-c", "echo got $V"))
+    assert "got 1" in lines(result)
+
+
+@pytest.mark.parametrize("name", ["openmpi4", "hydra5"])
+@pytest.mark.parametrize("child", ["true", "false"])
+def test_children_that_never_call_mpi_init_end_the_job(lab, mpi, name, child):
+    program, env = mpi(name)
+    result = lab.run(*LAUNCH, "--keep-going", "-H", "n1,n2:2", "-n", 1,
+                     program, "other", child, env=env)
+    assert result.status == 1
+    assert result.messages()[-1].startswith(f"rankenv: spawn 1, {child}: rank 0 on n2 ")
+
+
+def test_a_scope_that_only_children_are_in_gets_no_warning(lab):
+    result = lab.run(*LAUNCH, "-H", "n1,n2", "-n", 1, "--on", "host=n2", "W=1", "--on", "host=n3",
+                     "X=1", *spawn(1, "--", "printenv", "W"))
+    assert "1" in lines(result)
+    assert result.messages() == \
+        ["rankenv: warning: --on host=n3 matched no rank, so its rules did nothing"]
+
+
+def test_a_relative_folder_starts_from_where_the_parent_is_now(lab):
+    result = lab.run(*LAUNCH, "-H", "n1,n2", "-n", 1, "sh", "-c", 'cd /usr; exec "$@"', "-",
+                     *spawn(1, "wdir=share", "--", "pwd"))
+    assert "/usr/share" in lines(result)
+
+
+def test_a_spawns_own_counts_hold_where_the_launch_gave_none(lab):
+    result = lab.run(*LAUNCH, "-H", "n2", "-n", 1,
+                     *spawn(4, "host=n1,n2:2,n3", "--", "sh", "-c", "echo at $PMI_RANK $(hostname)"))
+    assert [line for line in lines(result) if line.startswith("at ")] == \
+        ["at 0 n1", "at 1 n2", "at 2 n2", "at 3 n3"]

@@ -3,6 +3,7 @@
  *   spawn PROGRAMS [KEY=VALUE]...  spawns 2 ranks of each of so many programs, with these info keys
  *   nest DEPTH                     spawns one rank, which does the same
  *   fail                           spawns a rank that exits with 9
+ *   other PROGRAM                  spawns that, and waits for it
  *   server, client                 meet by a published name
  *   session                        sums over the even ranks, and then over all
  *   shrink RANK                    goes on after that rank has been killed
@@ -221,6 +222,9 @@ int main(int argc, char **argv)
         nest(parent, number);
     else if (strcmp(argv[1], "fail") == 0)
         fail(parent);
+    else if (strcmp(argv[1], "other") == 0)
+        MPI_Comm_spawn(argv[2], MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, MPI_COMM_WORLD, &parent,
+                       MPI_ERRCODES_IGNORE);
     else if (strcmp(argv[1], "server") == 0)
         serve();
     else if (strcmp(argv[1], "client") == 0)

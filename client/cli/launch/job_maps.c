@@ -55,9 +55,9 @@ static int publish_own_map(struct job_maps *maps, struct error *error)
 static int fetch_stack(struct job_maps *maps, struct error *error)
 {
     if (maps->plan->dry_run)
-        return map_stack_fetch(&maps->stack, maps->ticket, head_env(), error);
+        return map_stack_fetch(maps->stack, maps->ticket, head_env(), error);
     Wire__Launch launch = describe_launch(maps);
-    return map_stack_pull(&maps->stack, maps->ticket, &launch, head_env(), error);
+    return map_stack_pull(maps->stack, maps->ticket, &launch, head_env(), error);
 }
 
 static Step__Map *encode_map(const struct stacked_map *stacked, struct arena *arena)
@@ -72,15 +72,9 @@ static Step__Map *encode_map(const struct stacked_map *stacked, struct arena *ar
     return encoded;
 }
 
-static void init_maps(struct job_maps *maps, const struct plan *plan)
-{
-    *maps = (struct job_maps){
-        .plan = plan, .own.daemon.fd = -1, .env = check_oom(env_copy(head_plain_env()))};
-}
-
 static int load_maps(struct job_maps *maps, struct error *error)
 {
-    struct map_stack *stack = &maps->stack;
+    struct map_stack *stack = maps->stack;
     if (fetch_stack(maps, error) < 0)
         return -1;
     /* Inside a rank, a hook has applied some of these maps already, with that rank's facts. */
@@ -99,22 +93,30 @@ static int load_maps(struct job_maps *maps, struct error *error)
 int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error *error)
 {
     char id[MAP_ID_LENGTH + 1];
-    init_maps(maps, plan);
+    *maps = (struct job_maps){.plan = plan,
+                              .own.daemon.fd = -1,
+                              .stack = &maps->own_stack,
+                              .env = check_oom(env_copy(head_plain_env()))};
     if (ticket_new_id(id, error) < 0)
         return -1;
     snprintf(maps->launch_name, sizeof maps->launch_name, "rankenv-%s", id);
     return publish_own_map(maps, error) < 0 ? -1 : load_maps(maps, error);
 }
 
-int job_maps_gather_spawned(struct job_maps *maps, const struct plan *plan,
-                            const struct job_maps *first, uint32_t number, struct error *error)
+void job_maps_share(struct job_maps *maps, const struct plan *plan, const struct job_maps *first,
+                    uint32_t number)
 {
-    init_maps(maps, plan);
+    *maps = (struct job_maps){.plan = plan,
+                              .is_spawned = true,
+                              .own.daemon.fd = -1,
+                              .ticket = first->ticket,
+                              .stack = first->stack,
+                              .env = check_oom(env_copy(first->env)),
+                              .needs = first->needs};
+    memcpy(maps->encoded, first->encoded, sizeof maps->encoded);
     snprintf(maps->launch_name, sizeof maps->launch_name, "%.*s@%u",
              (int)sizeof "rankenv-" + MAP_ID_LENGTH - 1, first->launch_name, number);
-    maps->ticket = first->ticket;
-    maps->is_spawned = true;
-    return load_maps(maps, error);
+    env_set(maps->env, LAUNCH_VARIABLE, maps->launch_name);
 }
 
 int job_maps_withdraw(struct job_maps *maps, struct error *error)
@@ -138,7 +140,7 @@ void job_maps_release(struct job_maps *maps)
     struct error ignored;
     job_maps_withdraw(maps, &ignored);
     daemon_close(&maps->own.daemon);
-    map_stack_release(&maps->stack);
+    map_stack_release(&maps->own_stack);
     env_destroy(maps->env);
     arena_release(&maps->arena);
 }
@@ -181,22 +183,28 @@ void job_maps_describe(struct job_maps *maps, Step__Job *job)
 {
     job->name = maps->launch_name;
     job->maps = maps->encoded;
-    job->n_maps = maps->stack.count;
+    job->n_maps = maps->stack->count;
     job->shim = describe_shim(maps);
 }
 
-static void warn_of_unmatched_scopes(const struct map *map, ProtobufCBinaryData matched,
-                                     struct printer *printer)
+/* With no printer, the warnings are written at once. */
+static void warn_of_unmatched_scopes(const struct job_maps *maps, struct printer *printer)
 {
+    const struct map *map = maps->plan->map;
+    const struct buffer *matched = &maps->stack->maps[maps->stack->count - 1].matched_scopes;
     size_t warnings = 0;
     for (size_t scope = 0; scope < map_scope_count(map) && warnings < MAX_WARNINGS; scope++) {
-        if (bitset_has(matched.data, matched.len, scope) || map_scope_is_for_hardware(map, scope))
+        if (bitset_has(matched->data, matched->size, scope) ||
+            map_scope_is_for_hardware(map, scope))
             continue;
         struct buffer text = {0};
         buffer_add_text(&text, "warning: ");
         map_describe_scope(map, scope, &text);
         buffer_add_text(&text, " matched no rank, so its rules did nothing");
-        printer_add_message(printer, buffer_text(&text));
+        if (printer)
+            printer_add_message(printer, buffer_text(&text));
+        else
+            log_error("%s", buffer_text(&text));
         buffer_release(&text);
         warnings++;
     }
@@ -218,7 +226,7 @@ int job_maps_send_receipts(struct job_maps *maps, struct error *error)
         first += hosts->items[i].slots;
     }
     Wire__Launch launch = describe_launch(maps);
-    int result = map_stack_report(&maps->stack, &launch, pointers, hosts->count, error);
+    int result = map_stack_report(maps->stack, &launch, pointers, hosts->count, error);
     free(pointers);
     free(receipts);
     free(ranks);
@@ -227,7 +235,7 @@ int job_maps_send_receipts(struct job_maps *maps, struct error *error)
 
 int job_maps_on_examined(struct job_maps *maps, const Step__Examined *examined, struct error *error)
 {
-    if (examined->map >= maps->stack.count || !maps->stack.maps[examined->map].ticket)
+    if (examined->map >= maps->stack->count || !maps->stack->maps[examined->map].ticket)
         return 0;
     struct arena arena = {0};
     Wire__Launch launch = describe_launch(maps);
@@ -238,7 +246,7 @@ int job_maps_on_examined(struct job_maps *maps, const Step__Examined *examined, 
     report.samples = examined->samples;
     report.n_samples = examined->n_samples;
     const Wire__Reported *reported =
-        stacked_map_send(&maps->stack.maps[examined->map], &report, &arena, error);
+        stacked_map_send(&maps->stack->maps[examined->map], &report, &arena, error);
     /* A record that lacks some ranks says so itself, and is no reason to end the job. */
     int result = !reported && examined->n_samples ? -1 : 0;
     if (reported && reported->conflict && reported->conflict->n_ranks) {
@@ -254,19 +262,26 @@ int job_maps_on_examined(struct job_maps *maps, const Step__Examined *examined, 
 void job_maps_on_started(struct job_maps *maps, const Step__Started *started,
                          struct printer *printer)
 {
-    struct map_stack *stack = &maps->stack;
+    struct map_stack *stack = maps->stack;
     const ProtobufCBinaryData *matched = started->matched_scopes;
     if (started->n_matched_scopes != stack->count)
         return;
-    if (!maps->is_spawned)
-        warn_of_unmatched_scopes(maps->plan->map, matched[stack->count - 1], printer);
     for (size_t i = 0; i < stack->count; i++)
         check_oom_status(
             bitset_merge(&stack->maps[i].matched_scopes, matched[i].data, matched[i].len));
+    maps->has_started = true;
+    if (!maps->is_spawned && !maps->warns_at_end)
+        warn_of_unmatched_scopes(maps, printer);
 
     struct error error;
     if (job_maps_send_receipts(maps, &error) < 0) {
         error_prefix(&error, "warning: the ranks have their maps, but no receipts: ");
         printer_add_message(printer, error.text);
     }
+}
+
+void job_maps_on_end(const struct job_maps *maps)
+{
+    if (maps->has_started && maps->warns_at_end)
+        warn_of_unmatched_scopes(maps, NULL);
 }

@@ -13,10 +13,13 @@ struct job_maps {
     const struct plan *plan;
     char launch_name[sizeof "rankenv-@4294967295" + MAP_ID_LENGTH];
     bool is_spawned;
+    bool has_started;
+    bool warns_at_end;        /* of scopes that no rank is in, since a spawned one may yet be */
     struct map_handle own;    /* its ticket is empty unless we have published a map */
     const char *ticket;       /* of the innermost map */
     struct recorder recorder; /* of our own map */
-    struct map_stack stack;
+    struct map_stack *stack;  /* the first job's */
+    struct map_stack own_stack;
     struct env *env; /* this process's, without our hooks, since the maps travel with the job */
     Step__Map *encoded[MAP_STACK_MAX_MAPS + 1]; /* one for each map of the stack */
     unsigned needs;                             /* enum map_need, of all the maps */
@@ -26,9 +29,10 @@ struct job_maps {
 /* Publishes the plan's map and fetches the whole stack. The plan is borrowed. Returns 0 or -1; call
  * job_maps_release in either case. */
 int job_maps_gather(struct job_maps *maps, const struct plan *plan, struct error *error);
-/* The same for a spawned job, with this number, which takes the maps of the launch's first. */
-int job_maps_gather_spawned(struct job_maps *maps, const struct plan *plan,
-                            const struct job_maps *first, uint32_t number, struct error *error);
+/* Gives the spawned job with this number the maps that the launch's first job began with, whatever
+ * has been updated or withdrawn since. `first` must outlive it. */
+void job_maps_share(struct job_maps *maps, const struct plan *plan, const struct job_maps *first,
+                    uint32_t number);
 /* Withdraws the launch's map. Returns -1 if ranks of an inner launcher missed it, and else 0. */
 int job_maps_withdraw(struct job_maps *maps, struct error *error);
 /* Withdraws the map too, if that has not been done. */
@@ -47,3 +51,5 @@ void job_maps_on_started(struct job_maps *maps, const Step__Started *started,
                          struct printer *printer);
 /* Says that every rank has been given the maps. Returns 0 or -1. */
 int job_maps_send_receipts(struct job_maps *maps, struct error *error);
+/* Gives the warnings that `warns_at_end` has put off. */
+void job_maps_on_end(const struct job_maps *maps);

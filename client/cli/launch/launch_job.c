@@ -125,12 +125,14 @@ static void list_processes(Step__Processes *processes, uint32_t size, struct are
     processes->n_pids = processes->n_statuses = size;
 }
 
-void launch_job_describe(struct launch_job *job)
+void launch_job_describe(struct launch_job *job, Step__Process *parent, uint32_t origin_app)
 {
     const struct plan *plan = job->plan;
     struct arena *arena = &job->maps.arena;
     Step__Job *spec = &job->spec;
     step__job__init(spec);
+    spec->parent = parent;
+    spec->origin_app = origin_app;
     spec->head_node = job->root.layout.head_node;
     spec->port = job->root.port;
     spec->root_addr = job->root.address;
@@ -142,7 +144,7 @@ void launch_job_describe(struct launch_job *job)
     describe_ranks(spec, plan, arena);
     describe_resources(spec, plan, arena);
     describe_process(spec, job->maps.env, arena);
-    process_sets_describe(spec, plan->size, &job->maps.stack, arena);
+    process_sets_describe(spec, plan->size, job->maps.stack, arena);
     list_processes(&job->processes, plan->size, arena);
 }
 

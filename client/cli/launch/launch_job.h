@@ -17,8 +17,8 @@ struct launch_job {
 };
 
 /* Fills in `spec` and `processes`, but for what concerns the ranks' input and output. The maps must
- * have been gathered, and the root opened. */
-void launch_job_describe(struct launch_job *job);
+ * have been gathered, and the root opened. `parent` is NULL for the first job. */
+void launch_job_describe(struct launch_job *job, Step__Process *parent, uint32_t origin_app);
 /* Releases the maps too, but doesn't close the root. */
 void launch_job_release(struct launch_job *job);
 /* It is worked out at the first call. */

@@ -100,12 +100,15 @@ static uint32_t count_slots(const struct plan *plan)
 static int run_job(struct launch_job *job, struct error *error)
 {
     const struct plan *plan = job->plan;
-    launch_job_describe(job);
+    launch_job_describe(job, NULL, 0);
     job->spec.universe = count_slots(plan);
+    job->maps.warns_at_end = job->spec.universe > plan->size && plan->source == PLAN_NAMED_HOSTS;
     struct lines_target *targets = create_targets(plan, &job->maps.arena);
     if (!plan->dry_run && connect_streams(&job->spec, plan, targets, error) < 0)
         return -1;
-    return session_loop_run(job, targets);
+    int status = session_loop_run(job, targets);
+    job_maps_on_end(&job->maps);
+    return status;
 }
 
 /* Returns as run_job does. A dry run succeeds even if the nodes can't be reached. */

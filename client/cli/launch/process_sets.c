@@ -13,7 +13,7 @@
 static uint32_t first_rank_of_app(const Step__Job *job, size_t app)
 {
     uint32_t rank = 0;
-    for (size_t i = 0; i < app && i < job->n_apps; i++)
+    for (size_t i = 0; i < job->n_apps && step_map_app(job, i) < app; i++)
         rank += job->apps[i]->size;
     return rank;
 }

@@ -21,7 +21,7 @@ struct placer {
 /* A host that one program may use. */
 struct candidate {
     const char *name;
-    uint32_t *free;  /* NULL for a host that is not the launch's, and so has no count */
+    uint32_t *free;  /* NULL if the launch's own count of the host's slots sets no limit */
     uint32_t wanted; /* how many more ranks the spawn itself allows there */
 };
 
@@ -86,19 +86,30 @@ static int read_named_hosts(struct placer *placer, const Step__SpawnApp *app, co
     return hosts_merge(named, error);
 }
 
+static bool names_slots(const struct hosts *hosts)
+{
+    for (size_t i = 0; i < hosts->count; i++)
+        if (hosts->items[i].slots)
+            return true;
+    return false;
+}
+
 /* The caller frees the result, which has one for each named host, or else for each of ours. */
 static struct candidate *list_candidates(struct placer *placer, const struct hosts *named,
                                          uint32_t per_host)
 {
     const struct hosts *hosts = named->count ? named : &placer->free;
+    bool has_counts = names_slots(named);
     struct candidate *candidates = xcalloc(hosts->count, sizeof *candidates);
     for (size_t i = 0; i < hosts->count; i++) {
         struct host *own =
             named->count ? find_own_host(placer, hosts->items[i].name) : &placer->free.items[i];
-        uint32_t wanted = per_host ? per_host : named->count ? hosts->items[i].slots : 0;
+        uint32_t wanted = per_host ? per_host : has_counts ? MAX(hosts->items[i].slots, 1) : 0;
+        bool is_limited = own && !(wanted && placer->may_overflow);
         const char *name = own ? own->name : hosts->items[i].name;
-        candidates[i] = (struct candidate){check_oom(arena_strdup(&placer->plan->arena, name)),
-                                           own ? &own->slots : NULL, wanted ? wanted : UINT32_MAX};
+        candidates[i] =
+            (struct candidate){check_oom(arena_strdup(&placer->plan->arena, name)),
+                               is_limited ? &own->slots : NULL, wanted ? wanted : UINT32_MAX};
     }
     return candidates;
 }
@@ -150,7 +161,7 @@ static enum spawn_plan_result place_app(struct placer *placer, const Step__Spawn
     uint32_t room = count_room(candidates, count);
     planned->size = app->app->size ? app->app->size : MAX(room, 1);
     /* To mpirun and Hydra, "a,b" is one slot on each. */
-    bool cyclic = app->cyclic || (named->count && !named->items[0].slots && !app->per_host);
+    bool cyclic = app->cyclic || (named->count && !names_slots(named) && !app->per_host);
     uint32_t left = fill_slots(placer, candidates, count, planned->size, cyclic);
     if (placer->may_overflow || app->may_oversubscribe)
         for (size_t i = 0; left; left--, i = (i + 1) % count)
@@ -201,18 +212,7 @@ static enum spawn_plan_result add_app(struct placer *placer, const Step__SpawnAp
 
 static bool may_overflow(const struct plan *plan)
 {
-    bool names_slots = false;
-    for (size_t i = 0; i < plan->slots.count; i++)
-        names_slots |= plan->slots.items[i].slots > 0;
-    return plan->may_oversubscribe || plan->source == PLAN_ALLOCATION || !names_slots;
-}
-
-static const char *folder_of_rank(const struct plan *plan, uint32_t rank)
-{
-    size_t app = 0;
-    while (rank >= plan->apps[app].size)
-        rank -= plan->apps[app++].size;
-    return plan->apps[app].folder;
+    return plan->may_oversubscribe || plan->source == PLAN_ALLOCATION || !names_slots(&plan->slots);
 }
 
 enum spawn_plan_result spawn_plan_make(struct plan *plan, const Step__Spawn *spawn,
@@ -237,9 +237,12 @@ enum spawn_plan_result spawn_plan_make(struct plan *plan, const Step__Spawn *spa
                             .may_overflow = may_overflow(first)};
     layout_release(&layout);
     count_free_slots(&placer.free, jobs);
+    const char *folder =
+        *spawn->folder ? spawn->folder
+                       : parent->plan->apps[plan_app_of_rank(parent->plan, spawn->rank)].folder;
     enum spawn_plan_result result = SPAWN_PLANNED;
     for (size_t i = 0; i < spawn->n_apps && result == SPAWN_PLANNED; i++)
-        result = add_app(&placer, spawn->apps[i], folder_of_rank(parent->plan, spawn->rank), error);
+        result = add_app(&placer, spawn->apps[i], folder, error);
     if (result == SPAWN_PLANNED && assign_ranks(plan, (void *)placer.ranks.data,
                                                 placer.ranks.size / sizeof(char *), error) < 0)
         result = SPAWN_REFUSED;

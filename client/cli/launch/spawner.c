@@ -26,6 +26,7 @@ struct spawned {
     const Step__Routed *request; /* with its `from_job`; NULL once it has been answered */
     Step__Spawn *spawn;
     Step__Process parent;
+    uint32_t origin_app; /* see step_map_app */
     int64_t gives_up_at;
 
     struct plan plan;
@@ -234,12 +235,25 @@ static char *number_pattern(const char *pattern, uint32_t number, struct arena *
     return kept;
 }
 
+/* An MPI library does that, and then waits there. Open MPI's is empty for a program without MPI. */
+static bool gives_parent_port(const Step__Spawn *spawn)
+{
+    for (size_t i = 0; i < spawn->n_preput; i++)
+        if (strcmp(spawn->preput[i]->key, "PARENT_ROOT_PORT_NAME") == 0)
+            return true;
+    const Step__App *app = spawn->apps[0]->app;
+    for (size_t i = app->n_changes; i-- > 0;)
+        if (strcmp(app->changes[i]->name, "OMPI_PARENT_PORT") == 0)
+            return app->changes[i]->value.len > 0;
+    return false;
+}
+
 static void describe_spawned(struct spawned *spawned, const Step__Job *first)
 {
     Step__Job *spec = &spawned->job.spec;
-    launch_job_describe(&spawned->job);
+    launch_job_describe(&spawned->job, &spawned->parent, spawned->origin_app);
     spec->universe = first->universe;
-    spec->parent = &spawned->parent;
+    spec->parent_waits = gives_parent_port(spawned->spawn);
     spec->preput = spawned->spawn->preput;
     spec->n_preput = spawned->spawn->n_preput;
     for (size_t i = 0; i < spec->n_apps; i++) {
@@ -268,7 +282,6 @@ static void open_root(uv_work_t *work)
     spawned->open_result = root_open(&spawned->job.root, &request, &spawned->error);
 }
 
-/* The maps are pulled last, since their publishers then expect receipts. */
 static void on_root_opened(uv_work_t *work, int status)
 {
     static const struct link_handler handler = {on_message, on_root_lost};
@@ -276,12 +289,12 @@ static void on_root_opened(uv_work_t *work, int status)
     struct router *router = spawned->spawner->router;
     struct launch_job *job = &spawned->job;
     spawned->has_maps = spawned->open_result == 0 && !is_ending(spawned->spawner);
-    if (!spawned->has_maps || job_maps_gather_spawned(&job->maps, job->plan, &router->jobs->maps,
-                                                      spawned->number, &spawned->error) < 0) {
+    if (!spawned->has_maps) {
         refuse_spawn(spawned, spawned->error.text);
         end_spawned(spawned);
         return;
     }
+    job_maps_share(&job->maps, job->plan, &router->jobs->maps, spawned->number);
     describe_spawned(spawned, &router->jobs->spec);
     router_announce(router, job);
     job->link = link_open(router->uv, &job->root.channel, &handler, spawned);
@@ -315,6 +328,8 @@ static bool try_to_place(struct spawned *spawned)
         return true;
     }
     spawned->number = ++spawner->count;
+    spawned->origin_app =
+        (uint32_t)step_map_app(&parent->spec, plan_app_of_rank(parent->plan, spawned->parent.rank));
     spawned->job.plan = &spawned->plan;
     spawned->next = spawner->placed;
     spawner->placed = spawned;

@@ -5,20 +5,27 @@
 
 #include "daemon/step/pmix/pmix_upcall.h"
 #include "proto/step/spawn.h"
+#include "proto/util/program.h"
+#include "proto/util/table.h"
 #include "proto/util/text.h"
 
 /* A program's `env` is a list of settings, but a runtime may copy its own variables into it. Open
- * MPI copies those of OMPI_MCA_, and others copy all, which PMIX_NAMESPACE gives away. */
+ * MPI copies those of OMPI_MCA_, and others copy all, which PMIX_NAMESPACE gives away. A name that
+ * comes twice was asked for as well. */
 static void add_environment(struct spawn_builder *builder, char **variables)
 {
     bool is_whole_copy = false;
     for (char **variable = variables; variable && *variable; variable++)
         is_whole_copy |= text_after(*variable, "PMIX_NAMESPACE=") != NULL;
+    struct table seen = {0};
     for (char **variable = variables; variable && *variable; variable++) {
-        bool is_copy = is_whole_copy || text_after(*variable, "OMPI_MCA_");
+        char *name = check_oom(arena_copy(builder->arena, *variable, strcspn(*variable, "=")));
+        bool is_copy = (is_whole_copy || text_after(name, "OMPI_MCA_")) && !table_get(&seen, name);
+        check_oom_status(table_put(&seen, name, name));
         spawn_add_setting(builder, is_copy ? STEP__CHANGE__KIND__INHERIT : STEP__CHANGE__KIND__SET,
                           *variable);
     }
+    table_release(&seen);
 }
 
 /* Returns 1 if it is an environment directive, 0 if it is another, or -1 if it is malformed. */

@@ -9,6 +9,7 @@
 #include "daemon/step/base/topology.h"
 #include "daemon/step/pmix/pmix_host.h"
 #include "daemon/step/ranks/gpus.h"
+#include "daemon/step/ranks/spawn_env.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/node_names.h"
 #include "proto/map/eval.h"
@@ -27,10 +28,12 @@ struct map_result {
 struct rank_env {
     struct job *job;
     struct env *shared;
-    struct env *before_maps; /* of the latest rank */
+    struct env *last_defaults; /* for what the maps leave unset */
+    struct env *before_maps;   /* of the latest rank */
     const struct map **maps;
     struct map_result *results; /* for each map */
-    uint32_t *app_sizes;
+    uint32_t *app_sizes;        /* by step_map_app */
+    size_t app_count;
     unsigned needs;         /* of all the maps */
     const char *host_names; /* NULL unless a map needs them */
 };
@@ -245,19 +248,38 @@ static void set_slurm_rank_variables(struct env *env, const struct rank *rank)
         env_set_number(env, "SLURM_CPUS_PER_TASK", app->cpus_per_rank);
 }
 
-/* What Open MPI 5 needs to outlive a rank: only its ob1 layer notices a dead peer. */
-static void turn_on_ulfm(struct env *env)
+static bool has_default_rule(const struct rank_env *builder, const char *name)
 {
-    static const struct env_variable settings[] = {{"OMPI_MCA_mpi_ft_enable", "1"},
-                                                   {"OMPI_MCA_pml", "ob1"},
-                                                   {"OMPI_MCA_btl_base_warn_peer_error", "0"}};
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        if (!env_get(env, settings[i].name))
-            env_set(env, settings[i].name, settings[i].value);
+    for (size_t i = 0; i < builder->job->spec->n_maps; i++) {
+        const struct map *map = builder->maps[i];
+        for (size_t j = 0; map_has_kind(map, MAP_DEFAULT) && j < map_rule_count(map); j++)
+            if (map_rule_at(map, j)->kind == MAP_DEFAULT &&
+                strcmp(map_rule_at(map, j)->name, name) == 0)
+                return true;
+    }
+    return false;
 }
 
-static void set_mpi_launch_variables(struct env *env, const struct job *job)
+/* Sets it unless the user does. A map's own default must find it unset, so then ours comes last. */
+static void set_default(struct rank_env *builder, const char *name, const char *value)
 {
+    if (!env_get(builder->shared, name))
+        env_set(has_default_rule(builder, name) ? builder->last_defaults : builder->shared, name,
+                value);
+}
+
+/* What Open MPI 5 needs to outlive a rank: only its ob1 layer notices a dead peer. */
+static void turn_on_ulfm(struct rank_env *builder)
+{
+    set_default(builder, "OMPI_MCA_mpi_ft_enable", "1");
+    set_default(builder, "OMPI_MCA_pml", "ob1");
+    set_default(builder, "OMPI_MCA_btl_base_warn_peer_error", "0");
+}
+
+static void set_mpi_launch_variables(struct rank_env *builder)
+{
+    struct env *env = builder->shared;
+    const struct job *job = builder->job;
     env_set_number(env, "PMI_FD", JOB_PMI_FD);
     env_set_number(env, "PMI_SIZE", job->layout.size);
     env_set_number(env, "MPI_LOCALNRANKS", job->rank_count);
@@ -267,15 +289,15 @@ static void set_mpi_launch_variables(struct env *env, const struct job *job)
     if (job->spec->parent)
         env_set(env, "PMI_SPAWNED", "1");
     if (job->spec->keeps_going)
-        turn_on_ulfm(env);
+        turn_on_ulfm(builder);
     pmix_host_add_variables(job, env);
     /* MPICH 5 aborts when it is offered both PMI-1 and PMIx, unless told which. */
     env_set(env, "MPIR_CVAR_PMI_VERSION", "1");
     /* Without this Open MPI 4 ignores a PMIx server that it doesn't know, and runs alone. */
     env_set(env, "OMPI_MCA_schizo", "ompi");
     /* This makes Open MPI yield while it waits, as its own mpirun does. */
-    if (job->rank_count > topology_usable_count() && !env_get(env, "OMPI_MCA_mpi_oversubscribe"))
-        env_set(env, "OMPI_MCA_mpi_oversubscribe", "1");
+    if (job->rank_count > topology_usable_count())
+        set_default(builder, "OMPI_MCA_mpi_oversubscribe", "1");
 }
 
 static void set_mpi_rank_variables(struct env *env, const struct rank *rank)
@@ -293,11 +315,13 @@ struct rank_env *rank_env_create(struct job *job)
     const Step__Job *spec = job->spec;
     struct rank_env *builder = xcalloc(1, sizeof *builder);
     builder->job = job;
+    builder->last_defaults = check_oom(env_create(NULL));
     builder->results = xcalloc(spec->n_maps, sizeof *builder->results);
     builder->maps = xcalloc(spec->n_maps, sizeof(struct map *));
-    builder->app_sizes = xcalloc(spec->n_apps, sizeof *builder->app_sizes);
+    builder->app_count = step_map_app(spec, spec->n_apps - 1) + 1;
+    builder->app_sizes = xcalloc(builder->app_count, sizeof *builder->app_sizes);
     for (size_t i = 0; i < spec->n_apps; i++)
-        builder->app_sizes[i] = spec->apps[i]->size;
+        builder->app_sizes[step_map_app(spec, i)] += spec->apps[i]->size;
     return builder;
 }
 
@@ -319,6 +343,7 @@ void rank_env_destroy(struct rank_env *builder)
         buffer_release(&builder->results[i].matched_scopes);
     }
     env_destroy(builder->shared);
+    env_destroy(builder->last_defaults);
     free(builder->app_sizes);
     free(builder->maps);
     free(builder->results);
@@ -354,7 +379,7 @@ int rank_env_prepare(struct rank_env *builder, struct error *error)
     }
     if (*job->spec->slurm_job)
         set_slurm_launch_variables(env, job);
-    set_mpi_launch_variables(env, job);
+    set_mpi_launch_variables(builder);
     return 0;
 }
 
@@ -374,7 +399,7 @@ static struct facts facts_of_rank(const struct rank_env *builder, const struct r
         .size = (int32_t)job->layout.size,
         .local_rank = (int32_t)rank->local,
         .local_size = (int32_t)job->rank_count,
-        .app = (int32_t)rank->app,
+        .app = (int32_t)step_map_app(job->spec, rank->app),
         .root_host = job->spec->hosts[0],
         .root_addr = *job->spec->root_addr ? job->spec->root_addr : NULL,
         .interface = job->interface,
@@ -384,7 +409,7 @@ static struct facts facts_of_rank(const struct rank_env *builder, const struct r
         .cross_rank = (int32_t)rank->cross_rank,
         .cross_size = (int32_t)rank->cross_size,
         .app_sizes = builder->app_sizes,
-        .app_count = job->spec->n_apps,
+        .app_count = builder->app_count,
         .hardware = rank->hardware,
     };
 }
@@ -408,32 +433,13 @@ static struct env *apply_maps(struct rank_env *builder, const struct rank *rank,
     return env;
 }
 
-static void apply_change(const Step__Change *change, struct env *env)
-{
-    const char *old = env_get(env, change->name);
-    bool joins = old && *old;
-    struct buffer value = {0};
-    if (change->kind == STEP__CHANGE__KIND__UNSET) {
-        env_unset(env, change->name);
-        return;
-    }
-    if (change->kind == STEP__CHANGE__KIND__ADD && old)
-        return;
-    if (joins && change->kind == STEP__CHANGE__KIND__APPEND)
-        buffer_format(&value, "%s%.1s", old, (char[]){(char)change->separator, '\0'});
-    buffer_append(&value, change->value.data, change->value.len);
-    if (joins && change->kind == STEP__CHANGE__KIND__PREPEND)
-        buffer_format(&value, "%.1s%s", (char[]){(char)change->separator, '\0'}, old);
-    env_set_buffer(env, change->name, &value);
-}
-
 /* Open MPI tells its children by a variable where their parent waits. */
 static void apply_changes(const Step__App *app, struct env *env)
 {
     for (size_t i = 0; i < app->n_changes; i++) {
         const char *name = app->changes[i]->name;
         if (!is_launcher_variable(name) || strcmp(name, "OMPI_PARENT_PORT") == 0)
-            apply_change(app->changes[i], env);
+            spawn_env_apply(app->changes[i], env);
     }
 }
 
@@ -455,49 +461,21 @@ struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, st
     free_latest_rank(builder);
     struct env *env = create_base(builder, rank);
     builder->before_maps = env;
-    return apply_maps(builder, rank, env, error);
+    env = apply_maps(builder, rank, env, error);
+    struct env_variable variable;
+    for (size_t cursor = 0; env && env_next(builder->last_defaults, &cursor, &variable);)
+        if (!env_get(env, variable.name))
+            env_set(env, variable.name, variable.value);
+    return env;
 }
 
-static bool is_changed_by(const Step__App *app, const char *name)
-{
-    for (size_t i = 0; i < app->n_changes; i++)
-        if (strcmp(app->changes[i]->name, name) == 0)
-            return true;
-    return false;
-}
-
-/* Returns whether the new job is to get this variable, which the rank has copied from `own`. If the
- * rank itself got it from a spawn, it goes on as it was before the maps. */
-static bool keep_copied(const struct rank_env *builder, const struct rank *rank,
-                        const struct env *own, Step__Change *change)
-{
-    const char *value = env_get(own, change->name);
-    if (text_after(change->name, "RANKENV_"))
-        return false;
-    if (!value || strlen(value) != change->value.len ||
-        (*value && memcmp(value, change->value.data, change->value.len) != 0))
-        return true;
-    const char *before = env_get(builder->before_maps, change->name);
-    if (!before || !is_changed_by(job_app_of(rank), change->name))
-        return false;
-    change->value = BYTES(before, strlen(before));
-    return true;
-}
-
-void rank_env_drop_inherited(struct rank_env *builder, Step__Spawn *spawn)
+void rank_env_drop_inherited(struct rank_env *builder, const struct rank *rank, Step__Spawn *spawn,
+                             struct arena *arena)
 {
     struct error ignored;
-    const struct rank *rank = job_find_rank(builder->job, spawn->rank);
-    const struct env *own = rank ? rank_env_build(builder, rank, &ignored) : NULL;
-    for (size_t i = 0; own && i < spawn->n_apps; i++) {
-        Step__App *app = spawn->apps[i]->app;
-        size_t kept = 0;
-        for (size_t j = 0; j < app->n_changes; j++)
-            if (app->changes[j]->kind != STEP__CHANGE__KIND__INHERIT ||
-                keep_copied(builder, rank, own, app->changes[j]))
-                app->changes[kept++] = app->changes[j];
-        app->n_changes = kept;
-    }
+    const struct env *started = rank_env_build(builder, rank, &ignored);
+    for (size_t i = 0; started && i < spawn->n_apps; i++)
+        spawn_env_keep_own_changes(spawn->apps[i]->app, rank, builder->before_maps, started, arena);
 }
 
 int rank_env_survey(const struct rank_env *builder, const struct rank *rank, struct survey *survey,

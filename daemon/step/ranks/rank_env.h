@@ -25,9 +25,9 @@ int rank_env_prepare(struct rank_env *builder, struct error *error);
 const struct env *rank_env_shared(const struct rank_env *builder);
 /* Returns NULL on failure. The caller may change the result, which is good until the next call. */
 struct env *rank_env_build(struct rank_env *builder, const struct rank *rank, struct error *error);
-/* Takes out of a spawn by one of this node's ranks the variables that it has only copied from that
- * rank's own environment. They have that rank's facts in them, and its maps applied. */
-void rank_env_drop_inherited(struct rank_env *builder, Step__Spawn *spawn);
+/* Does spawn_env_keep_own_changes for each program of the rank's spawn. */
+void rank_env_drop_inherited(struct rank_env *builder, const struct rank *rank, Step__Spawn *spawn,
+                             struct arena *arena);
 /* Fills in the results of a survey of the rank, in the job's arena. Returns 0 or -1. */
 int rank_env_survey(const struct rank_env *builder, const struct rank *rank, struct survey *survey,
                     struct error *error);

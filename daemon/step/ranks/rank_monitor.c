@@ -55,6 +55,11 @@ static struct rank *find_rank_by_pid(const struct job *job, pid_t pid)
     return NULL;
 }
 
+static bool is_awaited_by_parent(const struct rank *rank)
+{
+    return rank->job->spec->parent_waits && !rank->initialized;
+}
+
 /* Returns the status that the job is to have for it, or 0 if the rank has ended well. */
 static int judge_exit(const struct rank *rank, int wait_status, struct error *error)
 {
@@ -68,6 +73,10 @@ static int judge_exit(const struct rank *rank, int wait_status, struct error *er
         error_set(error, "rank %u on %s exited with status %d", rank->number, job->host, status);
     } else if (rank->initialized && !rank->finalized && !job->ending) {
         error_set(error, "rank %u on %s exited without calling MPI_Finalize or PMIx_Finalize",
+                  rank->number, job->host);
+        return 1;
+    } else if (is_awaited_by_parent(rank) && !job->ending) {
+        error_set(error, "rank %u on %s ended without calling MPI_Init, which its parent waits for",
                   rank->number, job->host);
         return 1;
     }
@@ -112,7 +121,7 @@ static void handle_rank_exit(struct rank *rank, int wait_status)
     int status = judge_exit(rank, wait_status, &error);
     if (status == 0)
         return;
-    if (job->spec->keeps_going && !job->ending && !rank->aborted)
+    if (job->spec->keeps_going && !job->ending && !rank->aborted && !is_awaited_by_parent(rank))
         go_on_without(rank, status, WIFSIGNALED(wait_status), &error);
     else
         first_error_report_death(rank, status, &error);
