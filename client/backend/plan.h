@@ -56,6 +56,7 @@ struct node_options {
     const char *ssh;     /* the command to use in place of ssh, or NULL */
     uint32_t fanout;     /* 0 if none was asked for */
     uint32_t node_timeout_s;
+    uint32_t linger_s;
     bool has_node_timeout;   /* the user has set it */
     struct hosts with_ports; /* those of the named hosts that have an ssh port */
     struct table ports;      /* the same, by name */

@@ -12,6 +12,7 @@
 #include "daemon/core/node.h"
 #include "daemon/exchange/service.h"
 #include "daemon/launch/bootstrap.h"
+#include "daemon/launch/linger.h"
 #include "daemon/launch/membership.h"
 #include "daemon/launch/proxy.h"
 #include "daemon/launch/steps.h"
@@ -125,10 +126,15 @@ static void start_bootstrap(struct request *request)
     request_reply(request, LAUNCH_MESSAGE(MEMBERSHIP, membership, &empty));
 
     struct bufferevent *control_socket = connection_detach(connection);
-    struct bootstrap *bootstrap = bootstrap_start_as_head(order, control_socket);
-    node_hold();
     bufferevent_set_timeouts(control_socket, NULL, NULL);
-    bufferevent_setcb(control_socket, discard_input, NULL, on_control_socket_closed, bootstrap);
+    if (order->linger_ms) {
+        bufferevent_setwatermark(control_socket, EV_READ, 0, 0);
+        linger_serve(order, control_socket);
+    } else {
+        node_hold();
+        bufferevent_setcb(control_socket, discard_input, NULL, on_control_socket_closed,
+                          bootstrap_start_as_head(order, control_socket));
+    }
     bufferevent_enable(control_socket, EV_READ | EV_WRITE);
 }
 

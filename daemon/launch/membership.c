@@ -8,6 +8,7 @@
 
 #include "daemon/core/node.h"
 #include "daemon/launch/bootstrap.h"
+#include "daemon/launch/linger.h"
 #include "daemon/launch/steps.h"
 #include "daemon/net/tree.h"
 #include "daemon/net/upstream.h"
@@ -216,7 +217,7 @@ static void set_membership(const Wire__Membership *membership)
 
     update_map_tree(copy);
     bootstrap_keep_job_steps(on_job_steps_ended);
-    steps_keep_warm(true);
+    steps_keep_warm(STEPS_FOR_MEMBERSHIP, true);
     schedule_check();
 }
 
@@ -228,7 +229,7 @@ static void leave_membership(void)
 
     update_map_tree(membership_or_empty());
     bootstrap_keep_job_steps(NULL);
-    steps_keep_warm(false);
+    steps_keep_warm(STEPS_FOR_MEMBERSHIP, false);
     if (self.on_leave)
         self.on_leave();
 }
@@ -355,7 +356,7 @@ struct pending_shutdown {
 static void poll_job_steps(evutil_socket_t unused, short what, void *arg)
 {
     struct pending_shutdown *pending = arg;
-    if (bootstrap_has_job_steps() && io_now_ms() < pending->deadline_ms) {
+    if ((bootstrap_has_job_steps() || linger_is_ending()) && io_now_ms() < pending->deadline_ms) {
         timer_start(pending->timer, JOB_STEP_END_POLL_MS);
         return;
     }
@@ -377,6 +378,7 @@ static void on_shutdown_broadcast(struct request *request, Wire__Membership *out
 
 void membership_shut_down(struct request *request)
 {
+    linger_end_all();
     broadcast_to_others(NULL, on_shutdown_broadcast, request_defer(request));
 }
 

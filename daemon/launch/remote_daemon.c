@@ -12,6 +12,7 @@
 #include "daemon/launch/bootstrap.h"
 #include "daemon/launch/membership.h"
 #include "daemon/launch/steps.h"
+#include "daemon/net/tls.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/rlimits.h"
@@ -81,6 +82,7 @@ static void on_end_timer(evutil_socket_t unused, short what, void *arg)
     close_control_socket();
     self.is_ending_steps = true;
     steps_end_all(on_steps_ended);
+    steps_keep_warm(STEPS_FOR_LINGERING, false);
 }
 
 static void end_soon(void)
@@ -137,9 +139,13 @@ static void start_serving(const char *contact)
     if (self.order->may_stay) {
         membership_prepare(contact, end_soon);
         listen_locally();
+    } else if (self.order->linger_ms) {
+        evtimer_del(self.unused_timer); /* the job's end takes care of a host that is cut off */
+        steps_keep_warm(STEPS_FOR_LINGERING, true);
     } else {
         steps_when_idle(end_soon);
     }
+    tls_prepare_soon(); /* while the others start, and not when the parent dials */
 }
 
 /* NFS may hide a key file that the head has just created, so this runs again until it shows. */

@@ -17,7 +17,10 @@
 #include "proto/util/program.h"
 
 enum {
-    MAX_FREE_STEPS = 3,
+    MAX_FREE_STEPS = 64,
+    /* Those beyond a few are kept only while launches keep coming. */
+    MAX_IDLE_STEPS = 3,
+    IDLE_AFTER_MS = 3000,
     /* The next spare step waits, so that it doesn't slow the launch that took the last. */
     REFILL_DELAY_MS = 300,
     END_GRACE_MS = 1500,
@@ -42,7 +45,8 @@ struct pooled_step {
 static struct {
     TAILQ_HEAD(step_list, pooled_step) steps; /* those that served lately come first */
     size_t counts[STEP_STATE_COUNT];
-    bool is_warm;
+    unsigned warm_reasons; /* enum steps_reason */
+    struct event *idle_timer;
     struct event *refill_timer;
     void (*on_idle)(void);
     struct event *end_timer;
@@ -86,20 +90,30 @@ static void trim_pool(enum step_state state, size_t keep)
     }
 }
 
+static void on_idle_timer(evutil_socket_t unused, short what, void *arg)
+{
+    trim_pool(STEP_IS_FREE, MAX_IDLE_STEPS);
+}
+
 static void trim_free_steps(void)
 {
-    trim_pool(STEP_IS_FREE, pool.is_warm ? MAX_FREE_STEPS : 0);
+    trim_pool(STEP_IS_FREE, pool.warm_reasons ? MAX_FREE_STEPS : 0);
+    if (pool.counts[STEP_IS_FREE] <= MAX_IDLE_STEPS)
+        return;
+    if (!pool.idle_timer)
+        pool.idle_timer = timer_new(on_idle_timer, NULL);
+    timer_start(pool.idle_timer, IDLE_AFTER_MS);
 }
 
 static void on_refill_timer(evutil_socket_t unused, short what, void *arg)
 {
-    if (pool.is_warm)
+    if (pool.warm_reasons)
         steps_prepare();
 }
 
 static void schedule_refill(void)
 {
-    if (!pool.is_warm || pool.counts[STEP_IS_FREE] > 0)
+    if (!pool.warm_reasons || pool.counts[STEP_IS_FREE] > 0)
         return;
     if (!pool.refill_timer)
         pool.refill_timer = timer_new(on_refill_timer, NULL);
@@ -223,9 +237,9 @@ int steps_serve(int stream, struct error *error)
     return 0;
 }
 
-void steps_keep_warm(bool warm)
+void steps_keep_warm(enum steps_reason reason, bool warm)
 {
-    pool.is_warm = warm;
+    pool.warm_reasons = warm ? pool.warm_reasons | reason : pool.warm_reasons & ~reason;
     trim_free_steps();
     schedule_refill();
 }

@@ -17,9 +17,14 @@ void steps_when_idle(void (*on_idle)(void));
 
 /* Starts a step unless one is free, so that its PMIx server is ready when a launch comes. */
 void steps_prepare(void);
-/* While this is on, a few free steps are kept, and one is started when none is free. Otherwise a
- * step is ended when it has served. */
-void steps_keep_warm(bool warm);
+enum steps_reason {
+    STEPS_FOR_MEMBERSHIP = 1,
+    STEPS_FOR_LINGERING = 2,
+};
+
+/* While this is on for any reason, free steps are kept, and one is started when none is free.
+ * Otherwise a step is ended when it has served. */
+void steps_keep_warm(enum steps_reason reason, bool warm);
 
 /* Ends every step, with its ranks. `on_done` is called from the loop once they have had a moment to
  * remove their files. Don't call this again until then. */

@@ -124,7 +124,7 @@ static void select_up(const struct buffer *running, enum daemon_distance distanc
     }
 }
 
-void daemons_list_up(struct buffer *scopes)
+void daemons_list_up(struct buffer *scopes, struct buffer *lingering)
 {
     struct buffer running = {0};
     daemon_scope_list(&running);
@@ -132,6 +132,12 @@ void daemons_list_up(struct buffer *scopes)
     select_up(&running, DAEMON_SAME_STEP, false, scopes);
     if (scopes->size == 0)
         select_up(&running, DAEMON_SAME_JOB, false, scopes);
+    /* Those that launches have left behind belong to a daemon that need not be up. */
+    const uint64_t *each = (const void *)running.data;
+    for (size_t i = 0; *slurm_job_id() && i < running.size / sizeof *each; i++)
+        if (daemon_scope_distance(each[i], head_env()) <= DAEMON_SAME_STEP &&
+            !scope_is_up(each[i], false))
+            check_oom_status(buffer_append(lingering, &each[i], sizeof *each));
     buffer_release(&running);
 }
 
@@ -391,6 +397,7 @@ static int request_bootstrap(const struct daemons *daemons, const struct hosts *
     bootstrap.timeout_ms = node_options_idle_timeout_ms(node_options);
     bootstrap.access = &access;
     bootstrap.may_stay = may_stay;
+    bootstrap.linger_ms = may_stay ? 0 : node_options_linger_ms(node_options);
     set_bootstrap_hosts(&bootstrap, hosts, node_options, &arena);
     if (bootstrap.by_srun && slurm_job_plan_steps(&bootstrap, env, &arena, error) < 0)
         goto out;

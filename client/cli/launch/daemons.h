@@ -46,13 +46,15 @@ int daemons_open_exchange(struct error *error);
 void daemons_copy(struct daemons *daemons, const struct daemons *other, const struct hosts *hosts);
 
 /* Starts a daemon on each host, and adds it to `daemons`. Returns a socket that keeps them running
- * until the caller closes it, or -1. `may_stay` is for daemons that will be joined. */
+ * until the caller closes it, or -1. `may_stay` is for daemons that will be joined. Without it,
+ * and if node_options_linger_ms isn't 0, they may be an earlier launch's. */
 int daemons_bootstrap(struct daemons *daemons, const struct hosts *hosts,
                       const struct node_options *node_options, bool may_stay, struct error *error);
 
 /* Appends the uint64_t scopes of this node's daemons that were brought up in this process's step,
- * whether or not they suit it. If there are none, it gives those of the job around the step. */
-void daemons_list_up(struct buffer *scopes);
+ * whether or not they suit it. If there are none, it gives those of the job around the step.
+ * `lingering` gets those that may have lingering daemons instead. */
+void daemons_list_up(struct buffer *scopes, struct buffer *lingering);
 /* Ends the daemon of that scope and all its fellow members. Returns a membership in the arena, in
  * which `missing` lists those that didn't answer, or NULL. */
 const Wire__Membership *daemons_shut_down(uint64_t scope, struct arena *arena, struct error *error);

@@ -6,7 +6,7 @@
 
 static const char about[] =
     "Ends the daemons that rankenv up started, and any launch that is running on them.\n"
-    "It is no error if none are up.";
+    "In a Slurm job it also ends those that linger. It is no error if there are none.";
 
 static void warn_of_missing(const Wire__Membership *outcome)
 {
@@ -37,7 +37,13 @@ int verb_down(char **args)
     int status = 0;
     struct arena arena = {0};
     struct buffer up = {0};
-    daemons_list_up(&up);
+    struct buffer lingering = {0};
+    daemons_list_up(&up, &lingering);
+    /* These end by themselves, and may just have done so. */
+    struct error ignored;
+    for (size_t i = 0; i < lingering.size / sizeof(uint64_t); i++)
+        daemons_shut_down(((const uint64_t *)(void *)lingering.data)[i], &arena, &ignored);
+    buffer_release(&lingering);
     const uint64_t *scopes = (const void *)up.data;
     for (size_t i = 0; i < up.size / sizeof *scopes; i++) {
         struct error error;

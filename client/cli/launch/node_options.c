@@ -15,6 +15,8 @@
 #include "proto/wire/message.h"
 
 enum {
+    DEFAULT_LINGER_S = 20,
+    MAX_LINGER_S = 24 * 60 * 60,
     DEFAULT_NODE_TIMEOUT_S = 15, /* until the ranks start */
     DEFAULT_RUNNING_IDLE_TIMEOUT_MS = 120 * 1000,
     /* srun waits for nodes that are booting or in a prolog, and says so itself if it gives up. */
@@ -93,6 +95,15 @@ out:
     return result;
 }
 
+static int parse_linger(void *arg, const char *value, struct error *error)
+{
+    int64_t seconds = text_number(value, MAX_LINGER_S);
+    if (seconds < 0)
+        return error_set(error, "needs a number of seconds from 0 to %d", MAX_LINGER_S);
+    *(uint32_t *)arg = (uint32_t)seconds;
+    return 0;
+}
+
 static int parse_starter(void *starter, const char *value, struct error *error)
 {
     if (!text_is_one_of(value, (const char *[]){"ssh", "srun", "flux", "qrsh", NULL}))
@@ -136,8 +147,10 @@ void node_options_init(struct node_options *node_options,
                        struct option_spec rows[NODE_OPTION_COUNT])
 {
     *node_options = (struct node_options){.ssh = getenv("RANKENV_SSH"),
-                                          .node_timeout_s = DEFAULT_NODE_TIMEOUT_S};
+                                          .node_timeout_s = DEFAULT_NODE_TIMEOUT_S,
+                                          .linger_s = DEFAULT_LINGER_S};
     parse_variable("RANKENV_START", parse_starter, &node_options->starter);
+    parse_variable("RANKENV_LINGER", parse_linger, &node_options->linger_s);
     parse_variable("RANKENV_FANOUT", parse_fanout, &node_options->fanout);
     parse_variable("RANKENV_NODE_TIMEOUT", parse_node_timeout, node_options);
     const struct option_spec options[NODE_OPTION_COUNT] = {
@@ -280,6 +293,12 @@ const char *node_options_starter(const struct node_options *node_options)
 bool node_options_uses_srun(const struct node_options *node_options)
 {
     return strcmp(node_options_starter(node_options), "srun") == 0;
+}
+
+uint32_t node_options_linger_ms(const struct node_options *node_options)
+{
+    bool may_linger = node_options_uses_srun(node_options) && slurm_job_may_share_steps();
+    return may_linger ? node_options->linger_s * 1000 : 0;
 }
 
 bool node_options_uses_tasks(const struct node_options *node_options)

@@ -34,7 +34,9 @@ uint16_t node_options_ssh_port(const struct node_options *node_options, const ch
 /* Returns what starts the daemons: "ssh", "srun", "flux" or "qrsh". */
 const char *node_options_starter(const struct node_options *node_options);
 bool node_options_uses_srun(const struct node_options *node_options);
-/* Whether that is one of task_command.h's. */
+/* How long the daemons that a launch starts stay for the next; 0 if they end with it. */
+uint32_t node_options_linger_ms(const struct node_options *node_options);
+/* Whether the starter is one of task_command.h's. */
 bool node_options_uses_tasks(const struct node_options *node_options);
 /* Whether this node's ranks too need a daemon that the scheduler has started, since only that has
  * the job's CPUs and GPUs there. */

@@ -1,6 +1,6 @@
 /* Until the tree is ready only one descriptor is awaited, and signals should end us as usual, so
- * this blocks in poll and needs no event loop. If a daemon of rankenv up turns out to be dead, the
- * whole setup is tried once more without it. */
+ * this blocks in poll and needs no event loop. If a daemon that was running turns out to be dead,
+ * the whole setup is tried once more without it. */
 #include "client/cli/launch/root.h"
 
 #include <errno.h>
@@ -113,7 +113,10 @@ static void log_startup(const struct root *root, const struct root_request *requ
 {
     struct buffer names = {0};
     hosts_fold(missing, &names);
-    if (missing->count)
+    if (missing->count && node_options_linger_ms(request->node_options))
+        log_error("starting daemons on %s by srun, unless an earlier launch has left them",
+                  buffer_text(&names));
+    else if (missing->count)
         log_error("starting daemons on %s by %s; rankenv up would keep them", buffer_text(&names),
                   node_options_starter(request->node_options));
     else if (root->step_pid)
@@ -156,7 +159,7 @@ static void send_overlay(struct root *root, const struct root_request *request,
 }
 
 /* Gets a root step and a daemon on every other host, and asks the root step to connect them.
- * `reuses_daemons` says whether any of those daemons was running already. */
+ * `reuses_daemons` says whether any of those daemons may have been running already. */
 static int start_tree(struct root *root, const struct root_request *request, bool *reuses_daemons,
                       struct error *error)
 {
@@ -177,9 +180,10 @@ static int start_tree(struct root *root, const struct root_request *request, boo
         if (root->bootstrap_socket < 0)
             goto out;
         daemons_copy(&root->started, &daemons, &missing);
+        root->daemons_linger = node_options_linger_ms(request->node_options) > 0;
     }
     send_overlay(root, request, &daemons);
-    *reuses_daemons = missing.count + 1 != layout_tree_nodes(&root->layout);
+    *reuses_daemons = root->daemons_linger || missing.count + 1 != layout_tree_nodes(&root->layout);
     result = 0;
 out:
     hosts_release(&missing);
@@ -323,7 +327,10 @@ void root_close(struct root *root)
     channel_release(&root->channel);
     daemons_release(&root->started);
     if (root->bootstrap_socket >= 0) {
-        if (root->ended_cleanly)
+        /* Lingering daemons that may have failed must be given up before anyone asks again. */
+        if (root->daemons_linger && root->ended_cleanly)
+            send(root->bootstrap_socket, "", 1, MSG_NOSIGNAL);
+        else if (root->daemons_linger || root->ended_cleanly)
             await_daemons_exit(root->bootstrap_socket);
         close(root->bootstrap_socket);
     }

@@ -18,7 +18,8 @@ struct root {
     char address[ADDRESS_SIZE]; /* of the first host; empty unless it was asked for */
     int bootstrap_socket;       /* while it is open, the daemons that were started for us stay */
     struct daemons started;     /* those daemons */
-    char folder[PATH_MAX];      /* the root step's */
+    bool daemons_linger;
+    char folder[PATH_MAX]; /* the root step's */
     /* Of a root step that is our own child, and not a daemon's. Otherwise these are -1 and 0. */
     int step_control_socket;
     pid_t step_pid;

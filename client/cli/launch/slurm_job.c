@@ -123,6 +123,19 @@ uint32_t slurm_job_enclosing_tasks(void)
     return job_variable_count("SLURM_STEP_NUM_TASKS");
 }
 
+bool slurm_job_may_share_steps(void)
+{
+    /* The user has asked these of each step. */
+    static const char *const requests[] = {"SLURM_TIMELIMIT",   "SLURM_PROLOG",
+                                           "SLURM_EPILOG",      "SLURM_TASK_PROLOG",
+                                           "SLURM_TASK_EPILOG", "SLURM_PROFILE"};
+    for (size_t i = 0; i < COUNT_OF(requests); i++)
+        if (env_get(head_launcher_env(), requests[i]))
+            return false;
+    /* A step that a task has started would be cut off when that task's own step ends. */
+    return *slurm_job_id() && !slurm_job_enclosing_tasks();
+}
+
 void slurm_job_explain_foreign_host(const struct hosts *hosts, struct error *error)
 {
     struct error ignored;
@@ -150,11 +163,14 @@ static void drop_step_requests(struct env *env)
         "SLURM_STDOUTMODE",   "SLURM_STDERRMODE",   "SLURM_STDINMODE",    "SLURM_HOSTFILE",
         "SLURM_CPU_BIND",     "SLURM_UNBUFFEREDIO", "SLURM_MEM_BIND",     "SLURM_LABELIO",
         "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK"};
+    /* A shell changes these by itself, which is no reason for a launch to get new daemons. */
+    static const char *const shell_variables[] = {"_", "PWD", "OLDPWD", "SHLVL", NULL};
     struct env_variable each;
     if (gpus_in_gres())
         env_unset(env, "SLURM_GRES");
     for (size_t cursor = 0; env_next(env, &cursor, &each);) {
-        bool is_dropped = strstr(each.name, "_VISIBLE_DEVICES") != NULL;
+        bool is_dropped =
+            strstr(each.name, "_VISIBLE_DEVICES") || text_is_one_of(each.name, shell_variables);
         for (size_t i = 0; i < COUNT_OF(prefixes); i++)
             is_dropped |= text_after(each.name, prefixes[i]) != NULL;
         if (is_dropped)

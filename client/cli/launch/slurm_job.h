@@ -35,3 +35,5 @@ uint32_t slurm_job_cpus_per_task(void);
  * meant for the user's steps. The steps are in the arena. Returns 0 or -1. */
 int slurm_job_plan_steps(Wire__Bootstrap *bootstrap, struct env *env, struct arena *arena,
                          struct error *error);
+/* Whether launches from this process may run in one job step, one after another. */
+bool slurm_job_may_share_steps(void);
