@@ -83,7 +83,10 @@ static _Noreturn void fail_step(struct step_process *step, const char *cause)
     struct error error;
     local_host(host);
     error_set(&error, "lost %s: %s", host, cause);
-    overlay_send_failure(&step->overlay, error.text);
+    Step__Failure failure = overlay_make_failure(&step->overlay, STEP__FAULT__FAULT_OTHER,
+                                                 EXIT_OWN_FAILURE, error.text);
+    failure.lost = true;
+    overlay_send_up(&step->overlay, STEP_MESSAGE(FAILURE, failure, &failure));
     exit_step(step);
 }
 
@@ -151,6 +154,9 @@ static void handle_child_message(struct step_process *step, int child,
 {
     const Step__Message *message = received->message;
     Step__Message__BodyCase kind = message->body_case;
+    /* The next launch may have other children, and is not to hear of this one's end. */
+    if (!step->overlay.in_launch)
+        return;
     if (kind == STEP__MESSAGE__BODY_OVERLAY_READY)
         overlay_handle_ready(&step->overlay.children[child], message->overlay_ready);
     else if (kind == STEP__MESSAGE__BODY_HEARTBEAT)

@@ -39,6 +39,36 @@ def beside_srun(cluster: Cluster, seconds: float) -> Section:
         cluster, [everyone[name] for name in chosen], seconds))
 
 
+def unprepared(cluster: Cluster, seconds: float) -> Section:
+    """What a user gets who has run no `rankenv up`."""
+    everyone = cluster.contenders(TRUE)
+    everyone[names.LAUNCH_SSH].against = names.HYDRA
+    chosen = (names.FLOOR, names.SRUN, names.LAUNCH_COLD, names.LAUNCH_LATER, names.LAUNCH_WARM,
+              names.HYDRA, names.LAUNCH_SSH)
+    return race_section(f"/bin/true on {shape(cluster)}, with nothing set up", race(
+        cluster, [everyone[name] for name in chosen], seconds))
+
+
+def large_map(cluster: Cluster, seconds: float) -> Section:
+    values = variables(10000)
+    path = cluster.lab.write("large.env", "\n".join(assignments(values)))
+    everyone = cluster.contenders(TRUE, rules=("-f", path))
+    floor = replace(everyone[names.FLOOR], env=values, against=None)
+    return race_section(f"10,000 variables on {shape(cluster)}", race(
+        cluster, [floor, replace(everyone[names.LAUNCH_WARM], against=names.FLOOR)], seconds))
+
+
+def side_by_side(cluster: Cluster, seconds: float) -> Section:
+    everyone = cluster.contenders(TRUE)
+    script = 'seq 128 | xargs -P 16 -I{} "$@"'
+    chosen = [replace(everyone[name], argv=["sh", "-c", script, "-", *everyone[name].argv],
+                      against=None if name == names.FLOOR else names.FLOOR)
+              for name in (names.FLOOR, names.LAUNCH_WARM)]
+    chosen[1].follows_itself = True
+    return race_section(f"128 launches on {shape(cluster)}, 16 at a time",
+                        race(cluster, chosen, seconds))
+
+
 def recorded(cluster: Cluster, seconds: float) -> Section:
     """Each run has a secret, so that the cost of its digest counts."""
     rules = ("A=1", "HF_TOKEN=not-a-real-one")
@@ -101,7 +131,7 @@ def output(cluster: Cluster, seconds: float) -> Section:
 
 def rate(cluster: Cluster, seconds: float) -> Section:
     # After the first of a series nothing is cold.
-    chosen = [c for c in peers(cluster.contenders(TRUE, per_node=1)) if "cold" not in c.name]
+    chosen = [c for c in peers(cluster.contenders(TRUE, per_node=1)) if "cold" not in c.name and not c.follows_itself]
     return race_section(f"One launch after another on {len(cluster.lab.nodes)}×1",
                         race(cluster, chosen, seconds, repeats=4), as_rate=True)
 
@@ -185,7 +215,7 @@ def memory(cluster: Cluster, seconds: float) -> Section:
     lab = cluster.lab
     probe = ["probe", "--linger", "300", "--until", f"{lab.folder}/release", lab.folder]
     rows = [[c.name, *peak_megabytes(cluster, c)] for c in peers(cluster.contenders(probe))
-            if c.name != names.FLOOR]
+            if c.name not in (names.FLOOR, names.LAUNCH_LATER)]
     return Section(f"Peak resident memory on {shape(cluster)}, without the ranks",
                    [["", "Head node, MB", "Another node, MB"], *rows])
 
@@ -224,6 +254,9 @@ CASES = {
     "idle": Case(idle, 8),
     "srun": Case(beside_srun, 90),
     "job": Case(own_job, 35),
+    "default": Case(unprepared, 40),
+    "large": Case(large_map, 10),
+    "parallel": Case(side_by_side, 20),
     "record": Case(recorded, 60),
     "prolog": Case(with_prolog, 20),
     "spank": Case(with_spank, 15),
@@ -239,5 +272,7 @@ CASES = {
     "hooks": Case(each_hook, 90, nodes=2, per_node=1),
     "hardware": Case(hardware, 30, nodes=2, per_node=1),
     "exec": Case(each_exec, 15, nodes=2, per_node=1),
+    "default-12x1": Case(unprepared, 40, nodes=12, per_node=1),
+    "default-32x1": Case(unprepared, 60, nodes=32, per_node=1),
     "32x1": Case(true, 60, nodes=32, per_node=1),
 }

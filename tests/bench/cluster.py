@@ -23,6 +23,7 @@ SRUN_PROLOG = "srun with an empty task prolog"
 SRUN_COLD = "rankenv srun, cold"
 SRUN_WARM = "rankenv srun, warm"
 LAUNCH_COLD = "rankenv launch, cold"
+LAUNCH_LATER = "rankenv launch, later in the job"
 LAUNCH_SSH = "rankenv launch, cold over ssh"
 LAUNCH_WARM = "rankenv launch, warm"
 OPEN_MPI_4 = "Open MPI 4"
@@ -40,6 +41,7 @@ class Contender:
     user: str = COLD
     node: str = "n1"
     mpi: str = "openmpi4"
+    follows_itself: bool = False  # it runs once before it is timed
 
 
 class Cluster:
@@ -98,6 +100,7 @@ class Cluster:
             Contender(SRUN_COLD, ["rankenv", *rules, *srun], cold),
             Contender(SRUN_WARM, ["rankenv", *rules, *srun], warm, user=WARM),
             Contender(LAUNCH_COLD, launch, cold),
+            Contender(LAUNCH_LATER, launch, cold, follows_itself=True),
             Contender(LAUNCH_SSH, launch),
             Contender(LAUNCH_WARM, launch, warm, user=WARM),
         ]

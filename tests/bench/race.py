@@ -7,12 +7,13 @@ import time
 from dataclasses import dataclass, field
 from typing import Optional
 
-from bench.cluster import OPEN_MPI_4, PRUN, Cluster, Contender
+from bench.cluster import COLD, OPEN_MPI_4, PRUN, Cluster, Contender
 
 FEWEST_ROUNDS = 3
 MOST_FAILURES = 3  # in a row; then the contender is out
 RUN_LIMIT = 15.0  # seconds
 SETTLE = 0.02  # for what a run leaves its servers to clean up
+SETTLE_WARM = 0.05  # for the same, and for steps that are replaced
 
 
 @dataclass
@@ -62,8 +63,13 @@ def time_once(cluster: Cluster, contender: Contender, limit: float, repeats: int
     # Errors go to a file, since what a hung launcher leaves behind would hold a pipe open.
     errors = f"errors-{contender.user}"
     stopwatch = f"exec timeout --signal=KILL {limit:.1f} stopwatch {repeats}"
+    if contender.follows_itself:
+        stopwatch = f'timeout {RUN_LIMIT} "$@" >/dev/null 2>&1; sleep {SETTLE_WARM}; {stopwatch}'
     result = cluster.lab.sh(f'{stopwatch} "$@" 2>{errors}', *contender.argv, env=contender.env,
                             user=contender.user, node=contender.node)
+    # Slurm would still be clearing up after killed daemons when the next run began.
+    if contender.user == COLD and contender.env and contender.argv[:2] == ["rankenv", "launch"]:
+        cluster.lab.run("rankenv", "down", env=contender.env, user=COLD).ok()
     if result.status == 0 and int(result.stdout.split()[1]) >= output:
         return float(result.stdout.split()[0])
     print(f"  {contender.name} failed with status {result.status}: {result.stdout.strip()} "

@@ -5,6 +5,10 @@
 
 #include "proto/util/program.h"
 
+enum {
+    MAX_CPUS = 16384
+};
+
 static hwloc_topology_t topology;
 static hwloc_bitmap_t usable; /* NULL until loading has been tried */
 
@@ -48,8 +52,9 @@ hwloc_const_bitmap_t topology_usable(void)
 
 uint32_t topology_usable_count(void)
 {
-    int count = hwloc_bitmap_weight(topology_usable());
-    return count > 0 ? (uint32_t)count : 1;
+    /* Every launch asks, and most need no topology, which takes milliseconds to load. */
+    cpu_set_t own[MAX_CPUS / CPU_SETSIZE];
+    return sched_getaffinity(0, sizeof own, own) < 0 ? 1 : (uint32_t)CPU_COUNT_S(sizeof own, own);
 }
 
 bool topology_is_uniform(void)

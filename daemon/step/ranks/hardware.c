@@ -29,6 +29,14 @@ static bool binds_any_rank(const struct job *job)
     return false;
 }
 
+static bool may_bind_as_slurm(const struct job *job)
+{
+    for (uint32_t i = 0; i < job->rank_count; i++)
+        if (job_app_of(&job->ranks[i])->binds_as_slurm)
+            return true;
+    return false;
+}
+
 static bool needs_devices(const struct job *job)
 {
     return job->spec->lists_resources || has_binding(job, STEP__BINDING__BIND_GPU) ||
@@ -153,6 +161,8 @@ int hardware_assign(struct job *job, struct error *error)
     if (job->rank_count == 0)
         return 0;
     bool needs_shares = needs_devices(job) || rank_env_needs(job->env) & MAP_NEEDS_HARDWARE;
+    if (!needs_shares && !binds_any_rank(job) && !may_bind_as_slurm(job))
+        return gpus_assign(job, rank_env_shared(job->env), error);
     if ((needs_shares || binds_any_rank(job)) && find_topology_file(job, &file, error) < 0)
         return -1;
     if (!needs_shares && !*file)
