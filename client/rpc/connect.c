@@ -20,6 +20,8 @@
 #include "proto/util/install.h"
 #include "proto/util/io.h"
 #include "proto/util/process.h"
+#include "proto/util/text.h"
+#include "proto/wire/step_tree.h"
 
 enum {
     BACKLOG = 65535,
@@ -30,6 +32,7 @@ enum {
     BIND_RETRY_MS = 2,
     /* From here up, a descriptor is clear of those that are set up for the daemon. */
     FIRST_SPARE_FD = 10,
+    MAX_VARIABLES = 3 + COUNT_OF(((const char *[]){STEP_TREE_VARIABLES})),
 };
 
 struct daemon_exec {
@@ -84,6 +87,19 @@ static void start_detached(struct daemon_exec *start)
 }
 // NOLINTEND(clang-analyzer-*vfork,clang-analyzer-unix.Vfork,bugprone-unsafe-functions)
 
+/* Appends the entries of our own environment that a cache needs to find its parent. */
+static void add_tree_variables(char **envp)
+{
+    static const char *const names[] = {STEP_TREE_VARIABLES};
+    while (*envp)
+        envp++;
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char *value = getenv(names[i]);
+        if (value)
+            *envp++ = value - strlen(names[i]) - 1; /* getenv points into the entry */
+    }
+}
+
 /* The caller still has to close `listener`. */
 static int start_daemon(enum daemon_kind kind, uint64_t scope, int listener, struct error *error)
 {
@@ -100,11 +116,14 @@ static int start_daemon(enum daemon_kind kind, uint64_t scope, int listener, str
     snprintf(linger, sizeof linger, LOCAL_LINGER_VARIABLE "=%s", linger_ms ? linger_ms : "");
     struct daemon_exec start = {
         .argv = (char *[]){path, kind == DAEMON_HOME ? "--home" : "--cache", scope_text, NULL},
-        .envp = (char *[]){home, "PATH=/usr/local/bin:/usr/bin:/bin", linger, NULL},
+        .envp =
+            (char * [MAX_VARIABLES + 1]){home, "PATH=/usr/local/bin:/usr/bin:/bin", linger, NULL},
         .log = getenv("RANKENV_LOG"),
         .listener = listener};
     if (kind == DAEMON_PLACE)
         start.argv[1] = NULL;
+    if (kind == DAEMON_CACHE)
+        add_tree_variables(start.envp);
     start_detached(&start);
     if (start.cause) {
         error_set(error, "can't start %s (%s)", path, strerror(start.cause));

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proto/util/text.h"
+#include "proto/wire/ports.h"
 
 /* Returns the index of `word` in `words`, or -1. `words` ends with NULL, and its first is the
  * default. `setting` is for the message. */
@@ -51,21 +52,6 @@ int settings_transport(const char *word, Wire__Transport *transport, struct erro
     return chosen < 0 ? -1 : 0;
 }
 
-static int parse_ports(const char *text, Wire__Reach *reach, struct error *error)
-{
-    char copy[16];
-    char *rest = copy;
-    bool fits = text_copy(copy, sizeof copy, text);
-    int64_t first = text_number(strsep(&rest, "-"), UINT16_MAX);
-    int64_t last = rest ? text_number(rest, UINT16_MAX) : first;
-    if (!fits || first <= 0 || last < first)
-        return error_set(error, "RANKENV_PORTS is a port or a range such as 40000-40100, not '%s'",
-                         text);
-    reach->first_port = (uint32_t)first;
-    reach->last_port = (uint32_t)last;
-    return 0;
-}
-
 int settings_reach(const struct env *env, Wire__Reach *reach, struct error *error)
 {
     const char *ports = env_get(env, "RANKENV_PORTS");
@@ -74,7 +60,5 @@ int settings_reach(const struct env *env, Wire__Reach *reach, struct error *erro
     if (auth < 0)
         return -1;
     reach->auth = (Wire__Auth)auth;
-    if (!ports || !*ports)
-        return 0;
-    return parse_ports(ports, reach, error);
+    return ports_parse(ports, reach, error);
 }

@@ -13,12 +13,14 @@
 #include "daemon/maps/origin.h"
 #include "daemon/maps/snapshots.h"
 #include "daemon/maps/waiters.h"
+#include "daemon/net/cache_tree.h"
 #include "daemon/net/upstream.h"
 #include "proto/record/capture.h"
 #include "proto/util/bitset.h"
 #include "proto/util/program.h"
 #include "proto/wire/frame.h"
 #include "proto/wire/receipts.h"
+#include "proto/wire/step_tree.h"
 
 enum {
     /* How long a launch's entry is kept after its last use. A map's goes with its last launch. */
@@ -336,6 +338,9 @@ void relay_pull(struct request *request, const struct ticket *ticket)
     struct cached_launch *launch = use_launch(request, ticket, pull->launch);
     if (!launch)
         return;
+    /* Under other launchers, some nodes of the step may have no rank, and so no cache. */
+    if (strcmp(pull->launch->launcher, "srun") == 0)
+        cache_tree_join(&ticket->origin);
     struct request *deferred = request_defer(request);
     deferred->have_version = pull->have_version;
     TAILQ_INSERT_TAIL(&launch->pulls, deferred, queue);
@@ -365,6 +370,10 @@ static void on_report_reply(void *arg, const Wire__Message *reply, const char *t
 static void send_report(evutil_socket_t unused, short what, void *arg)
 {
     struct cached_launch *launch = arg;
+    if (cache_tree_awaits_children()) {
+        timer_start(launch->report_timer, STEP_TREE_POLL_MS);
+        return;
+    }
     Wire__Report report = WIRE__REPORT__INIT;
     report.ticket = (char *)launch->map->ticket;
     report.launch = &launch->wire;

@@ -10,6 +10,7 @@
 
 #include "daemon/core/log.h"
 #include "daemon/core/node.h"
+#include "daemon/net/cache_tree.h"
 #include "daemon/net/tree.h"
 #include "proto/util/io.h"
 #include "proto/util/program.h"
@@ -95,14 +96,20 @@ static void fail_call(struct call *call, Wire__Cause cause)
     answer_call(call, reply, "");
 }
 
-/* The next attempt goes further up the tree, and has the whole timeout again. */
-static void pass_over_ancestor(struct call *call)
+/* The next attempt goes further up the tree, unless the ancestor may yet start. It has the whole
+ * timeout again. */
+static void pass_over_ancestor(struct call *call, enum link_failure failure)
 {
-    log_limited(LOG_NOTICE, "passing over %s: %s", call->link->host, call->error.text);
-    tree_mark_down(call->link->host);
+    int64_t delay_ms = 0;
+    if (node.kind == DAEMON_CACHE)
+        delay_ms = cache_tree_note_failure(call->link->host, failure == LINK_CLOSED);
+    else
+        tree_mark_down(call->link->host);
+    if (!delay_ms)
+        log_limited(LOG_NOTICE, "passing over %s: %s", call->link->host, call->error.text);
     call->deadline_ms = io_now_ms() + call->options.timeout_ms;
     leave_link(call);
-    timer_start(call->timer, 0);
+    timer_start(call->timer, delay_ms);
 }
 
 /* Takes the call off its link, where its attempt has failed. It may free the call. */
@@ -114,7 +121,7 @@ static void retry_or_fail(struct call *call, enum link_failure failure, const st
         return;
     }
     if (call->via_ancestor) {
-        pass_over_ancestor(call);
+        pass_over_ancestor(call, failure);
         return;
     }
     /* A private daemon doesn't come back, and its maps end with it. */
@@ -260,6 +267,7 @@ static void on_link_dialled(void *arg, const struct link_result *result)
     }
     link->stream = result->stream;
     link->transport = result->transport;
+    cache_tree_note_linked();
     bufferevent_setcb(link->stream, on_link_readable, NULL, on_link_broken, link);
     bufferevent_enable(link->stream, EV_READ | EV_WRITE);
     struct call *call;
@@ -305,11 +313,17 @@ static struct upstream_link *choose_link(struct call *call)
         return open_link(&call->origin, DIRECT_DIAL_TIMEOUT_MS);
 
     struct contact hop;
+    int64_t dial_timeout_ms;
+    call->via_ancestor =
+        !call->options.once && cache_tree_next_hop(&call->origin, &hop, &dial_timeout_ms);
+    if (call->via_ancestor)
+        return get_shared_link(&hop, dial_timeout_ms);
+
     int found = tree_next_hop(&call->origin, call->options.once, &hop, &call->error);
     if (found < 0)
         return NULL;
     call->via_ancestor = found > 0;
-    int64_t dial_timeout_ms = call->deadline_ms - io_now_ms();
+    dial_timeout_ms = call->deadline_ms - io_now_ms();
     if (call->via_ancestor || dial_timeout_ms < SLOW_HOP_MS)
         dial_timeout_ms = SLOW_HOP_MS;
     return get_shared_link(&hop, dial_timeout_ms);

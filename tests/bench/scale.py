@@ -16,12 +16,12 @@ RANKS_PER_NODE = 4
 FANOUT = 16
 RULES = [f"VARIABLE_{number}=a value of ordinary length" for number in range(100)]
 
-# Open MPI's hook, called as its daemon would, once the gate opens.
+# srun's hook, called as a task would call it, once the gate opens. Two cores can't run 200 slurmds.
 NODE = """
 : >"ready.$launch.$node"; flock -s gate true
 for local in $(seq 0 $((per_node - 1))); do
-    OMPI_COMM_WORLD_RANK=$((node * per_node + local)) OMPI_COMM_WORLD_SIZE=$size \\
-        PMIX_NAMESPACE=$launch /usr/local/libexec/rankenv/rankenv-exec --hook orte "$1" true &
+    SLURM_PROCID=$((node * per_node + local)) SLURM_LOCALID=$local SLURM_RANKENV_TICKET=$1 \\
+        /usr/local/libexec/rankenv/rankenv-exec --task -- /bin/true &
 done
 wait
 """
@@ -54,11 +54,16 @@ def deliver(site: Site, title: str, nodes: int, env: dict[str, str]) -> list[str
     lab = site.lab
     ticket = site.publish(*RULES, env=env)
     launch = ticket.split("+")[1]
+    step = {"SLURM_JOB_ID": "1", "SLURM_STEP_ID": str(int(launch[:6], 16)),
+            "SLURM_STEP_NUM_TASKS": str(nodes * RANKS_PER_NODE), "RANKENV_FANOUT": str(FANOUT),
+            "SLURM_STEP_NODELIST": f"n[1-{nodes}]",
+            "SLURM_STEP_TASKS_PER_NODE": f"{RANKS_PER_NODE}(x{nodes})"}
     gate = lab.start("flock", "gate", "sh", "-c", "echo shut; exec sleep infinity")
     wait_for(lambda: gate.stdout, "the gate")
     jobs = [lab.start("bash", "-c", NODE, "bash", ticket, node=f"n{node + 1}",
                       env={"node": str(node), "launch": launch, "per_node": str(RANKS_PER_NODE),
-                           "size": str(nodes * RANKS_PER_NODE)}) for node in range(nodes)]
+                           "SLURM_NODEID": str(node), "SLURMD_NODENAME": f"n{node + 1}", **step})
+            for node in range(nodes)]
     wait_for(lambda: len(list(lab.path(".").glob(f"ready.{launch}.*"))) == nodes, "the nodes", 300)
     messages, before, start = head_messages(lab, env), head_traffic(lab), time.monotonic()
     gate.kill()

@@ -23,7 +23,10 @@ WAYS = {
     "srun": (6, ["run"], ["srun", "--overlap", "-N3", "-n6"]),
     "hydra": (1, ["run"], ["mpiexec.hydra", "-launcher", "ssh", "-hosts", "n2,n3", "-n", "4"]),
     "native": (3, ["launch", "-H", "n1:2,n2:2,n3:2", "-n", "6"], []),
+    "lingering": (6, ["launch", "-n", "6"], []),
+    "spawn": (2, ["launch", "-n", "1"], ["pmix_dynamic", "spawn", "3", "--"]),
 }
+IN_JOB = ("srun", "lingering", "spawn")
 
 
 def descriptors(lab, process):
@@ -31,9 +34,11 @@ def descriptors(lab, process):
 
 
 def allocate(lab, user):
-    job = lab.start("salloc", "-N3", "-n6", "sh", "-c", "echo $SLURM_JOB_ID; exec sleep infinity",
+    job = lab.start("salloc", "-N3", "-n6", "sh", "-c", "env -0; echo; exec sleep infinity",
                     user=user)
-    return wait_for(lambda: job.stdout.strip(), "an allocation")
+    wait_for(lambda: job.stdout.endswith("\0\n"), "an allocation")
+    return dict(entry.split("=", 1) for entry in job.stdout.split("\0")
+                if entry.startswith("SLURM_"))
 
 
 def make_trouble(site, spared, stop, done):
@@ -64,8 +69,7 @@ def test_soak(new_lab):
     # alice uses private daemons and bob the site's. One of each on the head is never killed.
     jobs = {user: allocate(lab, user) for user in ("alice", "bob")}
     settings = {"alice": {"RANKENV_DAEMON": "private"}, "bob": {}}
-    anchor = site.publish("--ttl", "1d", "A=1",
-                          env={**settings["alice"], "SLURM_JOB_ID": jobs["alice"]})
+    anchor = site.publish("--ttl", "1d", "A=1", env={**settings["alice"], **jobs["alice"]})
     survivors = site.daemons("n1") + site.private_daemons()
     at_first = [descriptors(lab, each) for each in survivors]
     outcomes, troubles, stop = collections.Counter(), collections.Counter(), threading.Event()
@@ -75,10 +79,13 @@ def test_soak(new_lab):
         user = chance.choice(list(jobs))
         way = chance.choices(list(WAYS), [weight for weight, _, _ in WAYS.values()])[0]
         _, verb, launcher = WAYS[way]
-        env = {**settings[user], **({"SLURM_JOB_ID": jobs[user]} if way == "srun" else {})}
-        result = lab.run("rankenv", *verb, f"A={number}", "--prepend", "P=/once", "--on", "rank=1",
-                         "ONE=yes", "--", *launcher, "sh", "-c", RANK, "sh", number, user=user,
-                         env=env, timeout=180)
+        env = {**settings[user], **(jobs[user] if way in IN_JOB else {})}
+        record = ["--record", f"/tmp/{number}.rec"] * (chance.random() < 0.2)
+        result = lab.run("rankenv", *verb, *record, f"A={number}", "--prepend", "P=/once",
+                         "--on", "rank=1", "ONE=yes", "--", *launcher, "sh", "-c", RANK, "sh",
+                         number, user=user, env=env, timeout=180)
+        if record and result.status == 0:
+            assert lab.path(record[1]).stat().st_size > 0
         assert result.status == 0 or result.stderr, result
         outcomes[way, "failed" if result.status else "succeeded"] += 1
 
@@ -98,4 +105,4 @@ def test_soak(new_lab):
     wait_for(lambda: site.metric("maps") == 0, "the site daemon's maps to end", 60)
     lab.run("rankenv", "withdraw", anchor).ok()
     site.stop_all()
-    wait_for(lambda: not lab.processes("rankenv"), "our processes to end", 30)
+    wait_for(lambda: not lab.processes("rankenv"), "our processes to end", 60)

@@ -10,6 +10,7 @@
 #include "proto/util/program.h"
 #include "proto/util/text.h"
 #include "proto/wire/message.h"
+#include "proto/wire/step_tree.h"
 #include "tests/bench/simulation/events.h"
 
 enum {
@@ -21,6 +22,7 @@ enum {
 /* Assumptions, in seconds. */
 #define START_SPREAD 1.0 /* the launcher reaches the nodes over this long */
 #define RANK_SPREAD 0.05 /* and a node starts its ranks over this long */
+#define CACHE_START 0.01 /* from a node's first rank until the cache that it starts is ready */
 #define LATENCY 100e-6
 #define HANDSHAKE 1e-3    /* of the accepting daemon's time */
 #define PER_MESSAGE 30e-6 /* system calls and TLS */
@@ -28,6 +30,8 @@ enum {
 
 struct simulated {
     double free_at;
+    double ready_at; /* 0 for a daemon that was running */
+    size_t links;    /* from its children */
     bool granted;
     bool pulling;
     bool reporting;
@@ -39,6 +43,7 @@ struct simulated {
 };
 
 struct world {
+    bool by_ranks; /* the daemons are the caches that ranks start */
     size_t fanout;
     struct simulated *nodes;
     struct ledger ledger;
@@ -105,12 +110,19 @@ static Wire__Report report_of(const struct world *world, const struct receipts *
     return report;
 }
 
+static bool awaits_children(const struct world *world, size_t node)
+{
+    size_t first_child = node * world->fanout + 1;
+    return world->by_ranks && node != 0 && first_child < NODES &&
+           world->nodes[node].links < MIN(world->fanout, NODES - first_child);
+}
+
 static void flush(struct world *world, size_t node)
 {
     struct error error;
     struct simulated *self = &world->nodes[node];
     struct future future = {.what = REPORT_ARRIVES, .node = parent_of(world, node)};
-    if (self->reporting || self->batch.by_key.count == 0)
+    if (self->reporting || self->batch.by_key.count == 0 || awaits_children(world, node))
         return;
     double start = now_seconds();
     Wire__Report report = report_of(world, &self->batch);
@@ -173,9 +185,23 @@ static void merge(struct world *world, struct future *future)
     remember(&world->nodes[future->node].unreported, future->from);
 }
 
+/* The parent's port is still closed. The child's pause is taken at its longest. */
+static void redial(const struct world *world, struct future future)
+{
+    int64_t waited_ms = (int64_t)((future.time - world->nodes[future.from].ready_at) * 1000);
+    if (waited_ms >= step_tree_patience_ms(NODES))
+        exit(log_error("a cache has given its parent up, which isn't modelled"));
+    future.time += 2 * LATENCY + (double)step_tree_redial_ms(waited_ms) / 1000;
+    events_add(future);
+}
+
 static void happen(struct world *world, struct future *future)
 {
     struct simulated *self = &world->nodes[future->node];
+    if (future->what == PULL_ARRIVES && future->time < self->ready_at) {
+        redial(world, *future);
+        return;
+    }
     if (self->free_at < future->time)
         self->free_at = future->time;
     spend(world, future->node, PER_MESSAGE);
@@ -185,6 +211,7 @@ static void happen(struct world *world, struct future *future)
         break;
     case PULL_ARRIVES:
         world->connections += future->node == 0;
+        self->links++;
         spend(world, future->node, HANDSHAKE);
         remember(&self->pulls, future->from);
         break;
@@ -206,11 +233,13 @@ static void happen(struct world *world, struct future *future)
         world->last_answer = self->free_at;
 }
 
-static void schedule_ranks(void)
+static void schedule_ranks(struct world *world)
 {
     unsigned seed = 1;
     for (size_t node = 0; node < NODES; node++) {
         double start = START_SPREAD * rand_r(&seed) / RAND_MAX;
+        if (world->by_ranks && node != 0)
+            world->nodes[node].free_at = world->nodes[node].ready_at = start + CACHE_START;
         for (size_t local = 0; local < RANKS_PER_NODE; local++)
             events_add((struct future){.time = start + RANK_SPREAD * (double)local / RANKS_PER_NODE,
                                        .what = RANK_ASKS,
@@ -219,24 +248,26 @@ static void schedule_ranks(void)
     }
 }
 
-static bool simulate(size_t fanout)
+static bool simulate(size_t fanout, bool by_ranks)
 {
-    struct world world = {.fanout = fanout, .nodes = xcalloc(NODES, sizeof *world.nodes)};
+    struct world world = {
+        .by_ranks = by_ranks, .fanout = fanout, .nodes = xcalloc(NODES, sizeof *world.nodes)};
     Wire__Launch launch = WIRE__LAUNCH__INIT;
     launch.id = "1.0";
     launch.launcher = "srun";
     launch.size = NODES * RANKS_PER_NODE;
     world.launch = ledger_open(&world.ledger, &launch, 1);
     world.nodes[0].granted = true;
-    schedule_ranks();
+    schedule_ranks(&world);
     for (struct future future; events_next(&future);)
         happen(&world, &future);
 
     bool complete = ledger_launch_is_complete(world.launch);
     char name[16];
     snprintf(name, sizeof name, fanout < NODES ? "%zu" : "no tree", fanout);
-    printf("| %s | %.2f | %zu | %zu | %.1f | %.2f | %.1f |\n", name, world.last_answer,
-           world.connections, world.messages, (double)world.bytes / 1e6, world.head_busy,
+    printf("| %s | %s | %.2f | %zu | %zu | %.1f | %.2f | %.1f |\n",
+           by_ranks ? "Started by ranks" : "Running", name, world.last_answer, world.connections,
+           world.messages, (double)world.bytes / 1e6, world.head_busy,
            (double)world.ledger.bytes / 1e6);
     ledger_release(&world.ledger);
     free(world.nodes);
@@ -246,11 +277,12 @@ static bool simulate(size_t fanout)
 int main(void)
 {
     static const size_t fanouts[] = {16, 32, 64, NODES};
-    puts("| Fan-out | Last rank starts, s | Connections at the head | Messages | MB | Head busy, s "
+    puts("| Daemons | Fan-out | Last rank starts, s | Connections at the head | Messages | MB | "
+         "Head busy, s "
          "| Receipts held, MB |\n"
-         "| --- | ---: | ---: | ---: | ---: | ---: | ---: |");
+         "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |");
     for (size_t i = 0; i < COUNT_OF(fanouts); i++)
-        if (!simulate(fanouts[i]))
+        if (!simulate(fanouts[i], false) || !simulate(fanouts[i], true))
             return log_error("some rank's receipt never reached the head");
     return 0;
 }
