@@ -138,8 +138,8 @@ struct env *inject_apply_again(struct injection *injection, const struct env *be
     if (env && learn_hardware(injection, maps, env, error) < 0)
         return NULL;
     for (size_t i = 0; env && i < stack->count; i++) {
-        struct map_application application = {maps, stack->count, i, stack->maps[i].id,
-                                              &stack->maps[i].matched_scopes};
+        struct map_application application = {
+            maps, stack->count, i, stack->maps[i].id, &stack->maps[i].matched_scopes, NULL};
         env = add_stage(injection, map_apply(&application, &injection->facts, env, error));
         injection->facts.follows_outer_map = true;
     }

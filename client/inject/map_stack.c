@@ -325,7 +325,8 @@ static int apply_common_rules(const struct map_stack *stack, size_t which, struc
     const struct map *maps[MAP_STACK_MAX_MAPS + 1];
     struct env_variable change;
     map_stack_list_maps(stack, maps);
-    struct map_application application = {maps, stack->count, which, stack->maps[which].id, NULL};
+    struct map_application application = {maps, stack->count, which, stack->maps[which].id,
+                                          NULL, NULL};
     struct env *before = env_copy(env);
     if (!before)
         return error_no_memory(error);

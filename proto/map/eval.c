@@ -34,6 +34,7 @@ struct evaluation {
     const struct map *map;
     const struct map_observer *observer;
     enum eval_purpose purpose;
+    const bool *omitted; /* by rule; may be NULL */
     struct view view;
     struct draft draft;
     struct globs excepts;
@@ -340,7 +341,7 @@ static int apply_rules(struct evaluation *eval)
     for (size_t i = 0; i < map->rule_count; i++) {
         const struct map_rule *rule = &map->rules[i];
         int result = 0;
-        if (map_kind_uses_result(rule->kind))
+        if (map_kind_uses_result(rule->kind) || (eval->omitted && eval->omitted[i]))
             continue;
         if (eval->needs_gpus && rule_needs_gpus(eval, rule)) {
             *eval->needs_gpus = true;
@@ -598,8 +599,12 @@ struct env *map_apply(const struct map_application *application, const struct fa
 {
     struct undo_recorder recorder = {.application = application, .before = before};
     struct map_observer observer = {record_change, record_scope, &recorder};
-    const struct map *map = application->maps[application->which];
-    return store_undo_record(&recorder, map_eval(map, facts, before, &observer, error), error);
+    struct evaluation eval = {.map = application->maps[application->which],
+                              .observer = &observer,
+                              .purpose = facts ? FOR_RANK : FOR_PREVIEW,
+                              .omitted = application->constant_rules,
+                              .error = error};
+    return store_undo_record(&recorder, evaluate_and_release(&eval, facts, before), error);
 }
 
 struct env *map_apply_common(const struct map_application *application, const struct env *before,

@@ -50,6 +50,7 @@ struct map_application {
     size_t which;                  /* the index of the one to apply */
     const char *id;                /* of that one */
     struct buffer *matched_scopes; /* a bit set, which gets each scope that holds */
+    const bool *constant_rules; /* NULL, or by rule: those of constants.h, which map_apply omits */
 };
 
 /* These are map_eval and map_eval_common, but leave an undo record in the new environment, by which

@@ -2,6 +2,7 @@
  * cursors stay valid, and the variable has its old place if it is set again. */
 #include "proto/util/env.h"
 
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +17,8 @@ enum {
 
 struct entry {
     const char *text; /* "NAME=VALUE", or NULL while unset */
-    size_t name_length;
+    uint32_t name_length;
+    uint32_t index;
     char name[];
 };
 
@@ -27,7 +29,42 @@ struct env {
     size_t count;
     size_t allocated;
     bool failed;
+    /* The base's variables come before our own entries, and their texts are kept here. */
+    const struct env *base;
+    const char **base_texts;
 };
+
+static size_t base_count(const struct env *env)
+{
+    return env->base ? env->base->count : 0;
+}
+
+static size_t total_count(const struct env *env)
+{
+    return base_count(env) + env->count;
+}
+
+/* Returns the entry at this position, and gives its text. */
+static const struct entry *entry_at(const struct env *env, size_t position, const char **text)
+{
+    size_t in_base = base_count(env);
+    if (position < in_base) {
+        *text = env->base_texts[position];
+        return env->base->entries[position];
+    }
+    *text = env->entries[position - in_base]->text;
+    return env->entries[position - in_base];
+}
+
+/* Returns where the variable's text is kept, or NULL if it has never been set. */
+static const char **find_text(const struct env *env, const char *name)
+{
+    struct entry *entry = env->base ? table_get(&env->base->by_name, name) : NULL;
+    if (entry)
+        return &env->base_texts[entry->index];
+    entry = table_get(&env->by_name, name);
+    return entry ? &entry->text : NULL;
+}
 
 /* Borrows `text`. Does nothing if the name has an entry already. */
 static int add_entry(struct env *env, const char *text, size_t name_length)
@@ -41,7 +78,8 @@ static int add_entry(struct env *env, const char *text, size_t name_length)
     if (!entry)
         return -1;
     entry->text = text;
-    entry->name_length = name_length;
+    entry->name_length = (uint32_t)name_length;
+    entry->index = (uint32_t)env->count;
     memcpy(entry->name, text, name_length);
     entry->name[name_length] = '\0';
     if (table_get(&env->by_name, entry->name))
@@ -54,7 +92,7 @@ static int add_entry(struct env *env, const char *text, size_t name_length)
 
 /* The array and the table are sized once, since each rank makes several environments and pays for
  * every page that it touches. */
-static struct env *create_with_room(size_t count)
+struct env *env_create_with_room(size_t count)
 {
     struct env *env = calloc(1, sizeof *env);
     if (!env || count == 0)
@@ -73,7 +111,7 @@ struct env *env_create(char *const *envp)
     size_t count = 0;
     while (envp && envp[count])
         count++;
-    struct env *env = create_with_room(count);
+    struct env *env = env_create_with_room(count);
     if (!env)
         return NULL;
     for (size_t i = 0; i < count; i++) {
@@ -90,20 +128,37 @@ struct env *env_create(char *const *envp)
 
 struct env *env_copy(const struct env *original)
 {
-    struct env *env = create_with_room(original->count);
+    struct env *env = env_create_with_room(total_count(original));
     if (!env)
         return NULL;
-    for (size_t i = 0; i < original->count; i++) {
-        const struct entry *entry = original->entries[i];
-        if (!entry->text)
+    for (size_t i = 0; i < total_count(original); i++) {
+        const char *text;
+        const struct entry *entry = entry_at(original, i, &text);
+        if (!text)
             continue;
-        if (add_entry(env, entry->text, entry->name_length) < 0) {
+        if (add_entry(env, text, entry->name_length) < 0) {
             env_destroy(env);
             return NULL;
         }
     }
     env->failed = original->failed;
     return env;
+}
+
+int env_merge_base(struct env *env, const struct env *base)
+{
+    env->base_texts = arena_alloc(&env->arena, (base->count + 1) * sizeof(char *));
+    if (!env->base_texts) {
+        env->failed = true;
+        return -1;
+    }
+    for (size_t i = 0; i < base->count; i++)
+        env->base_texts[i] = base->entries[i]->text;
+    for (size_t i = 0; i < env->count; i++)
+        if (table_get(&base->by_name, env->entries[i]->name))
+            env->entries[i]->text = NULL;
+    env->base = base;
+    return 0;
 }
 
 void env_destroy(struct env *env)
@@ -118,8 +173,8 @@ void env_destroy(struct env *env)
 
 const char *env_get(const struct env *env, const char *name)
 {
-    const struct entry *entry = table_get(&env->by_name, name);
-    return entry && entry->text ? entry->text + entry->name_length + 1 : NULL;
+    const char **text = find_text(env, name);
+    return text && *text ? *text + strlen(name) + 1 : NULL;
 }
 
 int env_set(struct env *env, const char *name, const char *value)
@@ -133,9 +188,9 @@ int env_set(struct env *env, const char *name, const char *value)
     if (!text)
         goto no_memory;
     stpcpy(stpcpy(stpcpy(text, name), "="), value);
-    struct entry *entry = table_get(&env->by_name, name);
-    if (entry)
-        entry->text = text;
+    const char **place = find_text(env, name);
+    if (place)
+        *place = text;
     else if (add_entry(env, text, name_length) < 0)
         goto no_memory;
     return 0;
@@ -162,18 +217,19 @@ int env_set_buffer(struct env *env, const char *name, struct buffer *value)
 
 void env_unset(struct env *env, const char *name)
 {
-    struct entry *entry = table_get(&env->by_name, name);
-    if (entry)
-        entry->text = NULL;
+    const char **text = find_text(env, name);
+    if (text)
+        *text = NULL;
 }
 
 bool env_next(const struct env *env, size_t *cursor, struct env_variable *variable)
 {
-    while (*cursor < env->count) {
-        const struct entry *entry = env->entries[(*cursor)++];
-        if (entry->text) {
+    while (*cursor < total_count(env)) {
+        const char *text;
+        const struct entry *entry = entry_at(env, (*cursor)++, &text);
+        if (text) {
             variable->name = entry->name;
-            variable->value = entry->text + entry->name_length + 1;
+            variable->value = text + entry->name_length + 1;
             return true;
         }
     }
@@ -189,10 +245,10 @@ bool env_next_change(const struct env *from, const struct env *to, size_t *curso
             return true;
     }
     /* The cursor counts the entries of `from`, and then goes on through those of `to`. */
-    size_t within = *cursor - from->count;
+    size_t within = *cursor - total_count(from);
     while (env_next(to, &within, change)) {
         const char *old = env_get(from, change->name);
-        *cursor = from->count + within;
+        *cursor = total_count(from) + within;
         if (!old || strcmp(old, change->value) != 0)
             return true;
     }
@@ -203,13 +259,16 @@ char **env_array(struct env *env)
 {
     if (env->failed)
         return NULL;
-    char **array = arena_alloc(&env->arena, (env->count + 1) * sizeof(char *));
+    char **array = arena_alloc(&env->arena, (total_count(env) + 1) * sizeof(char *));
     if (!array)
         return NULL;
     char **next = array;
-    for (size_t i = 0; i < env->count; i++)
-        if (env->entries[i]->text)
-            *next++ = (char *)env->entries[i]->text;
+    for (size_t i = 0; i < total_count(env); i++) {
+        const char *text;
+        entry_at(env, i, &text);
+        if (text)
+            *next++ = (char *)text;
+    }
     *next = NULL;
     return array;
 }

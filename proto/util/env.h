@@ -17,13 +17,18 @@ struct env_variable {
     const char *value;
 };
 
-/* These two return NULL when memory runs out. The caller destroys the result. */
+/* These three return NULL when memory runs out. The caller destroys the result. */
 
 /* Borrows the strings of `envp`, which may be NULL. Of two entries with one name the first counts,
  * as it does for getenv. An entry with no "=" is dropped. */
 struct env *env_create(char *const *envp);
+/* An empty one, for about so many variables. */
+struct env *env_create_with_room(size_t count);
 /* Borrows the strings of `original`, which must outlive the copy. */
 struct env *env_copy(const struct env *original);
+/* Sets all the variables of `base`, at little cost for each. `base` must outlive `env` and not
+ * change. It has no unset variable, and neither has a base yet. Returns 0 or -1. */
+int env_merge_base(struct env *env, const struct env *base);
 /* Accepts NULL. */
 void env_destroy(struct env *env);
 

@@ -35,6 +35,8 @@ struct examiner {
 
 struct examiner *examiner_create(struct job *job, const uint64_t *limits)
 {
+    if (job->rank_count == 0)
+        return NULL;
     bool compares = rank_env_has_kind(job->env, MAP_SAME);
     bool is_needed = compares || rank_env_has_kind(job->env, MAP_REQUIRE) ||
                      rank_env_has_kind(job->env, MAP_MKDIR);

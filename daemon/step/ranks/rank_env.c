@@ -12,6 +12,7 @@
 #include "daemon/step/ranks/spawn_env.h"
 #include "proto/hosts/hosts.h"
 #include "proto/hosts/node_names.h"
+#include "proto/map/constants.h"
 #include "proto/map/eval.h"
 #include "proto/map/undo.h"
 #include "proto/step/slurm_changes.h"
@@ -31,6 +32,7 @@ struct rank_env {
     struct env *last_defaults; /* for what the maps leave unset */
     struct env *before_maps;   /* of the latest rank */
     const struct map **maps;
+    struct constants constants;
     struct map_result *results; /* for each map */
     uint32_t *app_sizes;        /* by step_map_app */
     size_t app_count;
@@ -342,6 +344,7 @@ void rank_env_destroy(struct rank_env *builder)
         map_destroy((struct map *)builder->maps[i]);
         buffer_release(&builder->results[i].matched_scopes);
     }
+    constants_release(&builder->constants);
     env_destroy(builder->shared);
     env_destroy(builder->last_defaults);
     free(builder->app_sizes);
@@ -360,6 +363,7 @@ static int decode_maps(struct rank_env *builder, struct error *error)
             return -1;
         builder->needs |= map_needs(builder->maps[i]);
     }
+    check_oom_status(constants_find(&builder->constants, builder->maps, job->spec->n_maps));
     if (builder->needs & MAP_NEEDS_HOST_NAMES)
         builder->host_names = check_oom(node_names_gather(getenv("SLURMD_NODENAME"), &job->arena));
     return 0;
@@ -368,7 +372,8 @@ static int decode_maps(struct rank_env *builder, struct error *error)
 int rank_env_prepare(struct rank_env *builder, struct error *error)
 {
     struct job *job = builder->job;
-    if (decode_maps(builder, error) < 0)
+    /* A node that only passes the job on has no use for its maps. */
+    if (job->rank_count && decode_maps(builder, error) < 0)
         return -1;
     struct env *env = check_oom(env_create(job_split_words(job, job->spec->environment)));
     builder->shared = env;
@@ -418,18 +423,25 @@ static struct env *apply_maps(struct rank_env *builder, const struct rank *rank,
                               struct error *error)
 {
     const Step__Job *spec = builder->job->spec;
+    const struct constants *constants = &builder->constants;
     struct facts facts = facts_of_rank(builder, rank);
     for (size_t i = 0; i < spec->n_maps; i++) {
         struct map_result *result = &builder->results[i];
         const char *id = *spec->maps[i]->id ? spec->maps[i]->id : UNDO_SITE_ID;
-        struct map_application application = {builder->maps, spec->n_maps, i, id,
-                                              &result->matched_scopes};
+        struct map_application application = {builder->maps,
+                                              spec->n_maps,
+                                              i,
+                                              id,
+                                              &result->matched_scopes,
+                                              constants->values ? constants->rules[i] : NULL};
         result->env = map_apply(&application, &facts, env, error);
         if (!result->env)
             return NULL;
         env = result->env;
         facts.follows_outer_map = true;
     }
+    if (constants->values)
+        check_oom_status(env_merge_base(env, constants->values));
     return env;
 }
 
