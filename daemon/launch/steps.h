@@ -15,7 +15,7 @@ bool steps_are_serving(void);
 /* Has `on_idle` called whenever the last serving step stops serving. */
 void steps_when_idle(void (*on_idle)(void));
 
-/* Starts a step unless one is free, so that its PMIx server is ready when a launch comes. */
+/* Starts a step unless one is free, so that it is ready when a launch comes. */
 void steps_prepare(void);
 enum steps_reason {
     STEPS_FOR_MEMBERSHIP = 1,

@@ -346,7 +346,8 @@ with it.
 
 ## down
 
-Ends the daemons that *up* started, and any launch that runs on them. It is no
+Ends the daemons that *up* started, and any launch that runs on them. In a Slurm
+job it also ends those that linger after a launch, once they are idle. It is no
 error if none are up.
 
 ## hosts [OPTIONS] [HOSTS]...
@@ -680,6 +681,10 @@ doesn't apply is null.
 *RANKENV_PORTS*=_FIRST_[-_LAST_]
 	The TCP ports that a private daemon may listen on; by default any.
 
+*RANKENV_LINGER*=_SECONDS_
+	How long the daemons that *launch* starts in a Slurm job stay for the next
+	launch; by default 20. With 0, each launch is a job step of its own.
+
 *RANKENV_LOG*=_FILE_
 	Private daemons that start afterwards log there. Give an absolute path.
 
@@ -697,6 +702,7 @@ doesn't apply is null.
 
 *RANKENV_VIA*, *RANKENV_START*, *RANKENV_SSH*, *RANKENV_FANOUT*, *RANKENV_NODE_TIMEOUT*
 	Defaults for *--via*, *--start*, *--ssh*, *--fanout* and *--node-timeout*.
+	RANKENV_FANOUT also shapes the tree by which a map reaches srun's nodes.
 
 *NO_COLOR*
 	No colour, even on a terminal.
