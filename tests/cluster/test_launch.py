@@ -148,7 +148,8 @@ def test_warm_launches_leak_no_descriptor(lab):
 def test_ranks_stay_inside_a_slurm_step(lab, warm):
     lab.shorten_linger()
     probe = lab.probe(hold=True)
-    script = 'rankenv up && "$@" && srun -N3 true && rankenv down' if warm else '"$@"'
+    script = 'rankenv up && "$@" && srun -N3 true && rankenv down' if warm else \
+        '"$@" && rankenv down'
     # slurmstepd tells srun of a step's end before it tells slurmctld, so squeue may lag.
     script += ' && while squeue --noheader --steps | grep -q rankenv; do sleep 0.02; done'
     job = lab.start("salloc", "-Q", "-N3", "--ntasks-per-node=2", "sh", "-c", script, "sh", *LAUNCH,

@@ -68,7 +68,7 @@ def test_more_hosts_get_a_new_step_which_then_serves_all(lab):
 
 
 @pytest.mark.parametrize("setting", ["RANKENV_LINGER=0", "SLURM_TIMELIMIT=5",
-                                     "SLURM_TASK_EPILOG=/bin/true"])
+                                     "SLURM_TASK_EPILOG=/bin/true", "RANKENV_PORTS=40000-40003"])
 def test_each_launch_has_its_own_step_where_the_user_asks_for_that(lab, setting):
     assert in_job(lab, f"export {setting}; {STEPS}; {STEPS}; squeue --steps -h") == ["0", "1"]
 

@@ -160,7 +160,7 @@ static void stranger(void)
 {
     pmix_proc_t strangers[] = {self, {.nspace = "another-job"}};
     pmix_value_t *value = NULL;
-    pmix_info_t timeout = directive(PMIX_TIMEOUT, &(int){20}, PMIX_INT);
+    pmix_info_t timeout = directive(PMIX_TIMEOUT, &(int){2}, PMIX_INT);
     printf(" %s", PMIx_Fence(strangers, 2, &timeout, 1) ? "error" : "ok");
     printf(" %s", PMIx_Get(&strangers[1], "key", &timeout, 1, &value) ? "error" : "ok");
 }

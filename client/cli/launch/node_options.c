@@ -13,9 +13,11 @@
 #include "proto/util/text.h"
 #include "proto/wire/local.h"
 #include "proto/wire/message.h"
+#include "proto/wire/ports.h"
 
 enum {
     DEFAULT_LINGER_S = 20,
+    MIN_PORTS_TO_LINGER = 16,
     MAX_LINGER_S = 24 * 60 * 60,
     DEFAULT_NODE_TIMEOUT_S = 15, /* until the ranks start */
     DEFAULT_RUNNING_IDLE_TIMEOUT_MS = 120 * 1000,
@@ -297,6 +299,12 @@ bool node_options_uses_srun(const struct node_options *node_options)
 
 uint32_t node_options_linger_ms(const struct node_options *node_options)
 {
+    /* Each set of daemons keeps a port on its nodes. */
+    struct error ignored;
+    Wire__Reach reach = WIRE__REACH__INIT;
+    ports_parse(getenv("RANKENV_PORTS"), &reach, &ignored);
+    if (reach.first_port && reach.last_port - reach.first_port + 1 < MIN_PORTS_TO_LINGER)
+        return 0;
     bool may_linger = node_options_uses_srun(node_options) && slurm_job_may_share_steps();
     return may_linger ? node_options->linger_s * 1000 : 0;
 }

@@ -9,6 +9,7 @@
 #include "client/rpc/launch_notice.h"
 #include "proto/map/undo.h"
 #include "proto/util/table.h"
+#include "proto/util/text.h"
 
 #define AGENT_PARAMETER "orte_fork_agent"
 #define AGENT_VARIABLE "OMPI_MCA_" AGENT_PARAMETER
@@ -42,6 +43,10 @@ static int orte_rewrite_argv(struct argv *command, struct env *env, const struct
     /* A program that was started with no mpirun runs orted itself, in order to spawn. */
     if (strcmp(hook->launcher_name, "orted") == 0)
         return 0;
+    /* mpirun takes this for a sign that mpirun has started it, and refuses to run. */
+    const char *enclosing_job = env_get(env, "PMIX_NAMESPACE");
+    if (enclosing_job && text_after(enclosing_job, "rankenv-"))
+        env_unset(env, "OMPI_UNIVERSE_SIZE");
     struct command_app app = {0};
     if (command_next_app(command, agent_syntax, &app) && command_has_program(command, &app))
         launch_notice_send(hook->ticket);

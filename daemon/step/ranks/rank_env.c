@@ -287,7 +287,9 @@ static void set_mpi_launch_variables(struct rank_env *builder)
     env_set_number(env, "MPI_LOCALNRANKS", job->rank_count);
     env_set_number(env, "OMPI_COMM_WORLD_SIZE", job->layout.size);
     env_set_number(env, "OMPI_COMM_WORLD_LOCAL_SIZE", job->rank_count);
-    env_set_number(env, "OMPI_UNIVERSE_SIZE", job->spec->universe);
+    /* Open MPI 4 has the job's size without it. */
+    if (job->spec->universe != job->layout.size)
+        env_set_number(env, "OMPI_UNIVERSE_SIZE", job->spec->universe);
     if (job->spec->parent)
         env_set(env, "PMI_SPAWNED", "1");
     if (job->spec->keeps_going)
