@@ -131,7 +131,8 @@ def output(cluster: Cluster, seconds: float) -> Section:
 
 def rate(cluster: Cluster, seconds: float) -> Section:
     # After the first of a series nothing is cold.
-    chosen = [c for c in peers(cluster.contenders(TRUE, per_node=1)) if "cold" not in c.name and not c.follows_itself]
+    chosen = [c for c in peers(cluster.contenders(TRUE, per_node=1))
+              if "cold" not in c.name and not c.follows_itself]
     return race_section(f"One launch after another on {len(cluster.lab.nodes)}×1",
                         race(cluster, chosen, seconds, repeats=4), as_rate=True)
 

@@ -29,10 +29,10 @@ def lab(wide_lab):
 
 def deliver(lab, env, *program):
     """Returns what the ranks print, and how many links the head has accepted."""
-    result = lab.run("bash", "-ec", """
+    script = """
         eval "$(rankenv publish --template 'A=$RANKENV_RANK/$RANKENV_SIZE')"; "$@"
-        rankenv status --daemon --json >health""", "-", *SRUN, *(program or ("printenv", "A")),
-        env=env)
+        rankenv status --daemon --json >health"""
+    result = lab.run("bash", "-ec", script, "-", *SRUN, *(program or ("printenv", "A")), env=env)
     return lines(result), json.loads(lab.read("health"))["metrics"]["links_accepted"]
 
 
@@ -44,9 +44,8 @@ def test_the_head_hears_from_fewer_nodes_than_there_are(lab, env):
     assert links < NODES - 1
 
 
-def test_a_small_step_opens_no_port(lab):
-    printed, links = deliver(lab, {}, "sh", "-c", "[ $SLURM_NODEID = 0 ] || ss -Hltnp | grep rank; :")
-    assert (printed, links) == ([], NODES - 1)
+def test_a_step_within_the_fan_out_asks_the_head_directly(lab):
+    assert deliver(lab, {}) == (EXPECTED, NODES - 1)
 
 
 @pytest.mark.parametrize("user", ["alice", "bob"])

@@ -326,7 +326,7 @@ def test_a_relative_folder_starts_from_where_the_parent_is_now(lab):
 
 
 def test_a_spawns_own_counts_hold_where_the_launch_gave_none(lab):
-    result = lab.run(*LAUNCH, "-H", "n2", "-n", 1,
-                     *spawn(4, "host=n1,n2:2,n3", "--", "sh", "-c", "echo at $PMI_RANK $(hostname)"))
+    child = ("sh", "-c", "echo at $PMI_RANK $(hostname)")
+    result = lab.run(*LAUNCH, "-H", "n2", "-n", 1, *spawn(4, "host=n1,n2:2,n3", "--", *child))
     assert [line for line in lines(result) if line.startswith("at ")] == \
         ["at 0 n1", "at 1 n2", "at 2 n2", "at 3 n3"]

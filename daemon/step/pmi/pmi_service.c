@@ -118,9 +118,9 @@ static void store_all_puts(struct pmi_server *server, ProtobufCBinaryData puts)
     }
 }
 
-static void destroy_barrier(struct pmi_barrier *barrier)
+static void destroy_barrier(struct pmi_server *server, struct pmi_barrier *barrier)
 {
-    struct pmi_barrier **place = &barrier->server->barriers;
+    struct pmi_barrier **place = &server->barriers;
     while (*place != barrier)
         place = &(*place)->next;
     *place = barrier->next;
@@ -137,7 +137,7 @@ static void on_barrier_released(void *arg, const Step__Answer *answer)
     for (uint32_t i = 0; i < server->job->rank_count; i++)
         if (barrier->clients[i].released)
             barrier->clients[i].released(&server->clients[i], barrier->name);
-    destroy_barrier(barrier);
+    destroy_barrier(barrier->server, barrier);
 }
 
 /* Enters the fence if every rank of this node has arrived that still can. That may free it. */
@@ -187,7 +187,7 @@ static struct pmi_barrier *create_barrier(struct pmi_server *server, const char 
     barrier->name = xstrdup(name);
     server->barriers = barrier;
     if (*name && pmi1_parse_group(name, job->layout.size, &barrier->group) < 0) {
-        destroy_barrier(barrier);
+        destroy_barrier(barrier->server, barrier);
         return NULL;
     }
     const uint32_t *ranks = (const void *)barrier->group.ranks.data;
@@ -272,7 +272,7 @@ void pmi_service_init(struct pmi_server *server)
 void pmi_service_release(struct pmi_server *server)
 {
     while (server->barriers)
-        destroy_barrier(server->barriers);
+        destroy_barrier(server, server->barriers);
     table_release(&server->values);
     table_release(&server->node_values);
     arena_release(&server->texts);
