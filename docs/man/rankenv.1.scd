@@ -499,7 +499,9 @@ HOSTNAME HOST SLURMD_* SLURM_NODEID SLURM_STEP* SLURM_TOPOLOGY_*
 DBUS_SESSION_BUS_ADDRESS KRB5CCNAME
 ```
 
-So do \*\_VISIBLE_DEVICES, GPU_DEVICE_ORDINAL and ZE_AFFINITY_MASK in an
+srun still passes KRB5CCNAME on, since its plugins may need it.
+
+The rule also covers \*\_VISIBLE_DEVICES, GPU_DEVICE_ORDINAL and ZE_AFFINITY_MASK in an
 allocation, unless it is a Slurm job with no GPUs. In a Slurm job, the variables
 that srun would set come next. Then come PWD and what MPI needs:
 

@@ -27,6 +27,7 @@ class Headline:
     is_speedup: bool = False  # the other's time is divided by ours, not the reverse
 
 
+UNPREPARED = {"4×4": "default", "12×1": "default-12x1", "32×1": "default-32x1"}
 HEADLINES = [
     Headline("`rankenv A=1 srun` ÷ srun, 4×4, cold", "job", names.SRUN_COLD, names.SRUN),
     Headline("The same inside an allocation", "srun", names.SRUN_COLD, names.SRUN),
@@ -34,8 +35,18 @@ HEADLINES = [
     Headline("srun ÷ warm `rankenv launch`, 4×4", "srun", names.LAUNCH_WARM, names.SRUN,
              is_speedup=True),
     Headline("That launch ÷ the fork floor", "srun", names.LAUNCH_WARM, names.FLOOR),
-    Headline("srun ÷ warm `rankenv launch`, 32×1", "32x1", names.LAUNCH_WARM, names.SRUN,
-             is_speedup=True),
+    *(Headline(f"First `launch` in a job ÷ srun, {shape}", case, names.LAUNCH_COLD, names.SRUN)
+      for shape, case in UNPREPARED.items()),
+    *(Headline(f"srun ÷ a later `launch` in the job, {shape}", case, names.LAUNCH_LATER,
+               names.SRUN, is_speedup=True) for shape, case in UNPREPARED.items()),
+    *(Headline(f"Cold `launch` over ssh ÷ Hydra, {shape}", case, names.LAUNCH_SSH, names.HYDRA)
+      for shape, case in UNPREPARED.items()),
+    Headline("Warm `launch` ÷ `srun --mpi=pmix`, MPI hello, 4×4", "hello", names.LAUNCH_WARM,
+             names.SRUN),
+    Headline("Warm `launch` ÷ the fork floor, 10,000 variables, 4×4", "large", names.LAUNCH_WARM,
+             names.FLOOR),
+    Headline("The same with one variable, 128 launches, 16 at a time", "parallel",
+             names.LAUNCH_WARM, names.FLOOR),
     Headline("One rank ÷ `env`, 100 variables, head node", "rank", "rankenv-exec, head node",
              "env"),
     Headline("The same on another node", "rank", "rankenv-exec, another node", "env"),
@@ -50,12 +61,12 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__,
                                      allow_abbrev=False)
     parser.add_argument("cases", nargs="*", metavar="CASE",
-                        help=f"{', '.join(CASES)}; all of them take about twelve minutes")
+                        help=f"{', '.join(CASES)}; all of them take about fifteen minutes")
     parser.add_argument("--build", type=Path, default=SOURCE / "build", metavar="FOLDER")
     parser.add_argument("--time", type=float, default=1, metavar="FACTOR",
                         help="spend this many times the usual time on each case")
     parser.add_argument("--headline", action="store_true",
-                        help="run the cases of the headline table, in about five minutes")
+                        help="run the cases of the headline table, in about nine minutes")
     parser.add_argument("--write", action="store_true",
                         help="put the headline table into docs/performance.md")
     arguments = parser.parse_args()

@@ -307,3 +307,10 @@ def test_one_line_has_one_meaning(lab, get_launcher, name):
     assert lab.sh(script, env={"HOSTS": "-H n1:2,n2:2"}).ok().stdout == expected
     assert in_job(lab, "salloc", "-N2 --ntasks-per-node=2", script) == expected
     assert in_job(lab, "sbatch", "-N2 --ntasks-per-node=2 --export=NONE", script) == expected
+
+
+def test_the_batch_nodes_name_and_display_reach_no_other_node(lab):
+    script = lab.script("job.sh", "export DISPLAY=:7\nrankenv launch -H n2,n3 sh -c "
+                        "'echo $SLURMD_NODENAME $(printenv HOSTNAME DISPLAY)' | sort\n")
+    lab.run("sbatch", "--wait", "-N3", "-o", "out", script).ok()
+    assert lab.read("out") == "n2\nn3\n"

@@ -27,10 +27,13 @@ WAYS = {
     "spawn": (2, ["launch", "-n", "1"], ["pmix_dynamic", "spawn", "3", "--"]),
 }
 IN_JOB = ("srun", "lingering", "spawn")
+WORKER_KINDS = 6
 
 
 def descriptors(lab, process):
-    return len(os.listdir(lab.path(f"/proc/{process.pid}/fd")))
+    """Leaves out the eventfd that each kind of worker thread opens when it is first needed."""
+    targets = [os.readlink(fd) for fd in lab.path(f"/proc/{process.pid}/fd").iterdir()]
+    return len(targets) - min(targets.count("anon_inode:[eventfd]"), WORKER_KINDS)
 
 
 def allocate(lab, user):

@@ -22,6 +22,7 @@
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/rlimits.h"
+#include "proto/util/text.h"
 
 enum {
     REQUEST_TIMEOUT_MS = 20000, /* long enough for a broadcast to every member */
@@ -363,6 +364,19 @@ static int set_bootstrap_tasks(Wire__Bootstrap *bootstrap, const char *starter, 
     return 0;
 }
 
+/* A scheduler copies our environment to the daemons, whose ranks would take these for their own
+ * node's. KRB5CCNAME stays, since a plugin of srun may need it to forward a ticket. */
+static void drop_login_variables(struct env *env)
+{
+    static const char *const names[] = {
+        "HOSTNAME", "HOST", "DISPLAY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", NULL};
+    struct env_variable each;
+    for (size_t cursor = 0; env_next(env, &cursor, &each);)
+        if (text_is_one_of(each.name, names) || text_after(each.name, "SSH_") ||
+            text_after(each.name, "XDG_SESSION_"))
+            env_unset(env, each.name);
+}
+
 /* The request then points into `env`. */
 static void set_bootstrap_environment(Wire__Bootstrap *bootstrap, struct env *env,
                                       struct arena *arena)
@@ -399,6 +413,8 @@ static int request_bootstrap(const struct daemons *daemons, const struct hosts *
     bootstrap.may_stay = may_stay;
     bootstrap.linger_ms = may_stay ? 0 : node_options_linger_ms(node_options);
     set_bootstrap_hosts(&bootstrap, hosts, node_options, &arena);
+    if (node_options_head_is_outside(node_options))
+        drop_login_variables(env);
     if (bootstrap.by_srun && slurm_job_plan_steps(&bootstrap, env, &arena, error) < 0)
         goto out;
     if (node_options_uses_tasks(node_options) &&
