@@ -490,8 +490,7 @@ OMPI_FIRST_RANKS OMPI_MCA_ess* OMPI_MCA_orte_* OMPI_MCA_pmix
 SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_CPU_BIND*
 ```
 
-On a node that was reached by ssh or srun, these have that node's own value, or
-none:
+These have each node's own value, or none. HOSTNAME is never just dropped:
 
 ```
 HOSTNAME HOST SLURMD_* SLURM_NODEID SLURM_STEP* SLURM_TOPOLOGY_*
@@ -499,11 +498,12 @@ HOSTNAME HOST SLURMD_* SLURM_NODEID SLURM_STEP* SLURM_TOPOLOGY_*
 DBUS_SESSION_BUS_ADDRESS KRB5CCNAME
 ```
 
-srun still passes KRB5CCNAME on, since its plugins may need it.
+So do \*\_VISIBLE_DEVICES, GPU_DEVICE_ORDINAL and ZE_AFFINITY_MASK in an
+allocation, unless it is a Slurm job with no GPUs. Under srun, KRB5CCNAME keeps
+the head's value unless a plugin sets it, since Slurm's plugins may need it.
 
-The rule also covers \*\_VISIBLE_DEVICES, GPU_DEVICE_ORDINAL and ZE_AFFINITY_MASK in an
-allocation, unless it is a Slurm job with no GPUs. In a Slurm job, the variables
-that srun would set come next. Then come PWD and what MPI needs:
+In a Slurm job, the variables that srun would set come next. Then come PWD and
+what MPI needs:
 
 ```
 PMIX_* PMI_FD PMI_RANK PMI_SIZE MPI_LOCALRANKID MPI_LOCALNRANKS

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/util/text.h"
 #include "proto/wire/frame.h"
 
 enum {
@@ -79,4 +80,12 @@ bool step_is_same_launch(const char *job, const char *other)
 {
     size_t length = step_launch_name_length(job);
     return length == step_launch_name_length(other) && memcmp(job, other, length) == 0;
+}
+
+bool step_is_login_variable(const char *name)
+{
+    static const char *const names[] = {
+        "HOSTNAME", "HOST", "DISPLAY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", NULL};
+    return text_is_one_of(name, names) || text_after(name, "SSH_") ||
+           text_after(name, "XDG_SESSION_");
 }

@@ -208,6 +208,7 @@ def test_what_a_job_cannot_mean_is_refused(gpu_lab, asked, line, said, remedy, h
 OF_ONE_STEP = ("SLURM_STEP_ID", "SLURM_STEPID", "SLURM_STEP_LAUNCHER_PORT", "SLURM_SRUN_COMM_PORT",
                "SLURM_TASK_PID", "SLURM_DISTRIBUTION", "SLURM_UMASK", "SRUN_DEBUG", "_", "SHLVL",
                "OLDPWD", "TMPDIR")
+WRONG_UNDER_SRUN = ("HOSTNAME",)  # the batch node's, on every node
 OUR_OWN = ("RANKENV_", "PMI", "OMPI_", "MPI", "LD_")
 
 
@@ -228,7 +229,8 @@ def test_every_variable(gpu_lab, how, asked, srun, launch):
                        key=lambda rank: rank.env["SLURM_PROCID"])
         assert all(rank.env["SLURM_TASK_PID"] == str(rank.pid) for rank in found)
         return [{name: value for name, value in rank.env.items()
-                 if name not in OF_ONE_STEP and not name.startswith(OUR_OWN)} for rank in found]
+                 if name not in OF_ONE_STEP + WRONG_UNDER_SRUN and not name.startswith(OUR_OWN)}
+                for rank in found]
 
     expected = ranks("by-srun")
     assert (expected[-1]["LIST"], "BANNED" in expected[-1]) == ("/site:/mine", False)
@@ -310,7 +312,7 @@ def test_one_line_has_one_meaning(lab, get_launcher, name):
 
 
 def test_the_batch_nodes_name_and_display_reach_no_other_node(lab):
-    script = lab.script("job.sh", "export DISPLAY=:7\nrankenv launch -H n2,n3 sh -c "
+    script = lab.script("job.sh", "export DISPLAY=:7\nrankenv launch sh -c "
                         "'echo $SLURMD_NODENAME $(printenv HOSTNAME DISPLAY)' | sort\n")
     lab.run("sbatch", "--wait", "-N3", "-o", "out", script).ok()
-    assert lab.read("out") == "n2\nn3\n"
+    assert lab.read("out") == "n1 n1 :7\nn2 n2\nn3 n3\n"

@@ -27,7 +27,7 @@ WAYS = {
     "spawn": (2, ["launch", "-n", "1"], ["pmix_dynamic", "spawn", "3", "--"]),
 }
 IN_JOB = ("srun", "lingering", "spawn")
-WORKER_KINDS = 6
+WORKER_KINDS = 4
 
 
 def descriptors(lab, process):

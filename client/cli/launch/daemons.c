@@ -22,7 +22,6 @@
 #include "proto/util/io.h"
 #include "proto/util/program.h"
 #include "proto/util/rlimits.h"
-#include "proto/util/text.h"
 
 enum {
     REQUEST_TIMEOUT_MS = 20000, /* long enough for a broadcast to every member */
@@ -368,12 +367,9 @@ static int set_bootstrap_tasks(Wire__Bootstrap *bootstrap, const char *starter, 
  * node's. KRB5CCNAME stays, since a plugin of srun may need it to forward a ticket. */
 static void drop_login_variables(struct env *env)
 {
-    static const char *const names[] = {
-        "HOSTNAME", "HOST", "DISPLAY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", NULL};
     struct env_variable each;
     for (size_t cursor = 0; env_next(env, &cursor, &each);)
-        if (text_is_one_of(each.name, names) || text_after(each.name, "SSH_") ||
-            text_after(each.name, "XDG_SESSION_"))
+        if (step_is_login_variable(each.name))
             env_unset(env, each.name);
 }
 

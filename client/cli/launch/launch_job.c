@@ -13,6 +13,7 @@
 #include "proto/hosts/flux_allocation.h"
 #include "proto/util/program.h"
 #include "proto/util/rlimits.h"
+#include "proto/wire/local.h"
 
 /* Each word is followed by a NUL. */
 static ProtobufCBinaryData join_words(char *const *words, struct arena *arena)
@@ -114,6 +115,8 @@ static void describe_process(Step__Job *job, struct env *env, struct arena *aren
     job->umask = umask(0);
     umask(job->umask);
     job->environment = join_words(check_oom(env_array(env)), arena);
+    job->login_host = check_oom(arena_alloc(arena, HOST_SIZE));
+    local_host(job->login_host);
 }
 
 static void list_processes(Step__Processes *processes, uint32_t size, struct arena *arena)

@@ -19,6 +19,7 @@
 #include "proto/util/bitset.h"
 #include "proto/util/program.h"
 #include "proto/util/text.h"
+#include "proto/wire/local.h"
 #include "proto/wire/receipts.h"
 
 struct map_result {
@@ -68,14 +69,10 @@ static const char *const launcher_variables[] = {
     NULL,
 };
 
-/* What is true only on the node where it was set. */
+/* What is true only on the node where it was set, and not by a login. */
 static const char *const node_variables[] = {
-    "HOSTNAME",        "HOST",          "SLURMD_*",
-    "SLURM_NODEID",    "SLURM_STEP*",   "SLURM_TOPOLOGY_*",
-    "*_ON_NODE",       "SSH_*",         "DISPLAY",
-    "XDG_RUNTIME_DIR", "XDG_SESSION_*", "DBUS_SESSION_BUS_ADDRESS",
-    "KRB5CCNAME",      "FLUX_URI",      "SGE_JOB_SPOOL_DIR",
-    "SGE_BINDING",     "SGE_HGR_*",     NULL,
+    "SLURMD_*", "SLURM_NODEID",      "SLURM_STEP*", "SLURM_TOPOLOGY_*", "*_ON_NODE", "KRB5CCNAME",
+    "FLUX_URI", "SGE_JOB_SPOOL_DIR", "SGE_BINDING", "SGE_HGR_*",        NULL,
 };
 
 static const char *const device_variables[] = {"*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
@@ -154,15 +151,22 @@ static void unset_launcher_variables(struct env *env)
             env_unset(env, variable.name);
 }
 
-static void unset_head_variables(struct env *env, bool keeps_devices)
+static void unset_head_variables(struct env *env, const Step__Job *spec)
 {
+    char host[HOST_SIZE];
+    local_host(host);
+    bool is_elsewhere = strcmp(host, spec->login_host) != 0;
+    bool has_hostname = env_get(env, "HOSTNAME");
     struct env_variable variable;
     size_t cursor = 0;
     while (env_next(env, &cursor, &variable)) {
         if (matches_any(variable.name, node_variables) ||
-            (!keeps_devices && matches_any(variable.name, device_variables)))
+            (is_elsewhere && step_is_login_variable(variable.name)) ||
+            (!spec->forwards_devices && matches_any(variable.name, device_variables)))
             env_unset(env, variable.name);
     }
+    if (is_elsewhere && has_hostname)
+        env_set(env, "HOSTNAME", host);
 }
 
 static void set_node_variables(struct env *env)
@@ -172,7 +176,7 @@ static void set_node_variables(struct env *env)
     struct env_variable variable;
     size_t cursor = 0;
     while (env_next(own_env, &cursor, &variable)) {
-        if (matches_any(variable.name, node_variables) ||
+        if (matches_any(variable.name, node_variables) || step_is_login_variable(variable.name) ||
             (matches_any(variable.name, device_variables) && !env_get(env, variable.name)))
             env_set(env, variable.name, variable.value);
     }
@@ -381,7 +385,7 @@ int rank_env_prepare(struct rank_env *builder, struct error *error)
     builder->shared = env;
     unset_launcher_variables(env);
     if (!overlay_is_root(job->overlay)) {
-        unset_head_variables(env, job->spec->forwards_devices);
+        unset_head_variables(env, job->spec);
         set_node_variables(env);
     }
     if (*job->spec->slurm_job)
