@@ -220,9 +220,10 @@ def test_what_isnt_served_is_an_error_and_one_line_for_each_kind(lab, libpmix):
         for what in ("a change to its allocation", "the query pmix.qry.qlst")]
 
 
-@pytest.mark.parametrize("hosts", ["n1:1,n2:2,n3:1", "n1:2,n2:2"])
-def test_survivors_hear_of_a_death_and_fence_without_it(lab, libpmix, hosts):
-    result = lab.run(*LAUNCH, "--keep-going", "-H", hosts, *client(libpmix, "death"))
+@pytest.mark.parametrize("hosts, how", [("n1:1,n2:2,n3:1", []), ("n1:2,n2:2", []),
+                                        ("n1:2,n2:2", ["fork"])])
+def test_survivors_hear_of_a_death_and_fence_without_it(lab, libpmix, hosts, how):
+    result = lab.run(*LAUNCH, "--keep-going", "-H", hosts, *client(libpmix, "death", *how))
     assert result.status == 5, result
     assert sorted(result.stdout.splitlines()) == [f"{rank} heard of 3 with 5" for rank in range(3)]
     assert len(result.messages()) == 1 and "rank 3 on n" in result.messages()[0]

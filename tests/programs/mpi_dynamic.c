@@ -188,6 +188,8 @@ static void shrink(int victim)
 #if OMPI_MAJOR_VERSION >= 5
     MPI_Comm survivors;
     int sum;
+    /* Open MPI's TCP layer may write to the dead rank's socket, and doesn't block this signal. */
+    signal(SIGPIPE, SIG_IGN);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == victim)

@@ -2,7 +2,7 @@
  *
  *   spawn N [DIRECTIVE]... -- PROGRAM...  rank 0 spawns N ranks, and prints how that went
  *   event RANGE                           rank 0 sends an event, and the others wait for it
- *   death                                 waits to hear of a death, and then enters a fence
+ *   death [fork]                          waits to hear of a death, and then enters a fence
  *   group                                 the even and the odd ranks each construct a group
  *   sets                                  prints the process sets and their members
  *   table                                 prints the process table
@@ -145,12 +145,16 @@ static void send_or_await_event(const char *range, uint32_t size)
     check(PMIx_Fence(NULL, 0, NULL, 0), "fence");
 }
 
-static void outlive_last_rank(uint32_t size)
+/* With `forks`, a child of the dead rank keeps its connection open. */
+static void outlive_last_rank(uint32_t size, bool forks)
 {
     listen_for_events();
     check(PMIx_Fence(NULL, 0, NULL, 0), "first fence");
-    if (self.rank == size - 1)
+    if (self.rank == size - 1) {
+        if (forks && fork() == 0)
+            pause();
         _exit(5);
+    }
     sem_wait(&event_came);
     check(PMIx_Fence(NULL, 0, NULL, 0), "fence of the survivors");
 }
@@ -262,7 +266,7 @@ int main(int argc, char **argv)
     else if (strcmp(argv[1], "event") == 0)
         send_or_await_event(argv[2], size->data.uint32);
     else if (strcmp(argv[1], "death") == 0)
-        outlive_last_rank(size->data.uint32);
+        outlive_last_rank(size->data.uint32, argc > 2);
     else if (strcmp(argv[1], "group") == 0)
         construct_group(size->data.uint32);
     else if (strcmp(argv[1], "sets") == 0)

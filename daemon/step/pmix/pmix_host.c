@@ -16,6 +16,7 @@
 #include "daemon/step/pmix/pmix_jobs.h"
 #include "daemon/step/pmix/pmix_library.h"
 #include "daemon/step/pmix/pmix_module.h"
+#include "daemon/step/pmix/pmix_sockets.h"
 #include "daemon/step/pmix/pmix_upcall.h"
 #include "proto/step/loopback.h"
 #include "proto/util/program.h"
@@ -147,8 +148,10 @@ void pmix_host_deliver_event(const Step__Event *event)
 
 void pmix_host_forget_rank(const struct rank *rank)
 {
-    if (server.state == SERVER_RUNNING)
-        pmix_jobs_remove_rank(rank);
+    if (server.state != SERVER_RUNNING)
+        return;
+    pmix_sockets_end_session(rank->pid);
+    pmix_jobs_remove_rank(rank);
 }
 
 /* Passes on what came before there was a server. */
@@ -192,10 +195,12 @@ static void on_client_readable(void *arg, int events)
     bool is_wanted = has_written && server.job && server.job->running;
     if (is_wanted && server.state == SERVER_NOT_STARTED)
         start_server(server.job, client->inode);
-    if (is_wanted && server.state == SERVER_RUNNING)
+    if (is_wanted && server.state == SERVER_RUNNING) {
+        pmix_sockets_note(client->fd, client->inode);
         pmix_library_adopt(client->fd);
-    else
+    } else {
         close(client->fd);
+    }
     free(client);
 }
 

@@ -4,10 +4,8 @@
 #include "daemon/step/pmix/pmix_library.h"
 
 #include <arpa/inet.h>
-#include <dirent.h>
 #include <dlfcn.h>
 #include <errno.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,6 +17,7 @@
 #include "daemon/step/base/loop.h"
 #include "daemon/step/base/topology.h"
 #include "daemon/step/pmix/pmix_info.h"
+#include "daemon/step/pmix/pmix_sockets.h"
 #include "proto/util/argv.h"
 #include "proto/util/bundle.h"
 #include "proto/util/program.h"
@@ -46,45 +45,6 @@ const char *pmix_library_built_version(void)
         snprintf(version, sizeof version, "%ld.%ld.%ld", (long)PMIX_VERSION_MAJOR,
                  (long)PMIX_VERSION_MINOR, (long)PMIX_VERSION_RELEASE);
     return version;
-}
-
-static bool holds_socket(pid_t pid, unsigned long inode)
-{
-    char path[32];
-    char wanted[32];
-    snprintf(path, sizeof path, "/proc/%d/fd", (int)pid);
-    int length = snprintf(wanted, sizeof wanted, "socket:[%lu]", inode);
-    DIR *descriptors = pid > 0 ? opendir(path) : NULL;
-    if (!descriptors)
-        return false;
-    bool holds = false;
-    for (const struct dirent *entry; !holds && (entry = readdir(descriptors));) {
-        char target[sizeof wanted];
-        holds = readlinkat(dirfd(descriptors), entry->d_name, target, sizeof target) == length &&
-                memcmp(target, wanted, (size_t)length) == 0;
-    }
-    closedir(descriptors);
-    return holds;
-}
-
-/* Returns 0 if it isn't found. Pids mostly rise, so those after the likely one are tried first. */
-static pid_t find_client(unsigned long inode, pid_t likely)
-{
-    if (holds_socket(likely, inode))
-        return likely;
-    DIR *processes = opendir("/proc");
-    pid_t found = 0;
-    for (int pass = 0; processes && !found && pass < 2; pass++) {
-        rewinddir(processes);
-        for (const struct dirent *entry; !found && (entry = readdir(processes));) {
-            pid_t pid = (pid_t)text_number(entry->d_name, INT_MAX);
-            if ((pid > likely) == (pass == 0) && holds_socket(pid, inode))
-                found = pid;
-        }
-    }
-    if (processes)
-        closedir(processes);
-    return found;
 }
 
 /* In a container the same path may lead to another file than it does here. */
@@ -127,7 +87,8 @@ static void *open_library_of(pid_t pid)
 
 static int load_library(const struct pmix_library_start *start, struct error *error)
 {
-    void *library = open_library_of(find_client(start->client_inode, start->likely_client));
+    void *library =
+        open_library_of(pmix_sockets_find_client(start->client_inode, start->likely_client));
     if (!library) {
         bundle_locate_pmix();
         library = dlopen(SONAME, RTLD_NOW | RTLD_GLOBAL);
