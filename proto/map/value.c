@@ -41,7 +41,7 @@ bool value_starts_quoted(const char *text)
 
 bool value_starts_assignment(const char *text)
 {
-    size_t length = strspn(text, TEXT_NAME_BYTES);
+    size_t length = *text == '\n' ? 0 : strspn(text, TEXT_NAME_BYTES);
     return length > 0 && (text[length] == '=' || text_after(text + length, "+="));
 }
 
@@ -58,6 +58,25 @@ static void copy_byte(struct value_parser *parser)
     char byte = *parser->scanner->next++;
     parser->scanner->lines += byte == '\n';
     append_literal(parser, byte);
+}
+
+/* Whether it is ASCII that stands for itself in any value, whatever is around it. */
+static bool is_ordinary(char byte)
+{
+    return (byte >= 'a' && byte <= 'z') || (byte >= 'A' && byte <= 'Z') ||
+           (byte >= ',' && byte <= '9') || byte == '_';
+}
+
+/* Most of a large file is such bytes, and is copied in runs. Returns whether there were any. */
+static bool copy_ordinary_bytes(struct value_parser *parser)
+{
+    const char *start = parser->scanner->next;
+    const char *end = start;
+    while (is_ordinary(*end))
+        end++;
+    buffer_append(&parser->value->text, start, (size_t)(end - start));
+    parser->scanner->next = end;
+    return end > start;
 }
 
 static bool skip_continuation(struct value_scanner *scanner)
@@ -175,7 +194,8 @@ static int read_quoted(struct value_parser *parser)
         } else {
             if (text_after(scanner->next, "\\'") && escapes_quote(parser))
                 scanner->next++;
-            copy_byte(parser);
+            if (!copy_ordinary_bytes(parser))
+                copy_byte(parser);
         }
         if (result < 0)
             return -1;
@@ -311,13 +331,13 @@ static int read_dollar(struct value_parser *parser, bool quoted)
     return 0;
 }
 
-/* Reads one byte, or all that it starts, within double quotes or in a shell's word. */
+/* Reads plain bytes, or all that one byte starts, within double quotes or in a shell's word. */
 static int read_byte_or_construct(struct value_parser *parser, bool quoted)
 {
     struct value_scanner *scanner = parser->scanner;
     const char *here = scanner->next;
     bool expands = !parser->value->verbatim;
-    if (skip_continuation(scanner))
+    if (copy_ordinary_bytes(parser) || skip_continuation(scanner))
         return 0;
     if (*here == '\\' && quoted)
         return read_escape(parser, double_quote_escapes);

@@ -25,15 +25,6 @@ bool text_equal(const char *left, const char *right)
     return left && right ? strcmp(left, right) == 0 : left == right;
 }
 
-const char *text_after(const char *text, const char *prefix)
-{
-    /* Parsers try several prefixes at each byte, and most differ at once. */
-    if (*prefix && *prefix != *text)
-        return NULL;
-    size_t length = strlen(prefix);
-    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
-}
-
 const char *text_basename(const char *path)
 {
     const char *slash = strrchr(path, '/');

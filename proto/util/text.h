@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "proto/util/buffer.h"
 
@@ -18,8 +19,17 @@
 
 /* Either may be NULL, which equals only NULL. */
 bool text_equal(const char *left, const char *right);
-/* Returns what follows `prefix` in `text`, or NULL if `text` doesn't start with it. */
-const char *text_after(const char *text, const char *prefix);
+
+/* Returns what follows `prefix` in `text`, or NULL if `text` doesn't start with it. It is inline
+ * because parsers try several prefixes at each byte, and most differ at once. */
+static inline const char *text_after(const char *text, const char *prefix)
+{
+    if (*prefix && *prefix != *text)
+        return NULL;
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
 /* Returns what follows the last slash, or all of `path` if it has none. */
 const char *text_basename(const char *path);
 /* Whether `word` is in a list that ends with NULL. */
