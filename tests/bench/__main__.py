@@ -41,6 +41,13 @@ HEADLINES = [
                names.SRUN, is_speedup=True) for shape, case in UNPREPARED.items()),
     *(Headline(f"Cold `launch` over ssh ÷ Hydra, {shape}", case, names.LAUNCH_SSH, names.HYDRA)
       for shape, case in UNPREPARED.items()),
+    Headline("With 1 ms of delay, 4×4: `rankenv A=1 srun` ÷ srun, cold", "srun-1ms",
+             names.SRUN_COLD, names.SRUN),
+    Headline("The same: first `launch` ÷ srun", "default-1ms", names.LAUNCH_COLD, names.SRUN),
+    Headline("The same: srun ÷ a later `launch`", "default-1ms", names.LAUNCH_LATER, names.SRUN,
+             is_speedup=True),
+    Headline("The same: cold `launch` over ssh ÷ Hydra", "default-1ms", names.LAUNCH_SSH,
+             names.HYDRA),
     Headline("Warm `launch` ÷ `srun --mpi=pmix`, MPI hello, 4×4", "hello", names.LAUNCH_WARM,
              names.SRUN),
     Headline("Warm `launch` ÷ the fork floor, 10,000 variables, 4×4", "large", names.LAUNCH_WARM,
@@ -61,12 +68,12 @@ def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__,
                                      allow_abbrev=False)
     parser.add_argument("cases", nargs="*", metavar="CASE",
-                        help=f"{', '.join(CASES)}; all of them take about fifteen minutes")
+                        help=f"{', '.join(CASES)}; all of them take about twenty minutes")
     parser.add_argument("--build", type=Path, default=SOURCE / "build", metavar="FOLDER")
     parser.add_argument("--time", type=float, default=1, metavar="FACTOR",
                         help="spend this many times the usual time on each case")
     parser.add_argument("--headline", action="store_true",
-                        help="run the cases of the headline table, in about nine minutes")
+                        help="run the cases of the headline table, in about ten minutes")
     parser.add_argument("--write", action="store_true",
                         help="put the headline table into docs/performance.md")
     arguments = parser.parse_args()
@@ -81,7 +88,7 @@ def read_arguments() -> argparse.Namespace:
 
 def measure(build: Build, chosen: list[str], factor: float) -> dict[str, Section]:
     sections = {}
-    for shape, group in itertools.groupby(chosen, lambda n: (CASES[n].nodes, CASES[n].per_node)):
+    for shape, group in itertools.groupby(chosen, lambda name: CASES[name].cluster()):
         cluster = Cluster(build, *shape)
         try:
             for name in group:

@@ -19,7 +19,8 @@ OUTPUT_BYTES = 20_000_000
 
 
 def shape(cluster: Cluster) -> str:
-    return f"{len(cluster.lab.nodes)}×{cluster.per_node}"
+    delay = f" {cluster.delay_us / 1000:g} ms apart" if cluster.delay_us else ""
+    return f"{len(cluster.lab.nodes)}×{cluster.per_node}{delay}"
 
 
 def variables(count: int) -> dict[str, str]:
@@ -248,6 +249,10 @@ class Case:
     seconds: float
     nodes: int = 4
     per_node: int = 4
+    delay_us: int = 0
+
+    def cluster(self) -> tuple[int, int, int]:
+        return self.nodes, self.per_node, self.delay_us
 
 
 # Idle comes first: a daemon that has carried 10,000 variables is not the one to ask.
@@ -273,6 +278,8 @@ CASES = {
     "hooks": Case(each_hook, 90, nodes=2, per_node=1),
     "hardware": Case(hardware, 30, nodes=2, per_node=1),
     "exec": Case(each_exec, 15, nodes=2, per_node=1),
+    "srun-1ms": Case(beside_srun, 25, delay_us=1000),
+    "default-1ms": Case(unprepared, 35, delay_us=1000),
     "default-12x1": Case(unprepared, 40, nodes=12, per_node=1),
     "default-32x1": Case(unprepared, 60, nodes=32, per_node=1),
     "32x1": Case(true, 60, nodes=32, per_node=1),

@@ -45,8 +45,11 @@ class Contender:
 
 
 class Cluster:
-    def __init__(self, build: Build, nodes: int, per_node: int):
+    def __init__(self, build: Build, nodes: int, per_node: int, delay_us: int = 0):
         self.lab = Lab(build, nodes)
+        self.delay_us = delay_us
+        if delay_us:
+            self.lab.delay(delay_us)
         self.per_node = per_node
         self._hosts = f"n[1-{nodes}]"
         self._launchers = launchers(build.mpi_root)

@@ -130,6 +130,11 @@ class Lab(Place):
     def heal(self, node: str) -> None:
         self._control("heal", node)
 
+    def delay(self, microseconds: int) -> None:
+        """Every packet between two nodes takes that long. `heal` undoes it for its node."""
+        for node in self.nodes:
+            self._control("delay", node, microseconds)
+
     def unix_sockets(self, node: str) -> set[str]:
         """The names of our Unix sockets there; an abstract one begins with @."""
         lines = (self._node_proc[node] / "net/unix").read_text(errors="replace").splitlines()
