@@ -336,7 +336,8 @@ A="$B\\n"
 
 export A=1 B=2; declare -x C=$'a\\n'
 	Words as a shell reads them, with ; or && between commands and \\ to
-	continue a line. "set -a" and a bare "export A" are passed over. One export
+	continue a line. Double quotes still take the escapes above, as in
+	a .env file. "set -a" and a bare "export A" are passed over. One export
 	can't read a name that it has set itself.
 
 PATH+=:/x

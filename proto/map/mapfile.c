@@ -366,6 +366,9 @@ static int read_shell_line(struct mapfile_parser *parser)
             if (strpbrk(current_name(parser), "aAfn"))
                 return error_set(parser->error,
                                  "only plain variables can be exported here; " SOURCE_REMEDY);
+        } else if (strchr(current_name(parser), '=')) {
+            return error_set(parser->error,
+                             "put the quotes around the value alone: NAME=\"VALUE\"");
         } else if (strspn(start, TEXT_NAME_BYTES) < strlen(current_name(parser)) ||
                    !*current_name(parser)) {
             return error_set(parser->error, "expected NAME=VALUE, and the = is missing");

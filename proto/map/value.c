@@ -13,12 +13,12 @@
 enum {
     MAX_BRACE_DEPTH = 64, /* which bounds the recursion */
     MAX_USER_LENGTH = 64,
-    CODE_ESCAPE_LENGTH = 3, /* of the xHH or OOO after a backslash */
+    LAST_CODE_POINT = 0x10ffff,
 };
 
 /* Pairs: what follows a backslash, and what the two mean. */
 static const char double_quote_escapes[] = "n\nt\tr\r\"\"\\\\$$``";
-static const char bash_escapes[] = "n\nt\tr\r\"\"\\\\''a\ab\be\033E\033f\fv\v";
+static const char bash_escapes[] = "n\nt\tr\r\"\"\\\\''a\ab\be\033E\033f\fv\v?\?";
 
 struct value_parser {
     struct value_scanner *scanner;
@@ -109,17 +109,15 @@ static int digit_value(char digit, int base)
     return value < base ? value : -1;
 }
 
-/* The byte that exactly `count` digits spell, or -1. */
-static int parse_byte_code(const char *digits, int count, int base)
+/* Reads from `least` to `most` digits at *text, and moves past them. Returns -1 if there are fewer.
+ */
+static int64_t read_code(const char **text, int least, int most, int base)
 {
-    int code = 0;
-    for (int i = 0; i < count; i++) {
-        int digit = digit_value(digits[i], base);
-        if (digit < 0)
-            return -1;
-        code = code * base + digit;
-    }
-    return code <= 0xff ? code : -1;
+    int64_t code = 0;
+    int count = 0;
+    for (; count < most && digit_value(**text, base) >= 0; count++)
+        code = code * base + digit_value(*(*text)++, base);
+    return count < least ? -1 : code;
 }
 
 /* Reads a backslash and what it escapes, by one of the tables above. An unknown escape stays as
@@ -134,19 +132,29 @@ static int read_escape(struct value_parser *parser, const char *escapes)
             return 0;
         }
     }
-    int code = -1;
-    if (*after == 'x')
-        code = parse_byte_code(after + 1, 2, 16);
-    else if (escapes == bash_escapes)
-        code = parse_byte_code(after, 3, 8);
+    bool bash = escapes == bash_escapes;
+    bool is_unicode = bash && (*after == 'u' || *after == 'U');
+    if (bash && *after == 'c')
+        return error_set(parser->error, "\\c can't be used here; write the byte as \\xHH");
+    const char *end = after + (is_unicode || *after == 'x');
+    int64_t code = -1;
+    if (is_unicode)
+        code = read_code(&end, 1, *after == 'u' ? 4 : 8, 16);
+    else if (*after == 'x')
+        code = read_code(&end, bash ? 1 : 2, 2, 16);
+    else if (bash)
+        code = read_code(&end, 1, 3, 8);
     if (code == 0)
         return error_set(parser->error, "no variable can hold a NUL byte");
-    if (code < 0) {
+    if (code < 0 || code > (is_unicode ? LAST_CODE_POINT : 0xff)) {
         append_literal(parser, '\\');
         return 0;
     }
-    parser->scanner->next += CODE_ESCAPE_LENGTH;
-    append_literal(parser, (char)code);
+    parser->scanner->next = end;
+    if (is_unicode && code >= 0x80)
+        textfile_add_utf8(&parser->value->text, (uint32_t)code);
+    else
+        append_literal(parser, (char)code);
     return 0;
 }
 

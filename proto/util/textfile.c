@@ -38,7 +38,7 @@ int textfile_load(const char *path, struct buffer *into, struct error *error)
 }
 
 /* The first byte says how many follow, and each of those holds six bits. */
-static void add_utf8(struct buffer *out, uint32_t code)
+void textfile_add_utf8(struct buffer *out, uint32_t code)
 {
     static const unsigned char first_byte[] = {0, 0xc0, 0xe0, 0xf0};
     int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -64,14 +64,14 @@ static bool add_utf16(struct buffer *out, const unsigned char *data, size_t size
             if (kind != LOW_SURROGATE)
                 return false;
             uint32_t offset = (high & SURROGATE_MASK) << SURROGATE_BITS | (unit & SURROGATE_MASK);
-            add_utf8(out, FIRST_PAIRED_CHARACTER + offset);
+            textfile_add_utf8(out, FIRST_PAIRED_CHARACTER + offset);
             high = 0;
         } else if (kind == HIGH_SURROGATE) {
             high = unit;
         } else if (kind == LOW_SURROGATE) {
             return false;
         } else {
-            add_utf8(out, unit);
+            textfile_add_utf8(out, unit);
         }
     }
     return size % 2 == 0 && !high;

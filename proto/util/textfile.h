@@ -2,6 +2,8 @@
  * them into plain text for a parser. */
 #pragma once
 
+#include <stdint.h>
+
 #include "proto/util/buffer.h"
 #include "proto/util/error.h"
 
@@ -16,6 +18,8 @@ int textfile_load(const char *path, struct buffer *into, struct error *error);
  * Returns 0 or -1. */
 int textfile_decode(const char *file, const void *data, size_t size, struct buffer *out,
                     struct error *error);
+
+void textfile_add_utf8(struct buffer *out, uint32_t code);
 
 /* Returns the length in bytes of the blank at `text`, or 0 if there is none. No-break and
  * zero-width spaces count, since they come along unseen with text that is copied from a web page.

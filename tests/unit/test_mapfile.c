@@ -101,6 +101,7 @@ static void values_read_as_their_authors_meant(void **state)
         {"A=\"a\"/bin", "a/bin"},
         {"export A='it'\\''s'", "it's"},
         {"export A='it'\"'\"'s'", "it's"},
+        {"export A=$'\\u00e9\\U1F600\\u24\\x9g\\33[\\?\\uz'", "é😀$\tg\033[?\\uz"},
         {"declare -x A=$'a\\n\\E\\303\\251\\''", "a\n\033\303\251'"},
         {"declare -rx A=\"\\`\"\ndeclare -x OLDPWD", "`"},
         {"set -a\nA=b\nexport A\nset +a", "b"},
@@ -162,6 +163,8 @@ static void utf16_is_read_in_both_orders(void **state)
 static void errors_give_line_and_cause_but_no_value(void **state)
 {
     static const char *const cases[][2] = {
+        {"export \"A=a b\"", "m.env:1: put the quotes around the value alone"},
+        {"export A=$'\\cA'", "m.env:1: \\c can't be used here"},
         {"A='1\n2'\n\nprepnd P=hunter2", "m.env:4: unknown rule 'prepnd'; did you mean prepend?"},
         {"KEY=first\nhunter2", "m.env:2: this line is neither a variable nor a rule"},
         {"A: hunter2", "m.env:1: this line is neither"},
