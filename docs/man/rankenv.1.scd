@@ -490,11 +490,13 @@ OMPI_FIRST_RANKS OMPI_MCA_ess* OMPI_MCA_orte_* OMPI_MCA_pmix
 SLURM_PROCID SLURM_LOCALID SLURM_GTIDS SLURM_TASK_PID SLURM_CPU_BIND*
 ```
 
-These have each node's own value, or none. HOSTNAME is never just dropped:
+These have each node's own value, or none. On the node where the launch runs,
+a login's variables count as that node's. A HOSTNAME that would be dropped is set
+to the node's name.
 
 ```
 HOSTNAME HOST SLURMD_* SLURM_NODEID SLURM_STEP* SLURM_TOPOLOGY_*
-*_ON_NODE SSH_* DISPLAY XDG_RUNTIME_DIR XDG_SESSION_*
+SLURM_*_ON_NODE SSH_* DISPLAY XDG_RUNTIME_DIR XDG_SESSION_*
 DBUS_SESSION_BUS_ADDRESS KRB5CCNAME
 ```
 

@@ -82,10 +82,12 @@ bool step_is_same_launch(const char *job, const char *other)
     return length == step_launch_name_length(other) && memcmp(job, other, length) == 0;
 }
 
-bool step_is_login_variable(const char *name)
+bool step_is_login_variable(const char *name, bool by_srun)
 {
     static const char *const names[] = {
         "HOSTNAME", "HOST", "DISPLAY", "XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS", NULL};
+    if (strcmp(name, "KRB5CCNAME") == 0)
+        return !by_srun;
     return text_is_one_of(name, names) || text_after(name, "SSH_") ||
            text_after(name, "XDG_SESSION_");
 }

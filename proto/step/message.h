@@ -38,8 +38,10 @@ Step__Routed step_reply(const Step__Routed *request, Step__Answer *answer);
 size_t step_launch_name_length(const char *job);
 bool step_is_same_launch(const char *job, const char *other);
 
-/* Whether the variable describes a login, and so is true only on that login's machine. */
-bool step_is_login_variable(const char *name);
+/* Whether the variable describes a login, and so is true only on that login's machine.
+ * KRB5CCNAME is none for daemons that srun starts, whose plugins may need it to forward a ticket.
+ */
+bool step_is_login_variable(const char *name, bool by_srun);
 
 /* A whole frame, shared by all the links that it goes out on. */
 struct packet {

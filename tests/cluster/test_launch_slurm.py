@@ -311,6 +311,20 @@ def test_one_line_has_one_meaning(lab, get_launcher, name):
     assert in_job(lab, "sbatch", "-N2 --ntasks-per-node=2 --export=NONE", script) == expected
 
 
+def test_the_daemons_of_up_keep_no_old_value(lab):
+    text = in_job(lab, "salloc", "-N2", """export KRB5CCNAME=old MY_ON_NODE=old; rankenv up
+        show() { rankenv launch sh -c 'echo ${KRB5CCNAME-none},${MY_ON_NODE-none}'; }
+        export KRB5CCNAME=new MY_ON_NODE=new; show; unset KRB5CCNAME MY_ON_NODE; show
+        rankenv down""")
+    assert text.split() == ["new,new"] * 2 + ["none,none"] * 2
+
+
+def test_a_hostname_that_srun_carried_is_put_right(lab):
+    text = in_job(lab, "salloc", "-N3", "HOSTNAME=n1 srun -w n2 -N1 -n1 "
+                  "rankenv launch -H n2,n3 printenv HOSTNAME")
+    assert sorted(text.split()) == ["n2", "n3"]
+
+
 def test_the_batch_nodes_name_and_display_reach_no_other_node(lab):
     script = lab.script("job.sh", "export DISPLAY=:7\nrankenv launch sh -c "
                         "'echo $SLURMD_NODENAME $(printenv HOSTNAME DISPLAY)' | sort\n")

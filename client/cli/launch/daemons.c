@@ -364,12 +364,12 @@ static int set_bootstrap_tasks(Wire__Bootstrap *bootstrap, const char *starter, 
 }
 
 /* A scheduler copies our environment to the daemons, whose ranks would take these for their own
- * node's. KRB5CCNAME stays, since a plugin of srun may need it to forward a ticket. */
-static void drop_login_variables(struct env *env)
+ * node's. */
+static void drop_login_variables(struct env *env, bool by_srun)
 {
     struct env_variable each;
     for (size_t cursor = 0; env_next(env, &cursor, &each);)
-        if (step_is_login_variable(each.name))
+        if (step_is_login_variable(each.name, by_srun))
             env_unset(env, each.name);
 }
 
@@ -410,7 +410,7 @@ static int request_bootstrap(const struct daemons *daemons, const struct hosts *
     bootstrap.linger_ms = may_stay ? 0 : node_options_linger_ms(node_options);
     set_bootstrap_hosts(&bootstrap, hosts, node_options, &arena);
     if (node_options_head_is_outside(node_options))
-        drop_login_variables(env);
+        drop_login_variables(env, bootstrap.by_srun);
     if (bootstrap.by_srun && slurm_job_plan_steps(&bootstrap, env, &arena, error) < 0)
         goto out;
     if (node_options_uses_tasks(node_options) &&

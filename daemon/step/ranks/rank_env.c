@@ -71,8 +71,18 @@ static const char *const launcher_variables[] = {
 
 /* What is true only on the node where it was set, and not by a login. */
 static const char *const node_variables[] = {
-    "SLURMD_*", "SLURM_NODEID",      "SLURM_STEP*", "SLURM_TOPOLOGY_*", "*_ON_NODE", "KRB5CCNAME",
-    "FLUX_URI", "SGE_JOB_SPOOL_DIR", "SGE_BINDING", "SGE_HGR_*",        NULL,
+    "SLURMD_*",
+    "SLURM_NODEID",
+    "SLURM_STEP*",
+    "SLURM_TOPOLOGY_*",
+    "SLURM_CPUS_ON_NODE",
+    "SLURM_GPUS_ON_NODE",
+    "SLURM_SHARDS_ON_NODE",
+    "FLUX_URI",
+    "SGE_JOB_SPOOL_DIR",
+    "SGE_BINDING",
+    "SGE_HGR_*",
+    NULL,
 };
 
 static const char *const device_variables[] = {"*_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL",
@@ -151,6 +161,11 @@ static void unset_launcher_variables(struct env *env)
             env_unset(env, variable.name);
 }
 
+static bool is_login_variable(const char *name)
+{
+    return step_is_login_variable(name, slurm_changes_are_known(own_env));
+}
+
 static void unset_head_variables(struct env *env, const Step__Job *spec)
 {
     char host[HOST_SIZE];
@@ -161,11 +176,12 @@ static void unset_head_variables(struct env *env, const Step__Job *spec)
     size_t cursor = 0;
     while (env_next(env, &cursor, &variable)) {
         if (matches_any(variable.name, node_variables) ||
-            (is_elsewhere && step_is_login_variable(variable.name)) ||
+            (is_elsewhere && is_login_variable(variable.name)) ||
             (!spec->forwards_devices && matches_any(variable.name, device_variables)))
             env_unset(env, variable.name);
     }
-    if (is_elsewhere && has_hostname)
+    /* Even on the launch's own node it may be another's, since srun copies it to its tasks. */
+    if (has_hostname)
         env_set(env, "HOSTNAME", host);
 }
 
@@ -176,7 +192,7 @@ static void set_node_variables(struct env *env)
     struct env_variable variable;
     size_t cursor = 0;
     while (env_next(own_env, &cursor, &variable)) {
-        if (matches_any(variable.name, node_variables) || step_is_login_variable(variable.name) ||
+        if (matches_any(variable.name, node_variables) || is_login_variable(variable.name) ||
             (matches_any(variable.name, device_variables) && !env_get(env, variable.name)))
             env_set(env, variable.name, variable.value);
     }
