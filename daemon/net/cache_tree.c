@@ -146,6 +146,11 @@ int64_t cache_tree_note_failure(const char *host, bool is_closed)
     return 0;
 }
 
+bool cache_tree_has_children(void)
+{
+    return tree.child_count > 0;
+}
+
 bool cache_tree_awaits_children(void)
 {
     return node.counters.links_accepted < tree.child_count && io_now_ms() < tree.patient_until_ms;

@@ -19,5 +19,6 @@ void cache_tree_note_linked(void);
  * `is_closed` may not have started yet, and is tried again for a while. */
 int64_t cache_tree_note_failure(const char *host, bool is_closed);
 
+bool cache_tree_has_children(void);
 /* Slurm kills a cache when its node's tasks end. So while this is true, the tasks must wait. */
 bool cache_tree_awaits_children(void);

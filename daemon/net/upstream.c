@@ -25,8 +25,9 @@ enum {
     FIRST_RETRY_MS = 50,
     LONG_RETRY_MS = 1000,
     IDLE_TIMEOUT_MS = 8000,
-    /* Thousands of caches may dial one head, so their links close sooner. */
-    CACHE_IDLE_TIMEOUT_MS = 1000,
+    /* Thousands of caches may dial one head, so their links close sooner. A parent keeps its own
+     * for the children that start late. */
+    LEAF_IDLE_TIMEOUT_MS = 1000,
     /* A site daemon may be restarting. */
     MIN_SITE_TIMEOUT_MS = 15000,
 };
@@ -65,7 +66,8 @@ static int64_t idle_timeout_ms(const struct upstream_link *link)
 {
     if (!link->key)
         return 0;
-    return node.kind == DAEMON_CACHE ? CACHE_IDLE_TIMEOUT_MS : IDLE_TIMEOUT_MS;
+    bool is_leaf = node.kind == DAEMON_CACHE && !cache_tree_has_children();
+    return is_leaf ? LEAF_IDLE_TIMEOUT_MS : IDLE_TIMEOUT_MS;
 }
 
 static void leave_link(struct call *call)

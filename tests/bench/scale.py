@@ -14,11 +14,13 @@ from support.site import Site
 
 RANKS_PER_NODE = 4
 FANOUT = 16
+# About what a node costs in CPU time. Started all at once, 200 nodes starve each other.
+PACE_SECONDS = 0.02
 RULES = [f"VARIABLE_{number}=a value of ordinary length" for number in range(100)]
 
 # srun's hook, called as a task would call it, once the gate opens. Two cores can't run 200 slurmds.
 NODE = """
-: >"ready.$launch.$node"; flock -s gate true
+: >"ready.$launch.$node"; flock -s gate sleep "$delay"
 for local in $(seq 0 $((per_node - 1))); do
     SLURM_PROCID=$((node * per_node + local)) SLURM_LOCALID=$local SLURM_RANKENV_TICKET=$1 \\
         /usr/local/libexec/rankenv/rankenv-exec --task -- /bin/true &
@@ -50,7 +52,7 @@ def row(title: str, nodes: int, before: tuple[int, int, int], after: tuple[int, 
             figure(seconds)]
 
 
-def deliver(site: Site, title: str, nodes: int, env: dict[str, str]) -> list[str]:
+def deliver(site: Site, title: str, nodes: int, env: dict[str, str], pace: float = 0) -> list[str]:
     lab = site.lab
     ticket = site.publish(*RULES, env=env)
     launch = ticket.split("+")[1]
@@ -62,7 +64,8 @@ def deliver(site: Site, title: str, nodes: int, env: dict[str, str]) -> list[str
     wait_for(lambda: gate.stdout, "the gate")
     jobs = [lab.start("bash", "-c", NODE, "bash", ticket, node=f"n{node + 1}",
                       env={"node": str(node), "launch": launch, "per_node": str(RANKS_PER_NODE),
-                           "SLURM_NODEID": str(node), "SLURMD_NODENAME": f"n{node + 1}", **step})
+                           "SLURM_NODEID": str(node), "SLURMD_NODENAME": f"n{node + 1}",
+                           "delay": f"{node * pace:.3f}", **step})
             for node in range(nodes)]
     wait_for(lambda: len(list(lab.path(".").glob(f"ready.{launch}.*"))) == nodes, "the nodes", 300)
     messages, before, start = head_messages(lab, env), head_traffic(lab), time.monotonic()
@@ -94,10 +97,11 @@ def launch_natively(lab: Lab, nodes: int) -> list[str]:
 def measure_tree(build: Build) -> Section:
     rows = []
     for nodes in (20, 200):
-        lab = Lab(build, nodes, slurm=False)
+        lab = Lab(build, nodes, slurm=False, quick_ssh=True)
         try:
             site = Site(lab, f"fanout = {FANOUT}\n")
-            rows.append(deliver(site, "Daemons that ranks start", nodes, {}))
+            rows.append(deliver(site, "Daemons that ranks start, at once", nodes, {}))
+            rows.append(deliver(site, "Daemons that ranks start, in turn", nodes, {}, PACE_SECONDS))
             rows.append(launch_natively(lab, nodes))
             site.start(lab.nodes)
             rows.append(deliver(site, "Site daemons", nodes, {}))
