@@ -161,12 +161,7 @@ static void unset_launcher_variables(struct env *env)
             env_unset(env, variable.name);
 }
 
-static bool is_login_variable(const char *name)
-{
-    return step_is_login_variable(name, slurm_changes_are_known(own_env));
-}
-
-static void unset_head_variables(struct env *env, const Step__Job *spec)
+static void unset_head_variables(struct env *env, const Step__Job *spec, bool by_srun)
 {
     char host[HOST_SIZE];
     local_host(host);
@@ -176,7 +171,7 @@ static void unset_head_variables(struct env *env, const Step__Job *spec)
     size_t cursor = 0;
     while (env_next(env, &cursor, &variable)) {
         if (matches_any(variable.name, node_variables) ||
-            (is_elsewhere && is_login_variable(variable.name)) ||
+            (is_elsewhere && step_is_login_variable(variable.name, by_srun)) ||
             (!spec->forwards_devices && matches_any(variable.name, device_variables)))
             env_unset(env, variable.name);
     }
@@ -185,14 +180,15 @@ static void unset_head_variables(struct env *env, const Step__Job *spec)
         env_set(env, "HOSTNAME", host);
 }
 
-static void set_node_variables(struct env *env)
+static void set_node_variables(struct env *env, bool by_srun)
 {
-    if (slurm_changes_are_known(own_env))
+    if (by_srun)
         slurm_changes_repeat(own_env, env, is_meant_for_ranks);
     struct env_variable variable;
     size_t cursor = 0;
     while (env_next(own_env, &cursor, &variable)) {
-        if (matches_any(variable.name, node_variables) || is_login_variable(variable.name) ||
+        if (matches_any(variable.name, node_variables) ||
+            step_is_login_variable(variable.name, by_srun) ||
             (matches_any(variable.name, device_variables) && !env_get(env, variable.name)))
             env_set(env, variable.name, variable.value);
     }
@@ -401,8 +397,9 @@ int rank_env_prepare(struct rank_env *builder, struct error *error)
     builder->shared = env;
     unset_launcher_variables(env);
     if (!overlay_is_root(job->overlay)) {
-        unset_head_variables(env, job->spec);
-        set_node_variables(env);
+        bool by_srun = slurm_changes_are_known(own_env);
+        unset_head_variables(env, job->spec, by_srun);
+        set_node_variables(env, by_srun);
     }
     if (*job->spec->slurm_job)
         set_slurm_launch_variables(env, job);
